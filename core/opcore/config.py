@@ -1,0 +1,65 @@
+"""Reads opctl.toml."""
+
+import codecs
+import os
+import re
+import tomllib
+
+from opcore.errors import UsageError
+from opcore.settings import parse_value
+
+DEFAULT_CONFIG = "/etc/opctl/opctl.toml"
+_MAX_BYTES = 1024 * 1024
+
+
+def read_config(path: str | None) -> dict[str, object]:
+    """The checked settings of a config file, as written. Only the default file may be absent."""
+    if path is None:
+        if not os.path.exists(DEFAULT_CONFIG):
+            return {}
+        path = DEFAULT_CONFIG
+    text = _read_text(path)
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path}: {error}", hint='write each setting as name = "value", with text in quotes'
+        ) from error
+    values: dict[str, object] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        try:
+            if name in values:
+                raise UsageError(f"{name} is set twice", hint="remove one of the two lines")
+            parse_value(name, value)
+        except UsageError as error:
+            raise UsageError(f"{_place(path, text, key)}: {error.message}", error.hint) from None
+        values[name] = value
+    return values
+
+
+def _read_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(
+            f"cannot read the config file {path}: {error.strerror}",
+            hint="give --config a file that you can read",
+        ) from error
+    if len(data) > _MAX_BYTES:
+        raise UsageError(f"{path} is too large for a config file", hint="check the path")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}:{line}: not UTF-8", hint="save the file as UTF-8") from error
+
+
+def _place(path: str, text: str, key: str) -> str:
+    match = re.search(rf"""^[ \t]*[\["']*{re.escape(key)}["']?[ \t]*[=\].]""", text, re.MULTILINE)
+    if match is None:
+        return path
+    line = text.count("\n", 0, match.start()) + 1
+    return f"{path}:{line}"

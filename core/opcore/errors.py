@@ -1,0 +1,83 @@
+"""The errors that opctl reports to people. Libraries raise them; only a main() prints them."""
+
+
+class OpctlError(Exception):
+    """A failure with its cause in `message` and, where one is known, its cure in `hint`."""
+
+    code = "failed"
+    exit_status = 1
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+class UsageError(OpctlError):
+    """An option, argument or setting is wrong."""
+
+    code = "usage"
+    exit_status = 2
+
+
+class DaemonUnavailable(OpctlError):
+    """No daemon serves the session directory."""
+
+    code = "no-daemon"
+    exit_status = 3
+
+
+class DaemonTimeout(OpctlError):
+    """The daemon did not answer in time. It may still carry out the request."""
+
+    code = "timeout"
+
+
+class AccessDenied(OpctlError):
+    """The caller may not do this."""
+
+    code = "denied"
+
+
+class ProtocolError(OpctlError):
+    """A message is malformed, too large, or of another protocol version."""
+
+    code = "protocol"
+
+
+class StoreError(OpctlError):
+    """The session directory cannot be read or written."""
+
+    code = "store"
+
+
+class StoreBusy(StoreError):
+    """Another process holds the session directory."""
+
+    code = "busy"
+
+
+class NewerFormat(StoreError):
+    """A file was written by a later opctl."""
+
+    code = "newer-format"
+
+
+_BY_CODE = {
+    kind.code: kind
+    for kind in (
+        UsageError,
+        DaemonUnavailable,
+        DaemonTimeout,
+        AccessDenied,
+        ProtocolError,
+        StoreError,
+        StoreBusy,
+        NewerFormat,
+    )
+}
+
+
+def error_from_code(code: str, message: str, hint: str | None) -> OpctlError:
+    """Rebuild an error that crossed the control socket."""
+    return _BY_CODE.get(code, OpctlError)(message, hint)

@@ -1,0 +1,51 @@
+"""Finds the session directory, and from it alone the daemon's socket."""
+
+import os
+
+from opcore.errors import UsageError
+
+DEFAULT_SESSION_DIR = "/var/lib/opctl"
+SYSTEM_SOCKET_DIR = "/run/opctl"
+ADMIN_GROUP = "opctl"
+
+
+def session_directory(given: str | os.PathLike[str] | None = None) -> str:
+    """The absolute session directory: the given one, else the environment's, else the default."""
+    if given is None:
+        given = os.environ.get("OPCTL_SESSION_DIR") or DEFAULT_SESSION_DIR
+    path = os.fspath(given)
+    if not path or "\0" in path:
+        raise UsageError(
+            f"{path!r} is not a directory name", hint="give --session-dir a path, or leave it out"
+        )
+    return os.path.abspath(os.path.expanduser(path.replace("%H", os.uname().nodename)))
+
+
+def socket_directories(uid: int) -> list[str]:
+    """Where a daemon run by `uid` may put its socket, best first.
+
+    The environment plays no part, so that cron and a login shell agree.
+    """
+    if uid == 0:
+        return [SYSTEM_SOCKET_DIR]
+    return [f"/run/user/{uid}/opctl", f"/tmp/opctl-{uid}"]
+
+
+def socket_name(session_dir: str) -> str:
+    """A short name for the directory's socket, however long its path."""
+    real_path = os.path.realpath(session_dir)
+    if real_path == os.path.realpath(DEFAULT_SESSION_DIR):
+        return "opctld.sock"
+    # FNV-1a, because importing hashlib would add a tenth to the run time of `opctl status`.
+    # Nobody gains from a collision: only the daemon's own user can write the socket's folder.
+    digest = 0xCBF29CE484222325
+    for byte in os.fsencode(real_path):
+        digest = ((digest ^ byte) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF
+    return f"{digest:016x}.sock"
+
+
+def socket_candidates(session_dir: str) -> list[str]:
+    """The sockets on which this user may find the directory's daemon."""
+    folders = dict.fromkeys(socket_directories(0) + socket_directories(os.geteuid()))
+    name = socket_name(session_dir)
+    return [f"{folder}/{name}" for folder in folders]

@@ -1,0 +1,85 @@
+"""What `--image` means: paths, symlinks, globs and bracketed names such as `[kernel]`."""
+
+import fnmatch
+import glob
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Iterable
+
+from opcore.errors import UsageError
+
+_MAX_EXPANSION = 4096
+
+
+def is_pseudo(name: str) -> bool:
+    """Whether this names code that has no file, like `[kernel]` or `[vdso]`."""
+    return name.startswith("[") and name.endswith("]")
+
+
+def is_glob(entry: str) -> bool:
+    return not is_pseudo(entry) and any(character in entry for character in "*?[")
+
+
+def split_entries(text: str) -> list[str]:
+    r"""Split at commas, unless a comma is written `\,` or the whole text names a file."""
+    if "\0" in text or os.path.lexists(text):
+        return [text]
+    return [part.replace("\\,", ",") for part in re.split(r"(?<!\\),", text)]
+
+
+def entries_of(given: object) -> list[str]:
+    """Anchored entries from one string, which may hold commas, or from a path or a list."""
+    if isinstance(given, str):
+        given = split_entries(given)
+    entries = []
+    for item in given if isinstance(given, list | tuple | set | frozenset) else [given]:
+        entry = os.fsdecode(item) if isinstance(item, str | bytes | os.PathLike) else None
+        if not entry or "\0" in entry:
+            raise UsageError(
+                f"image: {item!r} is not a path", hint="give a path or a glob, or 'all'"
+            )
+        entries.append(entry if entry == "all" else anchor(entry))
+    return entries
+
+
+def spellings_of(given: object) -> set[str] | None:
+    """Every spelling of what `entries_of` takes. None stands for all images."""
+    entries = [] if given is None else entries_of(given)
+    if not entries or "all" in entries:
+        return None
+    return {spelling for entry in entries for spelling in expand(entry)}
+
+
+def anchor(entry: str) -> str:
+    """Make an entry independent of the caller's directory and PATH. Symlinks stay as they are."""
+    entry = os.path.expanduser(entry)
+    if is_pseudo(entry) or entry.startswith("*"):
+        return entry
+    if "/" not in entry and not os.path.isfile(entry):
+        if is_glob(entry):
+            return f"*/{entry}"
+        entry = shutil.which(entry) or entry
+    return os.path.join(os.getcwd(), entry) if ".." in entry else os.path.abspath(entry)
+
+
+def expand(entry: str) -> set[str]:
+    """The paths and globs, as the kernel would spell them, that an anchored entry means now."""
+    if not entry.startswith("/"):
+        return {entry}
+    # realpath resolves the leading folders of a glob, or of a file that does not exist yet.
+    spellings = {entry, os.path.realpath(entry)}
+    if is_glob(entry):
+        found = itertools.islice(glob.iglob(entry), _MAX_EXPANSION)
+        targets = (os.path.realpath(path) for path in found)
+        spellings |= {target for target in targets if not matches(target, spellings)}
+    return spellings
+
+
+def matches(path: str, spellings: Iterable[str]) -> bool:
+    """Whether any spelling names the path. `*` also matches `/`."""
+    return any(
+        path == spelling or (is_glob(spelling) and fnmatch.fnmatchcase(path, spelling))
+        for spelling in spellings
+    )

@@ -1,0 +1,125 @@
+"""The control protocol: length-prefixed msgpack maps. docs/protocol.md describes it.
+
+Every client command imports this module, so it avoids `typing` and other slow imports.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+import time
+
+import msgpack
+
+from opcore.errors import OpctlError, ProtocolError, error_from_code
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Message = dict[str, Any]
+
+VERSION = 1
+MAX_REQUEST_BYTES = 64 * 1024
+MAX_REPLY_BYTES = 16 * 1024 * 1024
+PREFIX = struct.Struct(">I")
+
+_MAX_DEPTH = 8
+_CURE = "talk to the daemon through opctl or opctl.Client, or see docs/protocol.md"
+
+
+def encode(message: Message) -> bytes:
+    """One framed message."""
+    body: bytes = msgpack.packb(_convert({"version": VERSION, **message}, _to_wire))
+    return PREFIX.pack(len(body)) + body
+
+
+def body_length(prefix: bytes, limit: int) -> int:
+    """The length that a prefix announces, refused before any of the body is read."""
+    length: int = PREFIX.unpack_from(prefix)[0]
+    if length > limit:
+        raise ProtocolError(f"a message of {length} bytes exceeds the limit of {limit}", _CURE)
+    return length
+
+
+def decode(body: bytes) -> Message:
+    """The message in a frame's body."""
+    # msgpack allocates an array as soon as it reads its header, so bound that by the input.
+    try:
+        message = msgpack.unpackb(
+            body, max_array_len=min(len(body), 65536), max_map_len=256, max_ext_len=0
+        )
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise ProtocolError("the message is not valid msgpack", _CURE) from error
+    if not isinstance(message, dict):
+        raise ProtocolError("the message is not a map", _CURE)
+    decoded: Message = _convert(message, _from_wire)
+    if decoded.get("version") != VERSION:
+        raise ProtocolError(
+            f"the message has protocol version {decoded.get('version')!r}, not {VERSION}",
+            hint="use the same release of opctl and opctld; restart the daemon after an upgrade",
+        )
+    return decoded
+
+
+def failure(error: OpctlError) -> Message:
+    """The reply that carries an error."""
+    return {"error": {"code": error.code, "message": error.message, "hint": error.hint}}
+
+
+def result_of(reply: Message) -> Message:
+    """The result in a reply. Raises the error that it carries instead, if any."""
+    error, result = reply.get("error"), reply.get("result")
+    if isinstance(error, dict):
+        raise error_from_code(str(error.get("code")), str(error.get("message")), error.get("hint"))
+    if not isinstance(result, dict):
+        raise ProtocolError("the reply holds neither a result nor an error", _CURE)
+    return result
+
+
+def receive(connection: socket.socket, limit: int, deadline: float) -> Message:
+    """Read one message by a `time.monotonic` deadline. Raises TimeoutError or EOFError."""
+    length = body_length(_read(connection, PREFIX.size, deadline), limit)
+    return decode(_read(connection, length, deadline))
+
+
+def peer_credentials(connection: socket.socket) -> tuple[int, int, int]:
+    """The pid, uid and gid that the kernel recorded for the other end."""
+    layout = struct.Struct("iII")
+    return layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
+
+
+def _read(connection: socket.socket, count: int, deadline: float) -> bytes:
+    data = bytearray()
+    while len(data) < count:
+        connection.settimeout(max(deadline - time.monotonic(), 1e-6))
+        piece = connection.recv(count - len(data))
+        if not piece:
+            raise EOFError
+        data += piece
+    return bytes(data)
+
+
+def _convert(value: Any, leaf: Any, depth: int = 0) -> Any:
+    if depth > _MAX_DEPTH:
+        raise ProtocolError("the message is nested too deeply", _CURE)
+    if isinstance(value, dict):
+        return {leaf(key): _convert(item, leaf, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_convert(item, leaf, depth + 1) for item in value]
+    return leaf(value)
+
+
+def _to_wire(value: object) -> object:
+    """File names need not be UTF-8, which msgpack strings must be, so such text goes as binary."""
+    if isinstance(value, str) and not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            return os.fsencode(value)
+    return value
+
+
+def _from_wire(value: object) -> object:
+    return os.fsdecode(value) if isinstance(value, bytes) else value

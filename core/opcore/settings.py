@@ -1,0 +1,186 @@
+"""The daemon's settings: one table that the options, the config file and the protocol share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opcore import units
+from opcore.errors import UsageError
+from opcore.text import nearest
+from opcore.units import SECOND_NS
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Checked values. An empty filter lets everything through; no event means the default one."""
+
+    event: tuple[str, ...] = ()
+    frequency: int = 199
+    image: tuple[str, ...] = ()
+    dependents: str = "kernel"
+    pid: tuple[int, ...] = ()
+    cgroup: tuple[str, ...] = ()
+    cpu: tuple[int, ...] = ()
+    separate: tuple[str, ...] = ()
+    buffer_size: int = 0
+    keep: str = "symbols"
+    keep_limit: int = 256 * 1024**2
+    flush_interval: int = 10 * SECOND_NS
+    slice: int = 60 * SECOND_NS
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object]) -> "Settings":
+        """Check values as people write them, and fill in the defaults."""
+        return cls(**{name: parse_value(name, value) for name, value in values.items()})
+
+    def as_written(self) -> dict[str, object]:
+        """Every setting, in a form that `parse` reads back."""
+        return {name: setting.write(getattr(self, name)) for name, setting in SETTINGS.items()}
+
+
+@dataclass(frozen=True)
+class Setting:
+    metavar: str
+    help: str
+    parse: Callable[[object], Any]
+    write: Callable[[Any], object] = lambda value: value
+    is_list: bool = False
+
+
+def _words(value: object, none: str) -> tuple[str, ...]:
+    """A list of strings, in which the word `none` stands for the empty list."""
+    items = value if isinstance(value, list | tuple) else [value]
+    for item in items:
+        if not isinstance(item, str) or not item or "\0" in item:
+            raise UsageError(f"{item!r} is not a name", hint=f"give a name, or '{none}'")
+    if none in items and len(items) > 1:
+        raise UsageError(f"'{none}' cannot stand beside other values", hint="give one or the other")
+    return tuple(dict.fromkeys(str(item) for item in items if item != none))
+
+
+def _images(value: object) -> tuple[str, ...]:
+    entries = _words(value, "all")
+    for entry in entries:
+        if not entry.startswith(("/", "*", "[")):
+            raise UsageError(
+                f"{entry!r} is a relative path",
+                hint=f"give the full path, or '*/{entry}' for that name in any folder",
+            )
+    return entries
+
+
+def _numbers(value: object) -> tuple[int, ...]:
+    return () if value in ("all", ["all"]) else units.parse_numbers(value)
+
+
+def _one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if value not in choices:
+            raise UsageError(f"{value!r} is not a choice", hint=f"choose {', '.join(choices)}")
+        return str(value)
+
+    return parse
+
+
+def _separation(value: object) -> tuple[str, ...]:
+    check = _one_of("process", "thread", "cpu")
+    words = (word.strip() for item in _words(value, "none") for word in item.split(","))
+    return tuple(sorted({check(word) for word in words}))
+
+
+def _within(parse: Callable[[object], int], low: str, high: str) -> Callable[[object], int]:
+    def checked(value: object) -> int:
+        number = parse(value)
+        if not parse(low) <= number <= parse(high):
+            raise UsageError(f"{value!r} is out of range", hint=f"choose from {low} to {high}")
+        return number
+
+    return checked
+
+
+def _buffer_size(value: object) -> int:
+    if value == "auto":
+        return 0
+    size = _within(units.parse_size, "4K", "1G")(value)
+    return 1 << (size - 1).bit_length()
+
+
+SETTINGS = {
+    "event": Setting(
+        "SPEC",
+        "what to sample, as NAME[:PERIOD][:u|:k] (default: cycles, or cpu-clock without a PMU)",
+        lambda value: _words(value, "default"),
+        is_list=True,
+    ),
+    "frequency": Setting(
+        "HZ",
+        "samples a second on each CPU, for events without a period",
+        _within(units.parse_rate_hz, "1", "100000"),
+    ),
+    "image": Setting(
+        "PATH",
+        "keep only these programs or libraries: paths or globs; 'all' clears the filter",
+        _images,
+        is_list=True,
+    ),
+    "dependents": Setting(
+        "WHAT",
+        "what else a listed program keeps: none, lib, or kernel (the default, which includes lib)",
+        _one_of("none", "lib", "kernel"),
+    ),
+    "pid": Setting(
+        "PID", "keep only these processes and their descendants, or 'all'", _numbers, is_list=True
+    ),
+    "cgroup": Setting(
+        "PATH",
+        "sample only these cgroups and those below them, or 'all'",
+        lambda value: _words(value, "all"),
+        is_list=True,
+    ),
+    "cpu": Setting("LIST", "sample only these CPUs, like 0,2-3, or 'all'", _numbers, is_list=True),
+    "separate": Setting(
+        "WHAT", "also record process, thread or cpu, or 'none'", _separation, is_list=True
+    ),
+    "buffer_size": Setting(
+        "SIZE",
+        "size of each kernel ring (default: auto, from the rate)",
+        _buffer_size,
+        lambda size: units.format_size(size) if size else "auto",
+    ),
+    "keep": Setting(
+        "WHAT",
+        "what to keep of each sampled binary: none, symbols (the default) or binaries",
+        _one_of("none", "symbols", "binaries"),
+    ),
+    "keep_limit": Setting(
+        "SIZE",
+        "most that is kept of one binary, before compression (default: 256M)",
+        _within(units.parse_size, "1K", "1G"),
+        units.format_size,
+    ),
+    "flush_interval": Setting(
+        "TIME",
+        "how often samples go to disk (default: 10s)",
+        _within(units.parse_duration_ns, "100ms", "1d"),
+        units.format_duration,
+    ),
+    "slice": Setting(
+        "TIME",
+        "time resolution of the stored samples (default: 1m)",
+        _within(units.parse_duration_ns, "1s", "1d"),
+        units.format_duration,
+    ),
+}
+
+
+def parse_value(name: str, value: object) -> Any:
+    """Check one setting. The error names it."""
+    if name not in SETTINGS:
+        raise UsageError(
+            f"unknown setting {name!r}",
+            hint=nearest(name, list(SETTINGS)) or f"the settings are {', '.join(SETTINGS)}",
+        )
+    try:
+        return SETTINGS[name].parse(value)
+    except UsageError as error:
+        raise UsageError(f"{name}: {error.message}", error.hint) from None

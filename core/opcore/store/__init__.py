@@ -1,0 +1,1 @@
+"""The files of a session directory. docs/format.md describes them byte by byte."""

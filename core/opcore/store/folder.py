@@ -1,0 +1,141 @@
+"""A directory held by descriptor, inside which no symlink is ever followed."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from opcore.errors import StoreError
+
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_CURES = {
+    errno.ENOSPC: "free some space on that file system, then try again",
+    errno.EDQUOT: "free some space within the quota, then try again",
+    errno.EROFS: "choose a --session-dir on a file system that can be written",
+    errno.EACCES: "run this as the directory's owner, or choose another --session-dir",
+    errno.EPERM: "run this as the directory's owner, or choose another --session-dir",
+    errno.ELOOP: "opctl follows no symlink inside a session directory: remove it",
+    errno.ENOTDIR: "a symlink or a file stands where a folder belongs: remove it",
+}
+
+
+@contextlib.contextmanager
+def store_errors(action: str, path: str) -> Iterator[None]:
+    """Report a failed system call as a StoreError with its cure."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"cannot {action} {path}: {error.strerror}",
+            hint=_CURES.get(error.errno or 0, "check the path, or choose another --session-dir"),
+        ) from error
+
+
+class Folder:
+    """Owns its descriptor. What it creates is readable by `group`, if any, and not by others."""
+
+    def __init__(self, descriptor: int, path: str, group: int | None = None) -> None:
+        self.descriptor = descriptor
+        self.path = path
+        self.group = group
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    def names(self) -> list[str]:
+        # A descriptor of its own, because threads that share one also share its position.
+        with self.folder(".") as own, store_errors("list", self.path):
+            return sorted(os.listdir(own.descriptor))
+
+    def has(self, name: str) -> bool:
+        try:
+            os.stat(name, dir_fd=self.descriptor, follow_symlinks=False)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def folder(self, name: str, *, create: bool = False) -> "Folder":
+        path = f"{self.path}/{name}"
+        is_new = False
+        if create:
+            with store_errors("create", path), contextlib.suppress(FileExistsError):
+                os.mkdir(name, 0o700, dir_fd=self.descriptor)
+                is_new = True
+        with store_errors("open", path):
+            child = Folder(os.open(name, _OPEN_FOLDER, dir_fd=self.descriptor), path, self.group)
+            if is_new:
+                self.share(child.descriptor, 0o750)
+                self.sync()
+        return child
+
+    def open(self, name: str, flags: int, mode: int = 0o640) -> int:
+        """A descriptor of a regular file."""
+        path = f"{self.path}/{name}"
+        with store_errors("open", path):
+            flags |= os.O_NOFOLLOW | os.O_NONBLOCK
+            descriptor = os.open(name, flags, 0o600, dir_fd=self.descriptor)
+            try:
+                status = os.fstat(descriptor)
+                if not stat.S_ISREG(status.st_mode):
+                    raise StoreError(f"{path} is not a regular file", hint="remove it")
+                if flags & os.O_CREAT and status.st_size == 0:
+                    self.share(descriptor, mode)
+            except BaseException:
+                os.close(descriptor)
+                raise
+        return descriptor
+
+    def read(self, name: str, limit: int = -1) -> bytes:
+        descriptor = self.open(name, os.O_RDONLY)
+        with store_errors("read", f"{self.path}/{name}"), open(descriptor, "rb") as file:
+            return file.read(limit)
+
+    def replace(self, name: str, pieces: Iterable[bytes], mode: int = 0o640) -> None:
+        """Write a whole file, so that a crash leaves either the old one or the new."""
+        draft = f".draft-{os.urandom(8).hex()}"
+        try:
+            descriptor = self.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            with store_errors("write", f"{self.path}/{name}"), open(descriptor, "wb") as file:
+                file.writelines(pieces)
+                file.flush()
+                os.fsync(descriptor)
+            self.rename(draft, name)
+        except BaseException:
+            with contextlib.suppress(StoreError):
+                self.remove(draft)
+            raise
+
+    def rename(self, old: str, new: str) -> None:
+        with store_errors("rename", f"{self.path}/{old}"):
+            os.rename(old, new, src_dir_fd=self.descriptor, dst_dir_fd=self.descriptor)
+        self.sync()
+
+    def remove(self, name: str) -> None:
+        """Remove a file or a whole tree, if it is there."""
+        with store_errors("remove", f"{self.path}/{name}"), contextlib.suppress(FileNotFoundError):
+            try:
+                os.unlink(name, dir_fd=self.descriptor)
+            except IsADirectoryError:
+                with self.folder(name) as child:
+                    for entry in child.names():
+                        child.remove(entry)
+                os.rmdir(name, dir_fd=self.descriptor)
+
+    def sync(self) -> None:
+        with store_errors("sync", self.path):
+            os.fsync(self.descriptor)
+
+    def share(self, descriptor: int, mode: int) -> None:
+        if self.group is None:
+            mode &= 0o700
+        else:
+            os.fchown(descriptor, -1, self.group)
+        os.fchmod(descriptor, mode)

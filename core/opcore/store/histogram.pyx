@@ -1,0 +1,183 @@
+"""Samples and events by offset: the rows of one series, sorted, and their varint encoding."""
+
+from libc.stdint cimport uint8_t, uint64_t
+from libc.stdlib cimport free, malloc, qsort
+from libc.string cimport memcpy
+
+ctypedef struct Row:
+    uint64_t offset
+    uint64_t samples
+    uint64_t events
+
+cdef enum:
+    MAX_VARINT_BYTES = 10
+
+
+cdef int by_offset(const void *left, const void *right) noexcept nogil:
+    cdef uint64_t a = (<const Row *>left).offset, b = (<const Row *>right).offset
+    return (a > b) - (a < b)
+
+
+cdef inline uint8_t *put_varint(uint8_t *out, uint64_t value) noexcept nogil:
+    while value >= 0x80:
+        out[0] = (value & 0x7F) | 0x80
+        out += 1
+        value >>= 7
+    out[0] = <uint8_t>value
+    return out + 1
+
+
+cdef Row *allocate(size_t count) except NULL:
+    cdef Row *rows = <Row *>malloc((count + 1) * sizeof(Row))
+    if rows == NULL:
+        raise MemoryError
+    return rows
+
+
+cdef int read_column(bytes column, Row *rows, size_t count, int field) except -1:
+    """Decode exactly `count` varints into one field of the rows."""
+    cdef const uint8_t *position = column
+    cdef const uint8_t *end = position + len(column)
+    cdef uint64_t value
+    cdef size_t index
+    cdef int shift
+    for index in range(count):
+        value = 0
+        shift = 0
+        while True:
+            if position == end or shift > 63:
+                raise ValueError("a column is cut short")
+            value |= <uint64_t>(position[0] & 0x7F) << shift
+            shift += 7
+            position += 1
+            if position[-1] < 0x80:
+                break
+        (<uint64_t *>&rows[index])[field] = value
+    if position != end:
+        raise ValueError("columns differ in length")
+    return 0
+
+
+cdef class Histogram:
+    cdef Row *rows
+    cdef size_t count
+    cdef readonly uint64_t samples
+    cdef readonly uint64_t events
+
+    def __init__(self, rows=()):
+        listed = list(rows)
+        cdef Row *filled = allocate(len(listed))
+        self.take(filled, 0)
+        for index, (offset, samples, events) in enumerate(listed):
+            filled[index] = Row(offset, samples, events)
+        self.take(filled, len(listed))
+
+    def __dealloc__(self):
+        free(self.rows)
+
+    cdef void take(self, Row *rows, size_t count) noexcept:
+        """Own these rows: sort them if need be, and sum those of one offset."""
+        cdef size_t index, kept = 0
+        if rows != self.rows:
+            free(self.rows)
+        for index in range(1, count):
+            if rows[index].offset < rows[index - 1].offset:
+                qsort(rows, count, sizeof(Row), by_offset)
+                break
+        self.samples = self.events = 0
+        for index in range(count):
+            self.samples += rows[index].samples
+            self.events += rows[index].events
+            if kept and rows[kept - 1].offset == rows[index].offset:
+                rows[kept - 1].samples += rows[index].samples
+                rows[kept - 1].events += rows[index].events
+            else:
+                rows[kept] = rows[index]
+                kept += 1
+        self.rows = rows
+        self.count = kept
+
+    @staticmethod
+    def from_packed(bytes packed not None):
+        cdef Histogram histogram = Histogram.__new__(Histogram)
+        cdef size_t count = len(packed) // sizeof(Row)
+        cdef Row *rows = allocate(count)
+        memcpy(rows, <const char *>packed, count * sizeof(Row))
+        histogram.take(rows, count)
+        return histogram
+
+    @staticmethod
+    def decode(bytes offsets not None, bytes samples not None, bytes events, uint64_t period):
+        cdef Histogram histogram = Histogram.__new__(Histogram)
+        cdef const uint8_t *data = offsets
+        cdef size_t index, count = 0
+        for index in range(<size_t>len(offsets)):
+            count += data[index] < 0x80
+        cdef Row *rows = allocate(count)
+        histogram.take(rows, 0)
+        read_column(offsets, rows, count, 0)
+        read_column(samples, rows, count, 1)
+        if events is not None:
+            read_column(events, rows, count, 2)
+        for index in range(count):
+            if index:
+                rows[index].offset += rows[index - 1].offset
+            if events is None:
+                rows[index].events = rows[index].samples * period
+        histogram.take(rows, count)
+        return histogram
+
+    def encode(self):
+        cdef uint64_t period = self.events // self.samples if self.samples else 0
+        cdef size_t index
+        for index in range(self.count):
+            if self.rows[index].events != self.rows[index].samples * period:
+                return self.column(0), self.column(1), self.column(2), None
+        return self.column(0), self.column(1), None, period
+
+    cdef bytes column(self, int field):
+        cdef uint8_t *start = <uint8_t *>malloc(self.count * MAX_VARINT_BYTES + 1)
+        cdef uint8_t *out = start
+        cdef uint64_t value
+        cdef size_t index
+        if start == NULL:
+            raise MemoryError
+        for index in range(self.count):
+            value = (<uint64_t *>&self.rows[index])[field]
+            if field == 0 and index:
+                value -= self.rows[index - 1].offset
+            out = put_varint(out, value)
+        try:
+            return start[:out - start]
+        finally:
+            free(start)
+
+    def add(self, Histogram other not None):
+        cdef size_t total = self.count + other.count, mine = 0, theirs = 0, index
+        cdef Row *rows = allocate(total)
+        for index in range(total):
+            if theirs == other.count or (
+                mine < self.count and self.rows[mine].offset <= other.rows[theirs].offset
+            ):
+                rows[index] = self.rows[mine]
+                mine += 1
+            else:
+                rows[index] = other.rows[theirs]
+                theirs += 1
+        self.take(rows, total)
+
+    def items(self):
+        cdef size_t index
+        return [
+            (self.rows[index].offset, self.rows[index].samples, self.rows[index].events)
+            for index in range(self.count)
+        ]
+
+    def __len__(self):
+        return self.count
+
+    def __eq__(self, other):
+        return isinstance(other, Histogram) and self.items() == other.items()
+
+    def __repr__(self):
+        return f"Histogram({self.items()})"

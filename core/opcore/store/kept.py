@@ -1,0 +1,48 @@
+"""What was kept of binaries: zstd files in `images/`, each named by its own SHA-256."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+
+import zstandard
+
+from opcore.errors import StoreError
+from opcore.store import layout
+from opcore.store.folder import Folder
+
+SUFFIX = ".zst"
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+_MAX_BYTES = 1024**3
+
+
+def compress(data: bytes) -> bytes:
+    return zstandard.ZstdCompressor(level=3).compress(data)
+
+
+def store(root: Folder, pieces: Callable[[], Iterable[bytes]]) -> str:
+    """Keep compressed content once, and return its name. `pieces` may be called twice."""
+    digest = hashlib.sha256()
+    for piece in pieces():
+        digest.update(piece)
+    name = digest.hexdigest()
+    with root.folder(layout.IMAGES, create=True) as images:
+        if not images.has(name + SUFFIX):
+            images.replace(name + SUFFIX, pieces())
+    return name
+
+
+def load(root: Folder, digest: str) -> bytes:
+    """The content that a sample file cites, checked against its name and decompressed."""
+    if not _DIGEST.fullmatch(digest):
+        raise StoreError(f"{digest!r} is not the name of a kept file")
+    with root.folder(layout.IMAGES) as images:
+        data = images.read(digest + SUFFIX)
+        path = f"{images.path}/{digest}{SUFFIX}"
+    try:
+        if hashlib.sha256(data).hexdigest() == digest and (
+            0 <= zstandard.frame_content_size(data) <= _MAX_BYTES
+        ):
+            return zstandard.ZstdDecompressor().decompress(data)
+    except zstandard.ZstdError:
+        pass
+    raise StoreError(f"{path} is damaged", hint="remove it; it is kept anew when next sampled")

@@ -1,0 +1,75 @@
+"""Where things are in a session directory, and how to walk it."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from opcore.errors import StoreError, UsageError
+from opcore.store import journal, samplefile
+from opcore.store.folder import Folder, store_errors
+from opcore.store.journal import Journal
+
+SAMPLES = "samples"
+IMAGES = "images"
+CURRENT = "current"
+UNKNOWN_OWNER = "unknown"
+
+_SESSION_NAME = re.compile(r"\w[\w.+:@=-]{0,99}")
+_OWNER_NAME = re.compile(rf"[0-9]+|{UNKNOWN_OWNER}")
+
+
+def check_session_name(name: object) -> str:
+    if not isinstance(name, str) or not _SESSION_NAME.fullmatch(name) or ".." in name:
+        raise UsageError(
+            f"{name!r} is not a session name",
+            hint="use up to 100 letters, digits and _ . + : @ = -, "
+            "starting with a letter or digit, and without '..'",
+        )
+    return name
+
+
+def owner_folder(owner: int | None) -> str:
+    return UNKNOWN_OWNER if owner is None else str(owner)
+
+
+def open_for_reading(session_dir: str) -> Folder:
+    """Readers need no daemon and no lock."""
+    with store_errors("read", session_dir):
+        try:
+            return Folder(os.open(session_dir, os.O_RDONLY | os.O_DIRECTORY), session_dir)
+        except FileNotFoundError:
+            raise StoreError(
+                f"there is no session directory {session_dir}",
+                hint="run `opctl start` first, or give the --session-dir that was used then",
+            ) from None
+        except PermissionError:
+            raise StoreError(
+                f"you may not read {session_dir}",
+                hint="run this as its owner, or as a member of the group opctl",
+            ) from None
+
+
+def session_names(root: Folder) -> list[str]:
+    if not root.has(SAMPLES):
+        return []
+    with root.folder(SAMPLES) as samples:
+        return [name for name in samples.names() if _SESSION_NAME.fullmatch(name)]
+
+
+def open_session(root: Folder, name: str, *, create: bool = False) -> Folder:
+    with root.folder(SAMPLES, create=create) as samples:
+        return samples.folder(name, create=create)
+
+
+def read_journal(session: Folder) -> Journal:
+    data = session.read(journal.FILE_NAME) if session.has(journal.FILE_NAME) else b""
+    return Journal.parse(data, f"{session.path}/{journal.FILE_NAME}")
+
+
+def sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:
+    """The owner, the owner's folder and the name of each sample file."""
+    for owner in filter(_OWNER_NAME.fullmatch, session.names()):
+        with session.folder(owner) as folder:
+            for name in folder.names():
+                if name.endswith(samplefile.SUFFIX):
+                    yield None if owner == UNKNOWN_OWNER else int(owner), folder, name

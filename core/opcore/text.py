@@ -1,0 +1,76 @@
+"""Wording that several commands share, and the escaping of untrusted names."""
+
+from __future__ import annotations
+
+import os
+
+from opcore.errors import OpctlError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+# Each counter of the accounting: what it is a part of, and what it means.
+_REASONS = {
+    "filtered_image": ("filtered", "in other images"),
+    "filtered_pid": ("filtered", "in other processes"),
+    "filtered_idle": ("filtered", "idle"),
+    "filtered_outside_namespace": ("filtered", "idle or outside this PID namespace"),
+    "dropped_table_full": ("dropped", "for want of room in memory"),
+    "dropped_store_behind": ("dropped", "while the store could not be written"),
+    "dropped_by_reset": ("dropped", "by a reset while the store could not be written"),
+    "unknown_no_mapping": ("unknown", "at addresses with no known mapping"),
+    "unknown_records_lost": ("unknown", "taken while process records were lost"),
+    "unknown_file_gone": ("unknown", "in files that could not be read in time"),
+    "lost": ("kernel", "samples lost to a full ring (raise --buffer-size)"),
+    "lost_by_hardware": ("kernel", "samples lost by the hardware"),
+    "lost_process_records": ("kernel", "process records lost"),
+    "throttles": ("kernel", "times throttled, so totals are low (lower --frequency)"),
+    "corrupt_batches": ("kernel", "batches of records unreadable"),
+}
+
+
+def printable(name: str) -> str:
+    """Escape control characters and undecodable bytes, so a name cannot drive a terminal."""
+    if name.isprintable():
+        return name
+    return "".join(
+        character
+        if character.isprintable()
+        else "".join(f"\\x{byte:02x}" for byte in os.fsencode(character))
+        for character in name
+    )
+
+
+def describe_error(program: str, error: OpctlError) -> str:
+    """The cause on one line, and the cure on the next."""
+    text = f"{program}: {printable(error.message)}"
+    return f"{text}\n  {printable(error.hint)}" if error.hint else text
+
+
+def nearest(word: str, choices: list[str]) -> str | None:
+    """A "did you mean" hint for a misspelt word, if any choice is close."""
+    import difflib  # Only failures pay for this import.
+
+    close = difflib.get_close_matches(word, choices, n=3)
+    return f"did you mean {' or '.join(close)}?" if close else None
+
+
+def describe_event(event: Mapping[str, Any]) -> str:
+    """An event's name and rate, and why it was chosen if that needs saying."""
+    text = str(event["name"])
+    if event.get("frequency"):
+        text += f" at {event['frequency']} Hz"
+    elif event.get("period"):
+        text += f" every {event['period']}"
+    return f"{text} ({event['note']})" if event.get("note") else text
+
+
+def describe_reasons(counters: Mapping[str, int]) -> list[tuple[str, str]]:
+    """A label and a line for each kind of counter that is not zero."""
+    lines: dict[str, list[str]] = {}
+    for name, (label, meaning) in _REASONS.items():
+        if counters.get(name):
+            lines.setdefault(label, []).append(f"{counters[name]:,} {meaning}")
+    return [(label, ", ".join(parts)) for label, parts in lines.items()]
