@@ -1,0 +1,1 @@
+"""The daemon. It is a program, not a library: nothing imports it."""

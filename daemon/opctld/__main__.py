@@ -1,0 +1,3 @@
+from opctld.main import main
+
+main()

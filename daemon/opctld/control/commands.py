@@ -1,0 +1,114 @@
+"""Checks a request and its sender, and turns it into a job for the control thread."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from opcore import patterns
+from opcore.errors import AccessDenied, ProtocolError
+from opcore.locations import ADMIN_GROUP
+from opcore.store.layout import check_session_name
+from opctld.control.profiler import Profiler
+from opctld.storing.backlog import Address
+
+Result = dict[str, Any]
+_Value = TypeVar("_Value")
+
+# Each command's arguments, and whether anyone may give it.
+_COMMANDS = {
+    "status": ((), True),
+    "dump": (("image",), True),
+    "start": (("options", "config"), False),
+    "stop": ((), False),
+    "reset": ((), False),
+    "save": (("name",), False),
+    "shutdown": ((), False),
+}
+_MAX_SPELLINGS = 1024
+_SEE_DOCS = "see docs/protocol.md; after an upgrade, restart the daemon"
+
+
+@dataclass(frozen=True)
+class Peer:
+    uid: int
+    is_admin: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    """One that `is_instant` touches no disk, and need not queue behind those that do."""
+
+    run: Callable[[], Result]
+    is_instant: bool = False
+    ends_daemon: bool = False
+
+
+def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str | None) -> Job:
+    command = request.get("command")
+    if not isinstance(command, str) or command not in _COMMANDS:
+        raise ProtocolError(f"unknown command {str(command)[:80]!r}", _SEE_DOCS)
+    arguments, is_open_to_all = _COMMANDS[command]
+    if not (is_open_to_all or peer.is_admin):
+        raise AccessDenied(
+            f"only root and the group {ADMIN_GROUP} may {command} the profiler",
+            hint=f"use sudo, or ask to be added to the group {ADMIN_GROUP}",
+        )
+    if unknown := request.keys() - {"version", "command", *arguments}:
+        raise ProtocolError(f"{command} takes no {min(unknown)[:80]!r}", _SEE_DOCS)
+
+    def status() -> Result:
+        return profiler.status(is_admin=peer.is_admin) | {"socket": socket}
+
+    def then_status(action: Callable[[], object]) -> Callable[[], Result]:
+        def run() -> Result:
+            action()
+            return status()
+
+        return run
+
+    match command:
+        case "status":
+            return Job(status, is_instant=True)
+        case "dump":
+            is_wanted = _selection(_argument(request, "image", list), peer)
+            return Job(lambda: {"written": profiler.dump(is_wanted)})
+        case "start":
+            options, config = (_argument(request, name, dict) for name in arguments)
+            return Job(then_status(lambda: profiler.start(options or {}, config)))
+        case "stop":
+            return Job(then_status(profiler.stop))
+        case "reset":
+            return Job(then_status(profiler.reset))
+        case "save":
+            name = check_session_name(request.get("name"))
+            return Job(then_status(lambda: profiler.save(name)))
+        case _:
+            return Job(
+                then_status(lambda: profiler.shut_down(forget_options=True)), ends_daemon=True
+            )
+
+
+def _argument(request: dict[str, Any], name: str, kind: type[_Value]) -> _Value | None:
+    value = request.get(name)
+    if value is None or isinstance(value, kind):
+        return value
+    raise ProtocolError(f"{name} must be a {'map' if kind is dict else 'list'}", _SEE_DOCS)
+
+
+def _selection(spellings: list[Any] | None, peer: Peer) -> Callable[[Address], bool] | None:
+    """The client has resolved the symlinks, so that root looks at no path that a user names."""
+    if spellings is None and peer.is_admin:
+        return None
+    if spellings is not None and (
+        len(spellings) > _MAX_SPELLINGS or not all(isinstance(item, str) for item in spellings)
+    ):
+        raise ProtocolError(f"image must list at most {_MAX_SPELLINGS} paths", _SEE_DOCS)
+
+    def is_wanted(address: Address) -> bool:
+        return (peer.is_admin or address.owner == peer.uid) and (
+            spellings is None
+            or patterns.matches(address.key.app, spellings)
+            or patterns.matches(address.image.path, spellings)
+        )
+
+    return is_wanted

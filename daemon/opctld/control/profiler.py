@@ -1,0 +1,209 @@
+"""What the control commands do. One thread calls all of it, apart from `status`."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import psutil
+
+from opcore import VERSION
+from opcore.errors import StoreError
+from opcore.settings import Settings
+from opcore.store import owned
+from opcore.store.folder import Folder
+from opcore.text import printable
+from opctld.control.state import State
+from opctld.drain.drain import Drain
+from opctld.sampling import probes
+from opctld.sampling.sampler import Plan, Sampler
+from opctld.storing.backlog import Address
+from opctld.storing.flusher import Flusher
+from opctld.storing.writer import SessionWriter
+from opctld.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+_FILTERS = ("image", "pid", "cgroup", "cpu")
+
+
+class Profiler:
+    """With a `command_pid`, it profiles that one waiting child, and saves no options."""
+
+    def __init__(
+        self, root: Folder, default_config: dict[str, object], command_pid: int | None = None
+    ) -> None:
+        self._root = root
+        self._default_config = default_config
+        self._command_pid = command_pid
+        self._state = State() if command_pid else State.load(root)
+        self._has_started = False
+        self.settings = Settings()
+        self._events: list[dict[str, object]] = []
+        # A task's own events miss processes that are shorter than a period, so they come second.
+        task = command_pid if command_pid and not probes.may_sample_whole_cpus() else -1
+        self.drain = Drain(is_live=True)
+        self.tracker = Tracker(self.drain, root, has_one_owner=task > 0)
+        self._sampler = Sampler(self.drain, task)
+        self._writer = SessionWriter(root)
+        self._flusher = Flusher(self.drain, self.tracker, self._writer, self._sampler.event_names)
+
+    def start(self, options: dict[str, object], config: dict[str, object] | None) -> None:
+        """Apply the options and sample. If they are refused, everything stays as it was."""
+        state = replace(
+            self._state,
+            config=self._state.config if config is None else config,
+            options=self._state.options | options,
+        )
+        settings = state.settings(self._default_config)
+        if set(map(str, settings.pid)) != state.pid_starts.keys():
+            state = state.with_pids(settings.pid)
+        plan = self._sampler.active
+        if plan and (state, settings) == (self._state, self.settings):
+            return
+        if not plan or _kernel_side(settings) != _kernel_side(self.settings):
+            plan = self._sampler.prepare(settings)
+        try:
+            self._writer.commit()  # Proves that the store can be written.
+            if not self._command_pid:
+                state.save(self._root)
+        except BaseException:
+            if plan is not self._sampler.active:
+                plan.ring_set.close()
+            raise
+        self._switch(state, settings, plan)
+
+    def _switch(self, state: State, settings: Settings, plan: Plan) -> None:
+        if self._sampler.active:
+            self._writer.note("off")
+            if plan is not self._sampler.active:
+                self._sampler.end()
+            self.drain.drain()  # Samples so far count under the filters that they were taken with.
+        if not self._has_started:
+            self.tracker.kernel.scan()
+            if not self._command_pid:
+                self.tracker.census.scan()
+            self.tracker.kernel.wait()
+        self.tracker.configure(settings)
+        if self._command_pid:
+            self.tracker.census.select_command(self._command_pid)
+        elif not settings.pid:
+            self.drain.processes.filter_by_pid(False)
+        elif not self._has_started or settings.pid != self.settings.pid:
+            self.tracker.census.select_families(state.living_pids())
+        self._state, self.settings, self._has_started = state, settings, True
+        self._events = [event.describe() for event in plan.events]
+        self._writer.note("on", self._describe_span())
+        if plan is not self._sampler.active:
+            self._sampler.begin(plan)
+        with contextlib.suppress(StoreError):  # The next flush writes the entry, or says why not.
+            self._writer.commit()
+        log.info("sampling %s", ", ".join(event.name for event in plan.events))
+
+    def stop(self) -> int:
+        if self._sampler.active:
+            self.tracker.catch_up()
+            self._sampler.end()
+            self._writer.note("off")
+        return self.dump()
+
+    def dump(self, is_wanted: Callable[[Address], bool] | None = None) -> int:
+        try:
+            return self._flusher.flush(is_wanted)
+        except StoreError as error:
+            raise type(error)(
+                error.message, f"{error.hint}; until then the daemon holds the samples in memory"
+            ) from error
+
+    def flush_periodically(self) -> None:
+        last_error = self._flusher.error
+        try:
+            self._flusher.flush(is_periodic=True)
+        except StoreError as error:
+            if error.message != last_error:
+                log.error("%s", error.message)
+
+    def reset(self) -> None:
+        with contextlib.suppress(StoreError):  # A full disk is a good reason to reset.
+            self._flusher.flush()
+        owned.discard_current(self._root)
+        self._writer.forget_session()
+        self._flusher.discard_pending()
+        self.tracker.images.prune_kept()
+        self._writer.commit()
+
+    def save(self, name: str) -> None:
+        owned.check_can_save(self._root, name)
+        self.dump()
+        owned.save_current(self._root, name)
+        self._writer.forget_session()
+        with contextlib.suppress(StoreError):  # It is saved; the next flush tries this again.
+            self._writer.commit()
+
+    def shut_down(self, *, forget_options: bool) -> int:
+        stored = self.stop()
+        self._writer.note("close")
+        self._writer.commit()
+        if forget_options and not self._command_pid:
+            self._root.remove(owned.STATE_FILE)
+        self.tracker.identifier.close()
+        return stored
+
+    def status(self, *, is_admin: bool) -> dict[str, Any]:
+        """From memory alone, so that it answers while the store hangs."""
+        samples, reasons = self._flusher.accounting()
+        status: dict[str, Any] = {
+            "state": "running" if self._sampler.active else "stopped",
+            "pid": os.getpid(),
+            "version": VERSION,
+            "session_dir": self._root.path,
+            "events": self._events,
+            "samples": samples,
+            "reasons": reasons,
+        }
+        if is_admin:  # Filters and errors name other people's programs.
+            process = psutil.Process()
+            ended = [p for p in self.settings.pid if not self.drain.processes.is_running(p)]
+            status |= {
+                "settings": self.settings.as_written(),
+                "unmatched": {"image": self.tracker.image_filter.unmatched(), "pid": ended},
+                "store_error": self._flusher.error,
+                "usage": {
+                    "cpu_seconds": sum(process.cpu_times()[:2]),
+                    "rss_bytes": process.memory_info().rss,
+                },
+            }
+        return status
+
+    def _describe_span(self) -> dict[str, Any]:
+        system = os.uname()
+        written = self.settings.as_written()
+        return {
+            "host": printable(system.nodename),
+            "boot": _boot_id(),
+            "kernel": system.release,
+            "machine": system.machine,
+            "events": self._events,
+            "separate": written["separate"],
+            "dependents": written["dependents"],
+            "filter": {
+                name: [printable(str(value)) for value in values]
+                for name in _FILTERS
+                if (values := getattr(self.settings, name))
+            },
+        }
+
+
+def _kernel_side(settings: Settings) -> tuple[object, ...]:
+    """The settings whose change means opening new events."""
+    return settings.event, settings.frequency, settings.cgroup, settings.cpu, settings.buffer_size
+
+
+def _boot_id() -> str | None:
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read().strip()
+    except OSError:
+        return None

@@ -1,0 +1,69 @@
+"""The options given since the last shutdown, saved so that they outlast a crash."""
+
+import contextlib
+import json
+from dataclasses import asdict, dataclass, field, replace
+
+import psutil
+
+from opcore.errors import OpctlError, UsageError
+from opcore.settings import Settings
+from opcore.store.folder import Folder
+from opcore.store.owned import STATE_FILE
+
+# A start time in /proc moves a little when the clock is adjusted.
+_SAME_START_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class State:
+    """`config` is the content of a file given with --config; None means the default file."""
+
+    config: dict[str, object] | None = None
+    options: dict[str, object] = field(default_factory=dict)
+    # When each pid of the filter started, so that a later owner of the number is not taken for it.
+    pid_starts: dict[str, float] = field(default_factory=dict)
+
+    def settings(self, default_config: dict[str, object]) -> Settings:
+        config = default_config if self.config is None else self.config
+        return Settings.parse(config | self.options)
+
+    def with_pids(self, pids: tuple[int, ...]) -> "State":
+        starts = {}
+        for pid in pids:
+            try:
+                starts[str(pid)] = psutil.Process(pid).create_time()
+            except psutil.Error:
+                raise UsageError(
+                    f"pid: there is no process {pid}", hint="give the pid of a running process"
+                ) from None
+        return replace(self, pid_starts=starts)
+
+    def living_pids(self) -> list[int]:
+        living = []
+        for pid, started in self.pid_starts.items():
+            with contextlib.suppress(psutil.Error):
+                if abs(psutil.Process(int(pid)).create_time() - started) < _SAME_START_SECONDS:
+                    living.append(int(pid))
+        return living
+
+    def save(self, root: Folder) -> None:
+        root.replace(STATE_FILE, [json.dumps(asdict(self)).encode()], 0o600)
+
+    @classmethod
+    def load(cls, root: Folder) -> "State":
+        if not root.has(STATE_FILE):
+            return cls()
+        data = root.read(STATE_FILE)
+        try:
+            saved = json.loads(data)
+            state = cls(saved["config"], saved["options"], saved["pid_starts"])
+            state.settings({})
+            state.living_pids()
+        except (ValueError, KeyError, TypeError, AttributeError, OpctlError) as error:
+            # Starting without them could sample what a filter was meant to leave out.
+            raise OpctlError(
+                f"the saved options in {root.path}/{STATE_FILE} are damaged",
+                hint="run `opctl shutdown` to forget them, then start again",
+            ) from error
+        return state

@@ -1,0 +1,67 @@
+import enum
+from collections.abc import Sequence
+from typing import NoReturn
+
+from opctld.drain.files import Files
+from opctld.drain.kernel import KernelSpace
+from opctld.drain.processes import Processes
+from opctld.drain.ring import Ring
+from opctld.drain.samples import Samples
+from opctld.drain.sideband import Sideband
+from opctld.drain.tally import Series
+from opctld.drain.tickets import Tickets
+from opctld.tracking.procfs import Snapshot
+
+class Need(enum.IntFlag):
+    """What the drain wants of Python. With RESUME, it waits a moment for `Drain.resume`."""
+
+    TICKETS = 1
+    PROCESSES = 2
+    FILTER = 4
+    KERNEL = 8
+    FLUSH = 16
+    RESUME = 32
+
+class Drain:
+    """Every method may be called from any thread.
+
+    A live drain reads the clock itself. A replaying one is told the time in `now`, and takes
+    its records' times for UTC.
+    """
+
+    files: Files
+    processes: Processes
+    kernel: KernelSpace
+    tickets: Tickets
+    sideband: Sideband
+    samples: Samples
+
+    def __init__(self, *, is_live: bool = False) -> None: ...
+    def set_rings(self, process_rings: Sequence[Ring], sample_rings: Sequence[Ring]) -> None: ...
+    def watch(self, descriptor: int) -> None:
+        """Make a pass whenever this event's ring fills, until the event is closed."""
+
+    def run(self) -> NoReturn:
+        """Make passes for ever, without the GIL."""
+
+    def resume(self) -> None: ...
+    def fileno(self) -> int:
+        """Readable when there are needs to take."""
+
+    def take_needs(self) -> int: ...
+    def track(self, now: int = 0) -> None:
+        """Apply the process records so far, and leave the samples."""
+
+    def drain(self, now: int = 0, *, is_final: bool = True) -> None:
+        """Make one pass. A final one leaves no sample waiting for a record yet to come."""
+
+    def adopt(self, snapshot: Snapshot) -> None: ...
+    def count_lost(self, samples: int) -> None:
+        """Add a loss that no record reported."""
+
+    def counters(self) -> dict[str, int]: ...
+    def seal(self) -> dict[str, int]:
+        """Set the counts so far aside, and return the counters as of that moment."""
+
+    def collect(self) -> list[Series]:
+        """The sealed counts. Resolve their tickets first."""

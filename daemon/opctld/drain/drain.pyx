@@ -1,0 +1,246 @@
+"""Puts the parts together: one pass over the rings, and the thread that repeats it."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport calloc, free
+from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
+
+from opctld.drain.files cimport Files
+from opctld.drain.kernel cimport KernelSpace
+from opctld.drain.processes cimport Processes
+from opctld.drain.ring cimport Cursor, Ring, note_head
+from opctld.drain.samples cimport Samples
+from opctld.drain.sideband cimport Sideband
+from opctld.drain.spaces cimport forget_past
+from opctld.drain.support cimport MILLISECOND, NEVER, SECOND, Lock, monotonic_ns
+from opctld.drain.tally cimport Tally
+from opctld.drain.tickets cimport Tickets
+
+import os
+import select
+
+cdef extern from "<sys/epoll.h>" nogil:
+    struct epoll_event:
+        pass
+    int epoll_wait(int, epoll_event *, int, int)
+
+cdef extern from "<sys/eventfd.h>" nogil:
+    int eventfd_read(int, uint64_t *)
+    int eventfd_write(int, uint64_t)
+
+cdef extern from "<poll.h>" nogil:
+    struct pollfd:
+        int fd
+        short events
+        short revents
+    int poll(pollfd *, unsigned long, int)
+    enum: POLLIN
+
+cpdef enum Need:
+    TICKETS = 1
+    PROCESSES = 2
+    FILTER = 4
+    KERNEL = 8
+    FLUSH = 16
+    RESUME = 32
+
+cdef enum:
+    # Short enough to reach the files of most short-lived processes, long enough to cost little.
+    PASS_INTERVAL_MS = 100
+    MAX_HOLD_MS = 30
+    # How long a sample may wait for the record that names its program.
+    MAX_DEFERRAL = 150 * MILLISECOND
+    EARLY_FLUSH_ROWS = 1 << 17
+    EARLY_FLUSH_CONTEXTS = 1 << 15
+
+
+@cython.final
+cdef class Drain:
+    cdef Lock lock
+    cdef readonly Files files
+    cdef readonly Processes processes
+    cdef readonly KernelSpace kernel
+    cdef readonly Tickets tickets
+    cdef readonly Sideband sideband
+    cdef readonly Samples samples
+    cdef Tally sealed
+    cdef bint is_live
+    cdef list rings
+    cdef Cursor **cursors  # process rings, then sample rings
+    cdef size_t process_count
+    cdef size_t ring_count
+    cdef uint64_t tidied_at
+    cdef int needs
+    cdef object poller
+    cdef int needs_signal
+    cdef int resume_signal
+
+    def __cinit__(self, *, bint is_live=False):
+        self.needs_signal = self.resume_signal = -1
+        self.lock, self.is_live, self.rings = Lock(), is_live, []
+        self.files = Files(self.lock)
+        self.processes = Processes(self.lock, self.files, is_live)
+        self.kernel = KernelSpace(self.lock, self.files)
+        self.tickets = Tickets(self.lock, self.files, self.processes, self.kernel)
+        self.sideband = Sideband(self.lock, self.processes, self.kernel)
+        self.samples = Samples(self.lock, self.files, self.processes, self.kernel, self.tickets)
+        if is_live:
+            self.poller = select.epoll()
+            self.needs_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self.resume_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+
+    def __dealloc__(self):
+        free(self.cursors)
+
+    def set_rings(self, process_rings, sample_rings):
+        cdef list rings = [<Ring?>ring for ring in (*process_rings, *sample_rings)]
+        cdef Cursor **cursors = <Cursor **>calloc(len(rings) + 1, sizeof(Cursor *))
+        if cursors == NULL:
+            raise MemoryError
+        for index, ring in enumerate(rings):
+            cursors[index] = &(<Ring>ring).cursor
+        with self.lock:
+            free(self.cursors)
+            self.cursors, self.ring_count = cursors, len(rings)
+            self.process_count = len(process_rings)
+            rings, self.rings = self.rings, rings  # Unmapping is slow, so leave it until after.
+
+    def watch(self, descriptor):
+        # Edge-triggered, or the event of a task that has exited would report HUP for ever.
+        self.poller.register(descriptor, select.EPOLLIN | select.EPOLLET)
+
+    cdef uint64_t merge(self, uint64_t now) noexcept nogil:
+        """Note how far the samples go, then apply the process records that can concern them."""
+        cdef size_t index
+        cdef timespec utc
+        for index in range(self.process_count, self.ring_count):
+            note_head(self.cursors[index])
+        if self.is_live:
+            now = monotonic_ns()
+            clock_gettime(CLOCK_REALTIME, &utc)
+            self.samples.utc_offset = <int64_t>utc.tv_sec * SECOND + utc.tv_nsec - <int64_t>now
+        self.sideband.merge(self.cursors, self.process_count, now, self.is_live)
+        return now
+
+    cdef void consume(self, uint64_t now, bint is_final) noexcept nogil:
+        cdef size_t index
+        self.samples.defer_after = NEVER if is_final else now - min(now, <uint64_t>MAX_DEFERRAL)
+        for index in range(self.process_count, self.ring_count):
+            self.samples.consume(self.cursors[index])
+        if now > self.tidied_at + SECOND:
+            self.tidied_at = now
+            self.processes.tidy(now - SECOND)
+            forget_past(self.kernel.space, self.files, now - SECOND)
+
+    cdef void announce(self, int needs) noexcept nogil:
+        if self.tickets.first_unseen < self.tickets.first + self.tickets.count:
+            needs |= TICKETS
+        if self.processes.wanted_count:
+            needs |= PROCESSES
+        if self.files.met_unlisted:
+            needs |= FILTER
+        if self.samples.wants_kernel:
+            needs |= KERNEL
+        if (
+            self.samples.tally.used > EARLY_FLUSH_ROWS
+            or self.samples.tally.context_count > EARLY_FLUSH_CONTEXTS
+        ):
+            needs |= FLUSH
+        self.files.met_unlisted = self.samples.wants_kernel = False
+        self.needs |= needs
+        if needs and self.is_live:
+            eventfd_write(self.needs_signal, 1)
+
+    cdef bint should_hold(self) noexcept nogil:
+        """Whether Python may change how these samples count, and the rings have room to wait."""
+        cdef size_t index
+        for index in range(self.process_count, self.ring_count):
+            if 4 * (self.cursors[index].head - self.cursors[index].tail) > self.cursors[index].size:
+                return False
+        return self.files.met_unlisted or self.processes.wanted_count > 0
+
+    def run(self):
+        cdef int poller = self.poller.fileno()
+        cdef epoll_event[64] ready
+        cdef pollfd resume = pollfd(self.resume_signal, POLLIN, 0)
+        cdef uint64_t now, ignored
+        with nogil:
+            while True:
+                epoll_wait(poller, ready, 64, PASS_INTERVAL_MS)
+                self.lock.acquire()
+                now = self.merge(0)
+                if self.should_hold():
+                    eventfd_read(self.resume_signal, &ignored)
+                    self.announce(RESUME)
+                    self.lock.release()
+                    poll(&resume, 1, MAX_HOLD_MS)
+                    self.lock.acquire()
+                    now = self.merge(0)
+                self.consume(now, False)
+                self.announce(0)
+                self.lock.release()
+
+    def resume(self):
+        eventfd_write(self.resume_signal, 1)
+
+    def fileno(self):
+        return self.needs_signal
+
+    def take_needs(self):
+        cdef uint64_t ignored
+        with self.lock:
+            eventfd_read(self.needs_signal, &ignored)
+            needs, self.needs = self.needs, 0
+        return needs
+
+    def track(self, uint64_t now=0):
+        with self.lock:
+            with nogil:
+                self.merge(now)
+
+    def drain(self, uint64_t now=0, *, bint is_final=True):
+        with self.lock:
+            with nogil:
+                self.consume(self.merge(now), is_final)
+                self.announce(0)
+
+    def adopt(self, snapshot):
+        self.track(snapshot.ended_ns)
+        self.processes.adopt(snapshot)
+
+    def count_lost(self, uint64_t samples):
+        with self.lock:
+            self.samples.counters.lost += samples
+
+    def counters(self):
+        with self.lock:
+            return self.counters_now()
+
+    cdef dict counters_now(self):
+        cdef dict counters = self.samples.counters
+        counters["lost_process_records"] = self.sideband.lost_records
+        return counters
+
+    def seal(self):
+        if self.sealed is not None:
+            raise RuntimeError("the last sealed tally was not collected")
+        cdef Tally fresh = Tally(self.files, self.samples.tally.used)
+        with self.lock:
+            self.sealed, self.samples.tally = self.samples.tally, fresh
+            self.tickets.first_open = self.tickets.first + self.tickets.count
+            return self.counters_now()
+
+    def collect(self):
+        cdef Tally tally = self.sealed
+        cdef dict unresolved = {}
+        if tally is None:
+            raise RuntimeError("no tally is sealed")
+        self.sealed = None
+        try:
+            with self.lock:
+                tally.replace_tickets(self.tickets, unresolved)
+                self.tickets.discard_sealed()
+            return tally.series(unresolved)
+        finally:
+            with self.lock:
+                tally.release_apps()

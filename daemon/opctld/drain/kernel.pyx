@@ -1,0 +1,53 @@
+"""The kernel's own address space: its text, modules and BPF programs, and its idle loop."""
+
+cimport cython
+from opctld.drain.files cimport File
+from opctld.drain.spaces cimport collect_images, drop_space, new_space, overlay
+
+
+@cython.no_gc_clear  # __dealloc__ needs self.files.
+cdef class KernelSpace:
+    def __cinit__(self, Lock lock, Files files):
+        self.lock, self.files, self.space = lock, files, new_space()
+        if self.space == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        drop_space(self.space, self.files)
+
+    cdef void put(
+        self, Kind kind, const char *name, uint64_t serial, uint64_t time, uint64_t start,
+        uint64_t end,
+    ) noexcept nogil:
+        """Map a piece of code, or with no name unmap a range. Offsets count from its start."""
+        cdef File *file = self.files.hold(kind, name, 0, serial) if name != NULL else NULL
+        overlay(self.space, self.files, time, start, end, 0, file)
+        self.files.drop(file)
+
+    cdef bint is_idle_loop(self, uint64_t runtime_address) noexcept nogil:
+        cdef size_t index
+        for index in range(self.idle_count):
+            if self.idle[index][0] <= runtime_address < self.idle[index][1]:
+                return True
+        return False
+
+    def map(self, Kind kind, bytes name not None, serial, since, start, end):
+        with self.lock:
+            self.put(kind, name, serial, since, start, end)
+
+    def unmap(self, since, start, end):
+        with self.lock:
+            self.put(Kind.KERNEL, NULL, 0, since, start, end)
+
+    def set_idle_loop(self, ranges):
+        listed = list(ranges)[:MAX_IDLE_RANGES]
+        with self.lock:
+            for index, (start, end) in enumerate(listed):
+                self.idle[index][0], self.idle[index][1] = start, end
+            self.idle_count = len(listed)
+
+    def images_in_use(self):
+        images = set()
+        with self.lock:
+            collect_images(self.space, images)
+        return images

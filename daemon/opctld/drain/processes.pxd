@@ -1,0 +1,79 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+from opctld.drain.files cimport File, Files
+from opctld.drain.spaces cimport Space
+from opctld.drain.support cimport Lock
+
+cdef extern from "<stdint.h>":
+    const uint32_t NO_OWNER "UINT32_MAX"
+
+cdef enum:
+    PROCESS_BUCKETS = 8192
+    NEEDS_OWNER = 1
+    NEEDS_MAPS = 2
+
+# A stretch of time in which a pid ran one program for one owner.
+cdef struct Life:
+    Life *previous
+    uint64_t since
+    uint64_t known_at  # when its mappings were last known from scratch; 0 if never
+    uint64_t doubt_from  # when records about it may first have been lost
+    uint64_t started_at
+    uint64_t checked_at  # when /proc was last asked about it
+    uint64_t cgroup
+    uint32_t owner
+    uint32_t last_owner  # of its parent or its predecessor, where `owner` is not known
+    File *app
+    Space *space
+    bint awaits_app
+    bint is_selected
+
+cdef struct Process:
+    Process *next
+    Process *next_untidy
+    Life *life
+    uint64_t exited_at
+    uint32_t pid
+    int needs
+    bint is_untidy
+    bint selected_at_exec
+
+cdef class Processes:
+    cdef Lock lock
+    cdef Files files
+    cdef Process *buckets[PROCESS_BUCKETS]
+    cdef Process *untidy
+    cdef readonly size_t count
+    cdef uint32_t *wanted
+    cdef size_t wanted_count
+    cdef size_t wanted_capacity
+    cdef uint64_t loss_ended_at
+    cdef bint is_live
+    cdef bint is_filtering
+    cdef public bint hears_owner_changes
+    cdef public bint polls_proc
+
+    cdef Process *find(self, uint32_t pid) noexcept nogil
+    cdef Process *find_or_add(self, uint32_t pid) noexcept nogil
+    cdef Life *succeed(self, Process *process, const Life *model, uint64_t time) noexcept nogil
+    cdef void drop_lives(self, Life *life) noexcept nogil
+    cdef void want(self, Process *process, int needs) noexcept nogil
+    cdef void want_what_is_missing(self, Process *process) noexcept nogil
+    cdef void mark_untidy(self, Process *process) noexcept nogil
+    cdef void give_up(self, Process *process, uint64_t time) noexcept nogil
+
+    cdef void fork(self, uint32_t pid, uint32_t parent_pid, uint64_t time) noexcept nogil
+    cdef void execute(self, uint32_t pid, uint64_t time) noexcept nogil
+    cdef void exit(self, uint32_t pid, uint64_t time) noexcept nogil
+    cdef void change_owner(self, uint32_t pid, uint32_t owner, uint64_t time) noexcept nogil
+    cdef void map(
+        self, uint32_t pid, uint64_t time, uint64_t start, uint64_t end, uint64_t file_offset,
+        const char *name, uint64_t device, uint64_t inode,
+    ) noexcept nogil
+    cdef void doubt(self, uint64_t since, uint64_t until) noexcept nogil
+    cdef void sampled(self, Process *process, uint64_t time) noexcept nogil
+    cdef void tidy(self, uint64_t horizon) noexcept nogil
+
+cdef inline uint32_t owner_of(uint32_t real_uid, uint32_t effective_uid) noexcept nogil:
+    """A process with any of root's power is root's, so that no user reads its profile."""
+    return 0 if real_uid == 0 else effective_uid

@@ -1,0 +1,394 @@
+"""Who ran what, when: each pid's recent lives, from process records and from /proc."""
+
+cimport cython
+from libc.errno cimport ESRCH, errno
+from libc.stdlib cimport calloc, free
+from libc.string cimport strcmp, strncmp
+from posix.signal cimport kill
+
+from opctld.drain.files cimport KERNEL_IMAGE, USER, share
+from opctld.drain.spaces cimport (
+    Mapping, collect_images, drop_space, forget_past, new_space, overlay, unshare,
+)
+from opctld.drain.support cimport MILLISECOND, NEVER, SECOND, reserve
+
+cdef enum:
+    # /proc gives start times in clock ticks, and a little before the fork record's own time.
+    SAME_START = 100 * MILLISECOND
+
+
+cdef bint is_anonymous(const char *name) noexcept nogil:
+    if name[0] != c'/':
+        return strcmp(name, "[vdso]") != 0 and strcmp(name, "[vsyscall]") != 0
+    return (
+        strcmp(name, "//anon") == 0
+        or strncmp(name, "/anon_hugepage", 14) == 0
+        or strncmp(name, "/dev/zero", 9) == 0
+        or strncmp(name, "/SYSV", 5) == 0
+        or strncmp(name, "/memfd:doublemapper", 19) == 0  # .NET's code heap
+    )
+
+
+@cython.no_gc_clear  # __dealloc__ needs self.files.
+cdef class Processes:
+    def __cinit__(self, Lock lock, Files files, bint is_live):
+        self.lock, self.files, self.is_live = lock, files, is_live
+        self.hears_owner_changes = True
+
+    def __dealloc__(self):
+        cdef Process *process
+        cdef size_t bucket
+        for bucket in range(PROCESS_BUCKETS):
+            while self.buckets[bucket] != NULL:
+                process = self.buckets[bucket]
+                self.buckets[bucket] = process.next
+                self.drop_lives(process.life)
+                free(process)
+        free(self.wanted)
+
+    cdef Process *find(self, uint32_t pid) noexcept nogil:
+        cdef Process *process = self.buckets[pid % PROCESS_BUCKETS]
+        while process != NULL and process.pid != pid:
+            process = process.next
+        return process
+
+    cdef Process *find_or_add(self, uint32_t pid) noexcept nogil:
+        """A pid that is new here starts with a life of which nothing is known."""
+        cdef Process *process = self.find(pid)
+        if process != NULL:
+            return process
+        process = <Process *>calloc(1, sizeof(Process))
+        if process == NULL or self.succeed(process, NULL, 0) == NULL:
+            free(process)
+            return NULL
+        process.pid = pid
+        process.next = self.buckets[pid % PROCESS_BUCKETS]
+        self.buckets[pid % PROCESS_BUCKETS] = process
+        self.count += 1
+        return process
+
+    cdef Life *succeed(self, Process *process, const Life *model, uint64_t time) noexcept nogil:
+        """Start the pid's next life, as a copy of `model` or blank. NULL if memory ran out."""
+        cdef Life *life = <Life *>calloc(1, sizeof(Life))
+        cdef Space *space = new_space() if model == NULL else model.space
+        if life == NULL or space == NULL:
+            free(life)
+            if model == NULL:
+                free(space)
+            self.give_up(process, time)
+            return NULL
+        if model == NULL:
+            life.doubt_from = NEVER
+            life.owner = life.last_owner = NO_OWNER
+            life.space = space
+        else:
+            life[0] = model[0]
+            life.space.references += 1
+            share(life.app)
+        life.previous, life.since = process.life, time
+        if process.life != NULL:
+            life.since = max(time, process.life.since)
+            self.mark_untidy(process)
+        process.life = life
+        return life
+
+    cdef void drop_lives(self, Life *life) noexcept nogil:
+        cdef Life *previous
+        while life != NULL:
+            previous = life.previous
+            self.files.drop(life.app)
+            drop_space(life.space, self.files)
+            free(life)
+            life = previous
+
+    cdef void want(self, Process *process, int needs) noexcept nogil:
+        if process.needs == 0:
+            if not reserve(&self.wanted, &self.wanted_capacity, self.wanted_count + 1, 4):
+                return
+            self.wanted[self.wanted_count] = process.pid
+            self.wanted_count += 1
+        process.needs |= needs
+
+    cdef void want_what_is_missing(self, Process *process) noexcept nogil:
+        if process.life.known_at == 0 or process.life.doubt_from != NEVER:
+            self.want(process, NEEDS_MAPS)
+        elif process.life.owner == NO_OWNER or self.polls_proc:
+            self.want(process, NEEDS_OWNER)
+
+    cdef void mark_untidy(self, Process *process) noexcept nogil:
+        if not process.is_untidy:
+            process.is_untidy = True
+            process.next_untidy = self.untidy
+            self.untidy = process
+
+    cdef void give_up(self, Process *process, uint64_t time) noexcept nogil:
+        """A record could not be applied, which is as bad as losing it."""
+        if process.life != NULL:
+            process.life.doubt_from = min(process.life.doubt_from, time)
+
+    cdef void fork(self, uint32_t pid, uint32_t parent_pid, uint64_t time) noexcept nogil:
+        cdef Process *parent = self.find(parent_pid)
+        cdef Process *child = self.find_or_add(pid)
+        cdef Life *life
+        if child == NULL:
+            return
+        life = self.succeed(child, parent.life if parent != NULL else NULL, time)
+        if life != NULL:
+            life.started_at, life.checked_at = time, 0
+            child.exited_at, child.selected_at_exec = 0, False
+            if not self.hears_owner_changes:
+                life.owner = NO_OWNER
+            self.want_what_is_missing(child)
+
+    cdef void execute(self, uint32_t pid, uint64_t time) noexcept nogil:
+        cdef Process *process = self.find_or_add(pid)
+        cdef Life *life = self.succeed(process, NULL, time) if process != NULL else NULL
+        if life == NULL:
+            return
+        cdef const Life *before = life.previous
+        life.known_at, life.awaits_app, process.exited_at = max(time, 1), True, 0
+        life.started_at, life.cgroup = before.started_at, before.cgroup
+        life.is_selected = before.is_selected or process.selected_at_exec
+        if before.doubt_from == NEVER:
+            life.last_owner = before.last_owner
+            if self.hears_owner_changes:
+                life.owner = before.owner
+        if time <= self.loss_ended_at:
+            life.doubt_from = time
+        self.want_what_is_missing(process)
+
+    cdef void exit(self, uint32_t pid, uint64_t time) noexcept nogil:
+        """The first thread has ended. Its samples, and those of other threads, may follow."""
+        cdef Process *process = self.find(pid)
+        if process != NULL:
+            process.exited_at = max(time, 1)
+            self.mark_untidy(process)
+
+    cdef void change_owner(self, uint32_t pid, uint32_t owner, uint64_t time) noexcept nogil:
+        cdef Process *process = self.find(pid)
+        if process != NULL and process.life.owner != owner:
+            if self.succeed(process, process.life, time) != NULL:
+                process.life.owner = process.life.last_owner = owner
+
+    cdef void map(
+        self, uint32_t pid, uint64_t time, uint64_t start, uint64_t end, uint64_t file_offset,
+        const char *name, uint64_t device, uint64_t inode,
+    ) noexcept nogil:
+        cdef Process *process = self.find_or_add(pid)
+        cdef File *file = NULL
+        if process == NULL:
+            return
+        cdef Life *life = process.life
+        cdef bint anonymous = is_anonymous(name)
+        if not anonymous:
+            file = self.files.hold(USER, name, device, inode)
+        if (
+            (file == NULL and not anonymous)
+            or not unshare(&life.space)
+            or not overlay(life.space, self.files, time, start, end, file_offset, file)
+        ):
+            self.give_up(process, time)
+        elif anonymous:
+            life.space.anon_start = min(life.space.anon_start, start)
+            life.space.anon_end = max(life.space.anon_end, end)
+        if life.space.past.count:
+            self.mark_untidy(process)
+        # The kernel maps the program before its interpreter. A set-uid program has two lives by
+        # then, since its owner changes in the middle of the exec.
+        while file != NULL and life != NULL and life.awaits_app:
+            life.app, life.awaits_app = share(file), False
+            life = life.previous if life.since > life.known_at else NULL
+        self.files.drop(file)
+
+    cdef void doubt(self, uint64_t since, uint64_t until) noexcept nogil:
+        """Records were lost in this span, and any of them may have been about any process."""
+        cdef Process *process
+        cdef Life *life
+        cdef size_t bucket
+        self.loss_ended_at = max(self.loss_ended_at, until)
+        for bucket in range(PROCESS_BUCKETS):
+            process = self.buckets[bucket]
+            while process != NULL:
+                life = process.life
+                while life != NULL:
+                    if life.known_at <= until:
+                        life.doubt_from = min(life.doubt_from, since)
+                    else:
+                        life.owner = NO_OWNER  # It was inherited across the loss.
+                    life = life.previous
+                self.want_what_is_missing(process)
+                process = process.next
+
+    cdef void sampled(self, Process *process, uint64_t time) noexcept nogil:
+        if time > process.life.checked_at + SECOND or process.life.checked_at == 0:
+            process.life.checked_at = time
+            self.want_what_is_missing(process)
+
+    cdef void tidy(self, uint64_t horizon) noexcept nogil:
+        """Forget whatever ended before the oldest sample that can still arrive."""
+        cdef Process *process
+        cdef Process *following = self.untidy
+        cdef Process **link
+        cdef Life *life
+        self.untidy = NULL
+        while following != NULL:
+            process, following = following, following.next_untidy
+            process.is_untidy = False
+            # Other threads may outlive the first, and only the kernel knows.
+            if 0 < process.exited_at <= horizon and (
+                not self.is_live or (kill(process.pid, 0) < 0 and errno == ESRCH)
+            ):
+                link = &self.buckets[process.pid % PROCESS_BUCKETS]
+                while link[0] != process:
+                    link = &link[0].next
+                link[0] = process.next
+                self.drop_lives(process.life)
+                free(process)
+                self.count -= 1
+                continue
+            life = process.life
+            forget_past(life.space, self.files, horizon)
+            while life.since > horizon and life.previous != NULL:
+                life = life.previous
+            self.drop_lives(life.previous)
+            life.previous = NULL
+            life = process.life
+            if process.exited_at or life.previous != NULL or life.space.past.count:
+                self.mark_untidy(process)
+
+    def take_wanted(self):
+        cdef Process *process
+        cdef size_t index
+        wanted = []
+        with self.lock:
+            for index in range(self.wanted_count):
+                process = self.find(self.wanted[index])
+                if process != NULL and process.needs:
+                    if process.needs & NEEDS_MAPS or not process.exited_at:
+                        wanted.append((process.pid, bool(process.needs & NEEDS_MAPS)))
+                    process.needs = 0
+            self.wanted_count = 0
+        return wanted
+
+    def adopt(self, snapshot):
+        cdef uint64_t begun = snapshot.begun_ns, ended = snapshot.ended_ns
+        cdef uint64_t started_at = snapshot.started_ns
+        cdef uint32_t pid = snapshot.pid
+        cdef Process *process
+        cdef Process *parent
+        cdef Life *life
+        cdef const Life *before
+        cdef const Mapping *mapping
+        cdef size_t index
+        with self.lock:
+            process = self.find_or_add(pid)
+            if process == NULL:
+                raise MemoryError
+            before = process.life
+            if before.known_at and before.doubt_from == NEVER:
+                return
+            if before.since > begun or self.loss_ended_at > begun:
+                self.want(process, NEEDS_MAPS)  # It changed while it was being read.
+                return
+            life = self.succeed(process, NULL, ended)
+            if life == NULL:
+                raise MemoryError
+            life.known_at, life.checked_at, life.started_at = begun, ended, started_at
+            life.owner = life.last_owner = owner_of(snapshot.real_uid, snapshot.effective_uid)
+            life.cgroup = snapshot.cgroup
+            if max(started_at, before.started_at) - min(started_at, before.started_at) < SAME_START:
+                life.started_at, life.is_selected = before.started_at, before.is_selected
+            parent = self.find(snapshot.parent_pid)
+            life.is_selected |= parent != NULL and parent.life.is_selected
+            if snapshot.app is None:
+                life.app = share(self.files.fixed[KERNEL_IMAGE])
+            else:
+                life.app = self.files.hold(USER, snapshot.app, 0, snapshot.app_inode)
+            for start, end, file_offset, name, device, inode in snapshot.mappings:
+                self.map(pid, ended, start, end, file_offset, name, device, inode)
+            # What was mapped while /proc was being read may be missing from the snapshot.
+            for index in range(before.space.present.count):
+                mapping = &before.space.present.items[index]
+                if mapping.since >= begun:
+                    self.map(
+                        pid, mapping.since, mapping.start, mapping.end,
+                        mapping.start - mapping.bias, mapping.file.name, mapping.file.device,
+                        mapping.file.inode,
+                    )
+
+    def confirm_owner(self, uint32_t pid, uint64_t read_at, real_uid, effective_uid, cgroup):
+        cdef uint32_t owner = owner_of(real_uid, effective_uid)
+        cdef Process *process
+        cdef Life *life
+        with self.lock:
+            process = self.find(pid)
+            if process == NULL or process.life.since > read_at:
+                return
+            life = process.life
+            # Unless changes are heard, an owner other than the inherited one may be a new one.
+            if life.owner == NO_OWNER and (
+                self.hears_owner_changes or owner == life.last_owner or owner == 0
+            ):
+                life.owner = life.last_owner = owner
+            if life.checked_at == 0:
+                life.cgroup = cgroup
+            if life.owner != owner or life.cgroup != cgroup:
+                life = self.succeed(process, life, read_at)
+                if life == NULL:
+                    raise MemoryError
+                life.owner = life.last_owner = owner
+                life.cgroup = cgroup
+            life.checked_at = read_at
+
+    def vanished(self, uint32_t pid, uint64_t read_at):
+        cdef Process *process
+        with self.lock:
+            process = self.find(pid)
+            if process != NULL and process.life.since <= read_at and not process.exited_at:
+                self.exit(pid, read_at)
+
+    def filter_by_pid(self, bint is_filtering):
+        cdef Process *process
+        cdef Life *life
+        cdef size_t bucket
+        with self.lock:
+            self.is_filtering = is_filtering
+            for bucket in range(PROCESS_BUCKETS):
+                process = self.buckets[bucket]
+                while process != NULL:
+                    life = process.life
+                    while life != NULL:
+                        life.is_selected = False
+                        life = life.previous
+                    process = process.next
+
+    def select(self, uint32_t pid, *, bint at_exec=False):
+        cdef Process *process
+        with self.lock:
+            process = self.find(pid)
+            if process != NULL and at_exec:
+                process.selected_at_exec = True
+            elif process != NULL:
+                process.life.is_selected = True
+
+    def is_running(self, uint32_t pid):
+        cdef Process *process
+        with self.lock:
+            process = self.find(pid)
+            return process != NULL and not process.exited_at
+
+    def images_in_use(self):
+        cdef Process *process
+        cdef Life *life
+        cdef size_t bucket
+        images = set()
+        with self.lock:
+            for bucket in range(PROCESS_BUCKETS):
+                process = self.buckets[bucket]
+                while process != NULL:
+                    life = process.life
+                    while life != NULL:
+                        collect_images(life.space, images)
+                        life = life.previous
+                    process = process.next
+        return images

@@ -1,0 +1,20 @@
+class Ring:
+    """Maps `size` bytes of a perf event's descriptor, or reads a buffer with the same layout.
+
+    The other arguments describe its samples; `period` is 0 if each carries its own. The mapping,
+    which keeps the kernel's event alive, lasts as long as the object.
+    """
+
+    def __init__(
+        self,
+        source: int | bytearray,
+        *,
+        size: int = 0,
+        event: int = 0,
+        cpu: int = 0,
+        period: int = 0,
+        has_cgroup: bool = False,
+    ) -> None: ...
+    @property
+    def lost(self) -> int:
+        """The samples that LOST records in this ring have reported."""

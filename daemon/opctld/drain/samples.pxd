@@ -1,0 +1,73 @@
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from opctld.drain.files cimport Files
+from opctld.drain.kernel cimport KernelSpace
+from opctld.drain.perf_abi cimport SampleRecord
+from opctld.drain.processes cimport Life, Processes
+from opctld.drain.ring cimport SCRATCH_WORDS, Cursor
+from opctld.drain.spaces cimport Mapping
+from opctld.drain.support cimport Lock
+from opctld.drain.tally cimport Context, Tally
+from opctld.drain.tickets cimport Tickets
+
+# Each sample that is received adds to exactly one of the next six.
+ctypedef struct Counters:
+    uint64_t received
+    uint64_t kept
+    uint64_t filtered_image
+    uint64_t filtered_pid
+    uint64_t filtered_idle
+    uint64_t filtered_outside_namespace
+    uint64_t dropped_table_full
+    # Of those kept, the ones with no image.
+    uint64_t unknown_no_mapping
+    uint64_t unknown_records_lost
+    # What never arrived.
+    uint64_t lost
+    uint64_t lost_by_hardware
+    uint64_t throttles
+    uint64_t corrupt_batches
+
+# What the last sample's thread resolved to, since the next sample is most likely from it too.
+ctypedef struct Memo:
+    uint32_t pid
+    uint32_t tid
+    uint64_t cgroup
+    uint64_t since
+    uint64_t until
+    const Life *life
+    bint is_doubtful
+    Mapping *mapping
+    Context context
+    uint32_t context_number
+
+@cython.final
+cdef class Samples:
+    cdef Lock lock
+    cdef Files files
+    cdef Processes processes
+    cdef KernelSpace kernel
+    cdef Tickets tickets
+    cdef Tally tally
+    cdef Counters counters
+    cdef Life nobody
+    cdef Life idle_task
+    cdef uint32_t separate
+    cdef bint keeps_libraries
+    cdef bint keeps_kernel
+    cdef bint pid_zero_is_foreign
+    cdef uint64_t slice_length
+    cdef int64_t utc_offset
+    cdef uint64_t defer_after
+    cdef uint64_t kernel_asked_at
+    cdef bint wants_kernel
+    cdef uint64_t scratch[SCRATCH_WORDS]
+
+    cdef void consume(self, Cursor *ring) noexcept nogil
+    cdef void recall(
+        self, Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t cgroup
+    ) noexcept nogil
+    cdef bint count_unmapped(
+        self, Memo *memo, const SampleRecord *sample, uint64_t period
+    ) noexcept nogil

@@ -1,0 +1,252 @@
+"""The hot loop: resolves each sample at its own time, filters it and counts it."""
+
+cimport cython
+from libc.string cimport memset
+
+from opctld.drain.files cimport (
+    ANON_IMAGE, GUEST_KERNEL_IMAGE, GUEST_USER_IMAGE, HYPERVISOR_IMAGE, KERNEL_IMAGE,
+    UNKNOWN_IMAGE, USER, File,
+)
+from opctld.drain.perf_abi cimport *
+from opctld.drain.processes cimport NO_OWNER, Process
+from opctld.drain.ring cimport peek, release_tail, skip_to_head
+from opctld.drain.spaces cimport covers, mapping_at
+from opctld.drain.support cimport NEVER, SECOND
+from opctld.drain.tally cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST, add_sample
+
+cdef extern from "<stdint.h>":
+    # What a task reports in the last moments of its exit, once its pid is freed.
+    const uint32_t RELEASED_PID "UINT32_MAX"
+
+
+cdef inline bint is_wanted(
+    Samples self, const Life *life, const File *file, bint app_keeps_it
+) noexcept nogil:
+    """Apply the filters, and count the sample if it fails them."""
+    if self.processes.is_filtering and not life.is_selected:
+        self.counters.filtered_pid += 1
+        return False
+    if (
+        self.files.pattern_count == 0
+        or file.listed
+        or (app_keeps_it and life.app != NULL and life.app.listed)
+    ):
+        return True
+    self.counters.filtered_image += 1
+    return False
+
+
+cdef inline bint keep(
+    Samples self, uint32_t context, uint32_t site, uint64_t offset, uint64_t period
+) noexcept nogil:
+    if context and site and add_sample(self.tally, <uint64_t>context << 32 | site, offset, period):
+        self.counters.kept += 1
+        return True
+    self.counters.dropped_table_full += 1
+    return False
+
+
+cdef inline uint32_t context_of(Samples self, Memo *memo) noexcept nogil:
+    if memo.context_number == 0:
+        memo.context_number = self.tally.intern(&memo.context)
+    return memo.context_number
+
+
+cdef inline bint count(
+    Samples self, Memo *memo, const SampleRecord *sample, uint64_t period
+) noexcept nogil:
+    """False if the sample had better wait for the next pass."""
+    cdef uint64_t address = sample.runtime_address
+    cdef int mode = sample.header.misc & PERF_RECORD_MISC_CPUMODE_MASK
+    cdef bint in_kernel = mode == PERF_RECORD_MISC_KERNEL
+    cdef const Life *life = memo.life
+    cdef Mapping *mapping = memo.mapping
+    cdef uint32_t site
+    if sample.pid == 0:
+        if self.pid_zero_is_foreign:
+            self.counters.filtered_outside_namespace += 1
+            return True
+        if in_kernel and self.kernel.is_idle_loop(address):
+            self.counters.filtered_idle += 1
+            return True
+    if life.awaits_app and sample.time > self.defer_after:
+        return False
+
+    if not in_kernel and (mode != PERF_RECORD_MISC_USER or memo.is_doubtful):
+        return self.count_unmapped(memo, sample, period)
+    if (
+        mapping == NULL
+        or not covers(mapping, address, sample.time)
+        or (mapping.file.kind != USER) != in_kernel
+    ):
+        mapping = NULL
+        if in_kernel:
+            mapping = mapping_at(self.kernel.space, address, sample.time)
+        elif life.space != NULL:
+            mapping = mapping_at(life.space, address, sample.time)
+        if mapping == NULL:
+            return self.count_unmapped(memo, sample, period)
+        memo.mapping = mapping
+    if is_wanted(
+        self, life, mapping.file, self.keeps_kernel if in_kernel else self.keeps_libraries
+    ):
+        site = mapping.image or self.tickets.site_of(mapping, sample.pid, address, sample.time)
+        keep(self, context_of(self, memo), site, address - mapping.bias, period)
+    return True
+
+
+@cython.final
+cdef class Samples:
+    def __cinit__(
+        self, Lock lock, Files files, Processes processes, KernelSpace kernel, Tickets tickets
+    ):
+        self.lock, self.files, self.processes = lock, files, processes
+        self.kernel, self.tickets = kernel, tickets
+        self.tally = Tally(files, 0)
+        self.nobody.doubt_from = self.idle_task.doubt_from = NEVER
+        self.nobody.owner = NO_OWNER
+        self.idle_task.app = files.fixed[KERNEL_IMAGE]
+        self.configure()
+
+    def configure(
+        self, *, dependents="kernel", separate=(), slice_ns=60 * 10**9, pid_zero_is_foreign=False
+    ):
+        if slice_ns <= 0:
+            raise ValueError("a time slice must have a length")
+        flags = {"process": HAS_PROCESS, "thread": HAS_PROCESS | HAS_THREAD, "cpu": HAS_CPU}
+        with self.lock:
+            self.keeps_libraries = dependents != "none"
+            self.keeps_kernel = dependents == "kernel"
+            self.slice_length = slice_ns
+            self.pid_zero_is_foreign = pid_zero_is_foreign
+            self.separate = 0
+            for name in separate:
+                self.separate |= flags[name]
+
+    cdef void consume(self, Cursor *ring) noexcept nogil:
+        """Count the ring's samples up to its noted head."""
+        cdef const perf_event_header *record
+        cdef const SampleRecord *sample
+        cdef const uint64_t *extras
+        cdef bint has_period = ring.period == 0
+        cdef size_t sample_size = sizeof(SampleRecord) + 8 * (has_period + ring.has_cgroup)
+        cdef uint64_t cgroup
+        cdef Memo memo
+        memset(&memo, 0, sizeof(memo))
+        while ring.tail != ring.head:
+            record = peek(ring, self.scratch)
+            if record == NULL or (record.type == PERF_RECORD_SAMPLE and record.size < sample_size):
+                self.counters.corrupt_batches += 1
+                skip_to_head(ring)
+                break
+            if record.type == PERF_RECORD_SAMPLE:
+                sample = <const SampleRecord *>record
+                extras = <const uint64_t *>(sample + 1)
+                cgroup = extras[has_period] if ring.has_cgroup else 0
+                if not (
+                    sample.tid == memo.tid and sample.pid == memo.pid and cgroup == memo.cgroup
+                    and memo.since <= sample.time < memo.until
+                ):
+                    self.recall(&memo, ring, sample, cgroup)
+                if not count(self, &memo, sample, extras[0] if has_period else ring.period):
+                    break
+                self.counters.received += 1
+            elif record.type == PERF_RECORD_LOST and record.size >= sizeof(LostRecord):
+                ring.lost += (<const LostRecord *>record).lost
+                self.counters.lost += (<const LostRecord *>record).lost
+            elif record.type == PERF_RECORD_LOST_SAMPLES and record.size >= 16:
+                self.counters.lost_by_hardware += (<const uint64_t *>record)[1]
+            elif record.type == PERF_RECORD_THROTTLE:
+                self.counters.throttles += 1
+            ring.tail += record.size
+        release_tail(ring)
+
+    cdef void recall(
+        self, Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t cgroup
+    ) noexcept nogil:
+        """Work out a sample's life and context, and the span of time for which they hold."""
+        cdef uint64_t time = sample.time
+        cdef uint64_t into_slice = (time + self.utc_offset) % self.slice_length
+        cdef const Life *life = &self.idle_task if sample.pid == 0 else &self.nobody
+        cdef Process *process = NULL
+        cdef Context *context = &memo.context
+        memset(memo, 0, sizeof(Memo))
+        memo.pid, memo.tid, memo.cgroup = sample.pid, sample.tid, cgroup
+        memo.since = time - min(into_slice, time)
+        memo.until = time - into_slice + self.slice_length
+
+        if sample.pid != 0 and sample.pid != RELEASED_PID:
+            process = self.processes.find_or_add(sample.pid)
+        if process != NULL:
+            self.processes.sampled(process, time)
+            life = process.life
+            while life != NULL and life.since > time:
+                memo.until = min(memo.until, life.since)
+                life = life.previous
+            if life == NULL:
+                life = &self.nobody
+        memo.life, memo.is_doubtful = life, time >= life.doubt_from
+        memo.since = max(memo.since, life.since)
+        if memo.is_doubtful:
+            memo.since = max(memo.since, life.doubt_from)
+        else:
+            memo.until = min(memo.until, life.doubt_from)
+
+        context.app = life.app
+        if life.app == NULL or memo.is_doubtful:
+            context.app = self.files.fixed[UNKNOWN_IMAGE]
+        context.owner = NO_OWNER if memo.is_doubtful else life.owner
+        context.cgroup = cgroup if ring.has_cgroup or memo.is_doubtful else life.cgroup
+        context.slice_start = time + self.utc_offset - into_slice
+        context.slice_length = self.slice_length
+        context.event, context.flags = ring.event, self.separate
+        if self.separate & HAS_PROCESS:
+            context.pid, context.started_at = sample.pid, life.started_at
+        if self.separate & HAS_THREAD:
+            context.tid = sample.tid
+        if self.separate & HAS_CPU:
+            context.cpu = ring.cpu
+
+    cdef bint count_unmapped(
+        self, Memo *memo, const SampleRecord *sample, uint64_t period
+    ) noexcept nogil:
+        """Count a sample that lies in no file. False if it had better wait for the next pass."""
+        cdef int mode = sample.header.misc & PERF_RECORD_MISC_CPUMODE_MASK
+        cdef uint64_t offset = sample.runtime_address
+        cdef const Life *life = memo.life
+        cdef uint32_t image = UNKNOWN_IMAGE, flags = 0
+        cdef Context context = memo.context
+        if mode == PERF_RECORD_MISC_KERNEL:
+            # Most likely a module was loaded just now. The address itself would give KASLR away.
+            if self.defer_after != NEVER and sample.time > self.kernel_asked_at + 10ULL * SECOND:
+                self.kernel_asked_at, self.wants_kernel = sample.time, True
+                return False
+            image, offset = KERNEL_IMAGE, 0
+        elif mode == PERF_RECORD_MISC_GUEST_KERNEL:
+            image, flags = GUEST_KERNEL_IMAGE, HAS_PROCESS | IN_GUEST
+        elif mode == PERF_RECORD_MISC_GUEST_USER:
+            image, flags = GUEST_USER_IMAGE, HAS_PROCESS | IN_GUEST
+        elif mode == PERF_RECORD_MISC_HYPERVISOR:
+            image = HYPERVISOR_IMAGE
+        elif mode != PERF_RECORD_MISC_USER or offset >> 63:
+            offset = 0  # A counter's skid can pair user mode with a kernel address.
+        elif (
+            not memo.is_doubtful and life.space != NULL
+            and life.space.anon_start <= offset < life.space.anon_end
+        ):
+            image, flags = ANON_IMAGE, HAS_PROCESS  # The address means nothing without it.
+
+        if not is_wanted(
+            self, life, self.files.fixed[image],
+            self.keeps_kernel or (image != KERNEL_IMAGE and image != HYPERVISOR_IMAGE),
+        ):
+            return True
+        if flags:
+            context.flags |= flags
+            context.pid, context.started_at = sample.pid, life.started_at
+        if keep(self, self.tally.intern(&context), image, offset, period) and image == UNKNOWN_IMAGE:
+            if memo.is_doubtful:
+                self.counters.unknown_records_lost += 1
+            else:
+                self.counters.unknown_no_mapping += 1
+        return True

@@ -1,0 +1,21 @@
+from typing import NamedTuple
+
+from opcore.store.histogram import Histogram
+
+class Series(NamedTuple):
+    """The counts of one image in one context. `image` is a number, or an unresolved file's name."""
+
+    image: int | bytes
+    event: int
+    slice_start_ns: int
+    slice_length_ns: int
+    app: bytes
+    app_inode: int
+    owner: int | None
+    cgroup: int
+    in_guest: bool
+    pid: int | None
+    started_at: int | None
+    tid: int | None
+    cpu: int | None
+    histogram: Histogram

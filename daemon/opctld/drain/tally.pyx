@@ -1,0 +1,166 @@
+"""The counts since the last flush: a hash table by context, site and offset."""
+
+from libc.stdlib cimport calloc, free, qsort
+from libc.string cimport memcmp, memcpy, memmove
+
+from opctld.drain.files cimport BPF, share
+from opctld.drain.processes cimport NO_OWNER
+from opctld.drain.support cimport reserve
+from opctld.drain.tickets cimport TICKET_FLAG, Stub
+
+import os
+from collections import namedtuple
+
+from opcore.store.histogram import Histogram
+
+cdef enum:
+    # With the store stuck, the table stops at 32 MB and further new keys are counted as dropped.
+    MAX_SLOTS = 1 << 20
+    MAX_CONTEXTS = 1 << 17
+
+Series = namedtuple(
+    "Series",
+    "image event slice_start_ns slice_length_ns app app_inode owner cgroup in_guest"
+    " pid started_at tid cpu histogram",
+)
+
+
+cdef int by_series_and_offset(const void *left, const void *right) noexcept nogil:
+    cdef const Count *a = <const Count *>left
+    cdef const Count *b = <const Count *>right
+    if a.series != b.series:
+        return 1 if a.series > b.series else -1
+    return (a.offset > b.offset) - (a.offset < b.offset)
+
+
+cdef uint64_t hash_context(uint64_t state, const Context *context) noexcept nogil:
+    cdef uint64_t word
+    cdef size_t index
+    for index in range(sizeof(Context) // 8):
+        memcpy(&word, <const char *>context + 8 * index, 8)
+        state = mix(state, word)
+    return state
+
+
+cdef class Tally:
+    def __cinit__(self, Files files, size_t expected_rows):
+        self.files = files
+        self.seed = int.from_bytes(os.urandom(8), "little")
+        self.mask, self.context_mask = 1023, 63
+        while self.mask < 2 * expected_rows and self.mask + 1 < MAX_SLOTS // 8:
+            self.mask = 2 * self.mask + 1
+        self.slots = <Count *>calloc(self.mask + 1, sizeof(Count))
+        self.context_slots = <uint32_t *>calloc(self.context_mask + 1, sizeof(uint32_t))
+        if self.slots == NULL or self.context_slots == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.slots)
+        free(self.contexts)
+        free(self.context_slots)
+
+    cdef uint32_t intern(self, const Context *context) noexcept nogil:
+        """The context's number, from 1, or 0 if there is no room for another."""
+        if 2 * self.context_count > self.context_mask and not self.grow_contexts():
+            return 0
+        cdef size_t index = hash_context(self.seed, context) & self.context_mask
+        while self.context_slots[index]:
+            if memcmp(&self.contexts[self.context_slots[index] - 1], context, sizeof(Context)) == 0:
+                return self.context_slots[index]
+            index = (index + 1) & self.context_mask
+        if self.context_count == MAX_CONTEXTS or not reserve(
+            &self.contexts, &self.context_capacity, self.context_count + 1, sizeof(Context)
+        ):
+            return 0
+        self.contexts[self.context_count] = context[0]
+        share(context.app)
+        self.context_count += 1
+        self.context_slots[index] = self.context_count
+        return self.context_count
+
+    cdef bint grow_contexts(self) noexcept nogil:
+        cdef size_t mask = 2 * self.context_mask + 1, number, index
+        cdef uint32_t *slots = <uint32_t *>calloc(mask + 1, sizeof(uint32_t))
+        if slots == NULL:
+            return False
+        for number in range(self.context_count):
+            index = hash_context(self.seed, &self.contexts[number]) & mask
+            while slots[index]:
+                index = (index + 1) & mask
+            slots[index] = number + 1
+        free(self.context_slots)
+        self.context_slots, self.context_mask = slots, mask
+        return True
+
+    cdef bint grow(self) noexcept nogil:
+        cdef size_t mask = 2 * self.mask + 1, index
+        cdef Count *slots = <Count *>calloc(mask + 1, sizeof(Count)) if mask < MAX_SLOTS else NULL
+        cdef Count *count
+        if slots == NULL:
+            return False
+        for index in range(self.mask + 1):
+            count = &self.slots[index]
+            if count.series:
+                slot_for(slots, mask, self.seed, count.series, count.offset)[0] = count[0]
+        free(self.slots)
+        self.slots, self.mask = slots, mask
+        return True
+
+    cdef void replace_tickets(self, Tickets tickets, dict unresolved) except *:
+        """Pack the counts together and put images for tickets. It is no hash table after this."""
+        cdef size_t index, packed = 0
+        cdef Count count
+        cdef const Stub *stub
+        cdef uint32_t site
+        for index in range(self.mask + 1):
+            count = self.slots[index]
+            if count.series == 0:
+                continue
+            site = <uint32_t>count.series
+            if site & TICKET_FLAG:
+                stub = tickets.stub_of(site)
+                if stub.image:
+                    count.series += <uint64_t>stub.image - site
+                elif stub.file.kind == BPF:
+                    unresolved[site] = b"[bpf]"
+                else:
+                    unresolved[site] = <bytes><char *>stub.file.name
+            self.slots[packed] = count
+            packed += 1
+
+    cdef list series(self, dict unresolved):
+        cdef size_t first = 0, after
+        cdef uint64_t key
+        cdef uint32_t site
+        cdef const Context *context
+        cdef char *packed
+        cdef list found = []
+        with nogil:
+            qsort(self.slots, self.used, sizeof(Count), by_series_and_offset)
+        while first < self.used:
+            key, packed, after = self.slots[first].series, <char *>&self.slots[first], first
+            # Close up the rows without their series, in place, as Histogram wants them.
+            while after < self.used and self.slots[after].series == key:
+                memmove(packed + 24 * (after - first), &self.slots[after].offset, 24)
+                after += 1
+            site, context = <uint32_t>key, &self.contexts[(key >> 32) - 1]
+            found.append(Series(
+                unresolved.get(site, site), context.event,
+                context.slice_start, context.slice_length,
+                <bytes><char *>context.app.name, context.app.inode,
+                None if context.owner == NO_OWNER else context.owner,
+                context.cgroup, bool(context.flags & IN_GUEST),
+                context.pid if context.flags & HAS_PROCESS else None,
+                context.started_at or None,
+                context.tid if context.flags & HAS_THREAD else None,
+                context.cpu if context.flags & HAS_CPU else None,
+                Histogram.from_packed(packed[:24 * (after - first)]),
+            ))
+            first = after
+        return found
+
+    cdef void release_apps(self) noexcept nogil:
+        cdef size_t index
+        for index in range(self.context_count):
+            self.files.drop(self.contexts[index].app)
+        self.context_count = 0

@@ -1,0 +1,38 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+from opctld.drain.files cimport File, Files
+from opctld.drain.kernel cimport KernelSpace
+from opctld.drain.processes cimport Processes
+from opctld.drain.spaces cimport Mapping
+from opctld.drain.support cimport Lock
+
+cdef enum:
+    # A site is an image's number, or this flag with the low bits of a ticket's number.
+    TICKET_FLAG = 0x40000000
+
+ctypedef struct Stub:
+    File *file
+    uint64_t runtime_address
+    uint64_t mapped_at
+    uint64_t first_sample_at
+    uint64_t last_sample_at
+    uint32_t pid
+    uint32_t image
+
+cdef class Tickets:
+    cdef Lock lock
+    cdef Files files
+    cdef Processes processes
+    cdef KernelSpace kernel
+    cdef Stub *stubs
+    cdef size_t count
+    cdef size_t capacity
+    cdef uint64_t first  # the number of stubs[0]
+    cdef uint64_t first_open  # earlier tickets belong to a sealed tally
+    cdef uint64_t first_unseen
+
+    cdef uint32_t site_of(
+        self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
+    ) noexcept nogil
+    cdef Stub *stub_of(self, uint32_t site) noexcept nogil
+    cdef void discard_sealed(self) noexcept nogil

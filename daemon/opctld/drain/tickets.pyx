@@ -1,0 +1,118 @@
+"""Stand-ins for images that are not identified yet.
+
+The drain may not touch a file system, and an inode's content can change, so it cannot tell which
+build a mapping holds. The mapping's first sample draws a ticket, and counts go under that until
+Python has looked at the file.
+"""
+
+from libc.stdlib cimport free
+from libc.string cimport memmove
+
+from opctld.drain.files cimport USER, share
+from opctld.drain.processes cimport Life, Process
+from opctld.drain.spaces cimport Space, mapping_at
+from opctld.drain.support cimport reserve
+
+from collections import namedtuple
+
+Source = namedtuple("Source", "kind name device inode")
+Ticket = namedtuple(
+    "Ticket", "number pid runtime_address mapped_at first_sample_at last_sample_at"
+)
+
+
+cdef void teach(const Space *space, const Stub *stub, uint64_t number) noexcept nogil:
+    cdef Mapping *mapping = mapping_at(space, stub.runtime_address, stub.first_sample_at)
+    # It may have drawn a newer ticket since, if a flush came between.
+    if (
+        mapping != NULL and mapping.ticket >= number
+        and mapping.file == stub.file and mapping.since == stub.mapped_at
+    ):
+        mapping.image = stub.image
+
+
+cdef class Tickets:
+    def __cinit__(self, Lock lock, Files files, Processes processes, KernelSpace kernel):
+        self.lock, self.files, self.processes, self.kernel = lock, files, processes, kernel
+        self.first = self.first_open = self.first_unseen = 1
+
+    def __dealloc__(self):
+        free(self.stubs)
+
+    cdef uint32_t site_of(
+        self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
+    ) noexcept nogil:
+        """What to count a sample in an unidentified mapping under. 0 if memory ran out."""
+        cdef Stub *stub
+        if mapping.ticket >= self.first:
+            stub = &self.stubs[mapping.ticket - self.first]
+            if stub.image:
+                mapping.image = stub.image
+                return stub.image
+        if mapping.ticket < self.first_open:
+            if not reserve(&self.stubs, &self.capacity, self.count + 1, sizeof(Stub)):
+                return 0
+            self.stubs[self.count] = Stub(
+                share(mapping.file), runtime_address, mapping.since, time, time, pid, 0
+            )
+            mapping.ticket = self.first + self.count
+            self.count += 1
+        stub = &self.stubs[mapping.ticket - self.first]
+        stub.last_sample_at = max(stub.last_sample_at, time)
+        return TICKET_FLAG | (mapping.ticket & (TICKET_FLAG - 1))
+
+    cdef Stub *stub_of(self, uint32_t site) noexcept nogil:
+        return &self.stubs[(site - self.first) & (TICKET_FLAG - 1)]
+
+    cdef void discard_sealed(self) noexcept nogil:
+        cdef size_t index, sealed = self.first_open - self.first
+        if sealed:
+            for index in range(sealed):
+                self.files.drop(self.stubs[index].file)
+            self.count -= sealed
+            memmove(self.stubs, self.stubs + sealed, self.count * sizeof(Stub))
+            self.first = self.first_open
+            self.first_unseen = max(self.first_unseen, self.first)
+
+    def take_new(self):
+        cdef const Stub *stub
+        cdef uint64_t number
+        cdef dict by_file = {}, by_source = {}
+        with self.lock:
+            for number in range(self.first_unseen, self.first + self.count):
+                stub = &self.stubs[number - self.first]
+                tickets = by_file.get(<size_t>stub.file)
+                if tickets is None:
+                    source = Source(
+                        stub.file.kind, <bytes><char *>stub.file.name, stub.file.device,
+                        stub.file.inode,
+                    )
+                    tickets = by_file[<size_t>stub.file] = by_source[source] = []
+                tickets.append(tuple.__new__(Ticket, (
+                    number, stub.pid, stub.runtime_address, stub.mapped_at,
+                    stub.first_sample_at, stub.last_sample_at,
+                )))
+            self.first_unseen = self.first + self.count
+        return by_source
+
+    def resolve(self, numbers, uint32_t image):
+        cdef uint64_t number
+        cdef Stub *stub
+        cdef Process *process
+        cdef Life *life
+        cdef list listed = list(numbers)
+        with self.lock:
+            for number in listed:
+                if not self.first <= number < self.first + self.count:
+                    continue
+                stub = &self.stubs[number - self.first]
+                stub.image = image
+                # Tell the mapping now, since its file may be gone by its next sample.
+                if stub.file.kind != USER:
+                    teach(self.kernel.space, stub, number)
+                    continue
+                process = self.processes.find(stub.pid)
+                life = process.life if process != NULL else NULL
+                while life != NULL:
+                    teach(life.space, stub, number)
+                    life = life.previous

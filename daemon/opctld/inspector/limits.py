@@ -1,0 +1,6 @@
+"""What an inspector may use. Both it and the daemon need these."""
+
+IDLE_SECONDS = 10
+MAX_SECONDS = 60
+MAX_MEMORY_BYTES = 2 * 1024**3
+MAX_MESSAGE_BYTES = 4096

@@ -1,0 +1,170 @@
+"""Starts inspectors, one for each owner of files, and distrusts what they answer."""
+
+import contextlib
+import fcntl
+import os
+import re
+import socket
+import subprocess
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+
+from opcore.launching import python_command
+from opcore.settings import Settings
+from opctld.inspector import limits
+
+_BUILD = re.compile(r"(sha256:)?[0-9a-f]{16,128}")
+_MAX_IDLE_INSPECTORS = 3
+_PIECE_BYTES = 256 * 1024
+
+
+class InspectionFailed(Exception):
+    def __init__(self, reason: str, *, is_fault_of_file: bool = False) -> None:
+        super().__init__(reason)
+        self.is_fault_of_file = is_fault_of_file
+
+
+@dataclass
+class Inspection:
+    """`symbols` and `binary` give compressed content in pieces, until the inspection is closed."""
+
+    build: str
+    problem: str | None
+    symbols: Callable[[], Iterator[bytes]] | None
+    binary: Callable[[], Iterator[bytes]] | None
+
+
+class _Inspector:
+    def __init__(self) -> None:
+        self.connection, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.connection.settimeout(limits.MAX_SECONDS)
+        with theirs:
+            self.process = subprocess.Popen(
+                python_command("opctld.inspector.worker"),
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={},
+                start_new_session=True,
+            )
+
+    def receive(self) -> dict[str, Any]:
+        try:
+            reply = msgpack.unpackb(self.connection.recv(limits.MAX_MESSAGE_BYTES))
+        except TimeoutError as error:
+            raise InspectionFailed(
+                "the inspector ran out of time", is_fault_of_file=True
+            ) from error
+        except (OSError, ValueError, msgpack.UnpackException):
+            reply = None
+        if not isinstance(reply, dict):
+            raise InspectionFailed("the inspector ended without an answer")
+        return reply
+
+
+class Inspectors:
+    """One user's hostile file can then corrupt the names of that user's files alone."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._idle: dict[int, _Inspector] = {}
+        # Not waited for, since one that is stuck on a dead mount cannot even be killed.
+        self._dying: list[subprocess.Popen[bytes]] = []
+
+    @contextlib.contextmanager
+    def inspect(self, uid: int, descriptor: int, settings: Settings) -> Iterator[Inspection]:
+        request = {"keep": settings.keep, "limit": settings.keep_limit}
+        with self.ask(uid, request, descriptor, outputs=2) as (reply, outputs):
+            build, problem = reply.get("build"), reply.get("problem")
+            if not isinstance(build, str) or not _BUILD.fullmatch(build):
+                raise InspectionFailed("the inspector's answer is malformed", is_fault_of_file=True)
+            symbols, binary = (sealed_content(output, settings.keep_limit) for output in outputs)
+            yield Inspection(build, ascii(problem) if problem else None, symbols, binary)
+
+    @contextlib.contextmanager
+    def ask(
+        self, uid: int, request: dict[str, object], descriptor: int, outputs: int
+    ) -> Iterator[tuple[dict[str, Any], list[int]]]:
+        """The reply, and the memory files that the inspector was given to write to."""
+        # An inspector may exit for idleness just as it is asked, so a second gets a try.
+        for is_last_try in (False, True):
+            with contextlib.ExitStack() as cleanup:
+                files = []
+                for _ in range(outputs):
+                    files.append(os.memfd_create("kept", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+                    cleanup.callback(os.close, files[-1])
+                inspector = self._take(uid)
+                try:
+                    with contextlib.suppress(ConnectionError):
+                        message = msgpack.packb(request)
+                        socket.send_fds(inspector.connection, [message], [descriptor, *files])
+                    reply = inspector.receive()
+                except InspectionFailed as error:
+                    self._dismiss(inspector)
+                    error.is_fault_of_file |= is_last_try
+                    if error.is_fault_of_file:
+                        raise
+                    continue
+                self._put_back(uid, inspector)
+                yield reply, files
+                return
+
+    def reap(self) -> None:
+        with self._lock:
+            ended = [uid for uid, idle in self._idle.items() if idle.process.poll() is not None]
+            for uid in ended:
+                self._idle.pop(uid).connection.close()
+            self._dying = [process for process in self._dying if process.poll() is None]
+
+    def close(self) -> None:
+        while self._idle:
+            self._dismiss(self._idle.popitem()[1])
+
+    def _take(self, uid: int) -> _Inspector:
+        self.reap()
+        with self._lock:
+            if inspector := self._idle.pop(uid, None):
+                return inspector
+        inspector = _Inspector()
+        try:
+            inspector.receive()
+        except InspectionFailed as error:
+            self._dismiss(inspector)
+            raise InspectionFailed("the inspector could not start, or drop privileges") from error
+        return inspector
+
+    def _put_back(self, uid: int, inspector: _Inspector) -> None:
+        with self._lock:
+            surplus = self._idle.pop(uid, None)
+            self._idle[uid] = inspector
+            if len(self._idle) > _MAX_IDLE_INSPECTORS:
+                surplus = self._idle.pop(next(iter(self._idle)))
+        if surplus:
+            self._dismiss(surplus)
+
+    def _dismiss(self, inspector: _Inspector) -> None:
+        inspector.connection.close()
+        with contextlib.suppress(PermissionError):
+            inspector.process.kill()
+        with self._lock:
+            self._dying.append(inspector.process)
+
+
+def sealed_content(descriptor: int, limit: int) -> Callable[[], Iterator[bytes]] | None:
+    """Freeze an inspector's output, so that what is hashed is what is stored. None if empty."""
+    seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
+    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)
+    size = os.fstat(descriptor).st_size
+    if size > limit + limit // 100 + 1024:  # Compression can add a little.
+        raise InspectionFailed("the inspector wrote too much", is_fault_of_file=True)
+
+    def pieces() -> Iterator[bytes]:
+        for position in range(0, size, _PIECE_BYTES):
+            yield os.pread(descriptor, _PIECE_BYTES, position)
+
+    return pieces if size else None

@@ -1,0 +1,90 @@
+"""The inspector process. Its standard input is a socket on which the daemon sends descriptors."""
+
+import contextlib
+import os
+import pwd
+import resource
+import socket
+from typing import BinaryIO
+
+import msgpack
+import zstandard
+
+from opcore.elf.file import DamagedElf, ElfFile, build_of
+from opcore.elf.symbols import read_symbols
+from opcore.store import kept
+from opctld.inspector.limits import IDLE_SECONDS, MAX_MEMORY_BYTES, MAX_MESSAGE_BYTES
+from opctld.sampling import syscalls
+
+_OVERFLOW_ID = 65534
+
+
+def main() -> None:
+    # Everything is imported by now, because the installation may be private to root.
+    connection = socket.socket(fileno=0)
+    _confine()
+    connection.send(msgpack.packb({"ready": True}))
+    connection.settimeout(IDLE_SECONDS)
+    with contextlib.suppress(TimeoutError, ConnectionError):
+        while _serve_one(connection):
+            pass
+
+
+def _confine() -> None:
+    if os.geteuid() == 0:
+        try:
+            nobody = pwd.getpwnam("nobody")
+            uid, gid = nobody.pw_uid, nobody.pw_gid
+        except KeyError:
+            uid = gid = _OVERFLOW_ID
+        os.setgroups([])
+        os.setresgid(gid, gid, gid)
+        os.setresuid(uid, uid, uid)
+    # Inspectors share a uid, but may not trace each other.
+    syscalls.forbid_new_privileges_and_tracing()
+    for limit, value in (
+        (resource.RLIMIT_AS, MAX_MEMORY_BYTES),
+        (resource.RLIMIT_FSIZE, MAX_MEMORY_BYTES),
+        (resource.RLIMIT_NOFILE, 16),
+        (resource.RLIMIT_NPROC, 0),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        with contextlib.suppress(ValueError):  # It is lower already.
+            resource.setrlimit(limit, (value, value))
+
+
+def _serve_one(connection: socket.socket) -> bool:
+    message, descriptors, _, _ = socket.recv_fds(connection, MAX_MESSAGE_BYTES, 3)
+    if not message:
+        return False
+    request = msgpack.unpackb(message)
+    source, symbols, binary = descriptors
+    with open(source, "rb") as file, open(symbols, "wb") as first, open(binary, "wb") as second:
+        build = build_of(file)
+        problem = _keep(file, request["keep"], request["limit"], first, second)
+    connection.send(msgpack.packb({"build": build, "problem": problem and problem[:200]}))
+    return True
+
+
+def _keep(file: BinaryIO, what: str, limit: int, symbols: BinaryIO, binary: BinaryIO) -> str | None:
+    """Write what is to be kept, compressed. Returns why something is missing from it."""
+    if what == "none":
+        return None
+    try:
+        elf = ElfFile(file)
+        table = read_symbols(elf).to_bytes()
+    except DamagedElf as error:
+        return f"no symbols are kept, because it is not a sound ELF file: {error}"
+    if len(table) > limit:
+        return "no symbols are kept, because they exceed keep_limit"
+    symbols.write(kept.compress(table))
+    if what == "binaries":
+        if elf.size > limit:
+            return "only its symbols are kept, because it exceeds keep_limit"
+        file.seek(0)
+        zstandard.ZstdCompressor().copy_stream(file, binary, size=elf.size)
+    return None
+
+
+if __name__ == "__main__":
+    main()

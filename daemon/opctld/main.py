@@ -1,0 +1,136 @@
+"""opctld: takes the session directory, starts the threads, and serves until told to end."""
+
+import argparse
+import contextlib
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from opcore import VERSION, locations, protocol
+from opcore.config import read_config
+from opcore.errors import OpctlError
+from opcore.store import owned
+from opcore.text import describe_error
+from opctld import logs
+from opctld.control.commands import Peer, job_for
+from opctld.control.listener import listening
+from opctld.control.profiler import Profiler
+from opctld.control.server import Server
+from opctld.control.worker import Worker, reply_to
+
+log = logging.getLogger(__name__)
+
+_LAUNCH_SECONDS = 60
+
+
+def main() -> NoReturn:
+    arguments = _parser().parse_args()
+    launcher = None if arguments.launch_fd is None else socket.socket(fileno=arguments.launch_fd)
+    if launcher and not arguments.command_pid and os.fork():
+        os._exit(0)  # The launcher waits for this process; init inherits the daemon.
+    status = 0
+    try:
+        _serve(arguments, launcher)
+    except OpctlError as error:
+        status = error.exit_status
+        if launcher:
+            with contextlib.suppress(OSError):
+                launcher.sendall(protocol.encode(protocol.failure(error)))
+        else:
+            print(describe_error("opctld", error), file=sys.stderr, flush=True)
+    os._exit(status)  # Without waiting for threads, which may be stuck on a dead mount.
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="opctld",
+        description="Run the profiler's daemon in the foreground. `opctl start` detaches one.",
+    )
+    parser.add_argument("--session-dir", metavar="DIR", help="where the samples go")
+    parser.add_argument("--config", metavar="FILE", help="instead of /etc/opctl/opctl.toml")
+    parser.add_argument("--version", action="version", version=f"opctld {VERSION}")
+    # For opctl alone: a socket that brings the first request, and the child that `record` holds.
+    parser.add_argument("--launch-fd", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--command-pid", type=int, help=argparse.SUPPRESS)
+    return parser
+
+
+def _serve(arguments: argparse.Namespace, launcher: socket.socket | None) -> None:
+    request: dict[str, object] = {"command": "start"}
+    if launcher:
+        deadline = time.monotonic() + _LAUNCH_SECONDS
+        request = protocol.receive(launcher, protocol.MAX_REQUEST_BYTES, deadline)
+    # A private daemon is not the site's, so the site's filters and rate do not apply to it.
+    has_own_config = arguments.command_pid or request.get("config") is not None
+    config = {} if has_own_config else read_config(arguments.config)
+    session_dir = locations.session_directory(arguments.session_dir)
+    _prepare_process()
+
+    with contextlib.ExitStack() as resources:
+        root = resources.enter_context(owned.own(session_dir))
+        if launcher:
+            logs.log_to_file(root)
+        else:
+            logs.log_to_stderr()
+        listener = None
+        if not arguments.command_pid:
+            listener = resources.enter_context(listening(session_dir))
+        profiler = Profiler(root, config, arguments.command_pid)
+        worker = Worker(profiler)
+        server = Server(profiler, worker, listener, root.group)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: server.terminate())
+        _start_thread("drain", profiler.drain.run)
+        _start_thread("tracker", lambda: profiler.tracker.run(worker.flush_early))
+
+        # If the first request fails, so does the daemon, and nothing is left running.
+        path = listener.getsockname() if listener else None
+        reply = reply_to(job_for(request, Peer(os.geteuid(), True), profiler, path))
+        protocol.result_of(reply)
+        if launcher:
+            with contextlib.suppress(OSError):
+                launcher.sendall(protocol.encode(reply))
+            if arguments.command_pid:
+                server.add_lifeline(launcher)
+            else:
+                launcher.close()
+        _start_thread("control", worker.run)
+        reply = server.run()
+        if "error" in reply:
+            log.error("the last samples are lost: %s", reply["error"]["message"])
+        protocol.result_of(reply)
+
+
+def _prepare_process() -> None:
+    with contextlib.suppress(OSError):
+        if os.readlink("/proc/self") == str(os.getpid()):
+            os.chdir("/")
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+            _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+            return
+    raise OpctlError(
+        "/proc is missing, or shows the processes of another PID namespace",
+        hint="mount this namespace's own, as `unshare --mount-proc` does",
+    )
+
+
+def _start_thread(name: str, work: Callable[[], NoReturn]) -> None:
+    def run() -> None:
+        # Signals must reach the main thread, or its wait for clients would go on.
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
+        try:
+            work()
+        except BaseException:
+            # A daemon that limps on would look healthy while it stores nothing.
+            log.exception("the %s thread failed", name)
+            os._exit(1)
+
+    threading.Thread(target=run, name=name, daemon=True).start()

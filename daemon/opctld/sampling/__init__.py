@@ -1,0 +1,1 @@
+"""Opens the kernel's performance events and their rings."""

@@ -1,0 +1,78 @@
+"""Asks the kernel what it can do, by trying."""
+
+import errno
+import functools
+import os
+import select
+import time
+from dataclasses import replace
+
+from opctld.drain.ring import Ring
+from opctld.sampling import syscalls
+from opctld.sampling.events import DUMMY, Attributes, Event, parse_event
+
+_PROBE_CYCLES = 100_000
+_PROBE_SECONDS = 0.1
+
+
+def _opens(attributes: Attributes, pid: int = 0, cpu: int = -1) -> bool:
+    try:
+        os.close(syscalls.perf_event_open(attributes, pid, cpu))
+    except OSError:
+        return False
+    return True
+
+
+@functools.cache
+def supports(feature: str) -> bool:
+    """Whether the kernel takes one of the optional flags of Attributes."""
+    return _opens(replace(DUMMY, **{feature: True}))
+
+
+def may_sample_kernel() -> bool:
+    return _opens(replace(DUMMY, exclude_kernel=False))
+
+
+def may_sample_whole_cpus() -> bool:
+    return _opens(DUMMY, pid=-1, cpu=min(os.sched_getaffinity(0)))
+
+
+def default_event(frequency: int) -> Event:
+    """Cycles, or cpu-clock with a note of why not. User mode only, if that is all we may see."""
+    mode = ":u" if _opens(DUMMY) and not may_sample_kernel() else ""
+    obstacle = _why_cycles_cannot_sample()
+    notes = [obstacle] if obstacle else []
+    if mode:
+        notes.append("kernel.perf_event_paranoid hides kernel time from this user")
+    event = parse_event(("cpu-clock" if obstacle else "cycles") + mode, frequency)
+    return replace(event, note="; ".join(notes) or None)
+
+
+@functools.cache
+def _why_cycles_cannot_sample() -> str | None:
+    """Some hypervisors let the event open and never interrupt, so wait for a real sample."""
+    attributes = parse_event(f"cycles:{_PROBE_CYCLES}:u", 0).attributes
+    try:
+        descriptor = syscalls.perf_event_open(attributes, 0, -1)
+    except OSError as error:
+        if error.errno == errno.EOPNOTSUPP:
+            return "this machine's PMU can count cycles, but has no interrupt to sample them"
+        if error.errno in (errno.ENOENT, errno.ENODEV):
+            return "this machine has no PMU to sample cycles with, as is usual in a VM"
+        return f"the kernel refused to sample cycles: {error.strerror}"
+    try:
+        ring = Ring(descriptor, size=os.sysconf("SC_PAGE_SIZE"))
+        poller = select.poll()
+        poller.register(descriptor, select.POLLIN)
+        syscalls.set_enabled(descriptor, True)
+        deadline = time.thread_time() + _PROBE_SECONDS
+        while time.thread_time() < deadline:
+            sum(range(10_000))
+            if poller.poll(0):
+                return None
+        del ring
+    except OSError as error:
+        return f"the kernel refused to sample cycles: {error.strerror}"
+    finally:
+        os.close(descriptor)
+    return "this machine's PMU accepted the cycles event, but delivered no sample"

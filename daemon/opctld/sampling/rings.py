@@ -1,0 +1,96 @@
+"""A set of open perf events, each with its ring."""
+
+import errno
+import mmap
+import os
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from opctld.drain.ring import Ring
+from opctld.sampling import refusals, syscalls
+from opctld.sampling.events import Attributes
+
+
+class Place(NamedTuple):
+    """Where an event counts: on a CPU, for every task, one task's family, or one cgroup."""
+
+    cpu: int
+    task: int = -1
+    cgroup_descriptor: int | None = None
+
+
+class Wish(NamedTuple):
+    """One event to open in every place. `number` tags its samples."""
+
+    name: str
+    attributes: Attributes
+    number: int = 0
+
+
+class RingSet:
+    """Opens every event disabled, or none at all."""
+
+    def __init__(
+        self, wishes: Sequence[Wish], places: Sequence[Place], size: int, smallest_size: int
+    ) -> None:
+        self.descriptors: list[int] = []
+        self.rings: list[Ring] = []
+        self._can_read_lost = all(wish.attributes.read_lost for wish in wishes)
+        self.size = max(size, mmap.PAGESIZE)
+        try:
+            while error := self._open_all(wishes, places):
+                self.close()
+                if self.size <= max(smallest_size, mmap.PAGESIZE):
+                    raise refusals.ring_refused(error)
+                self.size //= 2
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_all(self, wishes: Sequence[Wish], places: Sequence[Place]) -> OSError | None:
+        """Returns the error if there is not enough locked memory for rings of this size."""
+        for name, attributes, number in wishes:
+            attributes = replace(attributes, wakeup_bytes=self.size // 2)
+            for cpu, task, cgroup in places:
+                try:
+                    descriptor = syscalls.perf_event_open(
+                        attributes, task if cgroup is None else cgroup, cpu, cgroup is not None
+                    )
+                except OSError as error:
+                    raise refusals.event_refused(name, attributes, error) from error
+                self.descriptors.append(descriptor)
+                try:
+                    self.rings.append(
+                        Ring(
+                            descriptor,
+                            size=self.size,
+                            event=number,
+                            cpu=cpu,
+                            period=attributes.period,
+                            has_cgroup=attributes.sample_cgroup,
+                        )
+                    )
+                except OSError as error:
+                    if error.errno in (errno.EPERM, errno.ENOMEM):
+                        return error
+                    raise refusals.event_refused(name, attributes, error) from error
+        return None
+
+    def set_enabled(self, enabled: bool) -> None:
+        for descriptor in self.descriptors:
+            syscalls.set_enabled(descriptor, enabled)
+
+    def unreported_losses(self) -> int:
+        """Samples lost with no later record to say so. Call it once the rings are drained."""
+        if not self._can_read_lost:
+            return 0
+        totals = (struct.unpack("QQ", os.read(event, 16))[1] for event in self.descriptors)
+        return sum(max(lost - ring.lost, 0) for lost, ring in zip(totals, self.rings, strict=True))
+
+    def close(self) -> None:
+        """The kernel frees an event once the drain has let go of its ring too."""
+        self.rings.clear()
+        while self.descriptors:
+            os.close(self.descriptors.pop())

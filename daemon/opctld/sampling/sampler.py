@@ -1,0 +1,138 @@
+"""Decides which events to open where, and switches the drain from one set to the next."""
+
+import contextlib
+import mmap
+import os
+from dataclasses import dataclass, replace
+
+from opcore.errors import UsageError
+from opcore.settings import Settings
+from opcore.units import parse_numbers
+from opctld.drain.drain import Drain
+from opctld.sampling import cgroups, probes
+from opctld.sampling.events import DUMMY, Event, parse_events
+from opctld.sampling.rings import Place, RingSet, Wish
+
+_KIB = 1024
+_PROCESS_RING, _SMALLEST_PROCESS_RING = 512 * _KIB, 32 * _KIB
+_SMALLEST_AUTO_RING, _LARGEST_AUTO_RING = 64 * _KIB, 1024 * _KIB
+_SAMPLE_BYTES = 48
+
+
+@dataclass
+class Plan:
+    """Events that are open, but not yet enabled."""
+
+    events: list[Event]
+    ring_set: RingSet
+
+
+def online_cpus() -> tuple[int, ...]:
+    with open("/sys/devices/system/cpu/online") as file:
+        return parse_numbers(file.read().strip())
+
+
+class Sampler:
+    """Samples whole CPUs or, given a `task` that has yet to exec, that task's family alone."""
+
+    def __init__(self, drain: Drain, task: int = -1) -> None:
+        self._drain = drain
+        self._task = task
+        self._process_rings: RingSet | None = None
+        self.active: Plan | None = None
+        # By the number that tags an event's samples. Counts may outlive their event.
+        self.event_names: list[str] = []
+
+    def prepare(self, settings: Settings) -> Plan:
+        """Open what the settings ask for. A failure leaves whatever is running as it was."""
+        events = parse_events(settings.event, settings.frequency) or [
+            probes.default_event(settings.frequency)
+        ]
+        with contextlib.ExitStack() as cleanup:
+            groups = [
+                cleanup.enter_context(cgroups.opened(folder))
+                for folder in cgroups.outermost_folders(settings.cgroup)
+            ]
+            places = [
+                Place(cpu, self._task, group)
+                for cpu in _chosen_cpus(settings.cpu)
+                for group in list[int | None](groups) or [None]
+            ]
+            self._follow_processes(events[0].name)
+            wishes = [self._wish(event) for event in events]
+            size = settings.buffer_size or _ring_size_for(events)
+            ring_set = RingSet(wishes, places, size, settings.buffer_size or mmap.PAGESIZE)
+        return Plan(events, ring_set)
+
+    def begin(self, plan: Plan) -> None:
+        self.end()
+        self.active = plan
+        self._connect(plan.ring_set)
+
+    def end(self) -> None:
+        """Count the last samples, and give the hardware counters back."""
+        if self.active is None:
+            return
+        ring_set, self.active = self.active.ring_set, None
+        ring_set.set_enabled(False)
+        self._drain.drain()
+        self._drain.count_lost(ring_set.unreported_losses())
+        self._show_rings()
+        ring_set.close()
+
+    def _follow_processes(self, name: str) -> None:
+        """Process records come from an event of their own, which stays on across a stop."""
+        if self._process_rings is None:
+            attributes = replace(
+                DUMMY,
+                process_records=True,
+                ksymbol_records=self._task < 0 and probes.supports("ksymbol_records"),
+                cgroup_records=self._task < 0 and probes.supports("cgroup_records"),
+            )
+            places = [Place(cpu, self._task) for cpu in online_cpus()]
+            size = _PROCESS_RING if os.geteuid() == 0 else _PROCESS_RING // 2
+            self._process_rings = RingSet(
+                [Wish(name, attributes)], places, size, _SMALLEST_PROCESS_RING
+            )
+            self._connect(self._process_rings)
+
+    def _connect(self, ring_set: RingSet) -> None:
+        self._show_rings()
+        for descriptor in ring_set.descriptors:
+            self._drain.watch(descriptor)
+        if self._task < 0:  # A task's events enable themselves when it execs.
+            ring_set.set_enabled(True)
+
+    def _show_rings(self) -> None:
+        self._drain.set_rings(
+            self._process_rings.rings if self._process_rings else [],
+            self.active.ring_set.rings if self.active else [],
+        )
+
+    def _wish(self, event: Event) -> Wish:
+        if event.name not in self.event_names:
+            self.event_names.append(event.name)
+        attributes = replace(
+            event.attributes,
+            sample_cgroup=cgroups.samples_carry_cgroup(),
+            read_lost=probes.supports("read_lost"),
+        )
+        return Wish(event.name, attributes, self.event_names.index(event.name))
+
+
+def _chosen_cpus(chosen: tuple[int, ...]) -> tuple[int, ...]:
+    online = online_cpus()
+    if missing := sorted(set(chosen) - set(online)):
+        raise UsageError(
+            f"cpu: CPU {missing[0]} is not online",
+            hint=f"choose from the {len(online)} online CPUs, {online[0]} to {online[-1]}",
+        )
+    return chosen or online
+
+
+def _ring_size_for(events: list[Event]) -> int:
+    """Room for a second of samples, within bounds that suit machines with hundreds of CPUs."""
+    wanted = max(
+        event.rate_hz * _SAMPLE_BYTES if event.rate_hz else _LARGEST_AUTO_RING for event in events
+    )
+    return min(max(1 << (wanted - 1).bit_length(), _SMALLEST_AUTO_RING), _LARGEST_AUTO_RING)

@@ -1,0 +1,17 @@
+import mmap
+from collections.abc import Sequence
+
+from opctld.sampling.events import Attributes
+
+def perf_event_open(attributes: Attributes, pid: int, cpu: int, pid_is_cgroup: bool = False) -> int:
+    """A disabled event. One for a task follows its children, and starts at its next exec."""
+
+def set_enabled(descriptor: int, enabled: bool) -> None: ...
+def attach_socket_filter(descriptor: int, program: bytes) -> None:
+    """Attach classic BPF instructions to a socket."""
+
+def set_thread_file_identity(uid: int, gid: int, groups: Sequence[int]) -> None:
+    """Make the calling thread, and no other, open files as this user."""
+
+def forbid_new_privileges_and_tracing() -> None: ...
+def address_of(memory: mmap.mmap) -> int: ...

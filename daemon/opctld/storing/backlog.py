@@ -1,0 +1,58 @@
+"""Counts that have left the drain but are not on disk yet."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from opcore.store.histogram import Histogram
+from opcore.store.samplefile import Image, Key
+
+# About 24 MB. A series takes as much memory as this many rows.
+MAX_ROWS = 1 << 20
+_ROWS_A_SERIES = 24
+
+
+class Address(NamedTuple):
+    """Where a series belongs in the store."""
+
+    owner: int | None
+    image: Image
+    start_ns: int
+    duration_ns: int
+    key: Key
+
+
+Counts = dict[Address, Histogram]
+
+
+class Backlog:
+    """Holds what a dump for one application left over, and what a failing store did not take."""
+
+    def __init__(self) -> None:
+        self._counts: Counts = {}
+
+    def add(self, address: Address, histogram: Histogram) -> None:
+        known = self._counts.setdefault(address, histogram)
+        if known is not histogram:
+            known.add(histogram)
+
+    def select(self, is_wanted: Callable[[Address], bool] | None) -> Counts:
+        return {
+            address: histogram
+            for address, histogram in self._counts.items()
+            if is_wanted is None or is_wanted(address)
+        }
+
+    def remove(self, written: Counts) -> None:
+        self._counts = {a: histogram for a, histogram in self._counts.items() if a not in written}
+
+    def trim(self, max_rows: int = MAX_ROWS) -> int:
+        """Drop the oldest counts beyond the bound, and return how many samples they held."""
+        rows = sum(len(histogram) + _ROWS_A_SERIES for histogram in self._counts.values())
+        dropped = 0
+        for address in list(self._counts) if rows > max_rows else ():
+            histogram = self._counts.pop(address)
+            dropped += histogram.samples
+            rows -= len(histogram) + _ROWS_A_SERIES
+            if rows <= max_rows:
+                break
+        return dropped

@@ -1,0 +1,122 @@
+"""One flush: take the drain's counts, name them, write them, and keep the books."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from opcore.errors import StoreError
+from opcore.patterns import is_pseudo
+from opcore.store.samplefile import Image, Key
+from opctld.drain.drain import Drain
+from opctld.drain.tally import Series
+from opctld.storing.backlog import Address, Backlog
+from opctld.storing.writer import SessionWriter
+from opctld.tracking import procfs
+from opctld.tracking.tracker import Tracker
+
+# With nothing to store, the disk is left alone for this long.
+_QUIET_SECONDS = 600
+
+
+class Flusher:
+    def __init__(
+        self, drain: Drain, tracker: Tracker, writer: SessionWriter, event_names: list[str]
+    ) -> None:
+        self._drain = drain
+        self._tracker = tracker
+        self._writer = writer
+        self._event_names = event_names
+        self._backlog = Backlog()
+        # What happened to samples after the drain kept them. Replaced whole, as status reads it.
+        self._after_drain: Counter[str] = Counter()
+        self._journaled: Counter[str] = Counter()
+        self._journaled_at = time.monotonic()
+        self.error: str | None = None
+
+    def flush(
+        self, is_wanted: Callable[[Address], bool] | None = None, *, is_periodic: bool = False
+    ) -> int:
+        """Sync every wanted sample taken so far, and return how many. Raises StoreError."""
+        counters = self._collect()
+        counts = self._backlog.select(is_wanted)
+        if is_periodic and not counts and time.monotonic() < self._journaled_at + _QUIET_SECONDS:
+            return 0
+        written: Counter[str] = Counter()
+        for address, histogram in counts.items():
+            written["stored"] += histogram.samples
+            if address.image.build is None and not is_pseudo(address.image.path):
+                written["unknown_file_gone"] += histogram.samples
+        totals = counters + self._after_drain + written
+        del totals["received"], totals["kept"]
+        try:
+            self._writer.commit(counts, dict(totals - self._journaled))
+        except StoreError as error:
+            self.error = error.message
+            raise
+        else:
+            self._backlog.remove(counts)
+            self._after_drain = self._after_drain + written
+            self._journaled, self._journaled_at, self.error = totals, time.monotonic(), None
+        finally:
+            self._drop("dropped_store_behind", self._backlog.trim())
+        return written["stored"]
+
+    def discard_pending(self) -> None:
+        self._drop("dropped_by_reset", self._backlog.trim(0))
+        self._journaled["dropped_by_reset"] = self._after_drain["dropped_by_reset"]
+
+    def accounting(self) -> tuple[dict[str, int], dict[str, int]]:
+        """The totals since the daemon started, and the reasons behind them."""
+        after_drain = self._after_drain  # First, so that a flush cannot make `pending` negative.
+        counters = Counter(self._drain.counters()) + after_drain
+
+        def total(prefix: str, source: Counter[str]) -> int:
+            return sum(count for name, count in source.items() if name.startswith(prefix))
+
+        totals = {
+            "received": counters["received"],
+            "stored": counters["stored"],
+            "filtered": total("filtered_", counters),
+            "dropped": total("dropped_", counters),
+            "pending": counters["kept"] - counters["stored"] - total("dropped_", after_drain),
+            "lost": counters["lost"],
+        }
+        reasons = {name: n for name, n in counters.items() if name not in (*totals, "kept")}
+        return totals, reasons
+
+    def _collect(self) -> Counter[str]:
+        self._tracker.catch_up()
+        self._drain.drain()
+        counters = Counter(self._drain.seal())
+        try:
+            self._tracker.resolve_tickets()
+        finally:
+            collected = self._drain.collect()
+        apps = {(series.app, series.app_inode) for series in collected}
+        paths = {app: self._tracker.identifier.path_of(*app) for app in apps}
+        for series in collected:
+            address = self._address_of(series, paths[series.app, series.app_inode])
+            self._backlog.add(address, series.histogram)
+        self._tracker.forget_unused_images()
+        return counters
+
+    def _address_of(self, series: Series, app: str) -> Address:
+        if isinstance(series.image, int):
+            image = self._tracker.images[series.image]
+        else:
+            image = Image(os.fsdecode(series.image.removesuffix(procfs.DELETED)))
+        key = Key(
+            event=self._event_names[series.event],
+            app=app,
+            cgroup=self._tracker.census.cgroup_names.path_of(series.cgroup),
+            guest=str(series.pid) if series.in_guest else None,
+            pid=series.pid,
+            process_start_ns=series.started_at,
+            thread=series.tid,
+            cpu=series.cpu,
+        )
+        return Address(series.owner, image, series.slice_start_ns, series.slice_length_ns, key)
+
+    def _drop(self, reason: str, samples: int) -> None:
+        self._after_drain = self._after_drain + Counter({reason: samples})

@@ -1,0 +1,49 @@
+"""Removes the half flush that a crash may have left, so that the next one can take its number."""
+
+import logging
+import os
+
+from opcore.store import blocks, journal, layout, samplefile
+from opcore.store.folder import Folder, store_errors
+
+log = logging.getLogger(__name__)
+
+
+def recover(session: Folder, committed: int) -> int:
+    """Returns the number of the last flush that counts."""
+    # Where each file would end without a torn tail, and without the flush after `committed`.
+    ends: dict[tuple[int | None, str], tuple[int, int, int]] = {}
+    newest = 0
+    for owner, folder, name in layout.sample_files(session):
+        data = folder.read(name)
+        scan = blocks.scan(data, samplefile.MAGIC, f"{folder.path}/{name}")
+        sound_end = len(data) if scan.torn_at is None else scan.torn_at
+        unfinished = (block.position for block in scan.blocks if block.sequence > committed)
+        ends[owner, name] = len(data), sound_end, min(unfinished, default=sound_end)
+        newest = max([newest, *(block.sequence for block in scan.blocks)])
+
+    # A crash leaves one unfinished flush at most. More mean that the journal lost its end.
+    trusts_journal = committed != journal.EVERYTHING and newest <= committed + 1
+    if newest and not trusts_journal:
+        log.warning("%s: the journal is incomplete; all sound samples are kept", session.path)
+    for (owner, name), (size, sound_end, committed_end) in ends.items():
+        end = committed_end if trusts_journal else sound_end
+        if end < size or end <= blocks.PREAMBLE_SIZE:
+            with session.folder(layout.owner_folder(owner)) as folder:
+                truncate(folder, name, end)
+    return committed if trusts_journal else newest
+
+
+def truncate(folder: Folder, name: str, size: int) -> None:
+    """Cut a file back, for good. One that is left with no block is removed."""
+    if size <= blocks.PREAMBLE_SIZE:
+        folder.remove(name)
+        folder.sync()
+    elif folder.has(name):
+        descriptor = folder.open(name, os.O_WRONLY)
+        try:
+            with store_errors("truncate", f"{folder.path}/{name}"):
+                os.ftruncate(descriptor, size)
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

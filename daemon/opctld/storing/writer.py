@@ -1,0 +1,134 @@
+"""Appends flushes to the session `current`, each whole or not at all."""
+
+import contextlib
+import os
+import time
+from collections import defaultdict
+from typing import Any
+
+from opcore import VERSION
+from opcore.errors import StoreError
+from opcore.store import blocks, journal, layout, samplefile
+from opcore.store.folder import Folder, store_errors
+from opcore.store.histogram import Histogram
+from opcore.store.journal import Entry
+from opcore.store.samplefile import Image, Key
+from opctld.storing import recovery
+from opctld.storing.backlog import Counts
+
+_Slices = dict[tuple[int, int], dict[Key, Histogram]]
+
+
+class SessionWriter:
+    """Sample blocks are synced first. The journal entry that follows is what makes them count."""
+
+    def __init__(self, root: Folder) -> None:
+        self._root = root
+        self._sequence = 0
+        # The journal's inode and size as we left it. Anything else means another session.
+        self._journal_mark: tuple[int, int] | None = None
+        self._unwritten: list[Entry] = []
+        self._span: dict[str, Any] | None = None
+        self._written_at_ns = 0
+        # The folder, name and earlier size of each file that an unfinished flush has touched.
+        self._undo: list[tuple[str, str, int]] = []
+
+    def note(self, kind: str, details: dict[str, Any] | None = None) -> None:
+        """Queue a journal entry for the next commit."""
+        self._unwritten.append(Entry(kind, time.time_ns(), details or {}))
+
+    def commit(self, counts: Counts | None = None, counters: dict[str, int] | None = None) -> None:
+        """Write the queued entries, and a flush if there are counters. Raises StoreError."""
+        with layout.open_session(self._root, layout.CURRENT, create=True) as session:
+            self._roll_back(session)
+            if self._journal_mark is None or self._journal_mark != _mark_of(session):
+                self._open(session)
+            sequence, entries = self._sequence, list(self._unwritten)
+            try:
+                if counters is not None:
+                    sequence += 1
+                    self._write_counts(session, counts or {}, sequence)
+                # Only the last entry has the new number, so that a torn write commits nothing.
+                data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
+                if counters is not None:
+                    flush = Entry("flush", time.time_ns(), {"counters": counters})
+                    data += journal.encode_entry(flush, sequence)
+                self._append_to_journal(session, data)
+            except BaseException:
+                with contextlib.suppress(StoreError):
+                    self._roll_back(session)
+                raise
+        self._sequence, self._unwritten, self._written_at_ns = sequence, [], time.time_ns()
+        for entry in entries:
+            if entry.kind in ("on", "off"):
+                self._span = entry.details if entry.kind == "on" else None
+
+    def forget_session(self) -> None:
+        """The session was renamed or removed, so there is nothing of ours to undo in the next."""
+        self._undo.clear()
+        self._journal_mark = None
+
+    def _open(self, session: Folder) -> None:
+        found = layout.read_journal(session)
+        self._sequence = found.committed
+        if not found.was_closed or found.committed == journal.EVERYTHING:
+            self._sequence = recovery.recover(session, found.committed)
+        recovery.truncate(session, journal.FILE_NAME, found.length)
+        entries = [Entry("open", time.time_ns(), {"version": VERSION})]
+        if self._span is not None:  # Sampling goes on from the session before.
+            entries.append(Entry("on", self._written_at_ns, self._span))
+        data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
+        self._append_to_journal(session, data)
+
+    def _write_counts(self, session: Folder, counts: Counts, sequence: int) -> None:
+        by_owner: dict[str, dict[Image, _Slices]] = defaultdict(lambda: defaultdict(dict))
+        for (owner, image, start_ns, duration_ns, key), histogram in counts.items():
+            slices = by_owner[layout.owner_folder(owner)][image]
+            slices.setdefault((start_ns, duration_ns), {})[key] = histogram
+        for owner_name, images in by_owner.items():
+            with session.folder(owner_name, create=True) as folder:
+                for image, slices in images.items():
+                    data = b"".join(
+                        samplefile.encode_counts(sequence, *span, series)
+                        for span, series in sorted(slices.items())
+                    )
+                    name = samplefile.file_name(image)
+                    start = samplefile.encode_start(image, sequence)
+                    self._append(folder, owner_name, name, samplefile.MAGIC, start, data)
+
+    def _append_to_journal(self, session: Folder, data: bytes) -> None:
+        start = blocks.preamble(journal.MAGIC)
+        self._append(session, ".", journal.FILE_NAME, journal.MAGIC, start, data)
+        self._undo.clear()
+        self._journal_mark = _mark_of(session)
+
+    def _append(
+        self, folder: Folder, folder_name: str, name: str, magic: bytes, start: bytes, data: bytes
+    ) -> None:
+        path = f"{folder.path}/{name}"
+        descriptor = folder.open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+        with store_errors("write", path), open(descriptor, "ab") as file:
+            size = file.tell()
+            blocks.check_preamble(os.pread(descriptor, blocks.PREAMBLE_SIZE, 0), magic, path)
+            self._undo.append((folder_name, name, size))
+            file.write(data if size else start + data)
+            file.flush()
+            os.fdatasync(descriptor)
+        if not size:
+            folder.sync()
+
+    def _roll_back(self, session: Folder) -> None:
+        """The journal goes first, so that it never vouches for blocks that are gone."""
+        while self._undo:
+            folder_name, name, size = self._undo[-1]
+            with session.folder(folder_name, create=True) as folder:
+                recovery.truncate(folder, name, size)
+            self._undo.pop()
+
+
+def _mark_of(session: Folder) -> tuple[int, int] | None:
+    try:
+        status = os.stat(journal.FILE_NAME, dir_fd=session.descriptor, follow_symlinks=False)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size

@@ -1,0 +1,1 @@
+"""Answers what the drain cannot find out by itself, because it needs a file system."""

@@ -1,0 +1,92 @@
+"""Tells the drain about processes that its records do not cover, and applies `--pid`."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Collection
+
+import psutil
+
+from opctld.drain.drain import Drain
+from opctld.sampling import cgroups, netlink
+from opctld.tracking import procfs
+from opctld.tracking.errands import Errands
+
+# Each round reads the children that were forked while their parents were being read.
+_SCAN_ROUNDS = 3
+
+
+class Census:
+    def __init__(self, drain: Drain, *, has_one_owner: bool) -> None:
+        """`has_one_owner` holds for a task's own events, which the kernel ends at a set-uid."""
+        self._drain = drain
+        self._errands = Errands("procfs", patience_seconds=5)
+        self._reads_cgroups = not cgroups.samples_carry_cgroup()
+        self.cgroup_names = cgroups.CgroupNames()
+        self._connector = None if has_one_owner else netlink.subscribe_to_owner_changes()
+        if self._connector is not None:
+            drain.sideband.connector = self._connector.fileno()
+        hears = has_one_owner or self._connector is not None
+        drain.processes.hears_owner_changes = hears
+        drain.processes.polls_proc = self._reads_cgroups or not hears
+
+    def scan(self) -> None:
+        """Read every process. Process records must be on already, so that none slips between."""
+        if not self._reads_cgroups:
+            self.cgroup_names.walk()
+        self._adopt(psutil.pids())
+        for _ in range(_SCAN_ROUNDS):
+            self._drain.track()
+            self.answer()
+            self.wait()
+
+    def answer(self) -> None:
+        """Start reading what the drain has asked for."""
+        for pid, needs_mappings in self._drain.processes.take_wanted():
+            self._errands.submit(pid, functools.partial(self._read, pid, needs_mappings))
+
+    def after_answers(self, then: Callable[[], None]) -> None:
+        self._errands.submit("after", then)
+
+    def wait(self) -> None:
+        self._errands.wait()
+
+    def select_families(self, roots: Collection[int]) -> None:
+        """Keep only these processes and their descendants, present and future."""
+        self._drain.processes.filter_by_pid(True)
+        # The second listing has those that were forked before their parent was selected.
+        for _ in range(2):
+            family = set(roots)
+            for root in roots:
+                with contextlib.suppress(psutil.Error):
+                    family.update(child.pid for child in psutil.Process(root).children(True))
+            self._adopt(family)
+            for pid in family:
+                self._drain.processes.select(pid)
+
+    def select_command(self, pid: int) -> None:
+        """Keep only what a waiting child does from its next exec on."""
+        self._drain.processes.filter_by_pid(True)
+        self._adopt([pid])
+        self._drain.processes.select(pid, at_exec=True)
+
+    def _adopt(self, pids: Collection[int]) -> None:
+        for pid in pids:
+            self._errands.submit(pid, functools.partial(self._read, pid, True))
+        self.wait()
+
+    def _read(self, pid: int, needs_mappings: bool) -> None:
+        read_at = time.monotonic_ns()
+        try:
+            path = procfs.read_cgroup(pid) if self._reads_cgroups else None
+            cgroup = self.cgroup_names.number_of(path) if path else 0
+            if needs_mappings:
+                self._drain.adopt(procfs.read_snapshot(pid, cgroup))
+            else:
+                uids = procfs.read_uids(pid)
+                self._drain.track()
+                self._drain.processes.confirm_owner(pid, read_at, *uids, cgroup)
+        except (FileNotFoundError, ProcessLookupError):
+            self._drain.processes.vanished(pid, read_at)
+        except PermissionError:
+            pass  # It stays unknown, and its samples say so.

@@ -1,0 +1,102 @@
+"""Runs jobs that may hang for ever, as any look at a user's files or processes can."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+log = logging.getLogger(__name__)
+
+_MAX_THREADS = 32
+_MAX_QUEUED_IN_LANE = 4096
+# Jobs run one at a time, which keeps the daemon small, unless one takes longer than this.
+_OVERTAKE_SECONDS = 0.2
+
+
+@dataclass(eq=False)
+class _Job:
+    work: Callable[[], None]
+    number: int
+    started_at: float = 0.0
+
+
+class Errands:
+    """Jobs in one lane run in order, so a hung mount ties up one thread and nothing else."""
+
+    def __init__(self, name: str, patience_seconds: float) -> None:
+        self._name = name
+        self._patience = patience_seconds
+        self._changed = threading.Condition()
+        self._queues: dict[Hashable, deque[_Job]] = {}
+        self._running: dict[Hashable, _Job] = {}
+        self._threads = 0
+        self._submitted = 0
+
+    def submit(self, lane: Hashable, work: Callable[[], None]) -> bool:
+        """False if the lane is hopelessly behind, and the job will not run."""
+        with self._changed:
+            queue = self._queues.setdefault(lane, deque())
+            if len(queue) >= _MAX_QUEUED_IN_LANE:
+                return False
+            self._submitted += 1
+            queue.append(_Job(work, self._submitted))
+            self._keep_a_spare_thread()
+            self._changed.notify_all()
+        return True
+
+    def wait(self) -> None:
+        """Wait for the jobs submitted so far, except in lanes that have used up our patience."""
+        with self._changed:
+            last = self._submitted
+            deadline = time.monotonic() + self._patience
+            while (now := time.monotonic()) < deadline and self._is_working_on(last, now):
+                self._changed.wait(min(deadline - now, _OVERTAKE_SECONDS))
+
+    def _is_working_on(self, last: int, now: float) -> bool:
+        first_jobs = {lane: queue[0] for lane, queue in self._queues.items()} | self._running
+        return any(
+            job.number <= last and (not job.started_at or now - job.started_at < self._patience)
+            for job in first_jobs.values()
+        )
+
+    def _keep_a_spare_thread(self) -> None:
+        if self._threads == len(self._running) < _MAX_THREADS:
+            threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+            self._threads += 1
+
+    def _serve(self) -> None:
+        while taken := self._take():
+            lane, work = taken
+            try:
+                work()
+            except Exception:
+                log.exception("a %s job failed", self._name)
+            del taken, work  # It may hold a descriptor.
+            with self._changed:
+                del self._running[lane]
+                self._changed.notify_all()
+
+    def _take(self) -> tuple[Hashable, Callable[[], None]] | None:
+        with self._changed:
+            while True:
+                lane = next((lane for lane in self._queues if lane not in self._running), self)
+                now = time.monotonic()
+                newest = max((job.started_at for job in self._running.values()), default=0.0)
+                if lane is self:
+                    if self._threads - len(self._running) > 2:
+                        self._threads -= 1
+                        return None
+                    self._changed.wait()
+                elif now < newest + _OVERTAKE_SECONDS:
+                    self._changed.wait(newest + _OVERTAKE_SECONDS - now)
+                else:
+                    break
+            queue = self._queues.pop(lane)
+            job = self._running[lane] = queue.popleft()
+            if queue:
+                self._queues[lane] = queue  # At the back, so that lanes take turns.
+            job.started_at = now
+            self._keep_a_spare_thread()
+            return lane, job.work

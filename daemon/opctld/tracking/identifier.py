@@ -1,0 +1,160 @@
+"""Resolves the tickets of user-space files to builds, through the inspector."""
+
+import contextlib
+import functools
+import logging
+import os
+import threading
+from collections.abc import Callable
+
+from opcore.settings import Settings
+from opcore.store.samplefile import Image
+from opctld.drain.tickets import Source, Ticket, Tickets
+from opctld.inspector.pool import InspectionFailed, Inspectors
+from opctld.tracking import procfs
+from opctld.tracking.errands import Errands
+from opctld.tracking.images import Images
+from opctld.tracking.reach import Handle, Reacher, true_path
+
+log = logging.getLogger(__name__)
+
+_VDSO = b"[vdso]"
+_MAX_KNOWN = 4096
+# Files wait open for their inspector. A descriptor blocks unmounting, so hold few.
+_MAX_WAITING_FILES = 32
+_MAX_WAIT_SECONDS = 30
+
+# A file's path, and all that changes when its content or what we keep of it does.
+_Version = tuple[object, ...]
+_Opener = Callable[[], int]
+
+
+class Identifier:
+    def __init__(self, tickets: Tickets, images: Images) -> None:
+        self.settings = Settings()
+        self._tickets = tickets
+        self._images = images
+        self._reacher = Reacher()
+        self._inspectors = Inspectors()
+        self._opening = Errands("open", patience_seconds=5)
+        self._inspecting = Errands("inspect", patience_seconds=_MAX_WAIT_SECONDS)
+        self._lock = threading.Condition()
+        self._known: dict[_Version, Image] = {}
+        self._waiting: dict[_Version, list[Ticket]] = {}
+
+    def identify(self, source: Source, tickets: list[Ticket]) -> None:
+        """Start on it in the background."""
+        work = self._reach if source.name.startswith(b"/") else self._identify_pseudo_file
+        self._opening.submit(source.device, functools.partial(work, source, tickets))
+
+    def wait(self) -> None:
+        self._opening.wait()
+        self._inspecting.wait()
+        self._inspectors.reap()
+
+    def path_of(self, name: bytes, inode: int) -> str:
+        """`true_path` for a caller that must not hang."""
+        found = [os.fsdecode(name.removesuffix(procfs.DELETED))]
+        if name.endswith(procfs.DELETED):
+            self._opening.submit("names", lambda: found.append(true_path(name, inode)))
+            self._opening.wait()
+        return found[-1]
+
+    def close(self) -> None:
+        self._inspectors.close()
+
+    def _reach(self, source: Source, tickets: list[Ticket]) -> None:
+        path = true_path(source.name, source.inode)
+        unsettled = set(tickets)
+        for handle, settled in self._reacher.files_of(source, tickets):
+            with contextlib.suppress(OSError):
+                self._settle(path, _version_of(handle), settled, handle.open, handle.status.st_uid)
+                unsettled.difference_update(settled)
+        self._resolve(list(unsettled), Image(path))
+
+    def _identify_pseudo_file(self, source: Source, tickets: list[Ticket]) -> None:
+        """Our own vDSO is that of every 64-bit process. One mapped below 4 GB is the other kind."""
+        path = os.fsdecode(source.name)
+        native = [t for t in tickets if source.name == _VDSO and t.runtime_address >> 32]
+        self._resolve(list(set(tickets) - set(native)), Image(path))
+        if native:
+            self._settle(path, (), native, _copy_own_vdso, os.geteuid())
+
+    def _settle(
+        self, path: str, version: _Version, tickets: list[Ticket], open_file: _Opener, uid: int
+    ) -> None:
+        settings = self.settings
+        version = (path, settings.keep, settings.keep_limit, *version)
+        with self._lock:
+            self._lock.wait_for(
+                lambda: version in self._known or len(self._waiting) < _MAX_WAITING_FILES,
+                _MAX_WAIT_SECONDS,
+            )
+            image = self._known.get(version)
+            if image is not None and image in self._images:
+                self._resolve(tickets, image)
+                return
+            if version in self._waiting:
+                self._waiting[version] += tickets
+                return
+            self._waiting[version] = list(tickets)
+        try:
+            descriptor = open_file()
+        except OSError:
+            self._finish(version, Image(path), is_final=False)
+            raise
+        work = functools.partial(self._inspect, version, Image(path), descriptor, uid, settings)
+        self._inspecting.submit(uid, work)
+
+    def _inspect(
+        self, version: _Version, image: Image, descriptor: int, uid: int, settings: Settings
+    ) -> None:
+        is_final = False
+        try:
+            before = os.fstat(descriptor)
+            with self._inspectors.inspect(uid, descriptor, settings) as found:
+                after = os.fstat(descriptor)
+                if (before.st_mtime_ns, before.st_size) != (after.st_mtime_ns, after.st_size):
+                    raise InspectionFailed("it changed while it was being read")
+                if found.problem:
+                    log.warning("%r: %s", image.path, found.problem)
+                image = image._replace(build=found.build)
+                image = self._images.keep(image, found.symbols, found.binary)
+                is_final = bool(image.symbols) or not found.symbols
+        except (InspectionFailed, OSError) as error:
+            log.warning("cannot identify %r: %s", image.path, error)
+            # Or one bad file would cost an inspector each time that it runs.
+            is_final = isinstance(error, InspectionFailed) and error.is_fault_of_file
+        finally:
+            self._finish(version, image, is_final=is_final)
+            os.close(descriptor)
+
+    def _finish(self, version: _Version, image: Image, *, is_final: bool) -> None:
+        with self._lock:
+            self._resolve(self._waiting.pop(version), image)
+            if is_final:
+                self._known[version] = image
+                if len(self._known) > _MAX_KNOWN:
+                    del self._known[next(iter(self._known))]
+            self._lock.notify_all()
+
+    def _resolve(self, tickets: list[Ticket], image: Image) -> None:
+        if tickets:
+            numbers = [ticket.number for ticket in tickets]
+            self._tickets.resolve(numbers, self._images.number_of(image))
+
+
+def _version_of(handle: Handle) -> _Version:
+    status = handle.status
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _copy_own_vdso() -> int:
+    for mapping in procfs.read_mappings("self"):
+        if mapping.name == _VDSO:
+            with open("/proc/self/mem", "rb", buffering=0) as memory:
+                content = os.pread(memory.fileno(), mapping.end - mapping.start, mapping.start)
+            descriptor = os.memfd_create("vdso")
+            os.write(descriptor, content)
+            return descriptor
+    raise FileNotFoundError("this process has no vDSO")

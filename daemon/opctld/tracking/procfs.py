@@ -1,0 +1,119 @@
+"""Reads a process from /proc. Any of this can hang while the process waits on a dead mount."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opcore.units import SECOND_NS
+
+DELETED = b" (deleted)"
+_PF_KTHREAD = 0x00200000
+_TICK_NS = SECOND_NS // os.sysconf("SC_CLK_TCK")
+
+
+class Mapping(NamedTuple):
+    """`device` is major << 32 | minor, as in the drain."""
+
+    start: int
+    end: int
+    file_offset: int
+    name: bytes
+    device: int
+    inode: int
+
+
+@dataclass
+class Snapshot:
+    """A process, read between two times of CLOCK_MONOTONIC. A kernel thread has no `app`."""
+
+    pid: int
+    parent_pid: int
+    begun_ns: int
+    ended_ns: int
+    started_ns: int
+    real_uid: int
+    effective_uid: int
+    cgroup: int
+    app: bytes | None
+    app_inode: int
+    mappings: list[Mapping]
+
+
+def read_snapshot(pid: int, cgroup: int) -> Snapshot:
+    """Raises FileNotFoundError or ProcessLookupError if it has ended, and PermissionError."""
+    begun_ns = time.monotonic_ns()
+    # The name in brackets may itself hold anything.
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    parent_pid, flags, start_ticks = int(fields[1]), int(fields[6]), int(fields[19])
+    suspended_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - time.monotonic_ns()
+    started_ns = max(start_ticks * _TICK_NS - suspended_ns // _TICK_NS * _TICK_NS, 1)
+    app, app_inode, mappings = None, 0, []
+    task = pid
+    if not flags & _PF_KTHREAD:
+        task = living_task(pid)
+        app = os.readlink(b"/proc/%d/exe" % task)
+        mappings = list(read_mappings(task))
+        app_inode = next((mapping.inode for mapping in mappings if mapping.name == app), 0)
+    uids = read_uids(task)
+    times = begun_ns, time.monotonic_ns(), started_ns
+    return Snapshot(pid, parent_pid, *times, *uids, cgroup, app, app_inode, mappings)
+
+
+def living_task(pid: int) -> int:
+    """The process's first thread or, if that one has ended, another."""
+    with contextlib.suppress(FileNotFoundError):
+        os.readlink(f"/proc/{pid}/exe")
+        return pid
+    for task in map(int, os.listdir(f"/proc/{pid}/task")):
+        if task != pid:
+            return task
+    raise ProcessLookupError(pid)
+
+
+def read_mappings(pid: int | str, *, only_code: bool = True) -> Iterator[Mapping]:
+    """psutil would read smaps, which is slow, and it leaves out offsets and inodes."""
+    with open(f"/proc/{pid}/maps", "rb") as lines:
+        for line in lines:
+            span, permissions, offset, device, inode, *rest = line[:-1].split(None, 5)
+            if only_code and b"x" not in permissions:
+                continue
+            start, end = (int(address, 16) for address in span.split(b"-"))
+            major, minor = (int(number, 16) for number in device.split(b":"))
+            name = rest[0] if rest else b"//anon"
+            if b"\\012" in name:  # Either a newline or those four characters.
+                with contextlib.suppress(OSError):
+                    name = os.readlink(f"/proc/{pid}/map_files/{start:x}-{end:x}".encode())
+            yield Mapping(start, end, int(offset, 16), name, major << 32 | minor, int(inode))
+
+
+def read_status(pid: int) -> dict[bytes, list[bytes]]:
+    lines = (line.partition(b":") for line in _read(f"/proc/{pid}/status").split(b"\n"))
+    return {name: value.split() for name, _, value in lines}
+
+
+def read_uids(pid: int) -> tuple[int, int]:
+    """The real and the effective uid."""
+    real, effective, *_ = read_status(pid)[b"Uid"]
+    return int(real), int(effective)
+
+
+def read_cgroup(pid: int) -> str | None:
+    """The most specific of the process's cgroups, since v1 has several hierarchies."""
+    paths = [line.split(b":", 2)[-1] for line in _read(f"/proc/{pid}/cgroup").splitlines()]
+    return os.fsdecode(max(paths, key=len)) if paths else None
+
+
+def in_pid_namespace() -> bool:
+    initial_namespace = 0xEFFFFFFC  # PROC_PID_INIT_INO, fixed since Linux 3.8
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino != initial_namespace
+    except FileNotFoundError:
+        return False
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()

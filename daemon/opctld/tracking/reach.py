@@ -1,0 +1,187 @@
+"""Finds the very file that was mapped, and never another that has taken its name."""
+
+import contextlib
+import functools
+import mmap
+import os
+import pwd
+import stat
+import time
+from collections.abc import Iterator
+
+from opcore.units import SECOND_NS
+from opctld.drain.tickets import Source, Ticket
+from opctld.sampling import syscalls
+from opctld.tracking import procfs
+
+# File times come from a clock that lags by up to a tick, and some file systems keep whole seconds.
+_TICK_NS = 10_000_000
+_MAX_PROCESSES_TRIED = 64
+
+
+class Handle:
+    """A regular file, pinned by an O_PATH descriptor, which cannot block or wake a device."""
+
+    def __init__(self, path: bytes, pid: int, *, follow: bool) -> None:
+        self._pid = pid
+        self._path = path
+        self._descriptor = self._open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
+        try:
+            self.status = os.fstat(self._descriptor)
+            if not stat.S_ISREG(self.status.st_mode):
+                raise FileNotFoundError(path)
+        except OSError:
+            self.close()
+            raise
+
+    def __enter__(self) -> "Handle":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def open(self) -> int:
+        return self._open(b"/proc/self/fd/%d" % self._descriptor, os.O_RDONLY | os.O_NONBLOCK)
+
+    def _open(self, path: bytes, flags: int) -> int:
+        try:
+            return os.open(path, flags)
+        except PermissionError:
+            if os.geteuid() != 0:
+                raise
+        with _as_user(self._owner()):  # NFS homes often squash root.
+            return os.open(path, flags)
+
+    def _owner(self) -> int:
+        """The process's owner or, once it has ended, that of the nearest thing we can see."""
+        with contextlib.suppress(OSError):
+            return procfs.read_uids(self._pid)[1]
+        path = self._path
+        while not os.path.lexists(path):
+            path = os.path.dirname(path)
+        return os.lstat(path).st_uid
+
+    def is_inode_of(self, source: Source) -> bool:
+        device = os.major(self.status.st_dev) << 32 | os.minor(self.status.st_dev)
+        if (device, self.status.st_ino) == (source.device, source.inode):
+            return True
+        # On btrfs and overlayfs, stat gives other numbers than a mapping does. So map it, without
+        # touching the memory, and see what the kernel calls it then.
+        with (
+            open(self.open(), "rb", buffering=0) as file,
+            contextlib.suppress(ValueError),
+            mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ) as memory,
+        ):
+            address = syscalls.address_of(memory)
+            return any(
+                (mapping.start, mapping.device, mapping.inode) == (address, *source[2:])
+                for mapping in procfs.read_mappings("self", only_code=False)
+            )
+        return False
+
+
+@contextlib.contextmanager
+def _as_user(uid: int) -> Iterator[None]:
+    try:
+        user = pwd.getpwuid(uid)
+        gid, groups = user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)
+    except KeyError:
+        gid, groups = uid, []
+    own_groups = os.getgroups()
+    syscalls.set_thread_file_identity(uid, gid, groups)
+    try:
+        yield
+    finally:
+        syscalls.set_thread_file_identity(os.geteuid(), os.getegid(), own_groups)
+
+
+class Reacher:
+    def __init__(self) -> None:
+        # For each device that our own paths do not reach, a process whose root does.
+        self._witnesses: dict[int, int] = {}
+
+    def files_of(
+        self, source: Source, tickets: list[Ticket]
+    ) -> Iterator[tuple[Handle, list[Ticket]]]:
+        """Each handle with the tickets for which its present content is the one that ran."""
+        roots = [b""]
+        if witness := self._witnesses.get(source.device):
+            roots.append(b"/proc/%d/root" % witness)
+        for root in roots:
+            if tickets and (handle := _verified(root + source.name, source, tickets[-1].pid)):
+                with handle:
+                    settled, tickets = _split(tickets, handle.status)
+                    if settled:
+                        yield handle, settled
+        for ticket in tickets[::-1][:_MAX_PROCESSES_TRIED]:
+            if ticket in tickets and (handle := _through_process(source, ticket)):
+                with handle:
+                    self._witnesses[source.device] = ticket.pid
+                    settled, tickets = _split(tickets, handle.status, still_mapped=ticket)
+                    if settled:
+                        yield handle, settled
+
+
+def _verified(path: bytes, source: Source, pid: int, *, follow: bool = False) -> Handle | None:
+    with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
+        handle = cleanup.enter_context(Handle(path, pid, follow=follow))
+        if handle.is_inode_of(source):
+            cleanup.pop_all()
+            return handle
+    return None
+
+
+def _through_process(source: Source, ticket: Ticket) -> Handle | None:
+    """The file of a mapping that still exists, even if it is deleted or in a container."""
+    try:
+        task = procfs.living_task(ticket.pid)
+        mapping = next(
+            mapping
+            for mapping in procfs.read_mappings(task)
+            if mapping.start <= ticket.runtime_address < mapping.end
+            and mapping.inode == source.inode
+        )
+    except (OSError, StopIteration):
+        return None
+    # Before Linux 6.8, /proc and perf could disagree on the device of an overlayfs file.
+    source = source._replace(device=mapping.device)
+    process = b"/proc/%d/" % task
+    links = (b"map_files/%x-%x" % (mapping.start, mapping.end), b"exe")  # map_files needs root.
+    for link in links:
+        if handle := _verified(process + link, source, task, follow=True):
+            return handle
+    return _verified(process + b"root" + source.name, source, task)
+
+
+def _split(
+    tickets: list[Ticket], status: os.stat_result, still_mapped: Ticket | None = None
+) -> tuple[list[Ticket], list[Ticket]]:
+    """The tickets that a file with these times settles, and the rest."""
+    now_ns = time.monotonic_ns()
+    utc_offset_ns = time.time_ns() - now_ns
+    changed_at, written_at = status.st_ctime_ns - utc_offset_ns, status.st_mtime_ns - utc_offset_ns
+    blur_ns = _TICK_NS if status.st_ctime_ns % SECOND_NS else SECOND_NS
+    settled, rest = [], []
+    for ticket in tickets:
+        # `cp` over a binary keeps its inode, so it must not have changed since it was mapped.
+        # Unlinking changes ctime too, but a live mapping runs whatever the file holds now.
+        if (changed_at < ticket.mapped_at and changed_at + blur_ns < ticket.last_sample_at) or (
+            ticket is still_mapped and not ticket.first_sample_at < written_at <= now_ns
+        ):
+            settled.append(ticket)
+        else:
+            rest.append(ticket)
+    return settled, rest
+
+
+@functools.lru_cache(maxsize=4096)
+def true_path(name: bytes, inode: int) -> str:
+    """A mapped file's path, without the kernel's " (deleted)" unless that is part of its name."""
+    if name.endswith(procfs.DELETED):
+        with contextlib.suppress(OSError):
+            if os.lstat(name).st_ino == inode:
+                return os.fsdecode(name)
+    return os.fsdecode(name.removesuffix(procfs.DELETED))

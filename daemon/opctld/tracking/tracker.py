@@ -1,0 +1,97 @@
+"""Hands each of the drain's questions to the part that can answer it."""
+
+import select
+import threading
+from collections.abc import Callable
+from typing import NoReturn
+
+from opcore.settings import Settings
+from opcore.store.folder import Folder
+from opctld.drain.drain import Drain, Need
+from opctld.drain.files import Kind
+from opctld.sampling import netlink
+from opctld.tracking import procfs
+from opctld.tracking.census import Census
+from opctld.tracking.identifier import Identifier
+from opctld.tracking.image_filter import ImageFilter
+from opctld.tracking.images import Images
+from opctld.tracking.kernel import KernelTracker
+
+
+class Tracker:
+    def __init__(self, drain: Drain, root: Folder, *, has_one_owner: bool = False) -> None:
+        self._drain = drain
+        self.images = Images(root)
+        self.census = Census(drain, has_one_owner=has_one_owner)
+        self.image_filter = ImageFilter(drain.files)
+        self.identifier = Identifier(drain.tickets, self.images)
+        self.kernel = KernelTracker(drain, self.images)
+        self._devices = netlink.subscribe_to_devices()
+        self._dispatching = threading.Lock()
+
+    def configure(self, settings: Settings) -> None:
+        self.identifier.settings = self.kernel.settings = settings
+        self.image_filter.set_entries(settings.image)
+        self._drain.samples.configure(
+            dependents=settings.dependents,
+            separate=settings.separate,
+            slice_ns=settings.slice,
+            pid_zero_is_foreign=procfs.in_pid_namespace(),
+        )
+
+    def run(self, flush_early: Callable[[], None]) -> NoReturn:
+        """Wait for questions, for ever. This thread only hands them on, so nothing can hang it."""
+        poller = select.poll()
+        poller.register(self._drain, select.POLLIN)
+        if self._devices:
+            poller.register(self._devices, select.POLLIN)
+        while True:
+            poller.poll()
+            if self._devices and (changes := netlink.module_changes(self._devices)):
+                self.kernel.refresh(changes)
+            needs = self._drain.take_needs()
+            if needs & Need.PROCESSES:
+                self.census.answer()
+            if needs & Need.FILTER:
+                self.image_filter.refresh(then=self._resume_after_census)
+            elif needs & Need.RESUME:
+                self._resume_after_census()
+            if needs & Need.KERNEL:
+                self.kernel.refresh()
+            if needs & Need.TICKETS:
+                self._dispatch_tickets()
+            if needs & Need.FLUSH:
+                flush_early()
+
+    def catch_up(self) -> None:
+        """Learn what could change how the samples that are still in the rings count."""
+        self._drain.track()
+        self.image_filter.refresh()
+        self.kernel.refresh()
+        self.census.answer()
+        self.image_filter.wait()
+        self.kernel.wait()
+        self.census.wait()
+
+    def resolve_tickets(self) -> None:
+        """Identify every file sampled so far, short of those that hang."""
+        self._dispatch_tickets()
+        self.identifier.wait()
+        self.kernel.wait()
+        self.census.cgroup_names.learn(self._drain.sideband.take_new_cgroups())
+
+    def forget_unused_images(self) -> None:
+        drain = self._drain
+        self.images.forget_unused(
+            lambda: drain.processes.images_in_use() | drain.kernel.images_in_use()
+        )
+
+    def _resume_after_census(self) -> None:
+        self.census.after_answers(self._drain.resume)
+
+    def _dispatch_tickets(self) -> None:
+        # Under a lock, so that a flush cannot wait before another thread has handed its share on.
+        with self._dispatching:
+            for source, tickets in self._drain.tickets.take_new().items():
+                resolver = self.identifier if source.kind == Kind.USER else self.kernel
+                resolver.identify(source, tickets)
