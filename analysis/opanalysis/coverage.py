@@ -1,0 +1,62 @@
+"""What the journals say of a profile: its events, its span, and the samples that it lacks."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from opcore.store.journal import Journal, Span
+
+
+@dataclass
+class Coverage:
+    spans: list[Span] = field(default_factory=list)
+    counters: Counter[str] = field(default_factory=Counter)
+
+    def add(self, journal: Journal, since_ns: int | None, until_ns: int | None) -> None:
+        self.spans += journal.spans()
+        self.counters += journal.accounting(since_ns, until_ns)
+
+    def events(self) -> dict[str, dict[str, Any]]:
+        """Each event's description. One that was sampled at several rates is shown with none."""
+        events: dict[str, dict[str, Any]] = {}
+        for span in self.spans:
+            for event in span.details["events"]:
+                known = events.setdefault(event["name"], dict(event))
+                for rate in ("frequency", "period"):
+                    if known.get(rate) != event.get(rate):
+                        known["frequency"] = known["period"] = None
+        return events
+
+    def clip(self, start_ns: int, end_ns: int) -> tuple[int, int]:
+        """Narrow a run of time slices to the part of it in which sampling was on."""
+        inside = [span for span in self.spans if span.start_ns < end_ns and span.end_ns > start_ns]
+        if not inside:
+            return start_ns, end_ns
+        return (
+            max(start_ns, min(span.start_ns for span in inside)),
+            min(end_ns, max(span.end_ns for span in inside)),
+        )
+
+    def accounting(self) -> dict[str, int]:
+        """The totals, then the reasons behind them."""
+        totals = {
+            fate: sum(n for name, n in self.counters.items() if name.startswith(f"{fate}_"))
+            for fate in ("filtered", "dropped")
+        }
+        return {"stored": 0, **totals, "lost": 0, **self.counters}
+
+    def why_empty(self) -> str:
+        """Why a profile from which nothing was deselected has no samples."""
+        accounting = self.accounting()
+        filters = [
+            f"--{name} {value}"
+            for name, values in (self.spans[-1].details["filter"] if self.spans else {}).items()
+            for value in values
+        ]
+        if accounting["dropped"] or accounting["lost"]:
+            return "every sample was dropped or lost"
+        if accounting.get("filtered_image") or accounting.get("filtered_pid"):
+            return f"nothing that ran for a whole period passed the filter {' '.join(filters)}"
+        if not any(span.end_ns > span.start_ns for span in self.spans):
+            return "none has been written yet; `opctl dump` writes those taken so far"
+        return "nothing ran for as long as one sampling period; raise --frequency, or run longer"

@@ -1,0 +1,75 @@
+"""Lists and checks what a session directory holds."""
+
+import os
+from dataclasses import dataclass, field
+
+from opanalysis.reader import read_session
+from opcore.errors import StoreError
+from opcore.store import kept, layout
+from opcore.store.folder import Folder
+
+
+@dataclass
+class Summary:
+    name: str
+    samples: int
+    size: int
+    events: list[str]
+    span: tuple[int, int] | None
+
+
+@dataclass
+class Verdict:
+    files: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def list_sessions(session_dir: str) -> list[Summary]:
+    """From the journals alone, so that it stays quick on a large store."""
+    summaries = []
+    with layout.open_for_reading(session_dir) as root:
+        for name in layout.session_names(root):
+            with layout.open_session(root, name) as session:
+                journal = layout.read_journal(session)
+                size = journal.length + sum(
+                    os.lstat(file, dir_fd=folder.descriptor).st_size
+                    for _, folder, file in layout.sample_files(session)
+                )
+            spans = journal.spans()
+            events = {event["name"]: None for span in spans for event in span.details["events"]}
+            span = (spans[0].start_ns, spans[-1].end_ns) if spans else None
+            summaries.append(Summary(name, journal.accounting()["stored"], size, [*events], span))
+    return summaries
+
+
+def verify(session_dir: str) -> Verdict:
+    verdict = Verdict()
+    cited: set[str] = set()
+    with layout.open_for_reading(session_dir) as root:
+        for name in layout.session_names(root):
+            try:
+                cited |= _verify_session(root, name, verdict)
+            except StoreError as error:
+                verdict.problems.append(error.message)
+        for digest in sorted(cited):
+            verdict.files += 1
+            try:
+                kept.load(root, digest)
+            except StoreError as error:
+                verdict.problems.append(error.message)
+    return verdict
+
+
+def _verify_session(root: Folder, name: str, verdict: Verdict) -> set[str]:
+    """Returns the kept files that it cites."""
+    session = read_session(root, name)
+    verdict.files += session.files + 1
+    verdict.problems += session.problems
+    found = sum(series.histogram.samples for series in session.series)
+    expected = session.journal.accounting()["stored"]
+    if found != expected:
+        verdict.problems.append(
+            f"session {name}: its files hold {found:,} samples, but its journal says {expected:,}"
+        )
+    images = {series.image for series in session.series}
+    return {digest for image in images for digest in (image.symbols, image.binary) if digest}

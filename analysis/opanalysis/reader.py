@@ -1,0 +1,75 @@
+"""Reads one stored session. It needs no daemon and no lock."""
+
+import bisect
+from dataclasses import dataclass, field
+
+from opanalysis.series import Series
+from opcore.errors import NewerFormat, StoreError
+from opcore.store import journal, layout
+from opcore.store.folder import Folder
+from opcore.store.journal import Journal
+from opcore.store.samplefile import SampleFile
+from opcore.text import nearest
+
+
+@dataclass
+class Session:
+    """`problems` name the files whose samples are missing from `series`, in part or whole."""
+
+    journal: Journal
+    series: list[Series] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    files: int = 0
+
+
+def read_session(
+    root: Folder, name: str, since_ns: int | None = None, until_ns: int | None = None
+) -> Session:
+    _require_session(root, name)
+    with layout.open_session(root, name) as folder:
+        # The journal comes first: what it has committed is in the files by then.
+        session = Session(layout.read_journal(folder))
+        journal_path = f"{folder.path}/{journal.FILE_NAME}"
+        session.problems += [f"{journal_path}: {damage}" for damage in session.journal.damage]
+        spans = session.journal.spans()
+        starts = [span.start_ns for span in spans]
+        for owner, owner_folder, file_name in layout.sample_files(folder):
+            path = f"{owner_folder.path}/{file_name}"
+            try:
+                file = SampleFile.parse(
+                    owner_folder.read(file_name), path, session.journal.committed
+                )
+            except NewerFormat:
+                raise
+            except StoreError as error:
+                if owner_folder.has(file_name):  # Otherwise an unfinished flush was just undone.
+                    session.problems.append(error.message)
+                continue
+            for block, key, histogram in file.series(since_ns, until_ns):
+                assert file.image is not None
+                span = max(bisect.bisect_left(starts, block.start_ns + block.duration_ns) - 1, 0)
+                host = spans[span].details["host"] if spans else None
+                when = block.start_ns, block.duration_ns
+                session.series.append(
+                    Series(root.path, host, owner, file.image, *when, key, histogram)
+                )
+            session.problems += [f"{path}: {damage}" for damage in file.damage]
+            session.files += 1
+        if session.files and not session.journal.entries:
+            session.problems.append(f"{journal_path} is missing or empty")
+    return session
+
+
+def _require_session(root: Folder, name: str) -> None:
+    names = layout.session_names(root)
+    if layout.check_session_name(name) in names:
+        return
+    if not names:
+        raise StoreError(
+            f"{root.path} holds no samples yet",
+            hint="run `opctl start` first, or give the --session-dir that was used then",
+        )
+    raise StoreError(
+        f"{root.path} has no session {name!r}",
+        hint=nearest(name, names) or f"give --session one of {', '.join(names[:20])}",
+    )

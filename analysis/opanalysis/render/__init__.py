@@ -1,0 +1,1 @@
+"""Lays reports out for people and for other programs."""

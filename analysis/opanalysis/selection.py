@@ -1,0 +1,88 @@
+"""Which of a session's samples to read."""
+
+import fnmatch
+import pwd
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from opanalysis.dimensions import DIMENSIONS, UNKNOWN_USER, require_recorded
+from opanalysis.series import Series
+from opcore import patterns
+from opcore.errors import OpctlError, UsageError
+
+Words = str | int | Iterable[str | int] | None
+
+
+def words_of(given: Words) -> list[str]:
+    """The values of an option that may be repeated, and may hold commas."""
+    items = [] if given is None else [given] if isinstance(given, str | int) else given
+    return [word.strip() for item in items for word in str(item).split(",")]
+
+
+@dataclass
+class Selection:
+    """An empty field selects everything. `values` holds the wanted values of a dimension."""
+
+    spellings: set[str] | None = None
+    base_names: set[str] = field(default_factory=set)
+    events: list[str] = field(default_factory=list)
+    owners: set[int | None] = field(default_factory=set)
+    hosts: list[str] = field(default_factory=list)
+    values: dict[str, set[object]] = field(default_factory=dict)
+    since_ns: int | None = None
+    until_ns: int | None = None
+
+    def narrow(self, series: list[Series], recorded_events: Iterable[str]) -> list[Series]:
+        tests: list[Callable[[Series], bool]] = []
+        if self.spellings is not None:
+            paths = {path for s in series for path in (s.image.path, s.key.app)}
+            named = set(filter(self._names, paths))
+            tests.append(lambda s: s.image.path in named or s.key.app in named)
+        if self.events:
+            events = self.matching_events(recorded_events)
+            tests.append(lambda s: s.key.event in events)
+        if self.owners:
+            tests.append(lambda s: s.owner in self.owners)
+        if self.hosts:
+            tests.append(lambda s: any(fnmatch.fnmatch(s.host or "", host) for host in self.hosts))
+        for name, wanted in self.values.items():
+            require_recorded(name, series)
+            tests.append(_has_value(name, wanted))
+        return [s for s in series if all(test(s) for test in tests)]
+
+    def matching_events(self, recorded: Iterable[str]) -> list[str]:
+        """`cycles` also selects `cycles:u`, unless plain `cycles` was recorded too."""
+        names = list(recorded)
+        found = []
+        for wanted in (event.lower() for event in self.events):
+            exact = [name for name in names if name.lower() == wanted]
+            matches = exact or [name for name in names if name.lower().startswith(wanted + ":")]
+            if not matches:
+                raise OpctlError(
+                    f"the event {wanted!r} was not recorded",
+                    hint=f"choose from {', '.join(names)}, or sample with --event {wanted}",
+                )
+            found += matches
+        return found or names
+
+    def _names(self, path: str) -> bool:
+        return path.rpartition("/")[2] in self.base_names or patterns.matches(
+            path, self.spellings or ()
+        )
+
+
+def _has_value(name: str, wanted: set[object]) -> Callable[[Series], bool]:
+    value_of = DIMENSIONS[name].of
+    assert value_of is not None
+    return lambda series: value_of(series) in wanted
+
+
+def parse_owner(word: str) -> int | None:
+    if word == UNKNOWN_USER:
+        return None
+    if word.isascii() and word.isdigit():
+        return int(word)
+    try:
+        return pwd.getpwnam(word).pw_uid
+    except (KeyError, ValueError):
+        raise UsageError(f"there is no user {word!r} here", hint="give the uid instead") from None

@@ -1,0 +1,19 @@
+"""What a profile is made of: histograms, each with everything that was recorded about it."""
+
+from typing import NamedTuple
+
+from opcore.store.histogram import Histogram
+from opcore.store.samplefile import Image, Key
+
+
+class Series(NamedTuple):
+    """`store` is the session directory whose kept files `image` cites."""
+
+    store: str
+    host: str | None
+    owner: int | None
+    image: Image
+    start_ns: int
+    duration_ns: int
+    key: Key
+    histogram: Histogram

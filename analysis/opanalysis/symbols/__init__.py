@@ -1,0 +1,1 @@
+"""Gives sampled offsets their names."""

@@ -1,0 +1,83 @@
+"""Times as people type them, and as reports show them."""
+
+import contextlib
+import re
+from datetime import UTC, datetime, time, timedelta
+
+from opcore.errors import UsageError
+from opcore.units import SECOND_NS, parse_duration_ns
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_CLOCK = re.compile(r"(\d{1,2})(?::(\d\d)(?::(\d\d))?)?\s*(am|pm)?")
+_DAY_AND_CLOCK = re.compile(r"(?:last\s+)?([a-z]+)?[\s,]*(?:at\s+)?(\d.*)?")
+
+
+def parse_time_ns(value: str | float | datetime, now: datetime | None = None) -> int:
+    """Nanoseconds since 1970. A time without a zone is local; a number is in seconds."""
+    try:
+        if isinstance(value, int | float):
+            return round(value * SECOND_NS)
+        moment = value if isinstance(value, datetime) else _parse(value, now or datetime.now())
+        if moment is not None:
+            return (moment.astimezone() - _EPOCH) // timedelta(microseconds=1) * 1000
+    except (ValueError, OverflowError, OSError):
+        pass
+    raise UsageError(
+        f"cannot read the time {value!r}",
+        hint="write it like 2h, yesterday, 03:00, 'tuesday 03:00', 2026-03-01 or 2026-03-01T03:00Z",
+    )
+
+
+def _parse(typed: str, now: datetime) -> datetime | None:
+    text = typed.strip().lower()
+    if text == "now":
+        return now
+    if text.startswith("@"):
+        return datetime.fromtimestamp(float(text[1:]), UTC)
+    if re.match(r"\d{4}-\d\d-\d\d|\d{8}t", text):
+        text = re.sub(r"\s*(utc|gmt)$", "z", text)
+        return datetime.fromisoformat(re.sub(r"\s+([+-])", r"\1", text).upper())
+    if ago := re.fullmatch(r"-?((?:[\d.]+\s*[a-z]+\s*)+?)(?:ago)?", text):
+        with contextlib.suppress(UsageError):
+            parts = re.findall(r"[\d.]+\s*[a-z]+", ago[1].removesuffix("ago"))
+            # In UTC, so that "2h" is two hours across a change of summer time too.
+            length = timedelta(microseconds=sum(map(parse_duration_ns, parts)) // 1000)
+            return now.astimezone(UTC) - length
+    match = _DAY_AND_CLOCK.fullmatch(text)
+    return _latest_such(match[1], match[2], now) if match and text else None
+
+
+def _latest_such(day: str | None, clock: str | None, now: datetime) -> datetime | None:
+    """A bare clock time or weekday means the last time that it came round."""
+    at = time()
+    if clock:
+        match = _CLOCK.fullmatch(clock)
+        if not match or not (match[2] or match[4]) or (match[4] and not 1 <= int(match[1]) <= 12):
+            return None
+        hour = int(match[1]) % 12 + 12 * (match[4] == "pm") if match[4] else int(match[1])
+        at = time(hour, int(match[2] or 0), int(match[3] or 0))
+    today = datetime.combine(now.date(), at, now.tzinfo)
+    if day is None:
+        return today - timedelta(days=today > now)
+    if day in ("today", "yesterday"):
+        return today - timedelta(days=day == "yesterday")
+    for number, name in enumerate(_WEEKDAYS):
+        if day in (name, name[:3]):
+            return today - timedelta(days=(now.weekday() - number) % 7 or 7)
+    return None
+
+
+def _moment(time_ns: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time_ns // 1000)
+
+
+def format_utc(time_ns: int) -> str:
+    """ISO 8601 to the second, for JSON."""
+    return _moment(time_ns).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_local(time_ns: int | str) -> str:
+    """For people. It also takes what `format_utc` gave."""
+    moment = datetime.fromisoformat(time_ns) if isinstance(time_ns, str) else _moment(time_ns)
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")

@@ -1,0 +1,45 @@
+"""opctl from Python. The names in `__all__` are the public API; docs/python.md describes them."""
+
+from __future__ import annotations
+
+from opcore import VERSION as __version__
+from opcore.errors import (
+    AccessDenied,
+    DaemonTimeout,
+    DaemonUnavailable,
+    OpctlError,
+    StoreError,
+    UsageError,
+)
+from opctl.client import Client
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from opanalysis.loading import load
+    from opanalysis.profile import Profile
+
+__all__ = [
+    "AccessDenied",
+    "Client",
+    "DaemonTimeout",
+    "DaemonUnavailable",
+    "OpctlError",
+    "Profile",
+    "StoreError",
+    "UsageError",
+    "__version__",
+    "load",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Import the reading side on first use, so that control commands start fast."""
+    if name == "load":
+        from opanalysis.loading import load
+
+        return load
+    if name == "Profile":
+        from opanalysis.profile import Profile
+
+        return Profile
+    raise AttributeError(f"module 'opctl' has no attribute {name!r}")

@@ -1,0 +1,103 @@
+"""The `opctl` command: picks a module in `commands`, runs it, and reports its failure."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from opcore import VERSION
+from opcore.errors import OpctlError, UsageError
+from opcore.text import describe_error, nearest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+# Each is a module with add_arguments() and run(). Only the one that is needed is imported.
+COMMANDS = {
+    "start": "start the daemon if needed, and sample",
+    "stop": "stop sampling and release the counters; the daemon stays",
+    "dump": "write the samples taken so far to disk",
+    "shutdown": "stop sampling and end the daemon",
+    "status": "show the daemon's state, and what became of each sample",
+    "reset": "empty the session 'current'",
+    "save": "rename the session 'current', and go on in a new one",
+    "sessions": "list the stored sessions",
+    "verify": "check every stored file",
+    "report": "show where the time went",
+}
+_INTERRUPTED = 130
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # Left to itself, argparse would import shutil for this on every run.
+        columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
+        super().__init__(prog, max_help_position=28, width=min(columns or 100, 100) - 2)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str) -> None:
+        # No abbreviations, or each new option could break somebody's script.
+        super().__init__(
+            prog=prog, description=description, formatter_class=_Formatter, allow_abbrev=False
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, hint=f"see `{self.prog} --help`")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        status = _run(sys.argv[1:] if arguments is None else arguments)
+        if sys.stdout:
+            sys.stdout.flush()
+    except OpctlError as error:
+        print(describe_error("opctl", error), file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except OSError as error:
+        # Silence the second failure, when Python flushes standard output at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if isinstance(error, BrokenPipeError):
+            return 0  # The reader, such as `head`, has all that it wants.
+        place = f"{error.filename}: " if error.filename else ""
+        print(describe_error("opctl", OpctlError(f"{place}{error.strerror}")), file=sys.stderr)
+        return 1
+    return status
+
+
+def _run(arguments: list[str]) -> int:
+    # `opctl --session-dir DIR status` reads as naturally as `opctl status --session-dir DIR`.
+    position = 0
+    while arguments[position:] and arguments[position].startswith("--session-dir"):
+        position += 1 if "=" in arguments[position] else 2
+    name = arguments[position] if arguments[position:] else None
+    rest = arguments[:position] + arguments[position + 1 :]
+    if name == "help" and rest[:1] and rest[0] in COMMANDS:
+        name, rest = rest[0], ["--help"]
+    if name not in COMMANDS:
+        return _without_command(name)
+    module = __import__(f"opctl.commands.{name}", fromlist=["run"])
+    parser = _Parser(f"opctl {name}", module.__doc__ or "")
+    module.add_arguments(parser)
+    return int(module.run(parser.parse_args(rest)) or 0)
+
+
+def _without_command(word: str | None) -> int:
+    if word in ("--version", "-V"):
+        print(f"opctl {VERSION}")
+        return 0
+    if word not in (None, "help", "--help", "-h"):
+        assert word is not None
+        hint = nearest(word.lstrip("-"), list(COMMANDS)) or "see `opctl --help`"
+        raise UsageError(f"unknown command {word!r}", hint)
+    lines = [
+        "usage: opctl COMMAND [OPTIONS]\n\nAn always-on profiler for Linux.\n",
+        *(f"  {name:<10}{summary}" for name, summary in COMMANDS.items()),
+        "\n`opctl COMMAND --help` lists a command's options.",
+    ]
+    print(*lines, sep="\n", file=sys.stdout if word else sys.stderr)
+    return 0 if word else UsageError.exit_status

@@ -1,0 +1,167 @@
+"""Controls a daemon. `status` must start fast, so each other method imports what it needs."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from opcore import locations
+from opcore.errors import DaemonUnavailable, OpctlError, StoreBusy, UsageError
+from opctl.connection import Connection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from opcore.protocol import Message
+    from opcore.store.folder import Folder
+
+    Path = str | os.PathLike[str]
+
+STATUS_SECONDS = 10.0
+COMMAND_SECONDS = 60.0
+# How long the lock may be held with no daemon answering: one is starting or ending, or resetting.
+_BUSY_SECONDS = 10.0
+
+
+class Client:
+    """The control commands of one session directory's daemon. Use one Client for each thread.
+
+    It connects when first used, stays connected, and connects again after the daemon restarts.
+    """
+
+    def __init__(self, session_dir: Path | None = None, *, timeout: float | None = None) -> None:
+        self._connection: Connection | None = None
+        if timeout is not None and not 0 < timeout < 1e9:
+            raise UsageError(f"a timeout of {timeout} s is impossible", hint="give one above 0")
+        self.session_dir = locations.session_directory(session_dir)
+        self.timeout = timeout
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drop the connection. The daemon goes on."""
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def start(self, *, config: Path | None = None, **options: object) -> Message:
+        """Start the daemon if need be, change these settings, and sample. Returns the status."""
+        from opctl.launch import launch
+        from opctl.options import start_request
+
+        request = start_request(options, config)
+
+        def start_daemon(deadline: float) -> Message:
+            status, connection, process = launch(self.session_dir, request, deadline)
+            connection.close()
+            process.wait()
+            return status
+
+        return self._call_or(request, start_daemon)
+
+    def stop(self) -> None:
+        """Stop sampling, dump, and release the counters. Does nothing without a daemon."""
+        try:
+            self._connect(self._deadline())
+        except DaemonUnavailable:
+            return
+        self._call({"command": "stop"})
+
+    def dump(self, image: Path | Sequence[Path] | None = None) -> int:
+        """Sync the samples taken so far, or those of some images. Returns how many it wrote."""
+        from opcore.patterns import spellings_of
+
+        spellings = spellings_of(image)
+        request = {"command": "dump", "image": None if spellings is None else sorted(spellings)}
+        return int(self._call(request)["written"])
+
+    def shutdown(self) -> None:
+        """Stop, forget the options given to `start`, and return once the daemon is gone."""
+        from opcore.store.owned import STATE_FILE
+
+        def forget_options(_: float) -> Message:
+            self.close()
+            if os.path.lexists(f"{self.session_dir}/{STATE_FILE}"):  # A crash left them.
+                self._change_store(lambda root: root.remove(STATE_FILE))
+            return {}
+
+        self._call_or({"command": "shutdown"}, forget_options)
+        if self._connection:
+            self._connection.wait_for_daemon_to_exit(self._deadline())
+            self.close()
+
+    def status(self) -> Message:
+        """The daemon's live state and accounting, as `opctl status --json` prints it."""
+        return self._call({"command": "status"}, self._deadline(STATUS_SECONDS))
+
+    def reset(self) -> None:
+        """Empty the session `current`. Needs no daemon."""
+        from opcore.store import owned
+
+        def discard(root: Folder) -> None:
+            owned.discard_current(root)
+            owned.prune_kept(root)
+
+        def reset_alone(_: float) -> Message:
+            return self._change_store(discard) if os.path.exists(self.session_dir) else {}
+
+        self._call_or({"command": "reset"}, reset_alone)
+
+    def save(self, name: str) -> None:
+        """Rename the session `current`; a running daemon goes on into a new one."""
+        from opcore.store import layout, owned
+
+        def save_alone(_: float) -> Message:
+            layout.open_for_reading(self.session_dir).close()
+            return self._change_store(lambda root: owned.save_current(root, name))
+
+        self._call_or({"command": "save", "name": layout.check_session_name(name)}, save_alone)
+
+    def _deadline(self, default_seconds: float = COMMAND_SECONDS) -> float:
+        return time.monotonic() + (self.timeout or default_seconds)
+
+    def _connect(self, deadline: float) -> Connection:
+        if self._connection and not self._connection.is_open():
+            self.close()
+        if self._connection is None:
+            self._connection = Connection.to_daemon(self.session_dir, deadline)
+        return self._connection
+
+    def _call(self, request: Message, deadline: float | None = None) -> Message:
+        deadline = deadline or self._deadline()
+        try:
+            return self._connect(deadline).call(request, deadline)
+        except (OpctlError, KeyboardInterrupt):
+            self.close()  # Or a late reply would be taken for the answer to the next request.
+            raise
+
+    def _call_or(self, request: Message, without_daemon: Callable[[float], Message]) -> Message:
+        """Ask the daemon or, if there is none, do something else under the directory's lock."""
+        deadline = self._deadline()
+        busy_until = min(deadline, time.monotonic() + _BUSY_SECONDS)
+        while True:
+            try:
+                return self._call(request, deadline)
+            except DaemonUnavailable:
+                pass
+            try:
+                return without_daemon(deadline)
+            except StoreBusy:
+                if time.monotonic() >= busy_until:
+                    raise
+                time.sleep(0.05)
+
+    def _change_store(self, change: Callable[[Folder], None]) -> Message:
+        from opcore.store import owned
+
+        with owned.own(self.session_dir) as root:
+            change(root)
+        return {}

@@ -1,0 +1,1 @@
+"""A module for each command. Each parses, calls and prints; its docstring is its help."""

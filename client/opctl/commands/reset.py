@@ -1,0 +1,15 @@
+"""Empty the session 'current'. Saved sessions and settings stay, and so does sampling."""
+
+import argparse
+
+from opctl.arguments.control import add_control, client_for
+from opctl.output import confirm
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_control(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    client_for(arguments).reset()
+    confirm("The current session is empty.")

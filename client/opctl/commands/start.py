@@ -1,0 +1,23 @@
+"""Start the daemon if needed, and return once sampling is on.
+
+Only the settings given here change. They apply at once and last until `opctl shutdown`,
+across a crash too.
+"""
+
+import argparse
+
+from opcore.text import describe_event
+from opctl.arguments.control import add_control, client_for
+from opctl.arguments.sampling import add_settings, settings_from
+from opctl.output import confirm
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_control(parser)
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    status = client_for(arguments).start(config=arguments.config, **settings_from(arguments))
+    for event in status["events"]:
+        confirm(f"Sampling {describe_event(event)}.")

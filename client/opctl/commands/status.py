@@ -1,0 +1,64 @@
+"""Show the daemon's live settings, and what became of each sample since it started."""
+
+from __future__ import annotations
+
+import argparse
+
+from opcore.text import describe_event, describe_reasons, printable
+from opctl.arguments.control import add_control, add_json, client_for
+from opctl.output import print_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from opcore.protocol import Message
+
+_UNMATCHED = {"image": "has matched nothing so far", "pid": "has ended"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_control(parser)
+    add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    status = client_for(arguments).status()
+    if arguments.json:
+        print_json(status)
+    else:
+        for label, text in _lines(status):
+            print(f"{label + ':':<11}{printable(text)}")
+
+
+def _lines(status: Message) -> Iterator[tuple[str, str]]:
+    yield "State", f"{status['state']} (pid {status['pid']})"
+    yield "Directory", status["session_dir"]
+    for event in status["events"]:
+        yield "Event", describe_event(event)
+    if settings := status.get("settings"):
+        yield from _setting_lines(settings, status["unmatched"])
+    yield "Samples", ", ".join(f"{count:,} {fate}" for fate, count in status["samples"].items())
+    for label, text in describe_reasons(status["reasons"]):
+        yield label.capitalize(), text
+    if usage := status.get("usage"):
+        yield "Daemon", f"{usage['cpu_seconds']:.2f} s of CPU, {usage['rss_bytes'] / 1e6:.0f} MB"
+    if status.get("store_error"):
+        yield "Error", status["store_error"]
+
+
+def _setting_lines(settings: Message, unmatched: Message) -> Iterator[tuple[str, str]]:
+    for name in ("image", "pid", "cgroup"):
+        for value in settings[name]:
+            remark = f" ({_UNMATCHED[name]})" if value in unmatched.get(name, ()) else ""
+            yield "Filter", f"{name} {value}{remark}"
+    if settings["cpu"]:
+        yield "Filter", "cpu " + ",".join(map(str, settings["cpu"]))
+    shown = {
+        "dependents": settings["dependents"] if settings["image"] else None,
+        "separate": ",".join(settings["separate"]),
+        "keep": settings["keep"],
+        "flush-interval": settings["flush_interval"],
+        "slice": settings["slice"],
+    }
+    yield "Settings", ", ".join(f"{name} {value}" for name, value in shown.items() if value)

@@ -1,0 +1,27 @@
+"""Check every file of every session, and what was kept of binaries. Exits with 1 on damage."""
+
+import argparse
+
+from opanalysis.inventory import verify
+from opcore.text import printable
+from opctl.arguments.control import add_json
+from opctl.arguments.reading import add_source, single_source
+from opctl.output import confirm, print_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    verdict = verify(single_source(arguments))
+    if arguments.json:
+        print_json(
+            {"ok": not verdict.problems, "files": verdict.files, "problems": verdict.problems}
+        )
+    elif verdict.problems:
+        print(*map(printable, verdict.problems), sep="\n")
+    else:
+        confirm(f"All {verdict.files:,} files are sound.")
+    return 1 if verdict.problems else 0

@@ -1,0 +1,118 @@
+"""A connection to a daemon, on which nothing waits past a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+
+from opcore import locations, protocol
+from opcore.errors import AccessDenied, DaemonTimeout, DaemonUnavailable, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from opcore.protocol import Message
+
+
+class Connection:
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
+
+    @classmethod
+    def to_daemon(cls, session_dir: str, deadline: float) -> Connection:
+        for path in locations.socket_candidates(session_dir):
+            connection = cls(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM))
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(connection.close)
+                if connection._connect(path, deadline):
+                    cleanup.pop_all()
+                    return connection
+        raise DaemonUnavailable(
+            f"no daemon is running for {session_dir}",
+            hint="start one with `opctl start`, or give the --session-dir that it was started with",
+        )
+
+    def _connect(self, path: str, deadline: float) -> bool:
+        self.socket.setblocking(False)
+        while True:
+            try:
+                self.socket.connect(path)
+                break
+            except BlockingIOError:  # Its queue of connections is full.
+                if time.monotonic() >= deadline:
+                    raise _timeout() from None
+                time.sleep(0.01)
+            except OSError:
+                return False
+        _, uid, _ = protocol.peer_credentials(self.socket)
+        if uid not in (0, os.geteuid()):
+            raise AccessDenied(
+                f"{path} is served by uid {uid}, who is neither root nor you",
+                hint="ask an administrator to remove it",
+            )
+        return True
+
+    def call(self, request: Message, deadline: float) -> Message:
+        """The result of one request. Raises the daemon's error, if it answers with one."""
+        data = protocol.encode(request)
+        if len(data) > protocol.MAX_REQUEST_BYTES:
+            raise UsageError(
+                f"the request is {len(data)} bytes, over the limit of {protocol.MAX_REQUEST_BYTES}",
+                hint="give fewer or shorter values; one glob can stand for many images",
+            )
+        try:
+            self.socket.settimeout(max(deadline - time.monotonic(), 1e-6))
+            # A daemon that turns us away may have said why before it closed.
+            with contextlib.suppress(BrokenPipeError):
+                self.socket.sendall(data, socket.MSG_NOSIGNAL)
+            reply = protocol.receive(self.socket, protocol.MAX_REPLY_BYTES, deadline)
+        except TimeoutError:
+            raise _timeout() from None
+        except (EOFError, ConnectionError):
+            raise DaemonUnavailable(
+                "the daemon ended before it answered",
+                hint="opctld.log in the session directory may say why; `opctl start` resumes",
+            ) from None
+        return protocol.result_of(reply)
+
+    def is_open(self) -> bool:
+        """Between requests, anything to read is the end of the stream."""
+        self.socket.setblocking(False)
+        try:
+            self.socket.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def wait_for_daemon_to_exit(self, deadline: float) -> None:
+        pid, _, _ = protocol.peer_credentials(self.socket)
+        self.socket.settimeout(max(deadline - time.monotonic(), 1e-6))
+        try:
+            with contextlib.suppress(ConnectionError):
+                self.socket.recv(1)
+        except TimeoutError:
+            raise _timeout() from None
+        # Its descriptors close a moment before it is gone.
+        while _is_running(pid) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+def _is_running(pid: int) -> bool:
+    """A zombie is not: it only waits for its parent to notice."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()[0] != b"Z"
+    except OSError:
+        return False
+
+
+def _timeout() -> DaemonTimeout:
+    return DaemonTimeout(
+        "the daemon did not answer in time",
+        hint="it may be stopped, or waiting for its disk, and may still do as asked; "
+        "look at `opctl status`, or allow longer with --timeout",
+    )

@@ -1,0 +1,22 @@
+"""What commands print."""
+
+import os
+import sys
+
+from opcore.text import printable
+
+
+def confirm(message: str) -> None:
+    """Say that something is done, on a terminal alone, so that cron stays quiet."""
+    if os.isatty(1):
+        print(printable(message))
+
+
+def warn(message: str) -> None:
+    print(f"opctl: warning: {printable(message)}", file=sys.stderr)
+
+
+def print_json(data: object) -> None:
+    import json
+
+    print(json.dumps(data, indent=2 if os.isatty(1) else None))
