@@ -1,0 +1,45 @@
+# Each target installs what it needs: system packages as root or through sudo, the rest in .venv.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+NEED := packaging/install-dependencies
+NATIVE := $(shell find core daemon -name '*.pyx' -o -name '*.pxd')
+# Sampling whole CPUs takes root.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: build demo lint test bench clean
+
+build: $(VENV)/built
+
+$(VENV)/built: pyproject.toml setup.py $(NATIVE)
+	$(NEED) build
+	test -x $(BIN)/pip || "$$($(NEED) --find-python $(PYTHON))" -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/tools: $(VENV)/built
+	$(NEED) test
+	$(BIN)/pip install --quiet --editable '.[dev,systemd]'
+	touch $@
+
+demo: build
+	$(AS_ROOT) examples/demo $(BIN)/opctl
+
+lint: $(VENV)/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(NEED) test
+	$(AS_ROOT) $(BIN)/pytest $(PYTEST_ARGS)
+
+bench: $(VENV)/tools
+	$(NEED) test
+	$(AS_ROOT) $(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+clean:
+	rm -rf $(VENV) build dist .*_cache .hypothesis
+	find core daemon analysis client -name '*.so' -delete -o -name '*.egg-info' -prune -exec rm -r {} +

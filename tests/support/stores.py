@@ -1,0 +1,52 @@
+"""Writes stores with known contents, through the daemon's own writer."""
+
+import contextlib
+from unittest import mock
+
+from opcore.store import kept, owned
+from opcore.store.histogram import Histogram
+from opcore.store.samplefile import Image, Key
+from opcore.symboltable import SymbolTable
+from opctld.storing.backlog import Address
+from opctld.storing.writer import SessionWriter
+
+MINUTE = 60 * 10**9
+NOON = 1_767_268_800 * 10**9  # 2026-01-01 12:00 UTC
+PERIOD = 1000
+
+
+def counts(image, offsets, *, owner=0, start=NOON, period=PERIOD, event="cpu-clock", **key):
+    """One series, from samples by offset. Join several with `|`."""
+    image = Image(image) if isinstance(image, str) else image
+    address = Address(owner, image, start, MINUTE, Key(event, **{"app": image.path} | key))
+    return {address: Histogram((offset, n, n * period) for offset, n in offsets.items())}
+
+
+class Store:
+    def __init__(self, root):
+        self.root = root
+        self.writer = SessionWriter(root)
+
+    def begin(self, *events, at=NOON, host="node1", filters=None):
+        described = [{"name": name, "frequency": 199} for name in events or ["cpu-clock"]]
+        with mock.patch("time.time_ns", return_value=at):
+            self.writer.note("on", {"host": host, "events": described, "filter": filters or {}})
+            self.writer.commit()
+
+    def flush(self, series, *, at=NOON + MINUTE, **counters):
+        stored = sum(histogram.samples for histogram in series.values())
+        with mock.patch("time.time_ns", return_value=at):
+            self.writer.commit(series, {"stored": stored, **counters})
+
+    def image(self, path, functions, build="b1" * 20):
+        """An image whose kept symbols are these (start, size, name)."""
+        table = SymbolTable()
+        for start, size, name in functions:
+            table.append(start, size, name.encode(errors="surrogateescape"))
+        return Image(path, build, kept.store(self.root, lambda: [kept.compress(table.to_bytes())]))
+
+
+@contextlib.contextmanager
+def writing(session_dir):
+    with owned.own(str(session_dir)) as root:
+        yield Store(root)

@@ -1,0 +1,27 @@
+import threading
+
+from opctld.tracking.errands import Errands
+
+
+def test_jobs_of_one_lane_run_in_order():
+    errands, done = Errands("test", patience_seconds=60), []
+    for number in range(100):
+        errands.submit("lane", lambda number=number: done.append(number))
+
+    errands.wait()
+
+    assert done == list(range(100))
+
+
+def test_hung_lane_holds_up_neither_other_lanes_nor_the_caller():
+    errands, done = Errands("test", patience_seconds=0.5), []
+    recovered, ran = threading.Event(), threading.Event()
+    errands.submit("hung", recovered.wait)
+    errands.submit("hung", lambda: done.append("behind"))
+    errands.submit("healthy", ran.set)
+
+    errands.wait()
+
+    assert ran.wait(60)
+    assert done == []
+    recovered.set()
