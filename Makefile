@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PLAIN := build/plain-venv
 NEED := packaging/install-dependencies
 NATIVE := $(shell find core daemon -name '*.pyx' -o -name '*.pxd')
 # Sampling whole CPUs takes root.
@@ -36,9 +37,12 @@ test: lint
 	$(NEED) test
 	$(AS_ROOT) $(BIN)/pytest $(PYTEST_ARGS)
 
-bench: $(VENV)/tools
+# On a plain installation: an editable one slows every Python start, which would flatter ratios.
+bench: build
 	$(NEED) test
-	$(AS_ROOT) $(BIN)/python -m benchmarks $(BENCH_ARGS)
+	test -x $(PLAIN)/bin/pip || $(BIN)/python -m venv $(PLAIN)
+	$(PLAIN)/bin/pip install --quiet .
+	$(AS_ROOT) $(PLAIN)/bin/python -m benchmarks $(BENCH_ARGS)
 
 clean:
 	rm -rf $(VENV) build dist .*_cache .hypothesis

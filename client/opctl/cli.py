@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 
@@ -48,9 +49,10 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message, hint=f"see `{self.prog} --help`")
 
 
-def main(arguments: list[str] | None = None) -> int:
+def main() -> int:
     try:
-        status = _run(sys.argv[1:] if arguments is None else arguments)
+        status = _run(sys.argv[1:])
+        gc.freeze()  # Spares the exit a last collection of every module.
         if sys.stdout:
             sys.stdout.flush()
     except OpctlError as error:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import _socket
 import contextlib
 import os
-import socket
 import time
 
 from opcore import locations, protocol
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 
 class Connection:
-    def __init__(self, connected: socket.socket) -> None:
+    def __init__(self, connected: _socket.socket) -> None:
         self.socket = connected
 
     @classmethod
     def to_daemon(cls, session_dir: str, deadline: float) -> Connection:
         for path in locations.socket_candidates(session_dir):
-            connection = cls(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM))
+            connection = cls(_socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM))
             with contextlib.ExitStack() as cleanup:
                 cleanup.callback(connection.close)
                 if connection._connect(path, deadline):
@@ -65,7 +65,7 @@ class Connection:
             self.socket.settimeout(max(deadline - time.monotonic(), 1e-6))
             # A daemon that turns us away may have said why before it closed.
             with contextlib.suppress(BrokenPipeError):
-                self.socket.sendall(data, socket.MSG_NOSIGNAL)
+                self.socket.sendall(data, _socket.MSG_NOSIGNAL)
             reply = protocol.receive(self.socket, protocol.MAX_REPLY_BYTES, deadline)
         except TimeoutError:
             raise _timeout() from None
@@ -80,7 +80,7 @@ class Connection:
         """Between requests, anything to read is the end of the stream."""
         self.socket.setblocking(False)
         try:
-            self.socket.recv(1, socket.MSG_PEEK)
+            self.socket.recv(1, _socket.MSG_PEEK)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False

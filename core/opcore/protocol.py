@@ -1,12 +1,13 @@
 """The control protocol: length-prefixed msgpack maps. docs/protocol.md describes it.
 
-Every client command imports this module, so it avoids `typing` and other slow imports.
+Every client command imports this module, so it avoids slow imports: `typing`, and `socket`, whose
+enums take a tenth of the run time of `opctl status` to build. `_socket` is its base.
 """
 
 from __future__ import annotations
 
+import _socket
 import os
-import socket
 import struct
 import time
 
@@ -78,19 +79,21 @@ def result_of(reply: Message) -> Message:
     return result
 
 
-def receive(connection: socket.socket, limit: int, deadline: float) -> Message:
+def receive(connection: _socket.socket, limit: int, deadline: float) -> Message:
     """Read one message by a `time.monotonic` deadline. Raises TimeoutError or EOFError."""
     length = body_length(_read(connection, PREFIX.size, deadline), limit)
     return decode(_read(connection, length, deadline))
 
 
-def peer_credentials(connection: socket.socket) -> tuple[int, int, int]:
+def peer_credentials(connection: _socket.socket) -> tuple[int, int, int]:
     """The pid, uid and gid that the kernel recorded for the other end."""
     layout = struct.Struct("iII")
-    return layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
+    return layout.unpack(
+        connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, layout.size)
+    )
 
 
-def _read(connection: socket.socket, count: int, deadline: float) -> bytes:
+def _read(connection: _socket.socket, count: int, deadline: float) -> bytes:
     data = bytearray()
     while len(data) < count:
         connection.settimeout(max(deadline - time.monotonic(), 1e-6))

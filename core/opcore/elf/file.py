@@ -1,7 +1,6 @@
 """An ELF file that may be damaged or hostile: bounded reads, and one kind of error."""
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 from elftools.common.utils import struct_parse
 from elftools.elf.elffile import ELFFile
 
+from opcore.digest import sha256_hex
 from opcore.elf.notes import build_id_in
 from opcore.symboltable import Segment
 
@@ -148,7 +148,4 @@ def build_of(stream: BinaryIO) -> str:
         if build_id := ElfFile(stream).build_id():
             return build_id
     stream.seek(0)
-    digest = hashlib.sha256()
-    while piece := stream.read(1 << 20):
-        digest.update(piece)
-    return CONTENT_PREFIX + digest.hexdigest()
+    return CONTENT_PREFIX + sha256_hex(iter(lambda: stream.read(1 << 20), b""))

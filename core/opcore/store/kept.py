@@ -1,11 +1,11 @@
 """What was kept of binaries: zstd files in `images/`, each named by its own SHA-256."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterable
 
 import zstandard
 
+from opcore.digest import sha256_hex
 from opcore.errors import StoreError
 from opcore.store import layout
 from opcore.store.folder import Folder
@@ -21,10 +21,7 @@ def compress(data: bytes) -> bytes:
 
 def store(root: Folder, pieces: Callable[[], Iterable[bytes]]) -> str:
     """Keep compressed content once, and return its name. `pieces` may be called twice."""
-    digest = hashlib.sha256()
-    for piece in pieces():
-        digest.update(piece)
-    name = digest.hexdigest()
+    name = sha256_hex(pieces())
     with root.folder(layout.IMAGES, create=True) as images:
         if not images.has(name + SUFFIX):
             images.replace(name + SUFFIX, pieces())
@@ -39,9 +36,7 @@ def load(root: Folder, digest: str) -> bytes:
         data = images.read(digest + SUFFIX)
         path = f"{images.path}/{digest}{SUFFIX}"
     try:
-        if hashlib.sha256(data).hexdigest() == digest and (
-            0 <= zstandard.frame_content_size(data) <= _MAX_BYTES
-        ):
+        if sha256_hex([data]) == digest and (0 <= zstandard.frame_content_size(data) <= _MAX_BYTES):
             return zstandard.ZstdDecompressor().decompress(data)
     except zstandard.ZstdError:
         pass

@@ -1,12 +1,12 @@
 """One binary's sample file: which image it is, and its counts by key and time slice."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from opcore.digest import sha256_hex
 from opcore.store import blocks
 from opcore.store.blocks import Block
 from opcore.store.histogram import Histogram
@@ -54,7 +54,7 @@ def file_name(image: Image) -> str:
     label = re.sub(r"[^A-Za-z0-9_.+-]", "_", os.path.basename(image.path.strip("[]")))
     label = label[:100].lstrip(".-") or "image"
     identity = b"\0".join(os.fsencode(part or "") for part in image)
-    return f"{label}-{hashlib.sha256(identity).hexdigest()[:20]}{SUFFIX}"
+    return f"{label}-{sha256_hex([identity])[:20]}{SUFFIX}"
 
 
 def encode_start(image: Image, sequence: int) -> bytes:

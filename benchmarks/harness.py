@@ -1,0 +1,98 @@
+"""What the benchmarks share: scratch space, daemons, clocks, and the form of a result."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import opctl
+
+OPCTL = str(Path(sys.executable).parent / "opctl")
+# The workload has a CPU to itself, and the collector runs on another.
+COLLECTOR_CPU, WORKLOAD_CPU = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+
+
+@dataclass
+class Figure:
+    name: str
+    values: Sequence[float]
+    target: float
+    detail: str
+    higher_is_better: bool = False
+
+    def __str__(self) -> str:
+        median = statistics.median(self.values)
+        is_met = median >= self.target if self.higher_is_better else median <= self.target
+        spread = f" ({min(self.values):.4g} to {max(self.values):.4g})" if self.values[1:] else ""
+        bound = "at least" if self.higher_is_better else "at most"
+        return (
+            f"{'met   ' if is_met else 'MISSED'} {self.name}: {median:.4g}{spread}, "
+            f"target {bound} {self.target:.4g}\n       {self.detail}"
+        )
+
+
+@dataclass
+class Bench:
+    folder: Path
+    rounds: int
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    @contextlib.contextmanager
+    def daemon(self, **options: Any) -> Iterator[opctl.Client]:
+        """A daemon on cpu-clock, which perf can match on any machine."""
+        with opctl.Client(self.new_folder()) as client:
+            client.start(event="cpu-clock", **options)
+            try:
+                yield client
+            finally:
+                client.shutdown()
+
+
+def output_of(*command: object, **options: Any) -> str:
+    words = list(map(str, command))
+    result = subprocess.run(words, check=True, capture_output=True, text=True, **options)
+    return str(result.stdout)
+
+
+def pinned(cpu: int, *command: object) -> list[str]:
+    return ["taskset", "-c", str(cpu), *map(str, command)]
+
+
+def family(pid: int) -> list[psutil.Process]:
+    process = psutil.Process(pid)
+    return [process, *process.children()]
+
+
+def schedstat_ns(pid: int) -> dict[str, int]:
+    """The CPU time of each living thread of a process."""
+    times = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):
+            times[task.name] = int((task / "schedstat").read_text().split()[0])
+    return times
+
+
+def cpu_seconds_of(*command: object) -> tuple[float, int]:
+    """The CPU time and the peak resident bytes of one whole run."""
+    words = list(map(str, command))
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, words)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+
+
+def perf_samples(data: Path) -> int:
+    stats = output_of("perf", "report", "--stats", "-i", data)
+    return next(int(line.split()[2]) for line in stats.splitlines() if "SAMPLE events" in line)
