@@ -36,6 +36,7 @@ DIMENSIONS = {
     "image": Dimension(lambda series: series.image.path),
     "app": Dimension(lambda series: series.key.app),
     "symbol": Dimension(None),
+    "line": Dimension(None),
     "address": Dimension(None),
     "event": Dimension(lambda series: series.key.event),
     "time": Dimension(lambda series: format_utc(series.start_ns)),

@@ -10,6 +10,7 @@ from opanalysis.reader import read_session
 from opanalysis.selection import Selection, Words, parse_owner, words_of
 from opanalysis.series import Series
 from opanalysis.sources import Path, find_directories
+from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.times import parse_time_ns
 from opcore import patterns
@@ -33,6 +34,11 @@ def load(
     job: Words = None,
     pid: Words = None,
     cpu: Words = None,
+    image_path: Path | Sequence[Path] | None = None,
+    debug_file: Path | Sequence[Path] | None = None,
+    debug_dir: Path | Sequence[Path] | None = None,
+    root: Path | None = None,
+    vmlinux: Path | None = None,
 ) -> Profile:
     """Read stored samples. Each keyword takes what the option of the same name does."""
     values: dict[str, set[object]] = {
@@ -59,9 +65,9 @@ def load(
     coverage = Coverage()
     has_samples = False
     for directory in find_directories(session_dir):
-        with layout.open_for_reading(directory) as root:
+        with layout.open_for_reading(directory) as store:
             for name in dict.fromkeys(words_of(session) or [layout.CURRENT]):
-                found = read_session(root, name, *span)
+                found = read_session(store, name, *span)
                 series += found.series
                 warnings += found.problems
                 has_samples |= found.files > 0
@@ -72,7 +78,7 @@ def load(
         selection.narrow(series, events),
         [events[name] for name in selection.matching_events(events)],
         coverage,
-        Symbolizer(warnings),
+        Symbolizer(Search.of(image_path, debug_file, debug_dir, root, vmlinux), warnings),
         warnings,
         "none of the stored samples is in the selection" if has_samples else coverage.why_empty(),
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from opanalysis.coverage import Coverage
 from opanalysis.dimensions import DIMENSIONS, parse_dimensions, require_recorded
+from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.times import format_utc
@@ -110,13 +111,28 @@ class Profile:
             # Two builds at one path are two images. The kernel stays one across upgrades.
             build = image.build if "image" in names and not is_pseudo(image.path) else None
             label = (*(getter and getter(series) for getter in getters), build, series.key.event)
-            if by_offset:
-                merged.setdefault((label, series.store, image), Histogram()).add(series.histogram)
-            else:
+            if not by_offset:
                 yield label, series.histogram.samples, series.histogram.events
-        for (label, store, image), histogram in merged.items():
+                continue
+            histogram = series.histogram
+            if series.names and "symbol" in names:
+                for offset, samples, events in histogram.items():
+                    if offset in series.names:
+                        named = list(label)
+                        named[names.index("symbol")] = series.names[offset]
+                        part = Histogram([(offset, samples, events)])
+                        merged.setdefault((tuple(named), series.store, image), Histogram()).add(
+                            part
+                        )
+                histogram = Histogram(
+                    row for row in histogram.items() if row[0] not in series.names
+                )
+            merged.setdefault((label, series.store, image), Histogram()).add(histogram)
+        for (label, store, image), histogram in steps(merged.items(), "Naming samples"):
             namer = self.symbolizer.namer_for(store, image)
-            lookups = [(index, getattr(namer, names[index])) for index in by_offset]
+            lookups = [
+                (index, getattr(namer, names[index])) for index in by_offset if label[index] is None
+            ]
             values = list(label)
             for offset, samples, events in histogram.items():
                 for index, look_up in lookups:

@@ -50,8 +50,9 @@ def read_session(
                 span = max(bisect.bisect_left(starts, block.start_ns + block.duration_ns) - 1, 0)
                 host = spans[span].details["host"] if spans else None
                 when = block.start_ns, block.duration_ns
+                names = file.names_for(block.sequence, key, histogram)
                 session.series.append(
-                    Series(root.path, host, owner, file.image, *when, key, histogram)
+                    Series(root.path, host, owner, file.image, *when, key, histogram, names)
                 )
             session.problems += [f"{path}: {damage}" for damage in file.damage]
             session.files += 1

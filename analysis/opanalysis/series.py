@@ -1,5 +1,7 @@
 """What a profile is made of: histograms, each with everything that was recorded about it."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from opcore.store.histogram import Histogram
@@ -7,7 +9,10 @@ from opcore.store.samplefile import Image, Key
 
 
 class Series(NamedTuple):
-    """`store` is the session directory whose kept files `image` cites."""
+    """`store` is the session directory whose kept files `image` cites.
+
+    `names` holds the symbols of JIT code, which belong to one process and not to the image.
+    """
 
     store: str
     host: str | None
@@ -17,3 +22,4 @@ class Series(NamedTuple):
     duration_ns: int
     key: Key
     histogram: Histogram
+    names: Mapping[int, str] = MappingProxyType({})

@@ -2,6 +2,7 @@
 
 import os
 
+from opanalysis.symbols.search import Search
 from opcore import kallsyms
 from opcore.elf.file import DamagedElf, ElfFile, build_of
 from opcore.elf.symbols import read_symbols
@@ -30,7 +31,8 @@ class Namer:
 
 
 class Symbolizer:
-    def __init__(self, warnings: list[str]) -> None:
+    def __init__(self, search: Search, warnings: list[str]) -> None:
+        self._search = search
         self._warnings = warnings
         self._namers: dict[Image, Namer] = {}
 

@@ -19,6 +19,15 @@ _SELECTORS = {
     "pid": ("PID", "only this process; needs --separate process when sampling"),
     "cpu": ("LIST", "only these CPUs; needs --separate cpu when sampling"),
 }
+_PLACES = {
+    "image_path": ("DIR", "also look for binaries and modules in and below this folder"),
+    "debug_file": ("FILE", "a debug file, for the image of the same build"),
+    "debug_dir": ("DIR", "also look for debug files here, as in /usr/lib/debug"),
+}
+_SINGLE_PLACES = {
+    "root": ("DIR", "the profiled machine's files are under this folder"),
+    "vmlinux": ("FILE", "the kernel with its debug data, for lines and annotation"),
+}
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +62,10 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             f"--{name}", metavar="TIME", help=f"{text}: 2h, yesterday, 03:00 or an ISO date"
         )
+    group = parser.add_argument_group("finding files")
+    for name, (metavar, text) in (_PLACES | _SINGLE_PLACES).items():
+        action = "append" if name in _PLACES else "store"
+        group.add_argument(f"--{name.replace('_', '-')}", action=action, metavar=metavar, help=text)
 
 
 def profile_from(arguments: argparse.Namespace) -> Profile:
@@ -61,5 +74,5 @@ def profile_from(arguments: argparse.Namespace) -> Profile:
         image=split_images(arguments.image),
         since=arguments.since,
         until=arguments.until,
-        **{name: getattr(arguments, name) for name in _SELECTORS},
+        **{name: getattr(arguments, name) for name in _SELECTORS | _PLACES | _SINGLE_PLACES},
     )

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from opcore.digest import sha256_hex
@@ -13,7 +14,8 @@ from opcore.store.histogram import Histogram
 
 MAGIC = b"OPCTLSMP"
 SUFFIX = ".samples"
-IMAGE_BLOCK, COUNTS_BLOCK = 1, 2
+IMAGE_BLOCK, COUNTS_BLOCK, NAMES_BLOCK = 1, 2, 4
+ANON_IMAGE = "[anon]"
 
 
 class Image(NamedTuple):
@@ -45,6 +47,9 @@ class Key(NamedTuple):
     cpu: int | None = None
     rank: int | None = None
 
+
+# A pid, and when it started.
+Process = tuple[int | None, int | None]
 
 _TEXT_COLUMNS = frozenset({"event", "app", "cgroup", "job", "guest"})
 
@@ -111,6 +116,28 @@ def decode_counts(block: Block) -> list[tuple[Key, Histogram]]:
         raise ValueError("malformed counts") from error
 
 
+def encode_names(sequence: int, process: Process, names: Mapping[int, str]) -> bytes:
+    """What a process's perf map called the addresses that were sampled up to this flush."""
+    content = {
+        "pid": process[0],
+        "process_start_ns": process[1],
+        "offsets": list(names),
+        "names": [os.fsencode(name) for name in names.values()],
+    }
+    return blocks.encode_block(NAMES_BLOCK, sequence, content)
+
+
+def _decode_names(block: Block) -> tuple[Process, dict[int, str]]:
+    content = block.content()
+    try:
+        start_ns = content["process_start_ns"]
+        process = int(content["pid"]), None if start_ns is None else int(start_ns)
+        offsets, names = map(int, content["offsets"]), map(os.fsdecode, content["names"])
+        return process, dict(zip(offsets, names, strict=True))
+    except (KeyError, TypeError) as error:
+        raise ValueError("malformed names") from error
+
+
 def _to_stored(value: object) -> object:
     return os.fsencode(value) if isinstance(value, str) else value
 
@@ -150,10 +177,40 @@ class SampleFile:
             try:
                 decoded = decode_counts(block)
             except ValueError as error:
-                self.damage.append(f"the block at byte {block.position} is unreadable: {error}")
+                self._note_unreadable(block, error)
                 continue
             for key, histogram in decoded:
                 yield block, key, histogram
+
+    def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
+        """The JIT names of a series. Code moves, so each is the first given from its flush on."""
+        history = self._names.get((key.pid, key.process_start_ns))
+        if not history:
+            return {}
+        names = {}
+        for offset, _, _ in histogram.items():
+            given = history.get(offset, ())
+            if name := next((name for until, name in given if until >= sequence), None):
+                names[offset] = name
+        return names
+
+    @cached_property
+    def _names(self) -> dict[Process, dict[int, list[tuple[int, str]]]]:
+        found: dict[Process, dict[int, list[tuple[int, str]]]] = {}
+        for block in self.blocks:
+            if block.kind == NAMES_BLOCK:
+                try:
+                    process, names = _decode_names(block)
+                except ValueError as error:
+                    self._note_unreadable(block, error)
+                    continue
+                history = found.setdefault(process, {})
+                for offset, name in names.items():
+                    history.setdefault(offset, []).append((block.sequence, name))
+        return found
+
+    def _note_unreadable(self, block: Block, error: ValueError) -> None:
+        self.damage.append(f"the block at byte {block.position} is unreadable: {error}")
 
 
 def _decode_image(block: Block) -> Image | None:
