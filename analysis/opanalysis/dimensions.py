@@ -37,6 +37,7 @@ DIMENSIONS = {
     "app": Dimension(lambda series: series.key.app),
     "symbol": Dimension(None),
     "line": Dimension(None),
+    "inlined": Dimension(None),
     "address": Dimension(None),
     "event": Dimension(lambda series: series.key.event),
     "time": Dimension(lambda series: format_utc(series.start_ns)),

@@ -20,7 +20,10 @@ _Label = tuple[object, ...]
 
 
 class Profile:
-    """Selected samples. `total`, `rows` and `report` are public; get one from `opctl.load`."""
+    """Selected samples. `total`, `rows` and `report` are public; get one from `opctl.load`.
+
+    `warnings` grows as images are named.
+    """
 
     def __init__(
         self,
@@ -34,8 +37,8 @@ class Profile:
         self.series = series
         self.symbolizer = symbolizer
         self._events = events
-        self._coverage = coverage
-        self._warnings = warnings
+        self.coverage = coverage
+        self.warnings = warnings
         self._why_empty = why_empty
 
     @property
@@ -78,7 +81,7 @@ class Profile:
         rows = self.rows(names)
         span = None
         if self.series:
-            start_ns, end_ns = self._coverage.clip(
+            start_ns, end_ns = self.coverage.clip(
                 min(series.start_ns for series in self.series),
                 max(series.start_ns + series.duration_ns for series in self.series),
             )
@@ -88,9 +91,9 @@ class Profile:
             "by": names,
             "events": self._event_totals(),
             "span": span,
-            "accounting": self._coverage.accounting(),
+            "accounting": self.coverage.accounting(),
             "why_empty": None if self.series else self._why_empty,
-            "warnings": list(self._warnings),
+            "warnings": list(self.warnings),
             "rows": rows,
         }
 
