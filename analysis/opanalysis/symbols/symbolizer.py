@@ -1,7 +1,10 @@
 """Finds each image's symbols: what was kept of it, or a file of the very same build."""
 
 import os
+from collections.abc import Iterable
+from typing import NamedTuple
 
+from opanalysis.symbols.frames import Frame
 from opanalysis.symbols.search import Search
 from opcore import kallsyms
 from opcore.elf.file import DamagedElf, ElfFile, build_of
@@ -10,7 +13,12 @@ from opcore.errors import StoreError
 from opcore.patterns import is_pseudo
 from opcore.store import kept, layout
 from opcore.store.samplefile import Image
-from opcore.symboltable import SymbolTable
+from opcore.symboltable import Symbol, SymbolTable
+
+
+class Files(NamedTuple):
+    binary: str | None = None
+    debug: str | None = None
 
 
 class Namer:
@@ -29,6 +37,32 @@ class Namer:
         symbol = None if elf_address is None else self._table.find(elf_address)
         return symbol.name if symbol else f"{self._label}+{self.address(offset)}"
 
+    @property
+    def machine(self) -> str | None:
+        return str(self._table.facts.get("machine", "")) or None
+
+    def elf_address(self, offset: int) -> int | None:
+        return self._table.elf_address(offset)
+
+    def symbol_at(self, elf_address: int) -> Symbol | None:
+        return self._table.find(elf_address)
+
+    def function(self, offset: int) -> Symbol | None:
+        elf_address = self.elf_address(offset)
+        return None if elf_address is None else self.symbol_at(elf_address)
+
+    def frames(self, elf_address: int) -> list[Frame]:
+        return []
+
+    def line(self, offset: int) -> str:
+        return "??:0"
+
+    def inlined(self, offset: int) -> str:
+        return self.symbol(offset)
+
+    def code(self, symbol: Symbol) -> bytes | None:
+        return None
+
 
 class Symbolizer:
     def __init__(self, search: Search, warnings: list[str]) -> None:
@@ -40,6 +74,15 @@ class Symbolizer:
         if image not in self._namers:
             self._namers[image] = Namer(image, self._table_for(store, image) or SymbolTable())
         return self._namers[image]
+
+    def files_for(self, store: str, image: Image) -> Files:
+        return Files()
+
+    def check_explicit_files(self, images: Iterable[Image]) -> None:
+        pass
+
+    def trails(self) -> dict[Image, list[str]]:
+        return {}
 
     def _table_for(self, store: str, image: Image) -> SymbolTable | None:
         try:
