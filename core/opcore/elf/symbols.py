@@ -23,7 +23,26 @@ def read_symbols(elf: ElfFile) -> SymbolTable:
                     rival = best.setdefault(candidate[0], candidate)
                     if rival is not candidate and _preference(candidate) < _preference(rival):
                         best[candidate[0]] = candidate
-        return _tabulate(elf, sorted(best.values()))
+        table = _tabulate(elf, sorted(best.values()))
+        table.facts = _facts(elf)
+        return table
+
+
+def _facts(elf: ElfFile) -> dict[str, str | int | bytes]:
+    facts: dict[str, str | int | bytes] = {
+        "machine": elf.machine,
+        "has_symtab": int(any(section.type == "SHT_SYMTAB" for section in elf.sections)),
+    }
+    if text := elf.section(".text"):
+        facts["text_address"] = text.elf_address
+    if link := elf.section(".gnu_debuglink"):
+        data = elf.contents(link)
+        name = data.partition(b"\0")[0]
+        checksum_at = (len(name) + 4) & ~3
+        if name and checksum_at + 4 <= len(data):
+            facts["debuglink"] = name
+            facts["debuglink_crc"] = struct.unpack_from(f"{elf.byte_order}I", data, checksum_at)[0]
+    return facts
 
 
 def _preference(candidate: _Candidate) -> tuple[bool, int, int, int, bytes]:
