@@ -1,22 +1,149 @@
 """Turns the names that compilers give to functions back into those of the source."""
 
+import re
+
 _PLT = "@plt"
+# The demangler recurses on the C stack, about once for each character at worst.
+_MAX_MANGLED_LENGTH = 8192
+_SHORT_ENOUGH = 80
+
+# LLVM makes local names unique with a number that differs from build to build.
+_UNIQUE_NUMBER = re.compile(r"\.(?:llvm|__uniq)\.\d+")
+_OUTLINED = re.compile(
+    r"(?P<parent>.*?)\.\.?(?:_omp_fn|omp_par|omp_outlined\.?(?P<body>_debug__)?"
+    r"|omp_(?P<task>task)_entry\.)(?:\.(?P<number>\d+))?(?P<rest>\..*)?"
+)
+
+_RUST_LEGACY = re.compile(r"_ZN(\d[\w$.]*)17h[0-9a-f]{16}E(\..*)?", re.ASCII)
+_RUST_LENGTH = re.compile(r"[1-9]\d{0,3}")
+_RUST_ESCAPE = re.compile(r"\$(SP|BP|RF|LT|GT|LP|RP|C|u[0-9a-f]{2,5})\$")
+_RUST_PUNCTUATION = {
+    "SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ",",
+}  # fmt: skip
+
+# Fortran compilers fold names to lower case, which leaves capitals free to act as separators.
+_NAME = r"[a-z][a-z0-9_$]*"
+_GFORTRAN = re.compile(rf"__({_NAME})(?:\.({_NAME}))?_MOD_([a-z0-9_$]\w*)(\..*)?")
+_INTEL = re.compile(rf"({_NAME}?)_mp_({_NAME}?)(?:_IP_({_NAME}))?_(\..*)?")
+_FLANG = re.compile(rf"_Q((?:[MSF](?:{_NAME})?)*P{_NAME})(\..*)?")
+
+# Brackets, and the things that hold a bracket character without opening or closing anything.
+_BRACKET = re.compile(
+    r"\boperator(?:\(\)|<=>|<<=?(?=[<(])|>>=?|->\*?|[<>]=?)|\(anonymous namespace\)|->|[<>()]"
+)
+_DECORATION = re.compile(
+    r"(?:::)?(?<!^)<[^<>]*>|(?<!operator)\([^()]*\)(?: const| volatile| &&?)*(?=$| \[)"
+    r"|\[abi:\w+\]| \[(?:clone|OpenMP) .*|\.(?:cold|isra|constprop|part|lto_priv|\d+)\b.*"
+)
 
 
 def demangle(raw: str) -> str:
     """The name as in the source. One that is not mangled, or is malformed, stays as it is."""
-    if raw.endswith(_PLT):
-        return demangle(raw.removesuffix(_PLT)) + _PLT
-    if raw.startswith(("_Z", "_R")):
-        import pycxxfilt
-
-        try:
-            return pycxxfilt.demangle(raw) or raw
-        except ValueError:
-            return raw
-    return raw
+    if len(raw) > _MAX_MANGLED_LENGTH:
+        return raw
+    name = raw.removesuffix(_PLT)
+    stub = raw[len(name) :]
+    if "." in name:
+        name = _UNIQUE_NUMBER.sub("", name) or name
+        if "omp_" in name and (outlined := _OUTLINED.fullmatch(name)):
+            return _openmp(outlined) + stub
+    return _function(name) + stub
 
 
 def shorten(name: str) -> str:
-    """A demangled name without its long template arguments and parameter lists."""
-    return name
+    """A long demangled name with `...` for what matters least, until it fits or nothing is left."""
+    short = name
+    for template_depth, parameters in ((1, True), (0, True), (0, False)):
+        if len(short) <= _SHORT_ENOUGH:
+            break
+        short = _elide(name, template_depth, parameters)
+    return short
+
+
+def bare(name: str) -> str:
+    """A demangled name as people type it: no arguments, parameters, tags or clone suffix."""
+    return _DECORATION.sub("", _elide(name, 0, parameters=False))
+
+
+def _function(name: str) -> str:
+    return _rust_legacy(name) or _cxx_or_rust(name) or _fortran(name) or name
+
+
+def _with_clone(name: str, suffix: str | None) -> str:
+    return f"{name} [clone {suffix}]" if suffix else name
+
+
+def _openmp(match: re.Match[str]) -> str:
+    words = ("OpenMP", match["task"] or "region", match["number"], match["body"] and "body")
+    region = f"[{' '.join(filter(None, words))}]"
+    return _with_clone(f"{_function(match['parent'])} {region}".lstrip(), match["rest"])
+
+
+def _cxx_or_rust(name: str) -> str | None:
+    if not name.startswith(("_Z", "_R")):
+        return None
+    import pycxxfilt  # A profile of C or Fortran never pays for this import.
+
+    mangled, dot, suffix = name.partition(".")
+    try:
+        plain = pycxxfilt.demangle(mangled)
+    except ValueError:
+        return None
+    return plain and _with_clone(plain, dot + suffix)
+
+
+def _rust_legacy(name: str) -> str | None:
+    """These pass for C++ names, but end in a hash and spell punctuation as `$LT$`."""
+    if not (match := _RUST_LEGACY.fullmatch(name)):
+        return None
+    path, position, parts = match[1], 0, []
+    while length := _RUST_LENGTH.match(path, position):
+        position = length.end() + int(length[0])
+        part = path[length.end() : position]
+        parts.append(part[1:] if part.startswith("_$") else part)
+    if position != len(path):
+        return None
+    plain = _RUST_ESCAPE.sub(_rust_character, "::".join(parts).replace("..", "::"))
+    return _with_clone(plain, match[2])
+
+
+def _rust_character(escape: re.Match[str]) -> str:
+    character = _RUST_PUNCTUATION.get(escape[1]) or chr(int(escape[1][1:], 16))
+    return character if character.isprintable() else escape[0]
+
+
+def _fortran(name: str) -> str | None:
+    if match := _GFORTRAN.fullmatch(name) or ("_mp_" in name and _INTEL.fullmatch(name)):
+        *scopes, suffix = match.groups()
+    elif match := _FLANG.fullmatch(name):
+        scopes, suffix = re.split("[MSFP]", match[1]), match[2]
+    else:
+        return None
+    return _with_clone("::".join(filter(None, scopes)), suffix)
+
+
+def _elide(name: str, template_depth: int, parameters: bool) -> str:
+    """Keep `template_depth` levels of template arguments, and the parameter lists if asked."""
+    pieces: list[str] = []
+    copied = 0
+    # For each open bracket: its character, where its content starts, and the depth of templates.
+    opened: list[tuple[str, int, int]] = []
+    hidden_from: int | None = None  # The index in `opened` of the bracket that is being left out.
+    for token in _BRACKET.finditer(name):
+        bracket, at = token[0], token.start()
+        if bracket in ("<", "("):
+            # Rust's `<Type as Trait>::method` is a part of the path, not a list of arguments.
+            is_template = bracket == "<" and at > 0 and not name.startswith("<impl ", at)
+            depth = (opened[-1][2] if opened else 0) + is_template
+            hide = depth > template_depth if bracket == "<" else not parameters
+            if hide and hidden_from is None:
+                hidden_from = len(opened)
+            opened.append((bracket, token.end(), depth))
+        elif opened and opened[-1][0] + bracket in ("<>", "()"):
+            content_at = opened.pop()[1]
+            if hidden_from == len(opened):
+                hidden_from = None
+                if at - content_at > len("..."):
+                    pieces += name[copied:content_at], "..."
+                    copied = at
+    return "".join(pieces) + name[copied:]

@@ -1,31 +1,61 @@
-"""Builds a SymbolTable from an ELF file's symbol tables."""
+"""Builds a SymbolTable from everything in an ELF file that names or bounds a function."""
 
+import contextlib
+import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from opcore.elf.file import SHF_EXECINSTR, ElfFile, Section, parsing
-from opcore.symboltable import SymbolTable
+from opcore.elf.dynamic import add_dynamic_symbols
+from opcore.elf.file import DamagedElf, ElfFile, parsing
+from opcore.elf.functions import Functions
+from opcore.elf.minidebuginfo import embedded_file
+from opcore.elf.plt import plt_stubs
+from opcore.elf.unwind import unwind_ranges
+from opcore.symboltable import Segment, SymbolTable
 
-_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
-_BINDING_RANK = {1: 0, 2: 0}  # Global and weak names come before local ones.
-
-# start, size (0 if unknown), end of its section, rank among aliases, name
-_Candidate = tuple[int, int, int, int, bytes]
+_BEYOND_ANY_ADDRESS = 1 << 64
+_MAX_SIZE = 0xFFFFFFFF
+_MAX_DEBUGLINK_BYTES = 4096
 
 
-def read_symbols(elf: ElfFile) -> SymbolTable:
-    """The functions of .symtab and .dynsym. Raises DamagedElf."""
+def read_symbols(elf: ElfFile, section_addresses: Mapping[str, int] | None = None) -> SymbolTable:
+    """Functions, PLT stubs, and with an empty name the code that only the unwind table bounds.
+
+    The sections of a relocatable file, such as a kernel module, have no addresses of their own.
+    It yields the functions of those in `section_addresses`, or else of .text, placed at 0.
+
+    Raises DamagedElf. Damage that costs only some of the names is noted in the fact `problem`.
+    """
     with parsing():
-        best: dict[int, _Candidate] = {}
-        for section in elf.sections:
-            if section.type in ("SHT_SYMTAB", "SHT_DYNSYM"):
-                for candidate in _functions(elf, section):
-                    rival = best.setdefault(candidate[0], candidate)
-                    if rival is not candidate and _preference(candidate) < _preference(rival):
-                        best[candidate[0]] = candidate
-        table = _tabulate(elf, sorted(best.values()))
-        table.facts = _facts(elf)
+        table = SymbolTable(elf.code_segments(), _facts(elf))
+        functions = Functions()
+        unwound: dict[int, int] = {}
+        if elf.type == "ET_REL":
+            functions.add_file(elf, section_addresses or {".text": 0})
+        else:
+            functions.add_file(elf)
+            if not elf.sections:
+                with _optional(table, "dynamic segment"):
+                    add_dynamic_symbols(elf, functions)
+            with _optional(table, ".gnu_debugdata"):
+                if embedded := embedded_file(elf):
+                    functions.add_file(embedded)
+            with _optional(table, "PLT"):
+                for stub in plt_stubs(elf, functions.indirect):
+                    functions.add_stub(*stub)
+            with _optional(table, ".eh_frame"):
+                unwound = dict(_within(table.segments, unwind_ranges(elf, functions.sized)))
+        _fill(table, functions, unwound)
         return table
+
+
+@contextlib.contextmanager
+def _optional(table: SymbolTable, part: str) -> Iterator[None]:
+    try:
+        with parsing():
+            yield
+    except DamagedElf as error:
+        table.facts.setdefault("problem", f"its {part} is unreadable: {error}")
 
 
 def _facts(elf: ElfFile) -> dict[str, str | int | bytes]:
@@ -35,7 +65,7 @@ def _facts(elf: ElfFile) -> dict[str, str | int | bytes]:
     }
     if text := elf.section(".text"):
         facts["text_address"] = text.elf_address
-    if link := elf.section(".gnu_debuglink"):
+    if (link := elf.section(".gnu_debuglink")) and link.size <= _MAX_DEBUGLINK_BYTES:
         data = elf.contents(link)
         name = data.partition(b"\0")[0]
         checksum_at = (len(name) + 4) & ~3
@@ -45,44 +75,37 @@ def _facts(elf: ElfFile) -> dict[str, str | int | bytes]:
     return facts
 
 
-def _preference(candidate: _Candidate) -> tuple[bool, int, int, int, bytes]:
-    """Of several names for one address, take the one that a programmer would have written."""
-    _, size, _, rank, name = candidate
-    return size == 0, rank, len(name) - len(name.lstrip(b"_")), len(name), name
+def _within(code: list[Segment], ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Leaves out the entries that linkers keep for code they have discarded."""
+    for start, size in ranges:
+        for _, segment_size, segment_start in code:
+            if segment_start <= start <= segment_start + segment_size - size:
+                yield start, size
+                break
 
 
-def _functions(elf: ElfFile, table: Section) -> Iterator[_Candidate]:
-    # Decoded from raw bytes: pyelftools takes thirty times as long on a large table.
-    layout = struct.Struct(elf.byte_order + ("IBxHQQ" if elf.is_64_bit else "IIIBxH"))
-    data = elf.contents(table)
-    entries = layout.iter_unpack(data[: len(data) - len(data) % layout.size])
-    if not elf.is_64_bit:
-        entries = ((name, info, index, start, size) for name, start, size, info, index in entries)
-    names = elf.contents(elf.sections[table.link]) + b"\0"
-    code_ends = {
-        index: section.elf_address + section.size
-        for index, section in enumerate(elf.sections)
-        if section.flags & SHF_EXECINSTR
-    }
-    for name_at, info, index, start, size in entries:
-        if index in code_ends and info & 15 in (_STT_FUNC, _STT_GNU_IFUNC, _STT_NOTYPE):
-            name = names[name_at : names.find(b"\0", name_at)].partition(b"@")[0]
-            # $x, $d and .L names mark places for the assembler, not functions.
-            if name and not name.startswith((b"$", b".L")):
-                yield start, size, code_ends[index], _BINDING_RANK.get(info >> 4, 1), name
-
-
-def _tabulate(elf: ElfFile, candidates: list[_Candidate]) -> SymbolTable:
-    table = SymbolTable(elf.code_segments())
-    covered_until = 0
-    for index, (start, size, section_end, _, name) in enumerate(candidates):
-        if size:
-            covered_until = max(covered_until, start + size)
-        elif start < covered_until:
-            continue  # A label inside a function.
+def _fill(table: SymbolTable, functions: Functions, unwound: Mapping[int, int]) -> None:
+    sized, labels = functions.sized, functions.labels
+    order = [*sized, *(s for s in labels if s not in sized and s not in unwound), *unwound]
+    order.sort()
+    # SymbolTable.append(), spelt out: the calls would double the time of this loop.
+    starts, sizes, names, name_ends = table.starts, table.sizes, table.names, table.name_ends
+    sized_end = unwound_end = 0
+    for start, following in itertools.pairwise(itertools.chain(order, [_BEYOND_ANY_ADDRESS])):
+        if start in sized:
+            size, name, _ = sized[start]
+            if start + size > sized_end:
+                sized_end = start + size
+        elif start < sized_end:
+            continue  # A place inside a function.
         else:
-            following = candidates[index + 1][0] if index + 1 < len(candidates) else section_end
-            size = min(following, section_end) - start
-        if size > 0:
-            table.append(start, size, name)
-    return table
+            if start in unwound:
+                unwound_end = start + unwound[start]
+            size, name = unwound_end - start, b""
+            if start in labels:
+                room, name, _ = labels[start]
+                size = min(room, following - start, size if size > 0 else room)
+        starts.append(start)
+        sizes.append(size if size < _MAX_SIZE else _MAX_SIZE)
+        names += name
+        name_ends.append(len(names))

@@ -1,0 +1,108 @@
+"""The bounds of functions, from the unwind table (.eh_frame) that stripping leaves in place."""
+
+import struct
+from collections.abc import Container, Iterable, Iterator
+
+from opcore.elf.file import DamagedElf, ElfFile
+from opcore.symboltable import Segment
+
+# A pointer's encoding (DW_EH_PE_*) has its format in the low four bits, and its base above them.
+_FORMATS = {0x02: "H", 0x03: "I", 0x04: "Q", 0x0A: "h", 0x0B: "i", 0x0C: "q"}
+_ABSOLUTE, _PC_RELATIVE = 0x00, 0x10
+# Version 1, then the encodings that every linker uses for the address of .eh_frame, the number of
+# entries, and the entries.
+_USUAL_INDEX = b"\x01\x1b\x03\x3b"
+_INDEX_HEADER_BYTES = 12
+# The length of a record, and for an FDE the distance back to its CIE.
+_RECORD_HEADER_BYTES = 8
+_MAX_CIE_BYTES = 128
+
+
+def unwind_ranges(elf: ElfFile, known: Container[int]) -> Iterator[tuple[int, int]]:
+    """The start and size of each function that does not start at a known address."""
+    section = elf.section(".eh_frame")
+    if section and section.type == "SHT_NOBITS":
+        return
+    place = Segment(section.file_offset, section.size, section.elf_address) if section else None
+    index = next((s for s in elf.segments("PT_GNU_EH_FRAME") if s.size), None)
+    positions: Iterable[int] | None = None
+    if index and (data := elf.read(index.file_offset, index.size)).startswith(_USUAL_INDEX):
+        # The index finds the table without section headers, and spares decoding what is known.
+        distance, count = struct.unpack_from(f"{elf.byte_order}iI", data, len(_USUAL_INDEX))
+        place = place or elf.loaded_from(index.elf_address + len(_USUAL_INDEX) + distance)
+        base, shift = index.elf_address, index.elf_address - place.elf_address
+        entries = memoryview(data)[_INDEX_HEADER_BYTES:][: 8 * count]
+        positions = (
+            record + shift
+            for start, record in struct.iter_unpack(f"{elf.byte_order}ii", entries)
+            if base + start not in known
+        )
+    if place:
+        table = _Table(elf, place)
+        for position in positions or table.walk():
+            start, size = table.bounds(position)
+            if size > 0 and start not in known:
+                yield start, size
+
+
+class _Table:
+    """Records of two kinds: an FDE for each function, and CIEs that say how FDEs are encoded."""
+
+    def __init__(self, elf: ElfFile, place: Segment) -> None:
+        self._elf = elf
+        self._address = place.elf_address
+        self._data = elf.read(place.file_offset, place.size)
+        self._header = struct.Struct(f"{elf.byte_order}II")
+        self._encodings: dict[int, tuple[struct.Struct, bool]] = {}
+
+    def walk(self) -> Iterator[int]:
+        """The position of each FDE."""
+        position = 0
+        while position + _RECORD_HEADER_BYTES <= len(self._data):
+            length, cie_distance = self._header.unpack_from(self._data, position)
+            if length and cie_distance:
+                yield position
+            position += 4 + length
+
+    def bounds(self, position: int) -> tuple[int, int]:
+        cie = position + 4 - self._header.unpack_from(self._data, position)[1]
+        if cie not in self._encodings:
+            self._encodings[cie] = self._read_cie(cie)
+        layout, is_relative = self._encodings[cie]
+        position += _RECORD_HEADER_BYTES
+        start, size = layout.unpack_from(self._data, position)
+        return (start + self._address + position if is_relative else start), size
+
+    def _read_cie(self, position: int) -> tuple[struct.Struct, bool]:
+        """The layout of an FDE's start and size, and whether the start is relative."""
+        if position < 0 or self._header.unpack_from(self._data, position)[1]:
+            raise DamagedElf("an entry of its unwind table has no CIE")
+        body = self._data[position + _RECORD_HEADER_BYTES : position + _MAX_CIE_BYTES]
+        augmentation, _, rest = body[1:].partition(b"\0")
+        encoding = _ABSOLUTE
+        if augmentation.startswith(b"z"):
+            at = 0
+            # Two alignments, the return register and the augmentation's length, as LEB128.
+            for _ in range(4):
+                while rest[at] & 0x80:
+                    at += 1
+                at += 1
+            for letter in augmentation:
+                if letter == ord("R"):
+                    encoding = rest[at]
+                    break
+                if letter == ord("P"):
+                    at += 1 + struct.calcsize(self._format(rest[at]))
+                elif letter == ord("L"):
+                    at += 1
+        if encoding & 0xF0 not in (_ABSOLUTE, _PC_RELATIVE):
+            raise DamagedElf(f"its unwind table has the unknown encoding {encoding:#x}")
+        layout = struct.Struct(self._elf.byte_order + 2 * self._format(encoding))
+        return layout, encoding & 0xF0 == _PC_RELATIVE
+
+    def _format(self, encoding: int) -> str:
+        if encoding & 0x0F == _ABSOLUTE:
+            return "Q" if self._elf.is_64_bit else "I"
+        if encoding & 0x0F not in _FORMATS:
+            raise DamagedElf(f"its unwind table has the unknown encoding {encoding:#x}")
+        return _FORMATS[encoding & 0x0F]
