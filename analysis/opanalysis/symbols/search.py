@@ -1,8 +1,11 @@
 """Where the user says that binaries and debug files are."""
 
 import os
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from opcore.errors import OpctlError
 
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path] | None
@@ -34,6 +37,48 @@ class Search:
             None if root is None else os.path.abspath(root),
             None if vmlinux is None else os.path.abspath(vmlinux),
         )
+
+    def explicit_files(self) -> dict[str, str]:
+        """The option that gave each file."""
+        given = dict.fromkeys(self.debug_file, "--debug-file")
+        return given | {self.vmlinux: "--vmlinux"} if self.vmlinux else given
+
+    def validate(self) -> None:
+        """A mistyped path must not pass for a place where nothing was found."""
+        for path, option in self.explicit_files().items():
+            if stat.S_ISDIR(mode := _mode_of(option, path)):
+                raise OpctlError(
+                    f"{option} {path} is a folder", hint="give one file, or use --debug-dir"
+                )
+            if not stat.S_ISREG(mode):
+                raise OpctlError(
+                    f"{option} {path} is not a regular file", hint="save it to a file first"
+                )
+        for option, paths in (
+            ("--image-path", self.image_path),
+            ("--debug-dir", self.debug_dir),
+            ("--root", [self.root] if self.root else []),
+        ):
+            for path in paths:
+                if not stat.S_ISDIR(_mode_of(option, path)):
+                    raise OpctlError(
+                        f"{option} {path} is not a folder",
+                        hint="give the folder that holds it, or use --debug-file",
+                    )
+
+
+def _mode_of(option: str, path: str) -> int:
+    try:
+        return os.stat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        raise OpctlError(
+            f"{option} {path} does not exist", hint="check the path, or leave the option out"
+        ) from None
+    except OSError as error:
+        raise OpctlError(
+            f"{option} {path} cannot be reached: {error.strerror}",
+            hint="copy it to a place that you can read",
+        ) from error
 
 
 def _absolute(given: Paths) -> tuple[str, ...]:

@@ -1,107 +1,83 @@
-"""Finds each image's symbols: what was kept of it, or a file of the very same build."""
+"""Gives each image of a profile its Namer and its files."""
 
-import os
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from opanalysis.symbols.files import explicit
+from opanalysis.symbols.files.identity import Identity
+from opanalysis.symbols.files.places import carried_files, is_build_id
 from opanalysis.symbols.frames import Frame
+from opanalysis.symbols.material import Material, kept_table
+from opanalysis.symbols.namer import Namer
 from opanalysis.symbols.search import Search
-from opcore import kallsyms
-from opcore.elf.file import DamagedElf, ElfFile, build_of
-from opcore.elf.symbols import read_symbols
+from opanalysis.symbols.surroundings import Surroundings
 from opcore.errors import StoreError
-from opcore.patterns import is_pseudo
-from opcore.store import kept, layout
 from opcore.store.samplefile import Image
-from opcore.symboltable import Symbol, SymbolTable
+
+__all__ = ["Files", "Frame", "Namer", "Symbolizer"]
+
+# Stores share what is known of an image, unless one carries files that the others lack.
+_Key = tuple[Image, str | None]
 
 
 class Files(NamedTuple):
+    """Paths of files that are proven to be an image's build. They may be the same file.
+
+    One that had to be unpacked is temporary, and lasts as long as the Symbolizer.
+    """
+
     binary: str | None = None
     debug: str | None = None
 
 
-class Namer:
-    """Has a method for each dimension that depends on the offset."""
-
-    def __init__(self, image: Image, table: SymbolTable) -> None:
-        self._label = os.path.basename(image.path)
-        self._table = table
-
-    def address(self, offset: int) -> str:
-        elf_address = self._table.elf_address(offset)
-        return f"{offset if elf_address is None else elf_address:#x}"
-
-    def symbol(self, offset: int) -> str:
-        elf_address = self._table.elf_address(offset)
-        symbol = None if elf_address is None else self._table.find(elf_address)
-        return symbol.name if symbol else f"{self._label}+{self.address(offset)}"
-
-    @property
-    def machine(self) -> str | None:
-        return str(self._table.facts.get("machine", "")) or None
-
-    def elf_address(self, offset: int) -> int | None:
-        return self._table.elf_address(offset)
-
-    def symbol_at(self, elf_address: int) -> Symbol | None:
-        return self._table.find(elf_address)
-
-    def function(self, offset: int) -> Symbol | None:
-        elf_address = self.elf_address(offset)
-        return None if elf_address is None else self.symbol_at(elf_address)
-
-    def frames(self, elf_address: int) -> list[Frame]:
-        return []
-
-    def line(self, offset: int) -> str:
-        return "??:0"
-
-    def inlined(self, offset: int) -> str:
-        return self.symbol(offset)
-
-    def code(self, symbol: Symbol) -> bytes | None:
-        return None
-
-
 class Symbolizer:
     def __init__(self, search: Search, warnings: list[str]) -> None:
-        self._search = search
-        self._warnings = warnings
-        self._namers: dict[Image, Namer] = {}
+        search.validate()
+        self._surroundings = Surroundings(search, warnings)
+        self._carried: dict[str, str | None] = {}
+        self._materials: dict[_Key, Material] = {}
+        self._namers: dict[Material, Namer] = {}
 
     def namer_for(self, store: str, image: Image) -> Namer:
-        if image not in self._namers:
-            self._namers[image] = Namer(image, self._table_for(store, image) or SymbolTable())
-        return self._namers[image]
+        material = self._material_for(store, image)
+        if material not in self._namers:
+            self._namers[material] = Namer(image, material)
+        return self._namers[material]
 
     def files_for(self, store: str, image: Image) -> Files:
-        return Files()
+        material = self._material_for(store, image)
+        binary, debug = material.binary.file, material.debug.file
+        return Files(binary.path if binary else None, debug.path if debug else None)
 
-    def check_explicit_files(self, images: Iterable[Image]) -> None:
-        pass
+    def check_explicit_files(self, images: Iterable[Image] | Mapping[Image, str | None]) -> None:
+        """Raise OpctlError if a --debug-file or the --vmlinux belongs to none of the images.
+
+        Map each image to its store, so that files without a build ID can be judged here too.
+        Otherwise a wrong one of those is only passed over, with a warning.
+        """
+        stores = images if isinstance(images, Mapping) else {}
+
+        def identity_of(image: Image) -> Identity | None:
+            if store := stores.get(image):
+                with contextlib.suppress(StoreError, ValueError):
+                    if (table := kept_table(store, image)) is not None:
+                        return Identity.of(image, table)
+            return Identity(image.build) if is_build_id(image.build) else None
+
+        explicit.check_explicit_files(self._surroundings, list(dict.fromkeys(images)), identity_of)
 
     def trails(self) -> dict[Image, list[str]]:
-        return {}
+        """For each image so far: where its files were sought, and what became of each."""
+        trails: dict[Image, list[str]] = {}
+        for (image, _), material in self._materials.items():
+            trails.setdefault(image, []).extend(material.finder.trail)
+        return trails
 
-    def _table_for(self, store: str, image: Image) -> SymbolTable | None:
-        try:
-            if image.symbols:
-                with layout.open_for_reading(store) as root:
-                    return SymbolTable.from_bytes(kept.load(root, image.symbols))
-        except (StoreError, ValueError) as error:
-            self._warnings.append(f"{image.path}: its kept symbols are unusable: {error}")
-        if image.path == kallsyms.KERNEL_IMAGE and image.build:
-            is_running = image.build == kallsyms.kernel_build_id()
-            return kallsyms.read_kallsyms().text if is_running else None
-        if is_pseudo(image.path):
-            return None
-        try:
-            with open(image.path, "rb") as file:
-                if build_of(file) == image.build:
-                    return read_symbols(ElfFile(file))
-            reason = "the file there now is not known to be the build that ran"
-        except (OSError, DamagedElf) as error:
-            reason = str(error)
-        self._warnings.append(f"{image.path} has no names: {reason}")
-        return None
+    def _material_for(self, store: str, image: Image) -> Material:
+        if store not in self._carried:
+            self._carried[store] = carried_files(store)
+        key = image, self._carried[store]
+        if key not in self._materials:
+            self._materials[key] = Material(self._surroundings, store, image)
+        return self._materials[key]

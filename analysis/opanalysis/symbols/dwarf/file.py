@@ -1,0 +1,120 @@
+"""A file's DWARF, opened by libdw. A unit is read when an address first falls in it."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Iterator
+from ctypes import CDLL, c_size_t, c_uint64, c_void_p
+from functools import cached_property
+
+from opanalysis.symbols.dwarf import libdw as dw
+from opanalysis.symbols.dwarf.libdw import Die, DwarfError
+from opanalysis.symbols.dwarf.ranges import RangeMap, ranges_of
+from opanalysis.symbols.dwarf.unit import Unit
+
+_DWARF_C_READ = 0
+_MAX_INDEXED_UNITS = 64
+# libdwfl's own search could go to the network, and would take files that we have not checked.
+_FIND_NOTHING = dw.FileFinder(lambda: -1)
+
+
+class DwarfFile:
+    """`supplement` is the file that dwz moved the shared parts of this one to."""
+
+    def __init__(
+        self, libdw: CDLL, path: bytes, supplement: bytes | None, is_relocatable: bool
+    ) -> None:
+        self._libdw = libdw
+        self._units: dict[int, Unit] = {}
+        self._elf: int | None = None
+        with contextlib.ExitStack() as self._resources:
+            shared = supplement and self._open(supplement)
+            self._dwarf = self._open_relocated(path) if is_relocatable else self._open(path)
+            if shared:
+                libdw.dwarf_setalt(self._dwarf, shared)
+            self._resources = self._resources.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def section_address(self, index: int) -> int:
+        """Where libdwfl put a section of a relocatable file."""
+        header = dw.SectionHeader()
+        if not self._libdw.gelf_getshdr(self._libdw.elf_getscn(self._elf, index), header):
+            raise DwarfError(f"there is no section {index}")
+        return int(header.address)
+
+    def unit_at(self, address: int) -> Unit | None:
+        die = self._listed_unit(address) or self._all_units.find(address)
+        if die is None:
+            return None
+        unit = self._units.pop(die.addr, None) or Unit(self._libdw, die)
+        self._units[die.addr] = unit
+        if len(self._units) > _MAX_INDEXED_UNITS:
+            del self._units[next(iter(self._units))]
+        return unit
+
+    def _open(self, path: bytes) -> int:
+        descriptor = os.open(path, os.O_RDONLY)
+        self._resources.callback(os.close, descriptor)
+        dwarf: int | None = self._libdw.dwarf_begin(descriptor, _DWARF_C_READ)
+        if not dwarf:
+            raise dw.last_error(self._libdw)
+        self._resources.callback(self._libdw.dwarf_end, dwarf)
+        return dwarf
+
+    def _open_relocated(self, path: bytes) -> int:
+        """A module's DWARF is meaningless until its relocations are applied, as libdwfl does."""
+        libdw = self._libdw
+        self._callbacks = dw.DwflCallbacks(
+            find_debuginfo=ctypes.cast(_FIND_NOTHING, c_void_p),
+            section_address=ctypes.cast(libdw.dwfl_offline_section_address, c_void_p),
+        )
+        session = libdw.dwfl_begin(self._callbacks)
+        self._resources.callback(libdw.dwfl_end, session)
+        module = libdw.dwfl_report_offline(session, b"module", path, -1)
+        libdw.dwfl_report_end(session, None, None)
+        dwarf: int | None = module and libdw.dwfl_module_getdwarf(module, c_uint64())
+        if not dwarf:
+            raise DwarfError(libdw.dwfl_errmsg(-1).decode(errors="replace"))
+        self._elf = libdw.dwfl_module_getelf(module, c_uint64())
+        return dwarf
+
+    def _listed_unit(self, address: int) -> Die | None:
+        """By .debug_aranges, which touches no other unit."""
+        entry = self._libdw.dwarf_getarange_addr(self._aranges, address)
+        start, unit_offset, die = c_uint64(), c_uint64(), Die()
+        if not entry or self._libdw.dwarf_getarangeinfo(entry, start, None, unit_offset) != 0:
+            return None
+        if start.value == 0:  # Code that the linker discarded.
+            return None
+        return die if self._libdw.dwarf_offdie(self._dwarf, unit_offset, die) else None
+
+    @cached_property
+    def _aranges(self) -> c_void_p:
+        """Null if they are missing or damaged."""
+        aranges = c_void_p()
+        self._libdw.dwarf_getaranges(self._dwarf, aranges, c_size_t())
+        return aranges
+
+    @cached_property
+    def _all_units(self) -> RangeMap[Die]:
+        """By the first entry of each unit, since clang writes no .debug_aranges."""
+        return RangeMap(
+            (*span, die) for die in self._unit_entries() for span in ranges_of(self._libdw, die)
+        )
+
+    def _unit_entries(self) -> Iterator[Die]:
+        unit, is_empty = c_void_p(), True
+        while True:
+            die = Die()
+            status = self._libdw.dwarf_get_units(self._dwarf, unit, unit, None, None, die, None)
+            if status < 0:
+                raise dw.last_error(self._libdw)
+            if status > 0:
+                break
+            if die.addr:
+                is_empty = False
+                yield die
+        if is_empty:
+            raise DwarfError("it has no unit that can be read")

@@ -1,0 +1,77 @@
+"""One image's lines and inlined functions. What goes wrong with them becomes a warning."""
+
+import functools
+import os
+from collections.abc import Callable
+
+from opanalysis.symbols.demangle import demangle
+from opanalysis.symbols.dwarf.connection import Connection, WorkerDied
+from opanalysis.symbols.dwarf.inflate import readable_copy
+from opanalysis.symbols.files.candidate import Candidate
+from opanalysis.symbols.files.scratch import Scratch
+from opanalysis.symbols.frames import Frame
+from opanalysis.symbols.placement import Location
+from opcore.elf.file import DamagedElf
+
+
+class Lines:
+    def __init__(
+        self,
+        file: Candidate,
+        supplement: Candidate | None,
+        connection: Connection,
+        scratch: Scratch,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._origin = file.origin
+        self._connection = connection
+        self._warn = warn
+        self._source: tuple[bytes, bytes | None, bool] | None = None
+        # Left to itself, libdw would take names from any file at the supplement's path.
+        self._has_functions = supplement is not None or file.supplement is None
+        self._is_known_damaged = False
+        try:
+            self._source = (
+                os.fsencode(readable_copy(file.path, scratch)),
+                os.fsencode(readable_copy(supplement.path, scratch)) if supplement else None,
+                file.is_relocatable,
+            )
+        except (DamagedElf, OSError) as error:
+            self._give_up(str(error))
+
+    def frames(self, location: Location, *, with_functions: bool) -> list[Frame]:
+        """Without functions there is one frame at most, and only the line table is read."""
+        if self._source is None:
+            return []
+        with_functions &= self._has_functions
+        try:
+            answer = self._connection.ask(self._source, *location, with_functions)
+        except WorkerDied as death:
+            answer = {"error": str(death), "is_fatal": True}
+        if answer.get("is_fatal"):
+            self._give_up(answer["error"])
+        elif "error" in answer and not self._is_known_damaged:
+            self._is_known_damaged = True
+            self._warn(f"lacks lines: the DWARF in {self._origin} is damaged: {answer['error']}")
+        elif answer.get("lacks_split_unit"):
+            self._warn(
+                "lacks inlined functions: its split DWARF was not found; put the .dwo files back "
+                "where they were built, or the .dwp beside it (which needs libdw 0.191 or later)"
+            )
+        frames = [
+            Frame(_function_name(linkage_name, name), os.fsdecode(file), line)
+            for linkage_name, name, file, line in answer.get("frames", ())
+        ]
+        return frames if any(frame.function or frame.file for frame in frames) else []
+
+    def _give_up(self, cause: str) -> None:
+        self._source = None
+        self._warn(f"has no lines: the DWARF in {self._origin} cannot be read: {cause}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _function_name(linkage_name: bytes, name: bytes) -> str:
+    """A linkage name that is not mangled is only an alias for the assembler."""
+    raw = os.fsdecode(linkage_name)
+    demangled = demangle(raw)
+    return demangled if demangled != raw or not name else demangle(os.fsdecode(name))

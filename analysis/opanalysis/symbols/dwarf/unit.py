@@ -1,0 +1,137 @@
+"""One compilation unit: its line table, and its functions with what was inlined into them."""
+
+import os
+from collections.abc import Iterator
+from ctypes import CDLL, c_int, c_size_t, c_uint8, c_uint64, c_void_p
+from functools import cached_property
+from typing import Any
+
+from opanalysis.symbols.dwarf import libdw as dw
+from opanalysis.symbols.dwarf.libdw import Attribute, Die
+from opanalysis.symbols.dwarf.ranges import RangeMap, ranges_of
+
+# The function's linkage name and plain name, the file, and the line.
+RawFrame = tuple[bytes, bytes, bytes, int]
+
+
+class _Scope:
+    """A function, or one inlined call. Its inside is read when an address first falls in it."""
+
+    def __init__(self, libdw: CDLL, die: Die) -> None:
+        self._libdw = libdw
+        self.die = die
+
+    @cached_property
+    def names(self) -> tuple[bytes, bytes]:
+        linkage, old_linkage, name = (
+            _text(self._libdw, self.die, code)
+            for code in (dw.DW_AT_LINKAGE_NAME, dw.DW_AT_MIPS_LINKAGE_NAME, dw.DW_AT_NAME)
+        )
+        return linkage or old_linkage, name
+
+    @cached_property
+    def calls(self) -> "RangeMap[_Scope]":
+        return _by_address(self._libdw, list(self._inlined_under(self.die)))
+
+    def _inlined_under(self, parent: Die) -> Iterator[Die]:
+        child = Die()
+        status = self._libdw.dwarf_child(parent, child)
+        while status == 0:
+            tag = self._libdw.dwarf_tag(child)
+            if tag == dw.DW_TAG_INLINED_SUBROUTINE:
+                yield Die.from_buffer_copy(child)
+            elif tag in dw.BLOCK_TAGS:
+                yield from self._inlined_under(child)
+            status = self._libdw.dwarf_siblingof(child, child)
+        if status < 0:
+            raise dw.last_error(self._libdw)
+
+
+class Unit:
+    def __init__(self, libdw: CDLL, die: Die) -> None:
+        self._libdw = libdw
+        self._die = die
+        self._folder = _text(libdw, die, dw.DW_AT_COMP_DIR)
+        self._paths: dict[bytes | None, bytes] = {None: b""}
+        self._files = c_void_p()
+        has_lines = libdw.dwarf_hasattr(die, dw.DW_AT_STMT_LIST)
+        if has_lines and libdw.dwarf_getsrcfiles(die, self._files, c_size_t()) != 0:
+            raise dw.last_error(libdw)
+
+    def line(self, address: int) -> RawFrame:
+        row, number = self._libdw.dwarf_getsrc_die(self._die, address), c_int()
+        if not row or self._libdw.dwarf_lineno(row, number) != 0:
+            return b"", b"", b"", 0
+        return b"", b"", self._path(self._libdw.dwarf_linesrc(row, None, None)), number.value
+
+    def frames(self, address: int) -> list[RawFrame]:
+        """Innermost first. Each outer frame stands at the line of the call that was inlined."""
+        scopes = []
+        scope = self._functions.find(address)
+        while scope:
+            scopes.append(scope)
+            scope = scope.calls.find(address)
+        if not scopes:
+            return [self.line(address)]
+        scopes.reverse()
+        places = [self.line(address)[2:], *(self._call_site(scope.die) for scope in scopes[:-1])]
+        return [(*scope.names, *place) for scope, place in zip(scopes, places, strict=True)]
+
+    @cached_property
+    def root(self) -> Die | None:
+        """What holds the functions. None if they were split off into a file that is gone."""
+        kind, split = c_uint8(), Die()
+        if self._libdw.dwarf_cu_info(self._die.cu, None, kind, None, split, None, None, None) != 0:
+            raise dw.last_error(self._libdw)
+        if kind.value != dw.DW_UT_SKELETON:
+            return self._die
+        return split if split.addr else None
+
+    @cached_property
+    def _functions(self) -> RangeMap[_Scope]:
+        # dwarf_getscopes() would walk the unit anew for each address, and miss nested functions.
+        found = []
+
+        def visit(die: Any, _: object) -> int:
+            found.append(Die.from_buffer_copy(die.contents))
+            return 0
+
+        visitor = dw.FunctionVisitor(visit)
+        if self.root and self._libdw.dwarf_getfuncs(self.root, visitor, None, 0) < 0:
+            raise dw.last_error(self._libdw)
+        return _by_address(self._libdw, found)
+
+    def _call_site(self, call: Die) -> tuple[bytes, int]:
+        index = _number(self._libdw, call, dw.DW_AT_CALL_FILE)
+        name = None if index is None else self._libdw.dwarf_filesrc(self._files, index, None, None)
+        return self._path(name), _number(self._libdw, call, dw.DW_AT_CALL_LINE) or 0
+
+    def _path(self, name: bytes | None) -> bytes:
+        if name is not None and name not in self._paths:
+            # libdw has put the unit's folder before some names. It is relative in many packages.
+            is_whole = name.startswith(self._folder + b"/")
+            self._paths[name] = os.path.normpath(
+                name if is_whole else os.path.join(self._folder, name)
+            )
+        return self._paths[name]
+
+
+def _by_address(libdw: CDLL, dies: list[Die]) -> RangeMap[_Scope]:
+    scopes = (_Scope(libdw, die) for die in dies)
+    return RangeMap((*span, scope) for scope in scopes for span in ranges_of(libdw, scope.die))
+
+
+def _text(libdw: CDLL, die: Die, code: int) -> bytes:
+    attribute = Attribute()
+    if not libdw.dwarf_attr_integrate(die, code, attribute):
+        return b""
+    return libdw.dwarf_formstring(attribute) or b""
+
+
+def _number(libdw: CDLL, die: Die, code: int) -> int | None:
+    attribute, value = Attribute(), c_uint64()
+    if libdw.dwarf_attr_integrate(die, code, attribute) and not libdw.dwarf_formudata(
+        attribute, value
+    ):
+        return value.value
+    return None

@@ -1,0 +1,82 @@
+"""The process that calls libdw, which damaged DWARF can crash or send into a loop.
+
+Its standard input is a socket. It first says whether libdw loaded, and then answers each query.
+"""
+
+import contextlib
+import resource
+import signal
+import socket
+import sys
+from ctypes import CDLL
+from typing import Any
+
+import msgpack
+
+from opanalysis.symbols.dwarf import libdw as dw
+from opanalysis.symbols.dwarf.file import DwarfFile
+
+_MAX_OPEN_FILES = 4
+# Mapped files do not count, so this bounds only what a runaway allocates.
+_MAX_HEAP_BYTES = 4 * 1024**3
+
+_Source = tuple[bytes, bytes | None, bool]
+
+
+class _Worker:
+    def __init__(self, libdw: CDLL) -> None:
+        self._libdw = libdw
+        self._files: dict[_Source, DwarfFile] = {}
+
+    def answer(
+        self, source: _Source, section: int | None, address: int, with_functions: bool
+    ) -> dict[str, Any]:
+        try:
+            file = self._file(source)
+        except (dw.DwarfError, OSError) as error:
+            return {"error": str(error), "is_fatal": True}
+        try:
+            if section is not None:
+                address += file.section_address(section)
+            if (unit := file.unit_at(address)) is None:
+                return {"frames": []}
+            if not with_functions:
+                return {"frames": [unit.line(address)]}
+            return {"frames": unit.frames(address), "lacks_split_unit": unit.root is None}
+        except dw.DwarfError as error:
+            return {"error": str(error), "is_fatal": False}
+
+    def _file(self, source: _Source) -> DwarfFile:
+        file = self._files.pop(source, None) or DwarfFile(self._libdw, *source)
+        self._files[source] = file
+        if len(self._files) > _MAX_OPEN_FILES:
+            self._files.pop(next(iter(self._files))).close()
+        return file
+
+
+def main(library: str, patience_seconds: int) -> None:
+    connection = socket.socket(fileno=0)
+    for limit, value in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, _MAX_HEAP_BYTES)):
+        with contextlib.suppress(ValueError):  # It is lower already.
+            resource.setrlimit(limit, (value, value))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    try:
+        worker = _Worker(dw.load(library))
+    except (OSError, AttributeError) as error:
+        connection.sendall(msgpack.packb({"error": str(error)}))
+        return
+    connection.sendall(msgpack.packb({}))
+    queries = msgpack.Unpacker(use_list=False)
+    while data := connection.recv(65536):
+        queries.feed(data)
+        for query in queries:
+            # The alarm ends a loop in libdw even if the report that asked has been killed.
+            signal.alarm(patience_seconds)
+            answer = worker.answer(*query)
+            signal.alarm(0)
+            connection.sendall(msgpack.packb(answer))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

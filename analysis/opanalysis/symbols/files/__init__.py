@@ -1,0 +1,1 @@
+"""Finds the binaries and debug files of a build."""

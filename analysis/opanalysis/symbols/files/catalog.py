@@ -1,0 +1,81 @@
+"""Remembers files and folders, so that each is read once however many images ask."""
+
+import os
+from io import BufferedIOBase
+from typing import IO, BinaryIO
+
+from opanalysis.symbols.files.candidate import Candidate, Damaged, Unusable, open_regular
+from opanalysis.symbols.files.places import stem_of
+from opanalysis.symbols.files.scratch import Scratch
+
+# Distributions compress modules and their debug files.
+_PACKERS = (".xz", ".zst", ".gz")
+_PACKED_MODULES = tuple(kind + suffix for kind in (".ko", ".debug") for suffix in _PACKERS)
+_MAX_UNPACKED_BYTES = 4 * 1024**3
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.scratch = Scratch()
+        self._files: dict[str, Candidate | Unusable] = {}
+        self._trees: dict[str, dict[str, list[str]]] = {}
+
+    def examine(self, path: str) -> Candidate:
+        """Raises Unusable."""
+        if path not in self._files:
+            try:
+                is_packed = path.endswith(_PACKED_MODULES)
+                self._files[path] = Candidate(self._unpack(path) if is_packed else path, path)
+            except Unusable as refusal:
+                self._files[path] = type(refusal)(*refusal.args)
+        if isinstance(found := self._files[path], Unusable):
+            raise type(found)(*found.args)
+        return found
+
+    def adopt(self, content: bytes, name: str, origin: str) -> Candidate:
+        """Give content that has no file a temporary one. Raises Unusable."""
+        try:
+            with self.scratch.create(name) as file:
+                file.write(content)
+        except OSError as error:
+            raise Unusable(f"it cannot be put in $TMPDIR: {error.strerror}") from error
+        return Candidate(file.name, origin)
+
+    def files_under(self, folder: str) -> dict[str, list[str]]:
+        """Paths by the stem of their name. Links to folders are not followed, so the walk ends."""
+        if folder not in self._trees:
+            by_stem = self._trees[folder] = {}
+            for parent, folders, names in os.walk(folder):
+                folders[:] = sorted(name for name in folders if name != ".git")
+                for path in sorted(os.path.join(parent, name) for name in names):
+                    by_stem.setdefault(stem_of(path), []).append(path)
+        return self._trees[folder]
+
+    def _unpack(self, path: str) -> str:
+        import lzma
+        import zlib
+
+        import zstandard
+
+        name, suffix = os.path.splitext(os.path.basename(path))
+        with open_regular(path) as file, self.scratch.create(name) as plain:
+            try:
+                reader = _decompressor(file, suffix)
+                while piece := reader.read(1 << 20):
+                    plain.write(piece)
+                    if plain.tell() > _MAX_UNPACKED_BYTES:
+                        raise Damaged("it unpacks to more than any module holds")
+            except (EOFError, lzma.LZMAError, zlib.error, zstandard.ZstdError) as error:
+                raise Damaged(f"it cannot be decompressed: {error}") from error
+        return plain.name
+
+
+def _decompressor(file: BinaryIO, suffix: str) -> IO[bytes] | BufferedIOBase:
+    import gzip
+    import lzma
+
+    import zstandard
+
+    if suffix == ".zst":
+        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+    return lzma.LZMAFile(file) if suffix == ".xz" else gzip.GzipFile(fileobj=file)

@@ -1,0 +1,87 @@
+"""Refuses a --debug-file or --vmlinux that belongs to nothing in the profile."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from opanalysis.symbols.files.candidate import Candidate, Damaged, Unusable
+from opanalysis.symbols.files.identity import Identity
+from opanalysis.symbols.files.places import is_kernel_code, stem_of
+from opanalysis.symbols.surroundings import Surroundings
+from opcore.errors import OpctlError
+from opcore.kallsyms import KERNEL_IMAGE
+from opcore.patterns import is_pseudo
+from opcore.store.samplefile import Image
+
+_MAX_IMAGES_SHOWN = 4
+
+
+def check_explicit_files(
+    surroundings: Surroundings,
+    images: Sequence[Image],
+    identity_of: Callable[[Image], Identity | None],
+) -> None:
+    """`identity_of` gives None where an image's debuglink cannot be known yet."""
+    files: list[tuple[str, Candidate]] = []
+    for path, option in surroundings.search.explicit_files().items():
+        try:
+            files.append((option, surroundings.catalog.examine(path)))
+        except Damaged as damage:
+            surroundings.warnings.append(f"{option} {path} is not used: {damage}")
+        except Unusable as refusal:
+            hint = "give the ELF file that holds the debug data"
+            if option == "--vmlinux":
+                hint = "give the uncompressed vmlinux of the kernel's debug package or build tree"
+            raise OpctlError(f"{option} {path} cannot be used: {refusal}", hint=hint) from None
+    builds = {image.build for image in images}
+    builds |= {file.supplement.build_id for _, file in files if file.supplement}
+    for option, file in files:
+        if file.build_id:
+            belongs = file.build_id in builds
+        else:
+            belongs = any(_may_belong(file, identity_of(image)) for image in images if image.build)
+        if images and not belongs:
+            raise _mismatch(option, file, images)
+
+
+def _may_belong(file: Candidate, identity: Identity | None) -> bool:
+    with contextlib.suppress(Unusable):
+        return identity is None or bool(identity.proof(file))
+    return False
+
+
+def _mismatch(option: str, file: Candidate, images: Sequence[Image]) -> OpctlError:
+    stem = "vmlinux" if option == "--vmlinux" else stem_of(file.origin)
+    meant = [image for image in images if stem_of(image.path) == stem]
+    if option == "--vmlinux" and not meant:
+        return OpctlError(
+            f"--vmlinux {file.origin} is {_describe(file.build_id)}, "
+            f"but the profile has no samples in {KERNEL_IMAGE}",
+            hint="leave the option out",
+        )
+
+    def unlikeliness(image: Image) -> tuple[bool, bool, bool, bool]:
+        return (
+            image.build is None,
+            (is_kernel_code(image) and image.path != KERNEL_IMAGE) != file.is_relocatable,
+            is_pseudo(image.path) or image.path.startswith(("/usr/lib", "/lib")),
+            not stem.startswith(stem_of(image.path)),
+        )
+
+    ranked = sorted(meant or images, key=unlikeliness)
+    builds = list(dict.fromkeys(f"{image.path} is {_describe(image.build)}" for image in ranked))
+    shown = ", ".join(builds[:_MAX_IMAGES_SHOWN]) + (", ..." if builds[_MAX_IMAGES_SHOWN:] else "")
+    hint = "give the file of the very build that ran; `readelf -n FILE` shows a file's build ID"
+    if not file.build_id:
+        hint = (
+            "without a build ID, only the CRC in the binary's debuglink can prove a debug file: "
+            "link with -Wl,--build-id, and sample again"
+        )
+    return OpctlError(
+        f"{option} {file.origin} matches no image of the profile: "
+        f"it is {_describe(file.build_id)}, but {shown}",
+        hint=hint,
+    )
+
+
+def _describe(build: str | None) -> str:
+    return f"build {build}" if build else "without a build ID"

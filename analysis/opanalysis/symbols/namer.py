@@ -1,0 +1,95 @@
+"""Answers every question about one image's addresses."""
+
+import os
+
+from opanalysis.symbols.demangle import demangle
+from opanalysis.symbols.frames import Frame
+from opanalysis.symbols.material import Material
+from opcore.patterns import is_pseudo
+from opcore.store.samplefile import Image
+from opcore.symboltable import Symbol, SymbolTable
+
+UNKNOWN_LINE = "??:0"
+
+
+class Namer:
+    """`symbol`, `address`, `line` and `inlined` are the dimensions of the same names.
+
+    For the kernel and its modules, an ELF address is the stored offset itself.
+    """
+
+    def __init__(self, image: Image, material: Material) -> None:
+        self._label = os.path.basename(image.path)
+        self._material = material
+        self._table = SymbolTable() if material.table is None else material.table
+        self._has_addresses = material.table is not None or is_pseudo(image.path)
+        self._demangled: dict[str, str] = {}
+        self._lines: dict[int, str] = {}
+        self._inlined: dict[int, str] = {}
+
+    @property
+    def machine(self) -> str | None:
+        """The architecture of the code, such as EM_X86_64."""
+        if isinstance(machine := self._table.facts.get("machine"), str):
+            return machine
+        binary = self._material.binary.file
+        return binary.machine if binary else None
+
+    def elf_address(self, offset: int) -> int | None:
+        return self._table.elf_address(offset) if self._has_addresses else None
+
+    def address(self, offset: int) -> str:
+        elf_address = self.elf_address(offset)
+        return f"{offset if elf_address is None else elf_address:#x}"
+
+    def symbol_at(self, elf_address: int) -> Symbol | None:
+        own = self._table.find(elf_address)
+        if own and own.name:
+            return own
+        further = self._material.further_symbols
+        found = further.find(elf_address) if further else None
+        return found if found and (found.name or not own) else own
+
+    def function(self, offset: int) -> Symbol | None:
+        elf_address = self.elf_address(offset)
+        return None if elf_address is None else self.symbol_at(elf_address)
+
+    def symbol(self, offset: int) -> str:
+        function = self.function(offset)
+        if function is None:
+            return f"{self._label}+{self.address(offset)}"
+        if not function.name:
+            return f"{self._label}+{function.start:#x}"
+        if function.name not in self._demangled:
+            self._demangled[function.name] = demangle(function.name)
+        return self._demangled[function.name]
+
+    def frames(self, elf_address: int) -> list[Frame]:
+        """Innermost first; empty if the debug data does not cover the address."""
+        frames = self._material.frames(elf_address, with_functions=True)
+        if frames and not frames[-1].function and (symbol := self.symbol_at(elf_address)):
+            frames[-1] = frames[-1]._replace(function=demangle(symbol.name))
+        return frames
+
+    def line(self, offset: int) -> str:
+        if offset not in self._lines:
+            frames = self._frames_at(offset, with_functions=False)
+            is_known = frames and frames[0].file
+            self._lines[offset] = f"{frames[0].file}:{frames[0].line}" if is_known else UNKNOWN_LINE
+        return self._lines[offset]
+
+    def inlined(self, offset: int) -> str:
+        if offset not in self._inlined:
+            inner = self._frames_at(offset, with_functions=True)[:-1]
+            self._inlined[offset] = (inner and inner[0].function) or self.symbol(offset)
+        return self._inlined[offset]
+
+    def code(self, symbol: Symbol) -> bytes | None:
+        """Shorter than the symbol where that, as in kallsyms, runs past the end of its section."""
+        return self._material.code(symbol)
+
+    def _frames_at(self, offset: int, *, with_functions: bool) -> list[Frame]:
+        elf_address = self.elf_address(offset)
+        if elf_address is None:
+            return []
+        return self._material.frames(elf_address, with_functions=with_functions)

@@ -1,0 +1,37 @@
+"""What the running kernel can say about itself, for profiles that kept nothing of it."""
+
+import functools
+import os
+
+from opcore import kallsyms
+from opcore.store.samplefile import Image
+from opcore.symboltable import SymbolTable
+
+
+def symbols_of(image: Image) -> SymbolTable | None:
+    """Those of the kernel or a module, if that very build runs here and shows its addresses."""
+    if image.build is None:
+        return None
+    if image.path == kallsyms.KERNEL_IMAGE:
+        is_running = image.build == kallsyms.kernel_build_id()
+        return (kallsyms.read_kallsyms().text or None) if is_running else None
+    for module in kallsyms.loaded_modules():
+        if image.path == f"[{module.name}]" and image.build == kallsyms.module_build_id(
+            module.name
+        ):
+            return kallsyms.read_kallsyms(with_text=False).module_table(module) or None
+    return None
+
+
+@functools.cache
+def vdso() -> bytes:
+    """This process's own. Empty if it has none."""
+    try:
+        with open("/proc/self/maps", "rb") as maps, open("/proc/self/mem", "rb", 0) as memory:
+            for line in maps:
+                if line.split()[5:] == [b"[vdso]"]:
+                    start, end = (int(edge, 16) for edge in line.split()[0].split(b"-"))
+                    return os.pread(memory.fileno(), end - start, start)
+    except OSError:
+        pass
+    return b""

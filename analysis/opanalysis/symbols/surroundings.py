@@ -1,0 +1,33 @@
+"""What all the images of a profile share. The costly parts are made when first used."""
+
+import functools
+import os
+from typing import TYPE_CHECKING
+
+from opanalysis.symbols.files.catalog import Catalog
+from opanalysis.symbols.search import Search
+
+if TYPE_CHECKING:
+    from opanalysis.symbols.dwarf.connection import Connection
+    from opanalysis.symbols.files.debuginfod import Debuginfod
+
+
+class Surroundings:
+    def __init__(self, search: Search, warnings: list[str]) -> None:
+        self.search = search
+        self.warnings = warnings
+        self.catalog = Catalog()
+
+    @functools.cached_property
+    def debuginfod(self) -> "Debuginfod | None":
+        if not (urls := os.environ.get("DEBUGINFOD_URLS", "").split()):
+            return None
+        from opanalysis.symbols.files.debuginfod import Debuginfod
+
+        return Debuginfod(urls, self.warnings)
+
+    @functools.cached_property
+    def libdw(self) -> "Connection":
+        from opanalysis.symbols.dwarf.connection import Connection
+
+        return Connection()
