@@ -4,15 +4,30 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from opanalysis.reader import Session
+from opanalysis.sources import Source
 from opcore.store.journal import Journal, Span
+from opcore.store.samplefile import Image
 
 
 @dataclass
 class Coverage:
+    """`images` has those that were not selected too. `journals` is by store and session.
+
+    Holding the `sources` keeps an unpacked archive on disk for as long as its profile lives.
+    """
+
+    sources: list[Source] = field(default_factory=list)
+    images: list[Image] = field(default_factory=list)
+    journals: dict[tuple[str, str], Journal] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
     counters: Counter[str] = field(default_factory=Counter)
 
-    def add(self, journal: Journal, since_ns: int | None, until_ns: int | None) -> None:
+    def add(
+        self, store: str, name: str, session: Session, since_ns: int | None, until_ns: int | None
+    ) -> None:
+        journal = self.journals[store, name] = session.journal
+        self.images += session.images
         self.spans += journal.spans()
         self.counters += journal.accounting(since_ns, until_ns)
 

@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
+from opanalysis.archives import files
+from opanalysis.progress import steps
 from opanalysis.reader import read_session
 from opcore.errors import StoreError
 from opcore.store import kept, layout
@@ -51,12 +53,15 @@ def verify(session_dir: str) -> Verdict:
                 cited |= _verify_session(root, name, verdict)
             except StoreError as error:
                 verdict.problems.append(error.message)
-        for digest in sorted(cited):
+        for digest in steps(sorted(cited), "Checking kept files"):
             verdict.files += 1
             try:
                 kept.load(root, digest)
             except StoreError as error:
                 verdict.problems.append(error.message)
+    for problem in files.check(session_dir):
+        verdict.files += 1
+        verdict.problems += [problem] if problem else []
     return verdict
 
 

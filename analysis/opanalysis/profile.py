@@ -1,9 +1,10 @@
 """The one model that every report, export and Python caller reads."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from opanalysis.arranging.symbols import Globs, symbol_test
 from opanalysis.coverage import Coverage
 from opanalysis.dimensions import DIMENSIONS, parse_dimensions, require_recorded
 from opanalysis.progress import steps
@@ -15,8 +16,14 @@ from opcore.store.histogram import Histogram
 from opcore.store.samplefile import Image
 
 Row = dict[str, Any]
-# A row's values for each dimension, then its build and its event.
-_Label = tuple[object, ...]
+SymbolTest = Callable[[str], bool]
+# A value for each dimension.
+_Values = tuple[object, ...]
+# Samples and events, by image, event and values.
+Counts = dict[tuple[Image, str, _Values], list[int]]
+
+# The dimensions for which the name that JIT code was given stands in.
+_FUNCTIONS = ("symbol", "inlined")
 
 
 class Profile:
@@ -35,50 +42,80 @@ class Profile:
         why_empty: str,
     ) -> None:
         self.series = series
-        self.symbolizer = symbolizer
-        self._events = events
         self.coverage = coverage
+        self.symbolizer = symbolizer
         self.warnings = warnings
-        self._why_empty = why_empty
+        self.why_empty = None if series else why_empty
+        self._events = events
 
     @property
     def total(self) -> int:
         """The number of samples, of all events."""
         return sum(series.histogram.samples for series in self.series)
 
-    def rows(self, by: str | Iterable[str] = "image") -> list[Row]:
-        """A row for each combination of the dimensions and each event, largest first."""
+    def rows(
+        self,
+        by: str | Iterable[str] = "image",
+        *,
+        symbol: Globs = None,
+        exclude_symbol: Globs = None,
+    ) -> list[Row]:
+        """A row for each combination of the dimensions and each event: by time, then by size."""
         names = parse_dimensions(by)
         for name in names:
             require_recorded(name, self.series)
-        samples: Counter[_Label] = Counter()
-        events: Counter[_Label] = Counter()
-        for label, sample_count, event_count in self._labelled_counts(names):
-            samples[label] += sample_count
-            events[label] += event_count
+        counts = self.counts(names, self.series, symbol_test(symbol, exclude_symbol))
+        has_image = "image" in names
+        sums: dict[tuple[_Values, str | None, str], list[int]] = defaultdict(lambda: [0, 0])
+        for (image, event, values), (samples, events) in counts.items():
+            # Two builds at one path are two images. The kernel stays one across upgrades.
+            build = image.build if has_image and not is_pseudo(image.path) else None
+            both = sums[values, build, event]
+            both[0] += samples
+            both[1] += events
         totals = {event["name"]: event["events"] for event in self._event_totals()}
-        order = list(totals)
         rows: list[Row] = []
-        for label, count in samples.items():
-            *values, build, event = label
+        for (values, build, event), (samples, events) in sums.items():
             row: Row = dict(zip(names, values, strict=True))
-            if "image" in names:
+            if has_image:
                 row["build"] = build
             # By events, not samples, so that shares stay right across a change of rate.
-            percent = 100 * events[label] / (totals[event] or 1)
-            rows.append(
-                row
-                | {"event": event, "samples": count, "events": events[label], "percent": percent}
-            )
+            percent = 100 * events / (totals[event] or 1)
+            row.update(event=event, samples=samples, events=events, percent=percent)
+            rows.append(row)
+        order = list(totals)
         rows.sort(
-            key=lambda row: (order.index(row["event"]), -row["events"], *map(str, row.values()))
+            key=lambda row: (
+                row.get("time", ""),
+                order.index(row["event"]),
+                -row["events"],
+                [str(row.get(name)) for name in (*names, "build")],
+            )
         )
         return rows
 
-    def report(self, by: str | Iterable[str] = "image") -> dict[str, Any]:
+    def report(
+        self,
+        by: str | Iterable[str] = "image",
+        *,
+        symbol: Globs = None,
+        exclude_symbol: Globs = None,
+    ) -> dict[str, Any]:
         """The rows with their context, as `opctl report --json` prints them."""
         names = parse_dimensions(by)
-        rows = self.rows(names)
+        rows = self.rows(names, symbol=symbol, exclude_symbol=exclude_symbol)
+        context = self.context()
+        left_out = _left_out(rows, context["events"]) if symbol or exclude_symbol else []
+        return context | {
+            "by": names,
+            "why_empty": self.why_empty,
+            "hidden": {"symbol": left_out} if left_out else {},
+            "warnings": list(self.warnings),
+            "rows": rows,
+        }
+
+    def context(self) -> dict[str, Any]:
+        """What a report says above its rows."""
         span = None
         if self.series:
             start_ns, end_ns = self.coverage.clip(
@@ -88,14 +125,43 @@ class Profile:
             span = {"start": format_utc(start_ns), "end": format_utc(end_ns)}
         return {
             "total": self.total,
-            "by": names,
             "events": self._event_totals(),
             "span": span,
             "accounting": self.coverage.accounting(),
-            "why_empty": None if self.series else self._why_empty,
-            "warnings": list(self.warnings),
-            "rows": rows,
         }
+
+    def check_explicit_files(self, *others: "Profile") -> None:
+        """Refuse a file that the user named, if it fits no image, even among those not selected."""
+        images = (image for profile in (self, *others) for image in profile.coverage.images)
+        self.symbolizer.check_explicit_files(dict.fromkeys(images))
+
+    def counts(
+        self, names: list[str], series: list[Series], passes: SymbolTest | None = None
+    ) -> Counts:
+        """The sums over some of this profile's series, without the symbols that do not pass."""
+        counts: Counts = {}
+        by_offset = [index for index, name in enumerate(names) if DIMENSIONS[name].of is None]
+        merged = _merge(names, series)
+        for group, histogram in steps(merged.items(), "Naming samples"):
+            store, image, event, fixed, jit_name = group
+            if not (by_offset or passes):
+                _add(counts, (image, event, fixed), histogram.samples, histogram.events)
+                continue
+            namer = self.symbolizer.namer_for(store, image)
+            values = list(fixed)
+            lookups = []
+            for index in by_offset:
+                if jit_name and names[index] in _FUNCTIONS:
+                    values[index] = jit_name
+                else:
+                    lookups.append((index, getattr(namer, names[index])))
+            for offset, samples, events in histogram.items():
+                if passes and not passes(jit_name or namer.symbol(offset)):
+                    continue
+                for index, look_up in lookups:
+                    values[index] = look_up(offset)
+                _add(counts, (image, event, tuple(values)), samples, events)
+        return counts
 
     def _event_totals(self) -> list[dict[str, Any]]:
         totals = {event["name"]: {**event, "samples": 0, "events": 0} for event in self._events}
@@ -104,40 +170,46 @@ class Profile:
             totals[series.key.event]["events"] += series.histogram.events
         return list(totals.values())
 
-    def _labelled_counts(self, names: list[str]) -> Iterator[tuple[_Label, int, int]]:
-        getters = [DIMENSIONS[name].of for name in names]
-        by_offset = [index for index, getter in enumerate(getters) if getter is None]
-        # Merge first, so that each offset of an image is named once for each label at most.
-        merged: dict[tuple[_Label, str, Image], Histogram] = {}
-        for series in self.series:
-            image = series.image
-            # Two builds at one path are two images. The kernel stays one across upgrades.
-            build = image.build if "image" in names and not is_pseudo(image.path) else None
-            label = (*(getter and getter(series) for getter in getters), build, series.key.event)
-            if not by_offset:
-                yield label, series.histogram.samples, series.histogram.events
-                continue
-            histogram = series.histogram
-            if series.names and "symbol" in names:
-                for offset, samples, events in histogram.items():
-                    if offset in series.names:
-                        named = list(label)
-                        named[names.index("symbol")] = series.names[offset]
-                        part = Histogram([(offset, samples, events)])
-                        merged.setdefault((tuple(named), series.store, image), Histogram()).add(
-                            part
-                        )
-                histogram = Histogram(
-                    row for row in histogram.items() if row[0] not in series.names
-                )
-            merged.setdefault((label, series.store, image), Histogram()).add(histogram)
-        for (label, store, image), histogram in steps(merged.items(), "Naming samples"):
-            namer = self.symbolizer.namer_for(store, image)
-            lookups = [
-                (index, getattr(namer, names[index])) for index in by_offset if label[index] is None
-            ]
-            values = list(label)
-            for offset, samples, events in histogram.items():
-                for index, look_up in lookups:
-                    values[index] = look_up(offset)
-                yield tuple(values), samples, events
+
+def _merge(
+    names: list[str], listed: list[Series]
+) -> dict[tuple[str, Image, str, _Values, str | None], Histogram]:
+    """Add up what no dimension tells apart, so that each offset is named as seldom as can be."""
+    getters = [DIMENSIONS[name].of for name in names]
+    merged: dict[tuple[str, Image, str, _Values, str | None], Histogram] = defaultdict(Histogram)
+    for series in listed:
+        fixed = tuple([getter and getter(series) for getter in getters])
+        for jit_name, histogram in _by_jit_name(series):
+            merged[series.store, series.image, series.key.event, fixed, jit_name].add(histogram)
+    return merged
+
+
+def _by_jit_name(series: Series) -> Iterator[tuple[str | None, Histogram]]:
+    if not series.names:
+        yield None, series.histogram
+        return
+    parts = defaultdict(list)
+    for item in series.histogram.items():
+        parts[series.names.get(item[0])].append(item)
+    for name, items in parts.items():
+        yield name, Histogram(items)
+
+
+def _add(counts: Counts, label: tuple[Image, str, _Values], samples: int, events: int) -> None:
+    if both := counts.get(label):
+        both[0] += samples
+        both[1] += events
+    else:
+        counts[label] = [samples, events]
+
+
+def _left_out(rows: list[Row], totals: list[dict[str, Any]]) -> list[Row]:
+    """For each event, what the rows lack of its total."""
+    parts = []
+    for total in totals:
+        shown = [row for row in rows if row["event"] == total["name"]]
+        if samples := total["samples"] - sum(row["samples"] for row in shown):
+            events = total["events"] - sum(row["events"] for row in shown)
+            percent = 100 * events / (total["events"] or 1)
+            parts.append({"event": total["name"], "samples": samples, "percent": percent})
+    return parts

@@ -1,14 +1,17 @@
 """Reads one stored session. It needs no daemon and no lock."""
 
 import bisect
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from opanalysis.progress import steps
 from opanalysis.series import Series
 from opcore.errors import NewerFormat, StoreError
 from opcore.store import journal, layout
 from opcore.store.folder import Folder
 from opcore.store.journal import Journal
-from opcore.store.samplefile import SampleFile
+from opcore.store.samplefile import Image, SampleFile
 from opcore.text import nearest
 
 
@@ -19,6 +22,7 @@ class Session:
     journal: Journal
     series: list[Series] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    images: list[Image] = field(default_factory=list)
     files: int = 0
 
 
@@ -33,7 +37,7 @@ def read_session(
         session.problems += [f"{journal_path}: {damage}" for damage in session.journal.damage]
         spans = session.journal.spans()
         starts = [span.start_ns for span in spans]
-        for owner, owner_folder, file_name in layout.sample_files(folder):
+        for owner, owner_folder, file_name in _sample_files(folder):
             path = f"{owner_folder.path}/{file_name}"
             try:
                 file = SampleFile.parse(
@@ -49,16 +53,35 @@ def read_session(
                 assert file.image is not None
                 span = max(bisect.bisect_left(starts, block.start_ns + block.duration_ns) - 1, 0)
                 host = spans[span].details["host"] if spans else None
-                when = block.start_ns, block.duration_ns
                 names = file.names_for(block.sequence, key, histogram)
                 session.series.append(
-                    Series(root.path, host, owner, file.image, *when, key, histogram, names)
+                    Series(
+                        root.path,
+                        host,
+                        owner,
+                        file.image,
+                        block.start_ns,
+                        block.duration_ns,
+                        key,
+                        histogram,
+                        names,
+                        name,
+                        block.sequence,
+                    )
                 )
+            session.images += [file.image] if file.image else []
             session.problems += [f"{path}: {damage}" for damage in file.damage]
             session.files += 1
         if session.files and not session.journal.entries:
             session.problems.append(f"{journal_path} is missing or empty")
     return session
+
+
+def _sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:
+    listed = [(owner, folder.path, name) for owner, folder, name in layout.sample_files(session)]
+    for owner, path, name in steps(listed, "Reading samples"):
+        with session.folder(os.path.basename(path)) as folder:
+            yield owner, folder, name
 
 
 def _require_session(root: Folder, name: str) -> None:

@@ -1,14 +1,18 @@
 """Which of a session's samples to read."""
 
 import fnmatch
+import os
 import pwd
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from opanalysis.dimensions import DIMENSIONS, UNKNOWN_USER, require_recorded
 from opanalysis.series import Series
+from opanalysis.sources import Paths
+from opanalysis.times import Time, parse_span_ns
 from opcore import patterns
 from opcore.errors import OpctlError, UsageError
+from opcore.units import parse_numbers
 
 Words = str | int | Iterable[str | int] | None
 
@@ -31,6 +35,38 @@ class Selection:
     values: dict[str, set[object]] = field(default_factory=dict)
     since_ns: int | None = None
     until_ns: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        image: Paths,
+        event: Words,
+        since: Time,
+        until: Time,
+        user: Words,
+        host: Words,
+        job: Words,
+        pid: Words,
+        cpu: Words,
+    ) -> "Selection":
+        """Each keyword takes what the option of the same name does."""
+        values: dict[str, set[object]] = {
+            "job": set(words_of(job)),
+            "pid": set(parse_numbers(words_of(pid))),
+            "cpu": set(parse_numbers(words_of(cpu))),
+        }
+        since_ns, until_ns = parse_span_ns(since, until)
+        return cls(
+            spellings=patterns.spellings_of(image),
+            base_names=_base_names(image),
+            events=words_of(event),
+            owners={parse_owner(word) for word in words_of(user)},
+            hosts=words_of(host),
+            values={name: wanted for name, wanted in values.items() if wanted},
+            since_ns=since_ns,
+            until_ns=until_ns,
+        )
 
     def narrow(self, series: list[Series], recorded_events: Iterable[str]) -> list[Series]:
         tests: list[Callable[[Series], bool]] = []
@@ -69,6 +105,14 @@ class Selection:
         return path.rpartition("/")[2] in self.base_names or patterns.matches(
             path, self.spellings or ()
         )
+
+
+def _base_names(image: Paths) -> set[str]:
+    """A bare name also selects by base name, since the profile may be another machine's."""
+    if isinstance(image, str):
+        image = patterns.split_entries(image)
+    names = [] if image is None or isinstance(image, os.PathLike) else image
+    return {name for name in names if isinstance(name, str) and "/" not in name}
 
 
 def _has_value(name: str, wanted: set[object]) -> Callable[[Series], bool]:

@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from opcore.store.histogram import Histogram
+from opcore.store.layout import CURRENT
 from opcore.store.samplefile import Image, Key
 
 
@@ -12,6 +13,7 @@ class Series(NamedTuple):
     """`store` is the session directory whose kept files `image` cites.
 
     `names` holds the symbols of JIT code, which belong to one process and not to the image.
+    `sequence` is the number of the flush that wrote it.
     """
 
     store: str
@@ -23,3 +25,5 @@ class Series(NamedTuple):
     key: Key
     histogram: Histogram
     names: Mapping[int, str] = MappingProxyType({})
+    session: str = CURRENT
+    sequence: int = 0

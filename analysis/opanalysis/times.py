@@ -7,6 +7,8 @@ from datetime import UTC, datetime, time, timedelta
 from opcore.errors import UsageError
 from opcore.units import SECOND_NS, parse_duration_ns
 
+Time = str | float | datetime | None
+
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = re.compile(r"(\d{1,2})(?::(\d\d)(?::(\d\d))?)?\s*(am|pm)?")
@@ -27,6 +29,14 @@ def parse_time_ns(value: str | float | datetime, now: datetime | None = None) ->
         f"cannot read the time {value!r}",
         hint="write it like 2h, yesterday, 03:00, 'tuesday 03:00', 2026-03-01 or 2026-03-01T03:00Z",
     )
+
+
+def parse_span_ns(since: Time, until: Time) -> tuple[int | None, int | None]:
+    """Either end may be open."""
+    since_ns, until_ns = (None if end is None else parse_time_ns(end) for end in (since, until))
+    if since_ns is not None and until_ns is not None and since_ns >= until_ns:
+        raise UsageError(f"the start, {since}, is not before the end, {until}", hint="swap them")
+    return since_ns, until_ns
 
 
 def _parse(typed: str, now: datetime) -> datetime | None:

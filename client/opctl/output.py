@@ -20,3 +20,9 @@ def print_json(data: object) -> None:
     import json
 
     print(json.dumps(data, indent=2 if os.isatty(1) else None))
+
+
+def print_notes(lines: list[str]) -> None:
+    """To standard error, so that they never mix with JSON or CSV."""
+    for line in lines:
+        print(printable(line), file=sys.stderr)

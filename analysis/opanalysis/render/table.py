@@ -5,30 +5,54 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from opanalysis.profile import Row
+from opanalysis.arranging.view import lines_of
+from opanalysis.dimensions import DIMENSIONS
+from opanalysis.profile import Profile, Row
 from opanalysis.render.columns import align
+from opanalysis.symbols.demangle import shorten
 from opanalysis.times import format_local
+from opcore.store.samplefile import Image
 from opcore.text import describe_event, describe_reasons, printable
 
 Report = dict[str, Any]
 
+_HIDERS = {"symbol": "The symbol filter", "threshold": "--threshold", "limit": "--limit"}
 
-def render(report: Report) -> list[str]:
+
+def render(report: Report, *, full_names: bool = False) -> list[str]:
     lines = [*header(report), ""]
     if not report["total"]:
         return [*lines, printable(f"There are 0 samples: {report['why_empty']}.")]
     events = [event["name"] for event in report["events"] if event["samples"]]
     names = [name for name in report["by"] if name != "event"]
-    images = image_labels(report["rows"], short="symbol" in names) if "image" in names else {}
-    counts: dict[tuple[str, ...], dict[str, Row]] = defaultdict(dict)
-    for row in report["rows"]:
-        counts[tuple(_cell(row, name, images) for name in names)][row["event"]] = row
+    is_short = any(DIMENSIONS[name].of is None for name in names)
+    images = image_labels(report["rows"], short=is_short) if "image" in names else {}
     titles = [title for event in events for title in (event if events[1:] else "samples", "%")]
     table = [titles + names]
-    for label, rows in counts.items():
-        numbers = [number for event in events for number in _numbers(rows.get(event))]
-        table.append([*numbers, *label])
-    return lines + align(table, right=range(len(titles)))
+    for line in lines_of(report):
+        row = next(iter(line.values()))
+        numbers = [number for event in events for number in _numbers(line.get(event))]
+        labels = [
+            images[row[name], row["build"]] if name == "image" else cell(row, name, full_names)
+            for name in names
+        ]
+        table.append(numbers + labels)
+    return lines + align(table, right=range(len(titles))) + _footer(report["hidden"], events)
+
+
+def trails(*profiles: Profile) -> list[str]:
+    """For each image, where its files were looked for, and what became of each candidate."""
+    lines: dict[Image, list[str]] = {}
+    for profile in profiles:
+        for store, image in dict.fromkeys((s.store, s.image) for s in profile.series):
+            profile.symbolizer.files_for(store, image)
+        lines |= profile.symbolizer.trails()
+    return [
+        line
+        for image, trail in sorted(lines.items(), key=lambda item: item[0].path)
+        if trail
+        for line in (f"{image.path} (build {image.build or 'unknown'})", *(f"  {t}" for t in trail))
+    ]
 
 
 def header(report: Report) -> list[str]:
@@ -65,12 +89,28 @@ def image_labels(rows: list[Row], *, short: bool) -> dict[tuple[str, str | None]
     return labels
 
 
-def _cell(row: Row, name: str, images: dict[tuple[str, str | None], str]) -> str:
-    if name == "image":
-        return images[row["image"], row["build"]]
-    if name == "time":
-        return format_local(row["time"])
-    return "-" if row[name] is None else str(row[name])
+def cell(row: Row, name: str, full_names: bool) -> str:
+    value = row[name]
+    if value is None:
+        return "-"
+    if name in ("symbol", "inlined") and not full_names:
+        return shorten(value)
+    return format_local(value) if name == "time" else str(value)
+
+
+def _footer(hidden: dict[str, list[Row]], events: list[str]) -> list[str]:
+    lines = []
+    for option, parts in hidden.items():
+        for part in parts:
+            rows = f" in {_several(part['rows'], 'row')}" if "rows" in part else ""
+            event = f" of {part['event']}" if events[1:] else ""
+            amount = f"{_several(part['samples'], 'sample')}{rows} ({part['percent']:.2f}%{event})"
+            lines.append(printable(f"{_HIDERS[option]} hid {amount}."))
+    return ["", *lines, "Percentages are shares of all selected samples."] if lines else []
+
+
+def _several(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _numbers(row: Row | None) -> tuple[str, str]:

@@ -1,17 +1,24 @@
-"""The options that choose which stored samples a command reads."""
+"""The options that choose which stored samples a command reads, and how it shows them."""
 
 import argparse
+import contextlib
+import os
 
-from opanalysis.loading import load
+from opanalysis import progress
+from opanalysis.dimensions import DIMENSIONS
+from opanalysis.loading import read_profile
 from opanalysis.profile import Profile
-from opanalysis.sources import find_directories
+from opanalysis.selection import Selection, words_of
+from opanalysis.sources import Source, find_sources
+from opanalysis.symbols.search import Search
+from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import UsageError
 from opcore.locations import DEFAULT_SESSION_DIR
 from opctl.arguments.sampling import split_images
 
 # Each may be repeated, and is also a keyword argument of opctl.load().
 _SELECTORS = {
-    "session": ("NAME", "these sessions, added up (default: current)"),
+    "session": ("NAME", "these sessions, added up (default: current, or all of an archive)"),
     "event": ("NAME", "only this event"),
     "user": ("USER", "only this user's processes, by name or uid"),
     "host": ("NAME", "only this host; may be a glob"),
@@ -38,13 +45,16 @@ def add_source(parser: argparse.ArgumentParser) -> None:
         help="where the samples are (default: $OPCTL_SESSION_DIR, else ./opctl_data if there is "
         f"one, else {DEFAULT_SESSION_DIR})",
     )
+    parser.add_argument(
+        "--archive", action="append", metavar="PATH", help="read what `opctl archive` wrote"
+    )
 
 
-def single_source(arguments: argparse.Namespace) -> str:
-    directories = find_directories(arguments.session_dir)
-    if len(directories) > 1:
-        raise UsageError("this command reads one session directory", hint="run it once for each")
-    return directories[0]
+def single_source(arguments: argparse.Namespace) -> Source:
+    sources = sources_from(arguments)
+    if len(sources) > 1:
+        raise UsageError("this command reads one directory or archive", hint="run it once for each")
+    return sources[0]
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
@@ -68,11 +78,100 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name.replace('_', '-')}", action=action, metavar=metavar, help=text)
 
 
-def profile_from(arguments: argparse.Namespace) -> Profile:
-    return load(
-        arguments.session_dir,
+def add_verbose(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "-v",
+        "--verbose",
+        action="store_true",
+        help="tell where each image's files were looked for, and why each was taken or refused",
+    )
+
+
+def add_table(parser: argparse.ArgumentParser, default_grouping: str) -> argparse._ArgumentGroup:
+    """What `report` and `diff` share. Returns the group of options that choose rows."""
+    grouping = parser.add_mutually_exclusive_group()
+    grouping.add_argument(
+        "--by",
+        default=default_grouping,
+        metavar="D[,D]",
+        help=f"group by any of {', '.join(DIMENSIONS)} (default: {default_grouping})",
+    )
+    grouping.add_argument(
+        "-l",
+        "--symbols",
+        dest="by",
+        action="store_const",
+        const="image,symbol",
+        help="the same as --by image,symbol",
+    )
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print JSON")
+    formats.add_argument("--csv", action="store_true", help="print CSV")
+    parser.add_argument(
+        "--full-names", action="store_true", help="do not shorten templates and parameter lists"
+    )
+    add_verbose(parser)
+    group = parser.add_argument_group("rows")
+    for name, text in (("symbol", "only"), ("exclude-symbol", "all but")):
+        text += " the functions whose full or base name matches"
+        group.add_argument(f"--{name}", action="append", metavar="GLOB", help=text)
+    group.add_argument(
+        "-t",
+        "--threshold",
+        type=_percentage,
+        default=0,
+        metavar="PERCENT",
+        help="hide rows with a smaller share",
+    )
+    group.add_argument("-n", "--limit", type=_count, metavar="N", help="only the first N rows")
+    return group
+
+
+def _percentage(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%"))) <= 100:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage from 0 to 100")
+
+
+def _count(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if (value := int(text)) > 0:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def show_progress() -> None:
+    """For the rest of the command, and on a terminal alone."""
+    if os.isatty(2) and progress.listener.get() is None:
+        from opanalysis.render.bars import Bars
+
+        progress.listener.set(Bars())
+
+
+def sources_from(arguments: argparse.Namespace) -> list[Source]:
+    show_progress()
+    return find_sources(arguments.session_dir, arguments.archive)
+
+
+def selection_from(arguments: argparse.Namespace) -> Selection:
+    return Selection.of(
         image=split_images(arguments.image),
         since=arguments.since,
         until=arguments.until,
-        **{name: getattr(arguments, name) for name in _SELECTORS | _PLACES | _SINGLE_PLACES},
+        **{name: getattr(arguments, name) for name in _SELECTORS if name != "session"},
     )
+
+
+def search_from(arguments: argparse.Namespace) -> Search:
+    return Search.of(**{name: getattr(arguments, name) for name in _PLACES | _SINGLE_PLACES})
+
+
+def profile_from(arguments: argparse.Namespace) -> Profile:
+    selection = selection_from(arguments)
+    warnings: list[str] = []
+    symbolizer = Symbolizer(search_from(arguments), warnings)
+    sessions = words_of(arguments.session)
+    profile = read_profile(sources_from(arguments), sessions, selection, symbolizer, warnings)
+    profile.check_explicit_files()
+    return profile

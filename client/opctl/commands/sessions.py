@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    sessions = list_sessions(single_source(arguments))
+    source = single_source(arguments)
+    sessions = list_sessions(source.path)
     if arguments.json:
         rows = [
             {

@@ -15,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    verdict = verify(single_source(arguments))
+    source = single_source(arguments)
+    verdict = verify(source.path)
     if arguments.json:
         print_json(
             {"ok": not verdict.problems, "files": verdict.files, "problems": verdict.problems}

@@ -1,0 +1,80 @@
+"""Adds binaries and debug files to an archive that exists."""
+
+import contextlib
+import fcntl
+import os
+import stat
+from collections.abc import Iterator, Sequence
+
+from opanalysis.archives import drafts, files, marker
+from opanalysis.archives.writing import pack_beside
+from opanalysis.loading import read_profile
+from opanalysis.selection import Selection
+from opanalysis.sources import open_archive
+from opanalysis.symbols.search import Search
+from opanalysis.symbols.symbolizer import Symbolizer
+from opcore.errors import StoreError
+
+
+def add_files(archive: str, paths: Sequence[str]) -> None:
+    """Adds nothing unless every file is of the build of some image."""
+    archive = os.path.realpath(archive)
+    if not os.path.exists(archive):
+        raise StoreError(
+            f"there is no archive {archive} to add to",
+            hint="to put a debug file into a new archive, give it with --debug-file",
+        )
+    with _locked(archive):
+        source = open_archive(archive)
+        symbolizer = Symbolizer(Search(debug_file=tuple(map(os.path.abspath, paths))), [])
+        read_profile([source], [], Selection(), symbolizer, []).check_explicit_files()
+        if os.path.isdir(archive):
+            _add_to_folder(archive, paths)
+        else:
+            _repack(archive, source.path, paths)
+
+
+@contextlib.contextmanager
+def _locked(archive: str) -> Iterator[None]:
+    """Keeps two additions from each replacing the other's work."""
+    while True:
+        descriptor = os.open(archive, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            with contextlib.suppress(OSError):  # Some network file systems have no such locks.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if os.path.samestat(os.fstat(descriptor), os.stat(archive)):
+                yield
+                return
+        finally:
+            os.close(descriptor)
+
+
+def _add_to_folder(archive: str, paths: Sequence[str]) -> None:
+    target = os.path.join(archive, files.FOLDER)
+    if os.path.islink(target):
+        raise StoreError(f"{target} is a symlink", hint="remove it")
+    with drafts.drafting(archive, archive) as draft:
+        for path in paths:
+            files.copy_into(draft, path)
+        staged = os.path.join(draft, files.FOLDER)
+        drafts.seal(staged, os.stat(os.path.join(archive, marker.FILE_NAME)).st_mode & 0o666)
+        if not os.path.exists(target):
+            os.rename(staged, target)
+            drafts.sync(archive)
+            return
+        for name in set(os.listdir(staged)) - set(os.listdir(target)):
+            os.rename(os.path.join(staged, name), os.path.join(target, name))
+        drafts.sync(target)
+
+
+def _repack(archive: str, unpacked: str, paths: Sequence[str]) -> None:
+    before = os.stat(archive)
+    with drafts.drafting(archive, os.path.dirname(archive)) as draft:
+        for path in paths:
+            files.copy_into(unpacked, path)
+        packed = pack_beside(unpacked, archive, draft)
+        with contextlib.suppress(PermissionError):
+            os.chown(packed, before.st_uid, before.st_gid)
+        drafts.seal(packed, stat.S_IMODE(before.st_mode))
+        os.replace(packed, archive)
+        drafts.sync(os.path.dirname(archive))

@@ -1,0 +1,37 @@
+"""The file that tells an archive from any other session directory."""
+
+import json
+import os
+
+from opcore.errors import NewerFormat, StoreError
+from opcore.store import layout
+
+FILE_NAME = "archive.json"
+FORMAT_VERSION = 1
+NOT_AN_ARCHIVE_CURE = "give a folder or a .tar.zst that `opctl archive` wrote"
+_MAX_BYTES = 64 * 1024
+
+
+def encode() -> bytes:
+    return json.dumps({"format": FORMAT_VERSION}).encode() + b"\n"
+
+
+def is_in(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, FILE_NAME))
+
+
+def check(folder: str, archive: str) -> None:
+    """`archive` is what the user called it."""
+    with layout.open_for_reading(folder) as root:
+        if not root.has(FILE_NAME):
+            raise StoreError(f"{archive} is not an opctl archive", hint=NOT_AN_ARCHIVE_CURE)
+        data = root.read(FILE_NAME, _MAX_BYTES)
+    try:
+        version = int(json.loads(data)["format"])
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        raise StoreError(f"{archive}: {FILE_NAME} is damaged", hint="copy it again") from None
+    if version > FORMAT_VERSION:
+        raise NewerFormat(
+            f"{archive} has format {version}, and this opctl reads formats up to {FORMAT_VERSION}",
+            hint="upgrade opctl",
+        )

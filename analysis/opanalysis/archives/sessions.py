@@ -1,0 +1,93 @@
+"""Writes selected samples as a session of their own, which tells of nothing else."""
+
+import bisect
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from opanalysis.series import Series
+from opcore.store import blocks, journal, layout, samplefile
+from opcore.store.histogram import Histogram
+from opcore.store.journal import Entry, Journal, Span
+from opcore.store.samplefile import Image, Key, Process
+
+# A span's other facts stay behind: its filter names programs that may not have been selected.
+_FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents")
+
+
+def encode_session(series: list[Series], source: Journal) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each file in the session's folder."""
+    by_file: dict[tuple[int | None, Image], list[Series]] = defaultdict(list)
+    for one in series:
+        by_file[one.owner, one.image].append(one)
+    for (owner, image), listed in by_file.items():
+        name = f"{layout.owner_folder(owner)}/{samplefile.file_name(image)}"
+        yield name, samplefile.encode_start(image, 0) + b"".join(_sample_blocks(listed))
+    last = max(one.sequence for one in series)
+    entries = (journal.encode_entry(entry, last) for entry in _entries(series, source))
+    yield journal.FILE_NAME, blocks.preamble(journal.MAGIC) + b"".join(entries)
+
+
+def _sample_blocks(series: list[Series]) -> Iterator[bytes]:
+    # A slice's flushes merge into one block, unless JIT names, which go by flush, need them apart.
+    has_names = any(one.names for one in series)
+    slices: dict[tuple[int, int, int], dict[Key, Histogram]] = defaultdict(dict)
+    names: dict[tuple[int, Process], dict[int, str]] = defaultdict(dict)
+    for one in series:
+        block = slices[one.sequence if has_names else 0, one.start_ns, one.duration_ns]
+        block.setdefault(one.key, Histogram()).add(one.histogram)
+        if one.names:
+            names[one.sequence, (one.key.pid, one.key.process_start_ns)].update(one.names)
+    for when in sorted(slices):
+        yield samplefile.encode_counts(*when, slices[when])
+    for sequence, process in sorted(names, key=lambda key: key[0]):
+        yield samplefile.encode_names(sequence, process, names[sequence, process])
+
+
+def _entries(series: list[Series], source: Journal) -> list[Entry]:
+    """The spans in which the samples were taken, with a flush for each time slice."""
+    stored: Counter[tuple[int, int]] = Counter()
+    for one in series:
+        stored[one.start_ns + one.duration_ns, one.start_ns] += one.histogram.samples
+    first_ns, last_ns = min(start_ns for _, start_ns in stored), max(stored)[0]
+    spans = source.spans()
+    starts = [span.start_ns for span in spans]
+
+    flushes: list[Entry] = []
+    flushes_by_span: dict[int, list[Entry]] = defaultdict(list)
+    for (end_ns, start_ns), samples in sorted(stored.items()):
+        index = max(bisect.bisect_left(starts, end_ns) - 1, 0)
+        time_ns = max(min(end_ns, spans[index].end_ns), start_ns + 1) if spans else end_ns
+        flushes.append(Entry("flush", time_ns, {"counters": Counter(stored=samples)}))
+        flushes_by_span[index].append(flushes[-1])
+        while index > 0 and spans[index - 1].end_ns > start_ns:
+            index -= 1
+            flushes_by_span.setdefault(index, [])
+    _add_losses(flushes, source, first_ns, last_ns)
+    if not spans:
+        return [*flushes, Entry("close", last_ns, {})]
+
+    events = {one.key.event for one in series}
+    entries = []
+    for index, its_flushes in sorted(flushes_by_span.items()):
+        span = spans[index]
+        entries.append(Entry("on", max(span.start_ns, first_ns), _facts(span, events)))
+        entries += [*its_flushes, Entry("off", min(span.end_ns, last_ns), {})]
+    return [*entries, Entry("close", last_ns, {})]
+
+
+def _facts(span: Span, events: set[str]) -> dict[str, object]:
+    return {name: span.details[name] for name in _FACTS if name in span.details} | {
+        "events": [event for event in span.details["events"] if event["name"] in events],
+        "filter": {},
+    }
+
+
+def _add_losses(flushes: list[Entry], source: Journal, first_ns: int, last_ns: int) -> None:
+    """Carry over what became of the samples that were never stored, while these were taken."""
+    times = [flush.time_ns for flush in flushes]
+    for entry in source.entries:
+        if entry.kind == "flush" and entry.time_ns > first_ns:
+            flush = flushes[min(bisect.bisect_left(times, entry.time_ns), len(times) - 1)]
+            flush.details["counters"].update(entry.details["counters"] | {"stored": 0})
+        if entry.kind in ("flush", "on") and entry.time_ns >= last_ns:
+            break

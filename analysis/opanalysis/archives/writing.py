@@ -1,0 +1,112 @@
+"""Makes an archive of a profile."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+from opanalysis.archives import drafts, files, marker, tarball
+from opanalysis.archives.sessions import encode_session
+from opanalysis.profile import Profile
+from opanalysis.progress import steps
+from opanalysis.series import Series
+from opcore.errors import OpctlError, StoreError, UsageError
+from opcore.store import kept, layout
+from opcore.store.samplefile import Image
+
+TAR_SUFFIX = ".tar.zst"
+_OTHER_PACKINGS = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zip", ".zst", ".tzst")
+
+
+def write_archive(profile: Profile, output: str, *, with_binaries: bool = True) -> None:
+    """One file if `output` ends in .tar.zst, else a folder. Omissions become warnings."""
+    output = os.path.abspath(output)
+    is_tar = output.endswith(TAR_SUFFIX)
+    if not is_tar and output.endswith(_OTHER_PACKINGS):
+        raise UsageError(
+            f"cannot write an archive named {os.path.basename(output)}",
+            hint=f"end the name in {TAR_SUFFIX} for one file, or give a plain name for a folder",
+        )
+    drafts.refuse_existing(output)
+    if not profile.series:
+        raise OpctlError(
+            f"there is nothing to archive: {profile.why_empty}",
+            hint="check the selection with `opctl report`",
+        )
+    with drafts.drafting(output, os.path.dirname(output)) as draft:
+        result = root = os.path.join(draft, "folder")
+        _fill(root, profile, with_binaries)
+        if is_tar:
+            result = pack_beside(root, output, draft)
+        drafts.seal(result)
+        drafts.publish(result, output)
+
+
+def pack_beside(root: str, output: str, draft: str) -> str:
+    """Pack `root` into a file in `draft`, to unpack as a folder named after `output`."""
+    packed = os.path.join(draft, "packed")
+    top = os.path.basename(output).removesuffix(TAR_SUFFIX).strip(".") or "archive"
+    with open(packed, "xb") as file:
+        tarball.pack(root, top, file)
+    return packed
+
+
+def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
+    _write(root, marker.FILE_NAME, marker.encode())
+    archived: dict[tuple[str, Image], Image] = {}
+    images = dict.fromkeys((series.store, series.image) for series in profile.series)
+    for store, image in steps(images, "Collecting files"):
+        binary = image.binary if with_binaries else None
+        archived[store, image] = image._replace(
+            symbols=_copy_kept(root, store, image.symbols, profile.warnings),
+            binary=_copy_kept(root, store, binary, profile.warnings),
+        )
+        if with_binaries:
+            found = profile.symbolizer.files_for(store, image)
+            is_kept = archived[store, image].binary is not None
+            for path in {found.binary, found.debug} - {found.binary if is_kept else None}:
+                if path:
+                    files.copy_into(root, path)
+
+    sessions: dict[tuple[str, str], list[Series]] = defaultdict(list)
+    for series in profile.series:
+        image = archived[series.store, series.image]
+        sessions[series.store, series.session].append(series._replace(image=image))
+    # Sessions stay apart, because a journal can tell of only one host at a time.
+    names = _distinct([session for _, session in sessions])
+    for source, name in zip(steps(sessions, "Writing samples"), names, strict=True):
+        for path, data in encode_session(sessions[source], profile.coverage.journals[source]):
+            _write(root, f"{layout.SAMPLES}/{name}/{path}", data)
+
+
+def _copy_kept(root: str, store: str, digest: str | None, warnings: list[str]) -> str | None:
+    """Returns the name to cite: none, if the file is damaged."""
+    if digest is None:
+        return None
+    name = digest + kept.SUFFIX
+    try:
+        with layout.open_for_reading(store) as source, source.folder(layout.IMAGES) as images:
+            kept.load(source, digest)
+            data = images.read(name)
+    except StoreError as error:
+        warnings.append(f"left out of the archive: {error.message}")
+        return None
+    _write(root, f"{layout.IMAGES}/{name}", data)
+    return digest
+
+
+def _distinct(names: list[str]) -> Iterator[str]:
+    taken: set[str] = set()
+    for name in names:
+        candidate, number = name, 1
+        while candidate in taken:
+            number += 1
+            candidate = f"{name[:90]}-{number}"
+        taken.add(candidate)
+        yield candidate
+
+
+def _write(root: str, name: str, data: bytes) -> None:
+    path = os.path.join(root, name)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(data)

@@ -1,0 +1,1 @@
+"""Chooses which rows a report shows, and in what order."""

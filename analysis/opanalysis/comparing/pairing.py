@@ -1,0 +1,66 @@
+"""Tallies one side of a comparison under labels that mean the same on the other side."""
+
+import os
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from opanalysis.comparing.noise import Tally
+from opanalysis.dimensions import DIMENSIONS
+from opanalysis.profile import Profile, SymbolTest
+from opanalysis.series import Series
+from opcore.store.samplefile import Image
+
+_LIBRARY_VERSION = re.compile(r"(?:-[0-9][0-9.]*)?\.so(?:\.[0-9]+)*$")
+_NAMELESS = re.compile(r"\+(0x[0-9a-f]+)$")
+
+
+class Label(NamedTuple):
+    """`build` is set where the values hold an address, which means nothing in another build."""
+
+    event: str
+    build: str | None
+    values: tuple[object, ...]
+
+
+class Side:
+    """`shown` has the values to print for each label. `totals` is by event."""
+
+    def __init__(
+        self, name: str, profile: Profile, by: list[str], passes: SymbolTest | None
+    ) -> None:
+        self._name, self._by = name, by
+        self.builds = {self._build(series.image) for series in profile.series}
+        self.totals: dict[str, Tally] = defaultdict(Tally)
+        self.tallies: dict[Label, Tally] = defaultdict(Tally)
+        self.shown: dict[Label, tuple[object, ...]] = {}
+        # Samples of unlike periods must not merge before their variance is known.
+        by_rate: dict[int, list[Series]] = defaultdict(list)
+        for series in profile.series:
+            samples, events = series.histogram.samples, series.histogram.events
+            self.totals[series.key.event].add(samples, events)
+            by_rate[(events // (samples or 1)).bit_length()].append(series)
+        for alike in by_rate.values():
+            for (image, event, values), counts in profile.counts(by, alike, passes).items():
+                label = self._label(image, event, values)
+                self.tallies[label].add(*counts)
+                self.shown.setdefault(label, tuple(map(_without_folder, by, values)))
+
+    def _build(self, image: Image) -> str:
+        return image.build or f"unknown:{self._name}:{image.path}"
+
+    def _label(self, image: Image, event: str, values: tuple[object, ...]) -> Label:
+        build, paired = None, []
+        for name, value in zip(self._by, values, strict=True):
+            nameless = DIMENSIONS[name].of is None and _NAMELESS.search(str(value))
+            if nameless or name == "address":
+                build = self._build(image)
+            paired.append(nameless[1] if nameless else _without_folder(name, value))
+        return Label(event, build, tuple(paired))
+
+
+def _without_folder(name: str, value: object) -> object:
+    """Builds are made and installed in different places, and libraries change version."""
+    if name not in ("image", "app", "line") or not isinstance(value, str):
+        return value
+    return _LIBRARY_VERSION.sub(".so", os.path.basename(value))

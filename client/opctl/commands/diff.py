@@ -1,0 +1,80 @@
+"""Compare two profiles, and mark the changes that exceed sampling noise.
+
+OLD and NEW are each a session, an archive, a session directory, or a range SINCE..UNTIL:
+
+  opctl diff                                the sessions previous and current
+  opctl diff before.tar.zst after.tar.zst
+  opctl diff yesterday..today today..
+"""
+
+import argparse
+import functools
+import sys
+
+from opanalysis.arranging.symbols import symbol_test
+from opanalysis.comparing.comparison import compare, trim
+from opanalysis.comparing.operands import resolve
+from opanalysis.loading import read_profile
+from opanalysis.render import changes, table
+from opanalysis.render.spreadsheet import write_csv
+from opanalysis.selection import words_of
+from opanalysis.symbols.symbolizer import Symbolizer
+from opcore.store.layout import CURRENT
+from opctl.arguments import reading
+from opctl.output import print_json, print_notes, warn
+
+_PREVIOUS = "previous"
+_COLUMNS = (
+    *("build", "event", "old_samples", "old_events", "old_percent"),
+    *("new_samples", "new_events", "new_percent"),
+    *("change", "cost_change", "p_value", "significant"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", nargs="?", metavar="OLD", help=f"default: {_PREVIOUS}")
+    parser.add_argument("new", nargs="?", metavar="NEW", help=f"default: {CURRENT}")
+    group = reading.add_table(parser, default_grouping="symbol")
+    group.add_argument(
+        "--significant", action="store_true", help="only the changes that exceed sampling noise"
+    )
+    reading.add_reading(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    reading.show_progress()
+    old_name, new_name = _operands(arguments)
+    sources = functools.cache(lambda: reading.sources_from(arguments))
+    sessions, selection = words_of(arguments.session), reading.selection_from(arguments)
+    warnings: list[str] = []
+    # One for both sides, so that a build that they share is named alike in both.
+    symbolizer = Symbolizer(reading.search_from(arguments), warnings)
+    old, new = (
+        read_profile(*resolve(name, sources, sessions, selection), symbolizer, warnings)
+        for name in (old_name, new_name)
+    )
+    old.check_explicit_files(new)
+    passes = symbol_test(arguments.symbol, arguments.exclude_symbol)
+    comparison = compare((old_name, old), (new_name, new), arguments.by, passes)
+    comparison = trim(comparison, arguments.threshold, arguments.limit, arguments.significant)
+    if arguments.json:
+        print_json(comparison)
+    elif arguments.csv:
+        write_csv([*comparison["by"], *_COLUMNS], comparison["rows"], sys.stdout)
+    else:
+        print("\n".join(changes.render(comparison, full_names=arguments.full_names)))
+    if arguments.verbose:
+        print_notes(table.trails(old, new))
+    for warning in comparison["warnings"]:
+        warn(warning)
+
+
+def _operands(arguments: argparse.Namespace) -> list[str]:
+    """Without OLD and NEW, an option that was given twice names the two sides."""
+    if arguments.old is None:
+        for given in (arguments.archive, arguments.session_dir):
+            if given and len(given) == 2:
+                return [path if "/" in path else f"./{path}" for path in given]
+        if len(sessions := words_of(arguments.session)) == 2:
+            return sessions
+    return [arguments.old or _PREVIOUS, arguments.new or CURRENT]
