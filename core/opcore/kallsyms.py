@@ -14,6 +14,7 @@ from opcore.symboltable import SymbolTable
 
 KERNEL_IMAGE = "[kernel]"
 
+_PROC, _SYS = "/proc", "/sys"
 _TEXT_KINDS = frozenset((b"t", b"T", b"w", b"W"))
 _LANDMARKS = frozenset((b"_stext", b"_etext", b"__cpuidle_text_start", b"__cpuidle_text_end"))
 # These end the function before them, but are none themselves.
@@ -25,6 +26,8 @@ class Module(NamedTuple):
     name: str
     start: int
     size: int
+    # Differs each time that a module is loaded, even with the same name, start and size.
+    instance: int = 0
 
 
 @dataclass
@@ -98,13 +101,14 @@ def parse_kallsyms(lines: Iterable[bytes], *, with_text: bool = True) -> Kallsym
             continue
         if owner:
             found.outside[os.fsdecode(owner[0].strip(b"[]"))].append((address, kind, name))
-        elif name in _LANDMARKS:
+            continue
+        if name in _LANDMARKS:
             found.landmarks[name] = address
-            if name == b"_stext":
-                builder = _TableBuilder(found.text, address)
-            elif name == b"_etext" and builder:
-                builder.finish(address)
-                builder = None
+        if name == b"_stext":
+            builder = _TableBuilder(found.text, address)
+        elif builder and name == b"_etext":
+            builder.finish(address)
+            builder = None
         elif builder:
             builder.add(address, kind, name)
     return found
@@ -112,7 +116,7 @@ def parse_kallsyms(lines: Iterable[bytes], *, with_text: bool = True) -> Kallsym
 
 def read_kallsyms(*, with_text: bool = True) -> Kallsyms:
     try:
-        with open("/proc/kallsyms", "rb") as lines:
+        with open(f"{_PROC}/kallsyms", "rb") as lines:
             return parse_kallsyms(lines, with_text=with_text)
     except OSError:
         return Kallsyms()
@@ -120,25 +124,32 @@ def read_kallsyms(*, with_text: bool = True) -> Kallsyms:
 
 def loaded_modules() -> list[Module]:
     """Sorted by address. Empty if the addresses are hidden."""
-    pattern = re.compile(rb"^(\S+) (\d+) .* 0x([0-9a-f]+)", re.MULTILINE)
-    modules = (
-        Module(os.fsdecode(name), int(start, 16), int(size))
-        for name, size, start in pattern.findall(_read("/proc/modules"))
-    )
-    return sorted((module for module in modules if module.start), key=lambda module: module.start)
+    pattern = re.compile(rb"^(\S+) (\d+) .* (\w+) 0x([0-9a-f]+)", re.MULTILINE)
+    modules = []
+    for name, size, state, start in pattern.findall(_read(f"{_PROC}/modules")):
+        module = Module(os.fsdecode(name), int(start, 16), int(size))
+        try:
+            # The last folder to be made before a module's code runs. Its inode is new each time.
+            module = module._replace(instance=os.stat(f"{_SYS}/module/{module.name}/notes").st_ino)
+        except OSError:
+            if state != b"Live":
+                continue
+        if module.start:
+            modules.append(module)
+    return sorted(modules, key=lambda module: module.start)
 
 
 def kernel_build_id() -> str | None:
-    return build_id_in(_read("/sys/kernel/notes"))
+    return build_id_in(_read(f"{_SYS}/kernel/notes"))
 
 
 def module_build_id(name: str) -> str | None:
-    return build_id_in(_read(f"/sys/module/{name}/notes/.note.gnu.build-id"))
+    return build_id_in(_read(f"{_SYS}/module/{name}/notes/.note.gnu.build-id"))
 
 
 def _section_offsets(module: Module) -> dict[str, int]:
     """Where the kernel put each section, which ties offsets to the sections of the .ko file."""
-    folder = f"/sys/module/{module.name}/sections"
+    folder = f"{_SYS}/module/{module.name}/sections"
     offsets = {}
     with contextlib.suppress(OSError):
         for section in os.listdir(folder):

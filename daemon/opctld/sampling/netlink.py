@@ -58,7 +58,7 @@ def module_changes(devices: socket.socket) -> list[tuple[str, str]]:
             if module:
                 changes.append((action, module))
     except OSError:
-        changes.append(("remove", ""))  # Announcements were lost, so anything may have happened.
+        changes.append(("add", ""))  # Announcements were lost, so any module may have been here.
     return changes
 
 

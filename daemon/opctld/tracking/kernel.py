@@ -3,11 +3,12 @@
 import functools
 import itertools
 import logging
-import mmap
 import os
 import re
 import time
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from opcore import kallsyms
 from opcore.kallsyms import Kallsyms, Module
@@ -19,6 +20,7 @@ from opcore.units import SECOND_NS
 from opctld.drain.drain import Drain
 from opctld.drain.files import Kind
 from opctld.drain.tickets import Source, Ticket
+from opctld.tracking import bpf
 from opctld.tracking.errands import Errands
 from opctld.tracking.images import Images
 
@@ -32,19 +34,33 @@ _IDLE_FUNCTION = re.compile(
 )
 # How long after its unloading a module's last samples may still ask for its symbols.
 _LINGER_NS = 60 * SECOND_NS
+_FOR_EVER = 2**64
+# For samples at addresses that changed hands while nobody was looking.
+_UNKNOWN_MODULE = Image("[unknown module]")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Piece:
+    """The kernel's text, or one loading of a module."""
+
+    serial: int
     image: Image
     start: int
     end: int
     symbols: bytes | None = None  # Compressed. It goes to the store only if it is sampled.
+    # Its mappings that began before this time held nothing else.
+    vouched_until: int = 0
     unloaded_at: int | None = None
+    tickets: list[Ticket] = field(default_factory=list)
 
 
 class KernelTracker:
-    """All of its work runs in one lane, so a ticket is resolved after the scan that it needs."""
+    """All of its work runs in one lane, so a ticket is resolved after the scan that it needs.
+
+    No perf record tells of a module, so the drain may count samples under one that has just been
+    replaced. A module's tickets therefore wait for the next look, at the latest that of the flush.
+    It ends the mapping, begins another, and only then checks that the module is still there.
+    """
 
     def __init__(self, drain: Drain, images: Images) -> None:
         self.settings = Settings()
@@ -53,96 +69,143 @@ class KernelTracker:
         self._errands = Errands("kernel", patience_seconds=60)
         self._serials = itertools.count(1)
         self._pieces: dict[int, _Piece] = {}
-        self._loaded: dict[tuple[Module, str | None], _Piece] = {}
-        self._checked_at = 0
-        self._foreign_starts: list[int] = []
+        self._loaded: dict[Module, _Piece] = {}
+        self._announced: deque[str] = deque()
+        self._looked_at = 0
 
     def scan(self) -> None:
         self._errands.submit(None, self._scan)
 
-    def refresh(self, changes: list[tuple[str, str]] | None = None) -> None:
+    def refresh(self, changes: Iterable[tuple[str, str]] = ()) -> None:
         """Catch up with modules. `changes` are the kernel's announcements, if it made any."""
-        self._errands.submit(None, functools.partial(self._refresh, changes or []))
+        self._announced.extend(name for action, name in changes if action == "add")
+        self._errands.submit(None, self._refresh)
 
     def identify(self, source: Source, tickets: list[Ticket]) -> None:
         self._errands.submit(None, functools.partial(self._identify, source, tickets))
 
     def wait(self) -> None:
+        """Finish the work so far, and resolve every ticket."""
+        self._errands.submit(None, self._refresh_for_tickets)
         self._errands.wait()
 
     def _scan(self) -> None:
+        self._follow_modules()
         symbols = kallsyms.read_kallsyms()
         start, end = symbols.landmarks.get(b"_stext"), symbols.landmarks.get(b"_etext")
         if not start or not end:
             log.info("kernel addresses are hidden (kernel.kptr_restrict), so they get no names")
             return
-        piece = self._map(Image(kallsyms.KERNEL_IMAGE, kallsyms.kernel_build_id()), 0, start, end)
-        piece.symbols = kept.compress(symbols.text.to_bytes())
+        piece = self._add(Image(kallsyms.KERNEL_IMAGE, kallsyms.kernel_build_id()), 0, start, end)
+        piece.symbols, piece.vouched_until = kept.compress(symbols.text.to_bytes()), _FOR_EVER
         self._drain.kernel.set_idle_loop(_idle_loop(symbols, start))
-        programs = sorted(symbols.outside.get("bpf", ()))
-        self._foreign_starts = [address for address, _, _ in programs]
-        self._refresh([], symbols)
-        # Only records give a program's length, so trust an older one within its page.
-        for (address, _, name), following in itertools.zip_longest(
-            programs, self._foreign_starts[1:]
-        ):
-            end = (address | (mmap.PAGESIZE - 1)) + 1
-            end = min(end, following or end)
-            self._drain.kernel.map(Kind.BPF, name, end - address, 0, address, end)
+        self._name_modules(symbols)
+        self._map_bpf_programs(symbols)
 
-    def _refresh(self, changes: list[tuple[str, str]], symbols: Kallsyms | None = None) -> None:
+    def _map_bpf_programs(self, symbols: Kallsyms) -> None:
+        """Those that are here already. The drain learns of later ones from perf records."""
+        lengths = bpf.function_lengths()
+        for start, _, name in symbols.outside.get("bpf", ()):
+            if length := lengths.get(start):
+                self._make_way(start)
+                self._drain.kernel.map(Kind.BPF, name, length, 0, start, start + length)
+
+    def _refresh(self) -> None:
+        self._follow_modules()
+        if any(piece.symbols is None for piece in self._loaded.values()):
+            self._name_modules(kallsyms.read_kallsyms(with_text=False))
+        for piece in list(self._pieces.values()):
+            self._settle(piece)
+            if piece.unloaded_at and self._looked_at > piece.unloaded_at + _LINGER_NS:
+                del self._pieces[piece.serial]
+
+    def _refresh_for_tickets(self) -> None:
+        if any(piece.tickets for piece in self._loaded.values()):
+            self._refresh()
+
+    def _follow_modules(self) -> None:
         now = time.monotonic_ns()
+        sampled = [piece for piece in self._loaded.values() if piece.tickets]
+        for piece in sampled:
+            self._map(piece, now)
         modules = kallsyms.loaded_modules()
-        removed = {name for action, name in changes if action == "remove"}
-        # Reading every module's build ID is worth it only where one may have been swapped.
-        builds = {module: build for module, build in self._loaded if module.name not in removed}
-        present = [
-            (module, builds[module] if module in builds else kallsyms.module_build_id(module.name))
-            for module in modules
-        ]
-        gone = self._loaded.keys() - set(present)
-        for key in gone:
-            piece = self._loaded.pop(key)
-            piece.unloaded_at = now
-            # It went at some time since the last look. If it is overwritten too, by a module
-            # that is here now, nothing tells their samples apart.
-            is_reused = any(piece.start < m.start + m.size and m.start < piece.end for m in modules)
-            self._drain.kernel.unmap(self._checked_at if is_reused else now, piece.start, piece.end)
-        # A new module's addresses were free at the last look, unless something has left since.
-        since = now if gone or removed else self._checked_at
-        starts = [module.start for module in modules] + self._foreign_starts
-        arrived = [key for key in present if key not in self._loaded]
-        for module, build in arrived:
-            # Since Linux 6.4 a module's size is that of several regions, and overstates its text.
-            end = min([module.start + module.size, *(s for s in starts if s > module.start)])
-            image = Image(f"[{module.name}]", build)
-            self._loaded[module, build] = self._map(image, since, module.start, end)
-        self._checked_at = now
-        if arrived:
-            symbols = symbols or kallsyms.read_kallsyms(with_text=False)
-            for module, build in arrived:
-                # Those symbols are another build's if the module was swapped meanwhile.
-                if kallsyms.module_build_id(module.name) in (build, None):
-                    table = symbols.module_table(module)
-                    self._loaded[module, build].symbols = kept.compress(table.to_bytes())
-        for serial, piece in list(self._pieces.items()):
-            if piece.unloaded_at and now > piece.unloaded_at + _LINGER_NS:
-                del self._pieces[serial]
+        announced = {self._announced.popleft() for _ in range(len(self._announced))}
+        # Such a module came and went between two looks, and may have been anywhere.
+        missed_one = bool(announced - {module.name for module in modules})
+        arrived = [module for module in modules if module not in self._loaded]
+        gone = [self._loaded.pop(module) for module in self._loaded.keys() - set(modules)]
 
-    def _map(self, image: Image, since: int, start: int, end: int) -> _Piece:
-        serial = next(self._serials)
-        piece = self._pieces[serial] = _Piece(image, start, end)
-        self._drain.kernel.map(Kind.KERNEL, os.fsencode(image.path), serial, since, start, end)
+        for piece in gone:
+            piece.unloaded_at = now
+            self._drain.kernel.unmap(now, piece.start, piece.end)
+            is_reused = any(piece.start < m.start + m.size and m.start < piece.end for m in arrived)
+            if not is_reused and not missed_one:
+                piece.vouched_until = now
+        for piece in sampled:
+            if piece.unloaded_at is None:
+                piece.vouched_until = now
+        # A new module's addresses were free at the last look, unless something has left since.
+        since = now if gone or missed_one else self._looked_at
+        for module in arrived:
+            later = (other.start for other in modules if other.start > module.start)
+            end = min([module.start + module.size, *later])
+            image = Image(f"[{module.name}]", kallsyms.module_build_id(module.name))
+            self._make_way(module.start)
+            self._loaded[module] = self._add(image, since, module.start, end)
+        self._looked_at = now
+
+    def _name_modules(self, symbols: Kallsyms) -> None:
+        unnamed = [module for module, piece in self._loaded.items() if piece.symbols is None]
+        tables = {module: symbols.module_table(module) for module in unnamed}
+        # A listing that was made during a change may skip symbols, or hold a successor's.
+        if set(kallsyms.loaded_modules()) != self._loaded.keys():
+            return
+        for module, table in tables.items():
+            piece = self._loaded[module]
+            piece.symbols = kept.compress(table.to_bytes())
+            if table:
+                self._shorten(piece, piece.start + table[len(table) - 1].end)
+
+    def _make_way(self, start: int) -> None:
+        """Since Linux 6.4 a module's size is that of several regions, and overstates its text."""
+        for piece in self._loaded.values():
+            self._shorten(piece, start)
+
+    def _shorten(self, piece: _Piece, end: int) -> None:
+        if piece.start < end < piece.end:
+            self._drain.kernel.unmap(0, end, piece.end)
+            piece.end = end
+
+    def _add(self, image: Image, since: int, start: int, end: int) -> _Piece:
+        piece = _Piece(next(self._serials), image, start, end)
+        self._pieces[piece.serial] = piece
+        self._map(piece, since)
         return piece
+
+    def _map(self, piece: _Piece, since: int) -> None:
+        name = os.fsencode(piece.image.path)
+        self._drain.kernel.map(Kind.KERNEL, name, piece.serial, since, piece.start, piece.end)
 
     def _identify(self, source: Source, tickets: list[Ticket]) -> None:
         if source.kind == Kind.BPF:
             table = SymbolTable()
             table.append(0, source.inode, source.name)  # Its serial is its length.
-            image, symbols = Image("[bpf]"), kept.compress(table.to_bytes())
+            self._resolve(tickets, Image("[bpf]"), kept.compress(table.to_bytes()))
         elif piece := self._pieces.get(source.inode):
-            image, symbols = piece.image, piece.symbols or b""
-        else:
+            piece.tickets += tickets
+            self._settle(piece)
+
+    def _settle(self, piece: _Piece) -> None:
+        """Resolve the piece's tickets, but for those that must wait for another look."""
+        vouched = [ticket for ticket in piece.tickets if ticket.mapped_at < piece.vouched_until]
+        piece.tickets = [t for t in piece.tickets if t.mapped_at >= piece.vouched_until]
+        self._resolve(vouched, piece.image, piece.symbols)
+        if piece.unloaded_at:
+            self._resolve(piece.tickets, _UNKNOWN_MODULE, None)
+            piece.tickets = []
+
+    def _resolve(self, tickets: list[Ticket], image: Image, symbols: bytes | None) -> None:
+        if not tickets:
             return
         if symbols and self.settings.keep != "none":
             image = self._images.keep(image, lambda: [symbols])
