@@ -1,14 +1,21 @@
 """Reports on stores whose contents are known."""
 
+import contextvars
+import csv
+import io
+import json
 import os
+import re
 from datetime import UTC, datetime
 
 import pytest
 
 import opctl
+from opanalysis import progress
+from opanalysis.render.bars import Bars
 from opanalysis.times import parse_time_ns
 from opcore.errors import UsageError
-from tests.support.checks import assert_refused
+from tests.support.checks import assert_refused, wait_until
 from tests.support.command import Opctl
 from tests.support.stores import MINUTE, NOON, counts, writing
 
@@ -85,6 +92,9 @@ def test_span_is_that_of_whole_slices_while_sampling_was_on(stored):
         (["--by", "symbl"], 2, "did you mean symbol"),
         (["--session", "curent"], 1, "did you mean current"),
         (["--session", "../x"], 2, "not a session name"),
+        (["--sort", "symbol"], 2, "add it to --by"),
+        (["--threshold", "nan"], 2, "from 0 to 100"),
+        (["--limit", "0"], 2, "above 0"),
         (["--since", "soon"], 2, "yesterday"),
         (["--since", "1h", "--until", "2h"], 2, "swap"),
     ],
@@ -172,3 +182,170 @@ def test_time_without_a_zone_is_local(stored):
 def test_unclear_time_is_refused(typed):
     with pytest.raises(UsageError):
         parse_time_ns(typed)
+
+
+RELAX = (
+    "void solver::Grid<std::vector<double, std::allocator<double> >, std::less<double> >"
+    "::relax<3>(std::vector<double, std::allocator<double> > const&, int) const"
+)
+
+
+def symbols_of(command, *arguments):
+    return [row["symbol"] for row in command.json("report", "-l", *arguments)["rows"]]
+
+
+def store_with_names(folder, *names):
+    with writing(folder) as store:
+        store.begin()
+        image = store.image("/app", [(index, 1, name) for index, name in enumerate(names)])
+        store.flush(counts(image, {index: len(names) - index for index in range(len(names))}))
+    return Opctl(folder)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--threshold", "10%"], ["dgemm_", "schedule"]),
+        (["--threshold", "75"], ["dgemm_"]),
+        (["--limit", "3"], ["dgemm_", "schedule", "main"]),
+        (["--reverse", "--limit", "2"], ["xhpl+0x250", "main"]),
+        (["--sort", "symbol"], ["dgemm_", "main", "schedule", "xhpl+0x250"]),
+        (["--sort", "image,samples"], ["dgemm_", "main", "xhpl+0x250", "schedule"]),
+        (["--symbol", "m*", "--symbol", "sched*"], ["schedule", "main"]),
+        (["--symbol", "*m*", "--exclude-symbol", "main"], ["dgemm_"]),
+    ],
+)
+def test_rows_are_chosen_and_ordered(stored, arguments, expected):
+    assert symbols_of(stored, *arguments) == expected
+
+
+def test_text_says_what_each_option_hid(stored, golden):
+    options = "--exclude-symbol", "main", "--threshold", "1", "--limit", "1"
+
+    golden("report-hidden.txt", stored("report", "-l", *options, env=UTC_ENVIRONMENT))
+
+
+def test_symbol_filter_works_under_any_grouping_and_keeps_the_total(stored):
+    report = stored.json("report", "--by", "app", "--symbol", "schedule")
+
+    assert [(row["app"], row["percent"]) for row in report["rows"]] == [
+        ("/opt/xhpl", 10.0),
+        ("/bin/sh", 6.0),
+    ]
+    assert report["hidden"] == {"symbol": [{"event": "cpu-clock", "samples": 504, "percent": 84.0}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "glob"),
+    [
+        (RELAX, "relax"),
+        (RELAX, "solver::Grid::relax"),
+        (RELAX, "*std::less*"),
+        ("(anonymous namespace)::step(int)", "step"),
+        ("Row<int>::operator[](unsigned long)", "Row::operator[]"),
+        ("operator new(unsigned long)", "operator new"),
+        ("<app::Tree as core::ops::Drop>::drop", "drop"),
+        ("work(int) [clone .cold]", "work"),
+    ],
+)
+def test_symbol_matches_by_full_or_base_name(tmp_path, name, glob):
+    store_with_names(tmp_path, name, "relaxed(int)")
+
+    assert [row["symbol"] for row in opctl.load(tmp_path).rows("symbol", symbol=glob)] == [name]
+
+
+def test_only_text_shortens_names_and_rows_that_then_look_alike_stay_apart(tmp_path):
+    names = RELAX, RELAX.replace("double", "float")
+    command = store_with_names(tmp_path, *names)
+
+    short = command("report", "-l")
+
+    assert short.count("relax") == 2
+    assert "std::allocator" not in short
+    for option in ("--full-names", "--json", "--csv"):
+        assert all(name in command("report", "-l", option) for name in names)
+
+
+def test_awkward_names_survive_json_and_csv_and_stay_text(tmp_path):
+    names = ["a b", 'a,"b"', "a\nb", "a\udcffb", r"a\xffb", "=1+1", " @x", "'-x", "\x1b[2J\r\x9b"]
+    command = store_with_names(tmp_path, *names)
+
+    text = command("report", "-l", "--csv")
+
+    cells = [row["symbol"] for row in csv.DictReader(io.StringIO(text))]
+    assert [from_csv(cell) for cell in cells] == names == symbols_of(command)
+    assert cells[:3] == names[:3]
+    assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
+    assert text.replace("\n", "").isprintable()
+    assert command("report", "-l", "--json").strip().isprintable()
+
+
+def from_csv(cell):
+    """As docs/reports.md says."""
+    raw = cell.removeprefix("'").encode()
+    return os.fsdecode(re.sub(rb"\\x(..)", lambda match: bytes([int(match[1], 16)]), raw))
+
+
+def test_csv(stored, golden):
+    golden("report-symbol.csv", stored("report", "-l", "--csv"))
+
+
+def test_by_time_reads_in_time_order_and_numbers_sort_by_value(tmp_path):
+    with writing(tmp_path) as store:
+        store.begin()
+        for minute, cpu in enumerate((10, 9, 100)):
+            store.flush(counts("/a", {0: 1 + minute}, start=NOON + minute * MINUTE, cpu=cpu))
+    command = Opctl(tmp_path)
+
+    by_time = command.json("report", "--by", "time")["rows"]
+    by_cpu = command.json("report", "--by", "cpu", "--sort", "cpu")["rows"]
+
+    assert [row["samples"] for row in by_time] == [1, 2, 3]
+    assert [row["cpu"] for row in by_cpu] == [9, 10, 100]
+
+
+def test_threshold_keeps_a_line_that_is_large_in_any_event(tmp_path):
+    with writing(tmp_path) as store:
+        store.begin("cycles", "page-faults")
+        store.flush(
+            counts("/a", {0: 98}, event="cycles")
+            | counts("/b", {0: 1}, event="cycles")
+            | counts("/c", {0: 1}, event="cycles")
+            | counts("/b", {0: 5}, event="page-faults")
+        )
+
+    report = Opctl(tmp_path).json("report", "--threshold", "5", "--sort", "page-faults")
+
+    assert [row["image"] for row in report["rows"]] == ["/b", "/b", "/a"]
+
+
+def test_verbose_tells_where_it_looked_without_spoiling_json(stored):
+    result = stored.attempt("report", "-l", "--json", "--verbose")
+
+    assert json.loads(result.stdout)["total"] == 600
+    assert f"/opt/xhpl (build {'b1' * 20})\n  " in result.stderr
+
+
+def test_progress_shows_while_one_long_step_lasts_and_ends_with_a_failure(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+
+    def work():
+        progress.listener.set(Bars(patience_seconds=0))
+        for _ in progress.steps([1, 2], "Naming [bold]samples"):
+            wait_until(lambda: "Naming [bold]samples" in capsys.readouterr().err)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        contextvars.copy_context().run(work)
+
+    show_cursor = "\x1b[?25h"
+    assert show_cursor in capsys.readouterr().err
+
+
+def test_plain_report_imports_nothing_that_only_other_work_needs(stored):
+    result = stored.attempt("report", "-l", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "opanalysis.profile" in imported
+    assert not imported & {"rich", "tarfile", "csv", "opanalysis.render.bars"}
