@@ -31,10 +31,6 @@ _FLANG = re.compile(rf"_Q((?:[MSF](?:{_NAME})?)*P{_NAME})(\..*)?")
 _BRACKET = re.compile(
     r"\boperator(?:\(\)|<=>|<<=?(?=[<(])|>>=?|->\*?|[<>]=?)|\(anonymous namespace\)|->|[<>()]"
 )
-_DECORATION = re.compile(
-    r"(?:::)?(?<!^)<[^<>]*>|(?<!operator)\([^()]*\)(?: const| volatile| &&?)*(?=$| \[)"
-    r"|\[abi:\w+\]| \[(?:clone|OpenMP) .*|\.(?:cold|isra|constprop|part|lto_priv|\d+)\b.*"
-)
 
 
 def demangle(raw: str) -> str:
@@ -58,11 +54,6 @@ def shorten(name: str) -> str:
             break
         short = _elide(name, template_depth, parameters)
     return short
-
-
-def bare(name: str) -> str:
-    """A demangled name as people type it: no arguments, parameters, tags or clone suffix."""
-    return _DECORATION.sub("", _elide(name, 0, parameters=False))
 
 
 def _function(name: str) -> str:

@@ -21,7 +21,7 @@ def add_dynamic_symbols(elf: ElfFile, functions: Functions) -> None:
         size = _symbol_count(elf, tags) * tags[_DT_SYMENT]
         table = Section("", "SHT_DYNSYM", 0, start.elf_address, start.file_offset, size, 0, 0, 0, 0)
         names = elf.read_loaded(tags[_DT_STRTAB], tags[_DT_STRSZ])
-        functions.add_table(elf, table, names, dict.fromkeys(_DEFINED, (0, code_end)))
+        functions.add_table(elf, table, names, dict.fromkeys(_DEFINED, code_end))
 
 
 def _symbol_count(elf: ElfFile, tags: Mapping[int, int]) -> int:

@@ -29,33 +29,28 @@ class Functions:
         self.labels: dict[int, _Function] = {}
         self.indirect: dict[int, bytes] = {}
 
-    def add_file(self, elf: ElfFile, addresses: Mapping[str, int] | None = None) -> None:
-        """Take .symtab and .dynsym. `addresses` places the sections of a relocatable file."""
-        code = {}
-        for index, section in enumerate(elf.sections):
-            if not section.flags & SHF_EXECINSTR:
-                continue
-            if addresses is None:
-                code[index] = 0, section.elf_address + section.size
-            elif section.name in addresses:
-                code[index] = addresses[section.name], addresses[section.name] + section.size
+    def add_file(self, elf: ElfFile) -> None:
+        """Take .symtab and .dynsym. A relocatable file's sections overlap, so only .text counts."""
+        code = {
+            index: section.elf_address + section.size
+            for index, section in enumerate(elf.sections)
+            if section.flags & SHF_EXECINSTR and (elf.type != "ET_REL" or section.name == ".text")
+        }
         for section in elf.sections:
             if section.type in ("SHT_SYMTAB", "SHT_DYNSYM"):
                 self.add_table(elf, section, elf.contents(elf.sections[section.link]), code)
 
     def add_table(
-        self, elf: ElfFile, table: Section, names: bytes, code: Mapping[int, tuple[int, int]]
+        self, elf: ElfFile, table: Section, names: bytes, code: Mapping[int, int]
     ) -> None:
-        """`code` gives, by section index, what to add to a symbol's value, and the section's end.
+        """`code` maps the index of each section of code to its end.
 
         This loop sets the time for a large binary, so it calls as little as it can.
         """
         # A version, as in memcpy@GLIBC_2.14, is no part of the name.
         names = names.replace(b"@", b"\0") + b"\0"
         budget = _MAX_NAME_SHARING * len(names)
-        for name_at, info, index, start, size in itertools.chain.from_iterable(
-            _batches(elf, table)
-        ):
+        for name_at, info, index, start, size in symbol_entries(elf, table):
             if index not in code or info not in _CODE_INFOS:
                 continue
             name_end = names.find(0, name_at)
@@ -63,9 +58,7 @@ class Functions:
             budget -= name_end - name_at
             if name_end < 0 or budget < 0:
                 raise DamagedElf("the names of its symbols lie outside their table, or overlap")
-            shift, section_end = code[index]
-            start += shift
-            found = self.sized
+            found, section_end = self.sized, code[index]
             if not size:
                 found, size, name = self.labels, section_end - start, _label(name)
             if not name or start >= section_end:
@@ -81,14 +74,15 @@ class Functions:
             self.sized[start] = size, name, _STT_FUNC
 
 
-def _batches(elf: ElfFile, table: Section) -> Iterator[Iterator[tuple[int, ...]]]:
+def symbol_entries(elf: ElfFile, table: Section) -> Iterator[tuple[int, ...]]:
+    """Each symbol's st_name, st_info, st_shndx, st_value and st_size."""
     layout = elf.layout("IIIBxH", "IBxHQQ")
-    for batch in elf.batches(table, layout.size):
-        entries = layout.iter_unpack(batch)
-        if elf.is_64_bit:
-            yield entries
-        else:
-            yield ((name, info, index, start, size) for name, start, size, info, index in entries)
+    entries = itertools.chain.from_iterable(
+        map(layout.iter_unpack, elf.batches(table, layout.size))
+    )
+    if elf.is_64_bit:
+        return entries
+    return ((name, info, index, start, size) for name, start, size, info, index in entries)
 
 
 def _label(name: bytes) -> bytes:

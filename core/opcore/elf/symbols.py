@@ -18,11 +18,10 @@ _MAX_SIZE = 0xFFFFFFFF
 _MAX_DEBUGLINK_BYTES = 4096
 
 
-def read_symbols(elf: ElfFile, section_addresses: Mapping[str, int] | None = None) -> SymbolTable:
+def read_symbols(elf: ElfFile) -> SymbolTable:
     """Functions, PLT stubs, and with an empty name the code that only the unwind table bounds.
 
-    The sections of a relocatable file, such as a kernel module, have no addresses of their own.
-    It yields the functions of those in `section_addresses`, or else of .text, placed at 0.
+    Of a relocatable file, such as a kernel module, it takes the functions of .text.
 
     Raises DamagedElf. Damage that costs only some of the names is noted in the fact `problem`.
     """
@@ -30,10 +29,8 @@ def read_symbols(elf: ElfFile, section_addresses: Mapping[str, int] | None = Non
         table = SymbolTable(elf.code_segments(), _facts(elf))
         functions = Functions()
         unwound: dict[int, int] = {}
-        if elf.type == "ET_REL":
-            functions.add_file(elf, section_addresses or {".text": 0})
-        else:
-            functions.add_file(elf)
+        functions.add_file(elf)
+        if elf.type != "ET_REL":
             if not elf.sections:
                 with _optional(table, "dynamic segment"):
                     add_dynamic_symbols(elf, functions)

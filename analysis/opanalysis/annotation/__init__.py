@@ -1,0 +1,1 @@
+"""Puts samples beside the source and the instructions that they fell in."""

@@ -1,0 +1,130 @@
+"""Decides what can be shown of each chosen function, and says what is missing for the rest."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opanalysis.annotation import lacks
+from opanalysis.annotation.assembly import describe_assembly
+from opanalysis.annotation.choosing import SampledFunction, choose, sampled_functions
+from opanalysis.annotation.disassembly import MACHINES
+from opanalysis.annotation.source import describe_source, listings_of
+from opanalysis.annotation.sourcefiles import SourceFiles
+from opanalysis.profile import Profile
+from opanalysis.progress import steps
+from opanalysis.symbols.symbolizer import Files
+from opcore.errors import OpctlError
+
+DEFAULT_THRESHOLD = 1.0
+DEFAULT_CONTEXT = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    """Each field is the option of the same name. Without `source` or `assembly`, what there is."""
+
+    symbols: Sequence[str] = ()
+    threshold: float | None = None
+    source: bool = False
+    assembly: bool = False
+    context: int = DEFAULT_CONTEXT
+    source_dir: Sequence[str] = ()
+    root: str | None = None
+
+
+def annotate(profile: Profile, request: Request) -> dict[str, Any]:
+    """What `opctl annotate --json` prints. Fails if there are samples but none can be shown."""
+    report = profile.report("event")
+    totals = {event["name"]: event["events"] for event in report["events"]}
+    threshold = request.threshold
+    if threshold is None:
+        threshold = 0 if request.symbols else DEFAULT_THRESHOLD
+    annotator = _Annotator(profile, request, totals)
+    functions = sampled_functions(profile)
+    chosen = choose(functions, request.symbols, threshold, totals) if functions else []
+    described = [annotator.describe(function) for function in steps(chosen, "Annotating")]
+    if chosen and not any(function["source"] or function["assembly"] for function in described):
+        first = dict.fromkeys(lack for lack in annotator.lacks if lack.path == chosen[0].image.path)
+        raise OpctlError(
+            "; ".join(lack.cause for lack in first),
+            hint="; or ".join(dict.fromkeys(lack.cure for lack in first)),
+        )
+    # Who asks for certain functions need not hear of the other images.
+    others = {f.image.path for f in functions if request.symbols} - {f.image.path for f in chosen}
+    openings = tuple(f"{path} " for path in others)
+    told = [warning for warning in profile.warnings if not warning.startswith(openings)]
+    untold = [
+        f"{lack.cause}; {lack.cure}"
+        for lack in annotator.lacks
+        if lack.cause not in profile.warnings
+    ]
+    return {
+        **{key: report[key] for key in ("total", "events", "span", "accounting", "why_empty")},
+        "warnings": list(dict.fromkeys([*told, *untold, *annotator.warnings])),
+        "functions": described,
+    }
+
+
+class _Annotator:
+    """`lacks` explains each view that was wanted and could not be had."""
+
+    def __init__(self, profile: Profile, request: Request, totals: Mapping[str, int]) -> None:
+        self.lacks: list[lacks.Lack] = []
+        self.warnings: list[str] = []
+        self._profile = profile
+        self._request = request
+        self._totals = totals
+        self._sources = SourceFiles(request.source_dir, request.root, self.warnings.append)
+
+    def describe(self, function: SampledFunction) -> dict[str, Any]:
+        symbol, path = function.symbol, function.image.path
+        described = {
+            "image": path,
+            "build": function.image.build,
+            "symbol": function.name,
+            "address": symbol and f"{symbol.start:#x}",
+            "size": symbol and symbol.end - symbol.start,
+            **function.total.describe(self._totals),
+            "source": None,
+            "assembly": None,
+        }
+        if not symbol:
+            self.lacks.append(lacks.no_bounds(path, self._profile.warnings))
+            return described
+        request, machine = self._request, function.namer.machine
+        wants_source = request.source or not request.assembly
+        listings = listings_of(function) if wants_source else []
+        open_source = None
+        if listings:
+            built_by_ns = self._built_by_ns(function)
+            open_source = functools.partial(self._sources.open, built_by_ns=built_by_ns)
+            described["source"] = describe_source(
+                listings, request.context, open_source, self._totals
+            )
+        elif wants_source:
+            self.lacks.append(lacks.no_lines(path, self._profile.warnings))
+        if request.assembly or not (request.source or listings):
+            if not (code := function.namer.code(symbol)):
+                self.lacks.append(lacks.no_code(path))
+            elif machine not in MACHINES:
+                self.lacks.append(lacks.no_decoder(path, machine))
+            else:
+                binary = self._files(function).binary
+                described["assembly"] = describe_assembly(
+                    function, code, binary, open_source, self._totals
+                )
+        return described
+
+    def _files(self, function: SampledFunction) -> Files:
+        return self._profile.symbolizer.files_for(function.store, function.image)
+
+    def _built_by_ns(self, function: SampledFunction) -> int:
+        """A copy of a binary is younger than the build, and so is every sample of it."""
+        times = [function.ran_by_ns]
+        for path in filter(None, self._files(function)):
+            with contextlib.suppress(OSError):
+                times.append(os.stat(path).st_mtime_ns)
+        return min(times)

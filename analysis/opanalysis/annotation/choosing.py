@@ -1,0 +1,95 @@
+"""Gathers a profile's samples by function, and picks the functions that were asked for."""
+
+import fnmatch
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from opanalysis.annotation.counts import Counts
+from opanalysis.arranging.symbols import base_names
+from opanalysis.profile import Profile
+from opanalysis.progress import steps
+from opanalysis.symbols.symbolizer import Namer
+from opcore.errors import OpctlError
+from opcore.store.samplefile import Image
+from opcore.symboltable import Symbol
+from opcore.text import nearest
+
+
+@dataclass
+class SampledFunction:
+    """`symbol` is None where nothing bounds the code, as for JIT code. `at` is by ELF address."""
+
+    name: str
+    symbol: Symbol | None
+    store: str
+    image: Image
+    namer: Namer
+    # The end of the first time slice in which it ran.
+    ran_by_ns: int
+    total: Counts = field(default_factory=Counts)
+    at: defaultdict[int, Counts] = field(default_factory=lambda: defaultdict(Counts))
+
+    def answers_to(self, pattern: str) -> bool:
+        """By its full, raw or base name, with any of its scopes. Its clones answer too."""
+        qualified, _ = base_names(self.name)
+        names = [self.name, qualified, qualified.partition(".")[0]]
+        if self.symbol and self.symbol.name:
+            names.append(self.symbol.name)
+        return (
+            pattern in names
+            or any(fnmatch.fnmatchcase(name, pattern) for name in names)
+            or fnmatch.fnmatchcase(qualified, f"*::{pattern}")
+        )
+
+
+def sampled_functions(profile: Profile) -> list[SampledFunction]:
+    found: dict[tuple[str, str | None, Symbol | str], SampledFunction] = {}
+    for series in steps(profile.series, "Naming samples"):
+        image, end_ns = series.image, series.start_ns + series.duration_ns
+        namer = profile.symbolizer.namer_for(series.store, image)
+        for offset, samples, events in series.histogram.items():
+            jit_name = series.names.get(offset)
+            symbol = None if jit_name else namer.function(offset)
+            key = image.path, image.build, symbol or jit_name or namer.symbol(offset)
+            if key not in found:
+                name = jit_name or namer.symbol(offset)
+                found[key] = SampledFunction(name, symbol, series.store, image, namer, end_ns)
+            function = found[key]
+            function.ran_by_ns = min(function.ran_by_ns, end_ns)
+            function.total.count(series.key.event, samples, events)
+            if symbol and (elf_address := namer.elf_address(offset)) is not None:
+                function.at[elf_address].count(series.key.event, samples, events)
+    return list(found.values())
+
+
+def choose(
+    functions: list[SampledFunction],
+    patterns: Sequence[str],
+    threshold: float,
+    totals: Mapping[str, int],
+) -> list[SampledFunction]:
+    """The heaviest first. A pattern that matches nothing is an error, and so is an empty choice."""
+    for pattern in patterns:
+        if not any(function.answers_to(pattern) for function in functions):
+            raise OpctlError(
+                f"no function with samples matches {pattern!r}", hint=_advice(pattern, functions)
+            )
+    named = [f for f in functions if not patterns or any(map(f.answers_to, patterns))]
+    named.sort(key=lambda function: (-function.total.weight(totals), function.name))
+    chosen = [function for function in named if function.total.weight(totals) >= threshold]
+    if named and not chosen:
+        raise OpctlError(
+            f"no function has {threshold:g}% of the samples",
+            hint=f"lower --threshold: the largest has {named[0].total.weight(totals):.2f}%",
+        )
+    return chosen
+
+
+def _advice(pattern: str, functions: list[SampledFunction]) -> str:
+    if close := nearest(pattern, sorted({base_names(f.name)[1] for f in functions})):
+        return close
+    advice = "`opctl report -l` lists those that have some"
+    if any(not (function.symbol and function.symbol.name) for function in functions):
+        advice += "; to name stripped code, give --debug-file"
+    return advice

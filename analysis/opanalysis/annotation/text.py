@@ -1,0 +1,99 @@
+"""An annotation as text: counts in the margin, with several events side by side."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from opanalysis.render.table import header, image_labels
+from opanalysis.symbols.demangle import shorten
+from opcore.text import printable
+
+_Part = dict[str, Any]
+_Namer = Callable[[str], str]
+# The counts for the margin, or the titles, or nothing; and the text beside them.
+_Line = tuple[list[str], str]
+
+# An inlined function with less of its host's samples than this gets no listing of its own.
+_MINOR_SHARE = 0.01
+
+
+def render(annotation: _Part, *, full_names: bool = False) -> list[str]:
+    named: _Namer = str if full_names else shorten
+    lines = header(annotation)
+    if not annotation["total"]:
+        return [*lines, "", printable(f"There are 0 samples: {annotation['why_empty']}.")]
+    events = [event["name"] for event in annotation["events"] if event["samples"]]
+    titles = [title for event in events for title in (event if events[1:] else "samples", "%")]
+    images = image_labels(annotation["functions"], short=False)
+    body: list[_Line] = [(list(map(printable, titles)), "")]
+    for function in annotation["functions"]:
+        if body[1:]:
+            body.append(([], ""))
+        title = f"{named(function['symbol'])} in {images[function['image'], function['build']]}"
+        body.append((_margin(function, events), title))
+        if function["assembly"]:
+            body += _assembly(function["assembly"], events, named)
+        elif function["source"]:
+            body += _source(function, events, named)
+        else:
+            body.append(([], "  (nothing to show: see the warnings)"))
+    widths = [max(len(cells[i]) for cells, _ in body if cells) for i in range(len(titles))]
+    lines.append("")
+    for cells, text in body:
+        margin = "  ".join(map(str.rjust, cells or [""] * len(widths), widths))
+        lines.append(f"{margin}  {printable(text)}".rstrip())
+    return lines
+
+
+def _margin(part: _Part, events: list[str]) -> list[str]:
+    cells: list[str] = []
+    for counts in map(part["counts"].get, events):
+        cells += (f"{counts['samples']:,}", f"{counts['percent']:.2f}") if counts else ("", "")
+    return cells
+
+
+def _source(function: _Part, events: list[str], named: _Namer) -> Iterator[_Line]:
+    minor = 0
+    for listing in function["source"]:
+        path = listing["found_at"] or listing["file"] or "(no file)"
+        if not listing["inlined"]:
+            yield [], f"  {path}"
+        elif any(
+            counts["events"] >= _MINOR_SHARE * function["counts"][event]["events"]
+            for event, counts in listing["counts"].items()
+        ):
+            calls = ", ".join(map(os.path.basename, listing["called_from"])) or "an unknown line"
+            yield [], ""
+            yield [], f"  {named(listing['function'])}, inlined at {calls} and counted there too"
+            yield [], f"  {path}"
+        else:
+            minor += 1
+            continue
+        previous = None
+        for row in listing["lines"]:
+            if previous and row["line"] > previous + 1:
+                yield [], f"{'...':>7}"
+            previous = row["line"]
+            text = (row["text"] or "").expandtabs() if previous else "(code without a line)"
+            yield _margin(row, events), f"{previous or '':>7}  {text}"
+    if minor:
+        yield [], f"  ({minor} more inlined, each under {_MINOR_SHARE:.0%} of it; --json has all)"
+
+
+def _assembly(instructions: list[_Part], events: list[str], named: _Namer) -> Iterator[_Line]:
+    width = len(instructions[-1]["address"])
+    previous = None
+    for row in instructions:
+        if "line" in row and previous != (place := (row["file"], row["line"], row["inlined"])):
+            previous = place
+            yield [], f"  {_origin(row, named)}"
+        target = f" <{named(row['target'])}>" if row["target"] else ""
+        yield _margin(row, events), f"    {row['address']:>{width}}  {row['text']}{target}"
+
+
+def _origin(row: _Part, named: _Namer) -> str:
+    if not row["line"]:
+        return "(code without a line)"
+    inlined = f" (inlined {named(row['inlined'][0])})" if row["inlined"] else ""
+    text = (row["source"] or "").strip().expandtabs()
+    return f"{os.path.basename(row['file'])}:{row['line']}{inlined}  {text}"

@@ -1,0 +1,86 @@
+"""Show samples beside the source, or beside the assembly where there are no lines."""
+
+import argparse
+import contextlib
+
+from opanalysis.annotation import text
+from opanalysis.annotation.annotator import DEFAULT_CONTEXT, DEFAULT_THRESHOLD, Request, annotate
+from opanalysis.render.table import trails
+from opctl.arguments.control import add_json
+from opctl.arguments.reading import add_reading, add_verbose, profile_from
+from opctl.output import print_json, print_notes, warn
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "symbols", nargs="*", metavar="SYMBOL", help="only these functions, by name or glob"
+    )
+    parser.add_argument("-s", "--source", action="store_true", help="show the source")
+    parser.add_argument(
+        "-a", "--assembly", action="store_true", help="show the assembly; with --source, both"
+    )
+    parser.add_argument(
+        "-t",
+        "--threshold",
+        type=_percentage,
+        metavar="PERCENT",
+        help="only functions with this share of an event "
+        f"(default: {DEFAULT_THRESHOLD:g}, or 0 with a SYMBOL)",
+    )
+    parser.add_argument(
+        "--context",
+        type=_count,
+        default=DEFAULT_CONTEXT,
+        metavar="LINES",
+        help=f"source lines around each one with samples (default: {DEFAULT_CONTEXT})",
+    )
+    parser.add_argument(
+        "--source-dir",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="look here first for sources, if they have moved since the build",
+    )
+    add_json(parser)
+    parser.add_argument(
+        "--full-names", action="store_true", help="do not shorten templates and parameter lists"
+    )
+    add_verbose(parser)
+    add_reading(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    request = Request(
+        symbols=arguments.symbols,
+        threshold=arguments.threshold,
+        source=arguments.source,
+        assembly=arguments.assembly,
+        context=arguments.context,
+        source_dir=arguments.source_dir,
+        root=arguments.root,
+    )
+    profile = profile_from(arguments)
+    try:
+        annotation = annotate(profile, request)
+    finally:
+        if arguments.verbose:  # It matters most when no file was found.
+            print_notes(trails(profile))
+    if arguments.json:
+        print_json(annotation)
+    else:
+        print(*text.render(annotation, full_names=arguments.full_names), sep="\n")
+    for warning in annotation["warnings"]:
+        warn(warning)
+
+
+def _percentage(word: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (value := float(word.removesuffix("%"))) <= 100:
+            return value
+    raise argparse.ArgumentTypeError(f"{word!r} is not a percentage from 0 to 100")
+
+
+def _count(word: str) -> int:
+    if not word.isdecimal():
+        raise argparse.ArgumentTypeError(f"{word!r} is not a number of lines")
+    return int(word)
