@@ -12,13 +12,13 @@ from opcore.store.samplefile import Image
 
 @dataclass
 class Coverage:
-    """`images` has those that were not selected too. `journals` is by store and session.
+    """`images` gives the store of each, selected or not. `journals` is by store and session.
 
     Holding the `sources` keeps an unpacked archive on disk for as long as its profile lives.
     """
 
     sources: list[Source] = field(default_factory=list)
-    images: list[Image] = field(default_factory=list)
+    images: dict[Image, str] = field(default_factory=dict)
     journals: dict[tuple[str, str], Journal] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
     counters: Counter[str] = field(default_factory=Counter)
@@ -27,7 +27,7 @@ class Coverage:
         self, store: str, name: str, session: Session, since_ns: int | None, until_ns: int | None
     ) -> None:
         journal = self.journals[store, name] = session.journal
-        self.images += session.images
+        self.images |= dict.fromkeys(session.images, store)
         self.spans += journal.spans()
         self.counters += journal.accounting(since_ns, until_ns)
 

@@ -1,7 +1,9 @@
 """The one model that every report, export and Python caller reads."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, repeat
+from operator import itemgetter
 from typing import Any
 
 from opanalysis.arranging.symbols import Globs, symbol_test
@@ -132,8 +134,8 @@ class Profile:
 
     def check_explicit_files(self, *others: "Profile") -> None:
         """Refuse a file that the user named, if it fits no image, even among those not selected."""
-        images = (image for profile in (self, *others) for image in profile.coverage.images)
-        self.symbolizer.check_explicit_files(dict.fromkeys(images))
+        stores = ChainMap(*(profile.coverage.images for profile in (self, *others)))
+        self.symbolizer.check_explicit_files(stores)
 
     def counts(
         self, names: list[str], series: list[Series], passes: SymbolTest | None = None
@@ -148,19 +150,23 @@ class Profile:
                 _add(counts, (image, event, fixed), histogram.samples, histogram.events)
                 continue
             namer = self.symbolizer.namer_for(store, image)
-            values = list(fixed)
-            lookups = []
+            items = histogram.items()
+            if passes:
+                items = [item for item in items if passes(jit_name or namer.symbol(item[0]))]
+            offsets = [item[0] for item in items]
+            columns: list[Iterable[object]] = [repeat(value) for value in fixed]
             for index in by_offset:
-                if jit_name and names[index] in _FUNCTIONS:
-                    values[index] = jit_name
-                else:
-                    lookups.append((index, getattr(namer, names[index])))
-            for offset, samples, events in histogram.items():
-                if passes and not passes(jit_name or namer.symbol(offset)):
-                    continue
-                for index, look_up in lookups:
-                    values[index] = look_up(offset)
-                _add(counts, (image, event, tuple(values)), samples, events)
+                is_given = jit_name and names[index] in _FUNCTIONS
+                look_up = getattr(namer, names[index])
+                columns[index] = repeat(jit_name) if is_given else map(look_up, offsets)
+            # Neighbouring offsets mostly share their values, so add up each run of them at once.
+            labels = zip(*columns, strict=False) if columns else repeat(())
+            for values, run in groupby(zip(labels, items, strict=False), itemgetter(0)):
+                samples = events = 0
+                for _, item in run:
+                    samples += item[1]
+                    events += item[2]
+                _add(counts, (image, event, values), samples, events)
         return counts
 
     def _event_totals(self) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import opctl
+from opanalysis.symbols import running
 from tests.support.checks import assert_share
 from tests.support.command import OPCTL
 from tests.support.programs import compile_c, run
@@ -29,8 +30,8 @@ int main(void)
 """
 
 
-def archive_and_remove(cli, archive, program, *arguments):
-    cli.start()
+def archive_and_remove(cli, archive, program, *arguments, keep="symbols"):
+    cli.start("--keep", keep)
     run(program, *arguments)
     cli("shutdown")
     cli("archive", "-o", archive, "--image", program)
@@ -68,15 +69,17 @@ def test_stripped_program_is_named_elsewhere(cli, scratch, tmp_path, build_id, h
     assert run(OPCTL, "verify", "--archive", archive) == ""
 
 
-def test_vdso_and_kernel_names_come_from_the_archive(cli, scratch, tmp_path):
+@pytest.mark.parametrize("keep", ["none", "symbols", "binaries"])
+def test_vdso_and_kernel_names_come_from_the_archive(cli, scratch, tmp_path, monkeypatch, keep):
     (scratch / "clock.c").write_text(CLOCK_READER)
     program = compile_c(scratch / "clock", scratch / "clock.c")
 
-    before = archive_and_remove(cli, tmp_path / "clock.tar.zst", program)
+    before = archive_and_remove(cli, tmp_path / "clock.tar.zst", program, keep=keep)
+    # As on a machine that runs another kernel.
+    monkeypatch.setattr(running, "symbols_of", lambda image: None)
+    monkeypatch.setattr(running, "vdso", lambda: b"")
 
     profile = opctl.load(archive=tmp_path / "clock.tar.zst")
     assert profile.rows("image,symbol") == before["rows"]
     for image in ("[kernel]", "[vdso]"):
         assert any(row["image"] == image and "+0x" not in row["symbol"] for row in before["rows"])
-        # So the names are not those of the kernel that happens to run here.
-        assert any(series.image.symbols for series in profile.series if series.image.path == image)

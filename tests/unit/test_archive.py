@@ -219,6 +219,16 @@ def test_file_of_another_build_is_refused_and_nothing_is_added(arm64, tmp_path, 
     assert contents(archive) == before
 
 
+@pytest.mark.parametrize("length", [0, 200])
+def test_damaged_file_is_not_added(arm64, tmp_path, length):
+    (stored, program), archive = arm64, tmp_path / "out"
+    assert "without names" in stored.attempt("archive", archive, "--no-binaries").stderr
+    os.truncate(program, length)
+
+    assert_refused(attempt("archive", archive, "--add", program), 1, f"--add {program}")
+    assert not (archive / "files").exists()
+
+
 def test_verify_finds_a_changed_binary(arm64, tmp_path):
     arm64[0]("archive", "-o", tmp_path / "out")
     (copy,) = (tmp_path / "out").rglob("app")

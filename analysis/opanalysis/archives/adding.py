@@ -10,10 +10,10 @@ from opanalysis.archives import drafts, files, marker
 from opanalysis.archives.writing import pack_beside
 from opanalysis.loading import read_profile
 from opanalysis.selection import Selection
-from opanalysis.sources import open_archive
+from opanalysis.sources import Source, open_archive
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
-from opcore.errors import StoreError
+from opcore.errors import OpctlError, StoreError
 
 
 def add_files(archive: str, paths: Sequence[str]) -> None:
@@ -26,12 +26,23 @@ def add_files(archive: str, paths: Sequence[str]) -> None:
         )
     with _locked(archive):
         source = open_archive(archive)
-        symbolizer = Symbolizer(Search(debug_file=tuple(map(os.path.abspath, paths))), [])
-        read_profile([source], [], Selection(), symbolizer, []).check_explicit_files()
+        _check(source, paths)
         if os.path.isdir(archive):
             _add_to_folder(archive, paths)
         else:
             _repack(archive, source.path, paths)
+
+
+def _check(source: Source, paths: Sequence[str]) -> None:
+    """As for --debug-file, except that a damaged file is refused, not passed over."""
+    damage: list[str] = []
+    try:
+        symbolizer = Symbolizer(Search(debug_file=tuple(map(os.path.abspath, paths))), damage)
+        read_profile([source], [], Selection(), symbolizer, []).check_explicit_files()
+        if damage:
+            raise OpctlError(damage[0], hint="give a sound copy of the file")
+    except OpctlError as error:
+        raise type(error)(error.message.replace("--debug-file", "--add", 1), error.hint) from None
 
 
 @contextlib.contextmanager

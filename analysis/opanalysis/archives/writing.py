@@ -9,6 +9,9 @@ from opanalysis.archives.sessions import encode_session
 from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.series import Series
+from opanalysis.symbols import running
+from opanalysis.symbols.files.places import is_kernel_code
+from opanalysis.symbols.symbolizer import Files
 from opcore.errors import OpctlError, StoreError, UsageError
 from opcore.store import kept, layout
 from opcore.store.samplefile import Image
@@ -52,21 +55,11 @@ def pack_beside(root: str, output: str, draft: str) -> str:
 
 def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
     _write(root, marker.FILE_NAME, marker.encode())
-    archived: dict[tuple[str, Image], Image] = {}
     images = dict.fromkeys((series.store, series.image) for series in profile.series)
-    for store, image in steps(images, "Collecting files"):
-        binary = image.binary if with_binaries else None
-        archived[store, image] = image._replace(
-            symbols=_copy_kept(root, store, image.symbols, profile.warnings),
-            binary=_copy_kept(root, store, binary, profile.warnings),
-        )
-        if with_binaries:
-            found = profile.symbolizer.files_for(store, image)
-            is_kept = archived[store, image].binary is not None
-            for path in {found.binary, found.debug} - {found.binary if is_kept else None}:
-                if path:
-                    files.copy_into(root, path)
-
+    archived = {
+        (store, image): _collect(root, profile, store, image, with_binaries)
+        for store, image in steps(images, "Collecting files")
+    }
     sessions: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for series in profile.series:
         image = archived[series.store, series.image]
@@ -76,6 +69,32 @@ def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
     for source, name in zip(steps(sessions, "Writing samples"), names, strict=True):
         for path, data in encode_session(sessions[source], profile.coverage.journals[source]):
             _write(root, f"{layout.SAMPLES}/{name}/{path}", data)
+
+
+def _collect(root: str, profile: Profile, store: str, image: Image, with_binaries: bool) -> Image:
+    """Copy in what names an image, and return the image as the archive cites it."""
+    symbols = _copy_kept(root, store, image.symbols, profile.warnings)
+    if not symbols and image.build and is_kernel_code(image):
+        symbols = _keep_running_symbols(root, image)
+    binary = _copy_kept(root, store, image.binary if with_binaries else None, profile.warnings)
+    found = profile.symbolizer.files_for(store, image) if with_binaries else Files()
+    for path in found:
+        if path and not (binary and path == found.binary):
+            files.copy_into(root, path)
+    if image.build and not (symbols or binary or found.binary):
+        profile.warnings.append(
+            f"{image.path} is archived without names: add its binary later with --add"
+        )
+    return image._replace(symbols=symbols, binary=binary)
+
+
+def _keep_running_symbols(root: str, image: Image) -> str | None:
+    """The kernel's names are in no file that could be copied."""
+    if not (table := running.symbols_of(image)):
+        return None
+    with layout.open_for_reading(root) as folder:
+        data = kept.compress(table.to_bytes())
+        return kept.store(folder, lambda: [data])
 
 
 def _copy_kept(root: str, store: str, digest: str | None, warnings: list[str]) -> str | None:
