@@ -36,7 +36,7 @@ def describe_assembly(
                 counts.add(function.at[address])
             if address in relocated and instruction.target is not None:
                 # The operand in the file is a mere placeholder.
-                text, target = text.rpartition(" ")[0].rstrip(), relocated[address]
+                text, target = text.rpartition(" ")[0] + " ...", relocated[address]
         row = {
             "address": f"{instruction.elf_address:#x}",
             "bytes": instruction.code.hex(),

@@ -70,7 +70,10 @@ class Functions:
                 self.indirect[start] = min(name, self.indirect.get(start, name), key=_plainness)
 
     def add_stub(self, start: int, size: int, name: bytes) -> None:
-        if name or not (start in self.sized or start in self.labels):
+        if not name and start in self.labels:
+            # lld moves an indirect function's symbol to its stub once the address is taken.
+            name = self.labels[start][1].removesuffix(b"@plt") + b"@plt"
+        if name or start not in self.sized:
             self.sized[start] = size, name, _STT_FUNC
 
 
