@@ -1,6 +1,7 @@
 """Names read as in their source."""
 
 import shutil
+import string
 
 import pytest
 from hypothesis import given
@@ -58,6 +59,25 @@ def test_other_names_stay(raw):
 def test_nesting_that_would_overflow_the_demanglers_stack():
     raw = "_Z1f" + "P" * 1_000_000 + "i"
     assert demangle(raw) == raw
+
+
+def doubling(times):
+    """f(A, B<A, A>, B<B<A, A>, B<A, A>>, ...), whose every parameter cites the last one twice."""
+    ids = [f"S{high}{low}_" for high in ("", "1") for low in string.digits + string.ascii_uppercase]
+    return "_Z1f1A1BIS_S_E" + "".join(f"S0_I{last}{last}E" for last in ids[1 : times + 1])
+
+
+def test_name_that_would_expand_to_terabytes_stays():
+    assert demangle(doubling(1)) == "f(A, B<A, A>, B<B<A, A>, B<A, A>>)"
+    assert demangle(doubling(45)) == doubling(45)
+
+
+def test_harmless_name_with_many_references_is_demangled():
+    classes = string.ascii_uppercase
+    references = ["S_", *(f"S{digit}_" for digit in (string.digits + classes)[:25])]
+    raw = "_Z1f" + "".join(f"1{name}" for name in classes) + "".join(references)
+
+    assert demangle(raw) == f"f({', '.join(classes * 2)})"
 
 
 @given(st.sampled_from(list(NAMES)), st.integers(0, 60), st.text("_$.<>()0179EZMPu\udcff\0"))

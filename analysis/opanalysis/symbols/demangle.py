@@ -1,11 +1,25 @@
 """Turns the names that compilers give to functions back into those of the source."""
 
+import math
 import re
+import sys
+from collections import Counter
 
 _PLT = "@plt"
 # The demangler recurses on the C stack, about once for each character at worst.
 _MAX_MANGLED_LENGTH = 8192
+_MAX_LENGTH = 65536
 _SHORT_ENOUGH = 80
+
+_REFERENCE = re.compile(r"[ST][0-9A-Z]{0,3}_|B[0-9a-zA-Z]{0,3}_")
+# Fewer than one real name in a hundred could, judged by its references, grow longer than this.
+_SAFE_LENGTH = 10**8
+_LIMITED_DEMANGLER = f"""
+import resource, sys, pycxxfilt
+for name, value in ("CORE", 0), ("CPU", 2), ("AS", 2**28):
+    resource.setrlimit(getattr(resource, "RLIMIT_" + name), (value, value))
+sys.stdout.buffer.write(pycxxfilt.demangle(sys.argv[1])[: {_MAX_LENGTH + 1}].encode())
+"""
 
 # LLVM makes local names unique with a number that differs from build to build.
 _UNIQUE_NUMBER = re.compile(r"\.(?:llvm|__uniq)\.\d+")
@@ -73,14 +87,28 @@ def _openmp(match: re.Match[str]) -> str:
 def _cxx_or_rust(name: str) -> str | None:
     if not name.startswith(("_Z", "_R")):
         return None
+    mangled, dot, suffix = name.partition(".")
+    # Each reference repeats an earlier part, which may hold references itself.
+    growth = math.prod(uses + 1 for uses in Counter(_REFERENCE.findall(mangled)).values())
+    try:
+        plain = _expand(mangled) if len(mangled) * growth < _SAFE_LENGTH else _expand_apart(mangled)
+    except (ValueError, OSError):
+        return None
+    return _with_clone(plain, dot + suffix) if plain and len(plain) <= _MAX_LENGTH else None
+
+
+def _expand(mangled: str) -> str | None:
     import pycxxfilt  # A profile of C or Fortran never pays for this import.
 
-    mangled, dot, suffix = name.partition(".")
-    try:
-        plain = pycxxfilt.demangle(mangled)
-    except ValueError:
-        return None
-    return plain and _with_clone(plain, dot + suffix)
+    return pycxxfilt.demangle(mangled)
+
+
+def _expand_apart(mangled: str) -> str:
+    """In a process with limits, since a few hundred characters can stand for terabytes."""
+    import subprocess
+
+    command = [sys.executable, "-P", "-c", _LIMITED_DEMANGLER, mangled]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", check=False).stdout
 
 
 def _rust_legacy(name: str) -> str | None:
