@@ -126,17 +126,19 @@ def loaded_modules() -> list[Module]:
     """Sorted by address. Empty if the addresses are hidden."""
     pattern = re.compile(rb"^(\S+) (\d+) .* (\w+) 0x([0-9a-f]+)", re.MULTILINE)
     modules = []
-    for name, size, state, start in pattern.findall(_read(f"{_PROC}/modules")):
-        module = Module(os.fsdecode(name), int(start, 16), int(size))
+    for raw_name, listed_size, state, start in pattern.findall(_read(f"{_PROC}/modules")):
+        name = os.fsdecode(raw_name)
         try:
             # The last folder to be made before a module's code runs. Its inode is new each time.
-            module = module._replace(instance=os.stat(f"{_SYS}/module/{module.name}/notes").st_ino)
+            instance = os.stat(f"{_SYS}/module/{name}/notes").st_ino
         except OSError:
             if state != b"Live":
                 continue
-        if module.start:
-            modules.append(module)
-    return sorted(modules, key=lambda module: module.start)
+            instance = 0
+        # Until a little after its announcement, the listed size includes what __init frees.
+        size = _read(f"{_SYS}/module/{name}/coresize") or listed_size
+        modules.append(Module(name, int(start, 16), int(size), instance))
+    return sorted((module for module in modules if module.start), key=lambda module: module.start)
 
 
 def kernel_build_id() -> str | None:

@@ -127,6 +127,18 @@ def test_module_loaded_again_in_the_same_place_is_another(system, tmp_path):
     assert kallsyms.loaded_modules() != before
 
 
+def test_module_stays_the_same_when_its_init_code_is_freed(system):
+    system("sys/module/burn/notes/.note.gnu.build-id", b"")
+    system("sys/module/burn/coresize", b"16384\n")
+    system("proc/modules", b"burn 24576 1 - Loading 0xffffffffc0000000 (OE+)\n")
+    (loading,) = kallsyms.loaded_modules()
+
+    system("proc/modules", b"burn 16384 0 - Live 0xffffffffc0000000 (OE)\n")
+
+    assert kallsyms.loaded_modules() == [loading]
+    assert loading.size == 16384
+
+
 def test_modules_with_hidden_addresses_are_left_out(system):
     system("proc/modules", b"burn 4096 0 - Live 0x0000000000000000\n")
 
