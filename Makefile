@@ -9,7 +9,7 @@ NATIVE := $(shell find core daemon -name '*.pyx' -o -name '*.pxd')
 # Sampling whole CPUs takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo lint test bench clean
+.PHONY: build demo lint test test-guests bench clean
 
 build: $(VENV)/built
 
@@ -36,6 +36,11 @@ lint: $(VENV)/tools
 test: lint
 	$(NEED) test
 	$(AS_ROOT) $(BIN)/pytest $(PYTEST_ARGS)
+
+# Needs no root. What it fetches is kept in build/guests.
+test-guests: $(VENV)/tools
+	$(NEED) guests
+	$(BIN)/pytest tests/guests $(PYTEST_ARGS)
 
 # On a plain installation: an editable one slows every Python start, which would flatter ratios.
 bench: build

@@ -1,0 +1,76 @@
+import contextlib
+from pathlib import Path
+
+import pytest
+
+from tests.guests.rig import machines
+from tests.guests.rig.guest import boot
+from tests.guests.rig.kernel import Kernel
+
+HERE = Path(__file__).parent
+CACHE = HERE.parent.parent / "build" / "guests"
+_LOGS = pytest.StashKey[list[Path]]()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for log in item.config.stash.get(_LOGS, []):
+            if log.exists():
+                report.sections.append((f"the guest's {log}", log.read_text(errors="replace")))
+    return report
+
+
+@pytest.fixture(scope="session")
+def machine():
+    try:
+        return machines.x86()
+    except machines.Unavailable as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.fixture(scope="session")
+def kernel(machine):
+    return Kernel(CACHE / machine.architecture, machine.architecture)
+
+
+@pytest.fixture(scope="session")
+def share(tmp_path_factory):
+    """The one folder in which the host and its guests see each other's changes."""
+    return tmp_path_factory.mktemp("share")
+
+
+@pytest.fixture(scope="session")
+def booted(request, tmp_path_factory, machine, kernel, share):
+    """Call it for a guest that lasts for a `with` block. A test that fails shows its console."""
+
+    @contextlib.contextmanager
+    def fresh_guest():
+        log = tmp_path_factory.mktemp("guest") / "console.log"
+        request.config.stash.setdefault(_LOGS, []).append(log)
+        with boot(machine, kernel, share, log) as guest:
+            yield guest
+
+    return fresh_guest
+
+
+@pytest.fixture(scope="session")
+def ticker(kernel, share):
+    """Call it for a build of module/ticker.c, with the functions PREFIX_hot and PREFIX_cold."""
+
+    def build(name, prefix):
+        folder = share / f"{name}-{prefix}"
+        if not folder.exists():
+            names = f"-DHOT={prefix}_hot", f"-DCOLD={prefix}_cold"
+            kernel.build_module(HERE / "module" / "ticker.c", folder, name, *names)
+        return folder / f"{name}.ko"
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def guest(booted):
+    """The guest that tests share. They leave no module of theirs loaded."""
+    with booted() as guest:
+        yield guest

@@ -1,0 +1,94 @@
+"""Drives opctl and the test's module in a guest."""
+
+import json
+import shlex
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.support.checks import assert_share
+from tests.support.command import OPCTL, Opctl
+
+FREQUENCY = 1000
+BUSY_US = 1_000_000
+# Half of the samples that a module is due for that time.
+ENOUGH = BUSY_US * FREQUENCY // 10**6 // 2
+
+
+class GuestOpctl:
+    """The installed `opctl` command in a guest, bound to one session directory there."""
+
+    def __init__(self, guest, share, session_dir="/var/lib/opctl"):
+        self._guest = guest
+        self._share = share
+        self.session_dir = session_dir
+        self._seen = Counter()
+
+    def __call__(self, command, *arguments):
+        line = [OPCTL, command, "--session-dir", self.session_dir, *arguments]
+        return self._guest.run(shlex.join(map(str, line)))
+
+    def control(self, command, *arguments):
+        """With the patience that an emulated CPU on a busy host needs."""
+        return self(command, "--timeout", 200, *arguments)
+
+    def start(self, *arguments):
+        self.control("start", "--event", "cpu-clock", "--frequency", FREQUENCY, *arguments)
+
+    def symbols(self):
+        """Samples by image and symbol, as a report in the guest has them."""
+        counts = Counter()
+        for row in json.loads(self("report", "--json", "--by", "image,symbol"))["rows"]:
+            counts[row["image"], row["symbol"]] += row["samples"]
+        return counts
+
+    def copy_out(self):
+        """Returns the host's command for a copy of the store, where reports are quick."""
+        copy = Path(tempfile.mkdtemp(dir=self._share), "store")
+        self._guest.run(shlex.join(["cp", "-r", str(self.session_dir), str(copy)]))
+        print((copy / "opctld.log").read_text())
+        return Opctl(copy)
+
+    def dump_news(self):
+        """The samples since the last call, by image and symbol, as the host reports them."""
+        self.control("dump")
+        before, self._seen = self._seen, self.copy_out().stored("image,symbol")
+        return self._seen - before
+
+
+def load(guest, module, *parameters):
+    """Insert a module, and return its address."""
+    guest.run(shlex.join(["/run/busybox", "insmod", str(module), *parameters]))
+    return int(guest.run(f"cat /sys/module/{module.stem}/sections/.text"), 16)
+
+
+def load_at(guest, module, address):
+    """The kernel takes the lowest free place, but may free an address only at the next unload."""
+    for _ in range(20):
+        if load(guest, module) == address:
+            return
+        unload(guest, module)
+    pytest.fail(f"the kernel never put {module.name} at {address:#x}")
+
+
+def burn(guest, module, timer="timer"):
+    """Have the module spend BUSY_US in that kind of timer."""
+    guest.run(f"echo {BUSY_US} > /sys/module/{module.stem}/parameters/{timer}_us")
+    wait_until_burnt(guest, module, timer)
+
+
+def wait_until_burnt(guest, module, timer="timer"):
+    parameter = f"/sys/module/{module.stem}/parameters/{timer}_us"
+    guest.run(f"while read left < {parameter}; [ $left -gt 0 ]; do sleep 1; done")
+
+
+def unload(guest, module):
+    guest.run(f"/run/busybox rmmod {module.stem}")
+
+
+def assert_split(counts, image, prefix):
+    """The module's two functions have their names, and their shares."""
+    hot, cold = counts[image, f"{prefix}_hot"], counts[image, f"{prefix}_cold"]
+    assert_share(hot, hot + cold, 0.75, at_least=ENOUGH)

@@ -1,0 +1,58 @@
+"""Fetches Debian packages from the machine's own sources, without root and without installing."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+_UNTRANSLATED = os.environ | {"LC_ALL": "C"}
+
+
+class Packages:
+    """Keeps package lists of its own in `folder`, so they are fresh and of any architecture."""
+
+    def __init__(self, folder: Path, architecture: str) -> None:
+        self._folder = folder
+        (folder / "lists/partial").mkdir(parents=True)
+        settings = {
+            "APT::Architecture": architecture,
+            "APT::Architectures": architecture,
+            "Dir::Cache": folder,
+            "Dir::State::Lists": folder / "lists",
+            "Dir::State::status": "/dev/null",
+        }
+        self._options = [f"-o{name}={value}" for name, value in settings.items()]
+        self._apt("apt-get", "update", "-qq")
+
+    def dependencies(self, package: str, pattern: str) -> list[str]:
+        """The names, among those that a package depends on, that match."""
+        listing = self._apt("apt-cache", "depends", package)
+        return re.findall(rf"^ +Depends: ({pattern})$", listing, re.MULTILINE)
+
+    def unpack(self, package: str, target: Path) -> None:
+        subprocess.run(["dpkg-deb", "--extract", self._download(package), target], check=True)
+
+    def extract_file(self, package: str, member: str, target: Path) -> None:
+        """Stops at the file, where unpacking the whole package would take gigabytes."""
+        unpacker = ["dpkg-deb", "--fsys-tarfile", str(self._download(package))]
+        with (
+            subprocess.Popen(unpacker, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as tar,
+            open(target, "wb") as output,
+        ):
+            picker = ["tar", "--extract", "--to-stdout", "--occurrence=1", member]
+            subprocess.run(picker, stdin=tar.stdout, stdout=output, check=True)
+
+    def _download(self, package: str) -> Path:
+        self._apt("apt-get", "download", "-qq", package)
+        return next(self._folder.glob(f"{package}_*.deb"))
+
+    def _apt(self, program: str, *arguments: str) -> str:
+        command = [program, *self._options, *arguments]
+        return subprocess.run(
+            command,
+            cwd=self._folder,
+            env=_UNTRANSLATED,
+            stdout=subprocess.PIPE,
+            text=True,
+            check=True,
+        ).stdout
