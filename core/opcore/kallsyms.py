@@ -43,10 +43,17 @@ class Kallsyms:
 
     def module_table(self, module: Module) -> SymbolTable:
         """A module's functions, by offset from its start."""
-        table = SymbolTable(facts=dict(_section_offsets(module)))
+        sections = _section_offsets(module)
+        # Where the size is overstated it can take in __init code, whose place others get later.
+        size = min(
+            [module.size, *(at for name, at in sections.items() if name.startswith(".init"))]
+        )
+        table = SymbolTable(
+            facts={f"section:{name}": at for name, at in sections.items() if at < size}
+        )
         builder = _TableBuilder(table, module.start)
         for address, kind, name in sorted(self.outside.get(module.name, ())):
-            if 0 <= address - module.start < module.size:
+            if 0 <= address - module.start < size:
                 builder.add(address, kind, name)
         # A module's size includes its data, so the last function is trusted only within its page.
         builder.finish((builder.address | (mmap.PAGESIZE - 1)) + 1)
@@ -157,7 +164,7 @@ def _section_offsets(module: Module) -> dict[str, int]:
         for section in os.listdir(folder):
             offset = int(_read(f"{folder}/{section}") or b"0", 16) - module.start
             if "text" in section and 0 <= offset < module.size:
-                offsets[f"section:{section}"] = offset
+                offsets[section] = offset
     return offsets
 
 

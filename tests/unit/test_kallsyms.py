@@ -97,6 +97,15 @@ def test_module_notes_where_its_code_sections_are(system):
     assert table.facts == {"section:.text": 0, "section:.exit.text": 0x80}
 
 
+def test_init_code_inside_an_overstated_size_is_left_out(system):
+    system("sys/module/burn/sections/.init.text", b"%#x\n" % (START + 0x90000))
+
+    table = parsed(MODULES).module_table(Module("burn", START, 0x100000))
+
+    assert [symbol.name for symbol in table] == ["hot", "cold", "burn_exit"]
+    assert table.facts == {}
+
+
 def test_modules_are_listed_by_address_once_sysfs_can_identify_them(system):
     system(
         "proc/modules",
