@@ -175,7 +175,7 @@ class Material:
         if self._image.path == KERNEL_IMAGE:
             option = "--vmlinux"
         cause = "; ".join(refusals) or f"no {sought} of build {self._image.build} was found"
-        self._warn(f"has no {loss}: {cause}; say where that build is with {option}")
+        self._warn(f"has no {loss}: {cause}; give the right one with {option}")
 
     def _warn(self, predicate: str) -> None:
         if predicate not in self._warned:

@@ -65,9 +65,9 @@ class Namer:
         return self._demangled[function.name]
 
     def frames(self, elf_address: int) -> list[Frame]:
-        """Innermost first; empty if the debug data does not cover the address."""
+        """Innermost first, and the last is named as `symbol` names it. Empty without DWARF."""
         frames = self._material.frames(elf_address, with_functions=True)
-        if frames and not frames[-1].function and (symbol := self.symbol_at(elf_address)):
+        if frames and (symbol := self.symbol_at(elf_address)) and symbol.name:
             frames[-1] = frames[-1]._replace(function=demangle(symbol.name))
         return frames
 

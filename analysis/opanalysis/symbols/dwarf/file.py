@@ -9,10 +9,12 @@ from functools import cached_property
 
 from opanalysis.symbols.dwarf import libdw as dw
 from opanalysis.symbols.dwarf.libdw import Die, DwarfError
+from opanalysis.symbols.dwarf.lineprogram import live_rows
 from opanalysis.symbols.dwarf.ranges import RangeMap, ranges_of
 from opanalysis.symbols.dwarf.unit import Unit
 
 _DWARF_C_READ = 0
+_EI_DATA, _ELFDATA2MSB = 5, 2
 _MAX_INDEXED_UNITS = 64
 # libdwfl's own search could go to the network, and would take files that we have not checked.
 _FIND_NOTHING = dw.FileFinder(lambda: -1)
@@ -48,7 +50,7 @@ class DwarfFile:
         die = self._listed_unit(address) or self._all_units.find(address)
         if die is None:
             return None
-        unit = self._units.pop(die.addr, None) or Unit(self._libdw, die)
+        unit = self._units.pop(die.addr, None) or Unit(self._libdw, die, self._live_rows)
         self._units[die.addr] = unit
         if len(self._units) > _MAX_INDEXED_UNITS:
             del self._units[next(iter(self._units))]
@@ -79,6 +81,19 @@ class DwarfFile:
             raise DwarfError(libdw.dwfl_errmsg(-1).decode(errors="replace"))
         self._elf = libdw.dwfl_module_getelf(module, c_uint64())
         return dwarf
+
+    def _live_rows(self, program_offset: int) -> RangeMap[tuple[int, int]]:
+        """From libdw's own copy of .debug_line, which it has decompressed."""
+        libdw, names, header = self._libdw, c_size_t(), dw.SectionHeader()
+        elf, section = libdw.dwarf_getelf(self._dwarf), None
+        libdw.elf_getshdrstrndx(elf, names)
+        while (section := libdw.elf_nextscn(elf, section)) and libdw.gelf_getshdr(section, header):
+            if libdw.elf_strptr(elf, names, header.name) in (b".debug_line", b".zdebug_line"):
+                data = libdw.elf_getdata(section, None).contents
+                content = memoryview((ctypes.c_char * data.size).from_address(data.buffer))
+                is_big = libdw.elf_getident(elf, None)[_EI_DATA] == _ELFDATA2MSB
+                return live_rows(content.cast("B")[program_offset:], "big" if is_big else "little")
+        raise DwarfError("there is no .debug_line")
 
     def _listed_unit(self, address: int) -> Die | None:
         """By .debug_aranges, which touches no other unit."""

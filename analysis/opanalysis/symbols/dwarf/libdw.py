@@ -27,11 +27,16 @@ class Attribute(ctypes.Structure):
 
 class SectionHeader(ctypes.Structure):
     _fields_ = (
-        ("name_and_type", c_uint64),
+        ("name", ctypes.c_uint32),
+        ("type", ctypes.c_uint32),
         ("flags", c_uint64),
         ("address", c_uint64),
         ("rest", c_uint64 * 5),
     )
+
+
+class SectionData(ctypes.Structure):
+    _fields_ = (("buffer", c_void_p), ("type", c_int), ("version", c_uint), ("size", c_size_t))
 
 
 class DwflCallbacks(ctypes.Structure):
@@ -65,13 +70,16 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dwarf_getarange_addr": (c_void_p, c_void_p, c_uint64),
     "dwarf_getarangeinfo": (c_int, c_void_p, _WORD, _WORD, _WORD),
     "dwarf_getaranges": (c_int, c_void_p, _HANDLE, _SIZE),
+    "dwarf_getelf": (c_void_p, c_void_p),
     "dwarf_getfuncs": (c_ssize_t, _DIE, FunctionVisitor, c_void_p, c_ssize_t),
     "dwarf_getsrc_die": (c_void_p, _DIE, c_uint64),
     "dwarf_getsrcfiles": (c_int, _DIE, _HANDLE, _SIZE),
-    "dwarf_hasattr": (c_int, _DIE, c_uint),
+    "dwarf_getsrclines": (c_int, _DIE, _HANDLE, _SIZE),
+    "dwarf_lineaddr": (c_int, c_void_p, _WORD),
     "dwarf_lineno": (c_int, c_void_p, POINTER(c_int)),
     "dwarf_linesrc": (c_char_p, c_void_p, c_void_p, c_void_p),
     "dwarf_offdie": (c_void_p, c_void_p, c_uint64, _DIE),
+    "dwarf_onesrcline": (c_void_p, c_void_p, c_size_t),
     "dwarf_ranges": (c_ssize_t, _DIE, c_ssize_t, _WORD, _WORD, _WORD),
     "dwarf_setalt": (None, c_void_p, c_void_p),
     "dwarf_siblingof": (c_int, _DIE, _DIE),
@@ -83,7 +91,12 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dwfl_module_getelf": (c_void_p, c_void_p, _WORD),
     "dwfl_report_end": (c_int, c_void_p, c_void_p, c_void_p),
     "dwfl_report_offline": (c_void_p, c_void_p, c_char_p, c_char_p, c_int),
-    # These two are libelf's, which libdw brings along.
+    # These are libelf's, which libdw brings along.
+    "elf_getdata": (POINTER(SectionData), c_void_p, c_void_p),
+    "elf_getident": (POINTER(ctypes.c_uint8), c_void_p, c_void_p),
+    "elf_getshdrstrndx": (c_int, c_void_p, _SIZE),
+    "elf_nextscn": (c_void_p, c_void_p, c_void_p),
+    "elf_strptr": (c_char_p, c_void_p, c_size_t, c_size_t),
     "elf_getscn": (c_void_p, c_void_p, c_size_t),
     "gelf_getshdr": (c_void_p, c_void_p, POINTER(SectionHeader)),
 }

@@ -24,7 +24,7 @@ class RangeMap(Generic[_Value]):
     """Of several ranges that hold an address, the one that starts last wins; then the first."""
 
     def __init__(self, ranges: Iterable[tuple[int, int, _Value]]) -> None:
-        self._ranges = sorted(list(ranges)[::-1], key=lambda entry: entry[0])
+        self._ranges = sorted(ranges, key=lambda entry: entry[0], reverse=True)[::-1]
         self._starts = [start for start, _, _ in self._ranges]
         self._reach = list(itertools.accumulate((end for _, end, _ in self._ranges), max))
 

@@ -1,7 +1,7 @@
 """One compilation unit: its line table, and its functions with what was inlined into them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import CDLL, c_int, c_size_t, c_uint8, c_uint64, c_void_p
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,10 @@ from opanalysis.symbols.dwarf.ranges import RangeMap, ranges_of
 
 # The function's linkage name and plain name, the file, and the line.
 RawFrame = tuple[bytes, bytes, bytes, int]
+_Rows = RangeMap[tuple[int, int]]
+
+# Discarded functions begin at 0, so their rows reach no further than the longest of them is long.
+_MAX_DISCARDED_BYTES = 256 * 1024
 
 
 class _Scope:
@@ -48,17 +52,25 @@ class _Scope:
 
 
 class Unit:
-    def __init__(self, libdw: CDLL, die: Die) -> None:
+    """`run_program` gives the rows of the line program at an offset, but for discarded code."""
+
+    def __init__(self, libdw: CDLL, die: Die, run_program: Callable[[int], _Rows]) -> None:
+        self._run_program = run_program
         self._libdw = libdw
         self._die = die
         self._folder = _text(libdw, die, dw.DW_AT_COMP_DIR)
         self._paths: dict[bytes | None, bytes] = {None: b""}
         self._files = c_void_p()
-        has_lines = libdw.dwarf_hasattr(die, dw.DW_AT_STMT_LIST)
+        self._program_offset = _number(libdw, die, dw.DW_AT_STMT_LIST)
+        has_lines = self._program_offset is not None
         if has_lines and libdw.dwarf_getsrcfiles(die, self._files, c_size_t()) != 0:
             raise dw.last_error(libdw)
 
     def line(self, address: int) -> RawFrame:
+        if address < _MAX_DISCARDED_BYTES and self._live_rows:
+            if (place := self._live_rows.find(address)) is None:
+                return b"", b"", b"", 0
+            return b"", b"", self._file(place[0]), place[1]
         row, number = self._libdw.dwarf_getsrc_die(self._die, address), c_int()
         if not row or self._libdw.dwarf_lineno(row, number) != 0:
             return b"", b"", b"", 0
@@ -103,8 +115,21 @@ class Unit:
 
     def _call_site(self, call: Die) -> tuple[bytes, int]:
         index = _number(self._libdw, call, dw.DW_AT_CALL_FILE)
-        name = None if index is None else self._libdw.dwarf_filesrc(self._files, index, None, None)
-        return self._path(name), _number(self._libdw, call, dw.DW_AT_CALL_LINE) or 0
+        line = _number(self._libdw, call, dw.DW_AT_CALL_LINE)
+        return b"" if index is None else self._file(index), line or 0
+
+    @cached_property
+    def _live_rows(self) -> _Rows | None:
+        """None if nothing of the unit was discarded, so that libdw's own table is right."""
+        libdw, rows, lowest = self._libdw, c_void_p(), c_uint64()
+        if self._program_offset is None or libdw.dwarf_getsrclines(self._die, rows, c_size_t()):
+            return None
+        if libdw.dwarf_lineaddr(libdw.dwarf_onesrcline(rows, 0), lowest) or lowest.value:
+            return None
+        return self._run_program(self._program_offset)
+
+    def _file(self, index: int) -> bytes:
+        return self._path(self._libdw.dwarf_filesrc(self._files, index, None, None))
 
     def _path(self, name: bytes | None) -> bytes:
         if name is not None and name not in self._paths:

@@ -146,8 +146,10 @@ class Finder:
             yield from self._in_tree(tree, stems)
 
     def _explicit(self, stems: set[str]) -> Iterator[_Lead]:
+        # A wrong file with a build ID has been refused already. One without may not have been.
+        is_unchecked = not is_build_id(self._image.build)
         for path in self._surroundings.search.explicit_files():
-            yield _Lead(path, is_expected=stem_of(path) in stems)
+            yield _Lead(path, is_expected=is_unchecked or stem_of(path) in stems)
 
     def _installed_with_kernels(self) -> Iterator[_Lead]:
         for path in self._places.installed_with_kernels(self._image):
