@@ -91,9 +91,9 @@ class SampledBinary(Sampled):
         super().__init__(store, path, build_id(path), self.offsets, kept_table, content)
 
 
-def addr2line(path, addresses, *options, program="addr2line"):
+def addr2line(path, addresses, functions="-f", *, program="addr2line"):
     """For each address, its frames as (function, file, line), innermost first."""
-    text = run(program, "-aif", "-e", path, *options, input="".join(f"{a:#x}\n" for a in addresses))
+    text = run(program, "-ai", functions, "-e", path, input="".join(f"{a:#x}\n" for a in addresses))
     answers = []
     for block in re.split(r"(?m)^0x[0-9a-f]+\n", text)[1:]:
         lines = block.splitlines()

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from opanalysis.symbols.files.places import is_build_id
 from opcore import kallsyms
 from opcore.elf.file import ElfFile
 from opcore.errors import OpctlError
@@ -43,9 +44,10 @@ def build_kernel(folder, *flags):
     script = folder / "kernel.lds"
     script.write_text(
         f"SECTIONS {{ .text {TEXT_START:#x} : {{ . += 64; _stext = .; *(.text*) }} "
-        ".notes : { *(.note*) } }"
+        ".notes : { *(.note.gnu.build-id) } }"
     )
     run("ld", "--build-id", "-T", script, "-o", folder / "vmlinux", code)
+    assert is_build_id(build_id(folder / "vmlinux"))
     return folder / "vmlinux"
 
 

@@ -68,6 +68,7 @@ def test_names_and_lines_agree_with_addr2line(tmp_path, monkeypatch, find, min_i
 
     gnu = addr2line(debug_file, addresses)
     llvm = addr2line(debug_file, addresses, program="llvm-addr2line")
+    plain = addr2line(debug_file, addresses, "--functions=short", program="llvm-addr2line")
     inlined = 0
     for index, address in enumerate(addresses):
         function = namer.function(sampled.offsets[index])
@@ -78,8 +79,9 @@ def test_names_and_lines_agree_with_addr2line(tmp_path, monkeypatch, find, min_i
         # the unit's folder where that is relative.
         for frame, (_, file, line) in zip(frames, llvm[index], strict=bool(frames)):
             assert not line or file == frame.file or file.endswith("/" + frame.file.lstrip("./"))
-        for frame, (name, _, _) in zip(frames[:-1], llvm[index], strict=False):
-            assert frame.function in (demangle(name), name.removeprefix("__GI_"))
+        for depth, frame in enumerate(frames[:-1]):
+            raw, name = llvm[index][depth][0], plain[index][depth][0]
+            assert frame.function == (name if demangle(raw) == raw else demangle(raw))
             inlined += 1
     assert inlined >= min_inlined
     assert sampled.warnings == []

@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import itertools
+import mmap
 import os
 from collections.abc import Iterator
 from ctypes import CDLL, c_size_t, c_uint64, c_void_p
@@ -16,6 +18,7 @@ from opanalysis.symbols.dwarf.unit import Unit
 _DWARF_C_READ = 0
 _EI_DATA, _ELFDATA2MSB = 5, 2
 _MAX_INDEXED_UNITS = 64
+_UNITS_BETWEEN_RELEASES = 64
 # libdwfl's own search could go to the network, and would take files that we have not checked.
 _FIND_NOTHING = dw.FileFinder(lambda: -1)
 
@@ -29,6 +32,7 @@ class DwarfFile:
         self._libdw = libdw
         self._units: dict[int, Unit] = {}
         self._elf: int | None = None
+        self._is_relocated = is_relocatable
         with contextlib.ExitStack() as self._resources:
             shared = supplement and self._open(supplement)
             self._dwarf = self._open_relocated(path) if is_relocatable else self._open(path)
@@ -108,6 +112,10 @@ class DwarfFile:
     @cached_property
     def _aranges(self) -> c_void_p:
         """Null if they are missing or damaged."""
+        # dwarf_getaranges() would visit every unit's header in one go, and keep the pages.
+        with contextlib.suppress(DwarfError):
+            for _ in self._unit_entries():
+                pass
         aranges = c_void_p()
         self._libdw.dwarf_getaranges(self._dwarf, aranges, c_size_t())
         return aranges
@@ -121,7 +129,9 @@ class DwarfFile:
 
     def _unit_entries(self) -> Iterator[Die]:
         unit, is_empty = c_void_p(), True
-        while True:
+        for count in itertools.count(1):
+            if count % _UNITS_BETWEEN_RELEASES == 0:
+                self._release_pages()
             die = Die()
             status = self._libdw.dwarf_get_units(self._dwarf, unit, unit, None, None, die, None)
             if status < 0:
@@ -133,3 +143,10 @@ class DwarfFile:
                 yield die
         if is_empty:
             raise DwarfError("it has no unit that can be read")
+
+    def _release_pages(self) -> None:
+        """The kernel maps 64 KB around each byte that is read, which adds up over many units."""
+        if not self._is_relocated:  # Relocation changed the pages, so they must stay.
+            size = c_size_t()
+            start = self._libdw.elf_rawfile(self._libdw.dwarf_getelf(self._dwarf), size)
+            self._libdw.madvise(start, size, mmap.MADV_DONTNEED)

@@ -96,9 +96,12 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "elf_getident": (POINTER(ctypes.c_uint8), c_void_p, c_void_p),
     "elf_getshdrstrndx": (c_int, c_void_p, _SIZE),
     "elf_nextscn": (c_void_p, c_void_p, c_void_p),
+    "elf_rawfile": (c_void_p, c_void_p, _SIZE),
     "elf_strptr": (c_char_p, c_void_p, c_size_t, c_size_t),
     "elf_getscn": (c_void_p, c_void_p, c_size_t),
     "gelf_getshdr": (c_void_p, c_void_p, POINTER(SectionHeader)),
+    # And this is the C library's.
+    "madvise": (c_int, c_void_p, c_size_t, c_int),
 }
 
 

@@ -68,7 +68,11 @@ def _mismatch(option: str, file: Candidate, images: Sequence[Image]) -> OpctlErr
         )
 
     ranked = sorted(meant or images, key=unlikeliness)
-    builds = list(dict.fromkeys(f"{image.path} is {_describe(image.build)}" for image in ranked))
+    builds = list(
+        dict.fromkeys(
+            f"{image.path} is {_describe(image.build, 'of an unknown build')}" for image in ranked
+        )
+    )
     shown = ", ".join(builds[:_MAX_IMAGES_SHOWN]) + (", ..." if builds[_MAX_IMAGES_SHOWN:] else "")
     hint = "give the file of the very build that ran; `readelf -n FILE` shows a file's build ID"
     if not file.build_id:
@@ -83,5 +87,5 @@ def _mismatch(option: str, file: Candidate, images: Sequence[Image]) -> OpctlErr
     )
 
 
-def _describe(build: str | None) -> str:
-    return f"build {build}" if build else "without a build ID"
+def _describe(build: str | None, otherwise: str = "without a build ID") -> str:
+    return f"build {build}" if build else otherwise
