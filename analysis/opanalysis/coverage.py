@@ -68,10 +68,16 @@ class Coverage:
             for name, values in (self.spans[-1].details["filter"] if self.spans else {}).items()
             for value in values
         ]
-        if accounting["dropped"] or accounting["lost"]:
-            return "every sample was dropped or lost"
+        missing = accounting["dropped"] + accounting["lost"]
         if accounting.get("filtered_image") or accounting.get("filtered_pid"):
-            return f"nothing that ran for a whole period passed the filter {' '.join(filters)}"
+            filtered = f"nothing that ran for a whole period passed the filter {' '.join(filters)}"
+            return (
+                f"{filtered}, unless it is among the {missing:,} dropped or lost"
+                if missing
+                else filtered
+            )
+        if missing:
+            return "every sample was dropped or lost"
         if not any(span.end_ns > span.start_ns for span in self.spans):
             return "none has been written yet; `opctl dump` writes those taken so far"
         return "nothing ran for as long as one sampling period; raise --frequency, or run longer"

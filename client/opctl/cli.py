@@ -26,7 +26,11 @@ COMMANDS = {
     "save": "rename the session 'current', and go on in a new one",
     "sessions": "list the stored sessions",
     "verify": "check every stored file",
+    "record": "sample one command, with no service",
     "report": "show where the time went",
+    "annotate": "show samples beside source or assembly",
+    "diff": "compare two profiles by symbol",
+    "archive": "pack a profile with its binaries, to read elsewhere",
 }
 _INTERRUPTED = 130
 

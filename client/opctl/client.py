@@ -6,7 +6,7 @@ import os
 import time
 
 from opcore import locations
-from opcore.errors import DaemonUnavailable, OpctlError, StoreBusy, UsageError
+from opcore.errors import DaemonEnded, DaemonUnavailable, OpctlError, StoreBusy, UsageError
 from opctl.connection import Connection
 
 TYPE_CHECKING = False
@@ -69,11 +69,7 @@ class Client:
 
     def stop(self) -> None:
         """Stop sampling, dump, and release the counters. Does nothing without a daemon."""
-        try:
-            self._connect(self._deadline())
-        except DaemonUnavailable:
-            return
-        self._call({"command": "stop"})
+        self._call_or({"command": "stop"}, lambda _: {})
 
     def dump(self, image: Path | Sequence[Path] | None = None) -> int:
         """Sync the samples taken so far, or those of some images. Returns how many it wrote."""
@@ -85,12 +81,11 @@ class Client:
 
     def shutdown(self) -> None:
         """Stop, forget the options given to `start`, and return once the daemon is gone."""
-        from opcore.store.owned import STATE_FILE
 
         def forget_options(_: float) -> Message:
             self.close()
-            if os.path.lexists(f"{self.session_dir}/{STATE_FILE}"):  # A crash left them.
-                self._change_store(lambda root: root.remove(STATE_FILE))
+            if self._has_saved_options():  # A crash left them.
+                self._change_store(lambda root: root.remove(locations.STATE_FILE))
             return {}
 
         self._call_or({"command": "shutdown"}, forget_options)
@@ -150,6 +145,10 @@ class Client:
         while True:
             try:
                 return self._call(request, deadline)
+            except DaemonEnded:
+                # If another client shut it down just then, it has left no options behind.
+                if request["command"] != "start" and self._has_saved_options():
+                    raise
             except DaemonUnavailable:
                 pass
             try:
@@ -158,6 +157,9 @@ class Client:
                 if time.monotonic() >= busy_until:
                     raise
                 time.sleep(0.05)
+
+    def _has_saved_options(self) -> bool:
+        return os.path.lexists(f"{self.session_dir}/{locations.STATE_FILE}")
 
     def _change_store(self, change: Callable[[Folder], None]) -> Message:
         from opcore.store import owned

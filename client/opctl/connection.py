@@ -8,7 +8,7 @@ import os
 import time
 
 from opcore import locations, protocol
-from opcore.errors import AccessDenied, DaemonTimeout, DaemonUnavailable, UsageError
+from opcore.errors import AccessDenied, DaemonEnded, DaemonTimeout, DaemonUnavailable, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,8 +70,8 @@ class Connection:
         except TimeoutError:
             raise _timeout() from None
         except (EOFError, ConnectionError):
-            raise DaemonUnavailable(
-                "the daemon ended before it answered",
+            raise DaemonEnded(
+                "the daemon ended before it answered, so its last samples may be lost",
                 hint="opctld.log in the session directory may say why; `opctl start` resumes",
             ) from None
         return protocol.result_of(reply)

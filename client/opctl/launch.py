@@ -3,22 +3,22 @@
 import os
 import socket
 import subprocess
+from collections.abc import Sequence
 from typing import Any
 
-from opcore.errors import DaemonUnavailable, OpctlError
+from opcore.errors import DaemonEnded, OpctlError
 from opcore.launching import python_command
 from opctl.connection import Connection
 
 
 def launch(
-    session_dir: str, request: dict[str, Any], deadline: float, command_pid: int | None = None
+    session_dir: str, request: dict[str, Any], deadline: float, flags: Sequence[str] = ()
 ) -> tuple[dict[str, Any], Connection, "subprocess.Popen[bytes]"]:
     """The request's result, with the connection and the process that a private daemon lives by."""
     ours, theirs = socket.socketpair()
     connection = Connection(ours)
     command = [*python_command("opctld"), f"--session-dir={session_dir}"]
-    command += [f"--launch-fd={theirs.fileno()}"]
-    command += [f"--command-pid={command_pid}"] if command_pid else []
+    command += [f"--launch-fd={theirs.fileno()}", *flags]
     # Until the daemon has opened its log, this catches what a broken installation prints.
     with theirs, open(os.memfd_create("stderr"), "w+b") as errors:
         process = subprocess.Popen(
@@ -40,11 +40,10 @@ def launch(
                 process.wait(1)
             except subprocess.TimeoutExpired:
                 process.kill()
-            if not isinstance(error, DaemonUnavailable):
-                raise
             errors.seek(0)
-            if last_words := errors.read().decode(errors="replace").strip().rpartition("\n")[2]:
+            last_words = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            if last_words and isinstance(error, DaemonEnded):
                 raise OpctlError(
                     f"the daemon could not start: {last_words}", hint="reinstall opctl"
                 ) from None
-            raise OpctlError(error.message, error.hint) from None
+            raise

@@ -6,6 +6,7 @@ from typing import Any
 
 from opcore import patterns
 from opcore.config import read_config
+from opcore.errors import UsageError
 from opcore.settings import SETTINGS, parse_value
 
 
@@ -15,7 +16,11 @@ def start_request(
     """Checked here too, so that a mistake starts no daemon."""
     given = {name: _plain(value) for name, value in options.items() if value is not None}
     if "image" in given:
-        given["image"] = patterns.entries_of(options["image"])
+        given["image"] = entries = patterns.entries_of(options["image"])
+        for folder in filter(os.path.isdir, (entry for entry in entries if entry != "all")):
+            raise UsageError(
+                f"image: {folder} is a folder", hint=f"write '{folder}/*' for everything in it"
+            )
     for name, value in given.items():
         parse_value(name, value)
     return {

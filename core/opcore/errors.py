@@ -27,6 +27,12 @@ class DaemonUnavailable(OpctlError):
     exit_status = 3
 
 
+class DaemonEnded(DaemonUnavailable):
+    """The daemon took the request, and ended without an answer."""
+
+    exit_status = 1
+
+
 class DaemonTimeout(OpctlError):
     """The daemon did not answer in time. It may still carry out the request."""
 

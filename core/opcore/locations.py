@@ -5,14 +5,18 @@ import os
 from opcore.errors import UsageError
 
 DEFAULT_SESSION_DIR = "/var/lib/opctl"
+RECORD_DIR = "opctl_data"
+STATE_FILE = "state.json"
 SYSTEM_SOCKET_DIR = "/run/opctl"
 ADMIN_GROUP = "opctl"
 
 
-def session_directory(given: str | os.PathLike[str] | None = None) -> str:
+def session_directory(
+    given: str | os.PathLike[str] | None = None, default: str = DEFAULT_SESSION_DIR
+) -> str:
     """The absolute session directory: the given one, else the environment's, else the default."""
     if given is None:
-        given = os.environ.get("OPCTL_SESSION_DIR") or DEFAULT_SESSION_DIR
+        given = os.environ.get("OPCTL_SESSION_DIR") or default
     path = os.fspath(given)
     if not path or "\0" in path:
         raise UsageError(

@@ -114,7 +114,7 @@ SETTINGS = {
     ),
     "frequency": Setting(
         "HZ",
-        "samples a second on each CPU, for events without a period",
+        "samples a second on each CPU, for events without a period (default: 199; record: 1999)",
         _within(units.parse_rate_hz, "1", "100000"),
     ),
     "image": Setting(

@@ -18,12 +18,17 @@ _REASONS = {
     "filtered_idle": ("filtered", "idle"),
     "filtered_outside_namespace": ("filtered", "idle or outside this PID namespace"),
     "dropped_table_full": ("dropped", "for want of room in memory"),
+    "dropped_records_lost": (
+        "dropped",
+        "of processes that lost records left unknown to the filter",
+    ),
     "dropped_store_behind": ("dropped", "while the store could not be written"),
     "dropped_by_reset": ("dropped", "by a reset while the store could not be written"),
     "unknown_no_mapping": ("unknown", "at addresses with no known mapping"),
     "unknown_records_lost": ("unknown", "taken while process records were lost"),
     "unknown_file_gone": ("unknown", "in files that could not be read in time"),
     "lost": ("kernel", "samples lost to a full ring (raise --buffer-size)"),
+    "lost_without_overflow": ("note", "counted as lost by the kernel, though no ring was full"),
     "lost_by_hardware": ("kernel", "samples lost by the hardware"),
     "lost_process_records": ("kernel", "process records lost"),
     "throttles": ("kernel", "times throttled, so totals are low (lower --frequency)"),
@@ -63,7 +68,7 @@ def describe_event(event: Mapping[str, Any]) -> str:
     if event.get("frequency"):
         text += f" at {event['frequency']} Hz"
     elif event.get("period"):
-        text += f" every {event['period']}"
+        text += f" every {event['period']:,}" + " ns" * text.startswith("cpu-clock")
     return f"{text} ({event['note']})" if event.get("note") else text
 
 

@@ -21,7 +21,7 @@ from opcore.text import describe_error
 from opctld import logs
 from opctld.control.commands import Peer, job_for
 from opctld.control.listener import listening
-from opctld.control.profiler import Profiler
+from opctld.control.profiler import Command, Profiler
 from opctld.control.server import Server
 from opctld.control.worker import Worker, reply_to
 
@@ -59,17 +59,18 @@ def _parser() -> argparse.ArgumentParser:
     # For opctl alone: a socket that brings the first request, and the child that `record` holds.
     parser.add_argument("--launch-fd", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--command-pid", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--append", action="store_true", help=argparse.SUPPRESS)
     return parser
 
 
 def _serve(arguments: argparse.Namespace, launcher: socket.socket | None) -> None:
     request: dict[str, object] = {"command": "start"}
+    if arguments.config is not None:
+        request["config"] = read_config(arguments.config)
     if launcher:
         deadline = time.monotonic() + _LAUNCH_SECONDS
         request = protocol.receive(launcher, protocol.MAX_REQUEST_BYTES, deadline)
-    # A private daemon is not the site's, so the site's filters and rate do not apply to it.
-    has_own_config = arguments.command_pid or request.get("config") is not None
-    config = {} if has_own_config else read_config(arguments.config)
+    config = read_config(None) if request.get("config") is None else {}
     session_dir = locations.session_directory(arguments.session_dir)
     _prepare_process()
 
@@ -79,16 +80,20 @@ def _serve(arguments: argparse.Namespace, launcher: socket.socket | None) -> Non
             logs.log_to_file(root)
         else:
             logs.log_to_stderr()
-        listener = None
-        if not arguments.command_pid:
+        listener, command = None, None
+        if arguments.command_pid:
+            command = Command(arguments.command_pid, arguments.append)
+        else:
             listener = resources.enter_context(listening(session_dir))
-        profiler = Profiler(root, config, arguments.command_pid)
+        profiler = Profiler(root, config, command)
         worker = Worker(profiler)
         server = Server(profiler, worker, listener, root.group)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: server.terminate())
         _start_thread("drain", profiler.drain.run)
-        _start_thread("tracker", lambda: profiler.tracker.run(worker.flush_early))
+        _start_thread(
+            "tracker", lambda: profiler.tracker.run(worker.flush_early, worker.follow_cpus)
+        )
 
         # If the first request fails, so does the daemon, and nothing is left running.
         path = listener.getsockname() if listener else None

@@ -51,6 +51,7 @@ def framed(body):
         (["start", "--frequency", "fast"], "199"),
         (["start", "--frequency=-5"], "199"),
         (["start", "--flush-interval", "0"], "100ms"),
+        (["start", "--image", "/usr/lib"], "'/usr/lib/*'"),
         (["start", "--image", ""], "give a path"),
         (["start", "--image", "/" + "x" * 70000], "over the limit"),
         (["start", "--config", "bad.toml"], "bad.toml:1: unknown setting 'frequncy'"),

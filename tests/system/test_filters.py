@@ -115,6 +115,19 @@ def test_pid_keeps_a_process_and_its_descendants(cli, spin):
     assert wait_until(lambda: cli.json("status")["unmatched"]["pid"] == [shell.pid])
 
 
+def test_pid_of_a_thread_names_its_process(cli, family):
+    with waiting(family, "threads") as process:
+        thread = max(
+            thread.id
+            for thread in psutil.Process(process.pid).threads()
+            if thread.id != process.pid
+        )
+
+        assert_refused(
+            cli.attempt("start", "--image", family, "--pid", thread), 2, f"process, {process.pid}"
+        )
+
+
 def test_cgroup_is_the_only_thing_interrupted(cli, cgroup, spin, faults):
     nested = ("--cgroup", f"/{cgroup.name}", "--cgroup", cgroup / "step")
     cli.start("--image", "all", *nested)

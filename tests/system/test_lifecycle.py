@@ -1,8 +1,10 @@
 """Starting, crashing, hanging and ending."""
 
 import os
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -99,6 +101,39 @@ def test_client_gives_up_on_a_stuck_daemon(cli, command):
     assert_refused(cli.attempt(command, "--timeout", "300ms"), 1, "did not answer", "--timeout")
 
 
+def test_shutdown_fails_if_the_daemon_dies_instead_of_answering(cli):
+    daemon = cli.start()
+    daemon.suspend()
+    line = [OPCTL, "shutdown", "--session-dir", cli.session_dir]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as shutdown:
+        wait_until(lambda: "poll" in Path(f"/proc/{shutdown.pid}/wchan").read_text())
+        daemon.kill()
+
+        assert "ended before it answered" in shutdown.stderr.read()
+    assert shutdown.returncode == 1
+
+
+def test_daemon_whose_directory_was_removed_says_so_and_can_be_shut_down(cli):
+    daemon = cli.start()
+    shutil.rmtree(cli.session_dir)
+
+    for command in ("dump", "start", "reset"):
+        assert_refused(cli.attempt(command), 1, "was removed", "opctl shutdown")
+    cli("shutdown")
+    assert has_ended(daemon)
+
+
+def test_reset_frees_what_was_kept_and_it_is_kept_anew(cli, spin):
+    cli.start("--dependents", "none")
+    run(spin, 0.1)
+
+    wait_until(lambda: not cli("reset") and not list(cli.session_dir.glob("images/*")))
+
+    run(spin, 0.1)
+    assert cli.dumped("symbol")["hot"] > 0
+    assert len(list(cli.session_dir.glob("images/*"))) == 1
+
+
 def test_late_reply_is_not_taken_for_the_next_one(cli):
     daemon = cli.start()
     daemon.suspend()
@@ -130,15 +165,19 @@ def test_samples_lost_to_a_full_ring_are_counted_and_reported(cli, spin):
 def test_foreground_daemon_dumps_on_sigterm(cli, scratch, spin):
     config = scratch / "opctl.toml"
     config.write_text(f'image = "{spin}"\nflush_interval = "1h"\n')
+    (scratch / "earlier.toml").write_text("frequency = 1")
+    cli("start", "--config", scratch / "earlier.toml", "--image", spin)
+    cli.kill()
     line = [OPCTLD, "--session-dir", cli.session_dir, "--config", config]
     with subprocess.Popen(line) as daemon:
         wait_until(lambda: cli.attempt("status").returncode == 0)
         second = subprocess.run(line, capture_output=True, text=True)
+        frequency = cli.json("status")["settings"]["frequency"]
         run(spin)
         daemon.send_signal(signal.SIGTERM)
 
     assert_refused(second, 1, "another opctl is using")
-    assert daemon.returncode == 0
+    assert (daemon.returncode, frequency) == (0, 199)
     assert cli.stored("symbol")["hot"] > 0
 
 
@@ -153,7 +192,8 @@ def test_long_path_host_name_and_symlink_all_find_the_one_daemon(scratch, spin):
         cli.clean_up()
 
 
-def test_full_disk_fails_loudly_and_the_retry_counts_once(cli, spin):
+def test_full_disk_fails_loudly_and_the_retry_counts_once(cli, scratch, spin):
+    spin = shutil.copy(spin, scratch / "gone-later")
     cli.session_dir.mkdir()
     if subprocess.run(
         ["mount", "-t", "tmpfs", "-o", "size=4m,mode=700", "x", cli.session_dir]
@@ -168,6 +208,7 @@ def test_full_disk_fails_loudly_and_the_retry_counts_once(cli, spin):
         assert_refused(cli.attempt("shutdown"), 1, "No space left")
         assert "No space left" in cli.json("status")["store_error"]
         (cli.session_dir / "fill").unlink()
+        spin.unlink()
         cli("dump")
         samples = cli.json("status")["samples"]
         assert (samples["pending"], samples["dropped"]) == (0, 0)

@@ -59,6 +59,15 @@ def test_ordinary_user_sees_no_filter_and_dumps_only_their_own(cli, public, spin
     assert isinstance(as_user(ALICE, lambda: opctl.load(cli.session_dir)), opctl.StoreError)
 
 
+def test_empty_dumps_of_an_ordinary_user_write_nothing(cli):
+    cli.start("--flush-interval", "1h")
+    journal = cli.session_dir / "samples/current/journal"
+    before = journal.read_bytes()
+
+    assert as_user(ALICE, opctl.Client(cli.session_dir).dump) == 0
+    assert journal.read_bytes() == before
+
+
 def test_group_opctl_reads_everything_and_controls_the_daemon(cli, spin, with_admin_group):
     cli.start(prefix=with_admin_group)
     spin_as(BOB, spin)

@@ -3,6 +3,7 @@
 import pytest
 
 from opctld.drain.files import Kind
+from opctld.drain.processes import Wanted
 from tests.support import replay
 from tests.support.replay import (
     KERNEL,
@@ -216,7 +217,7 @@ def test_after_lost_process_records_addresses_are_unknown_until_proc_is_read(mac
     machine.processes[0].write(launch(1, 7, "/app"), comm(10, 7, is_exec=False), lost(50, 3))
     machine.samples[0].write(sample(5, 7, 0x1001), sample(30, 7, 0x1002), sample(60, 7, 0x1003))
     machine.drain.track(70)
-    assert machine.drain.processes.take_wanted() == [(7, True)]
+    assert machine.drain.processes.take_wanted() == [(7, Wanted.MAPS | Wanted.OWNER)]
     machine.drain.adopt(snapshot(70, 7, "/next"))
     machine.samples[0].write(sample(80, 7, 0x1004))
 
@@ -227,6 +228,27 @@ def test_after_lost_process_records_addresses_are_unknown_until_proc_is_read(mac
         ("/next", "/next", 4): 1,
     }
     assert machine.counters()["unknown_records_lost"] == 2
+
+
+def test_samples_that_a_loss_hides_from_the_filter_are_dropped_not_filtered(machine):
+    machine.filter("/app")
+    machine.processes[0].write(launch(1, 7, "/sh"), lost(50, 3))
+    machine.samples[0].write(sample(30, 7, 0x1000), sample(30, 8, 0x1000))
+
+    assert machine.counts() == {}
+    assert machine.counters() == {
+        "received": 2,
+        "dropped_records_lost": 2,
+        "lost_process_records": 3,
+    }
+
+
+def test_child_of_a_task_outside_the_pid_namespace_inherits_no_outsiders_maps(machine):
+    machine.processes[0].write(launch(1, 0, "/outsider"), fork(10, 7, 0))
+    machine.samples[0].write(sample(20, 7, 0x1001))
+
+    assert machine.counts() == {(UNKNOWN, UNKNOWN, 0x1001): 1}
+    assert machine.drain.processes.take_wanted() == [(7, Wanted.MAPS)]
 
 
 def test_full_process_ring_is_doubted_before_the_kernel_reports_its_loss():

@@ -153,6 +153,20 @@ def test_reset_removes_the_kept_files_that_only_it_cited(tmp_path):
     assert opctl.load(tmp_path, session="before").rows("symbol")[0]["symbol"] == "saved"
 
 
+def test_writer_goes_on_from_the_end_of_a_long_journal(directory):
+    with writing(directory) as store:
+        for _ in range(20):
+            store.writer.note("padding", {"noise": os.urandom(50_000)})
+        store.flush(SECOND)
+    journal = directory / "samples/current/journal"
+    journal.write_bytes(journal.read_bytes() + b"\xb1OPB")
+
+    with writing(directory) as store:
+        store.flush(FIRST)
+
+    assert sound_total(directory) == 76
+
+
 def test_directory_has_one_writer(directory):
     with writing(directory), pytest.raises(StoreBusy), writing(directory):
         pass
@@ -193,4 +207,4 @@ def test_store_of_format_1_still_opens():
         "events": 5_000_000_000_000,
         "percent": pytest.approx(100),
     }
-    assert [(row["symbol"], row["samples"]) for row in rows[1:]] == [("schedule", 30), ("main", 2)]
+    assert [(row["symbol"], row["samples"]) for row in rows[1:]] == [("main", 2), ("schedule", 30)]

@@ -6,21 +6,17 @@ from opcore.locations import DEFAULT_SESSION_DIR
 from opctl.client import COMMAND_SECONDS, STATUS_SECONDS, Client
 
 
-def add_session_dir(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--session-dir",
-        metavar="DIR",
-        help=f"where the samples are (default: $OPCTL_SESSION_DIR, or {DEFAULT_SESSION_DIR}); "
-        "%%H stands for the host name",
-    )
-
-
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def add_control(parser: argparse.ArgumentParser) -> None:
-    add_session_dir(parser)
+def add_control(parser: argparse.ArgumentParser, default_dir: str = DEFAULT_SESSION_DIR) -> None:
+    parser.add_argument(
+        "--session-dir",
+        metavar="DIR",
+        help=f"where the samples are (default: $OPCTL_SESSION_DIR, or {default_dir}); "
+        "%%H stands for the host name",
+    )
     parser.add_argument(
         "--timeout",
         metavar="TIME",
@@ -29,9 +25,13 @@ def add_control(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def client_for(arguments: argparse.Namespace) -> Client:
+def timeout_from(arguments: argparse.Namespace) -> float | None:
     if arguments.timeout is None:
-        return Client(arguments.session_dir)
+        return None
     from opcore.units import SECOND_NS, parse_duration_ns
 
-    return Client(arguments.session_dir, timeout=parse_duration_ns(arguments.timeout) / SECOND_NS)
+    return parse_duration_ns(arguments.timeout) / SECOND_NS
+
+
+def client_for(arguments: argparse.Namespace) -> Client:
+    return Client(arguments.session_dir, timeout=timeout_from(arguments))

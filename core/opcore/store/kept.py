@@ -40,4 +40,6 @@ def load(root: Folder, digest: str) -> bytes:
             return zstandard.ZstdDecompressor().decompress(data)
     except zstandard.ZstdError:
         pass
-    raise StoreError(f"{path} is damaged", hint="remove it; it is kept anew when next sampled")
+    raise StoreError(
+        f"{path} is damaged", hint="remove it; a daemon that is started after that keeps it anew"
+    )

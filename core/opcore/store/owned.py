@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import grp
+import itertools
 import os
 from collections.abc import Collection, Iterator
 
@@ -12,9 +13,8 @@ from opcore.store import journal, kept, layout
 from opcore.store.folder import Folder, store_errors
 from opcore.store.samplefile import SampleFile
 
-STATE_FILE = "state.json"
-
 _LOCK_FILE = "lock"
+_PREVIOUS = "previous"
 _DISCARDED = ".discarded"
 # Enough for the preamble and an image block with the longest path.
 _IMAGE_BLOCK_BYTES = 8192
@@ -107,6 +107,17 @@ def save_current(root: Folder, name: str) -> None:
     check_can_save(root, name)
     with root.folder(layout.SAMPLES) as samples:
         samples.rename(layout.CURRENT, name)
+
+
+def set_current_aside(root: Folder) -> None:
+    """`current` becomes `previous`, and that one takes the first free name `previous-N`."""
+    names = layout.session_names(root)
+    if layout.CURRENT in names:
+        with root.folder(layout.SAMPLES) as samples:
+            if _PREVIOUS in names:
+                numbered = (f"{_PREVIOUS}-{number}" for number in itertools.count(1))
+                samples.rename(_PREVIOUS, next(name for name in numbered if name not in names))
+            samples.rename(layout.CURRENT, _PREVIOUS)
 
 
 def discard_current(root: Folder) -> None:

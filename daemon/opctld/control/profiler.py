@@ -5,12 +5,13 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from opcore import VERSION
-from opcore.errors import StoreError
+from opcore.errors import OpctlError, StoreError
+from opcore.locations import STATE_FILE
 from opcore.settings import Settings
 from opcore.store import owned
 from opcore.store.folder import Folder
@@ -29,21 +30,28 @@ log = logging.getLogger(__name__)
 _FILTERS = ("image", "pid", "cgroup", "cpu")
 
 
+class Command(NamedTuple):
+    """The child that `opctl record` holds before its exec."""
+
+    pid: int
+    appends: bool
+
+
 class Profiler:
-    """With a `command_pid`, it profiles that one waiting child, and saves no options."""
+    """With a `command`, it is that recording's private daemon, and saves no options."""
 
     def __init__(
-        self, root: Folder, default_config: dict[str, object], command_pid: int | None = None
+        self, root: Folder, default_config: dict[str, object], command: Command | None = None
     ) -> None:
         self._root = root
         self._default_config = default_config
-        self._command_pid = command_pid
-        self._state = State() if command_pid else State.load(root)
+        self._command = command
+        self._state = State() if command else State.load(root)
         self._has_started = False
         self.settings = Settings()
         self._events: list[dict[str, object]] = []
         # A task's own events miss processes that are shorter than a period, so they come second.
-        task = command_pid if command_pid and not probes.may_sample_whole_cpus() else -1
+        task = command.pid if command and not probes.may_sample_whole_cpus() else -1
         self.drain = Drain(is_live=True)
         self.tracker = Tracker(self.drain, root, has_one_owner=task > 0)
         self._sampler = Sampler(self.drain, task)
@@ -52,6 +60,7 @@ class Profiler:
 
     def start(self, options: dict[str, object], config: dict[str, object] | None) -> None:
         """Apply the options and sample. If they are refused, everything stays as it was."""
+        self._require_directory()
         state = replace(
             self._state,
             config=self._state.config if config is None else config,
@@ -66,8 +75,10 @@ class Profiler:
         if not plan or _kernel_side(settings) != _kernel_side(self.settings):
             plan = self._sampler.prepare(settings)
         try:
+            if self._command and not self._command.appends:
+                owned.set_current_aside(self._root)
             self._writer.commit()  # Proves that the store can be written.
-            if not self._command_pid:
+            if not self._command:
                 state.save(self._root)
         except BaseException:
             if plan is not self._sampler.active:
@@ -81,14 +92,15 @@ class Profiler:
             if plan is not self._sampler.active:
                 self._sampler.end()
             self.drain.drain()  # Samples so far count under the filters that they were taken with.
+        command = None if settings.pid or settings.cgroup else self._command
         if not self._has_started:
             self.tracker.kernel.scan()
-            if not self._command_pid:
+            if not command:
                 self.tracker.census.scan()
             self.tracker.kernel.wait()
         self.tracker.configure(settings)
-        if self._command_pid:
-            self.tracker.census.select_command(self._command_pid)
+        if command:
+            self.tracker.census.select_command(command.pid)
         elif not settings.pid:
             self.drain.processes.filter_by_pid(False)
         elif not self._has_started or settings.pid != self.settings.pid:
@@ -102,20 +114,39 @@ class Profiler:
             self._writer.commit()
         log.info("sampling %s", ", ".join(event.name for event in plan.events))
 
-    def stop(self) -> int:
+    def stop(self) -> None:
         if self._sampler.active:
             self.tracker.catch_up()
             self._sampler.end()
             self._writer.note("off")
-        return self.dump()
+        self.dump()
 
     def dump(self, is_wanted: Callable[[Address], bool] | None = None) -> int:
+        self._require_directory()
         try:
             return self._flusher.flush(is_wanted)
         except StoreError as error:
-            raise type(error)(
-                error.message, f"{error.hint}; until then the daemon holds the samples in memory"
-            ) from error
+            if not self._command:
+                state = "goes on sampling" if self._sampler.active else "has stopped sampling"
+                error.hint = (
+                    f"{error.hint}; the daemon {state} and holds the samples in memory, "
+                    f"unless you give them up with: kill {os.getpid()}"
+                )
+            raise
+
+    def follow_cpus(self, since_ns: int) -> None:
+        """CPUs have come or gone since then. Events on one that was offline stay dead."""
+        if self._sampler.is_of_one_task:
+            return  # Its events live in its children, and cannot be opened again.
+        was_sampling = self._sampler.active is not None
+        self._sampler.end()
+        try:
+            self._sampler.follow_processes_anew(since_ns)
+            if was_sampling:
+                self._sampler.begin(self._sampler.prepare(self.settings, is_strict=False))
+        except OpctlError as error:
+            self._writer.note("off")
+            log.error("sampling has stopped, after a change of CPUs: %s", error.message)
 
     def flush_periodically(self) -> None:
         last_error = self._flusher.error
@@ -126,15 +157,17 @@ class Profiler:
                 log.error("%s", error.message)
 
     def reset(self) -> None:
+        self._require_directory()
         with contextlib.suppress(StoreError):  # A full disk is a good reason to reset.
             self._flusher.flush()
         owned.discard_current(self._root)
         self._writer.forget_session()
         self._flusher.discard_pending()
-        self.tracker.images.prune_kept()
+        self.tracker.images.prune_kept(self.tracker.images_in_use)
         self._writer.commit()
 
     def save(self, name: str) -> None:
+        self._require_directory()
         owned.check_can_save(self._root, name)
         self.dump()
         owned.save_current(self._root, name)
@@ -142,14 +175,24 @@ class Profiler:
         with contextlib.suppress(StoreError):  # It is saved; the next flush tries this again.
             self._writer.commit()
 
-    def shut_down(self, *, forget_options: bool) -> int:
-        stored = self.stop()
-        self._writer.note("close")
-        self._writer.commit()
-        if forget_options and not self._command_pid:
-            self._root.remove(owned.STATE_FILE)
-        self.tracker.identifier.close()
-        return stored
+    def shut_down(self, *, forget_options: bool) -> None:
+        if self._command or not self._is_directory_gone():
+            self.stop()
+            self._writer.note("close")
+            self._writer.commit()
+            if forget_options and not self._command:
+                self._root.remove(STATE_FILE)
+        self.tracker.inspectors.close()
+
+    def _is_directory_gone(self) -> bool:
+        return os.fstat(self._root.descriptor).st_nlink == 0
+
+    def _require_directory(self) -> None:
+        if self._is_directory_gone():
+            raise StoreError(
+                f"{self._root.path} was removed while it was in use",
+                hint="run `opctl shutdown`, then start again; `opctl reset` empties it safely",
+            )
 
     def status(self, *, is_admin: bool) -> dict[str, Any]:
         """From memory alone, so that it answers while the store hangs."""

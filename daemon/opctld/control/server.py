@@ -1,7 +1,6 @@
 """Serves the control socket. It never blocks, so no client and no disk can hold up another."""
 
 import contextlib
-import functools
 import os
 import queue
 import selectors
@@ -65,8 +64,12 @@ class Server:
 
     def terminate(self) -> None:
         """Dump and end, as for SIGTERM. Safe to call from a signal handler."""
-        stop = functools.partial(self._profiler.shut_down, forget_options=False)
-        self._queue(None, Job(lambda: {"written": stop()}, ends_daemon=True))
+
+        def stop() -> Reply:
+            self._profiler.shut_down(forget_options=False)
+            return {}
+
+        self._queue(None, Job(stop, ends_daemon=True))
 
     def run(self) -> Reply:
         """Serve until the daemon is to end, and return how its last job went."""

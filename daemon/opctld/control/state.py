@@ -7,9 +7,10 @@ from dataclasses import asdict, dataclass, field, replace
 import psutil
 
 from opcore.errors import OpctlError, UsageError
+from opcore.locations import STATE_FILE
 from opcore.settings import Settings
 from opcore.store.folder import Folder
-from opcore.store.owned import STATE_FILE
+from opctld.tracking import procfs
 
 # A start time in /proc moves a little when the clock is adjusted.
 _SAME_START_SECONDS = 2
@@ -33,10 +34,13 @@ class State:
         for pid in pids:
             try:
                 starts[str(pid)] = psutil.Process(pid).create_time()
-            except psutil.Error:
+                process = int(procfs.read_status(pid)[b"Tgid"][0])
+            except (psutil.Error, OSError):
                 raise UsageError(
                     f"pid: there is no process {pid}", hint="give the pid of a running process"
                 ) from None
+            if process != pid:
+                raise UsageError(f"pid: {pid} is a thread", hint=f"give its process, {process}")
         return replace(self, pid_starts=starts)
 
     def living_pids(self) -> list[int]:

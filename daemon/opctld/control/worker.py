@@ -44,6 +44,16 @@ class Worker:
             self._is_flush_due = True
             self._jobs.put(None)
 
+    def follow_cpus(self) -> None:
+        # The announcement comes a moment after the CPU has begun to run tasks.
+        since_ns = time.monotonic_ns() - SECOND_NS // 10
+
+        def follow() -> Reply:
+            self._profiler.follow_cpus(since_ns)
+            return {}
+
+        self.submit(Job(follow), lambda _: None)
+
     def run(self) -> NoReturn:
         flushed_at = time.monotonic()
         while True:

@@ -56,8 +56,8 @@ class Drain:
         """Make one pass. A final one leaves no sample waiting for a record yet to come."""
 
     def adopt(self, snapshot: Snapshot) -> None: ...
-    def count_lost(self, samples: int) -> None:
-        """Add a loss that no record reported."""
+    def count_lost(self, samples: int, *, was_full: bool) -> None:
+        """Add a loss that no record reported, from a ring that was full or one that never was."""
 
     def counters(self) -> dict[str, int]: ...
     def seal(self) -> dict[str, int]:

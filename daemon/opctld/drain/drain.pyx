@@ -208,9 +208,12 @@ cdef class Drain:
         self.track(snapshot.ended_ns)
         self.processes.adopt(snapshot)
 
-    def count_lost(self, uint64_t samples):
+    def count_lost(self, uint64_t samples, *, bint was_full):
         with self.lock:
-            self.samples.counters.lost += samples
+            if was_full:
+                self.samples.counters.lost += samples
+            else:
+                self.samples.counters.lost_without_overflow += samples
 
     def counters(self):
         with self.lock:

@@ -6,11 +6,16 @@ from opctld.drain.support cimport Lock
 
 cdef extern from "<stdint.h>":
     const uint32_t NO_OWNER "UINT32_MAX"
+    # What a task reports in the last moments of its exit, once its pid is freed.
+    const uint32_t RELEASED_PID "UINT32_MAX"
 
 cdef enum:
     PROCESS_BUCKETS = 8192
-    NEEDS_OWNER = 1
-    NEEDS_MAPS = 2
+
+cpdef enum Wanted:
+    OWNER = 1
+    MAPS = 2
+    PERF_MAP = 4
 
 # A stretch of time in which a pid ran one program for one owner.
 cdef struct Life:

@@ -1,4 +1,13 @@
+import enum
+
 from opctld.tracking.procfs import Snapshot
+
+class Wanted(enum.IntFlag):
+    """PERF_MAP means that a process with JIT code has ended."""
+
+    OWNER = 1
+    MAPS = 2
+    PERF_MAP = 4
 
 class Processes:
     """All times are those of CLOCK_MONOTONIC, in nanoseconds."""
@@ -10,8 +19,8 @@ class Processes:
 
     @property
     def count(self) -> int: ...
-    def take_wanted(self) -> list[tuple[int, bool]]:
-        """The pids to read from /proc, and whether each needs its mappings or only its owner."""
+    def take_wanted(self) -> list[tuple[int, int]]:
+        """The pids that something is to be read of, each with its Wanted flags."""
 
     def adopt(self, snapshot: Snapshot) -> None:
         """Take what /proc said, unless records say more. Use `Drain.adopt`, which orders them."""
@@ -19,6 +28,12 @@ class Processes:
     def confirm_owner(
         self, pid: int, read_at: int, real_uid: int, effective_uid: int, cgroup: int
     ) -> None: ...
+    def missed_records(self, since: int, until: int) -> None:
+        """Doubt every process, as after a loss that the kernel reports."""
+
+    def still_maps(self, pid: int, runtime_address: int, mapped_at: int) -> bool:
+        """Whether no record so far has replaced the mapping that was made at that time."""
+
     def vanished(self, pid: int, read_at: int) -> None:
         """The process is gone, though its exit record may never come."""
 

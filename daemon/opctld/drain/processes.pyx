@@ -8,7 +8,7 @@ from posix.signal cimport kill
 
 from opctld.drain.files cimport KERNEL_IMAGE, USER, share
 from opctld.drain.spaces cimport (
-    Mapping, collect_images, drop_space, forget_past, new_space, overlay, unshare,
+    Mapping, collect_images, drop_space, forget_past, mapping_at, new_space, overlay, unshare,
 )
 from opctld.drain.support cimport MILLISECOND, NEVER, SECOND, reserve
 
@@ -55,7 +55,8 @@ cdef class Processes:
     cdef Process *find_or_add(self, uint32_t pid) noexcept nogil:
         """A pid that is new here starts with a life of which nothing is known."""
         cdef Process *process = self.find(pid)
-        if process != NULL:
+        # 0 stands for every task outside our PID namespace, so it is no one process.
+        if process != NULL or pid == 0 or pid == RELEASED_PID:
             return process
         process = <Process *>calloc(1, sizeof(Process))
         if process == NULL or self.succeed(process, NULL, 0) == NULL:
@@ -111,9 +112,9 @@ cdef class Processes:
 
     cdef void want_what_is_missing(self, Process *process) noexcept nogil:
         if process.life.known_at == 0 or process.life.doubt_from != NEVER:
-            self.want(process, NEEDS_MAPS)
+            self.want(process, MAPS)
         elif process.life.owner == NO_OWNER or self.polls_proc:
-            self.want(process, NEEDS_OWNER)
+            self.want(process, OWNER)
 
     cdef void mark_untidy(self, Process *process) noexcept nogil:
         if not process.is_untidy:
@@ -162,6 +163,8 @@ cdef class Processes:
         cdef Process *process = self.find(pid)
         if process != NULL:
             process.exited_at = max(time, 1)
+            if process.life.space.anon_end:
+                self.want(process, PERF_MAP)
             self.mark_untidy(process)
 
     cdef void change_owner(self, uint32_t pid, uint32_t owner, uint64_t time) noexcept nogil:
@@ -264,8 +267,8 @@ cdef class Processes:
             for index in range(self.wanted_count):
                 process = self.find(self.wanted[index])
                 if process != NULL and process.needs:
-                    if process.needs & NEEDS_MAPS or not process.exited_at:
-                        wanted.append((process.pid, bool(process.needs & NEEDS_MAPS)))
+                    if process.needs != OWNER or not process.exited_at:
+                        wanted.append((process.pid, process.needs))
                     process.needs = 0
             self.wanted_count = 0
         return wanted
@@ -288,7 +291,7 @@ cdef class Processes:
             if before.known_at and before.doubt_from == NEVER:
                 return
             if before.since > begun or self.loss_ended_at > begun:
-                self.want(process, NEEDS_MAPS)  # It changed while it was being read.
+                self.want(process, MAPS)  # It changed while it was being read.
                 return
             life = self.succeed(process, NULL, ended)
             if life == NULL:
@@ -339,6 +342,20 @@ cdef class Processes:
                 life.owner = life.last_owner = owner
                 life.cgroup = cgroup
             life.checked_at = read_at
+
+    def missed_records(self, uint64_t since, uint64_t until):
+        with self.lock:
+            self.doubt(since, until)
+
+    def still_maps(self, uint32_t pid, uint64_t runtime_address, uint64_t mapped_at):
+        cdef Process *process
+        cdef const Mapping *mapping
+        with self.lock:
+            process = self.find(pid)
+            if process == NULL or process.life.doubt_from != NEVER:
+                return False
+            mapping = mapping_at(process.life.space, runtime_address, NEVER - 1)
+            return mapping != NULL and mapping.since == mapped_at
 
     def vanished(self, uint32_t pid, uint64_t read_at):
         cdef Process *process

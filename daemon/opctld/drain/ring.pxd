@@ -27,6 +27,7 @@ ctypedef struct Cursor:
     uint64_t period  # 0 if each sample carries its own
     bint has_cgroup
     uint64_t lost
+    bint was_full
     # Process rings.
     uint64_t next_time
     uint64_t last_time
@@ -42,9 +43,12 @@ cdef inline void note_head(Cursor *ring) noexcept nogil:
     # Acquire pairs with the kernel's store: every byte before the head is written.
     ring.head = load_acquire(&ring.page.data_head)
 
-cdef inline void release_tail(Cursor *ring) noexcept nogil:
+cdef inline bint release_tail(Cursor *ring, uint64_t record_size) noexcept nogil:
+    """Give the space back. True if a record of that size may have failed to fit until now."""
+    cdef uint64_t old_tail = ring.page.data_tail
     # Release keeps our reads ahead of this store, after which the kernel may overwrite them.
     store_release(&ring.page.data_tail, ring.tail)
+    return load_acquire(&ring.page.data_head) - old_tail + record_size > ring.size
 
 cdef inline const perf_event_header *peek(const Cursor *ring, uint64_t *scratch) noexcept nogil:
     """The record at the tail, copied only if it wraps. NULL if its length is impossible."""

@@ -18,3 +18,7 @@ class Ring:
     @property
     def lost(self) -> int:
         """The samples that LOST records in this ring have reported."""
+
+    @property
+    def was_full(self) -> bool:
+        """Whether this sample ring has ever had no room for another sample."""

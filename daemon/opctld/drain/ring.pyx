@@ -53,3 +53,7 @@ cdef class Ring:
     @property
     def lost(self):
         return self.cursor.lost
+
+    @property
+    def was_full(self):
+        return self.cursor.was_full

@@ -11,7 +11,7 @@ from opctld.drain.support cimport Lock
 from opctld.drain.tally cimport Context, Tally
 from opctld.drain.tickets cimport Tickets
 
-# Each sample that is received adds to exactly one of the next six.
+# Each sample that is received adds to exactly one of the next seven.
 ctypedef struct Counters:
     uint64_t received
     uint64_t kept
@@ -20,11 +20,13 @@ ctypedef struct Counters:
     uint64_t filtered_idle
     uint64_t filtered_outside_namespace
     uint64_t dropped_table_full
+    uint64_t dropped_records_lost
     # Of those kept, the ones with no image.
     uint64_t unknown_no_mapping
     uint64_t unknown_records_lost
     # What never arrived.
     uint64_t lost
+    uint64_t lost_without_overflow
     uint64_t lost_by_hardware
     uint64_t throttles
     uint64_t corrupt_batches
@@ -38,6 +40,7 @@ ctypedef struct Memo:
     uint64_t until
     const Life *life
     bint is_doubtful
+    bint may_be_anyones
     Mapping *mapping
     Context context
     uint32_t context_number

@@ -14,25 +14,25 @@ from opctld.drain.spaces cimport covers, mapping_at
 from opctld.drain.support cimport NEVER, SECOND
 from opctld.drain.tally cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST, add_sample
 
-cdef extern from "<stdint.h>":
-    # What a task reports in the last moments of its exit, once its pid is freed.
-    const uint32_t RELEASED_PID "UINT32_MAX"
-
 
 cdef inline bint is_wanted(
-    Samples self, const Life *life, const File *file, bint app_keeps_it
+    Samples self, const Memo *memo, const File *file, bint app_keeps_it
 ) noexcept nogil:
     """Apply the filters, and count the sample if it fails them."""
-    if self.processes.is_filtering and not life.is_selected:
-        self.counters.filtered_pid += 1
-        return False
-    if (
+    cdef const Life *life = memo.life
+    cdef bint is_selected = life.is_selected or not self.processes.is_filtering
+    if is_selected and (
         self.files.pattern_count == 0
         or file.listed
         or (app_keeps_it and life.app != NULL and life.app.listed)
     ):
         return True
-    self.counters.filtered_image += 1
+    if memo.may_be_anyones:
+        self.counters.dropped_records_lost += 1
+    elif is_selected:
+        self.counters.filtered_image += 1
+    else:
+        self.counters.filtered_pid += 1
     return False
 
 
@@ -88,7 +88,7 @@ cdef inline bint count(
             return self.count_unmapped(memo, sample, period)
         memo.mapping = mapping
     if is_wanted(
-        self, life, mapping.file, self.keeps_kernel if in_kernel else self.keeps_libraries
+        self, memo, mapping.file, self.keeps_kernel if in_kernel else self.keeps_libraries
     ):
         site = mapping.image or self.tickets.site_of(mapping, sample.pid, address, sample.time)
         keep(self, context_of(self, memo), site, address - mapping.bias, period)
@@ -159,7 +159,7 @@ cdef class Samples:
             elif record.type == PERF_RECORD_THROTTLE:
                 self.counters.throttles += 1
             ring.tail += record.size
-        release_tail(ring)
+        ring.was_full |= release_tail(ring, sample_size + sizeof(LostRecord) + sizeof(Trailer))
 
     cdef void recall(
         self, Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t cgroup
@@ -168,15 +168,13 @@ cdef class Samples:
         cdef uint64_t time = sample.time
         cdef uint64_t into_slice = (time + self.utc_offset) % self.slice_length
         cdef const Life *life = &self.idle_task if sample.pid == 0 else &self.nobody
-        cdef Process *process = NULL
+        cdef Process *process = self.processes.find_or_add(sample.pid)
         cdef Context *context = &memo.context
         memset(memo, 0, sizeof(Memo))
         memo.pid, memo.tid, memo.cgroup = sample.pid, sample.tid, cgroup
         memo.since = time - min(into_slice, time)
         memo.until = time - into_slice + self.slice_length
 
-        if sample.pid != 0 and sample.pid != RELEASED_PID:
-            process = self.processes.find_or_add(sample.pid)
         if process != NULL:
             self.processes.sampled(process, time)
             life = process.life
@@ -186,6 +184,11 @@ cdef class Samples:
             if life == NULL:
                 life = &self.nobody
         memo.life, memo.is_doubtful = life, time >= life.doubt_from
+        # A pid that turns up unannounced soon after a loss had its fork record among the lost.
+        memo.may_be_anyones = memo.is_doubtful or (
+            process != NULL and life.known_at == 0
+            and self.processes.loss_ended_at and time < self.processes.loss_ended_at + SECOND
+        )
         memo.since = max(memo.since, life.since)
         if memo.is_doubtful:
             memo.since = max(memo.since, life.doubt_from)
@@ -237,7 +240,7 @@ cdef class Samples:
             image, flags = ANON_IMAGE, HAS_PROCESS  # The address means nothing without it.
 
         if not is_wanted(
-            self, life, self.files.fixed[image],
+            self, memo, self.files.fixed[image],
             self.keeps_kernel or (image != KERNEL_IMAGE and image != HYPERVISOR_IMAGE),
         ):
             return True

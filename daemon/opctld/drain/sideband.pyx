@@ -70,7 +70,6 @@ cdef class Sideband:
         cdef Cursor *ring
         cdef Cursor *earliest
         cdef const perf_event_header *record
-        cdef uint64_t old_tail
         self.read_connector(cutoff)
         for index in range(count):
             note_head(rings[index])
@@ -99,12 +98,9 @@ cdef class Sideband:
 
         for index in range(count):
             ring = rings[index]
-            old_tail = ring.page.data_tail
-            release_tail(ring)
             # The kernel reports a loss only with the next record that fits, which may be much
             # later. It can only have lost one if the ring was as good as full.
-            note_head(ring)
-            if ring.head - old_tail + LONGEST_RECORD > ring.size:
+            if release_tail(ring, LONGEST_RECORD):
                 self.note_loss(ring.last_time, monotonic_ns() if is_live else cutoff)
                 ring.loss_foreseen = True
         if self.loss_since != NEVER:

@@ -15,7 +15,7 @@ import msgpack
 
 from opcore.launching import python_command
 from opcore.settings import Settings
-from opctld.inspector import limits
+from opctld.inspector import limits, perfmap
 
 _BUILD = re.compile(r"(sha256:)?[0-9a-f]{16,128}")
 _MAX_IDLE_INSPECTORS = 3
@@ -78,26 +78,42 @@ class Inspectors:
 
     @contextlib.contextmanager
     def inspect(self, uid: int, descriptor: int, settings: Settings) -> Iterator[Inspection]:
-        request = {"keep": settings.keep, "limit": settings.keep_limit}
-        with self.ask(uid, request, descriptor, outputs=2) as (reply, outputs):
+        request = {"task": "identify", "keep": settings.keep, "limit": settings.keep_limit}
+        with self._ask(uid, request, descriptor) as (reply, outputs):
             build, problem = reply.get("build"), reply.get("problem")
             if not isinstance(build, str) or not _BUILD.fullmatch(build):
-                raise InspectionFailed("the inspector's answer is malformed", is_fault_of_file=True)
-            symbols, binary = (sealed_content(output, settings.keep_limit) for output in outputs)
+                raise _malformed()
+            symbols, binary = (_sealed(output, settings.keep_limit) for output in outputs)
             yield Inspection(build, ascii(problem) if problem else None, symbols, binary)
 
+    def look_up(
+        self, uid: int, descriptor: int, addresses: list[int], since: int
+    ) -> tuple[dict[int, str], int]:
+        """What `perfmap.look_up` says of an open perf map."""
+        request = {"task": "look_up", "since": since}
+        with self._ask(uid, request, descriptor, msgpack.packb(addresses)) as (reply, outputs):
+            pieces = _sealed(outputs[1], len(addresses) * (perfmap.MAX_NAME_BYTES + 3))
+            try:
+                names = msgpack.unpackb(b"".join(pieces() if pieces else ()))
+                pairs = zip(addresses, names, strict=True)
+                found = {address: os.fsdecode(name) for address, name in pairs if name is not None}
+                return found, int(reply["read"])
+            except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:
+                raise _malformed() from error
+
     @contextlib.contextmanager
-    def ask(
-        self, uid: int, request: dict[str, object], descriptor: int, outputs: int
+    def _ask(
+        self, uid: int, request: dict[str, Any], descriptor: int, given: bytes = b""
     ) -> Iterator[tuple[dict[str, Any], list[int]]]:
-        """The reply, and the memory files that the inspector was given to write to."""
+        """The reply, and two memory files for what is too long for it. The first holds `given`."""
         # An inspector may exit for idleness just as it is asked, so a second gets a try.
         for is_last_try in (False, True):
             with contextlib.ExitStack() as cleanup:
                 files = []
-                for _ in range(outputs):
+                for _ in range(2):
                     files.append(os.memfd_create("kept", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
                     cleanup.callback(os.close, files[-1])
+                os.pwrite(files[0], given, 0)
                 inspector = self._take(uid)
                 try:
                     with contextlib.suppress(ConnectionError):
@@ -155,7 +171,11 @@ class Inspectors:
             self._dying.append(inspector.process)
 
 
-def sealed_content(descriptor: int, limit: int) -> Callable[[], Iterator[bytes]] | None:
+def _malformed() -> InspectionFailed:
+    return InspectionFailed("the inspector's answer is malformed", is_fault_of_file=True)
+
+
+def _sealed(descriptor: int, limit: int) -> Callable[[], Iterator[bytes]] | None:
     """Freeze an inspector's output, so that what is hashed is what is stored. None if empty."""
     seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
     fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)

@@ -13,6 +13,7 @@ import zstandard
 from opcore.elf.file import DamagedElf, ElfFile, build_of
 from opcore.elf.symbols import read_symbols
 from opcore.store import kept
+from opctld.inspector import perfmap
 from opctld.inspector.limits import IDLE_SECONDS, MAX_MEMORY_BYTES, MAX_MESSAGE_BYTES
 from opctld.sampling import syscalls
 
@@ -58,11 +59,23 @@ def _serve_one(connection: socket.socket) -> bool:
     if not message:
         return False
     request = msgpack.unpackb(message)
-    source, symbols, binary = descriptors
-    with open(source, "rb") as file, open(symbols, "wb") as first, open(binary, "wb") as second:
-        build = build_of(file)
-        problem = _keep(file, request["keep"], request["limit"], first, second)
-    connection.send(msgpack.packb({"build": build, "problem": problem and problem[:200]}))
+    with (
+        open(descriptors[0], "rb") as file,
+        open(descriptors[1], "r+b") as first,
+        open(descriptors[2], "r+b") as second,
+    ):
+        file.seek(0)  # An inspector before this one may have read it.
+        reply: dict[str, object]
+        if request["task"] == "identify":
+            build = build_of(file)
+            problem = _keep(file, request["keep"], request["limit"], first, second)
+            reply = {"build": build, "problem": problem and ascii(problem)[1:-1][:200]}
+        else:
+            addresses = msgpack.unpackb(first.read())
+            names, read = perfmap.look_up(file, addresses, request["since"])
+            second.write(msgpack.packb([names.get(address) for address in addresses]))
+            reply = {"read": read}
+    connection.send(msgpack.packb(reply))
     return True
 
 

@@ -99,7 +99,8 @@ def parse_event(spec: str, frequency: int) -> Event:
     if name not in _GENERIC:
         raise UsageError(
             f"unknown event {spec!r}",
-            hint=nearest(given, list(_GENERIC)) or f"the events are {', '.join(_GENERIC)}",
+            hint=nearest(given, list(_GENERIC))
+            or "try cycles, instructions, cpu-clock or page-faults; docs/sampling.md lists all",
         )
     periods = [word for word in modifiers if word.isascii() and word.isdigit() and len(word) < 19]
     modes = [word for word in modifiers if word in ("u", "k", "uk", "ku")]

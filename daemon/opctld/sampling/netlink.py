@@ -1,4 +1,4 @@
-"""The kernel's broadcasts: changes of uid from the proc connector, and modules coming and going."""
+"""The kernel's broadcasts: changes of uid, and modules and CPUs coming and going."""
 
 import contextlib
 import os
@@ -60,6 +60,15 @@ def module_changes(devices: socket.socket) -> list[tuple[str, str]]:
     except OSError:
         changes.append(("add", ""))  # Announcements were lost, so any module may have been here.
     return changes
+
+
+def cpus_changed(devices: socket.socket) -> bool:
+    """Whether any announcement so far says that a CPU went online or offline, or was lost."""
+    prefixes = tuple(action + b"@/devices/system/cpu/" for action in (b"online", b"offline"))
+    try:
+        return sum(message.startswith(prefixes) for message in _pending(devices)) > 0
+    except OSError:
+        return True
 
 
 def _listen(protocol: int) -> socket.socket:

@@ -29,23 +29,25 @@ def supports(feature: str) -> bool:
     return _opens(replace(DUMMY, **{feature: True}))
 
 
-def may_sample_kernel() -> bool:
-    return _opens(replace(DUMMY, exclude_kernel=False))
-
-
 def may_sample_whole_cpus() -> bool:
     return _opens(DUMMY, pid=-1, cpu=min(os.sched_getaffinity(0)))
 
 
 def default_event(frequency: int) -> Event:
-    """Cycles, or cpu-clock with a note of why not. User mode only, if that is all we may see."""
-    mode = ":u" if _opens(DUMMY) and not may_sample_kernel() else ""
+    """Cycles, or cpu-clock with a note of why not."""
     obstacle = _why_cycles_cannot_sample()
-    notes = [obstacle] if obstacle else []
-    if mode:
-        notes.append("kernel.perf_event_paranoid hides kernel time from this user")
-    event = parse_event(("cpu-clock" if obstacle else "cycles") + mode, frequency)
-    return replace(event, note="; ".join(notes) or None)
+    return replace(parse_event("cpu-clock" if obstacle else "cycles", frequency), note=obstacle)
+
+
+def as_permitted(event: Event) -> Event:
+    """The event in user mode alone, with a note, if that is all that this user may see."""
+    attributes = event.attributes
+    has_mode = attributes.exclude_kernel or attributes.exclude_user
+    if has_mode or not _opens(DUMMY) or _opens(replace(DUMMY, exclude_kernel=False)):
+        return event
+    notes = event.note, "kernel.perf_event_paranoid hides kernel time from this user"
+    attributes = replace(attributes, exclude_kernel=True, exclude_hypervisor=True)
+    return Event(f"{event.name}:u", attributes, "; ".join(filter(None, notes)))
 
 
 @functools.cache

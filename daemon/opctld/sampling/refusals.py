@@ -21,6 +21,11 @@ def event_refused(name: str, attributes: Attributes, error: OSError) -> OpctlErr
     return OpctlError(f"cannot sample {name}: {cause}", hint=cure)
 
 
+def not_permitted(what: str) -> OpctlError:
+    cause, cure = _explain_permission()
+    return OpctlError(f"{what}, but {cause}", hint=cure)
+
+
 def ring_refused(error: OSError) -> OpctlError:
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     return OpctlError(
@@ -33,15 +38,7 @@ def ring_refused(error: OSError) -> OpctlError:
 def _explain(attributes: Attributes, error: OSError) -> tuple[str, str]:
     code = error.errno
     if code in (errno.EACCES, errno.EPERM):
-        if os.geteuid() == 0:
-            return (
-                "the kernel refused even root",
-                "in a container, allow the perf_event_open system call and add CAP_PERFMON",
-            )
-        return (
-            f"kernel.perf_event_paranoid is {sysctl('perf_event_paranoid')}",
-            "run this as root; `opctl record -- CMD` needs no root up to a setting of 2",
-        )
+        return _explain_permission()
     if code in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP) and attributes.type == HARDWARE:
         return (
             "this machine has no PMU that can sample it, as is usual in a VM",
@@ -66,3 +63,15 @@ def _explain(attributes: Attributes, error: OSError) -> tuple[str, str]:
     if code == errno.ESRCH:
         return "the process has ended", "try again with one that is running"
     return f"the kernel said: {error.strerror}", "try --event cpu-clock, which every kernel has"
+
+
+def _explain_permission() -> tuple[str, str]:
+    if os.geteuid() == 0:
+        return (
+            "the kernel refused even root",
+            "in a container, allow the perf_event_open system call and add CAP_PERFMON",
+        )
+    return (
+        f"kernel.perf_event_paranoid is {sysctl('perf_event_paranoid')}",
+        "run this as root; a plain `opctl record -- CMD` needs no root up to a setting of 2",
+    )

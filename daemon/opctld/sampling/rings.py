@@ -4,7 +4,7 @@ import errno
 import mmap
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -82,12 +82,12 @@ class RingSet:
         for descriptor in self.descriptors:
             syscalls.set_enabled(descriptor, enabled)
 
-    def unreported_losses(self) -> int:
-        """Samples lost with no later record to say so. Call it once the rings are drained."""
-        if not self._can_read_lost:
-            return 0
-        totals = (struct.unpack("QQ", os.read(event, 16))[1] for event in self.descriptors)
-        return sum(max(lost - ring.lost, 0) for lost, ring in zip(totals, self.rings, strict=True))
+    def unreported_losses(self) -> Iterator[tuple[Ring, int]]:
+        """What the kernel counts as lost beyond what its records said. Drain the rings first."""
+        for descriptor, ring in zip(self.descriptors, self.rings, strict=True):
+            if self._can_read_lost:
+                _, lost = struct.unpack("QQ", os.read(descriptor, 16))
+                yield ring, max(lost - ring.lost, 0)
 
     def close(self) -> None:
         """The kernel frees an event once the drain has let go of its ring too."""

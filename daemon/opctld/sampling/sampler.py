@@ -3,13 +3,14 @@
 import contextlib
 import mmap
 import os
+import time
 from dataclasses import dataclass, replace
 
 from opcore.errors import UsageError
 from opcore.settings import Settings
 from opcore.units import parse_numbers
 from opctld.drain.drain import Drain
-from opctld.sampling import cgroups, probes
+from opctld.sampling import cgroups, probes, refusals
 from opctld.sampling.events import DUMMY, Event, parse_events
 from opctld.sampling.rings import Place, RingSet, Wish
 
@@ -38,15 +39,23 @@ class Sampler:
     def __init__(self, drain: Drain, task: int = -1) -> None:
         self._drain = drain
         self._task = task
+        self.is_of_one_task = task > 0
         self._process_rings: RingSet | None = None
         self.active: Plan | None = None
         # By the number that tags an event's samples. Counts may outlive their event.
         self.event_names: list[str] = []
 
-    def prepare(self, settings: Settings) -> Plan:
-        """Open what the settings ask for. A failure leaves whatever is running as it was."""
-        events = parse_events(settings.event, settings.frequency) or [
-            probes.default_event(settings.frequency)
+    def prepare(self, settings: Settings, *, is_strict: bool = True) -> Plan:
+        """Open what the settings ask for. A failure leaves whatever is running as it was.
+
+        Unless it `is_strict`, chosen CPUs that are offline are left out.
+        """
+        if self._task > 0 and (settings.pid or settings.cgroup):
+            raise refusals.not_permitted("--pid and --cgroup need whole CPUs")
+        asked = parse_events(settings.event, settings.frequency)
+        events = [
+            probes.as_permitted(event)
+            for event in asked or [probes.default_event(settings.frequency)]
         ]
         with contextlib.ExitStack() as cleanup:
             groups = [
@@ -55,7 +64,7 @@ class Sampler:
             ]
             places = [
                 Place(cpu, self._task, group)
-                for cpu in _chosen_cpus(settings.cpu)
+                for cpu in _chosen_cpus(settings.cpu, is_strict)
                 for group in list[int | None](groups) or [None]
             ]
             self._follow_processes(events[0].name)
@@ -76,9 +85,22 @@ class Sampler:
         ring_set, self.active = self.active.ring_set, None
         ring_set.set_enabled(False)
         self._drain.drain()
-        self._drain.count_lost(ring_set.unreported_losses())
+        for ring, lost in ring_set.unreported_losses():
+            self._drain.count_lost(lost, was_full=ring.was_full)
         self._show_rings()
         ring_set.close()
+
+    def follow_processes_anew(self, since_ns: int) -> None:
+        """Open the process events on the CPUs that are online now, and doubt what they missed."""
+        if ring_set := self._process_rings:
+            self._drain.track()
+            self._process_rings = None
+            self._show_rings()
+            ring_set.close()
+        try:
+            self._follow_processes("process records")
+        finally:
+            self._drain.processes.missed_records(since_ns, time.monotonic_ns())
 
     def _follow_processes(self, name: str) -> None:
         """Process records come from an event of their own, which stays on across a stop."""
@@ -120,14 +142,14 @@ class Sampler:
         return Wish(event.name, attributes, self.event_names.index(event.name))
 
 
-def _chosen_cpus(chosen: tuple[int, ...]) -> tuple[int, ...]:
+def _chosen_cpus(chosen: tuple[int, ...], is_strict: bool) -> tuple[int, ...]:
     online = online_cpus()
-    if missing := sorted(set(chosen) - set(online)):
+    if is_strict and (missing := sorted(set(chosen) - set(online))):
         raise UsageError(
             f"cpu: CPU {missing[0]} is not online",
             hint=f"choose from the {len(online)} online CPUs, {online[0]} to {online[-1]}",
         )
-    return chosen or online
+    return tuple(cpu for cpu in online if cpu in chosen or not chosen)
 
 
 def _ring_size_for(events: list[Event]) -> int:

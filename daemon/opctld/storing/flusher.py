@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 from opcore.errors import StoreError
 from opcore.patterns import is_pseudo
-from opcore.store.samplefile import Image, Key
+from opcore.store.samplefile import ANON_IMAGE, Image, Key
 from opctld.drain.drain import Drain
 from opctld.drain.tally import Series
-from opctld.storing.backlog import Address, Backlog
+from opctld.storing.backlog import Address, Backlog, Counts
 from opctld.storing.writer import SessionWriter
 from opctld.tracking import procfs
+from opctld.tracking.jit import Names
 from opctld.tracking.tracker import Tracker
 
 # With nothing to store, the disk is left alone for this long.
@@ -40,7 +41,10 @@ class Flusher:
         """Sync every wanted sample taken so far, and return how many. Raises StoreError."""
         counters = self._collect()
         counts = self._backlog.select(is_wanted)
-        if is_periodic and not counts and time.monotonic() < self._journaled_at + _QUIET_SECONDS:
+        names = self._name_jit_code(counts, is_urgent=not is_periodic)
+        is_recent = time.monotonic() < self._journaled_at + _QUIET_SECONDS
+        # Anyone may ask for a selective dump, so an empty one must not grow the journal.
+        if not (counts or names) and (is_wanted or (is_periodic and is_recent)):
             return 0
         written: Counter[str] = Counter()
         for address, histogram in counts.items():
@@ -50,12 +54,14 @@ class Flusher:
         totals = counters + self._after_drain + written
         del totals["received"], totals["kept"]
         try:
-            self._writer.commit(counts, dict(totals - self._journaled))
+            self._tracker.images.store_held_back()
+            self._writer.commit(counts, dict(totals - self._journaled), names)
         except StoreError as error:
             self.error = error.message
             raise
         else:
             self._backlog.remove(counts)
+            self._tracker.jit.written(names)
             self._after_drain = self._after_drain + written
             self._journaled, self._journaled_at, self.error = totals, time.monotonic(), None
         finally:
@@ -98,8 +104,16 @@ class Flusher:
         for series in collected:
             address = self._address_of(series, paths[series.app, series.app_inode])
             self._backlog.add(address, series.histogram)
-        self._tracker.forget_unused_images()
+        self._tracker.images.forget_unused(self._tracker.images_in_use)
         return counters
+
+    def _name_jit_code(self, counts: Counts, *, is_urgent: bool) -> Names:
+        is_kept = self._tracker.settings.keep != "none"
+        for (owner, image, _, _, key), histogram in counts.items() if is_kept else ():
+            if image.path == ANON_IMAGE and owner is not None and key.pid and key.process_start_ns:
+                addresses = [address for address, _, _ in histogram.items()]
+                self._tracker.jit.sampled(owner, key.pid, key.process_start_ns, addresses)
+        return self._tracker.jit.names(is_urgent=is_urgent)
 
     def _address_of(self, series: Series, app: str) -> Address:
         if isinstance(series.image, int):

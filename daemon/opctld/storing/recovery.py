@@ -5,8 +5,27 @@ import os
 
 from opcore.store import blocks, journal, layout, samplefile
 from opcore.store.folder import Folder, store_errors
+from opcore.store.journal import Journal
 
 log = logging.getLogger(__name__)
+
+# Several times the largest entry.
+_JOURNAL_END_BYTES = 512 * 1024
+
+
+def read_journal_end(session: Folder) -> Journal:
+    """The journal without its older entries, which after months would not fit in our memory."""
+    if not session.has(journal.FILE_NAME):
+        return layout.read_journal(session)
+    path = f"{session.path}/{journal.FILE_NAME}"
+    descriptor = session.open(journal.FILE_NAME, os.O_RDONLY)
+    with store_errors("read", path), open(descriptor, "rb") as file:
+        preamble = file.read(blocks.PREAMBLE_SIZE)
+        skipped = max(os.fstat(descriptor).st_size - len(preamble) - _JOURNAL_END_BYTES, 0)
+        file.seek(skipped, os.SEEK_CUR)
+        end = Journal.parse(preamble + file.read(), path)
+    end.length += skipped
+    return end
 
 
 def recover(session: Folder, committed: int) -> int:

@@ -12,11 +12,12 @@ from opcore.store import blocks, journal, layout, samplefile
 from opcore.store.folder import Folder, store_errors
 from opcore.store.histogram import Histogram
 from opcore.store.journal import Entry
-from opcore.store.samplefile import Image, Key
+from opcore.store.samplefile import ANON_IMAGE, Image, Key
 from opctld.storing import recovery
 from opctld.storing.backlog import Counts
+from opctld.tracking.jit import Names
 
-_Slices = dict[tuple[int, int], dict[Key, Histogram]]
+_Blocks = dict[int | None, dict[Image, bytes]]
 
 
 class SessionWriter:
@@ -37,7 +38,12 @@ class SessionWriter:
         """Queue a journal entry for the next commit."""
         self._unwritten.append(Entry(kind, time.time_ns(), details or {}))
 
-    def commit(self, counts: Counts | None = None, counters: dict[str, int] | None = None) -> None:
+    def commit(
+        self,
+        counts: Counts | None = None,
+        counters: dict[str, int] | None = None,
+        names: Names | None = None,
+    ) -> None:
         """Write the queued entries, and a flush if there are counters. Raises StoreError."""
         with layout.open_session(self._root, layout.CURRENT, create=True) as session:
             self._roll_back(session)
@@ -47,7 +53,9 @@ class SessionWriter:
             try:
                 if counters is not None:
                     sequence += 1
-                    self._write_counts(session, counts or {}, sequence)
+                    self._write_blocks(
+                        session, _encode(counts or {}, names or {}, sequence), sequence
+                    )
                 # Only the last entry has the new number, so that a torn write commits nothing.
                 data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
                 if counters is not None:
@@ -69,7 +77,7 @@ class SessionWriter:
         self._journal_mark = None
 
     def _open(self, session: Folder) -> None:
-        found = layout.read_journal(session)
+        found = recovery.read_journal_end(session)
         self._sequence = found.committed
         if not found.was_closed or found.committed == journal.EVERYTHING:
             self._sequence = recovery.recover(session, found.committed)
@@ -80,21 +88,14 @@ class SessionWriter:
         data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
         self._append_to_journal(session, data)
 
-    def _write_counts(self, session: Folder, counts: Counts, sequence: int) -> None:
-        by_owner: dict[str, dict[Image, _Slices]] = defaultdict(lambda: defaultdict(dict))
-        for (owner, image, start_ns, duration_ns, key), histogram in counts.items():
-            slices = by_owner[layout.owner_folder(owner)][image]
-            slices.setdefault((start_ns, duration_ns), {})[key] = histogram
-        for owner_name, images in by_owner.items():
-            with session.folder(owner_name, create=True) as folder:
-                for image, slices in images.items():
-                    data = b"".join(
-                        samplefile.encode_counts(sequence, *span, series)
-                        for span, series in sorted(slices.items())
-                    )
+    def _write_blocks(self, session: Folder, encoded: _Blocks, sequence: int) -> None:
+        for owner, images in encoded.items():
+            folder_name = layout.owner_folder(owner)
+            with session.folder(folder_name, create=True) as folder:
+                for image, data in images.items():
                     name = samplefile.file_name(image)
                     start = samplefile.encode_start(image, sequence)
-                    self._append(folder, owner_name, name, samplefile.MAGIC, start, data)
+                    self._append(folder, folder_name, name, samplefile.MAGIC, start, data)
 
     def _append_to_journal(self, session: Folder, data: bytes) -> None:
         start = blocks.preamble(journal.MAGIC)
@@ -124,6 +125,20 @@ class SessionWriter:
             with session.folder(folder_name, create=True) as folder:
                 recovery.truncate(folder, name, size)
             self._undo.pop()
+
+
+def _encode(counts: Counts, names: Names, sequence: int) -> _Blocks:
+    """What a flush appends to each owner's file of each image."""
+    slices: dict[tuple[int | None, Image, int, int], dict[Key, Histogram]] = defaultdict(dict)
+    for address, histogram in counts.items():
+        slices[address[:4]][address.key] = histogram
+    encoded: _Blocks = defaultdict(lambda: defaultdict(bytes))
+    for (owner, image, start_ns, duration_ns), series in slices.items():
+        encoded[owner][image] += samplefile.encode_counts(sequence, start_ns, duration_ns, series)
+    for owner, processes in names.items():
+        for process, named in processes.items():
+            encoded[owner][Image(ANON_IMAGE)] += samplefile.encode_names(sequence, process, named)
+    return encoded
 
 
 def _mark_of(session: Folder) -> tuple[int, int] | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 import psutil
 
 from opctld.drain.drain import Drain
+from opctld.drain.processes import Wanted
 from opctld.sampling import cgroups, netlink
 from opctld.tracking import procfs
 from opctld.tracking.errands import Errands
@@ -17,9 +18,12 @@ _SCAN_ROUNDS = 3
 
 
 class Census:
-    def __init__(self, drain: Drain, *, has_one_owner: bool) -> None:
+    def __init__(
+        self, drain: Drain, jit_ended: Callable[[int], None], *, has_one_owner: bool
+    ) -> None:
         """`has_one_owner` holds for a task's own events, which the kernel ends at a set-uid."""
         self._drain = drain
+        self._jit_ended = jit_ended
         self._errands = Errands("procfs", patience_seconds=5)
         self._reads_cgroups = not cgroups.samples_carry_cgroup()
         self.cgroup_names = cgroups.CgroupNames()
@@ -42,8 +46,12 @@ class Census:
 
     def answer(self) -> None:
         """Start reading what the drain has asked for."""
-        for pid, needs_mappings in self._drain.processes.take_wanted():
-            self._errands.submit(pid, functools.partial(self._read, pid, needs_mappings))
+        for pid, wanted in self._drain.processes.take_wanted():
+            if wanted & Wanted.PERF_MAP:
+                self._jit_ended(pid)
+            if wanted & (Wanted.MAPS | Wanted.OWNER):
+                read = functools.partial(self._read, pid, bool(wanted & Wanted.MAPS))
+                self._errands.submit(pid, read)
 
     def after_answers(self, then: Callable[[], None]) -> None:
         self._errands.submit("after", then)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 log = logging.getLogger(__name__)
 
-_MAX_THREADS = 32
+_MAX_THREADS = 256
 _MAX_QUEUED_IN_LANE = 4096
 # Jobs run one at a time, which keeps the daemon small, unless one takes longer than this.
 _OVERTAKE_SECONDS = 0.2
@@ -55,10 +55,12 @@ class Errands:
                 self._changed.wait(min(deadline - now, _OVERTAKE_SECONDS))
 
     def _is_working_on(self, last: int, now: float) -> bool:
-        first_jobs = {lane: queue[0] for lane, queue in self._queues.items()} | self._running
         return any(
-            job.number <= last and (not job.started_at or now - job.started_at < self._patience)
-            for job in first_jobs.values()
+            job.number <= last and now - job.started_at < self._patience
+            for job in self._running.values()
+        ) or any(
+            queue[0].number <= last and lane not in self._running
+            for lane, queue in self._queues.items()
         )
 
     def _keep_a_spare_thread(self) -> None:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 from opcore.settings import Settings
 from opcore.store.samplefile import Image
-from opctld.drain.tickets import Source, Ticket, Tickets
+from opctld.drain.drain import Drain
+from opctld.drain.tickets import Source, Ticket
 from opctld.inspector.pool import InspectionFailed, Inspectors
 from opctld.tracking import procfs
 from opctld.tracking.errands import Errands
@@ -30,12 +31,12 @@ _Opener = Callable[[], int]
 
 
 class Identifier:
-    def __init__(self, tickets: Tickets, images: Images) -> None:
+    def __init__(self, drain: Drain, images: Images, inspectors: Inspectors) -> None:
         self.settings = Settings()
-        self._tickets = tickets
+        self._tickets = drain.tickets
         self._images = images
-        self._reacher = Reacher()
-        self._inspectors = Inspectors()
+        self._reacher = Reacher(drain)
+        self._inspectors = inspectors
         self._opening = Errands("open", patience_seconds=5)
         self._inspecting = Errands("inspect", patience_seconds=_MAX_WAIT_SECONDS)
         self._lock = threading.Condition()
@@ -50,7 +51,6 @@ class Identifier:
     def wait(self) -> None:
         self._opening.wait()
         self._inspecting.wait()
-        self._inspectors.reap()
 
     def path_of(self, name: bytes, inode: int) -> str:
         """`true_path` for a caller that must not hang."""
@@ -59,9 +59,6 @@ class Identifier:
             self._opening.submit("names", lambda: found.append(true_path(name, inode)))
             self._opening.wait()
         return found[-1]
-
-    def close(self) -> None:
-        self._inspectors.close()
 
     def _reach(self, source: Source, tickets: list[Ticket]) -> None:
         path = true_path(source.name, source.inode)

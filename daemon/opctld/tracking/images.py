@@ -1,9 +1,11 @@
 """The numbers by which the drain knows images, and the files that are kept of them."""
 
+import itertools
 import logging
 import threading
 from collections.abc import Callable, Collection, Iterable
 
+from opcore.digest import sha256_hex
 from opcore.errors import StoreError
 from opcore.store import kept, owned
 from opcore.store.folder import Folder
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 
 Content = Callable[[], Iterable[bytes]]
 _SPARE_IMAGES = 4096
+_MAX_UNSTORED_BYTES = 16 * 1024**2
 
 
 class Images:
@@ -22,51 +25,80 @@ class Images:
         self._lock = threading.Lock()
         # Held from storing a kept file until an image cites it, so no pruning comes between.
         self._store_lock = threading.Lock()
+        # The most recently used come last.
         self._by_number = {number: Image(name) for number, name in FIXED_IMAGES.items()}
         self._numbers = {image: number for number, image in self._by_number.items()}
         self._next_number = max(FIXED_IMAGES) + 1
         self._crowded_at = 2 * _SPARE_IMAGES
+        self._unstored: dict[str, list[bytes]] = {}
 
     def __getitem__(self, number: int) -> Image:
-        return self._by_number[number]
+        with self._lock:
+            return self._by_number[number]
 
     def __contains__(self, image: Image) -> bool:
         return image in self._numbers
 
     def number_of(self, image: Image) -> int:
         with self._lock:
-            number = self._numbers.pop(image, None)
-            if number is None:
-                number, self._next_number = self._next_number, self._next_number + 1
-                self._by_number[number] = image
-            self._numbers[image] = number  # The most recently used come last.
+            number = self._numbers.setdefault(image, self._next_number)
+            self._next_number = max(self._next_number, number + 1)
+            self._by_number.pop(number, None)
+            self._by_number[number] = image
             return number
 
     def keep(self, image: Image, symbols: Content | None, binary: Content | None = None) -> Image:
-        """Store compressed content. Returns the image citing it, or as it was if that failed."""
+        """Store compressed content, and return the image that cites what could be kept."""
         with self._store_lock:
-            try:
-                image = image._replace(
-                    symbols=kept.store(self._root, symbols) if symbols else None,
-                    binary=kept.store(self._root, binary) if binary else None,
-                )
-            except StoreError as error:
-                log.warning("nothing is kept of %r: %s", image.path, error.message)
+            image = image._replace(
+                symbols=self._store(symbols, image) if symbols else None,
+                binary=self._store(binary, image) if binary else None,
+            )
             self.number_of(image)
         return image
 
-    def prune_kept(self) -> None:
+    def store_held_back(self) -> None:
+        """Write what a full disk refused, before any sample file cites it. Raises StoreError."""
         with self._store_lock:
-            images = list(self._by_number.values())
-            owned.prune_kept(self._root, {name for image in images for name in image[2:]})
+            for digest, pieces in list(self._unstored.items()):
+                kept.store(self._root, pieces.copy)
+                del self._unstored[digest]
+
+    def prune_kept(self, in_use: Callable[[], Collection[int]]) -> None:
+        """Remove the kept files that no session cites, and no running process needs."""
+        with self._store_lock:
+            with self._lock:
+                needed = in_use()
+                for number, image in self._by_number.items():
+                    if number not in needed and (image.symbols or image.binary):
+                        # Its number stays valid, but its file is inspected anew when it next runs.
+                        self._by_number[number] = Image(image.path, image.build)
+                        del self._numbers[image]
+                cited = {name for image in self._by_number.values() for name in image[2:]}
+            self._unstored = {name: data for name, data in self._unstored.items() if name in cited}
+            owned.prune_kept(self._root, cited)
 
     def forget_unused(self, in_use: Callable[[], Collection[int]]) -> None:
         """Bound the table. Call it between flushes; the newest stay, as counts may cite them."""
-        if len(self._numbers) < self._crowded_at:
+        if len(self._by_number) < self._crowded_at:
             return
         needed = {*in_use(), *FIXED_IMAGES}
         with self._lock:
-            for image, number in list(self._numbers.items())[:-_SPARE_IMAGES]:
+            for number, image in list(self._by_number.items())[:-_SPARE_IMAGES]:
                 if number not in needed:
-                    del self._numbers[image], self._by_number[number]
-            self._crowded_at = len(self._numbers) + _SPARE_IMAGES
+                    del self._by_number[number]
+                    if self._numbers.get(image) == number:
+                        del self._numbers[image]
+            self._crowded_at = len(self._by_number) + _SPARE_IMAGES
+
+    def _store(self, content: Content, image: Image) -> str | None:
+        try:
+            return kept.store(self._root, content)
+        except StoreError as error:
+            held = itertools.chain(content(), *self._unstored.values())
+            if sum(map(len, held)) > _MAX_UNSTORED_BYTES:
+                log.warning("not all is kept of %r: %s", image.path, error.message)
+                return None
+        digest = sha256_hex(content())
+        self._unstored[digest] = list(content())
+        return digest

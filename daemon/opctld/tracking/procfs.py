@@ -42,17 +42,27 @@ class Snapshot:
     mappings: list[Mapping]
 
 
+class Stat(NamedTuple):
+    parent_pid: int
+    is_kernel_thread: bool
+    started_ns: int
+
+
+def read_stat(pid: int) -> Stat:
+    # The name in brackets may itself hold anything.
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    suspended_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - time.monotonic_ns()
+    started_ns = (int(fields[19]) - round(suspended_ns / _TICK_NS)) * _TICK_NS
+    return Stat(int(fields[1]), bool(int(fields[6]) & _PF_KTHREAD), max(started_ns, 1))
+
+
 def read_snapshot(pid: int, cgroup: int) -> Snapshot:
     """Raises FileNotFoundError or ProcessLookupError if it has ended, and PermissionError."""
     begun_ns = time.monotonic_ns()
-    # The name in brackets may itself hold anything.
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    parent_pid, flags, start_ticks = int(fields[1]), int(fields[6]), int(fields[19])
-    suspended_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - time.monotonic_ns()
-    started_ns = max(start_ticks * _TICK_NS - suspended_ns // _TICK_NS * _TICK_NS, 1)
+    parent_pid, is_kernel_thread, started_ns = read_stat(pid)
     app, app_inode, mappings = None, 0, []
     task = pid
-    if not flags & _PF_KTHREAD:
+    if not is_kernel_thread:
         task = living_task(pid)
         app = os.readlink(b"/proc/%d/exe" % task)
         mappings = list(read_mappings(task))

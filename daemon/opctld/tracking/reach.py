@@ -10,13 +10,13 @@ import time
 from collections.abc import Iterator
 
 from opcore.units import SECOND_NS
+from opctld.drain.drain import Drain
 from opctld.drain.tickets import Source, Ticket
 from opctld.sampling import syscalls
 from opctld.tracking import procfs
 
 # File times come from a clock that lags by up to a tick, and some file systems keep whole seconds.
 _TICK_NS = 10_000_000
-_MAX_PROCESSES_TRIED = 64
 
 
 class Handle:
@@ -99,7 +99,8 @@ def _as_user(uid: int) -> Iterator[None]:
 
 
 class Reacher:
-    def __init__(self) -> None:
+    def __init__(self, drain: Drain) -> None:
+        self._drain = drain
         # For each device that our own paths do not reach, a process whose root does.
         self._witnesses: dict[int, int] = {}
 
@@ -107,6 +108,7 @@ class Reacher:
         self, source: Source, tickets: list[Ticket]
     ) -> Iterator[tuple[Handle, list[Ticket]]]:
         """Each handle with the tickets for which its present content is the one that ran."""
+        tickets = list(tickets)
         roots = [b""]
         if witness := self._witnesses.get(source.device):
             roots.append(b"/proc/%d/root" % witness)
@@ -116,13 +118,23 @@ class Reacher:
                     settled, tickets = _split(tickets, handle.status)
                     if settled:
                         yield handle, settled
-        for ticket in tickets[::-1][:_MAX_PROCESSES_TRIED]:
-            if ticket in tickets and (handle := _through_process(source, ticket)):
+        while tickets:
+            ticket = tickets[-1]
+            if self._is_still_mapped(ticket) and (handle := _through_process(source, ticket)):
                 with handle:
                     self._witnesses[source.device] = ticket.pid
-                    settled, tickets = _split(tickets, handle.status, still_mapped=ticket)
+                    self._drain.track()  # It may have been mapped anew just now, at that address.
+                    live = ticket if self._is_still_mapped(ticket) else None
+                    settled, tickets = _split(tickets, handle.status, still_mapped=live)
                     if settled:
                         yield handle, settled
+            if tickets and tickets[-1] is ticket:
+                tickets.pop()
+
+    def _is_still_mapped(self, ticket: Ticket) -> bool:
+        return self._drain.processes.still_maps(
+            ticket.pid, ticket.runtime_address, ticket.mapped_at
+        )
 
 
 def _verified(path: bytes, source: Source, pid: int, *, follow: bool = False) -> Handle | None:

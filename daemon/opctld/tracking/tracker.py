@@ -9,28 +9,34 @@ from opcore.settings import Settings
 from opcore.store.folder import Folder
 from opctld.drain.drain import Drain, Need
 from opctld.drain.files import Kind
+from opctld.inspector.pool import Inspectors
 from opctld.sampling import netlink
 from opctld.tracking import procfs
 from opctld.tracking.census import Census
 from opctld.tracking.identifier import Identifier
 from opctld.tracking.image_filter import ImageFilter
 from opctld.tracking.images import Images
+from opctld.tracking.jit import JitNames
 from opctld.tracking.kernel import KernelTracker
 
 
 class Tracker:
     def __init__(self, drain: Drain, root: Folder, *, has_one_owner: bool = False) -> None:
         self._drain = drain
+        self.settings = Settings()
         self.images = Images(root)
-        self.census = Census(drain, has_one_owner=has_one_owner)
+        self.inspectors = Inspectors()
+        self.jit = JitNames(self.inspectors)
+        self.census = Census(drain, self.jit.process_ended, has_one_owner=has_one_owner)
         self.image_filter = ImageFilter(drain.files)
-        self.identifier = Identifier(drain.tickets, self.images)
+        self.identifier = Identifier(drain, self.images, self.inspectors)
         self.kernel = KernelTracker(drain, self.images)
-        self._devices = netlink.subscribe_to_devices()
+        self._module_news = netlink.subscribe_to_devices()
+        self._cpu_news = netlink.subscribe_to_devices()
         self._dispatching = threading.Lock()
 
     def configure(self, settings: Settings) -> None:
-        self.identifier.settings = self.kernel.settings = settings
+        self.settings = self.identifier.settings = self.kernel.settings = settings
         self.image_filter.set_entries(settings.image)
         self._drain.samples.configure(
             dependents=settings.dependents,
@@ -39,16 +45,18 @@ class Tracker:
             pid_zero_is_foreign=procfs.in_pid_namespace(),
         )
 
-    def run(self, flush_early: Callable[[], None]) -> NoReturn:
+    def run(self, flush_early: Callable[[], None], follow_cpus: Callable[[], None]) -> NoReturn:
         """Wait for questions, for ever. This thread only hands them on, so nothing can hang it."""
         poller = select.poll()
         poller.register(self._drain, select.POLLIN)
-        if self._devices:
-            poller.register(self._devices, select.POLLIN)
+        for news in filter(None, (self._module_news, self._cpu_news)):
+            poller.register(news, select.POLLIN)
         while True:
             poller.poll()
-            if self._devices and (changes := netlink.module_changes(self._devices)):
+            if self._module_news and (changes := netlink.module_changes(self._module_news)):
                 self.kernel.refresh(changes)
+            if self._cpu_news and netlink.cpus_changed(self._cpu_news):
+                follow_cpus()
             needs = self._drain.take_needs()
             if needs & Need.PROCESSES:
                 self.census.answer()
@@ -77,14 +85,12 @@ class Tracker:
         """Identify every file sampled so far, short of those that hang."""
         self._dispatch_tickets()
         self.identifier.wait()
+        self.inspectors.reap()
         self.kernel.wait()
         self.census.cgroup_names.learn(self._drain.sideband.take_new_cgroups())
 
-    def forget_unused_images(self) -> None:
-        drain = self._drain
-        self.images.forget_unused(
-            lambda: drain.processes.images_in_use() | drain.kernel.images_in_use()
-        )
+    def images_in_use(self) -> set[int]:
+        return self._drain.processes.images_in_use() | self._drain.kernel.images_in_use()
 
     def _resume_after_census(self) -> None:
         self.census.after_answers(self._drain.resume)

@@ -1,0 +1,57 @@
+"""Sample one command and all that it starts, with no service, and exit with its status.
+
+The samples go to the session 'current' of ./opctl_data, which the reading commands then prefer.
+An earlier 'current' becomes 'previous'. With --pid or --cgroup, those are sampled instead, for as
+long as the command runs.
+"""
+
+import argparse
+import os
+import sys
+
+from opcore.errors import OpctlError, UsageError
+from opcore.locations import RECORD_DIR, session_directory
+from opcore.text import describe_error, describe_reasons, printable
+from opctl.arguments.control import add_control, timeout_from
+from opctl.arguments.sampling import add_settings, settings_from
+from opctl.client import COMMAND_SECONDS
+from opctl.options import start_request
+from opctl.output import warn
+from opctl.recording import Recording
+
+FREQUENCY = 1999
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] -- COMMAND [ARGUMENTS]"
+    add_control(parser, default_dir=f"./{RECORD_DIR}")
+    parser.add_argument("--append", action="store_true", help="add to the session 'current'")
+    add_settings(parser, config_help="read settings from this file")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    if not command:
+        raise UsageError("there is no command to record", hint="write: opctl record -- COMMAND")
+    request = start_request(settings_from(arguments), arguments.config)
+    request["config"] = {"frequency": FREQUENCY} | (request["config"] or {})
+    session_dir = session_directory(arguments.session_dir, default=RECORD_DIR)
+    timeout = timeout_from(arguments) or COMMAND_SECONDS
+    recording = Recording(command, session_dir, request, timeout, appends=arguments.append)
+    exit_status = recording.run()
+    try:
+        status = recording.finish()
+    except OpctlError as error:
+        lost = OpctlError(f"the last samples are lost: {error.message}", error.hint)
+        print(describe_error("opctl", lost), file=sys.stderr)
+        return exit_status or lost.exit_status
+    for label, text in describe_reasons(status["samples"] | status["reasons"]):
+        if label in ("dropped", "kernel"):
+            warn(f"{label}: {text}")
+    stored = status["samples"]["stored"]
+    if not stored:
+        warn("0 samples: nothing that passes the filters ran for a whole period; raise --frequency")
+    elif os.isatty(2):
+        print(printable(f"opctl: {stored:,} samples are in {session_dir}"), file=sys.stderr)
+    return exit_status

@@ -1,0 +1,34 @@
+import io
+
+from opctld.inspector.perfmap import MAX_NAME_BYTES, look_up
+
+
+def names_in(text, addresses, since=0):
+    return look_up(io.BytesIO(text), addresses, since)[0]
+
+
+def test_address_is_named_only_inside_an_entry():
+    text = b"1000 10 node style *f a.js:1\n0x0000000000002000 0x8 JVM style\r\n"
+
+    assert names_in(text, [0xFFF, 0x1000, 0x100F, 0x1010, 0x2007]) == {
+        0x1000: b"node style *f a.js:1",
+        0x100F: b"node style *f a.js:1",
+        0x2007: b"JVM style",
+    }
+
+
+def test_address_that_changed_hands_while_it_was_sampled_has_no_name():
+    first, second = b"1000 10 old\n", b"1000 10 new\n"
+
+    assert names_in(first + second, [0x1000], since=len(first)) == {0x1000: b""}
+    assert names_in(first + second + first, [0x1000]) == {0x1000: b""}
+    assert names_in(first + second, [0x1000], since=len(first + second)) == {0x1000: b"new"}
+    assert names_in(first + first, [0x1000]) == {0x1000: b"old"}
+
+
+def test_junk_long_lines_and_an_unfinished_line_are_survived():
+    whole = b"junk\nzz 10 f\n1000 10 " + b"x" * 200_000 + b"\n2000 10 g\n"
+
+    names, read = look_up(io.BytesIO(whole + b"3000 10 hal"), [0x1000, 0x2000, 0x3000], 0)
+
+    assert (names, read) == ({0x1000: b"x" * MAX_NAME_BYTES, 0x2000: b"g"}, len(whole))
