@@ -1,11 +1,16 @@
 """An ELF file that may be damaged or hostile: bounded reads, and one kind of error."""
 
 import contextlib
+import io
 import os
 import struct
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, BinaryIO, NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.common.utils import struct_parse
+from elftools.elf.structs import ELFStructs
 
 from opcore.digest import sha256_hex
 from opcore.elf.notes import build_id_in
@@ -15,34 +20,6 @@ CONTENT_PREFIX = "sha256:"
 SHF_ALLOC = 2
 SHF_EXECINSTR = 4
 
-_FILE_TYPES = {1: "ET_REL", 2: "ET_EXEC", 3: "ET_DYN", 4: "ET_CORE"}
-_MACHINES = {
-    3: "EM_386",
-    8: "EM_MIPS",
-    20: "EM_PPC",
-    21: "EM_PPC64",
-    22: "EM_S390",
-    40: "EM_ARM",
-    62: "EM_X86_64",
-    183: "EM_AARCH64",
-    243: "EM_RISCV",
-    247: "EM_BPF",
-    258: "EM_LOONGARCH",
-}
-_SECTION_TYPES = {
-    0: "SHT_NULL",
-    1: "SHT_PROGBITS",
-    2: "SHT_SYMTAB",
-    3: "SHT_STRTAB",
-    4: "SHT_RELA",
-    6: "SHT_DYNAMIC",
-    7: "SHT_NOTE",
-    8: "SHT_NOBITS",
-    9: "SHT_REL",
-    11: "SHT_DYNSYM",
-}
-_SEGMENT_TYPES = {1: "PT_LOAD", 2: "PT_DYNAMIC", 4: "PT_NOTE", 0x6474E550: "PT_GNU_EH_FRAME"}
-
 _PF_X = 1
 # In place of a number that does not fit the file's header, and so is in the first section's.
 _EXTENDED = 0xFFFF
@@ -50,6 +27,15 @@ _MAX_NOTE_BYTES = 64 * 1024
 _MAX_HEADERS = 200_000
 _MAX_SECTION_NAME_BYTES = 1024
 _RECORDS_PER_READ = 2048
+_PARSING_ERRORS = (
+    ELFError,
+    LookupError,
+    ValueError,
+    ArithmeticError,
+    struct.error,
+    OSError,
+    MemoryError,
+)
 
 
 class DamagedElf(Exception):
@@ -57,7 +43,7 @@ class DamagedElf(Exception):
 
 
 class Section(NamedTuple):
-    """`type` is a name such as SHT_SYMTAB, or the number of a type that nothing here reads."""
+    """`type` is a name such as SHT_SYMTAB, or the number of a type that has none."""
 
     name: str
     type: str | int
@@ -71,26 +57,23 @@ class Section(NamedTuple):
     entry_size: int
 
 
-class _ProgramHeader(NamedTuple):
-    type: str | None
-    flags: int
-    segment: Segment
-    alignment: int
-
-
-class _HeaderTable(NamedTuple):
-    file_offset: int
-    entry_size: int
-    entries: int
-
-
 @contextlib.contextmanager
 def parsing() -> Iterator[None]:
     """Turn what an impossible index, length or number raises into DamagedElf."""
     try:
         yield
-    except (LookupError, ValueError, ArithmeticError, struct.error, OSError, MemoryError) as error:
+    except _PARSING_ERRORS as error:
         raise DamagedElf(str(error) or type(error).__name__) from error
+
+
+@lru_cache(maxsize=8)
+def _structs(is_64_bit: bool, byte_order: str, machine: str | None = None) -> Any:
+    """pyelftools' header layouts. Its ELFFile would bring in all of DWARF, at 3 MB an inspector."""
+    structs = ELFStructs(little_endian=byte_order == "<", elfclass=64 if is_64_bit else 32)
+    structs.create_basic_structs()
+    if machine:
+        structs.create_advanced_structs(e_machine=machine)
+    return structs
 
 
 class ElfFile:
@@ -106,13 +89,10 @@ class ElfFile:
             raise DamagedElf("its word size or byte order is unknown")
         self.is_64_bit = identity[4] == 2
         self.byte_order = "<" if identity[5] == 1 else ">"
-        header = self.layout("16xHH8xII6x5H", "16xHH12xQQ6x5H")
-        kind, machine, segments_at, sections_at, *rest = header.unpack(self.read(0, header.size))
-        self.type = _FILE_TYPES.get(kind, str(kind))
-        self.machine = _MACHINES.get(machine, str(machine))
-        self._segment_table = _HeaderTable(segments_at, *rest[0:2])
-        self._section_table = _HeaderTable(sections_at, *rest[2:4])
-        self._names_index: int = rest[4]
+        layout = _structs(self.is_64_bit, self.byte_order).Elf_Ehdr
+        (self._header,) = self._headers(layout, 0, 1, layout.sizeof())
+        self.type, self.machine = str(self._header.e_type), str(self._header.e_machine)
+        self._structs = _structs(self.is_64_bit, self.byte_order, self.machine)
 
     def layout(self, of_32_bit: str, of_64_bit: str) -> struct.Struct:
         """Whichever of two struct formats fits this file, in its byte order."""
@@ -156,32 +136,33 @@ class ElfFile:
 
     @cached_property
     def sections(self) -> list[Section]:
-        table = self._section_table
-        if not table.file_offset:
+        at, size, names_index = (self._header[f"e_sh{key}"] for key in ("off", "entsize", "strndx"))
+        if not at:
             return []
-        layout = self.layout("10I", "IIQQQQIIQQ")
+        (first,) = self._headers(self._structs.Elf_Shdr, at, 1, size)
+        headers = self._headers(
+            self._structs.Elf_Shdr, at, self._header.e_shnum or first.sh_size, size
+        )
+        if not headers:
+            return []
+        fields = ("type", "flags", "addr", "offset", "size", "link", "info", "addralign", "entsize")
+        nameless = [Section("", *(header[f"sh_{key}"] for key in fields)) for header in headers]
         with parsing():
-            first = Section("", *self._headers(table._replace(entries=1), layout)[0][1:])
-            headers = self._headers(table._replace(entries=table.entries or first.size), layout)
-            if not headers:
-                return []
-            index = first.link if self._names_index == _EXTENDED else self._names_index
-            names = self.contents(Section("", *headers[index][1:]))
-        return [
-            Section(
-                os.fsdecode(names[at : at + _MAX_SECTION_NAME_BYTES].partition(b"\0")[0]),
-                _SECTION_TYPES.get(kind, kind),
-                *rest,
+            names = self.contents(
+                nameless[first.sh_link if names_index == _EXTENDED else names_index]
             )
-            for at, kind, *rest in headers
+        starts = (names[h.sh_name : h.sh_name + _MAX_SECTION_NAME_BYTES] for h in headers)
+        return [
+            section._replace(name=os.fsdecode(start.partition(b"\0")[0]))
+            for section, start in zip(nameless, starts, strict=True)
         ]
 
     def segments(self, kind: str, flags: int = 0) -> list[Segment]:
         """The segments of one type, such as PT_LOAD, that have all the given flags."""
         return [
-            header.segment
+            Segment(header.p_offset, header.p_filesz, header.p_vaddr)
             for header in self._program_headers
-            if header.type == kind and header.flags & flags == flags
+            if header.p_type == kind and header.p_flags & flags == flags
         ]
 
     def code_segments(self) -> list[Segment]:
@@ -189,9 +170,9 @@ class ElfFile:
 
     def build_id(self) -> str | None:
         """From the note segments, or the note sections of a module or a debug file."""
-        for kind, _, segment, alignment in self._program_headers:
-            if kind == "PT_NOTE" and (
-                found := self._note(segment.file_offset, segment.size, alignment)
+        for header in self._program_headers:
+            if header.p_type == "PT_NOTE" and (
+                found := self._note(header.p_offset, header.p_filesz, header.p_align)
             ):
                 return found
         for section in self.sections:
@@ -202,24 +183,20 @@ class ElfFile:
         return None
 
     @cached_property
-    def _program_headers(self) -> list[_ProgramHeader]:
-        table = self._segment_table
-        if table.entries == _EXTENDED and self.sections:
-            table = table._replace(entries=self.sections[0].info)
-        headers = self._headers(table, self.layout("III4xI4xII", "IIQQ8xQ8xQ"))
-        if not self.is_64_bit:
-            headers = [(kind, flags, *place, align) for kind, *place, flags, align in headers]
-        return [
-            _ProgramHeader(_SEGMENT_TYPES.get(kind), flags, Segment(at, size, address), alignment)
-            for kind, flags, at, address, size, alignment in headers
-        ]
+    def _program_headers(self) -> list[Any]:
+        at, count, size = (self._header[f"e_ph{key}"] for key in ("off", "num", "entsize"))
+        if count == _EXTENDED and self.sections:
+            count = self.sections[0].info
+        return self._headers(self._structs.Elf_Phdr, at, count, size)
 
-    def _headers(self, table: _HeaderTable, layout: struct.Struct) -> list[tuple[Any, ...]]:
-        if not table.entries:
+    def _headers(self, layout: Any, file_offset: int, count: int, size: int) -> list[Any]:
+        if not count:
             return []
-        if table.entry_size != layout.size or table.entries > _MAX_HEADERS:
+        if size != layout.sizeof() or count > _MAX_HEADERS:
             raise DamagedElf("its section or program headers have an impossible size")
-        return list(layout.iter_unpack(self.read(table.file_offset, table.entries * layout.size)))
+        table = io.BytesIO(self.read(file_offset, count * size))
+        with parsing():
+            return [struct_parse(layout, table) for _ in range(count)]
 
     def _note(self, file_offset: int, size: int, alignment: int) -> str | None:
         if size > _MAX_NOTE_BYTES or file_offset + size > self.size:
