@@ -38,7 +38,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     folder = bench.new_folder()
     driver = compile_c(folder / "driver", _DRIVER)
     programs = [compile_c(folder / f"brief{n}", _BRIEF.format(count=50000 + n)) for n in (1, 2)]
-    shares, losses, detail = [], [], ""
+    shares, losses, unexplained, detail = [], [], [], ""
     for _ in range(bench.rounds):
         # A cgroup, not --image, so that a sample given to the wrong program is seen, not filtered.
         with (
@@ -56,11 +56,14 @@ def measure(bench: Bench) -> Iterator[Figure]:
         received = status["samples"]["received"]
         shares.append(100 * right / received)
         losses.append(status["samples"]["lost"] + status["reasons"].get("lost_process_records", 0))
+        unexplained.append(status["reasons"].get("lost_without_overflow", 0))
         detail = f"{right:,} of {received:,} samples in the last round"
     name = f"percent of samples in the right image and application, over {EXECS:,} execs"
     yield Figure(name, shares, 98, detail, higher_is_better=True)
     cost = f"daemon and inspector spent {spent_ms:.0f} ms of CPU, recording each process apart"
-    yield Figure("samples and process records lost in them", [max(losses)], 0, cost)
+    yield Figure("samples and process records lost to a full ring", [max(losses)], 0, cost)
+    name = "samples that the kernel counts as lost with no ring full"
+    yield Figure(name, [max(unexplained)], 0, f"in each round: {unexplained}")
 
 
 def _is_right(row: dict[str, object], ran: dict[int, str], driver: str) -> bool:

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,15 +84,18 @@ def schedstat_ns(pid: int) -> dict[str, int]:
     return times
 
 
-def cpu_seconds_of(*command: object) -> tuple[float, int]:
-    """The CPU time and the peak resident bytes of one whole run."""
+def cpu_seconds_of(*command: object) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    wall_seconds_of(*command)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def wall_seconds_of(*command: object) -> float:
     words = list(map(str, command))
-    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, words)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+    start = time.perf_counter()
+    subprocess.run(words, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - start
 
 
 def perf_samples(data: Path) -> int:

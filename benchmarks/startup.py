@@ -2,10 +2,9 @@
 
 import statistics
 import sys
-import time
 from collections.abc import Iterator
 
-from benchmarks.harness import OPCTL, Bench, Figure, cpu_seconds_of
+from benchmarks.harness import OPCTL, Bench, Figure, wall_seconds_of
 
 PAIRS = 40
 
@@ -14,7 +13,10 @@ def measure(bench: Bench) -> Iterator[Figure]:
     with bench.daemon(image=bench.folder / "nothing") as client:
         status = OPCTL, "status", "--session-dir", client.session_dir
         rounds = [
-            [(_seconds(*status), _seconds(sys.executable, "-c", "pass")) for _ in range(PAIRS)]
+            [
+                (wall_seconds_of(*status), wall_seconds_of(sys.executable, "-c", "pass"))
+                for _ in range(PAIRS)
+            ]
             for _ in range(bench.rounds)
         ]
     medians = [[statistics.median(column) for column in zip(*r, strict=True)] for r in rounds]
@@ -25,9 +27,3 @@ def measure(bench: Bench) -> Iterator[Figure]:
         3,
         f"{ours * 1e3:.1f} ms against {theirs * 1e3:.1f} ms, wall clock",
     )
-
-
-def _seconds(*command: object) -> float:
-    start = time.perf_counter()
-    cpu_seconds_of(*command)
-    return time.perf_counter() - start

@@ -6,6 +6,23 @@ from pathlib import Path
 from benchmarks.harness import output_of
 
 FUNCTIONS = 2000
+MANY_SYMBOLS = 150_000
+DEBUG_UNITS = 600
+
+_NEEDLE = """
+__attribute__((noinline)) unsigned long needle(unsigned long state) {
+    for (long i = 0; i < 200000000; i++)
+        state = state * state + i;
+    return state;
+}
+int main(int argc, char **argv) { return needle(argc) == 42; }
+"""
+_HAY = """
+#include <regex>
+__attribute__((used)) static bool hay(const char *text) {
+    return std::regex_match(text, std::regex("a+"));
+}
+"""
 
 _FUNCTION = """
 __attribute__((noinline)) unsigned long f{number}(unsigned long state) {{
@@ -51,3 +68,32 @@ def skewed(folder: Path) -> Path:
     main = _MAIN.format(names=",".join(f"f{number}" for number in range(FUNCTIONS)))
     source = "#include <stdlib.h>\n#include <time.h>" + "".join(functions) + main
     return compile_c(folder / "skewed", source)
+
+
+def with_many_symbols(folder: Path) -> Path:
+    """Calls 150,000 small functions with C++ names in turn, for a second."""
+    source = "#include <time.h>\ntypedef void (*function)(void);\n"
+    for number in range(MANY_SYMBOLS):
+        source += (
+            f'void f{number}(void) __asm__("_ZN6solver6detail12kernel{number:06}Ev");'
+            f"void f{number}(void) {{}}\n"
+        )
+    source += f"""
+        static const function all[] = {{{",".join(f"f{n}" for n in range(MANY_SYMBOLS))}}};
+        int main(void) {{
+            while (clock() < CLOCKS_PER_SEC)
+                for (int i = 0; i < {MANY_SYMBOLS}; i++) all[i]();
+        }}"""
+    # clang, because gcc takes minutes over this many functions.
+    output_of("clang", "-O0", "-x", "c", "-", "-o", folder / "symbols", input=source)
+    return folder / "symbols"
+
+
+def with_much_debug_data(folder: Path) -> Path:
+    """Spins in needle(), whose small unit lies amid hundreds of large C++ ones."""
+    (folder / "needle.c").write_text(_NEEDLE)
+    output_of("cc", "-O1", "-g", "-c", "needle.c", cwd=folder)
+    output_of("c++", "-g", "-c", "-x", "c++", "-", "-o", "hay.o", cwd=folder, input=_HAY)
+    hay = ["hay.o"] * (DEBUG_UNITS // 2)
+    output_of("c++", "-o", "haystack", *hay, "needle.o", *hay, cwd=folder)
+    return folder / "haystack"
