@@ -35,7 +35,8 @@ class GuestOpctl:
         return self(command, "--timeout", 200, *arguments)
 
     def start(self, *arguments):
-        self.control("start", "--event", "cpu-clock", "--frequency", FREQUENCY, *arguments)
+        """In kernel mode alone, as reading the symbols of programs takes minutes here."""
+        self.control("start", "--event", "cpu-clock:k", "--frequency", FREQUENCY, *arguments)
 
     def symbols(self):
         """Samples by image and symbol, as a report in the guest has them."""

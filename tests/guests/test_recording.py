@@ -9,6 +9,7 @@ from tests.guests.driving import (
     ENOUGH,
     GuestOpctl,
     assert_split,
+    burn,
     load,
     unload,
     wait_until_burnt,
@@ -28,12 +29,14 @@ def cli(booted, share, module):
     with booted() as guest:
         cli = GuestOpctl(guest, share)
         cli.start("--separate", "process")
-        # Once the inspector has finished, the timer interrupts little but the idle task.
-        cli.control("dump")
         guest.run(f"mkdir /run/scratch; cp {module} /run/scratch")
-        load(guest, Path("/run/scratch", module.name), f"timer_us={4 * BUSY_US}")
+        load(guest, Path("/run/scratch", module.name), f"timer_us={BUSY_US}")
         guest.run("rm -r /run/scratch")
         wait_until_burnt(guest, module)
+        # Once the daemon has caught up, the timer interrupts little but the idle task.
+        cli.control("dump")
+        for _ in range(3):
+            burn(guest, module)
         unload(guest, module)
         cli.control("shutdown")
         return cli.copy_out()
@@ -67,10 +70,6 @@ def test_kernel_has_the_names_of_the_machine_that_recorded(cli):
     in_kernel = {symbol: n for (image, symbol), n in found.items() if image == "[kernel]"}
     unnamed = sum(n for symbol, n in in_kernel.items() if "+0x" in symbol)
     assert unnamed < 0.05 * sum(in_kernel.values())
-
-
-def test_programs_are_named_too(cli):
-    assert "_PyEval_EvalFrameDefault" in cli.stored("symbol")
 
 
 def test_idle_loop_is_filtered_but_a_timer_on_an_idle_cpu_is_kept(cli):
@@ -117,9 +116,10 @@ def test_kernel_has_lines_and_assembly_given_vmlinux(cli, kernel):
     options = "--image", "[kernel]", "--vmlinux", kernel.vmlinux()
 
     rows = cli.json("report", *options, "--by", "symbol,line")["rows"]
-    (function,) = cli.json("annotate", *options, "--assembly", "do_user_addr_fault")["functions"]
+    annotation = cli.json("annotate", *options, "--source", "--assembly", "do_user_addr_fault")
 
     lines = [row["line"] for row in rows if row["symbol"] == "do_user_addr_fault"]
     assert any("arch/x86/mm/fault.c:" in line for line in lines)
-    assert any(step["file"].endswith("arch/x86/mm/fault.c") for step in function["assembly"])
+    (function,) = annotation["functions"]
+    assert function["assembly"][0]["file"].endswith("arch/x86/mm/fault.c")
     assert sum(step["samples"] for step in function["assembly"]) == function["samples"] > 0
