@@ -47,6 +47,8 @@ class Material:
         try:
             if (table := kept_table(self._store, image)) is not None:
                 self.finder.note(f"the kept symbols: taken, with {len(table)} functions")
+                if problem := table.facts.get("problem"):
+                    self._warn(f"lacks some names: {problem!s}")
                 return table
             self.finder.note("no symbols were kept")
         except (StoreError, ValueError) as error:

@@ -29,6 +29,7 @@ class Files(NamedTuple):
 
     binary: str | None = None
     debug: str | None = None
+    supplement: str | None = None  # what dwz moved out of `debug`
 
 
 class Symbolizer:
@@ -48,7 +49,8 @@ class Symbolizer:
     def files_for(self, store: str, image: Image) -> Files:
         material = self._material_for(store, image)
         binary, debug = material.binary.file, material.debug.file
-        return Files(binary.path if binary else None, debug.path if debug else None)
+        supplement = material.finder.supplement_of(debug) if debug else None
+        return Files(*(file.path if file else None for file in (binary, debug, supplement)))
 
     def check_explicit_files(self, images: Iterable[Image] | Mapping[Image, str | None]) -> None:
         """Raise OpctlError if a --debug-file or the --vmlinux belongs to none of the images.

@@ -118,7 +118,7 @@ def add_table(parser: argparse.ArgumentParser, default_grouping: str) -> argpars
     group.add_argument(
         "-t",
         "--threshold",
-        type=_percentage,
+        type=percentage,
         default=0,
         metavar="PERCENT",
         help="hide rows with a smaller share",
@@ -127,7 +127,7 @@ def add_table(parser: argparse.ArgumentParser, default_grouping: str) -> argpars
     return group
 
 
-def _percentage(text: str) -> float:
+def percentage(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 <= (value := float(text.removesuffix("%"))) <= 100:
             return value

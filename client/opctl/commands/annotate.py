@@ -1,13 +1,12 @@
 """Show samples beside the source, or beside the assembly where there are no lines."""
 
 import argparse
-import contextlib
 
 from opanalysis.annotation import text
 from opanalysis.annotation.annotator import DEFAULT_CONTEXT, DEFAULT_THRESHOLD, Request, annotate
 from opanalysis.render.table import trails
 from opctl.arguments.control import add_json
-from opctl.arguments.reading import add_reading, add_verbose, profile_from
+from opctl.arguments.reading import add_reading, add_verbose, percentage, profile_from
 from opctl.output import print_json, print_notes, warn
 
 
@@ -22,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-t",
         "--threshold",
-        type=_percentage,
+        type=percentage,
         metavar="PERCENT",
         help="only functions with this share of an event "
         f"(default: {DEFAULT_THRESHOLD:g}, or 0 with a SYMBOL)",
@@ -71,13 +70,6 @@ def run(arguments: argparse.Namespace) -> None:
         print(*text.render(annotation, full_names=arguments.full_names), sep="\n")
     for warning in annotation["warnings"]:
         warn(warning)
-
-
-def _percentage(word: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 <= (value := float(word.removesuffix("%"))) <= 100:
-            return value
-    raise argparse.ArgumentTypeError(f"{word!r} is not a percentage from 0 to 100")
 
 
 def _count(word: str) -> int:
