@@ -60,7 +60,9 @@ class Client:
         request = start_request(options, config)
 
         def start_daemon(deadline: float) -> Message:
-            status, connection, process = launch(self.session_dir, request, deadline)
+            status, connection, process = launch(
+                request, deadline, [f"--session-dir={self.session_dir}"]
+            )
             connection.close()
             process.wait()
             return status

@@ -12,13 +12,12 @@ from opctl.connection import Connection
 
 
 def launch(
-    session_dir: str, request: dict[str, Any], deadline: float, flags: Sequence[str] = ()
+    request: dict[str, Any], deadline: float, flags: Sequence[str] = (), module: str = "opctld"
 ) -> tuple[dict[str, Any], Connection, "subprocess.Popen[bytes]"]:
     """The request's result, with the connection and the process that a private daemon lives by."""
     ours, theirs = socket.socketpair()
     connection = Connection(ours)
-    command = [*python_command("opctld"), f"--session-dir={session_dir}"]
-    command += [f"--launch-fd={theirs.fileno()}", *flags]
+    command = [*python_command(module), f"--launch-fd={theirs.fileno()}", *flags]
     # Until the daemon has opened its log, this catches what a broken installation prints.
     with theirs, open(os.memfd_create("stderr"), "w+b") as errors:
         process = subprocess.Popen(

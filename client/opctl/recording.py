@@ -47,11 +47,13 @@ class Recording:
             os.close(self._release)
             _wait_and_exec(gate, command)
         os.close(gate)
-        flags = [f"--command-pid={self._pid}", *["--append"] * appends]
+        flags = [
+            f"--session-dir={session_dir}",
+            f"--command-pid={self._pid}",
+            *["--append"] * appends,
+        ]
         try:
-            _, self._connection, self._daemon = launch(
-                session_dir, request, self._deadline(), flags
-            )
+            _, self._connection, self._daemon = launch(request, self._deadline(), flags)
         except BaseException as error:
             os.close(self._release)
             os.waitpid(self._pid, 0)

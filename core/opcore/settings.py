@@ -16,6 +16,7 @@ class Settings:
 
     event: tuple[str, ...] = ()
     frequency: int = 199
+    count: tuple[str, ...] = ()
     image: tuple[str, ...] = ()
     dependents: str = "kernel"
     pid: tuple[int, ...] = ()
@@ -116,6 +117,12 @@ SETTINGS = {
         "HZ",
         "samples a second on each CPU, for events without a period (default: 199; record: 1999)",
         _within(units.parse_rate_hz, "1", "100000"),
+    ),
+    "count": Setting(
+        "EVENTS",
+        "count these for `opctl counters`, with no sampling unless --event is given too; or 'none'",
+        lambda value: _words(value, "none"),
+        is_list=True,
     ),
     "image": Setting(
         "PATH",

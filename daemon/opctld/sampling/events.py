@@ -1,6 +1,6 @@
 """Turns what people call an event into what the kernel is asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opcore.errors import UsageError
 from opcore.text import nearest
@@ -22,6 +22,7 @@ _GENERIC = {
     "stalled-cycles-backend": (HARDWARE, 8),
     "ref-cycles": (HARDWARE, 9),
     "cpu-clock": (SOFTWARE, 0),
+    "task-clock": (SOFTWARE, 1),
     "page-faults": (SOFTWARE, 2),
     "context-switches": (SOFTWARE, 3),
     "cpu-migrations": (SOFTWARE, 4),
@@ -52,6 +53,10 @@ class Attributes:
     exclude_user: bool = False
     exclude_kernel: bool = False
     exclude_hypervisor: bool = False
+    exclude_host: bool = False
+    exclude_guest: bool = False
+    inherit: bool = False
+    enable_on_exec: bool = False
     wakeup_bytes: int = 1
     process_records: bool = False
     # Not every kernel has these.
@@ -59,6 +64,7 @@ class Attributes:
     read_lost: bool = False
     ksymbol_records: bool = False
     cgroup_records: bool = False
+    stays_in_program: bool = False  # It follows new threads but not forks, and ends at an exec.
 
 
 DUMMY = Attributes(SOFTWARE, 9, period=1, exclude_kernel=True, exclude_hypervisor=True)
@@ -82,6 +88,14 @@ class Event:
         if self.is_clock:
             return round(SECOND_NS / self.attributes.period)
         return self.attributes.frequency or None
+
+    def on_cpu(self, cpu: int) -> Attributes | None:
+        """What to open on that CPU, or None if its kind of core has no such event."""
+        return self.attributes
+
+    def on_any_cpu(self) -> list[Attributes]:
+        """What to open for a task, one for each kind of core. Their counts add up."""
+        return [self.attributes]
 
     def describe(self) -> dict[str, object]:
         return {
@@ -138,3 +152,11 @@ def parse_events(specs: tuple[str, ...], frequency: int) -> list[Event]:
                 f"the event {name} is given twice", hint="give it once, or it would count double"
             )
     return events
+
+
+def parse_counted_events(specs: tuple[str, ...]) -> list[Event]:
+    """Events to count, which have neither period nor frequency."""
+    return [
+        replace(event, attributes=replace(event.attributes, period=0, frequency=0))
+        for event in parse_events(specs, 1)
+    ]

@@ -54,6 +54,7 @@ class RingSet:
         for name, attributes, number in wishes:
             attributes = replace(attributes, wakeup_bytes=self.size // 2)
             for cpu, task, cgroup in places:
+                attributes = replace(attributes, inherit=task > 0, enable_on_exec=task > 0)
                 try:
                     descriptor = syscalls.perf_event_open(
                         attributes, task if cgroup is None else cgroup, cpu, cgroup is not None

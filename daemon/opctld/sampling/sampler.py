@@ -53,10 +53,9 @@ class Sampler:
         if self._task > 0 and (settings.pid or settings.cgroup):
             raise refusals.not_permitted("--pid and --cgroup need whole CPUs")
         asked = parse_events(settings.event, settings.frequency)
-        events = [
-            probes.as_permitted(event)
-            for event in asked or [probes.default_event(settings.frequency)]
-        ]
+        if not (asked or settings.count):
+            asked = [probes.default_event(settings.frequency)]
+        events = [probes.as_permitted(event) for event in asked]
         with contextlib.ExitStack() as cleanup:
             groups = [
                 cleanup.enter_context(cgroups.opened(folder))
@@ -67,7 +66,7 @@ class Sampler:
                 for cpu in _chosen_cpus(settings.cpu, is_strict)
                 for group in list[int | None](groups) or [None]
             ]
-            self._follow_processes(events[0].name)
+            self._follow_processes(events[0].name if events else "process records")
             wishes = [self._wish(event) for event in events]
             size = settings.buffer_size or _ring_size_for(events)
             ring_set = RingSet(wishes, places, size, settings.buffer_size or mmap.PAGESIZE)
@@ -155,6 +154,10 @@ def _chosen_cpus(chosen: tuple[int, ...], is_strict: bool) -> tuple[int, ...]:
 def _ring_size_for(events: list[Event]) -> int:
     """Room for a second of samples, within bounds that suit machines with hundreds of CPUs."""
     wanted = max(
-        event.rate_hz * _SAMPLE_BYTES if event.rate_hz else _LARGEST_AUTO_RING for event in events
+        (
+            event.rate_hz * _SAMPLE_BYTES if event.rate_hz else _LARGEST_AUTO_RING
+            for event in events
+        ),
+        default=1,
     )
     return min(max(1 << (wanted - 1).bit_length(), _SMALLEST_AUTO_RING), _LARGEST_AUTO_RING)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from opctld.sampling.events import Attributes
 
 def perf_event_open(attributes: Attributes, pid: int, cpu: int, pid_is_cgroup: bool = False) -> int:
-    """A disabled event. One for a task follows its children, and starts at its next exec."""
+    """A disabled event. With neither period nor frequency it only counts, and reads with times."""
 
 def set_enabled(descriptor: int, enabled: bool) -> None: ...
 def attach_socket_filter(descriptor: int, program: bytes) -> None:

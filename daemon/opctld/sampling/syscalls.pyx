@@ -15,11 +15,13 @@ cdef extern from "<linux/perf_event.h>" nogil:
         uint32_t type, size
         uint64_t config, config1, config2, sample_period, sample_type, read_format
         bint disabled, inherit, exclude_user, exclude_kernel, exclude_hv, freq, enable_on_exec
+        bint exclude_host, exclude_guest
         bint mmap, mmap2, comm, comm_exec, task, watermark, sample_id_all, use_clockid
         uint32_t wakeup_watermark
         int clockid
     enum:
         PERF_SAMPLE_IP, PERF_SAMPLE_TID, PERF_SAMPLE_TIME, PERF_SAMPLE_PERIOD
+        PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING
         PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP
         PERF_EVENT_IOC_ENABLE, PERF_EVENT_IOC_DISABLE
 
@@ -54,6 +56,8 @@ cdef enum:
     FORMAT_LOST = 1 << 4
     KSYMBOL_BIT = 29
     CGROUP_BIT = 32
+    INHERIT_THREAD_BIT = 35
+    REMOVE_ON_EXEC_BIT = 36
 
 
 cdef int check(long result) except -1:
@@ -81,7 +85,12 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
     attr.exclude_user, attr.exclude_kernel = attributes.exclude_user, attributes.exclude_kernel
     attr.exclude_hv = attributes.exclude_hypervisor
     attr.disabled = True
-    attr.inherit = attr.enable_on_exec = pid > 0 and not pid_is_cgroup
+    attr.exclude_host, attr.exclude_guest = attributes.exclude_host, attributes.exclude_guest
+    attr.inherit, attr.enable_on_exec = attributes.inherit, attributes.enable_on_exec
+    if attributes.stays_in_program:
+        attr.inherit = True
+        set_flag(&attr, INHERIT_THREAD_BIT)
+        set_flag(&attr, REMOVE_ON_EXEC_BIT)
     attr.use_clockid, attr.clockid = True, CLOCK_MONOTONIC
     attr.watermark, attr.wakeup_watermark = True, attributes.wakeup_bytes
     # drain/perf_abi.pxd has the records that these choices give.
@@ -93,7 +102,9 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
         attr.sample_type |= PERF_SAMPLE_PERIOD
     if attributes.sample_cgroup:
         attr.sample_type |= SAMPLE_CGROUP
-    if attributes.read_lost:
+    if not attr.sample_period:
+        attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING
+    elif attributes.read_lost:
         attr.read_format = FORMAT_LOST
     if attributes.process_records:
         attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = True

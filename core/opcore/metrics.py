@@ -1,0 +1,36 @@
+"""Ratios between counted events, such as instructions per cycle."""
+
+from collections.abc import Mapping
+
+# Each metric's numerator and denominator.
+_RATIOS = {
+    "ipc": ("instructions", "cycles"),
+    "cache_miss_rate": ("cache-misses", "cache-references"),
+    "branch_miss_rate": ("branch-misses", "branches"),
+    "l1_dcache_miss_rate": ("l1-dcache-load-misses", "l1-dcache-loads"),
+    "llc_miss_rate": ("llc-load-misses", "llc-loads"),
+    "dtlb_miss_rate": ("dtlb-load-misses", "dtlb-loads"),
+}
+
+
+def metrics_of(values: Mapping[str, int | None]) -> dict[str, dict[str, float]]:
+    """The ratios that these events allow, by the event that is their numerator.
+
+    Both events must be of the same mode, as `instructions:u` and `cycles:u` are.
+    """
+    lowered = {event.lower(): value for event, value in values.items()}
+    found: dict[str, dict[str, float]] = {}
+    for event, value in values.items():
+        name, colon, mode = event.lower().partition(":")
+        for metric, (numerator, denominator) in _RATIOS.items():
+            base = lowered.get(denominator + colon + mode)
+            if name == numerator and value is not None and base:
+                found.setdefault(event, {})[metric] = value / base
+    return found
+
+
+def describe_metrics(metrics: Mapping[str, float]) -> list[str]:
+    return [
+        f"{value:.2f} per cycle" if name == "ipc" else f"{value:.2%} miss rate"
+        for name, value in metrics.items()
+    ]

@@ -1,0 +1,1 @@
+"""Counting mode, and the live totals that `opctl counters` reads."""
