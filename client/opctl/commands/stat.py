@@ -1,0 +1,122 @@
+"""Count events in one command and all that it starts, and exit with its status.
+
+With --pid or --cpu, those are counted instead: for as long as the command runs or, without one,
+until Ctrl-C or until the processes end. It needs no daemon, and stores nothing.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+from opcore.errors import OpctlError, UsageError
+from opcore.text import describe_error
+from opcore.units import SECOND_NS, parse_duration_ns, parse_numbers
+from opctl.arguments.control import timeout_from
+from opctl.client import COMMAND_SECONDS
+from opctl.held import HeldCommand
+from opctl.output import print_notes
+from opctl.stat.measuring import Measurement, Run, Vigil
+from opctl.stat.text import lines_of
+
+_MIN_INTERVAL_SECONDS = 0.01
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] [-- COMMAND [ARGUMENTS]]"
+    add = parser.add_argument
+    add(
+        "-e",
+        "--event",
+        "--count",
+        action="append",
+        default=[],
+        metavar="EVENTS",
+        help="what to count (default: time, switches, migrations and faults; with a PMU also "
+        "cycles, instructions and branches)",
+    )
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--pid", action="append", default=[], metavar="LIST", help="count these processes")
+    where("--cpu", action="append", default=[], metavar="LIST", help="count these CPUs, like 0,2-3")
+    add("--interval", metavar="TIME", help="print the counts of each interval, like 100ms")
+    add("-o", "--output", metavar="FILE", help="write here, instead of to standard error")
+    add("--json", action="store_true", help="print JSON, to standard output unless -o is given")
+    add("--timeout", metavar="TIME", help="how long to wait for the counters (default: 60s)")
+    add("--session-dir", metavar="DIR", help="accepted as by every command, and not used")
+    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    pids, cpus = parse_numbers(arguments.pid), parse_numbers(arguments.cpu)
+    if not (command or pids or cpus):
+        raise UsageError(
+            "there is no command to count",
+            hint="write: opctl stat -- COMMAND, or give --pid or --cpu",
+        )
+    interval = _interval_from(arguments)
+    timeout = timeout_from(arguments) or COMMAND_SECONDS
+    request = {"events": arguments.event, "pids": pids, "cpus": cpus}
+    counted: Run = Vigil(pids)
+    if command:
+        counted = held = HeldCommand(command)
+        request |= {"held_pid": held.pid, "app": held.path}
+    with contextlib.ExitStack() as cleanup:
+        try:
+            measurement = Measurement(request, timeout)
+            cleanup.callback(measurement.close)
+            output = cleanup.enter_context(_open_output(arguments))
+            measurement.enable()
+        except BaseException:
+            counted.cancel()
+            raise
+        counted.release()
+        try:
+            _print(measurement.counts(counted, interval), output, as_json=arguments.json)
+        except BrokenPipeError:
+            pass  # The reader, such as `head`, has all that it wants.
+        except OpctlError as error:
+            print(describe_error("opctl", error), file=sys.stderr)
+            return counted.wait() or error.exit_status
+        else:
+            print_notes([f"opctl: note: {note}" for note in measurement.notes])
+        return counted.wait()
+
+
+def _interval_from(arguments: argparse.Namespace) -> float | None:
+    if arguments.interval is None:
+        return None
+    seconds = parse_duration_ns(arguments.interval) / SECOND_NS
+    if seconds < _MIN_INTERVAL_SECONDS:
+        raise UsageError(f"an interval of {arguments.interval} is too short", "give 10ms or more")
+    return seconds
+
+
+def _open_output(arguments: argparse.Namespace) -> BinaryIO:
+    """Unbuffered, so that each interval appears at once and a failed write is not tried again."""
+    if arguments.output is None:
+        return open(1 if arguments.json else 2, "wb", buffering=0, closefd=False)
+    try:
+        return open(arguments.output, "wb", buffering=0)
+    except OSError as error:
+        raise _cannot_write(arguments.output, error) from None
+
+
+def _print(intervals: Iterable[dict[str, Any]], output: BinaryIO, *, as_json: bool) -> None:
+    for counts in intervals:
+        lines = [json.dumps(counts)] if as_json else lines_of(counts)
+        data = "".join(f"{line}\n" for line in lines).encode()
+        try:
+            while data:
+                data = data[os.write(output.fileno(), data) :]
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise _cannot_write("the counts", error) from None
+
+
+def _cannot_write(what: str, error: OSError) -> OpctlError:
+    return OpctlError(f"cannot write {what}: {error.strerror}", hint="give another file with -o")

@@ -1,0 +1,1 @@
+"""What `opctl stat` is made of."""
