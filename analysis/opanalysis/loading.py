@@ -31,6 +31,7 @@ def load(
     debug_dir: Paths = None,
     root: Path | None = None,
     vmlinux: Path | None = None,
+    guest_kallsyms: Paths = None,
 ) -> Profile:
     """Read stored samples. Each keyword takes what the option of the same name does."""
     selection = Selection.of(
@@ -45,7 +46,8 @@ def load(
         cpu=cpu,
     )
     warnings: list[str] = []
-    symbolizer = Symbolizer(Search.of(image_path, debug_file, debug_dir, root, vmlinux), warnings)
+    search = Search.of(image_path, debug_file, debug_dir, root, vmlinux, guest_kallsyms)
+    symbolizer = Symbolizer(search, warnings)
     sources = find_sources(session_dir, archive)
     profile = read_profile(sources, words_of(session), selection, symbolizer, warnings)
     profile.check_explicit_files()
@@ -74,8 +76,10 @@ def read_profile(
                 coverage.add(source.path, name, found, *span)
 
     events = {s.key.event: {"name": s.key.event} for s in series} | coverage.events()
+    selected = selection.narrow(series, events)
+    symbolizer.admit(selected)
     return Profile(
-        selection.narrow(series, events),
+        selected,
         [events[name] for name in selection.matching_events(events)],
         coverage,
         symbolizer,

@@ -44,6 +44,9 @@ class Material:
     def table(self) -> SymbolTable | None:
         """The image's own symbols, which also turn its offsets into addresses."""
         image = self._image
+        if (table := self._surroundings.guests.table_of(image)) is not None:
+            self.finder.note(f"--guest-kallsyms: taken, with {len(table)} functions")
+            return table
         try:
             if (table := kept_table(self._store, image)) is not None:
                 self.finder.note(f"the kept symbols: taken, with {len(table)} functions")

@@ -20,6 +20,7 @@ class Search:
     debug_dir: tuple[str, ...] = ()
     root: str | None = None
     vmlinux: str | None = None
+    guest_kallsyms: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -29,6 +30,7 @@ class Search:
         debug_dir: Paths,
         root: Path | None,
         vmlinux: Path | None,
+        guest_kallsyms: Paths = None,
     ) -> "Search":
         return cls(
             _absolute(image_path),
@@ -36,6 +38,7 @@ class Search:
             _absolute(debug_dir),
             None if root is None else os.path.abspath(root),
             None if vmlinux is None else os.path.abspath(vmlinux),
+            tuple(map(os.fspath, _listed(guest_kallsyms))),
         )
 
     def explicit_files(self) -> dict[str, str]:
@@ -82,5 +85,8 @@ def _mode_of(option: str, path: str) -> int:
 
 
 def _absolute(given: Paths) -> tuple[str, ...]:
-    listed = [given] if isinstance(given, str | os.PathLike) else given or []
-    return tuple(os.path.abspath(path) for path in listed)
+    return tuple(os.path.abspath(path) for path in _listed(given))
+
+
+def _listed(given: Paths) -> Sequence[Path]:
+    return [given] if isinstance(given, str | os.PathLike) else given or []

@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from opanalysis.symbols.files.catalog import Catalog
+from opanalysis.symbols.guests import Guests
 from opanalysis.symbols.search import Search
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ class Surroundings:
         self.search = search
         self.warnings = warnings
         self.catalog = Catalog()
+        self.guests = Guests(search.guest_kallsyms, warnings)
 
     @functools.cached_property
     def debuginfod(self) -> "Debuginfod | None":

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from opanalysis.series import Series
 from opanalysis.symbols.files import explicit
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import carried_files, is_build_id
@@ -40,6 +41,10 @@ class Symbolizer:
         self._materials: dict[_Key, Material] = {}
         self._namers: dict[Material, Namer] = {}
 
+    def admit(self, selected: Iterable[Series]) -> None:
+        """Learn of a profile's samples, by which `check_explicit_files` judges a guest's file."""
+        self._surroundings.guests.admit(selected)
+
     def namer_for(self, store: str, image: Image) -> Namer:
         material = self._material_for(store, image)
         if material not in self._namers:
@@ -57,6 +62,7 @@ class Symbolizer:
 
         Map each image to its store, so that files without a build ID can be judged here too.
         Otherwise a wrong one of those is only passed over, with a warning.
+        This also gives each --guest-kallsyms to its VM, so call it before naming anything.
         """
         stores = images if isinstance(images, Mapping) else {}
 
@@ -67,7 +73,9 @@ class Symbolizer:
                         return Identity.of(image, table)
             return Identity(image.build) if is_build_id(image.build) else None
 
-        explicit.check_explicit_files(self._surroundings, list(dict.fromkeys(images)), identity_of)
+        distinct = list(dict.fromkeys(images))
+        explicit.check_explicit_files(self._surroundings, distinct, identity_of)
+        self._surroundings.guests.assign(distinct)
 
     def trails(self) -> dict[Image, list[str]]:
         """For each image so far: where its files were sought, and what became of each."""

@@ -30,6 +30,7 @@ _PLACES = {
     "image_path": ("DIR", "also look for binaries and modules in and below this folder"),
     "debug_file": ("FILE", "a debug file, for the image of the same build"),
     "debug_dir": ("DIR", "also look for debug files here, as in /usr/lib/debug"),
+    "guest_kallsyms": ("[PID=]FILE", "a copy of a VM's /proc/kallsyms; PID is its host process"),
 }
 _SINGLE_PLACES = {
     "root": ("DIR", "the profiled machine's files are under this folder"),
