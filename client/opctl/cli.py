@@ -26,6 +26,11 @@ COMMANDS = {
     "save": "rename the session 'current', and go on in a new one",
     "sessions": "list the stored sessions",
     "verify": "check every stored file",
+    "counters": "show live totals from the daemon's memory",
+    "top": "watch where the time is going",
+    "events": "list what can be measured here",
+    "doctor": "find out why something cannot be measured, and the cure",
+    "stat": "count events in one command, some processes or some CPUs",
     "record": "sample one command, with no service",
     "report": "show where the time went",
     "annotate": "show samples beside source or assembly",
@@ -62,6 +67,9 @@ def main() -> int:
     except OpctlError as error:
         print(describe_error("opctl", error), file=sys.stderr)
         return error.exit_status
+    except ImportError as error:
+        print(describe_error("opctl", _broken_installation(error)), file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
     except OSError as error:
@@ -86,10 +94,24 @@ def _run(arguments: list[str]) -> int:
         name, rest = rest[0], ["--help"]
     if name not in COMMANDS:
         return _without_command(name)
-    module = __import__(f"opctl.commands.{name}", fromlist=["run"])
+    try:
+        module = __import__(f"opctl.commands.{name}", fromlist=["run"])
+    except ImportError as error:
+        if not {"--help", "-h"} & set(rest):
+            raise
+        print(f"usage: opctl {name} [OPTIONS]\n\n{name}: {COMMANDS[name]}")
+        cause = _broken_installation(error, lead="the options cannot be listed: ")
+        print(describe_error("opctl", cause), file=sys.stderr)
+        return 0
     parser = _Parser(f"opctl {name}", module.__doc__ or "")
     module.add_arguments(parser)
     return int(module.run(parser.parse_args(rest)) or 0)
+
+
+def _broken_installation(error: ImportError, lead: str = "") -> OpctlError:
+    from opcore.diagnosis.installation import explain_import_error
+
+    return explain_import_error(error).error(lead)
 
 
 def _without_command(word: str | None) -> int:

@@ -1,4 +1,7 @@
-"""A connection to a daemon, on which nothing waits past a deadline."""
+"""A connection to a daemon, on which nothing waits past a deadline.
+
+Methods import the protocol for themselves, so that `doctor` and `--help` run without msgpack.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import contextlib
 import os
 import time
 
-from opcore import locations, protocol
+from opcore import locations
 from opcore.errors import AccessDenied, DaemonEnded, DaemonTimeout, DaemonUnavailable, UsageError
 
 TYPE_CHECKING = False
@@ -34,6 +37,8 @@ class Connection:
         )
 
     def _connect(self, path: str, deadline: float) -> bool:
+        from opcore import protocol
+
         self.socket.setblocking(False)
         while True:
             try:
@@ -55,6 +60,8 @@ class Connection:
 
     def call(self, request: Message, deadline: float) -> Message:
         """The result of one request. Raises the daemon's error, if it answers with one."""
+        from opcore import protocol
+
         data = protocol.encode(request)
         if len(data) > protocol.MAX_REQUEST_BYTES:
             raise UsageError(
@@ -72,7 +79,7 @@ class Connection:
         except (EOFError, ConnectionError):
             raise DaemonEnded(
                 "the daemon ended before it answered, so its last samples may be lost",
-                hint="opctld.log in the session directory may say why; `opctl start` resumes",
+                hint="`opctl start` resumes; if it ends again, `opctl doctor` looks for the cause",
             ) from None
         return protocol.result_of(reply)
 
@@ -86,6 +93,8 @@ class Connection:
         return False
 
     def wait_for_daemon_to_exit(self, deadline: float) -> None:
+        from opcore import protocol
+
         pid, _, _ = protocol.peer_credentials(self.socket)
         self.socket.settimeout(max(deadline - time.monotonic(), 1e-6))
         try:

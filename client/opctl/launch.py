@@ -1,48 +1,61 @@
-"""Starts an opctld process, and hands it its first request."""
+"""Starts an opctld process, hands it its first request, and finds the cause if it crashes."""
 
+import contextlib
 import os
-import socket
-import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from opcore.errors import DaemonEnded, OpctlError
-from opcore.launching import python_command
-from opctl.connection import Connection
+from opcore.errors import OpctlError
+from opctl.spawning import Crashed, Launched, last_line, spawn
+
+_LOG_FILE = "opctld.log"
+_MAX_LOG_BYTES = 64 * 1024
+_EXAMINATION_SECONDS = 10.0
 
 
 def launch(
     request: dict[str, Any], deadline: float, flags: Sequence[str] = (), module: str = "opctld"
-) -> tuple[dict[str, Any], Connection, "subprocess.Popen[bytes]"]:
+) -> Launched:
     """The request's result, with the connection and the process that a private daemon lives by."""
-    ours, theirs = socket.socketpair()
-    connection = Connection(ours)
-    command = [*python_command(module), f"--launch-fd={theirs.fileno()}", *flags]
-    # Until the daemon has opened its log, this catches what a broken installation prints.
-    with theirs, open(os.memfd_create("stderr"), "w+b") as errors:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
-            pass_fds=[theirs.fileno()],
-            cwd="/",
-            env={},
-            start_new_session=True,
-        )
-        theirs.close()
+    session_dir = dict(flag.partition("=")[::2] for flag in flags).get("--session-dir")
+    log_size = _log_size(session_dir)
+    try:
+        return spawn(request, deadline, flags, module)
+    except Crashed as crash:
+        symptom = crash.last_words or _logged_exception(session_dir, log_size) or crash.message
+    except OSError as error:
+        symptom = error.strerror or str(error)
+    raise _diagnose(symptom, session_dir)
+
+
+def _diagnose(symptom: str, session_dir: str | None) -> OpctlError:
+    from opctl.examination import examine  # Only failures pay for this import.
+
+    for finding in examine(session_dir, _EXAMINATION_SECONDS):
+        if finding.status == "failed":
+            return finding.error()
+    return OpctlError(
+        f"opctld could not start: {symptom}",
+        hint="nothing that `opctl doctor` tries explains it; try again, and report it if it recurs",
+    )
+
+
+def _log_size(session_dir: str | None) -> int:
+    with contextlib.suppress(OSError):
+        return os.lstat(f"{session_dir}/{_LOG_FILE}").st_size if session_dir else 0
+    return 0
+
+
+def _logged_exception(session_dir: str | None, start: int) -> str | None:
+    """Once a daemon has its directory, its tracebacks go to the log there."""
+    if session_dir is None:
+        return None
+    try:
+        log = os.open(f"{session_dir}/{_LOG_FILE}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            return connection.call(request, deadline), connection, process
-        except BaseException as error:
-            connection.close()
-            try:
-                process.wait(1)
-            except subprocess.TimeoutExpired:
-                process.kill()
-            errors.seek(0)
-            last_words = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            if last_words and isinstance(error, DaemonEnded):
-                raise OpctlError(
-                    f"the daemon could not start: {last_words}", hint="reinstall opctl"
-                ) from None
-            raise
+            written = os.pread(log, _MAX_LOG_BYTES, start)
+        finally:
+            os.close(log)
+    except OSError:
+        return None
+    return last_line(written) if b"Traceback" in written else None

@@ -1,0 +1,1 @@
+"""Causes and cures, worded once for `opctl doctor` and for the commands that fail."""
