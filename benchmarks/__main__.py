@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import Bench, output_of
 
 # Each is a module with measure(bench).
-NAMES = ["collector", "footprint", "startup", "execs", "reports"]
+NAMES = ["collector", "footprint", "startup", "execs", "reports", "counters", "slowdown"]
 
 
 def main() -> None:

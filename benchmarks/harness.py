@@ -53,7 +53,7 @@ class Bench:
     def daemon(self, **options: Any) -> Iterator[opctl.Client]:
         """A daemon on cpu-clock, which perf can match on any machine."""
         with opctl.Client(self.new_folder()) as client:
-            client.start(event="cpu-clock", **options)
+            client.start(**{"event": "cpu-clock", **options})
             try:
                 yield client
             finally:

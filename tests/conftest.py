@@ -3,6 +3,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -66,6 +67,19 @@ def cli(public, scratch):
     command = Opctl(scratch / "session", f"{public}/*")
     yield command
     command.clean_up()
+
+
+@pytest.fixture
+def cgroup(scratch):
+    mounts = [m for m in psutil.disk_partitions(all=True) if m.fstype == "cgroup2"]
+    if not mounts or not os.access(mounts[0].mountpoint, os.W_OK):
+        pytest.skip("no cgroup2 hierarchy can be written here")
+    folder = Path(mounts[0].mountpoint) / f"opctl-test-{scratch.name}"
+    (folder / "step").mkdir(parents=True)
+    yield folder
+    for path in (folder / "step", folder):
+        if path.exists():
+            path.rmdir()
 
 
 @pytest.fixture

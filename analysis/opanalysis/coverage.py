@@ -68,6 +68,10 @@ class Coverage:
             for name, values in (self.spans[-1].details["filter"] if self.spans else {}).items()
             for value in values
         ]
+        if self.spans and not self.spans[-1].details["events"]:
+            return (
+                "the daemon was only counting; see `opctl counters`, or start it with --event too"
+            )
         missing = accounting["dropped"] + accounting["lost"]
         if accounting.get("filtered_image") or accounting.get("filtered_pid"):
             filtered = f"nothing that ran for a whole period passed the filter {' '.join(filters)}"

@@ -36,6 +36,7 @@ class Client:
             raise UsageError(f"a timeout of {timeout} s is impossible", hint="give one above 0")
         self.session_dir = locations.session_directory(session_dir)
         self.timeout = timeout
+        self._last_query: tuple[str, float, Message] = "", 0, {}
 
     def __enter__(self) -> Client:
         return self
@@ -75,11 +76,7 @@ class Client:
 
     def dump(self, image: Path | Sequence[Path] | None = None) -> int:
         """Sync the samples taken so far, or those of some images. Returns how many it wrote."""
-        from opcore.patterns import spellings_of
-
-        spellings = spellings_of(image)
-        request = {"command": "dump", "image": None if spellings is None else sorted(spellings)}
-        return int(self._call(request)["written"])
+        return int(self._call({"command": "dump", "image": _spellings(image)})["written"])
 
     def shutdown(self) -> None:
         """Stop, forget the options given to `start`, and return once the daemon is gone."""
@@ -98,6 +95,23 @@ class Client:
     def status(self) -> Message:
         """The daemon's live state and accounting, as `opctl status --json` prints it."""
         return self._call({"command": "status"}, self._deadline(STATUS_SECONDS))
+
+    def counters(
+        self,
+        image: Path | Sequence[Path] | None = None,
+        pid: int | str | Sequence[int | str] | None = None,
+        cgroup: Path | Sequence[Path] | None = None,
+    ) -> Message:
+        """Live totals from the daemon's memory, as `opctl counters --json` prints them."""
+        now, asked = time.monotonic(), repr((image, pid, cgroup))
+        # Resolving symlinks would cost as much as the call, which may come many times a second.
+        if asked != self._last_query[0] or now > self._last_query[1]:
+            self._last_query = asked, now + 1, _counters_request(image, pid, cgroup)
+        return self._call(self._last_query[2], now + (self.timeout or STATUS_SECONDS))
+
+    def _recent(self, after: int | None, image: Path | Sequence[Path] | None = None) -> Message:
+        """For `opctl top`: the counts since the reply with that serial."""
+        return self._call({"command": "recent", "after": after, "image": _spellings(image)})
 
     def reset(self) -> None:
         """Empty the session `current`. Needs no daemon."""
@@ -169,3 +183,24 @@ class Client:
         with owned.own(self.session_dir) as root:
             change(root)
         return {}
+
+
+def _spellings(image: Path | Sequence[Path] | None) -> list[str] | None:
+    from opcore.patterns import spellings_of
+
+    spellings = spellings_of(image)
+    return None if spellings is None else sorted(spellings)
+
+
+def _counters_request(
+    image: Path | Sequence[Path] | None, pid: object, cgroup: Path | Sequence[Path] | None
+) -> Message:
+    from opcore.units import parse_numbers
+
+    cgroups = [cgroup] if isinstance(cgroup, str | os.PathLike) else cgroup
+    return {
+        "command": "counters",
+        "image": _spellings(image),
+        "pid": None if pid is None else parse_numbers(pid),
+        "cgroup": None if cgroups is None else [os.fspath(path) for path in cgroups],
+    }

@@ -16,10 +16,10 @@ def warn(message: str) -> None:
     print(f"opctl: warning: {printable(message)}", file=sys.stderr)
 
 
-def print_json(data: object) -> None:
+def print_json(data: object, *, on_one_line: bool = False) -> None:
     import json
 
-    print(json.dumps(data, indent=2 if os.isatty(1) else None))
+    print(json.dumps(data, indent=2 if os.isatty(1) and not on_one_line else None), flush=True)
 
 
 def print_notes(lines: list[str]) -> None:

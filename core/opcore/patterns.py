@@ -78,8 +78,9 @@ def expand(entry: str) -> set[str]:
 
 
 def matches(path: str, spellings: Iterable[str]) -> bool:
-    """Whether any spelling names the path. `*` also matches `/`."""
+    """Whether any spelling names the path. `*` also matches `/`, and [guest-user] each VM's."""
+    kind = path.partition(":")[0] + "]" if path.startswith("[guest-") else path
     return any(
-        path == spelling or (is_glob(spelling) and fnmatch.fnmatchcase(path, spelling))
+        spelling in (path, kind) or (is_glob(spelling) and fnmatch.fnmatchcase(path, spelling))
         for spelling in spellings
     )

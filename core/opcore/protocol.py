@@ -27,12 +27,18 @@ MAX_REPLY_BYTES = 16 * 1024 * 1024
 PREFIX = struct.Struct(">I")
 
 _MAX_DEPTH = 8
+_REPLY_KEYS = {"version", "result"}
+_BINARY_MARKS = b"\xc4\xc5\xc6"
 _CURE = "talk to the daemon through opctl or opctl.Client, or see docs/protocol.md"
 
 
 def encode(message: Message) -> bytes:
     """One framed message."""
-    body: bytes = msgpack.packb(_convert({"version": VERSION, **message}, _to_wire))
+    versioned = {"version": VERSION, **message}
+    try:
+        body: bytes = msgpack.packb(versioned)
+    except UnicodeEncodeError:
+        body = msgpack.packb(_convert(versioned, _to_wire))
     return PREFIX.pack(len(body)) + body
 
 
@@ -55,7 +61,11 @@ def decode(body: bytes) -> Message:
         raise ProtocolError("the message is not valid msgpack", _CURE) from error
     if not isinstance(message, dict):
         raise ProtocolError("the message is not a map", _CURE)
-    decoded: Message = _convert(message, _from_wire)
+    # Walking a reply costs more than all the rest, and only one with binary text needs it.
+    is_plain_reply = message.keys() == _REPLY_KEYS and not any(
+        map(body.__contains__, _BINARY_MARKS)
+    )
+    decoded: Message = message if is_plain_reply else _convert(message, _from_wire)
     if decoded.get("version") != VERSION:
         raise ProtocolError(
             f"the message has protocol version {decoded.get('version')!r}, not {VERSION}",

@@ -33,13 +33,13 @@ class Waiting:
         self.pid = process.pid
         assert process.stdout.readline() == "ready\n"
 
-    def step(self):
-        print(file=self.process.stdin, flush=True)
+    def step(self, line=""):
+        print(line, file=self.process.stdin, flush=True)
         assert self.process.stdout.readline() == "ready\n"
 
-    def finish(self):
+    def finish(self, line=""):
         """Let it run, and wait until it and its children have ended."""
-        self.process.communicate("\n")
+        self.process.communicate(line + "\n")
         assert self.process.returncode == 0
 
 
@@ -51,3 +51,8 @@ def waiting(*command, **options):
             yield Waiting(process)
         finally:
             process.kill()
+
+
+def inside(cgroup, *command):
+    """A command line that joins a cgroup first."""
+    return "sh", "-c", f'echo $$ > {cgroup}/cgroup.procs && exec "$@"', "sh", *command

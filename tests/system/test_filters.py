@@ -2,33 +2,15 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.checks import assert_refused, wait_until
 from tests.support.command import FREQUENCY
-from tests.support.programs import compile_plugin, run, waiting
+from tests.support.programs import compile_plugin, inside, run, waiting
 
 pytestmark = pytest.mark.needs_perf
-
-
-@pytest.fixture
-def cgroup(scratch):
-    mounts = [m for m in psutil.disk_partitions(all=True) if m.fstype == "cgroup2"]
-    if not mounts or not os.access(mounts[0].mountpoint, os.W_OK):
-        pytest.skip("no cgroup2 hierarchy can be written here")
-    folder = Path(mounts[0].mountpoint) / f"opctl-test-{scratch.name}"
-    (folder / "step").mkdir(parents=True)
-    yield folder
-    for path in (folder / "step", folder):
-        if path.exists():
-            path.rmdir()
-
-
-def inside(cgroup, *command):
-    return "sh", "-c", f'echo $$ > {cgroup}/cgroup.procs && exec "$@"', "sh", *command
 
 
 @pytest.mark.parametrize("entry", ["link", "./real/../real/app", "linked-folder/a*", "ap?"])

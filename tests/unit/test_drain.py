@@ -180,6 +180,41 @@ def test_guest_addresses_are_never_looked_up_in_the_hosts_maps(machine):
 
 
 @pytest.mark.parametrize(
+    ("listed", "kept"),
+    [
+        ("[guest-kernel]", {("[guest-kernel]", 7), ("[guest-kernel]", 8)}),
+        ("[guest-user:8]", {("[guest-user]", 8)}),
+        ("[hypervisor]", {("[hypervisor]", None)}),
+        ("/vm7", {("[guest-kernel]", 7), ("[guest-user]", 7), ("[hypervisor]", None)}),
+    ],
+)
+def test_image_filter_selects_guests(machine, listed, kept):
+    machine.filter(listed)
+    for pid in (7, 8):
+        machine.processes[0].write(launch(pid * 2, pid, f"/vm{pid}"))
+        for mode in (replay.GUEST_KERNEL, replay.GUEST_USER, replay.HYPERVISOR):
+            machine.samples[0].write(sample(100, pid, 0x1000, mode=mode))
+
+    assert {(series.image, series.pid) for series in machine.series(SECOND)} == kept
+
+
+def test_running_totals_outlast_flushes_and_stay_bounded(machine):
+    machine.processes[0].write(launch(1, 1, "/app"))
+    for pid in range(2, 20002):
+        time = pid * SECOND // 1000
+        machine.processes[0].write(fork(time, pid, 1), leave(time + 9, pid))
+        machine.samples[0].write(sample(time + 5, pid, 0x1000))
+        if pid % 100 == 1:
+            machine.series(time + 10)
+
+    ((app, *_, samples, events, _),) = machine.drain.samples.by_app.read()
+
+    assert (app, samples, events) == (b"/app", 20000, 20000 * PERIOD)
+    assert machine.drain.samples.by_process.read(pids={20001})[0][6] == 1
+    assert machine.drain.samples.by_process.count < 10000
+
+
+@pytest.mark.parametrize(
     ("listed", "dependents", "kept"),
     [
         ("/app", "none", {"/app /app", "/app [anon]"}),

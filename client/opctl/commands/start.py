@@ -21,3 +21,5 @@ def run(arguments: argparse.Namespace) -> None:
     status = client_for(arguments).start(config=arguments.config, **settings_from(arguments))
     for event in status["events"]:
         confirm(f"Sampling {describe_event(event)}.")
+    if status["counted"]:
+        confirm(f"Counting {', '.join(status['counted'])}. Read them with `opctl counters`.")

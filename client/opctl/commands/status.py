@@ -36,6 +36,8 @@ def _lines(status: Message) -> Iterator[tuple[str, str]]:
     yield "Directory", status["session_dir"]
     for event in status["events"]:
         yield "Event", describe_event(event)
+    if status.get("counted"):
+        yield "Counting", ", ".join(status["counted"])
     if settings := status.get("settings"):
         yield from _setting_lines(settings, status["unmatched"])
     yield "Samples", ", ".join(f"{count:,} {fate}" for fate, count in status["samples"].items())

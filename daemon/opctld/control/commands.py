@@ -9,6 +9,8 @@ from opcore.errors import AccessDenied, ProtocolError
 from opcore.locations import ADMIN_GROUP
 from opcore.store.layout import check_session_name
 from opctld.control.profiler import Profiler
+from opctld.counting.tallies import Query
+from opctld.sampling.cgroups import path_of
 from opctld.storing.backlog import Address
 
 Result = dict[str, Any]
@@ -17,6 +19,8 @@ _Value = TypeVar("_Value")
 # Each command's arguments, and whether anyone may give it.
 _COMMANDS = {
     "status": ((), True),
+    "counters": (("image", "pid", "cgroup"), True),
+    "recent": (("image", "after"), True),
     "dump": (("image",), True),
     "start": (("options", "config"), False),
     "stop": ((), False),
@@ -24,7 +28,8 @@ _COMMANDS = {
     "save": (("name",), False),
     "shutdown": ((), False),
 }
-_MAX_SPELLINGS = 1024
+_MAX_ITEMS = 1024
+_KINDS: dict[type, str] = {dict: "map", list: "list", int: "number", str: "path"}
 _SEE_DOCS = "see docs/protocol.md; after an upgrade, restart the daemon"
 
 
@@ -69,8 +74,21 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
     match command:
         case "status":
             return Job(status, is_instant=True)
+        case "counters":
+            pids, cgroups = _list(request, "pid", int), _list(request, "cgroup", str)
+            query = Query(
+                _list(request, "image", str),
+                None if pids is None else set(pids),
+                None if cgroups is None else list(map(path_of, cgroups)),
+                None if peer.is_admin else peer.uid,
+            )
+            return Job(lambda: profiler.counters(query), is_instant=True)
+        case "recent":
+            after = _argument(request, "after", int)
+            is_wanted = _selection(_list(request, "image", str), peer)
+            return Job(lambda: profiler.recent(after, is_wanted))
         case "dump":
-            is_wanted = _selection(_argument(request, "image", list), peer)
+            is_wanted = _selection(_list(request, "image", str), peer)
             return Job(lambda: {"written": profiler.dump(is_wanted)})
         case "start":
             options, config = (_argument(request, name, dict) for name in arguments)
@@ -92,17 +110,20 @@ def _argument(request: dict[str, Any], name: str, kind: type[_Value]) -> _Value 
     value = request.get(name)
     if value is None or isinstance(value, kind):
         return value
-    raise ProtocolError(f"{name} must be a {'map' if kind is dict else 'list'}", _SEE_DOCS)
+    raise ProtocolError(f"{name} must be a {_KINDS[kind]}", _SEE_DOCS)
 
 
-def _selection(spellings: list[Any] | None, peer: Peer) -> Callable[[Address], bool] | None:
+def _list(request: dict[str, Any], name: str, kind: type[_Value]) -> list[_Value] | None:
+    items = _argument(request, name, list)
+    if items and (len(items) > _MAX_ITEMS or not all(isinstance(item, kind) for item in items)):
+        raise ProtocolError(f"{name} must list at most {_MAX_ITEMS} {_KINDS[kind]}s", _SEE_DOCS)
+    return items
+
+
+def _selection(spellings: list[str] | None, peer: Peer) -> Callable[[Address], bool] | None:
     """The client has resolved the symlinks, so that root looks at no path that a user names."""
     if spellings is None and peer.is_admin:
         return None
-    if spellings is not None and (
-        len(spellings) > _MAX_SPELLINGS or not all(isinstance(item, str) for item in spellings)
-    ):
-        raise ProtocolError(f"image must list at most {_MAX_SPELLINGS} paths", _SEE_DOCS)
 
     def is_wanted(address: Address) -> bool:
         return (peer.is_admin or address.owner == peer.uid) and (

@@ -1,8 +1,9 @@
-"""What the control commands do. One thread calls all of it, apart from `status`."""
+"""What the control commands do. One thread calls all of it, apart from `status` and `counters`."""
 
 import contextlib
 import logging
 import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,13 +11,16 @@ from typing import Any, NamedTuple
 import psutil
 
 from opcore import VERSION
-from opcore.errors import OpctlError, StoreError
+from opcore.errors import OpctlError, StoreError, UsageError
 from opcore.locations import STATE_FILE
 from opcore.settings import Settings
 from opcore.store import owned
 from opcore.store.folder import Folder
 from opcore.text import printable
 from opctld.control.state import State
+from opctld.counting.counting import CountPlan
+from opctld.counting.estimates import estimates
+from opctld.counting.tallies import Query
 from opctld.drain.drain import Drain
 from opctld.sampling import probes
 from opctld.sampling.sampler import Plan, Sampler
@@ -27,6 +31,7 @@ from opctld.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
+_MAX_JOURNALED_COUNTS = 1000
 _FILTERS = ("image", "pid", "cgroup", "cpu")
 
 
@@ -55,6 +60,8 @@ class Profiler:
         self.drain = Drain(is_live=True)
         self.tracker = Tracker(self.drain, root, has_one_owner=task > 0)
         self._sampler = Sampler(self.drain, task)
+        self._counting = self.tracker.counting
+        self._counted: list[str] = []
         self._writer = SessionWriter(root)
         self._flusher = Flusher(self.drain, self.tracker, self._writer, self._sampler.event_names)
 
@@ -67,6 +74,8 @@ class Profiler:
             options=self._state.options | options,
         )
         settings = state.settings(self._default_config)
+        if self._command and settings.count:
+            raise UsageError("count: `record` only samples", hint="use `opctl stat` to count")
         if set(map(str, settings.pid)) != state.pid_starts.keys():
             state = state.with_pids(settings.pid)
         plan = self._sampler.active
@@ -74,7 +83,9 @@ class Profiler:
             return
         if not plan or _kernel_side(settings) != _kernel_side(self.settings):
             plan = self._sampler.prepare(settings)
+        count_plan = None
         try:
+            count_plan = self._counting.prepare(settings)
             if self._command and not self._command.appends:
                 owned.set_current_aside(self._root)
             self._writer.commit()  # Proves that the store can be written.
@@ -83,11 +94,16 @@ class Profiler:
         except BaseException:
             if plan is not self._sampler.active:
                 plan.ring_set.close()
+            if count_plan:
+                count_plan.close()
             raise
-        self._switch(state, settings, plan)
+        self._switch(state, settings, plan, count_plan)
 
-    def _switch(self, state: State, settings: Settings, plan: Plan) -> None:
+    def _switch(
+        self, state: State, settings: Settings, plan: Plan, count_plan: CountPlan | None
+    ) -> None:
         if self._sampler.active:
+            self._end_counting()
             self._writer.note("off")
             if plan is not self._sampler.active:
                 self._sampler.end()
@@ -107,17 +123,30 @@ class Profiler:
             self.tracker.census.select_families(state.living_pids())
         self._state, self.settings, self._has_started = state, settings, True
         self._events = [event.describe() for event in plan.events]
+        self._counted = [event.name for event in count_plan.events] if count_plan else []
         self._writer.note("on", self._describe_span())
         if plan is not self._sampler.active:
             self._sampler.begin(plan)
+        self._counting.begin(count_plan)
         with contextlib.suppress(StoreError):  # The next flush writes the entry, or says why not.
             self._writer.commit()
-        log.info("sampling %s", ", ".join(event.name for event in plan.events))
+        log.info("sampling %s, counting %s", [event.name for event in plan.events], self._counted)
+
+    def _end_counting(self) -> None:
+        self._counting.end()
+        if self._counted:
+            rows = self._counting.rows(Query())
+            for row in rows:
+                row.update(
+                    {name: os.fsencode(row[name]) for name in ("app", "cgroup") if row.get(name)}
+                )
+            self._writer.note("counts", {"rows": rows[:_MAX_JOURNALED_COUNTS]})
 
     def stop(self) -> None:
         if self._sampler.active:
             self.tracker.catch_up()
             self._sampler.end()
+            self._end_counting()
             self._writer.note("off")
         self.dump()
 
@@ -144,7 +173,10 @@ class Profiler:
             self._sampler.follow_processes_anew(since_ns)
             if was_sampling:
                 self._sampler.begin(self._sampler.prepare(self.settings, is_strict=False))
+                self._counting.begin(self._counting.prepare(self.settings))
         except OpctlError as error:
+            self._sampler.end()
+            self._end_counting()
             self._writer.note("off")
             log.error("sampling has stopped, after a change of CPUs: %s", error.message)
 
@@ -194,15 +226,33 @@ class Profiler:
                 hint="run `opctl shutdown`, then start again; `opctl reset` empties it safely",
             )
 
+    def counters(self, query: Query) -> dict[str, Any]:
+        """From memory alone, like `status`."""
+        names = self._sampler.event_names
+        rows = self._counting.rows(query)
+        if names:
+            rows += estimates(self.drain, query, names, self.tracker.census.cgroup_names)
+        return {"state": self._state_name(), "time": time.time(), "rows": rows}
+
+    def recent(
+        self, after: int | None, is_wanted: Callable[[Address], bool] | None
+    ) -> dict[str, Any]:
+        recent = self._flusher.recent(after, is_wanted)
+        return {"state": self._state_name(), "events": self._events, **recent}
+
+    def _state_name(self) -> str:
+        return "running" if self._sampler.active else "stopped"
+
     def status(self, *, is_admin: bool) -> dict[str, Any]:
         """From memory alone, so that it answers while the store hangs."""
         samples, reasons = self._flusher.accounting()
         status: dict[str, Any] = {
-            "state": "running" if self._sampler.active else "stopped",
+            "state": self._state_name(),
             "pid": os.getpid(),
             "version": VERSION,
             "session_dir": self._root.path,
             "events": self._events,
+            "counted": self._counted,
             "samples": samples,
             "reasons": reasons,
         }
@@ -229,6 +279,7 @@ class Profiler:
             "kernel": system.release,
             "machine": system.machine,
             "events": self._events,
+            "counted": self._counted,
             "separate": written["separate"],
             "dependents": written["dependents"],
             "filter": {
@@ -241,7 +292,14 @@ class Profiler:
 
 def _kernel_side(settings: Settings) -> tuple[object, ...]:
     """The settings whose change means opening new events."""
-    return settings.event, settings.frequency, settings.cgroup, settings.cpu, settings.buffer_size
+    return (
+        settings.event,
+        bool(settings.count),
+        settings.frequency,
+        settings.cgroup,
+        settings.cpu,
+        settings.buffer_size,
+    )
 
 
 def _boot_id() -> str | None:

@@ -21,6 +21,8 @@ class Need(enum.IntFlag):
     KERNEL = 8
     FLUSH = 16
     RESUME = 32
+    ARRIVALS = 64
+    SWEEP = 128
 
 class Drain:
     """Every method may be called from any thread.
@@ -56,6 +58,9 @@ class Drain:
         """Make one pass. A final one leaves no sample waiting for a record yet to come."""
 
     def adopt(self, snapshot: Snapshot) -> None: ...
+    def announce_programs(self, is_on: bool) -> None:
+        """Have the running processes, and then each new one, turn up in `processes.arrivals`."""
+
     def count_lost(self, samples: int, *, was_full: bool) -> None:
         """Add a loss that no record reported, from a ring that was full or one that never was."""
 

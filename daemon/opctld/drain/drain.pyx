@@ -43,10 +43,14 @@ cpdef enum Need:
     KERNEL = 8
     FLUSH = 16
     RESUME = 32
+    ARRIVALS = 64
+    SWEEP = 128
 
 cdef enum:
     # Short enough to reach the files of most short-lived processes, long enough to cost little.
     PASS_INTERVAL_MS = 100
+    # Counters are attached within 50 ms of an exec.
+    COUNTING_INTERVAL_MS = 20
     MAX_HOLD_MS = 30
     # How long a sample may wait for the record that names its program.
     MAX_DEFERRAL = 150 * MILLISECOND
@@ -131,6 +135,13 @@ cdef class Drain:
             self.tidied_at = now
             self.processes.tidy(now - SECOND)
             forget_past(self.kernel.space, self.files, now - SECOND)
+            self.samples.by_app.make_room(self.processes, now)
+            self.samples.by_process.make_room(self.processes, now)
+            if self.processes.arrivals.is_on:
+                self.announce(SWEEP)
+        self.processes.arrivals.sift()
+        if self.processes.arrivals.count:
+            self.announce(ARRIVALS)
 
     cdef void announce(self, int needs) noexcept nogil:
         if self.tickets.first_unseen < self.tickets.first + self.tickets.count:
@@ -164,9 +175,13 @@ cdef class Drain:
         cdef epoll_event[64] ready
         cdef pollfd resume = pollfd(self.resume_signal, POLLIN, 0)
         cdef uint64_t now, ignored
+        cdef bint is_counting
         with nogil:
             while True:
-                epoll_wait(poller, ready, 64, PASS_INTERVAL_MS)
+                is_counting = self.processes.arrivals.is_on
+                epoll_wait(
+                    poller, ready, 64, COUNTING_INTERVAL_MS if is_counting else PASS_INTERVAL_MS
+                )
                 self.lock.acquire()
                 now = self.merge(0)
                 if self.should_hold():
@@ -207,6 +222,11 @@ cdef class Drain:
     def adopt(self, snapshot):
         self.track(snapshot.ended_ns)
         self.processes.adopt(snapshot)
+
+    def announce_programs(self, bint is_on):
+        with self.lock:
+            self.processes.arrivals.is_on = is_on
+            self.processes.announce_all()
 
     def count_lost(self, uint64_t samples, *, bint was_full):
         with self.lock:

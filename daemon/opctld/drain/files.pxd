@@ -53,3 +53,5 @@ cdef inline File *share(File *file) noexcept nogil:
     if file != NULL:
         file.references += 1
     return file
+
+cdef bint pattern_matches(const Pattern *pattern, const char *name) noexcept nogil

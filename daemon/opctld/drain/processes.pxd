@@ -1,5 +1,6 @@
 from libc.stdint cimport uint32_t, uint64_t
 
+from opctld.drain.arrivals cimport Arrivals
 from opctld.drain.files cimport File, Files
 from opctld.drain.spaces cimport Space
 from opctld.drain.support cimport Lock
@@ -48,6 +49,7 @@ cdef class Processes:
     cdef Files files
     cdef Process *buckets[PROCESS_BUCKETS]
     cdef Process *untidy
+    cdef readonly Arrivals arrivals
     cdef readonly size_t count
     cdef uint32_t *wanted
     cdef size_t wanted_count
@@ -64,6 +66,8 @@ cdef class Processes:
     cdef void drop_lives(self, Life *life) noexcept nogil
     cdef void want(self, Process *process, int needs) noexcept nogil
     cdef void want_what_is_missing(self, Process *process) noexcept nogil
+    cdef void announce(self, const Process *process, bint is_fork) noexcept nogil
+    cdef void announce_all(self) noexcept nogil
     cdef void mark_untidy(self, Process *process) noexcept nogil
     cdef void give_up(self, Process *process, uint64_t time) noexcept nogil
 

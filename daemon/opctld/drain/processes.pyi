@@ -1,5 +1,6 @@
 import enum
 
+from opctld.drain.arrivals import Arrivals
 from opctld.tracking.procfs import Snapshot
 
 class Wanted(enum.IntFlag):
@@ -12,6 +13,7 @@ class Wanted(enum.IntFlag):
 class Processes:
     """All times are those of CLOCK_MONOTONIC, in nanoseconds."""
 
+    arrivals: Arrivals
     hears_owner_changes: bool
     """Whether every change of uid is reported, so that a child's owner is its parent's."""
     polls_proc: bool
@@ -42,6 +44,9 @@ class Processes:
 
     def select(self, pid: int, *, at_exec: bool = False) -> None:
         """Select a known process and those that it forks, now or from its next exec."""
+
+    def program_of(self, pid: int) -> tuple[int, int] | None:
+        """An Arrival's `started_at` and `known_at`. None from a second after the process ended."""
 
     def is_running(self, pid: int) -> bool: ...
     def images_in_use(self) -> set[int]: ...

@@ -6,6 +6,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport strcmp, strncmp
 from posix.signal cimport kill
 
+from opctld.drain.arrivals cimport Notice
 from opctld.drain.files cimport KERNEL_IMAGE, USER, share
 from opctld.drain.spaces cimport (
     Mapping, collect_images, drop_space, forget_past, mapping_at, new_space, overlay, unshare,
@@ -33,6 +34,7 @@ cdef bint is_anonymous(const char *name) noexcept nogil:
 cdef class Processes:
     def __cinit__(self, Lock lock, Files files, bint is_live):
         self.lock, self.files, self.is_live = lock, files, is_live
+        self.arrivals = Arrivals(lock, files)
         self.hears_owner_changes = True
 
     def __dealloc__(self):
@@ -116,6 +118,23 @@ cdef class Processes:
         elif process.life.owner == NO_OWNER or self.polls_proc:
             self.want(process, OWNER)
 
+    cdef void announce(self, const Process *process, bint is_fork) noexcept nogil:
+        cdef const Life *life = process.life
+        if life.is_selected or not self.is_filtering:
+            self.arrivals.add(
+                Notice(life.app, life.started_at, life.known_at, process.pid, life.owner, is_fork)
+            )
+
+    cdef void announce_all(self) noexcept nogil:
+        cdef const Process *process
+        cdef size_t bucket
+        for bucket in range(PROCESS_BUCKETS):
+            process = self.buckets[bucket]
+            while process != NULL:
+                if not process.exited_at:
+                    self.announce(process, False)
+                process = process.next
+
     cdef void mark_untidy(self, Process *process) noexcept nogil:
         if not process.is_untidy:
             process.is_untidy = True
@@ -140,6 +159,7 @@ cdef class Processes:
             if not self.hears_owner_changes:
                 life.owner = NO_OWNER
             self.want_what_is_missing(child)
+            self.announce(child, True)
 
     cdef void execute(self, uint32_t pid, uint64_t time) noexcept nogil:
         cdef Process *process = self.find_or_add(pid)
@@ -198,9 +218,11 @@ cdef class Processes:
             self.mark_untidy(process)
         # The kernel maps the program before its interpreter. A set-uid program has two lives by
         # then, since its owner changes in the middle of the exec.
-        while file != NULL and life != NULL and life.awaits_app:
-            life.app, life.awaits_app = share(file), False
-            life = life.previous if life.since > life.known_at else NULL
+        if file != NULL and life.awaits_app:
+            while life != NULL and life.awaits_app:
+                life.app, life.awaits_app = share(file), False
+                life = life.previous if life.since > life.known_at else NULL
+            self.announce(process, False)
         self.files.drop(file)
 
     cdef void doubt(self, uint64_t since, uint64_t until) noexcept nogil:
@@ -307,6 +329,7 @@ cdef class Processes:
                 life.app = share(self.files.fixed[KERNEL_IMAGE])
             else:
                 life.app = self.files.hold(USER, snapshot.app, 0, snapshot.app_inode)
+            self.announce(process, False)
             for start, end, file_offset, name, device, inode in snapshot.mappings:
                 self.map(pid, ended, start, end, file_offset, name, device, inode)
             # What was mapped while /proc was being read may be missing from the snapshot.
@@ -387,6 +410,12 @@ cdef class Processes:
                 process.selected_at_exec = True
             elif process != NULL:
                 process.life.is_selected = True
+
+    def program_of(self, uint32_t pid):
+        cdef Process *process
+        with self.lock:
+            process = self.find(pid)
+            return None if process == NULL else (process.life.started_at, process.life.known_at)
 
     def is_running(self, uint32_t pid):
         cdef Process *process

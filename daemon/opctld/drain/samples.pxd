@@ -10,6 +10,7 @@ from opctld.drain.spaces cimport Mapping
 from opctld.drain.support cimport Lock
 from opctld.drain.tally cimport Context, Tally
 from opctld.drain.tickets cimport Tickets
+from opctld.drain.totals cimport Totals
 
 # Each sample that is received adds to exactly one of the next seven.
 ctypedef struct Counters:
@@ -44,6 +45,10 @@ ctypedef struct Memo:
     Mapping *mapping
     Context context
     uint32_t context_number
+    # What it has kept, for the running totals.
+    uint64_t first_at
+    uint64_t kept
+    uint64_t events
 
 @cython.final
 cdef class Samples:
@@ -53,6 +58,8 @@ cdef class Samples:
     cdef KernelSpace kernel
     cdef Tickets tickets
     cdef Tally tally
+    cdef readonly Totals by_app
+    cdef readonly Totals by_process
     cdef Counters counters
     cdef Life nobody
     cdef Life idle_task

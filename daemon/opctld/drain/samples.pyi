@@ -1,6 +1,11 @@
 from collections.abc import Iterable
 
+from opctld.drain.totals import Totals
+
 class Samples:
+    by_app: Totals
+    by_process: Totals
+
     def configure(
         self,
         *,

@@ -1,11 +1,12 @@
 """The hot loop: resolves each sample at its own time, filters it and counts it."""
 
 cimport cython
+from libc.stdio cimport snprintf
 from libc.string cimport memset
 
 from opctld.drain.files cimport (
     ANON_IMAGE, GUEST_KERNEL_IMAGE, GUEST_USER_IMAGE, HYPERVISOR_IMAGE, KERNEL_IMAGE,
-    UNKNOWN_IMAGE, USER, File,
+    KERNEL, UNKNOWN_IMAGE, USER, File,
 )
 from opctld.drain.perf_abi cimport *
 from opctld.drain.processes cimport NO_OWNER, Process
@@ -13,6 +14,7 @@ from opctld.drain.ring cimport peek, release_tail, skip_to_head
 from opctld.drain.spaces cimport covers, mapping_at
 from opctld.drain.support cimport NEVER, SECOND
 from opctld.drain.tally cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST, add_sample
+from opctld.drain.totals cimport Subject
 
 
 cdef inline bint is_wanted(
@@ -36,14 +38,40 @@ cdef inline bint is_wanted(
     return False
 
 
+cdef bint lists_guest(Samples self, uint32_t image, uint32_t pid, const Life *life) noexcept nogil:
+    """Whether the filters name this one VM's image, such as [guest-kernel:812]."""
+    cdef char[48] name
+    cdef const char *side = "kernel" if image == GUEST_KERNEL_IMAGE else "user"
+    if self.files.pattern_count == 0 or (self.processes.is_filtering and not life.is_selected):
+        return False
+    snprintf(name, sizeof(name), "[guest-%s:%u]", side, pid)
+    cdef File *file = self.files.hold(KERNEL, name, 0, 0)
+    cdef bint is_listed = file != NULL and file.listed
+    self.files.drop(file)
+    return is_listed
+
+
 cdef inline bint keep(
-    Samples self, uint32_t context, uint32_t site, uint64_t offset, uint64_t period
+    Samples self, Memo *memo, uint32_t context, uint32_t site, uint64_t offset, uint64_t period
 ) noexcept nogil:
     if context and site and add_sample(self.tally, <uint64_t>context << 32 | site, offset, period):
         self.counters.kept += 1
+        memo.kept += 1
+        memo.events += period
         return True
     self.counters.dropped_table_full += 1
     return False
+
+
+cdef void add_to_totals(Samples self, const Memo *memo) noexcept nogil:
+    if memo.kept == 0:
+        return
+    cdef const Context *context = &memo.context
+    cdef Subject subject = Subject(context.app, context.cgroup, 0, 0, context.owner, context.event)
+    self.by_app.add(&subject, memo.kept, memo.events, memo.first_at)
+    if memo.life.started_at:
+        subject.pid, subject.started_at = memo.pid, memo.life.started_at
+        self.by_process.add(&subject, memo.kept, memo.events, memo.first_at)
 
 
 cdef inline uint32_t context_of(Samples self, Memo *memo) noexcept nogil:
@@ -91,7 +119,7 @@ cdef inline bint count(
         self, memo, mapping.file, self.keeps_kernel if in_kernel else self.keeps_libraries
     ):
         site = mapping.image or self.tickets.site_of(mapping, sample.pid, address, sample.time)
-        keep(self, context_of(self, memo), site, address - mapping.bias, period)
+        keep(self, memo, context_of(self, memo), site, address - mapping.bias, period)
     return True
 
 
@@ -103,6 +131,7 @@ cdef class Samples:
         self.lock, self.files, self.processes = lock, files, processes
         self.kernel, self.tickets = kernel, tickets
         self.tally = Tally(files, 0)
+        self.by_app, self.by_process = Totals(lock, files), Totals(lock, files)
         self.nobody.doubt_from = self.idle_task.doubt_from = NEVER
         self.nobody.owner = NO_OWNER
         self.idle_task.app = files.fixed[KERNEL_IMAGE]
@@ -147,6 +176,7 @@ cdef class Samples:
                     sample.tid == memo.tid and sample.pid == memo.pid and cgroup == memo.cgroup
                     and memo.since <= sample.time < memo.until
                 ):
+                    add_to_totals(self, &memo)
                     self.recall(&memo, ring, sample, cgroup)
                 if not count(self, &memo, sample, extras[0] if has_period else ring.period):
                     break
@@ -159,6 +189,7 @@ cdef class Samples:
             elif record.type == PERF_RECORD_THROTTLE:
                 self.counters.throttles += 1
             ring.tail += record.size
+        add_to_totals(self, &memo)
         ring.was_full |= release_tail(ring, sample_size + sizeof(LostRecord) + sizeof(Trailer))
 
     cdef void recall(
@@ -172,6 +203,7 @@ cdef class Samples:
         cdef Context *context = &memo.context
         memset(memo, 0, sizeof(Memo))
         memo.pid, memo.tid, memo.cgroup = sample.pid, sample.tid, cgroup
+        memo.first_at = time
         memo.since = time - min(into_slice, time)
         memo.until = time - into_slice + self.slice_length
 
@@ -239,7 +271,7 @@ cdef class Samples:
         ):
             image, flags = ANON_IMAGE, HAS_PROCESS  # The address means nothing without it.
 
-        if not is_wanted(
+        if not (flags & IN_GUEST and lists_guest(self, image, sample.pid, life)) and not is_wanted(
             self, memo, self.files.fixed[image],
             self.keeps_kernel or (image != KERNEL_IMAGE and image != HYPERVISOR_IMAGE),
         ):
@@ -247,7 +279,8 @@ cdef class Samples:
         if flags:
             context.flags |= flags
             context.pid, context.started_at = sample.pid, life.started_at
-        if keep(self, self.tally.intern(&context), image, offset, period) and image == UNKNOWN_IMAGE:
+        cdef bint is_kept = keep(self, memo, self.tally.intern(&context), image, offset, period)
+        if is_kept and image == UNKNOWN_IMAGE:
             if memo.is_doubtful:
                 self.counters.unknown_records_lost += 1
             else:

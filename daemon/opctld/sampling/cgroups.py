@@ -40,6 +40,13 @@ def outermost_folders(names: Iterable[str]) -> list[str]:
     ]
 
 
+def path_of(name: str) -> str:
+    """A cgroup as /proc shows it, from that or from its folder. It looks at no file."""
+    root, _ = _hierarchy()
+    inside = f"{name}/".removeprefix(f"{root}/")
+    return os.path.normpath("/" + inside.lstrip("/"))
+
+
 def _folder_of(name: str) -> str:
     root, _ = _hierarchy()
     if root is None:

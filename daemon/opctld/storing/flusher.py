@@ -11,6 +11,7 @@ from opcore.store.samplefile import ANON_IMAGE, Image, Key
 from opctld.drain.drain import Drain
 from opctld.drain.tally import Series
 from opctld.storing.backlog import Address, Backlog, Counts
+from opctld.storing.recent import Recent
 from opctld.storing.writer import SessionWriter
 from opctld.tracking import procfs
 from opctld.tracking.jit import Names
@@ -29,6 +30,7 @@ class Flusher:
         self._writer = writer
         self._event_names = event_names
         self._backlog = Backlog()
+        self._recent = Recent()
         # What happened to samples after the drain kept them. Replaced whole, as status reads it.
         self._after_drain: Counter[str] = Counter()
         self._journaled: Counter[str] = Counter()
@@ -68,6 +70,14 @@ class Flusher:
             self._drop("dropped_store_behind", self._backlog.trim())
         return written["stored"]
 
+    def recent(
+        self, after: int | None, is_wanted: Callable[[Address], bool] | None
+    ) -> dict[str, object]:
+        """The counts since an earlier call's serial. They stay pending: nothing is written."""
+        self._collect()
+        self._drop("dropped_store_behind", self._backlog.trim())
+        return {"serial": self._recent.serial, "series": self._recent.since(after, is_wanted)}
+
     def discard_pending(self) -> None:
         self._drop("dropped_by_reset", self._backlog.trim(0))
         self._journaled["dropped_by_reset"] = self._after_drain["dropped_by_reset"]
@@ -101,9 +111,13 @@ class Flusher:
             collected = self._drain.collect()
         apps = {(series.app, series.app_inode) for series in collected}
         paths = {app: self._tracker.identifier.path_of(*app) for app in apps}
-        for series in collected:
-            address = self._address_of(series, paths[series.app, series.app_inode])
-            self._backlog.add(address, series.histogram)
+        counts = [
+            (self._address_of(series, paths[series.app, series.app_inode]), series.histogram)
+            for series in collected
+        ]
+        self._recent.add(counts)
+        for address, histogram in counts:
+            self._backlog.add(address, histogram)
         self._tracker.images.forget_unused(self._tracker.images_in_use)
         return counters
 
@@ -120,6 +134,8 @@ class Flusher:
             image = self._tracker.images[series.image]
         else:
             image = Image(os.fsdecode(series.image.removesuffix(procfs.DELETED)))
+        if series.in_guest:
+            image = Image(f"{image.path[:-1]}:{series.pid}]")
         key = Key(
             event=self._event_names[series.event],
             app=app,

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from opcore.settings import Settings
 from opcore.store.folder import Folder
+from opctld.counting.counting import Counting
 from opctld.drain.drain import Drain, Need
 from opctld.drain.files import Kind
 from opctld.inspector.pool import Inspectors
@@ -24,6 +25,7 @@ class Tracker:
     def __init__(self, drain: Drain, root: Folder, *, has_one_owner: bool = False) -> None:
         self._drain = drain
         self.settings = Settings()
+        self.counting = Counting(drain)
         self.images = Images(root)
         self.inspectors = Inspectors()
         self.jit = JitNames(self.inspectors)
@@ -58,6 +60,10 @@ class Tracker:
             if self._cpu_news and netlink.cpus_changed(self._cpu_news):
                 follow_cpus()
             needs = self._drain.take_needs()
+            if needs & Need.ARRIVALS:
+                self.counting.attached.attach_arrivals()
+            if needs & Need.SWEEP:
+                self.counting.attached.sweep()
             if needs & Need.PROCESSES:
                 self.census.answer()
             if needs & Need.FILTER:

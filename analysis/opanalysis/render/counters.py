@@ -1,0 +1,52 @@
+"""Live counters as text."""
+
+from datetime import datetime
+from typing import Any
+
+from opanalysis.render.columns import align
+from opcore.metrics import describe_metrics
+
+
+def render(reply: dict[str, Any], *, with_time: bool) -> list[str]:
+    rows = reply["rows"]
+    lines = [f"\n{datetime.fromtimestamp(reply['time']):%H:%M:%S.%f}"[:-3]] if with_time else []
+    if not rows:
+        is_stopped = reply["state"] == "stopped"
+        cure = "the daemon is stopped" if is_stopped else "`opctl status` shows the filters"
+        return [*lines, f"Nothing that was asked for has been counted so far: {cure}."]
+    table = [["value", "event", "since", "of", ""]]
+    table += [
+        [_value(row), row["event"], _since(row), _subject(row), _remarks(row)] for row in rows
+    ]
+    return lines + align(table, right={0})
+
+
+def _value(row: dict[str, Any]) -> str:
+    if row["value"] is None:
+        return "not counted"
+    is_estimate = row["source"] == "sampling" or row["scaled"]
+    return f"{'~' * is_estimate}{row['value']:,}"
+
+
+def _since(row: dict[str, Any]) -> str:
+    since = datetime.fromtimestamp(row["since"])
+    return f"{since:%H:%M:%S}" if since.date() == datetime.now().date() else f"{since:%F %H:%M}"
+
+
+def _subject(row: dict[str, Any]) -> str:
+    if row["app"] is None:
+        return f"cgroup {row['cgroup']}" if row["cgroup"] else "the CPUs"
+    return f"{row['app']} (pid {row['pid']})" if "pid" in row else str(row["app"])
+
+
+def _remarks(row: dict[str, Any]) -> str:
+    remarks = describe_metrics(row["metrics"])
+    if row["source"] == "sampling":
+        remarks.append(f"estimated from {row['samples']:,} samples")
+    if row.get("scaled"):
+        remarks.append(f"scaled from {row['running']:.0%} of the time")
+    if row.get("missed"):
+        remarks.append(
+            f"{row['missed']:,} of {row['missed'] + row['processes']:,} processes missed"
+        )
+    return "; ".join([*remarks, *["exact"] * row["exact"]])

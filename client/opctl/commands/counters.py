@@ -1,0 +1,69 @@
+"""Show live totals from the daemon's memory, current to this moment, with no dump.
+
+Totals from sampling are estimates, marked with ~. `opctl start --count EVENTS` gives the
+counters' own values instead.
+"""
+
+import argparse
+import contextlib
+import itertools
+import time
+from typing import Any
+
+from opanalysis.render.counters import render
+from opcore.errors import UsageError
+from opcore.units import SECOND_NS, parse_duration_ns
+from opctl.arguments.control import add_control, add_json, client_for
+from opctl.arguments.sampling import split_images
+from opctl.output import print_json
+
+_SHORTEST_INTERVAL_NS = SECOND_NS // 1000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_control(parser)
+    add_json(parser)
+    for name, metavar, text in (
+        ("--image", "PATH", "only these applications"),
+        ("--pid", "PID", "only these processes, each in rows of its own"),
+        ("--cgroup", "PATH", "only these cgroups and those below them"),
+    ):
+        parser.add_argument(name, action="append", metavar=metavar, help=text)
+    parser.add_argument("--interval", metavar="TIME", help="show them again this often, like 100ms")
+    parser.add_argument("--iterations", type=int, metavar="N", help="with --interval, stop after N")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    client = client_for(arguments)
+
+    def show(*, is_repeated: bool) -> None:
+        reply = client.counters(split_images(arguments.image), arguments.pid, arguments.cgroup)
+        _print(reply, as_json=arguments.json, is_repeated=is_repeated)
+
+    if arguments.interval is None:
+        if arguments.iterations is not None:
+            raise UsageError("--iterations needs --interval", hint="add one, like --interval 1s")
+        show(is_repeated=False)
+        return
+    interval_ns = parse_duration_ns(arguments.interval)
+    if interval_ns < _SHORTEST_INTERVAL_NS or (
+        arguments.iterations is not None and arguments.iterations < 1
+    ):
+        raise UsageError(
+            "that is too little", hint="give at least --interval 1ms and --iterations 1"
+        )
+    start_ns = time.monotonic_ns()
+    with contextlib.suppress(KeyboardInterrupt):
+        for done in itertools.count(1):
+            show(is_repeated=True)
+            if done == arguments.iterations:
+                break
+            # On a fixed grid, so that a slow answer shifts none of the later ones.
+            time.sleep((interval_ns - (time.monotonic_ns() - start_ns) % interval_ns) / SECOND_NS)
+
+
+def _print(reply: dict[str, Any], *, as_json: bool, is_repeated: bool) -> None:
+    if as_json:
+        print_json(reply, on_one_line=is_repeated)
+    else:
+        print(*render(reply, with_time=is_repeated), sep="\n", flush=True)

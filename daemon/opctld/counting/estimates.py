@@ -1,0 +1,56 @@
+"""Live totals from sampling: each is the sum of its samples' periods, and so an estimate."""
+
+import os
+from collections import defaultdict
+
+from opcore.metrics import metrics_of
+from opcore.patterns import is_glob
+from opctld.counting.tallies import Query, Row, utc_of
+from opctld.drain.drain import Drain
+from opctld.sampling.cgroups import CgroupNames
+from opctld.tracking.procfs import DELETED
+
+
+def estimates(
+    drain: Drain, query: Query, event_names: list[str], cgroups: CgroupNames
+) -> list[Row]:
+    drain.drain(is_final=False)
+    spellings = None
+    if query.spellings is not None:
+        spellings = [(os.fsencode(text), is_glob(text)) for text in query.spellings]
+        spellings += [(text + DELETED, is_pattern) for text, is_pattern in spellings]
+    if query.cgroups is not None:
+        cgroups.learn(drain.sideband.take_new_cgroups())
+    totals = drain.samples.by_app if query.pids is None else drain.samples.by_process
+    found = totals.read(spellings, query.pids)
+    # Of the processes that have had a pid, it means the last.
+    latest = dict(sorted(total[3:5] for total in found)) if query.pids else {0: 0}
+
+    sums: dict[tuple[bytes, int], dict[str, list[int]]] = defaultdict(dict)
+    for app, owner, cgroup, pid, started_at, event, samples, events, first_at in found:
+        if (
+            started_at == latest[pid]
+            and (query.owner is None or owner == query.owner)
+            and (query.cgroups is None or query.covers_cgroup(cgroups.path_of(cgroup)))
+        ):
+            by_event = sums[app.removesuffix(DELETED), pid]
+            total = by_event.setdefault(event_names[event], [0, 0, first_at])
+            total[:] = total[0] + samples, total[1] + events, min(total[2], first_at)
+
+    rows: list[Row] = []
+    for (app, pid), by_event in sums.items():
+        values = {name: total[1] for name, total in by_event.items()}
+        metrics = metrics_of(values) if len(values) > 1 else {}
+        for name, (samples, events, first_at) in by_event.items():
+            row = {
+                "app": os.fsdecode(app),
+                "event": name,
+                "value": events,
+                "exact": False,
+                "source": "sampling",
+                "since": utc_of(first_at),
+                "samples": samples,
+                "metrics": metrics.get(name, {}),
+            }
+            rows.append(row | {"pid": pid} if pid else row)
+    return sorted(rows, key=lambda row: (row["event"], -row["value"]))

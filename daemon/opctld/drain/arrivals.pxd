@@ -1,0 +1,23 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+from opctld.drain.files cimport File, Files
+from opctld.drain.support cimport Lock
+
+ctypedef struct Notice:
+    File *app
+    uint64_t started_at
+    uint64_t known_at
+    uint32_t pid
+    uint32_t owner
+    bint is_fork
+
+cdef class Arrivals:
+    cdef Lock lock
+    cdef Files files
+    cdef bint is_on
+    cdef Notice *notices
+    cdef size_t count
+    cdef size_t capacity
+
+    cdef void add(self, Notice notice) noexcept nogil
+    cdef void sift(self) noexcept nogil

@@ -1,0 +1,7 @@
+class Totals:
+    @property
+    def count(self) -> int: ...
+    def read(
+        self, spellings: list[tuple[bytes, bool]] | None = None, pids: set[int] | None = None
+    ) -> list[tuple[bytes, int | None, int, int, int, int, int, int, int]]:
+        """App, owner, cgroup, pid, its start, event, samples, events, and when they began."""

@@ -1,0 +1,100 @@
+"""Running totals of the samples that were kept, which no flush empties."""
+
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcmp
+
+from opctld.drain.files cimport Pattern, pattern_matches, share
+from opctld.drain.processes cimport NO_OWNER, Process
+from opctld.drain.support cimport SECOND, mix
+
+cdef enum:
+    MAX_TOTALS = 32768
+    CROWDED = MAX_TOTALS // 2
+
+
+cdef class Totals:
+    def __cinit__(self, Lock lock, Files files):
+        self.lock, self.files = lock, files
+
+    def __dealloc__(self):
+        cdef Total *total
+        while self.first != NULL:
+            total, self.first = self.first, self.first.next
+            free(total)
+
+    cdef Total **bucket_of(self, const Subject *subject) noexcept nogil:
+        cdef uint64_t hash = mix(mix(subject.app.hash, subject.cgroup), subject.pid)
+        return &self.buckets[mix(hash, subject.owner + subject.event) % TOTAL_BUCKETS]
+
+    cdef void add(
+        self, const Subject *subject, uint64_t samples, uint64_t events, uint64_t time
+    ) noexcept nogil:
+        cdef Total **bucket = self.bucket_of(subject)
+        cdef Total *total = bucket[0]
+        while total != NULL and memcmp(&total.subject, subject, sizeof(Subject)):
+            total = total.next_in_bucket
+        if total == NULL:
+            total = <Total *>calloc(1, sizeof(Total)) if self.count < MAX_TOTALS else NULL
+            if total == NULL:
+                return
+            total.next_in_bucket, total.next = bucket[0], self.first
+            total.subject, total.first_at = subject[0], time
+            share(subject.app)
+            bucket[0] = self.first = total
+            self.count += 1
+        total.samples += samples
+        total.events += events
+        total.first_at, total.last_at = min(total.first_at, time), max(total.last_at, time)
+
+    cdef void make_room(self, Processes processes, uint64_t now) noexcept nogil:
+        """Once crowded, forget processes that are gone, and applications that have been idle."""
+        cdef Total **link = &self.first
+        cdef Total **in_bucket
+        cdef Total *total
+        cdef Process *process
+        cdef uint64_t max_idle = <uint64_t>SECOND * (86400 if self.count < MAX_TOTALS else 60)
+        cdef bint is_stale
+        if self.count < CROWDED:
+            return
+        while link[0] != NULL:
+            total = link[0]
+            if total.subject.pid:
+                process = processes.find(total.subject.pid)
+                is_stale = process == NULL or process.life.started_at != total.subject.started_at
+            else:
+                is_stale = total.last_at + max_idle < now
+            if not is_stale:
+                link = &total.next
+                continue
+            link[0] = total.next
+            in_bucket = self.bucket_of(&total.subject)
+            while in_bucket[0] != total:
+                in_bucket = &in_bucket[0].next_in_bucket
+            in_bucket[0] = total.next_in_bucket
+            self.files.drop(total.subject.app)
+            free(total)
+            self.count -= 1
+
+    def read(self, list spellings=None, set pids=None):
+        cdef const Total *total
+        cdef const Subject *subject
+        cdef Pattern pattern
+        cdef bint is_wanted
+        cdef list found = []
+        with self.lock:
+            total = self.first
+            while total != NULL:
+                subject = &total.subject
+                is_wanted = spellings is None
+                for text, is_glob in spellings or ():
+                    pattern.text, pattern.is_glob = <bytes?>text, is_glob
+                    is_wanted |= pattern_matches(&pattern, subject.app.name)
+                if is_wanted and (pids is None or subject.pid in pids):
+                    found.append((
+                        <bytes><char *>subject.app.name,
+                        None if subject.owner == NO_OWNER else subject.owner,
+                        subject.cgroup, subject.pid, subject.started_at, subject.event,
+                        total.samples, total.events, total.first_at,
+                    ))
+                total = total.next
+        return found
