@@ -1,0 +1,1 @@
+"""What `opctl top` is made of: a feed of counts, a view of them, and a screen."""
