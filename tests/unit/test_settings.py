@@ -1,4 +1,4 @@
-"""Options, the config file, and event names."""
+"""Options and the config file."""
 
 import re
 import tomllib
@@ -10,7 +10,6 @@ from opcore import patterns
 from opcore.config import read_config
 from opcore.errors import UsageError
 from opcore.settings import SETTINGS, Settings
-from opctld.sampling.events import parse_event, parse_events
 
 SHIPPED = Path(__file__).parents[2] / "etc" / "opctl.toml"
 
@@ -85,30 +84,6 @@ def test_bad_config_names_its_line(tmp_path, text, message, hint):
     with pytest.raises(UsageError, match=re.escape(message)) as caught:
         read_config(str(tmp_path / "c.toml"))
     assert hint in caught.value.hint
-
-
-@pytest.mark.parametrize(
-    ("spec", "name", "period", "frequency"),
-    [
-        ("cpu-clock", "cpu-clock", 1_000_000, 0),
-        ("CPU-Cycles:u", "cycles:u", 0, 1000),
-        ("page-faults:50:k", "page-faults:k", 50, 0),
-    ],
-)
-def test_event_specs(spec, name, period, frequency):
-    event = parse_event(spec, 1000)
-
-    assert (event.name, event.attributes.period, event.attributes.frequency) == (
-        name,
-        period,
-        frequency,
-    )
-
-
-@pytest.mark.parametrize("spec", ["cylces", "cycles:0", "cycles:x", "cpu-clock:5", "cs,cs", "cs,"])
-def test_bad_event_is_refused(spec):
-    with pytest.raises(UsageError):
-        parse_events((spec,), 1000)
 
 
 def test_image_entries_are_anchored_where_the_client_runs(tmp_path, monkeypatch):

@@ -3,41 +3,14 @@
 from dataclasses import dataclass, replace
 
 from opcore.errors import UsageError
-from opcore.text import nearest
 from opcore.units import SECOND_NS
+from opctld.sampling.naming import lookup, syntax, sysfs
+from opctld.sampling.naming.codes import HARDWARE as HARDWARE
+from opctld.sampling.naming.codes import SOFTWARE as SOFTWARE
+from opctld.sampling.naming.codes import Code
 
-HARDWARE, SOFTWARE = 0, 1
 MIN_CLOCK_PERIOD_NS = 10_000  # The kernel raises a shorter one without saying so.
-
-# The generic events of linux/perf_event.h, which the kernel maps to each CPU's own codes.
-_GENERIC = {
-    "cycles": (HARDWARE, 0),
-    "instructions": (HARDWARE, 1),
-    "cache-references": (HARDWARE, 2),
-    "cache-misses": (HARDWARE, 3),
-    "branches": (HARDWARE, 4),
-    "branch-misses": (HARDWARE, 5),
-    "bus-cycles": (HARDWARE, 6),
-    "stalled-cycles-frontend": (HARDWARE, 7),
-    "stalled-cycles-backend": (HARDWARE, 8),
-    "ref-cycles": (HARDWARE, 9),
-    "cpu-clock": (SOFTWARE, 0),
-    "task-clock": (SOFTWARE, 1),
-    "page-faults": (SOFTWARE, 2),
-    "context-switches": (SOFTWARE, 3),
-    "cpu-migrations": (SOFTWARE, 4),
-    "minor-faults": (SOFTWARE, 5),
-    "major-faults": (SOFTWARE, 6),
-    "alignment-faults": (SOFTWARE, 7),
-    "emulation-faults": (SOFTWARE, 8),
-}
-_ALIASES = {
-    "cpu-cycles": "cycles",
-    "branch-instructions": "branches",
-    "faults": "page-faults",
-    "cs": "context-switches",
-    "migrations": "cpu-migrations",
-}
+_CLOCKS = ((SOFTWARE, 0), (SOFTWARE, 1))
 
 
 @dataclass(frozen=True)
@@ -72,30 +45,46 @@ DUMMY = Attributes(SOFTWARE, 9, period=1, exclude_kernel=True, exclude_hyperviso
 
 @dataclass(frozen=True)
 class Event:
-    """`note` says why this event stands in for the one that would be the default."""
+    """`note` says why this event stands in for the default one, or what it cannot see.
+
+    `codes` override those of `attributes`, for an event that differs from one CPU to another.
+    """
 
     name: str
     attributes: Attributes
     note: str | None = None
+    codes: tuple[Code, ...] = ()
 
     @property
     def is_clock(self) -> bool:
-        return (self.attributes.type, self.attributes.config) == _GENERIC["cpu-clock"]
+        return (self.attributes.type, self.attributes.config) in _CLOCKS
 
     @property
     def rate_hz(self) -> int | None:
         """Samples a second on a busy CPU, where that is known."""
-        if self.is_clock:
+        if self.is_clock and self.attributes.period:
             return round(SECOND_NS / self.attributes.period)
         return self.attributes.frequency or None
 
     def on_cpu(self, cpu: int) -> Attributes | None:
         """What to open on that CPU, or None if its kind of core has no such event."""
-        return self.attributes
+        for code in self.codes:
+            if code.cpus is None or cpu in code.cpus:
+                return self._with(code)
+        return None if self.codes else self.attributes
 
     def on_any_cpu(self) -> list[Attributes]:
         """What to open for a task, one for each kind of core. Their counts add up."""
-        return [self.attributes]
+        return [self._with(code) for code in self.codes] or [self.attributes]
+
+    def _with(self, code: Code) -> Attributes:
+        return replace(
+            self.attributes,
+            type=code.type,
+            config=code.config,
+            config1=code.config1,
+            config2=code.config2,
+        )
 
     def describe(self) -> dict[str, object]:
         return {
@@ -107,44 +96,42 @@ class Event:
 
 
 def parse_event(spec: str, frequency: int) -> Event:
-    """NAME[:PERIOD][:u|:k], in any letter case. Without a period it samples at `frequency`."""
-    given, *modifiers = spec.strip().lower().split(":")
-    name = _ALIASES.get(given, given)
-    if name not in _GENERIC:
-        raise UsageError(
-            f"unknown event {spec!r}",
-            hint=nearest(given, list(_GENERIC))
-            or "try cycles, instructions, cpu-clock or page-faults; docs/sampling.md lists all",
-        )
-    periods = [word for word in modifiers if word.isascii() and word.isdigit() and len(word) < 19]
-    modes = [word for word in modifiers if word in ("u", "k", "uk", "ku")]
-    period = int(periods[0]) if periods else 0
-    if len(periods[:1] + modes[:1]) != len(modifiers) or (periods and not period):
-        raise UsageError(
-            f"cannot read the event {spec!r}",
-            hint="write NAME[:PERIOD][:u|:k], like cycles:1000000:u; the period must be above 0",
-        )
-    if name == "cpu-clock":
+    """Any spelling in docs/events.md. Without a period it samples at `frequency`."""
+    parts = syntax.parse(spec)
+    name, codes = lookup.find(parts)
+    first, period, mode = codes[0], parts.period, parts.mode
+    if (first.type, first.config) in _CLOCKS:
         period = period or SECOND_NS // frequency
         if period < MIN_CLOCK_PERIOD_NS:
             raise UsageError(
                 f"the period of {spec!r} is too short",
-                hint=f"cpu-clock counts nanoseconds: give at least {MIN_CLOCK_PERIOD_NS}",
+                hint=f"{name} counts nanoseconds: give at least {MIN_CLOCK_PERIOD_NS}",
             )
-    mode = modes[0] if modes in (["u"], ["k"]) else ""
     attributes = Attributes(
-        *_GENERIC[name],
+        first.type,
+        first.config,
+        first.config1,
+        first.config2,
         period=period,
         frequency=0 if period else frequency,
         exclude_user=mode == "k",
         exclude_kernel=mode == "u",
         exclude_hypervisor=bool(mode),
     )
-    return Event(f"{name}:{mode}" if mode else name, attributes)
+    name = f"{name}:{mode}" if mode else name
+    if first.cpus is None:
+        return Event(name, attributes)
+    return Event(name, attributes, _cores_left_out(codes), tuple(codes))
+
+
+def _cores_left_out(codes: list[Code]) -> str | None:
+    cores = sysfs.cores()
+    covered = [pmu.name for pmu in cores if any(code.type == pmu.type for code in codes)]
+    return f"on the cores of {', '.join(covered)} alone" if 0 < len(covered) < len(cores) else None
 
 
 def parse_events(specs: tuple[str, ...], frequency: int) -> list[Event]:
-    events = [parse_event(part, frequency) for spec in specs for part in spec.split(",")]
+    events = [parse_event(part, frequency) for spec in specs for part in syntax.split_list(spec)]
     names = [event.name for event in events]
     for name in names:
         if names.count(name) > 1:

@@ -1,5 +1,6 @@
 """Asks the kernel what it can do, by trying."""
 
+import contextlib
 import errno
 import functools
 import os
@@ -47,34 +48,53 @@ def as_permitted(event: Event) -> Event:
         return event
     notes = event.note, "kernel.perf_event_paranoid hides kernel time from this user"
     attributes = replace(attributes, exclude_kernel=True, exclude_hypervisor=True)
-    return Event(f"{event.name}:u", attributes, "; ".join(filter(None, notes)))
+    note = "; ".join(filter(None, notes))
+    return replace(event, name=f"{event.name}:u", attributes=attributes, note=note)
+
+
+def refusal_of(event: Event) -> OSError | None:
+    """Why the event opens neither for this process nor, as an uncore event must, for a CPU."""
+    try:
+        for attributes in event.on_any_cpu():
+            os.close(syscalls.perf_event_open(attributes, 0, -1))
+    except OSError as error:
+        cpu = min(event.codes[0].cpus or [0]) if event.codes else min(os.sched_getaffinity(0))
+        on_cpu = event.on_cpu(cpu)
+        return None if on_cpu and _opens(on_cpu, -1, cpu) else error
+    return None
 
 
 @functools.cache
 def _why_cycles_cannot_sample() -> str | None:
     """Some hypervisors let the event open and never interrupt, so wait for a real sample."""
-    attributes = parse_event(f"cycles:{_PROBE_CYCLES}:u", 0).attributes
+    event = parse_event(f"cycles:{_PROBE_CYCLES}:u", 0)
     try:
-        descriptor = syscalls.perf_event_open(attributes, 0, -1)
+        if _delivers_a_sample(event):
+            return None
     except OSError as error:
         if error.errno == errno.EOPNOTSUPP:
             return "this machine's PMU can count cycles, but has no interrupt to sample them"
         if error.errno in (errno.ENOENT, errno.ENODEV):
             return "this machine has no PMU to sample cycles with, as is usual in a VM"
         return f"the kernel refused to sample cycles: {error.strerror}"
-    try:
-        ring = Ring(descriptor, size=os.sysconf("SC_PAGE_SIZE"))
-        poller = select.poll()
-        poller.register(descriptor, select.POLLIN)
-        syscalls.set_enabled(descriptor, True)
+    return "this machine's PMU accepted the cycles event, but delivered no sample"
+
+
+def _delivers_a_sample(event: Event) -> bool:
+    """Opens it for every kind of core, since this thread may run on any."""
+    poller = select.poll()
+    rings: list[Ring] = []
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(rings.clear)
+        for attributes in event.on_any_cpu():
+            descriptor = syscalls.perf_event_open(attributes, 0, -1)
+            cleanup.callback(os.close, descriptor)
+            rings.append(Ring(descriptor, size=os.sysconf("SC_PAGE_SIZE")))
+            poller.register(descriptor, select.POLLIN)
+            syscalls.set_enabled(descriptor, True)
         deadline = time.thread_time() + _PROBE_SECONDS
         while time.thread_time() < deadline:
             sum(range(10_000))
             if poller.poll(0):
-                return None
-        del ring
-    except OSError as error:
-        return f"the kernel refused to sample cycles: {error.strerror}"
-    finally:
-        os.close(descriptor)
-    return "this machine's PMU accepted the cycles event, but delivered no sample"
+                return True
+    return False

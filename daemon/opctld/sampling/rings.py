@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opctld.drain.ring import Ring
 from opctld.sampling import refusals, syscalls
-from opctld.sampling.events import Attributes
+from opctld.sampling.events import Event
 
 
 class Place(NamedTuple):
@@ -22,10 +22,9 @@ class Place(NamedTuple):
 
 
 class Wish(NamedTuple):
-    """One event to open in every place. `number` tags its samples."""
+    """One event to open in every place that has it. `number` tags its samples."""
 
-    name: str
-    attributes: Attributes
+    event: Event
     number: int = 0
 
 
@@ -37,7 +36,7 @@ class RingSet:
     ) -> None:
         self.descriptors: list[int] = []
         self.rings: list[Ring] = []
-        self._can_read_lost = all(wish.attributes.read_lost for wish in wishes)
+        self._can_read_lost = all(wish.event.attributes.read_lost for wish in wishes)
         self.size = max(size, mmap.PAGESIZE)
         try:
             while error := self._open_all(wishes, places):
@@ -51,16 +50,22 @@ class RingSet:
 
     def _open_all(self, wishes: Sequence[Wish], places: Sequence[Place]) -> OSError | None:
         """Returns the error if there is not enough locked memory for rings of this size."""
-        for name, attributes, number in wishes:
-            attributes = replace(attributes, wakeup_bytes=self.size // 2)
+        for event, number in wishes:
             for cpu, task, cgroup in places:
-                attributes = replace(attributes, inherit=task > 0, enable_on_exec=task > 0)
+                if (attributes := event.on_cpu(cpu)) is None:
+                    continue
+                attributes = replace(
+                    attributes,
+                    wakeup_bytes=self.size // 2,
+                    inherit=task > 0,
+                    enable_on_exec=task > 0,
+                )
                 try:
                     descriptor = syscalls.perf_event_open(
                         attributes, task if cgroup is None else cgroup, cpu, cgroup is not None
                     )
                 except OSError as error:
-                    raise refusals.event_refused(name, attributes, error) from error
+                    raise refusals.event_refused(event.name, attributes, error) from error
                 self.descriptors.append(descriptor)
                 try:
                     self.rings.append(
@@ -76,7 +81,7 @@ class RingSet:
                 except OSError as error:
                     if error.errno in (errno.EPERM, errno.ENOMEM):
                         return error
-                    raise refusals.event_refused(name, attributes, error) from error
+                    raise refusals.event_refused(event.name, attributes, error) from error
         return None
 
     def set_enabled(self, enabled: bool) -> None:

@@ -56,6 +56,13 @@ class Sampler:
         if not (asked or settings.count):
             asked = [probes.default_event(settings.frequency)]
         events = [probes.as_permitted(event) for event in asked]
+        cpus = _chosen_cpus(settings.cpu, is_strict)
+        for event in events:
+            if is_strict and not any(map(event.on_cpu, cpus)):
+                raise UsageError(
+                    f"none of the chosen CPUs has the event {event.name}",
+                    hint="add CPUs of its kind to --cpu, or choose from `opctl events`",
+                )
         with contextlib.ExitStack() as cleanup:
             groups = [
                 cleanup.enter_context(cgroups.opened(folder))
@@ -63,7 +70,7 @@ class Sampler:
             ]
             places = [
                 Place(cpu, self._task, group)
-                for cpu in _chosen_cpus(settings.cpu, is_strict)
+                for cpu in cpus
                 for group in list[int | None](groups) or [None]
             ]
             self._follow_processes(events[0].name if events else "process records")
@@ -113,7 +120,7 @@ class Sampler:
             places = [Place(cpu, self._task) for cpu in online_cpus()]
             size = _PROCESS_RING if os.geteuid() == 0 else _PROCESS_RING // 2
             self._process_rings = RingSet(
-                [Wish(name, attributes)], places, size, _SMALLEST_PROCESS_RING
+                [Wish(Event(name, attributes))], places, size, _SMALLEST_PROCESS_RING
             )
             self._connect(self._process_rings)
 
@@ -138,7 +145,7 @@ class Sampler:
             sample_cgroup=cgroups.samples_carry_cgroup(),
             read_lost=probes.supports("read_lost"),
         )
-        return Wish(event.name, attributes, self.event_names.index(event.name))
+        return Wish(replace(event, attributes=attributes), self.event_names.index(event.name))
 
 
 def _chosen_cpus(chosen: tuple[int, ...], is_strict: bool) -> tuple[int, ...]:
