@@ -13,7 +13,7 @@ _OS_NONE, _OS_PERF_EVENT = 0, 1
 _KERNEL_AND_USER = 0x1 | 0x8
 _CORE_PMU, _UNCORE_PMU = 1, 2
 _UNIT_MASK = 1
-_INVALID = -2
+_NOT_SUPPORTED, _INVALID = -1, -2
 
 
 class Pmu(NamedTuple):
@@ -40,6 +40,10 @@ class Entry(NamedTuple):
 
 class Refused(Exception):
     """The library cannot encode this, for the reason that it gives."""
+
+
+class NoDriver(Exception):
+    """The library knows the event, but finds no PMU for it in sysfs."""
 
 
 # The layouts of perfmon/pfmlib.h. Each carries its size, so later libraries accept them too.
@@ -123,6 +127,8 @@ class Library:
         status = self._library.pfm_get_os_event_encoding(
             text.encode(), _KERNEL_AND_USER, _OS_PERF_EVENT, byref(encoding)
         )
+        if status == _NOT_SUPPORTED and not entry.pmu.is_core:
+            raise NoDriver
         if status != 0:
             raise Refused(_text(self._library.pfm_strerror(status)))
         return Code(attr.type, attr.config, attr.config1, attr.config2)

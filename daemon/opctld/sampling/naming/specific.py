@@ -7,7 +7,7 @@ from opcore.errors import OpctlError, UsageError
 from opcore.text import nearest
 from opctld.sampling.naming import sysfs
 from opctld.sampling.naming.codes import RAW, Code, Found
-from opctld.sampling.naming.libpfm import Entry, Library, Refused
+from opctld.sampling.naming.libpfm import Entry, Library, NoDriver, Refused
 from opctld.sampling.naming.syntax import number_of
 
 # Modes go to the kernel as flags, so as libpfm's modifiers they would be lost without a word.
@@ -39,9 +39,9 @@ def find(library: Library, name: str, masks: tuple[str, ...]) -> Found | None:
 def _encode(library: Library, entry: Entry, words: list[str]) -> Code:
     try:
         code = library.encode(entry, words)
+    except NoDriver:
+        raise _no_driver(entry) from None
     except Refused as error:
-        if not entry.pmu.is_core and not words and not entry.masks:
-            raise _no_driver(entry) from None
         raise UsageError(
             f"cannot encode {'.'.join([entry.name, *words])}: {error}", hint=_choices(entry)
         ) from None
