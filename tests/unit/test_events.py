@@ -355,7 +355,7 @@ def test_portable_name_is_left_to_the_kernel_on_every_cpu(encode_for, cpu):
         ("netburst", "GLOBAL_POWER_EVENTS:100000:2", "no mask 0x2"),
         ("amd64_fam19h_zen3", "RETIRED_INSTRUCTIONS:9000:1", "takes no mask"),
         ("amd64_rapl", "RAPL_ENERGY_PKG", "does not offer"),
-        ("knl_unc_imc0", "UNC_M_CAS_COUNT.RD", "does not offer"),
+        ("amd64_fam19h_zen3_l3", "UNC_L3_MISSES.ALL", "does not offer"),
     ],
 )
 def test_bad_cpu_specific_name_is_explained(encode_for, cpu, spec, words):
