@@ -183,3 +183,10 @@ def test_without_root(cli, faults):
     assert values["page-faults:u" if paranoid >= 2 else "page-faults"] >= FAULTS
     assert "context-switches:u" not in values
     assert ("perf_event_paranoid" in result.stderr) == (paranoid >= 2)
+
+
+def test_process_of_another_user_is_refused(cli):
+    with waiting("sh", "-c", "echo ready; read _") as roots:
+        result = cli.attempt("stat", "--pid", roots.pid, "true", prefix=unprivileged(ALICE))
+
+    assert_refused(result, 1, "another user's")

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support.checks import assert_refused, assert_share, wait_until
-from tests.support.command import ALICE, OPCTL, unprivileged
+from tests.support.command import ALICE, OPCTL, has_ended, unprivileged
 from tests.support.programs import waiting
 from tests.support.terminal import terminal_in
 
@@ -149,3 +149,13 @@ def test_terminal_is_restored(cli, terminal, how, status):
 
     assert "Traceback" not in terminal.shows(f"status {status} restored")
     assert (terminal.ask("alternate_on"), terminal.ask("cursor_flag")) == ("0", "1")
+
+
+def test_it_ends_with_its_terminal(cli, terminal):
+    cli.start()
+    open_top(terminal, cli)
+    (top,) = psutil.Process(int(terminal.ask("pane_pid"))).children()
+
+    terminal.tmux("respawn-pane", "-k")
+
+    wait_until(lambda: has_ended(top))

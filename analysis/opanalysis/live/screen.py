@@ -5,6 +5,7 @@ import curses
 import math
 import os
 import signal
+import textwrap
 import time
 from typing import NoReturn
 
@@ -112,17 +113,18 @@ class _Screen:
         except OpctlError as error:
             return error
 
-    def _page(self, height: int) -> Page:
+    def _page(self, height: int, width: int) -> Page:
         if isinstance(self._shown, OpctlError):
-            lines = self._shown.message, self._shown.hint, "Trying again."
-            return Page([printable(line) for line in lines if line], [])
+            parts = self._shown.message, self._shown.hint or ""
+            lines = [line for part in parts for line in textwrap.wrap(printable(part), width)]
+            return Page(["Trying again.", *lines], [])
         room = max(height - len(page_of(self._shown, 1).summary) - 3, 1)
         self._first_row = max(min(self._first_row, len(self._shown["rows"]) - room), 0)
         return page_of(self._shown, room, self._first_row)
 
     def _draw(self) -> None:
         height, width = self._window.getmaxyx()
-        summary, table = self._page(height)
+        summary, table = self._page(height, width)
         marks = " [total]" * self._view.is_total + " [paused]" * bool(self._view.frozen)
         lines = [(f"opctl top{marks}: {summary[0]}", curses.A_BOLD)]
         lines += [(line, curses.A_NORMAL) for line in (*summary[1:], "")]

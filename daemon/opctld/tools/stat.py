@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opcore.errors import OpctlError, UsageError
+from opcore.errors import AccessDenied, OpctlError, UsageError
 from opcore.metrics import metrics_of
 from opcore.units import parse_numbers
 from opctld.counting.counter import Counter, Reading
@@ -164,11 +164,26 @@ def _count_process(events: list[Event], pid: int) -> _Target:
         counter.add_process(pid, inherit=True)
     except ProcessLookupError:
         raise _no_process(pid) from None
+    except OpctlError:
+        if _is_out_of_reach(pid):  # No setting of perf_event_paranoid would help.
+            raise AccessDenied(
+                f"process {pid} is another user's, or forbids tracing", hint="run this as root"
+            ) from None
+        raise
     try:
         app = os.readlink(f"/proc/{pid}/exe")
     except OSError:  # A kernel thread has none.
         app = "[unknown]"
     return _Target({"app": app, "pid": pid}, [counter])
+
+
+def _is_out_of_reach(pid: int) -> bool:
+    """The kernel guards this link by the same check as a process's counters."""
+    try:
+        os.readlink(f"/proc/{pid}/exe")
+    except OSError as error:
+        return isinstance(error, PermissionError) and os.geteuid() != 0
+    return False
 
 
 def _no_process(pid: int) -> OpctlError:
