@@ -97,7 +97,8 @@ def _run(arguments: list[str]) -> int:
     try:
         module = __import__(f"opctl.commands.{name}", fromlist=["run"])
     except ImportError as error:
-        if not {"--help", "-h"} & set(rest):
+        options = rest[: rest.index("--")] if "--" in rest else rest
+        if "--help" not in options and "-h" not in options:
             raise
         print(f"usage: opctl {name} [OPTIONS]\n\n{name}: {COMMANDS[name]}")
         cause = _broken_installation(error, lead="the options cannot be listed: ")

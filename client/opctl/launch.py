@@ -1,6 +1,7 @@
 """Starts an opctld process, hands it its first request, and finds the cause if it crashes."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from opcore.errors import OpctlError
 from opctl.spawning import Crashed, Launched, last_line, spawn
 
 _LOG_FILE = "opctld.log"
+_UNEXPECTED = "the daemon failed: "  # How it answers when a request raises what nothing explains.
 _MAX_LOG_BYTES = 64 * 1024
 _EXAMINATION_SECONDS = 10.0
 
@@ -23,6 +25,12 @@ def launch(
         return spawn(request, deadline, flags, module)
     except Crashed as crash:
         symptom = crash.last_words or _logged_exception(session_dir, log_size) or crash.message
+    except OpctlError as error:
+        # Descriptors can run out anywhere, and then whatever was being opened gets the blame.
+        is_out_of_descriptors = error.message.endswith(os.strerror(errno.EMFILE))
+        if not (is_out_of_descriptors or error.message.startswith(_UNEXPECTED)):
+            raise
+        symptom = error.message.removeprefix(_UNEXPECTED)
     except OSError as error:
         symptom = error.strerror or str(error)
     raise _diagnose(symptom, session_dir)

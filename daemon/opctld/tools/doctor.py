@@ -31,7 +31,7 @@ _PATIENCE_CPU_SECONDS = 0.5
 _USUAL_RINGS = (256 * _KIB, 128 * _KIB)
 _SMALLEST_RINGS = (32 * _KIB, mmap.PAGESIZE)
 # Descriptors for each CPU, and besides: to run at all, and for four events on a busy machine.
-_FEWEST_DESCRIPTORS = (2, 20)
+_FEWEST_DESCRIPTORS = (2, 14)
 _AMPLE_DESCRIPTORS = (5, 256)
 
 
@@ -174,7 +174,7 @@ def check_kernel_addresses() -> Finding:
 def check_session_dir(path: str) -> Finding:
     """Take the directory as the daemon would. One that does not exist is left that way."""
     existing = path
-    while not os.path.lexists(existing):
+    while _is_absent(existing):
         existing = os.path.dirname(existing)
     tried = path if existing == path else os.path.join(existing, f".opctl-doctor-{os.getpid()}")
     state = "can be used" if tried == path else "can be created"
@@ -194,6 +194,15 @@ def check_session_dir(path: str) -> Finding:
         cures = [error.hint.replace(tried, path)] if error.hint else []
         return Finding("session-dir", "failed", error.message.replace(tried, path), cures)
     return Finding("session-dir", "ok", f"{path} {state}")
+
+
+def _is_absent(path: str) -> bool:
+    """Not so a path that cannot be looked up, which the trial will then say."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _ring(descriptor: int, size: int) -> mmap.mmap:
