@@ -38,7 +38,7 @@ class Search:
             _absolute(debug_dir),
             None if root is None else os.path.abspath(root),
             None if vmlinux is None else os.path.abspath(vmlinux),
-            tuple(map(os.fspath, _listed(guest_kallsyms))),
+            tuple(os.fspath(given) for given in _listed(guest_kallsyms)),
         )
 
     def explicit_files(self) -> dict[str, str]:
