@@ -120,7 +120,9 @@ def _attach_delay(bench: Bench) -> Figure:
                 pass
             (row,) = client.counters(pid=process.pid)["rows"]
             delays.append(1e3 * (row["since"] - began))
-    detail = f"the worst of {ATTACHES}, from before the fork; the median is {statistics.median(delays):.0f}"
+    detail = (
+        f"the worst of {ATTACHES}, from before the fork; median {statistics.median(delays):.0f}"
+    )
     return Figure("milliseconds until counters are attached", [max(delays)], 50, detail)
 
 

@@ -73,7 +73,7 @@ class Coverage:
                 "the daemon was only counting; see `opctl counters`, or start it with --event too"
             )
         missing = accounting["dropped"] + accounting["lost"]
-        if accounting.get("filtered_image") or accounting.get("filtered_pid"):
+        if filters and (accounting.get("filtered_image") or accounting.get("filtered_pid")):
             filtered = f"nothing that ran for a whole period passed the filter {' '.join(filters)}"
             return (
                 f"{filtered}, unless it is among the {missing:,} dropped or lost"

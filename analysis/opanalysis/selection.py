@@ -12,15 +12,18 @@ from opanalysis.sources import Paths
 from opanalysis.times import Time, parse_span_ns
 from opcore import patterns
 from opcore.errors import OpctlError, UsageError
+from opcore.text import split_events
 from opcore.units import parse_numbers
 
 Words = str | int | Iterable[str | int] | None
 
 
-def words_of(given: Words) -> list[str]:
+def words_of(
+    given: Words, split: Callable[[str], list[str]] = lambda text: text.split(",")
+) -> list[str]:
     """The values of an option that may be repeated, and may hold commas."""
     items = [] if given is None else [given] if isinstance(given, str | int) else given
-    return [word.strip() for item in items for word in str(item).split(",")]
+    return [word.strip() for item in items for word in split(str(item))]
 
 
 @dataclass
@@ -60,7 +63,7 @@ class Selection:
         return cls(
             spellings=patterns.spellings_of(image),
             base_names=_base_names(image),
-            events=words_of(event),
+            events=words_of(event, split_events),
             owners={parse_owner(word) for word in words_of(user)},
             hosts=words_of(host),
             values={name: wanted for name, wanted in values.items() if wanted},
@@ -102,9 +105,8 @@ class Selection:
         return found or names
 
     def _names(self, path: str) -> bool:
-        return path.rpartition("/")[2] in self.base_names or patterns.matches(
-            path, self.spellings or ()
-        )
+        name = path[1:-1] if patterns.is_pseudo(path) else path.rpartition("/")[2]
+        return name in self.base_names or patterns.matches(path, self.spellings or ())
 
 
 def _base_names(image: Paths) -> set[str]:

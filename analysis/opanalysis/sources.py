@@ -9,10 +9,8 @@ from dataclasses import dataclass
 
 from opanalysis.archives import marker
 from opcore.errors import StoreError
-from opcore.locations import session_directory
+from opcore.locations import RECORD_DIR, session_directory
 from opcore.store import layout
-
-RECORD_DIR = "opctl_data"
 
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path] | None

@@ -1,6 +1,7 @@
 """A command that is forked at once, and held back until whatever measures it is ready."""
 
 import contextlib
+import errno
 import os
 import shutil
 import signal
@@ -39,7 +40,7 @@ class HeldCommand:
         self.pid = os.fork()
         if self.pid == 0:
             os.close(self._release)
-            _wait_and_exec(gate, command)
+            _wait_and_exec(gate, path, command)
         os.close(gate)
 
     def cancel(self) -> None:
@@ -93,13 +94,32 @@ def next_signal(blocked: frozenset[int], deadline: float) -> signal.struct_sigin
     return signal.sigtimedwait(blocked, 0)
 
 
-def _wait_and_exec(gate: int, command: list[str]) -> NoReturn:
+def _original_environment() -> dict[bytes, bytes]:
+    """Python adds LC_CTYPE to its own in the C locale, which could change what the command does."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = (entry.partition(b"=") for entry in file.read().split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def _is_binary(path: str) -> bool:
+    with open(path, "rb") as file:
+        return b"\0" in file.read(256)
+
+
+def _wait_and_exec(gate: int, path: str, command: list[str]) -> NoReturn:
     status = 1
     try:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these for itself.
             signal.signal(number, signal.SIG_DFL)
         if os.read(gate, 2):
-            os.execvp(command[0], command)
+            environment = _original_environment()
+            try:
+                os.execvpe(command[0], command, environment)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or _is_binary(path):
+                    raise
+            # A script with no #! line, as a shell would run it.
+            os.execve("/bin/sh", ["sh", path, *command[1:]], environment)
     except OSError as error:
         print(f"opctl: cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
         status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE

@@ -109,7 +109,8 @@ def _buffer_size(value: object) -> int:
 SETTINGS = {
     "event": Setting(
         "SPEC",
-        "what to sample, as NAME[:PERIOD][:u|:k] (default: cycles, or cpu-clock without a PMU)",
+        "what to sample, as NAME[:PERIOD][:u|:k]; `opctl events` lists the names "
+        "(default: cycles, or cpu-clock without a PMU)",
         lambda value: _words(value, "default"),
         is_list=True,
     ),

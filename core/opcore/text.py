@@ -26,7 +26,7 @@ _REASONS = {
     "dropped_by_reset": ("dropped", "by a reset while the store could not be written"),
     "unknown_no_mapping": ("unknown", "at addresses with no known mapping"),
     "unknown_records_lost": ("unknown", "taken while process records were lost"),
-    "unknown_file_gone": ("unknown", "in files that could not be read in time"),
+    "unknown_file_gone": ("unknown", "in files that had gone, or could not be read in time"),
     "lost": ("kernel", "samples lost to a full ring (raise --buffer-size)"),
     "lost_without_overflow": ("note", "counted as lost by the kernel, though no ring was full"),
     "lost_by_hardware": ("kernel", "samples lost by the hardware"),
@@ -60,6 +60,18 @@ def nearest(word: str, choices: list[str]) -> str | None:
 
     close = difflib.get_close_matches(word, choices, n=3)
     return f"did you mean {' or '.join(close)}?" if close else None
+
+
+def split_events(text: str) -> list[str]:
+    """Split at commas, but not at those between the slashes of pmu/term,term/."""
+    parts: list[list[str]] = []
+    is_inside = False
+    for piece in text.split(","):
+        if not is_inside:
+            parts.append([])
+        parts[-1].append(piece)
+        is_inside ^= piece.count("/") % 2 == 1
+    return [",".join(pieces) for pieces in parts]
 
 
 def describe_event(event: Mapping[str, Any]) -> str:

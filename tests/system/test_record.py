@@ -51,6 +51,15 @@ def test_exit_status_is_the_commands(cli, script, status):
     assert cli.attempt("record", "--", "sh", "-c", script).returncode == status
 
 
+def test_command_runs_as_a_shell_would_run_it(cli, scratch):
+    script = scratch / "script"
+    script.write_text('echo "$1"\n')
+    script.chmod(0o755)
+
+    assert cli("record", "--", script, "no #! line") == "no #! line\n"
+    assert cli("record", "--", "/usr/bin/env", env={"A": "b"}) == "A=b\n"
+
+
 def test_command_keeps_its_arguments_streams_and_descriptors(cli):
     script = 'cat; echo "$@"; ls /proc/self/fd'
 

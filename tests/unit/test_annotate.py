@@ -211,6 +211,16 @@ def test_sources_that_moved(subject, tmp_path):
         assert (first_text(found), found["warnings"]) == ("sum += square(count);", [])
 
 
+def test_debug_data_cannot_have_just_any_file_printed(subject, tmp_path):
+    secret = subject.source.rename(tmp_path / "id_rsa")
+    subject.source.symlink_to(secret)
+
+    annotation = subject.json()
+
+    assert "square(count)" not in str(annotation)
+    assert "--source-dir" in annotation["warnings"][0]
+
+
 def test_source_that_is_newer_than_the_binary(subject):
     os.utime(subject.source, (time.time() + 5,) * 2)
 

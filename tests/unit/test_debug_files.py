@@ -7,9 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import zstandard
 
-from opanalysis.symbols import running
+import opctl
+from opanalysis.sources import open_archive
 from opcore.errors import OpctlError
+from opcore.vdso import own_vdso
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl
 from tests.support.debugging import (
@@ -57,7 +60,7 @@ def test_a_debug_file_names_a_stripped_binary_that_is_gone(app):
     assert "has no lines" in app.warnings[0]
     assert app.is_named(debug_file=app.debug_file)
     assert app.warnings == []
-    assert app.files() == (None, str(app.debug_file))
+    assert app.files() == (None, str(app.debug_file), None)
 
 
 @pytest.mark.parametrize("flags", [[], [NO_ID]], ids=["build-id", "crc"])
@@ -228,7 +231,7 @@ def test_names_and_lines_follow_a_library_that_was_prelinked(tmp_path):
 
 def test_the_running_vdso_stands_in_only_for_its_own_build(tmp_path):
     copy = tmp_path / "vdso.so"
-    copy.write_bytes(running.vdso())
+    copy.write_bytes(own_vdso())
     table = table_of(copy)
     symbol = next(table.with_name_containing(b"clock_getres"))
     offset = offset_of(table, symbol.start)
@@ -259,6 +262,56 @@ def test_a_debug_file_restores_the_local_symbols_of_a_partly_stripped_binary(tmp
 
     assert app.namer().symbol(app.offsets[0]).startswith("app+0x")
     assert app.namer(debug_file=whole).symbol(app.offsets[0]) == "outer"
+
+
+def test_a_debuglink_is_followed_from_a_partly_stripped_binary(tmp_path):
+    path = compile_c(tmp_path / "app", "inlined.c")
+    whole = shutil.copy(path, tmp_path / "app.dbg")
+    run("strip", "--discard-all", "--strip-symbol=in_header", path)
+    run("objcopy", f"--add-gnu-debuglink={whole}", path)
+    app = SampledBinary(tmp_path / "store", path, [label(whole, "in_header")])
+
+    assert app.namer().symbol(app.offsets[0]) == "outer"
+
+
+def test_a_packed_file_that_expands_beyond_reason_is_not_unpacked(app, tmp_path):
+    (tmp_path / "offered").mkdir()
+    (tmp_path / "offered/app.debug.zst").write_bytes(zstandard.compress(bytes(1 << 26)))
+
+    assert not app.is_named(debug_dir=tmp_path / "offered")
+    assert "unpacks to more" in " ".join(app.warnings)
+
+
+def test_an_added_debug_file_serves_both_sides_of_a_diff(app, tmp_path):
+    cli, archive = Opctl(tmp_path / "store"), tmp_path / "archive"
+    cli("archive", "-o", archive)
+    cli("archive", archive, "--add", app.debug_file)
+
+    (row,) = cli.json("diff", "current", archive)["rows"]
+
+    assert (row["symbol"], row["change"]) == ("outer", 0)
+
+
+@pytest.mark.parametrize("name", ["archive", "archive.tar.zst"])
+def test_an_added_debug_file_replaces_an_earlier_one_of_its_build(app, tmp_path, name):
+    cli, archive, junk = Opctl(tmp_path / "store"), tmp_path / name, tmp_path / "junk"
+    junk.write_bytes(b"junk" * 100)
+    run("objcopy", f"--update-section=.debug_info={junk}", app.debug_file, tmp_path / "bad.debug")
+    cli("archive", "-o", archive)
+    for file in (tmp_path / "bad.debug", app.debug_file):
+        cli("archive", archive, "--add", file)
+
+    assert opctl.load(archive=archive).rows("line")[0]["line"] == line_of("HEADER")
+    source = open_archive(str(archive))
+    assert [path.name for path in Path(source.path).rglob("*.debug")] == ["app.debug"]
+
+
+def test_adding_refuses_a_selection(app, tmp_path):
+    result = Opctl(tmp_path / "store").attempt(
+        "archive", "a", "--add", app.debug_file, "--since", "1h"
+    )
+
+    assert_refused(result, 2, "--since")
 
 
 def test_verbose_reports_tell_where_they_looked(app):

@@ -11,6 +11,7 @@ import opctl
 from opanalysis.symbols.demangle import demangle, shorten
 from tests.support.binaries import functions_of, store_samples
 from tests.support.programs import WORKLOADS, compile_c, run
+from tests.support.stores import counts, writing
 
 HASH = "17h0123456789abcdefE"
 NAMES = {
@@ -30,8 +31,6 @@ NAMES = {
     "_QMsolverPrelax": "solver::relax",
     "_QMsolverFrelaxPsweep": "solver::relax::sweep",
     "_QPdgemm": "dgemm",
-    "solver_mp_relax_": "solver::relax",
-    "heat_solver_mp_relax_all_": "heat_solver::relax_all",
     "main._omp_fn.0": "main [OpenMP region 0]",
     "_Z5relaxi._omp_fn.12.cold": "relax(int) [OpenMP region 12] [clone .cold]",
     "__solver_MOD_relax._omp_fn.1": "solver::relax [OpenMP region 1]",
@@ -54,6 +53,18 @@ def test_mangled_name(raw, name):
 @pytest.mark.parametrize("raw", PLAIN, ids=ascii)
 def test_other_names_stay(raw):
     assert demangle(raw) == raw
+
+
+@pytest.mark.parametrize(
+    ("runtime", "name"),
+    [("for_write_seq_lis", "heat_solver::relax_all"), ("wait_for_it", "heat_solver_mp_relax_all_")],
+)
+def test_intels_module_names_take_evidence_of_its_runtime(tmp_path, runtime, name):
+    with writing(tmp_path) as store:
+        image = store.image("/app", [(0, 8, "heat_solver_mp_relax_all_"), (8, 8, runtime)])
+        store.flush(counts(image, {0: 1}))
+
+    assert opctl.load(tmp_path).rows("symbol")[0]["symbol"] == name
 
 
 def test_nesting_that_would_overflow_the_demanglers_stack():

@@ -77,6 +77,16 @@ def test_nameless_rows_of_one_build_pair_between_ranges_and_under_another_name(t
     assert changes(comparison) == {"b+0x1": -80, "b+0x2": 80}
 
 
+def test_ranges_that_share_a_slice_say_so(tmp_path):
+    with writing(tmp_path) as store:
+        store.begin()
+        store.flush(counts("/a", {1: 900}))
+
+    ranges = "..2026-01-01T12:00:30Z", "2026-01-01T12:00:30Z.."
+
+    assert "same samples" in " ".join(Opctl(tmp_path).json("diff", *ranges)["warnings"])
+
+
 def test_sides_may_be_archives_and_directories(builds, tmp_path):
     old, new = tmp_path / "old.tar.zst", tmp_path / "new"
     builds("archive", "-o", old, "--session", "previous")

@@ -381,12 +381,17 @@ def test_ended_processes_and_their_files_are_forgotten(machine):
     files_before = machine.drain.files.count
     for pid in range(1, 2001):
         time = pid * SECOND // 100
-        machine.processes[0].write(launch(time, pid, f"/app{pid}"), leave(time + 9, pid))
-        machine.samples[0].write(sample(time + 5, pid, 0x1000))
+        machine.processes[0].write(
+            launch(time, pid, "/app"),
+            mmap(time + 2, pid, 0x8000, 16, f"/lib{pid}"),
+            leave(time + 9, pid),
+        )
+        machine.samples[0].write(sample(time + 5, pid, 0x8000))
         machine.drain.drain(time + 10)
 
     assert sum(machine.counts(60 * SECOND).values()) == 2000
-    assert (machine.drain.processes.count, machine.drain.files.count) == (0, files_before)
+    # The running totals still hold the name of the application.
+    assert (machine.drain.processes.count, machine.drain.files.count) == (0, files_before + 1)
 
 
 @pytest.mark.parametrize("size", [0, 4, 12, 16, 60000])

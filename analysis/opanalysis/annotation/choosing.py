@@ -1,12 +1,11 @@
 """Gathers a profile's samples by function, and picks the functions that were asked for."""
 
-import fnmatch
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opanalysis.annotation.counts import Counts
-from opanalysis.arranging.symbols import base_names
+from opanalysis.arranging.symbols import base_names, symbol_test
 from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.symbols.symbolizer import Namer
@@ -31,16 +30,10 @@ class SampledFunction:
     at: defaultdict[int, Counts] = field(default_factory=lambda: defaultdict(Counts))
 
     def answers_to(self, pattern: str) -> bool:
-        """By its full, raw or base name, with any of its scopes. Its clones answer too."""
-        qualified, _ = base_names(self.name)
-        names = [self.name, qualified, qualified.partition(".")[0]]
-        if self.symbol and self.symbol.name:
-            names.append(self.symbol.name)
-        return (
-            pattern in names
-            or any(fnmatch.fnmatchcase(name, pattern) for name in names)
-            or fnmatch.fnmatchcase(qualified, f"*::{pattern}")
-        )
+        """As for --symbol, or by its raw name."""
+        passes = symbol_test(pattern, None)
+        assert passes is not None
+        return passes(self.name) or bool(self.symbol and self.symbol.name == pattern)
 
 
 def sampled_functions(profile: Profile) -> list[SampledFunction]:

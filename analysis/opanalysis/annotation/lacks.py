@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from opanalysis.symbols.files.places import VDSO_IMAGE
 from opcore.kallsyms import KERNEL_IMAGE
 from opcore.patterns import is_pseudo
+from opcore.store.samplefile import ANON_IMAGE
 
 
 class Lack(NamedTuple):
@@ -14,6 +16,12 @@ class Lack(NamedTuple):
 
 
 def no_bounds(path: str, warnings: Iterable[str]) -> Lack:
+    if path == ANON_IMAGE:
+        return Lack(
+            path,
+            f"JIT code, in {path}, cannot be annotated",
+            "see its functions with `opctl report -l`",
+        )
     if is_pseudo(path):
         cure = "see them with `opctl report -l`"
         return Lack(path, f"some samples in {path} are in no function that a file holds", cure)
@@ -48,7 +56,7 @@ def _told(opening: str, warnings: Iterable[str]) -> str | None:
 def _special_cure(path: str) -> str | None:
     if path == KERNEL_IMAGE:
         return "give the kernel's debug build with --vmlinux"
-    if path == "[vdso]":
+    if path == VDSO_IMAGE:
         return "sample with --keep binaries, and use --assembly"
     if path.startswith("[bpf"):
         return "BPF programs have names alone: see `opctl report -l`"

@@ -8,6 +8,13 @@ from typing import NamedTuple
 from opcore.errors import UsageError
 
 _MAX_BYTES = 64 * 1024**2
+_SOURCE_SUFFIXES = frozenset({
+    "c", "h", "cc", "cp", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "h++", "tcc", "tpp", "ipp",
+    "inl", "inc", "def", "i", "ii", "s", "asm", "cu", "cuh", "hip", "cl", "ispc", "m", "mm",
+    "f", "for", "ftn", "fpp", "fypp", "f77", "f90", "f95", "f03", "f08", "f18",
+    "rs", "go", "d", "zig", "swift", "nim", "adb", "ads", "pas", "hs", "ml", "jl", "chpl", "upc",
+    "pyx", "pxd", "y", "yy", "l", "ll",
+})  # fmt: skip
 
 
 class SourceFile(NamedTuple):
@@ -62,7 +69,11 @@ class SourceFiles:
                 pass
             except OSError as error:
                 refusals.append(f"cannot read the source {path}: {error.strerror}")
-        cause = refusals[0] if refusals else f"the source {compiled_as} is not there"
+        cause = (
+            refusals[0]
+            if refusals
+            else f"the source {compiled_as} is not there, or is not named like one"
+        )
         self._warn(f"{cause}; say where it is with --source-dir")
         return None
 
@@ -74,9 +85,16 @@ class SourceFiles:
         for skipped in range(len(parts)):
             for directory in self._directories:
                 yield os.path.join(directory, *parts[skipped:])
-        if self._root:
-            yield os.path.join(self._root, *parts)
-        yield compiled_as
+        # Whoever built the binary chose this path, and could have named the reader's private key.
+        rooted = [os.path.join(self._root, *parts)] if self._root else []
+        yield from filter(_may_be_tried, (*rooted, compiled_as))
+
+
+def _may_be_tried(path: str) -> bool:
+    real_path = os.path.realpath(path)
+    if not os.path.isfile(real_path):
+        return True  # It will be refused for that, in better words.
+    return "/include/" in real_path or real_path.rpartition(".")[2].lower() in _SOURCE_SUFFIXES
 
 
 def _read(path: str) -> SourceFile:

@@ -11,6 +11,7 @@ from opanalysis.archives.writing import pack_beside
 from opanalysis.loading import read_profile
 from opanalysis.selection import Selection
 from opanalysis.sources import Source, open_archive
+from opanalysis.symbols.files.places import STORE_FILES
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import OpctlError, StoreError
@@ -29,6 +30,7 @@ def add_files(archive: str, paths: Sequence[str]) -> None:
         _check(source, paths)
         if os.path.isdir(archive):
             _add_to_folder(archive, paths)
+            files.remove_superseded(archive, paths)
         else:
             _repack(archive, source.path, paths)
 
@@ -61,13 +63,13 @@ def _locked(archive: str) -> Iterator[None]:
 
 
 def _add_to_folder(archive: str, paths: Sequence[str]) -> None:
-    target = os.path.join(archive, files.FOLDER)
+    target = os.path.join(archive, STORE_FILES)
     if os.path.islink(target):
         raise StoreError(f"{target} is a symlink", hint="remove it")
     with drafts.drafting(archive, archive) as draft:
         for path in paths:
             files.copy_into(draft, path)
-        staged = os.path.join(draft, files.FOLDER)
+        staged = os.path.join(draft, STORE_FILES)
         drafts.seal(staged, os.stat(os.path.join(archive, marker.FILE_NAME)).st_mode & 0o666)
         if not os.path.exists(target):
             os.rename(staged, target)
@@ -83,6 +85,7 @@ def _repack(archive: str, unpacked: str, paths: Sequence[str]) -> None:
     with drafts.drafting(archive, os.path.dirname(archive)) as draft:
         for path in paths:
             files.copy_into(unpacked, path)
+        files.remove_superseded(unpacked, paths)
         packed = pack_beside(unpacked, archive, draft)
         with contextlib.suppress(PermissionError):
             os.chown(packed, before.st_uid, before.st_gid)

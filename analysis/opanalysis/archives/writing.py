@@ -85,6 +85,11 @@ def _collect(root: str, profile: Profile, store: str, image: Image, with_binarie
         profile.warnings.append(
             f"{image.path} is archived without names: add its binary later with --add"
         )
+    elif with_binaries and image.build and image.path[0] == "/" and not (binary or found.binary):
+        profile.warnings.append(
+            f"{image.path} is archived without its code, since that build is not there now: "
+            "give --image-path, or add it later with --add"
+        )
     return image._replace(symbols=symbols, binary=binary)
 
 

@@ -24,6 +24,16 @@ def base_names(name: str) -> tuple[str, str]:
     return qualified, qualified.rpartition("::")[2]
 
 
+def spellings_of(name: str) -> set[str]:
+    """What a function answers to: its name, and its base name with any of its scopes.
+
+    A clone such as `relax.constprop.0` answers to `relax` too.
+    """
+    scopes = base_names(name)[0].split("::")
+    tails = {"::".join(scopes[first:]) for first in range(len(scopes))}
+    return {name, *tails, *(tail.partition(".")[0] for tail in tails)}
+
+
 def symbol_test(wanted: Globs, unwanted: Globs) -> Callable[[str], bool] | None:
     """Whether a demangled name passes. None stands for a test that every name passes."""
     is_wanted, is_unwanted = _matcher(wanted), _matcher(unwanted)
@@ -32,7 +42,7 @@ def symbol_test(wanted: Globs, unwanted: Globs) -> Callable[[str], bool] | None:
 
     @functools.cache
     def passes(name: str) -> bool:
-        names = name, *base_names(name)
+        names = spellings_of(name)
         if is_unwanted and any(map(is_unwanted, names)):
             return False
         return not is_wanted or any(map(is_wanted, names))

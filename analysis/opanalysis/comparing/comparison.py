@@ -10,6 +10,11 @@ from opcore.errors import OpctlError, UsageError
 
 Comparison = dict[str, Any]
 
+_SHARED_SLICE = (
+    "both sides hold some of the same samples: ranges are made of whole time slices, "
+    "so leave a gap between them, or sample with a shorter --slice"
+)
+
 
 def compare(
     old: tuple[str, Profile],
@@ -48,6 +53,8 @@ def compare(
     )
     lone = sorted(before.totals.keys() ^ after.totals.keys())
     warnings = [f"{event} was recorded on one side only, and is left out" for event in lone]
+    if _slices(old[1]) & _slices(new[1]):
+        warnings.append(_SHARED_SLICE)
     return {
         "by": names,
         "events": events,
@@ -95,3 +102,7 @@ def _row(names: list[str], label: Label, before: Side, after: Side) -> Row:
         "p_value": p_value(old, old_total, new, new_total) if is_comparable else None,
         "significant": False,
     }
+
+
+def _slices(profile: Profile) -> set[tuple[str, str, int]]:
+    return {(series.store, series.session, series.start_ns) for series in profile.series}

@@ -14,6 +14,9 @@ _SHORT_ENOUGH = 80
 _REFERENCE = re.compile(r"[ST][0-9A-Z]{0,3}_|B[0-9a-zA-Z]{0,3}_")
 # Fewer than one real name in a hundred could, judged by its references, grow longer than this.
 _SAFE_LENGTH = 10**8
+# Each name that runs into the limits costs seconds, so after a few such the rest stay mangled.
+_MAX_GIVEN_UP = 5
+_given_up: set[str] = set()
 _LIMITED_DEMANGLER = f"""
 import resource, sys, pycxxfilt
 for name, value in ("CORE", 0), ("CPU", 2), ("AS", 2**28):
@@ -47,8 +50,14 @@ _BRACKET = re.compile(
 )
 
 
-def demangle(raw: str) -> str:
-    """The name as in the source. One that is not mangled, or is malformed, stays as it is."""
+def demangle(raw: str, *, is_intel_fortran: bool = False) -> str:
+    """The name as in the source. One that is not mangled, or is malformed, stays as it is.
+
+    Intel's `solver_mp_relax_` could be any compiler's external procedure, so it takes evidence.
+    """
+    if is_intel_fortran and (match := _INTEL.fullmatch(raw.removesuffix(_PLT))):
+        *scopes, suffix = match.groups()
+        return _with_clone("::".join(filter(None, scopes)), suffix) + raw[match.end() :]
     if len(raw) > _MAX_MANGLED_LENGTH:
         return raw
     name = raw.removesuffix(_PLT)
@@ -107,8 +116,13 @@ def _expand_apart(mangled: str) -> str:
     """In a process with limits, since a few hundred characters can stand for terabytes."""
     import subprocess
 
+    if len(_given_up) >= _MAX_GIVEN_UP:
+        return ""
     command = [sys.executable, "-P", "-c", _LIMITED_DEMANGLER, mangled]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", check=False).stdout
+    result = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+    if result.returncode < 0:
+        _given_up.add(mangled)
+    return result.stdout
 
 
 def _rust_legacy(name: str) -> str | None:
@@ -132,7 +146,7 @@ def _rust_character(escape: re.Match[str]) -> str:
 
 
 def _fortran(name: str) -> str | None:
-    if match := _GFORTRAN.fullmatch(name) or ("_mp_" in name and _INTEL.fullmatch(name)):
+    if match := _GFORTRAN.fullmatch(name):
         *scopes, suffix = match.groups()
     elif match := _FLANG.fullmatch(name):
         scopes, suffix = re.split("[MSFP]", match[1]), match[2]

@@ -70,9 +70,9 @@ class Material:
         """Those of a debug file, for the addresses that a stripped image does not name."""
         if self.table is None or is_kernel_code(self._image):
             return None
-        # `strip -x` leaves a .symtab too, so one that is there is doubted if the user offers files.
+        # `strip -x` leaves a .symtab too, so doubt one if there are signs of a debug file.
         has_symtab = self.table.facts.get("has_symtab")
-        if has_symtab and not self.finder.was_offered_files:
+        if has_symtab and not (self.finder.was_offered_files or self._identity.debuglink):
             return None
         content = Content.DWARF if has_symtab else Content.SYMBOLS
         file, refusals = self.finder.debug_file(self._identity, content)

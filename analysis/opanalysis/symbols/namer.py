@@ -1,6 +1,7 @@
 """Answers every question about one image's addresses."""
 
 import os
+from functools import cached_property
 
 from opanalysis.symbols.demangle import demangle
 from opanalysis.symbols.frames import Frame
@@ -10,6 +11,7 @@ from opcore.store.samplefile import Image
 from opcore.symboltable import Symbol, SymbolTable
 
 UNKNOWN_LINE = "??:0"
+_INTEL_RUNTIME = ("for_set_reentrancy", "for_write_seq", "for_alloc_allocatable", "for_stop_core")
 
 
 class Namer:
@@ -60,15 +62,13 @@ class Namer:
             return f"{self._label}+{self.address(offset)}"
         if not function.name:
             return f"{self._label}+{function.start:#x}"
-        if function.name not in self._demangled:
-            self._demangled[function.name] = demangle(function.name)
-        return self._demangled[function.name]
+        return self._demangle(function.name)
 
     def frames(self, elf_address: int) -> list[Frame]:
         """Innermost first, and the last is named as `symbol` names it. Empty without DWARF."""
         frames = self._material.frames(elf_address, with_functions=True)
         if frames and (symbol := self.symbol_at(elf_address)) and symbol.name:
-            frames[-1] = frames[-1]._replace(function=demangle(symbol.name))
+            frames[-1] = frames[-1]._replace(function=self._demangle(symbol.name))
         return frames
 
     def line(self, offset: int) -> str:
@@ -87,6 +87,20 @@ class Namer:
     def code(self, symbol: Symbol) -> bytes | None:
         """Shorter than the symbol where that, as in kallsyms, runs past the end of its section."""
         return self._material.code(symbol)
+
+    def _demangle(self, raw: str) -> str:
+        if raw not in self._demangled:
+            is_intel = "_mp_" in raw and self._uses_intel_fortran
+            self._demangled[raw] = demangle(raw, is_intel_fortran=is_intel)
+        return self._demangled[raw]
+
+    @cached_property
+    def _uses_intel_fortran(self) -> bool:
+        return any(
+            symbol.name.startswith(_INTEL_RUNTIME)
+            for table in filter(None, (self._table, self._material.further_symbols))
+            for symbol in table.with_name_containing(b"for_")
+        )
 
     def _frames_at(self, offset: int, *, with_functions: bool) -> list[Frame]:
         elf_address = self.elf_address(offset)

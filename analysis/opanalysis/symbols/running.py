@@ -1,8 +1,5 @@
 """What the running kernel can say about itself, for profiles that kept nothing of it."""
 
-import functools
-import os
-
 from opcore import kallsyms
 from opcore.store.samplefile import Image
 from opcore.symboltable import SymbolTable
@@ -21,17 +18,3 @@ def symbols_of(image: Image) -> SymbolTable | None:
         ):
             return kallsyms.read_kallsyms(with_text=False).module_table(module) or None
     return None
-
-
-@functools.cache
-def vdso() -> bytes:
-    """This process's own. Empty if it has none."""
-    try:
-        with open("/proc/self/maps", "rb") as maps, open("/proc/self/mem", "rb", 0) as memory:
-            for line in maps:
-                if line.split()[5:] == [b"[vdso]"]:
-                    start, end = (int(edge, 16) for edge in line.split()[0].split(b"-"))
-                    return os.pread(memory.fileno(), end - start, start)
-    except OSError:
-        pass
-    return b""

@@ -17,6 +17,7 @@ class Surroundings:
     def __init__(self, search: Search, warnings: list[str]) -> None:
         self.search = search
         self.warnings = warnings
+        self.carried: list[str] = []  # the `files` folder of each archive
         self.catalog = Catalog()
         self.guests = Guests(search.guest_kallsyms, warnings)
 

@@ -1,7 +1,7 @@
 """Gives each image of a profile its Namer and its files."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from opanalysis.series import Series
@@ -17,9 +17,6 @@ from opcore.errors import StoreError
 from opcore.store.samplefile import Image
 
 __all__ = ["Files", "Frame", "Namer", "Symbolizer"]
-
-# Stores share what is known of an image, unless one carries files that the others lack.
-_Key = tuple[Image, str | None]
 
 
 class Files(NamedTuple):
@@ -37,12 +34,14 @@ class Symbolizer:
     def __init__(self, search: Search, warnings: list[str]) -> None:
         search.validate()
         self._surroundings = Surroundings(search, warnings)
-        self._carried: dict[str, str | None] = {}
-        self._materials: dict[_Key, Material] = {}
+        self._stores: set[str] = set()
+        self._materials: dict[Image, Material] = {}
         self._namers: dict[Material, Namer] = {}
 
-    def admit(self, selected: Iterable[Series]) -> None:
+    def admit(self, selected: Sequence[Series]) -> None:
         """Learn of a profile's samples, by which `check_explicit_files` judges a guest's file."""
+        for store in dict.fromkeys(series.store for series in selected):
+            self._meet(store)
         self._surroundings.guests.admit(selected)
 
     def namer_for(self, store: str, image: Image) -> Namer:
@@ -79,15 +78,16 @@ class Symbolizer:
 
     def trails(self) -> dict[Image, list[str]]:
         """For each image so far: where its files were sought, and what became of each."""
-        trails: dict[Image, list[str]] = {}
-        for (image, _), material in self._materials.items():
-            trails.setdefault(image, []).extend(material.finder.trail)
-        return trails
+        return {image: list(material.finder.trail) for image, material in self._materials.items()}
 
     def _material_for(self, store: str, image: Image) -> Material:
-        if store not in self._carried:
-            self._carried[store] = carried_files(store)
-        key = image, self._carried[store]
-        if key not in self._materials:
-            self._materials[key] = Material(self._surroundings, store, image)
-        return self._materials[key]
+        self._meet(store)
+        if image not in self._materials:
+            self._materials[image] = Material(self._surroundings, store, image)
+        return self._materials[image]
+
+    def _meet(self, store: str) -> None:
+        """What one archive carries serves all that are read with it, so a build is named alike."""
+        if store not in self._stores:
+            self._stores.add(store)
+            self._surroundings.carried += filter(None, [carried_files(store)])

@@ -13,8 +13,9 @@ from opanalysis.sources import Source, find_sources
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import UsageError
-from opcore.locations import DEFAULT_SESSION_DIR
+from opcore.locations import DEFAULT_SESSION_DIR, RECORD_DIR
 from opctl.arguments.sampling import split_images
+from opctl.output import print_notes
 
 # Each may be repeated, and is also a keyword argument of opctl.load().
 _SELECTORS = {
@@ -152,7 +153,16 @@ def show_progress() -> None:
 
 def sources_from(arguments: argparse.Namespace) -> list[Source]:
     show_progress()
-    return find_sources(arguments.session_dir, arguments.archive)
+    sources = find_sources(arguments.session_dir, arguments.archive)
+    is_implied = not (arguments.session_dir or arguments.archive)
+    if is_implied and sources[0].path == os.path.abspath(RECORD_DIR) and os.isatty(2):
+        print_notes([f"opctl: reading ./{RECORD_DIR}; --session-dir chooses another directory"])
+    return sources
+
+
+def selectors_given(arguments: argparse.Namespace) -> list[str]:
+    names = "image", "since", "until", *_SELECTORS
+    return [f"--{name}" for name in names if getattr(arguments, name)]
 
 
 def selection_from(arguments: argparse.Namespace) -> Selection:

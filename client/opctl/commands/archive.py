@@ -11,7 +11,13 @@ from opanalysis.archives.adding import add_files
 from opanalysis.archives.writing import write_archive
 from opanalysis.render.table import trails
 from opcore.errors import UsageError
-from opctl.arguments.reading import add_reading, add_verbose, profile_from, show_progress
+from opctl.arguments.reading import (
+    add_reading,
+    add_verbose,
+    profile_from,
+    selectors_given,
+    show_progress,
+)
 from opctl.output import confirm, print_notes, warn
 
 
@@ -37,6 +43,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     named = [path for path in (arguments.path, arguments.output) if path]
     if arguments.add:
+        if given := selectors_given(arguments):
+            raise UsageError(
+                f"{given[0]} does not go with --add", hint="it selects for a new archive"
+            )
         show_progress()
         archive = _only([*named, *(arguments.archive or [])], "ARCHIVE --add FILE")
         add_files(archive, arguments.add)

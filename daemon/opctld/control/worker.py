@@ -25,7 +25,7 @@ def reply_to(job: Job) -> Reply:
         return protocol.failure(error)
     except Exception as error:
         log.exception("a command failed")
-        hint = "this is a fault in opctl; the daemon's log has the details"
+        hint = "this is a fault in opctl: please report it; `opctl doctor` checks the machine"
         return protocol.failure(OpctlError(f"the daemon failed: {error!r}", hint))
 
 

@@ -39,6 +39,8 @@ class Counter:
     def __init__(self, events: Sequence[Event]) -> None:
         self.events = events
         self._threads: set[int] = set()
+        # Their time off a counter is mostly time on cores that lack them, so they are not scaled.
+        self._partial = [event.leaves_cores_out for event in events]
         # For each event and place, a descriptor for each kind of core.
         self._open: list[list[list[int]]] = [[] for _ in events]
 
@@ -96,7 +98,7 @@ class Counter:
 
     def read(self) -> list[Reading]:
         readings = []
-        for places in self._open:
+        for places, is_partial in zip(self._open, self._partial, strict=True):
             value = enabled = running = 0
             for place in places:
                 count = span = ran = 0
@@ -104,6 +106,8 @@ class Counter:
                     part = _READ.unpack(os.read(descriptor, _READ.size))
                     # On a hybrid CPU each kind of core runs for its own part of the one span.
                     count, span, ran = count + part[0], max(span, part[1]), ran + part[2]
+                if is_partial and self._threads:
+                    span = ran
                 value += count * span // ran if 0 < ran < span else count
                 enabled, running = enabled + span, running + min(ran, span)
             readings.append(Reading(value, enabled, running))

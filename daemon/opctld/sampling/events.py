@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from opcore.errors import UsageError
+from opcore.text import split_events
 from opcore.units import SECOND_NS
 from opctld.sampling.naming import lookup, syntax, sysfs
 from opctld.sampling.naming.codes import HARDWARE as HARDWARE
@@ -65,6 +66,10 @@ class Event:
         if self.is_clock and self.attributes.period:
             return round(SECOND_NS / self.attributes.period)
         return self.attributes.frequency or None
+
+    @property
+    def leaves_cores_out(self) -> bool:
+        return bool(self.codes) and _cores_left_out(list(self.codes)) is not None
 
     def on_cpu(self, cpu: int) -> Attributes | None:
         """What to open on that CPU, or None if its kind of core has no such event."""
@@ -131,7 +136,7 @@ def _cores_left_out(codes: list[Code]) -> str | None:
 
 
 def parse_events(specs: tuple[str, ...], frequency: int) -> list[Event]:
-    events = [parse_event(part, frequency) for spec in specs for part in syntax.split_list(spec)]
+    events = [parse_event(part, frequency) for spec in specs for part in split_events(spec)]
     names = [event.name for event in events]
     for name in names:
         if names.count(name) > 1:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from opcore.settings import Settings
 from opcore.store.samplefile import Image
+from opcore.vdso import own_vdso
 from opctld.drain.drain import Drain
 from opctld.drain.tickets import Source, Ticket
 from opctld.inspector.pool import InspectionFailed, Inspectors
@@ -147,11 +148,8 @@ def _version_of(handle: Handle) -> _Version:
 
 
 def _copy_own_vdso() -> int:
-    for mapping in procfs.read_mappings("self"):
-        if mapping.name == _VDSO:
-            with open("/proc/self/mem", "rb", buffering=0) as memory:
-                content = os.pread(memory.fileno(), mapping.end - mapping.start, mapping.start)
-            descriptor = os.memfd_create("vdso")
-            os.write(descriptor, content)
-            return descriptor
-    raise FileNotFoundError("this process has no vDSO")
+    if not (content := own_vdso()):
+        raise FileNotFoundError("this process has no vDSO")
+    descriptor = os.memfd_create("vdso")
+    os.write(descriptor, content)
+    return descriptor

@@ -19,8 +19,9 @@ log = logging.getLogger(__name__)
 # By owner, then by process, then by address.
 Names = dict[int, dict[Process, dict[int, str]]]
 
-_MAX_PROCESSES = 4096
-_MAX_ADDRESSES = 1 << 18
+# Of each owner, and of each process.
+_MAX_PROCESSES = 512
+_MAX_ADDRESSES = 1 << 15
 _MAX_PINNED_MAPS = 64
 # A map is read whole each time, so a large one is read less often, unless someone asks for a dump.
 _MAX_TIME_SHARE = 0.002
@@ -44,7 +45,7 @@ class JitNames:
         self._inspectors = inspectors
         self._errands = Errands("jit", patience_seconds=15)
         self._lock = threading.Lock()
-        self._processes: dict[tuple[int, int, int], _Jit] = {}
+        self._processes: dict[int, dict[tuple[int, int], _Jit]] = {}
         self._pinned: dict[int, Handle] = {}
         self._found: Names = {}
 
@@ -54,18 +55,17 @@ class JitNames:
 
     def sampled(self, owner: int, pid: int, started_ns: int, addresses: list[int]) -> None:
         with self._lock:
-            key = owner, pid, started_ns
-            if key in self._processes or len(self._processes) < _MAX_PROCESSES:
-                held = sum(len(j.unnamed) for j in self._processes.values() if j.owner == owner)
-                jit = self._processes.setdefault(key, _Jit(*key))
-                jit.unnamed.update(addresses[: max(_MAX_ADDRESSES - held, 0)])
+            own = self._processes.setdefault(owner, {})
+            if (pid, started_ns) in own or len(own) < _MAX_PROCESSES:
+                jit = own.setdefault((pid, started_ns), _Jit(owner, pid, started_ns))
+                jit.unnamed.update(addresses[: _MAX_ADDRESSES - len(jit.unnamed)])
 
     def names(self, *, is_urgent: bool) -> Names:
         """What can be named now, and is not `written` yet."""
         self._errands.wait()
         with self._lock:
             pinned, self._pinned = self._pinned, {}
-            for jit in self._processes.values():
+            for jit in (jit for own in self._processes.values() for jit in own.values()):
                 handle = pinned.pop(jit.pid, None)
                 work = functools.partial(self._read, jit, handle, is_urgent)
                 if not self._errands.submit(jit.owner, work) and handle:
@@ -105,7 +105,7 @@ class JitNames:
                 cleanup.enter_context(pinned)
             if not is_running:
                 with self._lock:
-                    self._processes.pop((jit.owner, jit.pid, jit.started_ns), None)
+                    self._processes[jit.owner].pop((jit.pid, jit.started_ns), None)
             elif not is_urgent and time.monotonic() < jit.rested_at:
                 return
             try:

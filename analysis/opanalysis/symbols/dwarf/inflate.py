@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import zstandard
 
-from opanalysis.symbols.files.scratch import Scratch
+from opanalysis.symbols.files.scratch import MAX_EXPANSION, Scratch
 from opcore.elf.file import DamagedElf, ElfFile, Section, parsing
 
 MAX_BYTES_IN_MEMORY = 32 * 1024**2
@@ -57,6 +57,8 @@ def _append_inflated(elf: ElfFile, index: int, method: int, size: int, copy: Bin
     is_needed = not section.name.startswith(_UNNEEDED)
     start = copy.seek(-copy.seek(0, 2) % 16, 2)
     if is_needed:
+        if size > section.size * MAX_EXPANSION:
+            raise DamagedElf(f"{section.name} states an impossible size")
         try:
             for piece in _inflate(elf, section, method):
                 copy.write(piece)

@@ -6,7 +6,7 @@ from typing import IO, BinaryIO
 
 from opanalysis.symbols.files.candidate import Candidate, Damaged, Unusable, open_regular
 from opanalysis.symbols.files.places import stem_of
-from opanalysis.symbols.files.scratch import Scratch
+from opanalysis.symbols.files.scratch import MAX_EXPANSION, Scratch
 
 # Distributions compress modules and their debug files.
 _PACKERS = (".xz", ".zst", ".gz")
@@ -61,10 +61,12 @@ class Catalog:
         with open_regular(path) as file, self.scratch.create(name) as plain:
             try:
                 reader = _decompressor(file, suffix)
+                limit = min(os.fstat(file.fileno()).st_size * MAX_EXPANSION, _MAX_UNPACKED_BYTES)
                 while piece := reader.read(1 << 20):
-                    plain.write(piece)
-                    if plain.tell() > _MAX_UNPACKED_BYTES:
+                    if plain.tell() + len(piece) > limit:
+                        plain.truncate(0)
                         raise Damaged("it unpacks to more than any module holds")
+                    plain.write(piece)
             except (EOFError, lzma.LZMAError, zlib.error, zstandard.ZstdError) as error:
                 raise Damaged(f"it cannot be decompressed: {error}") from error
         return plain.name

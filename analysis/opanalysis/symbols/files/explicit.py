@@ -12,7 +12,7 @@ from opcore.kallsyms import KERNEL_IMAGE
 from opcore.patterns import is_pseudo
 from opcore.store.samplefile import Image
 
-_MAX_IMAGES_SHOWN = 4
+_MAX_IMAGES_SHOWN = 2
 
 
 def check_explicit_files(
@@ -35,7 +35,11 @@ def check_explicit_files(
     builds = {image.build for image in images}
     builds |= {file.supplement.build_id for _, file in files if file.supplement}
     for option, file in files:
-        if file.build_id:
+        if option == "--vmlinux" and file.build_id:
+            belongs = any(
+                (image.path, image.build) == (KERNEL_IMAGE, file.build_id) for image in images
+            )
+        elif file.build_id:
             belongs = file.build_id in builds
         else:
             belongs = any(_may_belong(file, identity_of(image)) for image in images if image.build)

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from opanalysis.symbols import running
 from opanalysis.symbols.files.candidate import Candidate, Content, Missing, Unusable
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import VDSO_IMAGE, Places, Tree, is_build_id, stem_of
@@ -12,6 +11,7 @@ from opanalysis.symbols.surroundings import Surroundings
 from opcore.errors import StoreError
 from opcore.store import kept, layout
 from opcore.store.samplefile import Image
+from opcore.vdso import own_vdso
 
 # A build tree is full of these, and none of them ever ran.
 _NEVER_IMAGES = (".o", ".a", ".dwo", ".c", ".h", ".cc", ".cpp", ".hpp", ".py", ".cmd", ".d")
@@ -38,7 +38,7 @@ class Finder:
         self.trail: list[str] = []
         self._surroundings = surroundings
         self._catalog = surroundings.catalog
-        self._places = Places(surroundings.search, store)
+        self._places = Places(surroundings.search, surroundings.carried)
         self._store = store
         self._image = image
 
@@ -138,7 +138,7 @@ class Finder:
 
     @functools.cached_property
     def _running_vdso(self) -> Candidate:
-        return self._catalog.adopt(running.vdso(), "vdso.so", "the running kernel's vDSO")
+        return self._catalog.adopt(own_vdso(), "vdso.so", "the running kernel's vDSO")
 
     def _offered(self, stems: set[str]) -> Iterator[_Lead]:
         yield from self._explicit(stems)
@@ -166,7 +166,7 @@ class Finder:
         if not tree.by_name_only:
             for stem, paths in by_stem.items():
                 for path in () if stem in stems else paths:
-                    if tree.folder == self._places.carried or not path.endswith(_NEVER_IMAGES):
+                    if tree.folder in self._places.carried or not path.endswith(_NEVER_IMAGES):
                         yield _Lead(path, is_expected=False, is_noted=False)
         self.note(f"{tree.folder}: no other file in or below it will do")
 

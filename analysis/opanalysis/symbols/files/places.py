@@ -45,11 +45,11 @@ def stem_of(path: str) -> str:
 
 
 class Places:
-    def __init__(self, search: Search, store: str) -> None:
+    def __init__(self, search: Search, carried: list[str]) -> None:
         self._search = search
         self._roots = [search.root.rstrip("/"), ""] if search.root else [""]
         self._debug_dirs = [*search.debug_dir, *(root + SYSTEM_DEBUG_DIR for root in self._roots)]
-        self.carried = carried_files(store)
+        self.carried = carried
 
     def own_paths(self, image: Image) -> list[str]:
         """Where it was when it ran."""
@@ -87,8 +87,8 @@ class Places:
                 yield from sorted(glob.glob(f"{glob.escape(top)}/{pattern}"))
 
     def given_trees(self) -> list[Tree]:
-        folders = (self.carried, *self._search.image_path, *self._search.debug_dir)
-        return [Tree(folder) for folder in folders if folder]
+        folders = (*self.carried, *self._search.image_path, *self._search.debug_dir)
+        return [Tree(folder) for folder in folders]
 
     def module_trees(self, image: Image) -> list[Tree]:
         if image.path == KERNEL_IMAGE or not is_kernel_code(image):

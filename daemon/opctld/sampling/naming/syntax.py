@@ -27,18 +27,6 @@ class Spec(NamedTuple):
     mode: str = ""
 
 
-def split_list(text: str) -> list[str]:
-    """Split at commas, but not at those between the slashes of pmu/term,term/."""
-    parts: list[list[str]] = []
-    is_inside = False
-    for piece in text.split(","):
-        if not is_inside:
-            parts.append([])
-        parts[-1].append(piece)
-        is_inside ^= piece.count("/") % 2 == 1
-    return [",".join(pieces) for pieces in parts]
-
-
 def number_of(word: str) -> int | None:
     if not re.fullmatch(_NUMBER, word):
         return None
