@@ -6,9 +6,9 @@ import pytest
 from tests.guests.rig import machines
 from tests.guests.rig.guest import boot
 from tests.guests.rig.kernel import Kernel
+from tests.guests.rig.packages import CACHE
 
 HERE = Path(__file__).parent
-CACHE = HERE.parent.parent / "build" / "guests"
 _LOGS = pytest.StashKey[list[Path]]()
 
 
@@ -42,17 +42,23 @@ def share(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def booted(request, tmp_path_factory, machine, kernel, share):
+def boot_logged(request, tmp_path_factory, share):
     """Call it for a guest that lasts for a `with` block. A test that fails shows its console."""
 
     @contextlib.contextmanager
-    def fresh_guest():
+    def fresh_guest(machine, kernel):
         log = tmp_path_factory.mktemp("guest") / "console.log"
         request.config.stash.setdefault(_LOGS, []).append(log)
         with boot(machine, kernel, share, log) as guest:
             yield guest
 
     return fresh_guest
+
+
+@pytest.fixture(scope="session")
+def booted(boot_logged, machine, kernel):
+    """Call it for a fresh x86 guest."""
+    return lambda: boot_logged(machine, kernel)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """What differs from one kind of guest to another."""
 
 import platform
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,12 +21,16 @@ class Unavailable(Exception):
     """This host cannot run the guest."""
 
 
+def require_debian() -> None:
+    if platform.freedesktop_os_release()["ID"] != "debian":
+        raise Unavailable("the guest's kernel comes from the host's apt sources, so needs Debian")
+
+
 def x86() -> Machine:
     """Runs the host's own files, so it tests the installation that the other tests do."""
     if platform.machine() != "x86_64":
         raise Unavailable(f"the x86 guest runs the host's programs, which are {platform.machine()}")
-    if platform.freedesktop_os_release()["ID"] != "debian":
-        raise Unavailable("the guest's kernel comes from the host's apt sources, so needs Debian")
+    require_debian()
     return Machine(
         architecture="amd64",
         emulator=("qemu-system-x86_64",),
@@ -33,4 +38,18 @@ def x86() -> Machine:
         root=Path("/"),
         busybox=Path("/bin/busybox"),
         init=(sys.executable, "-I", str(Path(__file__).with_name("agent.py"))),
+    )
+
+
+def arm64(root: Path, share: Path) -> Machine:
+    """Has a PMU, which counts a cycle in each nanosecond and an instruction in every two."""
+    agent = shutil.copy(Path(__file__).with_name("agent.py"), share)
+    return Machine(
+        architecture="arm64",
+        # Without -icount, there is no event for instructions.
+        emulator=("qemu-system-aarch64", "-M", "virt", "-cpu", "neoverse-n1", "-icount", "shift=1"),
+        console="ttyAMA0",
+        root=root,
+        busybox=root / "bin/busybox",
+        init=("/usr/bin/python3", "-I", str(agent)),
     )

@@ -5,6 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
+CACHE = Path(__file__).parents[3] / "build" / "guests"
 _UNTRANSLATED = os.environ | {"LC_ALL": "C"}
 
 
@@ -28,6 +29,21 @@ class Packages:
         """The names, among those that a package depends on, that match."""
         listing = self._apt("apt-cache", "depends", package)
         return re.findall(rf"^ +Depends: ({pattern})$", listing, re.MULTILINE)
+
+    def names(self, pattern: str) -> list[str]:
+        listing = self._apt("apt-cache", "search", "--names-only", pattern)
+        return [line.split()[0] for line in listing.splitlines()]
+
+    def unpack_with_dependencies(self, packages: list[str], target: Path) -> None:
+        """Links to folders in `target` stay, as a merged /usr needs."""
+        archives = self._folder / "archives"
+        (archives / "partial").mkdir(parents=True, exist_ok=True)
+        options = "-qq", "--download-only", "--no-install-recommends", "-oDebug::NoLocking=1"
+        self._apt("apt-get", "install", *options, *packages)
+        for archive in sorted(archives.glob("*.deb")):
+            files = subprocess.check_output(["dpkg-deb", "--fsys-tarfile", archive])
+            unpacker = ["tar", "--extract", "--keep-directory-symlink"]
+            subprocess.run(unpacker, input=files, cwd=target, check=True)
 
     def unpack(self, package: str, target: Path) -> None:
         subprocess.run(["dpkg-deb", "--extract", self._download(package), target], check=True)
