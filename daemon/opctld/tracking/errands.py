@@ -13,6 +13,8 @@ _MAX_THREADS = 256
 _MAX_QUEUED_IN_LANE = 4096
 # Jobs run one at a time, which keeps the daemon small, unless one takes longer than this.
 _OVERTAKE_SECONDS = 0.2
+# How long to wait for jobs that are slow but getting on, as on an overloaded machine.
+_MAX_WAIT_SECONDS = 30
 
 
 @dataclass(eq=False)
@@ -50,7 +52,7 @@ class Errands:
         """Wait for the jobs submitted so far, except in lanes that have used up our patience."""
         with self._changed:
             last = self._submitted
-            deadline = time.monotonic() + self._patience
+            deadline = time.monotonic() + max(self._patience, _MAX_WAIT_SECONDS)
             while (now := time.monotonic()) < deadline and self._is_working_on(last, now):
                 self._changed.wait(min(deadline - now, _OVERTAKE_SECONDS))
 

@@ -17,6 +17,8 @@ from opctld.tracking import procfs
 
 # File times come from a clock that lags by up to a tick, and some file systems keep whole seconds.
 _TICK_NS = 10_000_000
+_MAX_REMEMBERED = 4096
+_mapped_numbers: dict[tuple[int, int, int], tuple[int, int] | None] = {}
 
 
 class Handle:
@@ -68,19 +70,26 @@ class Handle:
         device = os.major(self.status.st_dev) << 32 | os.minor(self.status.st_dev)
         if (device, self.status.st_ino) == (source.device, source.inode):
             return True
-        # On btrfs and overlayfs, stat gives other numbers than a mapping does. So map it, without
-        # touching the memory, and see what the kernel calls it then.
+        # On btrfs and overlayfs, stat gives other numbers than a mapping does.
+        version = device, self.status.st_ino, self.status.st_ctime_ns
+        if version not in _mapped_numbers:
+            if len(_mapped_numbers) >= _MAX_REMEMBERED:
+                _mapped_numbers.clear()
+            _mapped_numbers[version] = self._numbers_when_mapped()
+        return _mapped_numbers.get(version) == (source.device, source.inode)
+
+    def _numbers_when_mapped(self) -> tuple[int, int] | None:
+        """Map it, without touching the memory, and see what the kernel calls it then."""
         with (
             open(self.open(), "rb", buffering=0) as file,
             contextlib.suppress(ValueError),
             mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ) as memory,
         ):
             address = syscalls.address_of(memory)
-            return any(
-                (mapping.start, mapping.device, mapping.inode) == (address, *source[2:])
-                for mapping in procfs.read_mappings("self", only_code=False)
-            )
-        return False
+            for mapping in procfs.read_mappings("self", only_code=False):
+                if mapping.start == address:
+                    return mapping.device, mapping.inode
+        return None
 
 
 @contextlib.contextmanager

@@ -1,0 +1,26 @@
+"""User programs on Debian's own kernel, where overlayfs gives a mapping other numbers than stat."""
+
+import pytest
+
+from tests.guests.driving import GuestOpctl
+from tests.support.checks import assert_share
+from tests.support.programs import compile_c
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def test_programs_on_an_overlay_are_named_whether_or_not_they_still_run(guest, share):
+    spin = compile_c(share / "spin", "spin.c")
+    guest.run(f"cp {spin} /opt/long; cp {spin} /opt/brief")
+    cli = GuestOpctl(guest, share, "/var/lib/opctl-programs")
+    cli.control("start", "--image", "/opt/long,/opt/brief", "--frequency", 500)
+    guest.run("/opt/long 3; for i in 1 2 3 4 5 6 7 8 9 10; do /opt/brief 0.02; done")
+    cli.control("shutdown")
+
+    stored = cli.copy_out()
+
+    found = stored.stored("image,symbol")
+    hot, cold = found["/opt/long", "hot"], found["/opt/long", "cold"]
+    assert_share(hot, hot + cold, 0.75)
+    assert found["/opt/brief", "hot"] > 0
+    assert "unknown_file_gone" not in stored.json("report")["accounting"]
