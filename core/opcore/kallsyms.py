@@ -51,7 +51,7 @@ class Kallsyms:
         table = SymbolTable(
             facts={f"section:{name}": at for name, at in sections.items() if at < size}
         )
-        builder = _TableBuilder(table, module.start)
+        builder = TableBuilder(table, module.start)
         for address, kind, name in sorted(self.outside.get(module.name, ())):
             if 0 <= address - module.start < size:
                 builder.add(address, kind, name)
@@ -60,7 +60,7 @@ class Kallsyms:
         return table
 
 
-class _TableBuilder:
+class TableBuilder:
     """Takes symbols in order of address. Each runs up to the next, as kallsyms has no sizes."""
 
     def __init__(self, table: SymbolTable, base: int) -> None:
@@ -95,7 +95,7 @@ def _awkwardness(name: bytes) -> tuple[bool, int]:
 def parse_kallsyms(lines: Iterable[bytes], *, with_text: bool = True) -> Kallsyms:
     """Reads a line at a time, so that the daemon never holds the 100,000 of them."""
     found = Kallsyms()
-    builder: _TableBuilder | None = None
+    builder: TableBuilder | None = None
     for line in lines:
         if not with_text and not line.endswith(b"]\n"):
             continue
@@ -112,7 +112,7 @@ def parse_kallsyms(lines: Iterable[bytes], *, with_text: bool = True) -> Kallsym
         if name in _LANDMARKS:
             found.landmarks[name] = address
         if name == b"_stext":
-            builder = _TableBuilder(found.text, address)
+            builder = TableBuilder(found.text, address)
         elif builder and name == b"_etext":
             builder.finish(address)
             builder = None

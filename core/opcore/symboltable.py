@@ -77,6 +77,11 @@ class SymbolTable:
                 return self[index]
         return None
 
+    def next_start(self, elf_address: int) -> int | None:
+        """Where the first symbol after an address begins."""
+        index = bisect.bisect_right(self.starts, elf_address)
+        return self.starts[index] if index < len(self.starts) else None
+
     def with_name_containing(self, text: bytes) -> Iterator[Symbol]:
         position = 0
         while text and (position := self.names.find(text, position)) >= 0:

@@ -58,8 +58,8 @@ def _special_cure(path: str) -> str | None:
         return "give the kernel's debug build with --vmlinux"
     if path == VDSO_IMAGE:
         return "sample with --keep binaries, and use --assembly"
-    if path.startswith("[bpf"):
-        return "BPF programs have names alone: see `opctl report -l`"
+    if path.startswith(("[bpf", "[guest-", "[hypervisor")):
+        return "such code has at most names: see `opctl report -l`"
     if is_pseudo(path):
         return "give the module's .ko with --debug-file, or its folder with --image-path"
     return None

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from opcore.errors import OpctlError
-from opcore.kallsyms import _TableBuilder, parse_kallsyms
+from opcore.kallsyms import TableBuilder, parse_kallsyms
 from opcore.symboltable import SymbolTable
 
 OPTION = "--guest-kallsyms"
@@ -89,7 +89,7 @@ def _module_tables(
     for run, following in zip(runs, [*runs[1:], None], strict=False):
         if _module_of_function(run[0]):
             table = SymbolTable()
-            builder = _TableBuilder(table, run[0].address)
+            builder = TableBuilder(table, run[0].address)
             for entry in run:
                 builder.add(entry.address, entry.kind, entry.name)
             # Past its page may lie a module that was loaded after the copy was made.

@@ -25,6 +25,7 @@ class Namer:
         self._material = material
         self._table = SymbolTable() if material.table is None else material.table
         self._has_addresses = material.table is not None or is_pseudo(image.path)
+        self._last_run = 0, 0, ""
         self._demangled: dict[str, str] = {}
         self._lines: dict[int, str] = {}
         self._inlined: dict[int, str] = {}
@@ -57,6 +58,15 @@ class Namer:
         return None if elf_address is None else self.symbol_at(elf_address)
 
     def symbol(self, offset: int) -> str:
+        # Offsets come in order, so most lie in the function of the one before.
+        first, end, name = self._last_run
+        if first <= offset < end:
+            return name
+        elf_address = self.elf_address(offset)
+        if elf_address is not None and (own := self._table.find(elf_address)) and own.name:
+            end = min(own.end, self._table.next_start(elf_address) or own.end)
+            self._last_run = offset, offset + end - elf_address, self._demangle(own.name)
+            return self._last_run[2]
         function = self.function(offset)
         if function is None:
             return f"{self._label}+{self.address(offset)}"
