@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import opctl
+from opcore.store import layout
 from tests.support.checks import assert_refused, wait_until
 from tests.support.command import ALICE, BOB, as_user
 from tests.support.programs import compile_c, inside, run, waiting
@@ -149,6 +150,66 @@ def test_cgroup_counts_are_exact_and_agree_with_perf_stat(cli, cgroup, faults):
     assert (row["exact"], row["app"], row["cgroup"]) == (True, None, f"/{cgroup.name}")
 
 
+def test_cgroup_is_exact_only_without_a_gap_and_other_events_start_afresh(cli, cgroup, faults):
+    count(cli, "--cgroup", cgroup / "step", "--flush-interval", "100ms")
+    run(*inside(cgroup / "step", faults))
+    cli("start", "--slice", "5s")
+    assert row_of(cli)["exact"]
+    (cgroup / "step").rmdir()
+    (cgroup / "step").mkdir()
+    wait_until(lambda: not row_of(cli)["exact"])
+    run(*inside(cgroup / "step", faults))
+    assert row_of(cli)["value"] == pytest.approx(40000, rel=0.02)
+    assert "cannot be taken apart" in cli("counters", "--image", faults)
+
+    cli("start", "--count", "page-faults,task-clock")
+
+    assert (row_of(cli)["value"], row_of(cli)["exact"]) == (0, True)
+    with (
+        layout.open_for_reading(str(cli.session_dir)) as root,
+        layout.open_session(root, "current") as session,
+    ):
+        entries = layout.read_journal(session).entries
+    (row,) = [entry for entry in entries if entry.kind == "counts"][-1].details["rows"]
+    assert row["value"] == pytest.approx(40000, rel=0.02)
+
+
+def test_image_and_cgroup_together(cli, cgroup, paced):
+    count(cli, "--image", paced, "--cgroup", cgroup)
+    with waiting(paced, 2) as outsider, waiting(*inside(cgroup / "step", paced, 1)) as process:
+        attached(cli, process)
+        outsider.step()
+        process.step()
+
+        assert row_of(cli, cgroup=cgroup)["value"] == pytest.approx(FAULTS, rel=0.02)
+        assert row_of(cli)["processes"] == 1
+
+
+def test_counts_follow_a_change_of_owner(cli, family):
+    count(cli, "--image", family, events="task-clock")
+    with waiting(family, "setuid", ALICE) as process:
+        wait_until(lambda: row_of(cli, "task-clock"))
+        process.finish()
+
+    (own,) = as_user(ALICE, opctl.Client(cli.session_dir).counters)["rows"]
+
+    assert 0 < own["value"] < 0.6 * row_of(cli, "task-clock")["value"]
+
+
+def test_process_with_too_many_threads_is_missed_and_the_daemon_goes_on(cli, family):
+    with waiting(family, "threads"):
+        events = (
+            "cs,faults,migrations,task-clock,minor-faults,major-faults,cpu-clock,alignment-faults"
+        )
+        limit = 60 + 2 * psutil.cpu_count()
+        if limit // 2 >= 5 * 8:
+            pytest.skip("with this many CPUs, the daemon's own descriptors leave room for them all")
+        cli("start", "--image", family, "--count", events, prefix=["prlimit", f"--nofile={limit}"])
+
+        assert (row_of(cli)["processes"], row_of(cli)["missed"]) == (0, 1)
+        assert "too many threads" in cli("status")
+
+
 def test_counting_beside_sampling_and_across_a_stop(cli, paced):
     daemon = cli.start("--count", "page-faults")
     with waiting(paced, 1) as process:
@@ -160,7 +221,10 @@ def test_counting_beside_sampling_and_across_a_stop(cli, paced):
         cli("start")
         process.step()
 
-        assert row_of(cli)["value"] == pytest.approx(2 * FAULTS, rel=0.01)
+        cli("start", "--flush-interval", "20s")
+
+        for row in (row_of(cli), row_of(cli, pid=process.pid)):
+            assert (row["value"], row["processes"]) == (pytest.approx(2 * FAULTS, rel=0.01), 1)
     assert row_of(cli, "cpu-clock")["source"] == "sampling"
     assert cli.dumped("app")[str(paced)] > 0
 

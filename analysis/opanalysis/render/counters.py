@@ -11,8 +11,8 @@ def render(reply: dict[str, Any], *, with_time: bool) -> list[str]:
     rows = reply["rows"]
     lines = [f"\n{datetime.fromtimestamp(reply['time']):%H:%M:%S.%f}"[:-3]] if with_time else []
     if not rows:
-        is_stopped = reply["state"] == "stopped"
-        cure = "the daemon is stopped" if is_stopped else "`opctl status` shows the filters"
+        cure = "the daemon is stopped" if reply["state"] == "stopped" else reply["note"]
+        cure = cure or "`opctl status` shows the filters"
         return [*lines, f"Nothing that was asked for has been counted so far: {cure}."]
     table = [["value", "event", "since", "of", ""]]
     table += [
@@ -25,7 +25,7 @@ def _value(row: dict[str, Any]) -> str:
     if row["value"] is None:
         return "not counted"
     is_estimate = row["source"] == "sampling" or row["scaled"]
-    return f"{'~' * is_estimate}{row['value']:,}"
+    return f"{'~' * is_estimate}{row['value']:,}" + " ns" * ("-clock" in row["event"])
 
 
 def _since(row: dict[str, Any]) -> str:
@@ -35,7 +35,8 @@ def _since(row: dict[str, Any]) -> str:
 
 def _subject(row: dict[str, Any]) -> str:
     if row["app"] is None:
-        return f"cgroup {row['cgroup']}" if row["cgroup"] else "the CPUs"
+        cpus = f"CPUs {','.join(map(str, row['cpus']))}" if row["cpus"] else "all CPUs"
+        return f"cgroup {row['cgroup']} on {cpus}" if row["cgroup"] else cpus
     return f"{row['app']} (pid {row['pid']})" if "pid" in row else str(row["app"])
 
 
@@ -49,4 +50,6 @@ def _remarks(row: dict[str, Any]) -> str:
         remarks.append(
             f"{row['missed']:,} of {row['missed'] + row['processes']:,} processes missed"
         )
-    return "; ".join([*remarks, *["exact"] * row["exact"]])
+    if row["source"] == "counting" and not row["scaled"]:
+        remarks.append("exact" if row["exact"] else "at least")
+    return "; ".join(remarks)

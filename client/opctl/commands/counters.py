@@ -46,12 +46,10 @@ def run(arguments: argparse.Namespace) -> None:
         show(is_repeated=False)
         return
     interval_ns = parse_duration_ns(arguments.interval)
-    if interval_ns < _SHORTEST_INTERVAL_NS or (
-        arguments.iterations is not None and arguments.iterations < 1
-    ):
-        raise UsageError(
-            "that is too little", hint="give at least --interval 1ms and --iterations 1"
-        )
+    if interval_ns < _SHORTEST_INTERVAL_NS:
+        raise UsageError(f"--interval {arguments.interval} is too short", hint="give 1ms or more")
+    if arguments.iterations is not None and arguments.iterations < 1:
+        raise UsageError(f"--iterations {arguments.iterations} is too few", hint="give 1 or more")
     start_ns = time.monotonic_ns()
     with contextlib.suppress(KeyboardInterrupt):
         for done in itertools.count(1):

@@ -45,8 +45,8 @@ def _lines(status: Message) -> Iterator[tuple[str, str]]:
         yield label.capitalize(), text
     if usage := status.get("usage"):
         yield "Daemon", f"{usage['cpu_seconds']:.2f} s of CPU, {usage['rss_bytes'] / 1e6:.0f} MB"
-    if status.get("store_error"):
-        yield "Error", status["store_error"]
+    for error in filter(None, (status.get("store_error"), status.get("count_error"))):
+        yield "Error", error
 
 
 def _setting_lines(settings: Message, unmatched: Message) -> Iterator[tuple[str, str]]:

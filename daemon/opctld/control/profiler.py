@@ -18,11 +18,10 @@ from opcore.store import owned
 from opcore.store.folder import Folder
 from opcore.text import printable
 from opctld.control.state import State
-from opctld.counting.counting import CountPlan
 from opctld.counting.estimates import estimates
 from opctld.counting.tallies import Query
 from opctld.drain.drain import Drain
-from opctld.sampling import probes
+from opctld.sampling import cgroups, probes
 from opctld.sampling.sampler import Plan, Sampler
 from opctld.storing.backlog import Address
 from opctld.storing.flusher import Flusher
@@ -62,6 +61,7 @@ class Profiler:
         self._sampler = Sampler(self.drain, task)
         self._counting = self.tracker.counting
         self._counted: list[str] = []
+        self._cgroups: list[int] | None = None
         self._writer = SessionWriter(root)
         self._flusher = Flusher(self.drain, self.tracker, self._writer, self._sampler.event_names)
 
@@ -79,13 +79,16 @@ class Profiler:
         if set(map(str, settings.pid)) != state.pid_starts.keys():
             state = state.with_pids(settings.pid)
         plan = self._sampler.active
-        if plan and (state, settings) == (self._state, self.settings):
+        groups = cgroups.identities(settings.cgroup)
+        is_anew = not plan or groups != self._cgroups
+        if not is_anew and (state, settings) == (self._state, self.settings):
             return
-        if not plan or _kernel_side(settings) != _kernel_side(self.settings):
+        if not plan or is_anew or _kernel_side(settings) != _kernel_side(self.settings):
             plan = self._sampler.prepare(settings)
+        recounts = is_anew or _counted_side(settings) != _counted_side(self.settings)
         count_plan = None
         try:
-            count_plan = self._counting.prepare(settings)
+            count_plan = self._counting.prepare(settings) if recounts else None
             if self._command and not self._command.appends:
                 owned.set_current_aside(self._root)
             self._writer.commit()  # Proves that the store can be written.
@@ -97,13 +100,17 @@ class Profiler:
             if count_plan:
                 count_plan.close()
             raise
-        self._switch(state, settings, plan, count_plan)
-
-    def _switch(
-        self, state: State, settings: Settings, plan: Plan, count_plan: CountPlan | None
-    ) -> None:
-        if self._sampler.active:
+        if recounts and self._sampler.active:
             self._end_counting()
+        if recounts:
+            self._counted = [event.name for event in count_plan.events] if count_plan else []
+        self._switch(state, settings, plan)
+        self._cgroups = groups
+        if recounts:
+            self._counting.begin(count_plan)
+
+    def _switch(self, state: State, settings: Settings, plan: Plan) -> None:
+        if self._sampler.active:
             self._writer.note("off")
             if plan is not self._sampler.active:
                 self._sampler.end()
@@ -123,11 +130,9 @@ class Profiler:
             self.tracker.census.select_families(state.living_pids())
         self._state, self.settings, self._has_started = state, settings, True
         self._events = [event.describe() for event in plan.events]
-        self._counted = [event.name for event in count_plan.events] if count_plan else []
         self._writer.note("on", self._describe_span())
         if plan is not self._sampler.active:
             self._sampler.begin(plan)
-        self._counting.begin(count_plan)
         with contextlib.suppress(StoreError):  # The next flush writes the entry, or says why not.
             self._writer.commit()
         log.info("sampling %s, counting %s", [event.name for event in plan.events], self._counted)
@@ -180,7 +185,17 @@ class Profiler:
             self._writer.note("off")
             log.error("sampling has stopped, after a change of CPUs: %s", error.message)
 
+    def _follow_cgroups(self) -> None:
+        """A service that restarts gets a new cgroup of the old name, which old events ignore."""
+        groups = cgroups.identities(self.settings.cgroup)
+        if self._sampler.active and not self._command and groups not in (None, self._cgroups):
+            try:
+                self.start({}, None)
+            except OpctlError as error:
+                log.error("cannot follow a cgroup that was made again: %s", error.message)
+
     def flush_periodically(self) -> None:
+        self._follow_cgroups()
         last_error = self._flusher.error
         try:
             self._flusher.flush(is_periodic=True)
@@ -232,7 +247,8 @@ class Profiler:
         rows = self._counting.rows(query)
         if names:
             rows += estimates(self.drain, query, names, self.tracker.census.cgroup_names)
-        return {"state": self._state_name(), "time": time.time(), "rows": rows}
+        note = None if rows else self._counting.why_no_rows()
+        return {"state": self._state_name(), "time": time.time(), "rows": rows, "note": note}
 
     def recent(
         self, after: int | None, is_wanted: Callable[[Address], bool] | None
@@ -262,6 +278,7 @@ class Profiler:
             status |= {
                 "settings": self.settings.as_written(),
                 "unmatched": {"image": self.tracker.image_filter.unmatched(), "pid": ended},
+                "count_error": self._counting.attached.refusal,
                 "store_error": self._flusher.error,
                 "usage": {
                     "cpu_seconds": sum(process.cpu_times()[:2]),
@@ -300,6 +317,11 @@ def _kernel_side(settings: Settings) -> tuple[object, ...]:
         settings.cpu,
         settings.buffer_size,
     )
+
+
+def _counted_side(settings: Settings) -> tuple[object, ...]:
+    """The settings whose change means attaching counters anew."""
+    return settings.count, settings.image, settings.pid, settings.cgroup, settings.cpu
 
 
 def _boot_id() -> str | None:

@@ -15,9 +15,9 @@ from opcore import patterns
 from opcore.errors import OpctlError
 from opctld.counting.counter import Counter, Reading
 from opctld.counting.tallies import Query, Row, Tally, summed
-from opctld.drain.arrivals import Arrival
+from opctld.drain.arrivals import Arrival, Origin
 from opctld.drain.drain import Drain
-from opctld.sampling import probes
+from opctld.sampling import cgroups, probes
 from opctld.sampling.events import Event
 from opctld.tracking import procfs
 from opctld.tracking.errands import Errands
@@ -25,7 +25,7 @@ from opctld.tracking.errands import Errands
 log = logging.getLogger(__name__)
 
 _MAX_GROUPS = 16384
-_MAX_ENDED = 4096
+_MAX_PIDS = 4096
 
 
 class _Group(NamedTuple):
@@ -40,10 +40,20 @@ class _Process:
     group: _Group
     counter: Counter
     since_ns: int
+    is_new: bool  # False if it was counted before, as before a stop.
 
     def tally(self) -> Tally:
         names = (event.name for event in self.counter.events)
-        return Tally(self.since_ns, dict(zip(names, self.counter.read(), strict=True)), processes=1)
+        return Tally(
+            self.since_ns,
+            dict(zip(names, self.counter.read(), strict=True)),
+            processes=int(self.is_new),
+        )
+
+
+class _Past(NamedTuple):
+    started_at: int
+    tallies: dict[_Group, Tally]
 
 
 class AttachedCounters:
@@ -55,13 +65,13 @@ class AttachedCounters:
         self._scope = Query()
         self._running: dict[int, _Process] = {}
         self._groups: dict[_Group, Tally] = {}
-        self._ended: dict[int, tuple[_Group, Tally]] = {}
+        self._by_pid: dict[int, _Past] = {}
         self._descriptors = 0
-        self._last_refusal: str | None = None
+        self.refusal: str | None = None
 
-    def begin(self, events: Sequence[Event], cgroups: list[str] | None) -> None:
+    def begin(self, events: Sequence[Event], scope: list[str] | None) -> None:
         """Attach to the processes that run now, and from now on to new ones."""
-        self._events, self._scope = events, Query(cgroups=cgroups)
+        self._events, self._scope = events, Query(cgroups=scope)
         self._drain.track()
         self._drain.announce_programs(True)
         self.attach_arrivals()
@@ -87,18 +97,9 @@ class AttachedCounters:
         if self._running:
             self._errands.submit("sweep", self._sweep)
 
-    def _sweep(self) -> None:
+    def forget(self) -> None:
         with self._lock:
-            for pid, process in list(self._running.items()):
-                if not self._still_runs(process.arrival):
-                    self._retire(pid)
-                elif not probes.supports("stays_in_program"):
-                    # Before Linux 5.13, an event that followed threads would follow forks too.
-                    self._descriptors -= len(process.counter.descriptors)
-                    with contextlib.suppress(ProcessLookupError, OpctlError):
-                        if process.counter.add_new_threads(pid):
-                            process.counter.enable()
-                    self._descriptors += len(process.counter.descriptors)
+            self._groups, self._by_pid, self.refusal = {}, {}, None
 
     def rows(self, query: Query) -> list[Row]:
         def is_wanted(group: _Group) -> bool:
@@ -108,75 +109,90 @@ class AttachedCounters:
                 and query.covers_cgroup(group.cgroup)
             )
 
+        parts: list[tuple[tuple[str, int], Tally]] = []
         with self._lock:
-            parts: list[tuple[int | None, _Group, Tally]]
-            if query.pids is None:
-                parts = [(None, group, tally) for group, tally in self._groups.items()]
-            else:
-                parts = [(pid, *self._ended[pid]) for pid in query.pids & self._ended.keys()]
-            parts += [
-                (None if query.pids is None else pid, process.group, process.tally())
-                for pid, process in self._running.items()
-                if (query.pids is None or pid in query.pids) and is_wanted(process.group)
-            ]
-            sums = summed(
-                ((group.app, pid), tally) for pid, group, tally in parts if is_wanted(group)
-            )
+            pasts = {0: self._groups}
+            if query.pids is not None:
+                pasts = {pid: self._by_pid[pid].tallies for pid in query.pids & self._by_pid.keys()}
+            for pid, past in pasts.items():
+                parts += [((group.app, pid), past[group]) for group in filter(is_wanted, past)]
+            for pid, process in self._running.items():
+                if (query.pids is None or pid in query.pids) and is_wanted(process.group):
+                    parts.append(((process.group.app, pid if query.pids else 0), process.tally()))
+            sums = summed(parts)
         return [
             row
             for (app, pid), tally in sorted(sums.items())
-            for row in tally.rows({"app": app} | ({"pid": pid} if pid else {}), is_complete=False)
+            for row in tally.rows({"app": app} | ({"pid": pid} if pid else {}), is_whole=False)
         ]
+
+    def _sweep(self) -> None:
+        with self._lock:
+            for pid, process in list(self._running.items()):
+                if not self._still_runs(process.arrival):
+                    self._retire(pid)
+                elif not probes.supports("stays_in_program"):
+                    # Before Linux 5.13, an event that followed threads would follow forks too.
+                    self._descriptors -= len(process.counter.descriptors)
+                    with contextlib.suppress(OSError, OpctlError):
+                        self._check_descriptors(pid)
+                        if process.counter.add_new_threads(pid):
+                            process.counter.enable()
+                    self._descriptors += len(process.counter.descriptors)
 
     def _attach(self, arrival: Arrival) -> None:
         events, pid = self._events, arrival.pid
         group = _Group(os.fsdecode(arrival.app.removesuffix(procfs.DELETED)), arrival.owner, None)
-        with self._lock:
-            if pid in self._running and self._running[pid].arrival[:3] == arrival[:3]:
-                return
         counter = Counter(events)
         try:
             real_uid, effective_uid = procfs.read_uids(pid)
-            group = _Group(group.app, real_uid and effective_uid, procfs.read_cgroup(pid))
+            group = _Group(group.app, real_uid and effective_uid, cgroups.of_process(pid))
+            known = self._running.get(pid)
+            if known and (known.arrival[:3], known.group) == (arrival[:3], group):
+                return
             if not (events and self._scope.covers_cgroup(group.cgroup)):
                 return
-            self._check_descriptors()
+            self._check_descriptors(pid)
             counter.add_process(pid, stays_in_program=probes.supports("stays_in_program"))
             counter.enable()
-            process = _Process(arrival, group, counter, time.monotonic_ns())
+            since_ns = time.monotonic_ns()
             self._drain.track()  # It may have begun another program before the events were open.
             with self._lock:
                 if events is self._events and self._still_runs(arrival):
                     self._retire(pid)
-                    self._ended.pop(pid, None)
-                    self._running[pid] = process
+                    is_new = group not in self._past_of(arrival).tallies
+                    self._running[pid] = _Process(arrival, group, counter, since_ns, is_new)
                     self._descriptors += len(counter.descriptors)
                     return
         except (FileNotFoundError, ProcessLookupError):
-            pass
+            if arrival.origin == Origin.EARLIER:
+                counter.close()
+                return
         except OpctlError as error:
-            if error.message != self._last_refusal:
-                log.warning("%s; %s", error.message, error.hint)
-            self._last_refusal = error.message
+            if (refusal := f"{error.message}; {error.hint}") != self.refusal:
+                log.warning("%s", refusal)
+            self.refusal = refusal
         counter.close()
         self._miss(arrival, group, events)
 
-    def _check_descriptors(self) -> None:
+    def _check_descriptors(self, pid: int) -> None:
         """Half are left for the rest of the daemon, however many threads a user starts."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        if self._descriptors > limit // 2:
+        each = sum(len(event.on_any_cpu()) for event in self._events)
+        if self._descriptors + each * len(os.listdir(f"/proc/{pid}/task")) > limit // 2:
             raise OpctlError(
                 f"too many threads to count with {limit} descriptors",
                 hint="raise ulimit -n or LimitNOFILE, or count a --cgroup",
             )
 
     def _miss(self, arrival: Arrival, group: _Group, events: Sequence[Event]) -> None:
+        self._drain.track()
         now = self._drain.processes.program_of(arrival.pid)
         # A child that was forked only to exec never did any of this program's work.
-        if not (arrival.is_fork and now and now != arrival[1:3]):
+        if not (arrival.origin == Origin.FORK and now and now != arrival[1:3]):
             nothing = {event.name: Reading() for event in events}
             with self._lock:
-                self._add(group, Tally(time.monotonic_ns(), nothing, missed=1))
+                _add(self._groups, group, Tally(time.monotonic_ns(), nothing, missed=1))
 
     def _still_runs(self, arrival: Arrival) -> bool:
         return self._drain.processes.program_of(arrival.pid) == arrival[1:3]
@@ -186,14 +202,23 @@ class AttachedCounters:
             tally = process.tally()
             self._descriptors -= len(process.counter.descriptors)
             process.counter.close()
-            self._add(process.group, tally)
-            self._ended[pid] = process.group, tally
-            if len(self._ended) > _MAX_ENDED:
-                del self._ended[next(iter(self._ended))]
+            _add(self._groups, process.group, tally)
+            _add(self._past_of(process.arrival).tallies, process.group, tally)
 
-    def _add(self, group: _Group, tally: Tally) -> None:
-        total = self._groups.pop(group, None) or Tally(tally.since_ns)
-        total.add(tally)
-        self._groups[group] = total  # The one that was added to longest ago comes first.
-        if len(self._groups) > _MAX_GROUPS:
-            del self._groups[next(iter(self._groups))]
+    def _past_of(self, arrival: Arrival) -> _Past:
+        """What was counted of this very process before, and not of an earlier one with its pid."""
+        past = self._by_pid.pop(arrival.pid, None)
+        if past is None or past.started_at != arrival.started_at:
+            past = _Past(arrival.started_at, {})
+        self._by_pid[arrival.pid] = past
+        if len(self._by_pid) > _MAX_PIDS:
+            del self._by_pid[next(iter(self._by_pid))]
+        return past
+
+
+def _add(tallies: dict[_Group, Tally], group: _Group, tally: Tally) -> None:
+    total = tallies.pop(group, None) or Tally(tally.since_ns)
+    total.add(tally)
+    tallies[group] = total  # The one that was added to longest ago comes first.
+    if len(tallies) > _MAX_GROUPS:
+        del tallies[next(iter(tallies))]

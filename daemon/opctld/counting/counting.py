@@ -14,6 +14,11 @@ from opctld.sampling import cgroups, probes
 from opctld.sampling.events import Event, parse_counted_events
 from opctld.sampling.sampler import online_cpus
 
+_CANNOT_SPLIT = (
+    "whole cgroups or CPUs are being counted, and such counts cannot be taken apart by "
+    "user, program or inner cgroup; --count with --image or --pid counts each process"
+)
+
 
 @dataclass
 class CountPlan:
@@ -21,6 +26,7 @@ class CountPlan:
 
     events: list[Event]
     cgroups: list[str] | None
+    cpus: tuple[int, ...]
     # Open but not enabled: a counter for each cgroup, or under None one for the CPUs.
     wholes: dict[str | None, Counter] = field(default_factory=dict)
 
@@ -30,14 +36,15 @@ class CountPlan:
 
 
 class Counting:
-    """Totals last as long as the daemon, across stops and changes of plan."""
+    """Totals last across stops, for as long as the same events are counted."""
 
     def __init__(self, drain: Drain) -> None:
         self.attached = AttachedCounters(drain)
         self._lock = threading.Lock()
         self._plan: CountPlan | None = None
+        self._is_on = False
         self._since_ns = 0
-        self._earlier: list[tuple[str | None, Tally]] = []
+        self._earlier: dict[str | None, Tally] = {}
 
     def prepare(self, settings: Settings) -> CountPlan | None:
         """A failure leaves whatever is running as it was."""
@@ -45,7 +52,8 @@ class Counting:
             return None
         events = [probes.as_permitted(event) for event in parse_counted_events(settings.count)]
         folders = cgroups.outermost_folders(settings.cgroup)
-        plan = CountPlan(events, [cgroups.path_of(folder) for folder in folders] or None)
+        paths = [cgroups.path_of(folder) for folder in folders]
+        plan = CountPlan(events, paths or None, settings.cpu)
         if settings.image or settings.pid:
             if settings.cpu:
                 raise UsageError(
@@ -54,17 +62,17 @@ class Counting:
                 )
             _try_out(events)
             return plan
+        cpus = [cpu for cpu in online_cpus() if cpu in settings.cpu or not settings.cpu]
         try:
-            for folder in list[str | None](folders) or [None]:
-                counter = plan.wholes[folder and cgroups.path_of(folder)] = Counter(events)
-                for cpu in (
-                    cpu for cpu in online_cpus() if cpu in settings.cpu or not settings.cpu
-                ):
-                    if folder is None:
-                        counter.add_cpu(cpu)
-                    else:
-                        with cgroups.opened(folder) as descriptor:
-                            counter.add_cpu(cpu, descriptor)
+            for folder, path in zip(folders, paths, strict=True):
+                counter = plan.wholes[path] = Counter(events)
+                with cgroups.opened(folder) as descriptor:
+                    for cpu in cpus:
+                        counter.add_cpu(cpu, descriptor)
+            if not folders:
+                counter = plan.wholes[None] = Counter(events)
+                for cpu in cpus:
+                    counter.add_cpu(cpu)
         except BaseException:
             plan.close()
             raise
@@ -72,43 +80,54 @@ class Counting:
 
     def begin(self, plan: CountPlan | None) -> None:
         self.end()
-        if plan is None:
-            return
-        for counter in plan.wholes.values():
+        before = self._plan
+        # Totals of different spans would give wrong ratios, so other events start them afresh.
+        is_fresh = not (
+            plan and before and (plan.events, plan.cpus) == (before.events, before.cpus)
+        )
+        if is_fresh:
+            self.attached.forget()
+        wholes = plan.wholes if plan else {}
+        for counter in wholes.values():
             counter.enable()
         with self._lock:
-            self._plan, self._since_ns = plan, time.monotonic_ns()
-        if not plan.wholes:
+            kept = () if is_fresh else wholes.keys() & self._earlier.keys()
+            self._earlier = {cgroup: self._earlier[cgroup] for cgroup in kept}
+            self._plan, self._is_on, self._since_ns = plan, plan is not None, time.monotonic_ns()
+        if plan and not wholes:
             self.attached.begin(plan.events, plan.cgroups)
 
     def end(self) -> None:
         """Give the hardware counters back."""
-        if (plan := self._plan) is None:
+        if not (self._plan and self._is_on):
             return
-        if not plan.wholes:
+        if not self._plan.wholes:
             self.attached.end()
         with self._lock:
-            self._earlier = list(self._whole_tallies().items())
-            self._plan = None
-            plan.close()
+            self._earlier, self._is_on = self._whole_tallies(), False
+            self._plan.close()
 
     def rows(self, query: Query) -> list[Row]:
         rows = self.attached.rows(query)
-        # These hold everyone's programs, and cannot be taken apart.
+        # These hold everyone's programs.
         if query.owner is None and query.spellings is None and query.pids is None:
             with self._lock:
-                tallies = self._whole_tallies()
+                tallies, cpus = self._whole_tallies(), self._plan and self._plan.cpus
             for cgroup, tally in tallies.items():
                 if query.covers_cgroup(cgroup):
-                    rows += tally.rows({"app": None, "cgroup": cgroup}, is_complete=True)
+                    subject = {"app": None, "cgroup": cgroup, "cpus": cpus or None}
+                    rows += tally.rows(subject, is_whole=True)
         return rows
+
+    def why_no_rows(self) -> str | None:
+        return _CANNOT_SPLIT if self._plan and self._plan.wholes else None
 
     def _whole_tallies(self) -> dict[str | None, Tally]:
         now = []
-        for cgroup, counter in self._plan.wholes.items() if self._plan else ():
+        for cgroup, counter in self._plan.wholes.items() if self._plan and self._is_on else ():
             readings = zip((event.name for event in counter.events), counter.read(), strict=True)
-            now.append((cgroup, Tally(self._since_ns, dict(readings))))
-        return summed(self._earlier + now)
+            now.append((cgroup, Tally(self._since_ns, dict(readings), spans=1)))
+        return summed([*self._earlier.items(), *now])
 
 
 def _try_out(events: list[Event]) -> None:

@@ -36,28 +36,31 @@ class Tally:
     readings: dict[str, Reading] = field(default_factory=dict)
     processes: int = 0
     missed: int = 0
+    # Of a whole cgroup: how many stretches it was counted in. Two mean a gap.
+    spans: int = 0
 
     def add(self, other: "Tally") -> None:
         self.since_ns = min(self.since_ns, other.since_ns)
         self.processes += other.processes
         self.missed += other.missed
+        self.spans += other.spans
         for name, reading in other.readings.items():
             self.readings[name] = reading.plus(self.readings.get(name, Reading()))
 
-    def rows(self, subject: Row, *, is_complete: bool) -> list[Row]:
-        """`is_complete` holds where no process can have been missed."""
+    def rows(self, subject: Row, *, is_whole: bool) -> list[Row]:
+        """`is_whole` holds where no process can have been missed."""
         values = {
             name: reading.value if reading.was_counted else None
             for name, reading in self.readings.items()
         }
         metrics, since = metrics_of(values), utc_of(self.since_ns)
-        attached = {} if is_complete else {"processes": self.processes, "missed": self.missed}
+        attached = {} if is_whole else {"processes": self.processes, "missed": self.missed}
         return [
             {
                 **subject,
                 "event": name,
                 "value": values[name],
-                "exact": is_complete and not reading.is_scaled,
+                "exact": self.spans == 1 and not reading.is_scaled,
                 "source": "counting",
                 "since": since,
                 "scaled": reading.is_scaled,

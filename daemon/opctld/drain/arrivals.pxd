@@ -3,13 +3,18 @@ from libc.stdint cimport uint32_t, uint64_t
 from opctld.drain.files cimport File, Files
 from opctld.drain.support cimport Lock
 
+cpdef enum Origin:
+    EXEC = 0
+    FORK = 1
+    EARLIER = 2
+
 ctypedef struct Notice:
     File *app
     uint64_t started_at
     uint64_t known_at
     uint32_t pid
     uint32_t owner
-    bint is_fork
+    Origin origin
 
 cdef class Arrivals:
     cdef Lock lock

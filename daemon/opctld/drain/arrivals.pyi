@@ -1,4 +1,12 @@
+import enum
 from typing import NamedTuple
+
+class Origin(enum.IntEnum):
+    """EARLIER is a process that ran already: when counting began, or under another owner."""
+
+    EXEC = 0
+    FORK = 1
+    EARLIER = 2
 
 class Arrival(NamedTuple):
     """`started_at` and `known_at` together tell one program of one process from any other."""
@@ -8,7 +16,7 @@ class Arrival(NamedTuple):
     known_at: int
     app: bytes
     owner: int | None
-    is_fork: bool
+    origin: Origin
 
 class Arrivals:
     def take(self) -> list[Arrival]: ...

@@ -10,7 +10,7 @@ from collections import namedtuple
 cdef enum:
     MAX_NOTICES = 1 << 17
 
-Arrival = namedtuple("Arrival", "pid started_at known_at app owner is_fork")
+Arrival = namedtuple("Arrival", "pid started_at known_at app owner origin")
 
 
 cdef class Arrivals:
@@ -50,7 +50,7 @@ cdef class Arrivals:
                 notice = &self.notices[index]
                 arrivals.append(Arrival(
                     notice.pid, notice.started_at, notice.known_at, <bytes><char *>notice.app.name,
-                    None if notice.owner == <uint32_t>-1 else notice.owner, notice.is_fork,
+                    None if notice.owner == <uint32_t>-1 else notice.owner, notice.origin,
                 ))
             for index in range(self.count):
                 self.files.drop(self.notices[index].app)

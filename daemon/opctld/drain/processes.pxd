@@ -1,6 +1,6 @@
 from libc.stdint cimport uint32_t, uint64_t
 
-from opctld.drain.arrivals cimport Arrivals
+from opctld.drain.arrivals cimport Arrivals, Origin
 from opctld.drain.files cimport File, Files
 from opctld.drain.spaces cimport Space
 from opctld.drain.support cimport Lock
@@ -66,7 +66,7 @@ cdef class Processes:
     cdef void drop_lives(self, Life *life) noexcept nogil
     cdef void want(self, Process *process, int needs) noexcept nogil
     cdef void want_what_is_missing(self, Process *process) noexcept nogil
-    cdef void announce(self, const Process *process, bint is_fork) noexcept nogil
+    cdef void announce(self, const Process *process, Origin origin) noexcept nogil
     cdef void announce_all(self) noexcept nogil
     cdef void mark_untidy(self, Process *process) noexcept nogil
     cdef void give_up(self, Process *process, uint64_t time) noexcept nogil

@@ -6,7 +6,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport strcmp, strncmp
 from posix.signal cimport kill
 
-from opctld.drain.arrivals cimport Notice
+from opctld.drain.arrivals cimport EARLIER, EXEC, FORK, Notice
 from opctld.drain.files cimport KERNEL_IMAGE, USER, share
 from opctld.drain.spaces cimport (
     Mapping, collect_images, drop_space, forget_past, mapping_at, new_space, overlay, unshare,
@@ -118,11 +118,11 @@ cdef class Processes:
         elif process.life.owner == NO_OWNER or self.polls_proc:
             self.want(process, OWNER)
 
-    cdef void announce(self, const Process *process, bint is_fork) noexcept nogil:
+    cdef void announce(self, const Process *process, Origin origin) noexcept nogil:
         cdef const Life *life = process.life
         if life.is_selected or not self.is_filtering:
             self.arrivals.add(
-                Notice(life.app, life.started_at, life.known_at, process.pid, life.owner, is_fork)
+                Notice(life.app, life.started_at, life.known_at, process.pid, life.owner, origin)
             )
 
     cdef void announce_all(self) noexcept nogil:
@@ -131,8 +131,7 @@ cdef class Processes:
         for bucket in range(PROCESS_BUCKETS):
             process = self.buckets[bucket]
             while process != NULL:
-                if not process.exited_at:
-                    self.announce(process, False)
+                self.announce(process, EARLIER)
                 process = process.next
 
     cdef void mark_untidy(self, Process *process) noexcept nogil:
@@ -159,7 +158,7 @@ cdef class Processes:
             if not self.hears_owner_changes:
                 life.owner = NO_OWNER
             self.want_what_is_missing(child)
-            self.announce(child, True)
+            self.announce(child, FORK)
 
     cdef void execute(self, uint32_t pid, uint64_t time) noexcept nogil:
         cdef Process *process = self.find_or_add(pid)
@@ -192,6 +191,7 @@ cdef class Processes:
         if process != NULL and process.life.owner != owner:
             if self.succeed(process, process.life, time) != NULL:
                 process.life.owner = process.life.last_owner = owner
+                self.announce(process, EARLIER)
 
     cdef void map(
         self, uint32_t pid, uint64_t time, uint64_t start, uint64_t end, uint64_t file_offset,
@@ -222,7 +222,7 @@ cdef class Processes:
             while life != NULL and life.awaits_app:
                 life.app, life.awaits_app = share(file), False
                 life = life.previous if life.since > life.known_at else NULL
-            self.announce(process, False)
+            self.announce(process, EXEC)
         self.files.drop(file)
 
     cdef void doubt(self, uint64_t since, uint64_t until) noexcept nogil:
@@ -329,7 +329,7 @@ cdef class Processes:
                 life.app = share(self.files.fixed[KERNEL_IMAGE])
             else:
                 life.app = self.files.hold(USER, snapshot.app, 0, snapshot.app_inode)
-            self.announce(process, False)
+            self.announce(process, EARLIER)
             for start, end, file_offset, name, device, inode in snapshot.mappings:
                 self.map(pid, ended, start, end, file_offset, name, device, inode)
             # What was mapped while /proc was being read may be missing from the snapshot.

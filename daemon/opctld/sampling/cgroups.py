@@ -40,6 +40,25 @@ def outermost_folders(names: Iterable[str]) -> list[str]:
     ]
 
 
+def of_process(pid: int) -> str | None:
+    """Its group in this hierarchy, which under cgroup v1 is only one of several."""
+    wanted = b"" if _hierarchy()[1] else b"perf_event"
+    with open(f"/proc/{pid}/cgroup", "rb") as lines:
+        for line in lines:
+            _, controllers, path = line[:-1].split(b":", 2)
+            if wanted in controllers.split(b","):
+                return os.fsdecode(path)
+    return None
+
+
+def identities(names: Iterable[str]) -> list[int] | None:
+    """What changes when a cgroup is removed and made again. None while one is missing."""
+    try:
+        return [os.stat(folder).st_ino for folder in outermost_folders(names)]
+    except (OSError, UsageError):
+        return None
+
+
 def path_of(name: str) -> str:
     """A cgroup as /proc shows it, from that or from its folder. It looks at no file."""
     root, _ = _hierarchy()
