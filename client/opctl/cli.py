@@ -59,6 +59,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main() -> int:
+    gc.set_threshold(100_000)  # Imports and reports make many objects, and hardly any cycles.
     try:
         status = _run(sys.argv[1:])
         gc.freeze()  # Spares the exit a last collection of every module.

@@ -7,7 +7,7 @@ import time
 
 from opcore import locations
 from opcore.errors import DaemonEnded, DaemonUnavailable, OpctlError, StoreBusy, UsageError
-from opctl.connection import Connection
+from opctl.connection import Connection, encode_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Client:
             raise UsageError(f"a timeout of {timeout} s is impossible", hint="give one above 0")
         self.session_dir = locations.session_directory(session_dir)
         self.timeout = timeout
-        self._last_query: tuple[str, float, Message] = "", 0, {}
+        self._last_query: tuple[object, float, bytes] = None, 0, b""
 
     def __enter__(self) -> Client:
         return self
@@ -103,11 +103,21 @@ class Client:
         cgroup: Path | Sequence[Path] | None = None,
     ) -> Message:
         """Live totals from the daemon's memory, as `opctl counters --json` prints them."""
-        now, asked = time.monotonic(), repr((image, pid, cgroup))
-        # Resolving symlinks would cost as much as the call, which may come many times a second.
-        if asked != self._last_query[0] or now > self._last_query[1]:
-            self._last_query = asked, now + 1, _counters_request(image, pid, cgroup)
-        return self._call(self._last_query[2], now + (self.timeout or STATUS_SECONDS))
+        # This may be called hundreds of times a second, so it does nothing twice that it need not:
+        # symlinks are resolved once a second, and a closed connection is found by using it.
+        now = time.monotonic()
+        asked, expires_at, request = self._last_query
+        if asked != (image, pid, cgroup) or now > expires_at:
+            request = encode_request(_counters_request(image, pid, cgroup))
+            asked = tuple(x[:] if isinstance(x, list) else x for x in (image, pid, cgroup))
+            self._last_query = asked, now + 1, request
+        deadline = now + (self.timeout or STATUS_SECONDS)
+        if self._connection:
+            try:
+                return self._call_on(self._connection, request, deadline)
+            except DaemonEnded:
+                pass
+        return self._call(request, deadline)
 
     def _recent(self, after: int | None, image: Path | Sequence[Path] | None = None) -> Message:
         """For `opctl top`: the counts since the reply with that serial."""
@@ -146,10 +156,15 @@ class Client:
             self._connection = Connection.to_daemon(self.session_dir, deadline)
         return self._connection
 
-    def _call(self, request: Message, deadline: float | None = None) -> Message:
+    def _call(self, request: Message | bytes, deadline: float | None = None) -> Message:
         deadline = deadline or self._deadline()
+        return self._call_on(self._connect(deadline), request, deadline)
+
+    def _call_on(
+        self, connection: Connection, request: Message | bytes, deadline: float
+    ) -> Message:
         try:
-            return self._connect(deadline).call(request, deadline)
+            return connection.call(request, deadline)
         except (OpctlError, KeyboardInterrupt):
             self.close()  # Or a late reply would be taken for the answer to the next request.
             raise

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 class Connection:
     def __init__(self, connected: _socket.socket) -> None:
+        from opcore import protocol  # Not before, so that `doctor` runs even without msgpack.
+
         self.socket = connected
+        self._protocol = protocol
 
     @classmethod
     def to_daemon(cls, session_dir: str, deadline: float) -> Connection:
@@ -58,21 +61,17 @@ class Connection:
             )
         return True
 
-    def call(self, request: Message, deadline: float) -> Message:
+    def call(self, request: Message | bytes, deadline: float) -> Message:
         """The result of one request. Raises the daemon's error, if it answers with one."""
-        from opcore import protocol
-
-        data = protocol.encode(request)
-        if len(data) > protocol.MAX_REQUEST_BYTES:
-            raise UsageError(
-                f"the request is {len(data)} bytes, over the limit of {protocol.MAX_REQUEST_BYTES}",
-                hint="give fewer or shorter values; one glob can stand for many images",
-            )
+        protocol = self._protocol
+        data = request if isinstance(request, bytes) else encode_request(request)
         try:
-            self.socket.settimeout(max(deadline - time.monotonic(), 1e-6))
+            protocol.set_deadline(self.socket, deadline)
             # A daemon that turns us away may have said why before it closed.
-            with contextlib.suppress(BrokenPipeError):
+            try:  # noqa: SIM105 - suppress() is a twentieth of the cost of a counters call
                 self.socket.sendall(data, _socket.MSG_NOSIGNAL)
+            except BrokenPipeError:
+                pass
             reply = protocol.receive(self.socket, protocol.MAX_REPLY_BYTES, deadline)
         except TimeoutError:
             raise _timeout() from None
@@ -81,7 +80,8 @@ class Connection:
                 "the daemon ended before it answered, so its last samples may be lost",
                 hint="`opctl start` resumes; if it ends again, `opctl doctor` looks for the cause",
             ) from None
-        return protocol.result_of(reply)
+        result: Message = protocol.result_of(reply)
+        return result
 
     def is_open(self) -> bool:
         """Between requests, anything to read is the end of the stream."""
@@ -96,7 +96,7 @@ class Connection:
         from opcore import protocol
 
         pid, _, _ = protocol.peer_credentials(self.socket)
-        self.socket.settimeout(max(deadline - time.monotonic(), 1e-6))
+        self._protocol.set_deadline(self.socket, deadline)
         try:
             with contextlib.suppress(ConnectionError):
                 self.socket.recv(1)
@@ -108,6 +108,18 @@ class Connection:
 
     def close(self) -> None:
         self.socket.close()
+
+
+def encode_request(request: Message) -> bytes:
+    from opcore import protocol
+
+    data = protocol.encode(request)
+    if len(data) > protocol.MAX_REQUEST_BYTES:
+        raise UsageError(
+            f"the request is {len(data)} bytes, over the limit of {protocol.MAX_REQUEST_BYTES}",
+            hint="give fewer or shorter values; one glob can stand for many images",
+        )
+    return data
 
 
 def _is_running(pid: int) -> bool:

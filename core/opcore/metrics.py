@@ -1,5 +1,6 @@
 """Ratios between counted events, such as instructions per cycle."""
 
+import functools
 from collections.abc import Mapping
 
 # Each metric's numerator and denominator.
@@ -18,15 +19,24 @@ def metrics_of(values: Mapping[str, int | None]) -> dict[str, dict[str, float]]:
 
     Both events must be of the same mode, as `instructions:u` and `cycles:u` are.
     """
-    lowered = {event.lower(): value for event, value in values.items()}
-    found: dict[str, dict[str, float]] = {}
-    for event, value in values.items():
-        name, colon, mode = event.lower().partition(":")
-        for metric, (numerator, denominator) in _RATIOS.items():
-            base = lowered.get(denominator + colon + mode)
-            if name == numerator and value is not None and base:
-                found.setdefault(event, {})[metric] = value / base
+    found = {}
+    for event, metric, denominator in _pairs(tuple(values)):
+        value, base = values[event], values[denominator]
+        if value is not None and base:
+            found[event] = {metric: value / base}
     return found
+
+
+@functools.lru_cache(maxsize=64)
+def _pairs(events: tuple[str, ...]) -> list[tuple[str, str, str]]:
+    spelt = {event.lower(): event for event in events}
+    return [
+        (event, metric, spelt[denominator + colon + mode])
+        for event in events
+        for name, colon, mode in [event.lower().partition(":")]
+        for metric, (numerator, denominator) in _RATIOS.items()
+        if name == numerator and denominator + colon + mode in spelt
+    ]
 
 
 def describe_metrics(metrics: Mapping[str, float]) -> list[str]:

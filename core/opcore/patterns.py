@@ -29,6 +29,11 @@ def split_entries(text: str) -> list[str]:
     return [part.replace("\\,", ",") for part in re.split(r"(?<!\\),", text)]
 
 
+def split_images(values: list[str] | None) -> list[str] | None:
+    """The entries of a repeated `--image P[,P]`."""
+    return values and [entry for value in values for entry in split_entries(value)]
+
+
 def entries_of(given: object) -> list[str]:
     """Anchored entries from one string, which may hold commas, or from a path or a list."""
     if isinstance(given, str):

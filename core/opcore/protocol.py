@@ -26,6 +26,7 @@ MAX_REQUEST_BYTES = 64 * 1024
 MAX_REPLY_BYTES = 16 * 1024 * 1024
 PREFIX = struct.Struct(">I")
 
+_FIRST_READ_BYTES = 16384
 _MAX_DEPTH = 8
 _REPLY_KEYS = {"version", "result"}
 _BINARY_MARKS = b"\xc4\xc5\xc6"
@@ -42,12 +43,16 @@ def encode(message: Message) -> bytes:
     return PREFIX.pack(len(body)) + body
 
 
-def body_length(prefix: bytes, limit: int) -> int:
-    """The length that a prefix announces, refused before any of the body is read."""
-    length: int = PREFIX.unpack_from(prefix)[0]
+def whole_body(data: bytes, limit: int) -> bytes | None:
+    """The body of the message that has arrived so far, or None while some is to come."""
+    if len(data) < PREFIX.size:
+        return None
+    (length,) = PREFIX.unpack_from(data)
     if length > limit:
         raise ProtocolError(f"a message of {length} bytes exceeds the limit of {limit}", _CURE)
-    return length
+    if len(data) > PREFIX.size + length:
+        raise ProtocolError("a message came before the last one was answered", _CURE)
+    return data[PREFIX.size :] if len(data) == PREFIX.size + length else None
 
 
 def decode(body: bytes) -> Message:
@@ -91,8 +96,21 @@ def result_of(reply: Message) -> Message:
 
 def receive(connection: _socket.socket, limit: int, deadline: float) -> Message:
     """Read one message by a `time.monotonic` deadline. Raises TimeoutError or EOFError."""
-    length = body_length(_read(connection, PREFIX.size, deadline), limit)
-    return decode(_read(connection, length, deadline))
+    data = b""
+    while (body := whole_body(data, limit)) is None:
+        set_deadline(connection, deadline)
+        piece = connection.recv(max(len(data), _FIRST_READ_BYTES))
+        if not piece:
+            raise EOFError
+        data += piece
+    return decode(body)
+
+
+def set_deadline(connection: _socket.socket, deadline: float) -> None:
+    """To within 10 ms, which spares a frequent caller two system calls each time."""
+    seconds, current = max(deadline - time.monotonic(), 1e-6), connection.gettimeout()
+    if not current or abs(current - seconds) > 0.01:
+        connection.settimeout(seconds)
 
 
 def peer_credentials(connection: _socket.socket) -> tuple[int, int, int]:
@@ -101,17 +119,6 @@ def peer_credentials(connection: _socket.socket) -> tuple[int, int, int]:
     return layout.unpack(
         connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, layout.size)
     )
-
-
-def _read(connection: _socket.socket, count: int, deadline: float) -> bytes:
-    data = bytearray()
-    while len(data) < count:
-        connection.settimeout(max(deadline - time.monotonic(), 1e-6))
-        piece = connection.recv(count - len(data))
-        if not piece:
-            raise EOFError
-        data += piece
-    return bytes(data)
 
 
 def _convert(value: Any, leaf: Any, depth: int = 0) -> Any:

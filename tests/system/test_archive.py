@@ -77,7 +77,7 @@ def test_vdso_and_kernel_names_come_from_the_archive(cli, scratch, tmp_path, mon
     before = archive_and_remove(cli, tmp_path / "clock.tar.zst", program, keep=keep)
     # As on a machine that runs another kernel.
     monkeypatch.setattr(running, "symbols_of", lambda image: None)
-    monkeypatch.setattr(running, "vdso", lambda: b"")
+    monkeypatch.setattr("opanalysis.symbols.files.finder.own_vdso", lambda: b"")
 
     profile = opctl.load(archive=tmp_path / "clock.tar.zst")
     assert profile.rows("image,symbol") == before["rows"]

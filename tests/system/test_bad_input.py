@@ -63,7 +63,7 @@ def framed(body):
         (["save", "current"], "another name"),
         (["save"], "NAME"),
         (["dump", "--timeout", "0"], "above 0"),
-        (["strat"], "did you mean start"),
+        (["shutdwn"], "did you mean shutdown"),
     ],
 )
 def test_bad_usage(unharmed, public, arguments, phrase):

@@ -14,7 +14,7 @@ from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import UsageError
 from opcore.locations import DEFAULT_SESSION_DIR, RECORD_DIR
-from opctl.arguments.sampling import split_images
+from opcore.patterns import split_images
 from opctl.output import print_notes
 
 # Each may be repeated, and is also a keyword argument of opctl.load().

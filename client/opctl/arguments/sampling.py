@@ -3,7 +3,7 @@
 import argparse
 
 from opcore.config import DEFAULT_CONFIG
-from opcore.patterns import split_entries
+from opcore.patterns import split_images
 from opcore.settings import SETTINGS
 
 
@@ -25,8 +25,3 @@ def settings_from(arguments: argparse.Namespace) -> dict[str, object]:
     options = {name: getattr(arguments, name) for name in SETTINGS}
     options["image"] = split_images(arguments.image)
     return {name: value for name, value in options.items() if value is not None}
-
-
-def split_images(values: list[str] | None) -> list[str] | None:
-    """The entries of a repeated `--image P[,P]`."""
-    return values and [entry for value in values for entry in split_entries(value)]

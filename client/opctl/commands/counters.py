@@ -12,9 +12,9 @@ from typing import Any
 
 from opanalysis.render.counters import render
 from opcore.errors import UsageError
+from opcore.patterns import split_images
 from opcore.units import SECOND_NS, parse_duration_ns
 from opctl.arguments.control import add_control, add_json, client_for
-from opctl.arguments.sampling import split_images
 from opctl.output import print_json
 
 _SHORTEST_INTERVAL_NS = SECOND_NS // 1000

@@ -2,8 +2,8 @@
 
 import argparse
 
+from opcore.patterns import split_images
 from opctl.arguments.control import add_control, client_for
-from opctl.arguments.sampling import split_images
 from opctl.output import confirm
 
 

@@ -15,9 +15,9 @@ from opanalysis.live.feed import Feed
 from opanalysis.live.text import page_of
 from opanalysis.live.view import VIEWS, View
 from opcore.errors import UsageError
+from opcore.patterns import split_images
 from opcore.units import SECOND_NS, parse_duration_ns
 from opctl.arguments.control import add_control, add_json, timeout_from
-from opctl.arguments.sampling import split_images
 from opctl.client import STATUS_SECONDS, Client
 from opctl.output import warn
 

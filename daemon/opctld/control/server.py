@@ -1,14 +1,13 @@
 """Serves the control socket. It never blocks, so no client and no disk can hold up another."""
 
-import contextlib
 import os
 import queue
-import selectors
+import select
 import socket
 import struct
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from opcore import protocol
 from opcore.errors import OpctlError, ProtocolError
@@ -21,6 +20,8 @@ MAX_CONNECTIONS = 128
 MAX_CONNECTIONS_A_USER = 16
 MESSAGE_SECONDS = 10
 
+_MAX_EVENTS = 16
+_READ_BYTES = 16384
 _SO_PEERGROUPS = 59
 
 
@@ -28,7 +29,10 @@ _SO_PEERGROUPS = 59
 class _Connection:
     socket: socket.socket
     peer: Peer
-    received: bytearray = field(default_factory=bytearray)
+    events: int = 0  # that it is registered for
+    received: bytes = b""
+    last_body: bytes = b""
+    last_job: Job | None = None
     unsent: bytes = b""
     deadline: float | None = None  # for a message that is on its way, in either direction
     is_last_reply: bool = False
@@ -48,15 +52,15 @@ class Server:
         self._listener = listener
         self._path = listener.getsockname() if listener else None
         self._admin_group = admin_group
-        self._selector = selectors.DefaultSelector()
-        self._connections: set[_Connection] = set()
+        self._poller = select.epoll()
+        self._connections: dict[int, _Connection] = {}  # by descriptor
         self._finished: queue.SimpleQueue[tuple[_Connection | None, Job, Reply]]
         self._finished = queue.SimpleQueue()
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        self._selector.register(self._wakeup, selectors.EVENT_READ)
+        self._poller.register(self._wakeup, select.EPOLLIN)
         if listener:
             listener.setblocking(False)
-            self._selector.register(listener, selectors.EVENT_READ)
+            self._poller.register(listener, select.EPOLLIN)
 
     def add_lifeline(self, connection: socket.socket) -> None:
         """Serve the process that started a private daemon, and end when it does."""
@@ -74,24 +78,22 @@ class Server:
     def run(self) -> Reply:
         """Serve until the daemon is to end, and return how its last job went."""
         while True:
-            deadlines = [c.deadline for c in self._connections if c.deadline is not None]
+            deadlines = [c.deadline for c in self._connections.values() if c.deadline is not None]
             timeout = max(min(deadlines) - time.monotonic(), 0) if deadlines else None
-            for key, events in self._selector.select(timeout):
-                if key.fileobj is self._listener:
-                    self._accept()
-                elif key.data is None:
+            for descriptor, _ in self._poller.poll(timeout, _MAX_EVENTS):
+                if ready := self._connections.get(descriptor):
+                    (self._send if ready.unsent else self._receive)(ready)
+                elif descriptor == self._wakeup:
                     os.eventfd_read(self._wakeup)
-                elif events & selectors.EVENT_WRITE:
-                    self._send(key.data)
                 else:
-                    self._receive(key.data)
+                    self._accept()
             while not self._finished.empty():
                 connection, job, reply = self._finished.get()
                 if connection:
                     self._reply(connection, reply)
                 if job.ends_daemon and (connection is None or "result" in reply):
                     return reply
-            for connection in list(self._connections) if deadlines else ():
+            for connection in list(self._connections.values()) if deadlines else ():
                 if connection.deadline is not None and connection.deadline <= time.monotonic():
                     self._close(connection)
 
@@ -105,7 +107,9 @@ class Server:
             time.sleep(0.05)  # Out of descriptors: the listener stays readable, so do not spin.
             return
         peer = connection.peer
-        counts = Counter(c.peer.uid for c in self._connections if c.peer.is_admin == peer.is_admin)
+        counts = Counter(
+            c.peer.uid for c in self._connections.values() if c.peer.is_admin == peer.is_admin
+        )
         if counts.total() > MAX_CONNECTIONS or (
             not peer.is_admin and counts[peer.uid] > MAX_CONNECTIONS_A_USER
         ):
@@ -117,42 +121,45 @@ class Server:
         _, uid, gid = protocol.peer_credentials(accepted)
         is_admin = uid in (0, os.geteuid()) or self._admin_group in (gid, *_groups_of(accepted))
         connection = _Connection(accepted, Peer(uid, is_admin))
-        self._connections.add(connection)
-        self._await(connection, selectors.EVENT_READ)
+        self._connections[accepted.fileno()] = connection
+        self._await(connection, select.EPOLLIN)
         return connection
 
     def _receive(self, connection: _Connection) -> None:
-        """Read no further than the end of one request, so that the rest waits in the kernel."""
-        received, prefix_size = connection.received, protocol.PREFIX.size
         try:
-            while True:
-                size = prefix_size
-                if len(received) >= prefix_size:
-                    size += protocol.body_length(bytes(received[:size]), protocol.MAX_REQUEST_BYTES)
-                    if len(received) == size:
-                        break
-                piece = connection.socket.recv(size - len(received))
-                if not piece:
-                    raise ConnectionResetError
-                received += piece
-            request = protocol.decode(bytes(received[prefix_size:]))
+            piece = connection.socket.recv(_READ_BYTES)
+            if not piece:
+                raise ConnectionResetError
+            connection.received += piece
+            body = protocol.whole_body(connection.received, protocol.MAX_REQUEST_BYTES)
+            if body is None:
+                connection.deadline = connection.deadline or time.monotonic() + MESSAGE_SECONDS
+                return
+            # A scheduler sends one request over and over, so it is decoded and checked only once.
+            is_repeated = connection.last_job is not None and body == connection.last_body
+            request = None if is_repeated else protocol.decode(body)
         except BlockingIOError:
-            connection.deadline = connection.deadline or time.monotonic() + MESSAGE_SECONDS
+            return
         except OSError:
             self._close(connection)
         except ProtocolError as error:
             self._refuse(connection, error)
         else:
-            received.clear()
-            connection.deadline = None
+            connection.received, connection.deadline, connection.last_body = b"", None, body
             self._serve(connection, request)
 
-    def _serve(self, connection: _Connection, request: dict[str, object]) -> None:
-        try:
-            job = job_for(request, connection.peer, self._profiler, self._path)
-        except OpctlError as error:
-            self._reply(connection, protocol.failure(error))
-            return
+    def _serve(self, connection: _Connection, request: dict[str, object] | None) -> None:
+        """With no request, repeat the last."""
+        job = connection.last_job
+        if request is not None:
+            connection.last_job = None
+            try:
+                job = job_for(request, connection.peer, self._profiler, self._path)
+            except OpctlError as error:
+                self._reply(connection, protocol.failure(error))
+                return
+        assert job is not None
+        connection.last_job = job
         if job.is_instant:
             self._reply(connection, reply_to(job))
         else:
@@ -173,36 +180,36 @@ class Server:
 
     def _reply(self, connection: _Connection, reply: Reply) -> None:
         connection.unsent = protocol.encode(reply)
-        connection.deadline = time.monotonic() + MESSAGE_SECONDS
         self._send(connection)
 
     def _send(self, connection: _Connection) -> None:
         try:
-            with contextlib.suppress(BlockingIOError):
-                connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
+            connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
+        except BlockingIOError:
+            pass
         except OSError:
             self._close(connection)
             return
         if connection.unsent:
-            self._await(connection, selectors.EVENT_WRITE)
+            connection.deadline = connection.deadline or time.monotonic() + MESSAGE_SECONDS
+            self._await(connection, select.EPOLLOUT)
         elif connection.is_last_reply:
             self._close(connection)
         else:
             connection.deadline = None
-            self._await(connection, selectors.EVENT_READ)
+            self._await(connection, select.EPOLLIN)
 
     def _await(self, connection: _Connection, events: int) -> None:
-        if connection.socket not in self._selector.get_map():
+        if events != connection.events:
+            if connection.events:
+                self._poller.unregister(connection.socket)
             if events:
-                self._selector.register(connection.socket, events, connection)
-        elif events:
-            self._selector.modify(connection.socket, events, connection)
-        else:
-            self._selector.unregister(connection.socket)
+                self._poller.register(connection.socket, events)
+            connection.events = events
 
     def _close(self, connection: _Connection) -> None:
         self._await(connection, 0)
-        self._connections.discard(connection)
+        del self._connections[connection.socket.fileno()]
         connection.socket.close()
         if connection.is_lifeline:
             self.terminate()

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opcore import patterns
 from opcore.errors import OpctlError
 from opctld.counting.counter import Counter, Reading
 from opctld.counting.tallies import Query, Row, Tally, summed
@@ -105,7 +104,7 @@ class AttachedCounters:
         def is_wanted(group: _Group) -> bool:
             return (
                 (query.owner is None or group.owner == query.owner)
-                and (query.spellings is None or patterns.matches(group.app, query.spellings))
+                and query.covers_app(group.app)
                 and query.covers_cgroup(group.cgroup)
             )
 
@@ -217,8 +216,7 @@ class AttachedCounters:
 
 
 def _add(tallies: dict[_Group, Tally], group: _Group, tally: Tally) -> None:
-    total = tallies.pop(group, None) or Tally(tally.since_ns)
-    total.add(tally)
-    tallies[group] = total  # The one that was added to longest ago comes first.
+    total = tallies.pop(group, None)
+    tallies[group] = total.plus(tally) if total else tally  # The latest to grow come last.
     if len(tallies) > _MAX_GROUPS:
         del tallies[next(iter(tallies))]

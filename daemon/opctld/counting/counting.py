@@ -108,14 +108,16 @@ class Counting:
             self._plan.close()
 
     def rows(self, query: Query) -> list[Row]:
+        if (plan := self._plan) is None:
+            return []
         rows = self.attached.rows(query)
         # These hold everyone's programs.
-        if query.owner is None and query.spellings is None and query.pids is None:
+        if plan.wholes and query.owner is None and query.spellings is None and query.pids is None:
             with self._lock:
-                tallies, cpus = self._whole_tallies(), self._plan and self._plan.cpus
+                tallies = self._whole_tallies()
             for cgroup, tally in tallies.items():
                 if query.covers_cgroup(cgroup):
-                    subject = {"app": None, "cgroup": cgroup, "cpus": cpus or None}
+                    subject = {"app": None, "cgroup": cgroup, "cpus": plan.cpus or None}
                     rows += tally.rows(subject, is_whole=True)
         return rows
 

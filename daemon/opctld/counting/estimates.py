@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 
 from opcore.metrics import metrics_of
-from opcore.patterns import is_glob
 from opctld.counting.tallies import Query, Row, utc_of
 from opctld.drain.drain import Drain
 from opctld.sampling.cgroups import CgroupNames
@@ -15,14 +14,10 @@ def estimates(
     drain: Drain, query: Query, event_names: list[str], cgroups: CgroupNames
 ) -> list[Row]:
     drain.drain(is_final=False)
-    spellings = None
-    if query.spellings is not None:
-        spellings = [(os.fsencode(text), is_glob(text)) for text in query.spellings]
-        spellings += [(text + DELETED, is_pattern) for text, is_pattern in spellings]
     if query.cgroups is not None:
         cgroups.learn(drain.sideband.take_new_cgroups())
     totals = drain.samples.by_app if query.pids is None else drain.samples.by_process
-    found = totals.read(spellings, query.pids)
+    found = totals.read(query.native_spellings, query.pids)
     # Of the processes that have had a pid, it means the last.
     latest = dict(sorted(total[3:5] for total in found)) if query.pids else {0: 0}
 
@@ -39,8 +34,9 @@ def estimates(
 
     rows: list[Row] = []
     for (app, pid), by_event in sums.items():
-        values = {name: total[1] for name, total in by_event.items()}
-        metrics = metrics_of(values) if len(values) > 1 else {}
+        metrics = {}
+        if len(by_event) > 1:
+            metrics = metrics_of({name: total[1] for name, total in by_event.items()})
         for name, (samples, events, first_at) in by_event.items():
             row = {
                 "app": os.fsdecode(app),

@@ -1,25 +1,44 @@
 """What a live counter is about, and its row in a reply."""
 
+import os
 import time
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
+from opcore import patterns
 from opcore.metrics import metrics_of
 from opcore.units import SECOND_NS
 from opctld.counting.counter import Reading
+from opctld.tracking.procfs import DELETED
 
 Row = dict[str, Any]
 
 
-class Query(NamedTuple):
+@dataclass(frozen=True)
+class Query:
     """None asks for everything. `owner` is set for whoever may see their own programs alone."""
 
     spellings: list[str] | None = None
     pids: set[int] | None = None
     cgroups: list[str] | None = None
     owner: int | None = None
+
+    @cached_property
+    def native_spellings(self) -> list[tuple[bytes, bool]] | None:
+        """As the drain takes them, for whom a deleted file's name has a suffix."""
+        if self.spellings is None:
+            return None
+        return [
+            (os.fsencode(text) + suffix, patterns.is_glob(text))
+            for text in self.spellings
+            for suffix in (b"", DELETED)
+        ]
+
+    def covers_app(self, app: str) -> bool:
+        spellings = self.spellings
+        return spellings is None or app in spellings or patterns.matches(app, spellings)
 
     def covers_cgroup(self, path: str | None) -> bool:
         return self.cgroups is None or any(
@@ -39,13 +58,17 @@ class Tally:
     # Of a whole cgroup: how many stretches it was counted in. Two mean a gap.
     spans: int = 0
 
-    def add(self, other: "Tally") -> None:
-        self.since_ns = min(self.since_ns, other.since_ns)
-        self.processes += other.processes
-        self.missed += other.missed
-        self.spans += other.spans
+    def plus(self, other: "Tally") -> "Tally":
+        readings = dict(self.readings)
         for name, reading in other.readings.items():
-            self.readings[name] = reading.plus(self.readings.get(name, Reading()))
+            readings[name] = reading.plus(readings.get(name, Reading()))
+        return Tally(
+            min(self.since_ns, other.since_ns),
+            readings,
+            self.processes + other.processes,
+            self.missed + other.missed,
+            self.spans + other.spans,
+        )
 
     def rows(self, subject: Row, *, is_whole: bool) -> list[Row]:
         """`is_whole` holds where no process can have been missed."""
@@ -73,9 +96,9 @@ class Tally:
 
 
 def summed(parts: Iterable[tuple[Any, Tally]]) -> dict[Any, Tally]:
-    sums: dict[Any, Tally] = defaultdict(lambda: Tally(time.monotonic_ns()))
+    sums: dict[Any, Tally] = {}
     for key, tally in parts:
-        sums[key].add(tally)
+        sums[key] = sums[key].plus(tally) if key in sums else tally
     return sums
 
 

@@ -19,4 +19,5 @@ class Arrival(NamedTuple):
     origin: Origin
 
 class Arrivals:
-    def take(self) -> list[Arrival]: ...
+    def take(self) -> list[Arrival]:
+        """Those that the filter lists. It may yet learn of the others before the pass ends."""

@@ -42,17 +42,19 @@ cdef class Arrivals:
 
     def take(self):
         cdef const Notice *notice
-        cdef size_t index
+        cdef size_t index, undecided = 0
         cdef list arrivals = []
         with self.lock:
-            self.sift()
             for index in range(self.count):
                 notice = &self.notices[index]
+                if self.files.pattern_count and not notice.app.listed:
+                    self.notices[undecided] = notice[0]
+                    undecided += 1
+                    continue
                 arrivals.append(Arrival(
                     notice.pid, notice.started_at, notice.known_at, <bytes><char *>notice.app.name,
                     None if notice.owner == <uint32_t>-1 else notice.owner, notice.origin,
                 ))
-            for index in range(self.count):
-                self.files.drop(self.notices[index].app)
-            self.count = 0
+                self.files.drop(notice.app)
+            self.count = undecided
         return arrivals

@@ -186,7 +186,7 @@ cdef class Drain:
                 now = self.merge(0)
                 if self.should_hold():
                     eventfd_read(self.resume_signal, &ignored)
-                    self.announce(RESUME)
+                    self.announce(RESUME | (ARRIVALS if is_counting else 0))
                     self.lock.release()
                     poll(&resume, 1, MAX_HOLD_MS)
                     self.lock.acquire()
