@@ -186,7 +186,8 @@ def _merge(
     for series in listed:
         fixed = tuple([getter and getter(series) for getter in getters])
         for jit_name, histogram in _by_jit_name(series):
-            merged[series.store, series.image, series.key.event, fixed, jit_name].add(histogram)
+            group = series.store, series.image, series.key.event, fixed, jit_name
+            merged[group].add(histogram, with_stacks=False)
     return merged
 
 

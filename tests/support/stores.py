@@ -6,6 +6,7 @@ from unittest import mock
 from opcore.store import kept, owned
 from opcore.store.histogram import Histogram
 from opcore.store.samplefile import Image, Key
+from opcore.store.stacks import ARC, WHOLE, Stacks
 from opcore.symboltable import SymbolTable
 from opctld.storing.backlog import Address
 from opctld.storing.writer import SessionWriter
@@ -20,6 +21,20 @@ def counts(image, offsets, *, owner=0, start=NOON, period=PERIOD, event="cpu-clo
     image = Image(image) if isinstance(image, str) else image
     address = Address(owner, image, start, MINUTE, Key(event, **{"app": image.path} | key))
     return {address: Histogram((offset, n, n * period) for offset, n in offsets.items())}
+
+
+def stacks(counted, *, root=WHOLE, period=PERIOD, **key):
+    """Series from samples by stack: a tuple of (image, offset), outermost first."""
+    series = {}
+    for frames, samples in counted.items():
+        image, offset = frames[-1]
+        offsets = {} if root == ARC else {offset: samples}
+        key = {"app": frames[0][0].path} | key
+        ((address, one),) = counts(image, offsets, period=period, **key).items()
+        one.stacks = Stacks()
+        one.stacks.add_stack(frames, samples, samples * period, root)
+        series.setdefault(address, Histogram()).add(one)
+    return series
 
 
 class Store:

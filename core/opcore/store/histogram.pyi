@@ -1,7 +1,14 @@
 from collections.abc import Iterable
 
+from opcore.store.stacks import Stacks
+
 class Histogram:
-    """Rows of (offset, samples, events), sorted by offset, one for each offset."""
+    """Rows of (offset, samples, events), sorted by offset, one for each offset.
+
+    `stacks` holds the call stacks of those of its samples that were taken with one.
+    """
+
+    stacks: Stacks | None
 
     def __init__(self, rows: Iterable[tuple[int, int, int]] = ()) -> None: ...
     @property
@@ -19,6 +26,6 @@ class Histogram:
     def encode(self) -> tuple[bytes, bytes, bytes | None, int | None]:
         """Varint columns of offset deltas and samples, then either events or their one period."""
 
-    def add(self, other: Histogram) -> None: ...
+    def add(self, other: Histogram, *, with_stacks: bool = True) -> None: ...
     def items(self) -> list[tuple[int, int, int]]: ...
     def __len__(self) -> int: ...

@@ -4,27 +4,18 @@ from libc.stdint cimport uint8_t, uint64_t
 from libc.stdlib cimport free, malloc, qsort
 from libc.string cimport memcpy
 
+from opcore.store.stacks cimport Stacks
+from opcore.store.varint cimport MAX_VARINT_BYTES, get_varint, put_varint
+
 ctypedef struct Row:
     uint64_t offset
     uint64_t samples
     uint64_t events
 
-cdef enum:
-    MAX_VARINT_BYTES = 10
-
 
 cdef int by_offset(const void *left, const void *right) noexcept nogil:
     cdef uint64_t a = (<const Row *>left).offset, b = (<const Row *>right).offset
     return (a > b) - (a < b)
-
-
-cdef inline uint8_t *put_varint(uint8_t *out, uint64_t value) noexcept nogil:
-    while value >= 0x80:
-        out[0] = (value & 0x7F) | 0x80
-        out += 1
-        value >>= 7
-    out[0] = <uint8_t>value
-    return out + 1
 
 
 cdef Row *allocate(size_t count) except NULL:
@@ -38,21 +29,9 @@ cdef int read_column(bytes column, Row *rows, size_t count, int field) except -1
     """Decode exactly `count` varints into one field of the rows."""
     cdef const uint8_t *position = column
     cdef const uint8_t *end = position + len(column)
-    cdef uint64_t value
     cdef size_t index
-    cdef int shift
     for index in range(count):
-        value = 0
-        shift = 0
-        while True:
-            if position == end or shift > 63:
-                raise ValueError("a column is cut short")
-            value |= <uint64_t>(position[0] & 0x7F) << shift
-            shift += 7
-            position += 1
-            if position[-1] < 0x80:
-                break
-        (<uint64_t *>&rows[index])[field] = value
+        position = get_varint(position, end, <uint64_t *>&rows[index] + field)
     if position != end:
         raise ValueError("columns differ in length")
     return 0
@@ -63,6 +42,7 @@ cdef class Histogram:
     cdef size_t count
     cdef readonly uint64_t samples
     cdef readonly uint64_t events
+    cdef public Stacks stacks
 
     def __init__(self, rows=()):
         listed = list(rows)
@@ -152,7 +132,11 @@ cdef class Histogram:
         finally:
             free(start)
 
-    def add(self, Histogram other not None):
+    def add(self, Histogram other not None, *, bint with_stacks=True):
+        if with_stacks and other.stacks is not None:
+            if self.stacks is None:
+                self.stacks = Stacks()
+            self.stacks.add(other.stacks)
         cdef size_t total = self.count + other.count, mine = 0, theirs = 0, index
         cdef Row *rows = allocate(total)
         for index in range(total):
@@ -177,7 +161,10 @@ cdef class Histogram:
         return self.count
 
     def __eq__(self, other):
-        return isinstance(other, Histogram) and self.items() == other.items()
+        return (
+            isinstance(other, Histogram)
+            and self.items() == other.items() and self.stacks == other.stacks
+        )
 
     def __repr__(self):
         return f"Histogram({self.items()})"

@@ -1,5 +1,6 @@
 """One binary's sample file: which image it is, and its counts by key and time slice."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from opcore.digest import sha256_hex
 from opcore.store import blocks
 from opcore.store.blocks import Block
 from opcore.store.histogram import Histogram
+from opcore.store.stacks import Stacks
 
 MAGIC = b"OPCTLSMP"
 SUFFIX = ".samples"
@@ -64,17 +66,30 @@ def file_name(image: Image) -> str:
 
 def encode_start(image: Image, sequence: int) -> bytes:
     """What a new file begins with."""
-    content = image._asdict() | {"path": os.fsencode(image.path)}
-    return blocks.preamble(MAGIC) + blocks.encode_block(IMAGE_BLOCK, sequence, content)
+    return blocks.preamble(MAGIC) + blocks.encode_block(IMAGE_BLOCK, sequence, _encode_image(image))
+
+
+def _encode_image(image: Image) -> dict[str, Any]:
+    return image._asdict() | {"path": os.fsencode(image.path)}
 
 
 def encode_counts(
     sequence: int, start_ns: int, duration_ns: int, series: Mapping[Key, Histogram]
 ) -> bytes:
     """A block of one time slice. Each column has a value for each series, or one for all."""
-    tags = (*Key._fields, "offsets", "samples", "events", "period")
-    rows = [(*map(_to_stored, key), *histogram.encode()) for key, histogram in series.items()]
+    tags = (*Key._fields, "offsets", "samples", "events", "period", "stacks")
+    images: dict[Image, int] = {}
+    rows = [
+        (
+            *map(_to_stored, key),
+            *counts.encode(),
+            counts.stacks.encode(images) if counts.stacks else None,
+        )
+        for key, counts in series.items()
+    ]
     content: dict[str, Any] = {"series": len(rows)}
+    if images:
+        content["images"] = list(map(_encode_image, images))
     for tag, values in zip(tags, zip(*rows, strict=True), strict=True):
         if any(value != values[0] for value in values):
             content[tag] = values
@@ -104,16 +119,29 @@ def decode_counts(block: Block) -> list[tuple[Key, Histogram]]:
     if any(key.event is None or key.app is None for key in keys):
         raise ValueError("a series has no event or no application")
     try:
-        histograms = map(
-            Histogram.decode,
-            column("offsets", bytes),
-            column("samples", bytes),
-            column("events", bytes),
-            (period or 0 for period in column("period", int)),
+        histograms = list(
+            map(
+                Histogram.decode,
+                column("offsets", bytes),
+                column("samples", bytes),
+                column("events", bytes),
+                (period or 0 for period in column("period", int)),
+            )
         )
+        if images := _images_in(content):
+            for histogram, stacks in zip(histograms, column("stacks", bytes), strict=True):
+                histogram.stacks = Stacks.decode(stacks, images) if stacks else None
         return list(zip(keys, histograms, strict=True))
     except (TypeError, OverflowError) as error:
         raise ValueError("malformed counts") from error
+
+
+def _images_in(content: dict[str, Any]) -> list[Image]:
+    """The images that a block's stacks pass through."""
+    listed = content.get("images", [])
+    if not isinstance(listed, list):
+        raise ValueError("malformed images")
+    return list(map(_image_from, listed))
 
 
 def encode_names(sequence: int, process: Process, names: Mapping[int, str]) -> bytes:
@@ -182,6 +210,15 @@ class SampleFile:
             for key, histogram in decoded:
                 yield block, key, histogram
 
+    def cited_images(self) -> set[Image]:
+        """Its own image, and those of the callers in its stacks."""
+        cited = {self.image} if self.image else set()
+        for block in self.blocks:
+            if block.kind == COUNTS_BLOCK:
+                with contextlib.suppress(ValueError):
+                    cited.update(_images_in(block.content()))
+        return cited
+
     def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
         """The JIT names of a series. Code moves, so each is the first given from its flush on."""
         history = self._names.get((key.pid, key.process_start_ns))
@@ -215,10 +252,14 @@ class SampleFile:
 
 def _decode_image(block: Block) -> Image | None:
     try:
-        content = block.content() if block.kind == IMAGE_BLOCK else {}
+        return _image_from(block.content()) if block.kind == IMAGE_BLOCK else None
     except ValueError:
         return None
-    path, *rest = (content.get(name) for name in Image._fields)
+
+
+def _image_from(content: object) -> Image:
+    fields = content if isinstance(content, dict) else {}
+    path, *rest = (fields.get(name) for name in Image._fields)
     if not isinstance(path, bytes) or not all(isinstance(part, str | None) for part in rest):
-        return None
+        raise ValueError("malformed image")
     return Image(os.fsdecode(path), *rest)

@@ -47,12 +47,16 @@ class Backlog:
 
     def trim(self, max_rows: int = MAX_ROWS) -> int:
         """Drop the oldest counts beyond the bound, and return how many samples they held."""
-        rows = sum(len(histogram) + _ROWS_A_SERIES for histogram in self._counts.values())
+        rows = sum(map(_rows_of, self._counts.values()))
         dropped = 0
         for address in list(self._counts) if rows > max_rows else ():
             histogram = self._counts.pop(address)
             dropped += histogram.samples
-            rows -= len(histogram) + _ROWS_A_SERIES
+            rows -= _rows_of(histogram)
             if rows <= max_rows:
                 break
         return dropped
+
+
+def _rows_of(histogram: Histogram) -> int:
+    return len(histogram) + 2 * len(histogram.stacks or ()) + _ROWS_A_SERIES

@@ -1,0 +1,46 @@
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from opcore.store.samplefile import Image
+
+WHOLE: int
+"""The root of stacks that reach their thread's entry."""
+TRUNCATED: int
+"""The root of stacks whose outer frames are not known."""
+ARC: int
+"""The root of imported pairs of caller and callee, whose counts do not add up to the samples."""
+
+Frame = tuple[Image, int]
+
+class Stacks:
+    """A frame is an image and an offset. That of a caller lies inside its call instruction."""
+
+    @property
+    def images(self) -> list[Image]: ...
+    def add(self, other: Stacks) -> None: ...
+    def add_stack(
+        self, frames: Iterable[Frame], samples: int, events: int, root: int = ...
+    ) -> None:
+        """Frames run from the outermost to the one that was sampled."""
+
+    def renamed(self, rename: Callable[[Any], Image]) -> Stacks:
+        """A copy with other images. Frames that have become equal are merged."""
+
+    def nodes(self) -> list[tuple[int, int, int, int, int]]:
+        """Parent, index in `images`, offset, and the samples and events of stacks that end here.
+
+        A parent is the index of an earlier node, or one of the roots, which are negative.
+        """
+
+    def counts(self) -> dict[tuple[int, tuple[Frame, ...]], tuple[int, int]]:
+        """Samples and events by root and frames. Slower than `nodes`."""
+
+    def encode(self, numbers: dict[Image, int]) -> bytes:
+        """`numbers` is the block's table of images, which gains those that it lacks."""
+
+    @staticmethod
+    def decode(data: bytes, images: list[Image]) -> Stacks:
+        """The inverse of `encode`. Raises ValueError."""
+
+    def __len__(self) -> int:
+        """The number of nodes."""
