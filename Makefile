@@ -9,7 +9,7 @@ NATIVE := $(shell find core daemon -name '*.pyx' -o -name '*.pxd')
 # Sampling whole CPUs takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo lint test test-guests bench clean
+.PHONY: build demo lint test test-guests fuzz bench clean
 
 build: $(VENV)/built
 
@@ -41,6 +41,11 @@ test: lint
 test-guests: $(VENV)/tools
 	$(NEED) guests
 	$(BIN)/pytest tests/guests $(PYTEST_ARGS)
+
+# For minutes, with the extensions under AddressSanitizer. `make test` has a quick seeded pass.
+fuzz: $(VENV)/tools
+	$(NEED) test
+	$(BIN)/python -m tests.fuzz $(FUZZ_ARGS)
 
 # On a plain installation: an editable one slows every Python start, which would flatter ratios.
 bench: build

@@ -10,7 +10,9 @@ from pathlib import Path
 from benchmarks.harness import Bench, output_of
 
 # Each is a module with measure(bench).
-NAMES = ["collector", "footprint", "startup", "execs", "reports", "counters", "slowdown"]
+NAMES = sorted(
+    path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef measure(" in path.read_text()
+)
 
 
 def main() -> None:

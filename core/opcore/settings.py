@@ -28,6 +28,9 @@ class Settings:
     keep_limit: int = 256 * 1024**2
     flush_interval: int = 10 * SECOND_NS
     slice: int = 60 * SECOND_NS
+    retention: int = 0
+    max_disk: int = 0
+    max_overhead: int = 0  # in millionths
 
     @classmethod
     def parse(cls, values: Mapping[str, object]) -> "Settings":
@@ -106,6 +109,18 @@ def _buffer_size(value: object) -> int:
     return 1 << (size - 1).bit_length()
 
 
+def _limit(
+    metavar: str, help: str, parse: Callable[[object], int], write: Callable[[int], str]
+) -> Setting:
+    """A bound that 'none' lifts, which is 0 once parsed."""
+    return Setting(
+        metavar,
+        f"{help}, or 'none' (the default)",
+        lambda value: 0 if value == "none" else parse(value),
+        lambda limit: write(limit) if limit else "none",
+    )
+
+
 SETTINGS = {
     "event": Setting(
         "SPEC",
@@ -177,6 +192,24 @@ SETTINGS = {
         "time resolution of the stored samples (default: 1m)",
         _within(units.parse_duration_ns, "1s", "1d"),
         units.format_duration,
+    ),
+    "retention": _limit(
+        "TIME",
+        "remove samples of the session 'current' that are older than this",
+        _within(units.parse_duration_ns, "1m", "36500d"),
+        units.format_duration,
+    ),
+    "max_disk": _limit(
+        "SIZE",
+        "keep the store within this size, by removing the oldest samples of the largest user",
+        _within(units.parse_size, "1M", "1024T"),
+        units.format_size,
+    ),
+    "max_overhead": _limit(
+        "PERCENT",
+        "lower the rate so that sampling costs at most this share of CPU time, like 0.5%",
+        _within(units.parse_share_ppm, "0.01%", "50%"),
+        units.format_share,
     ),
 }
 

@@ -53,6 +53,12 @@ def parse_rate_hz(value: object) -> int:
     return _scaled(value, _RATE_UNITS, "a rate", "199 or 10kHz")
 
 
+def parse_share_ppm(value: object) -> int:
+    """A percentage such as `0.5%`, in millionths. A bare number is a percentage too."""
+    text = value.strip().removesuffix("%") if isinstance(value, str) else value
+    return _scaled(text, {"": 10_000}, "a percentage", "0.5%")
+
+
 def parse_numbers(value: object) -> tuple[int, ...]:
     """A set of numbers such as `0,2-3`, or a list of such."""
     items = value if isinstance(value, list | tuple) else [value]
@@ -74,6 +80,10 @@ def format_duration(duration_ns: int) -> str:
         if duration_ns and duration_ns % _DURATION_UNITS[unit] == 0:
             return f"{duration_ns // _DURATION_UNITS[unit]}{unit}"
     return f"{duration_ns / 1e6:.6f}".rstrip("0").rstrip(".") + "ms"
+
+
+def format_share(share_ppm: int) -> str:
+    return f"{share_ppm / 10_000:g}%"
 
 
 def format_size(size: int) -> str:

@@ -17,7 +17,7 @@ def add_settings(
             "--" + name.replace("_", "-"),
             action="append" if setting.is_list else "store",
             metavar=setting.metavar,
-            help=setting.help,
+            help=setting.help.replace("%", "%%"),
         )
 
 

@@ -109,6 +109,18 @@ class Profiler:
         if recounts:
             self._counting.begin(count_plan)
 
+    def reload(self, default_config: dict[str, object]) -> None:
+        """Take a new default config file. If it is refused, everything stays as it was."""
+        before, self._default_config = self._default_config, default_config
+        try:
+            if self._sampler.active:
+                self.start({}, None)
+            else:
+                self._state.settings(default_config)
+        except BaseException:
+            self._default_config = before
+            raise
+
     def _switch(self, state: State, settings: Settings, plan: Plan) -> None:
         if self._sampler.active:
             self._writer.note("off")

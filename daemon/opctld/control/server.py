@@ -85,7 +85,7 @@ class Server:
                     (self._send if ready.unsent else self._receive)(ready)
                 elif descriptor == self._wakeup:
                     os.eventfd_read(self._wakeup)
-                else:
+                elif self._listener and descriptor == self._listener.fileno():
                     self._accept()
             while not self._finished.empty():
                 connection, job, reply = self._finished.get()

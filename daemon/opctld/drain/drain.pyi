@@ -37,6 +37,8 @@ class Drain:
     tickets: Tickets
     sideband: Sideband
     samples: Samples
+    passes: int
+    """How many `run` has made. It stands still only if the drain is stuck."""
 
     def __init__(self, *, is_live: bool = False) -> None: ...
     def set_rings(self, process_rings: Sequence[Ring], sample_rings: Sequence[Ring]) -> None: ...

@@ -74,6 +74,7 @@ cdef class Drain:
     cdef size_t process_count
     cdef size_t ring_count
     cdef uint64_t tidied_at
+    cdef readonly uint64_t passes
     cdef int needs
     cdef object poller
     cdef int needs_signal
@@ -193,6 +194,7 @@ cdef class Drain:
                     now = self.merge(0)
                 self.consume(now, False)
                 self.announce(0)
+                self.passes += 1
                 self.lock.release()
 
     def resume(self):
