@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from opcore.errors import UsageError
 from opcore.text import describe_event, describe_reasons, printable
 from opctl.arguments.control import add_control, add_json, client_for
 from opctl.output import print_json
@@ -20,9 +21,21 @@ _UNMATCHED = {"image": "has matched nothing so far", "pid": "has ended"}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_control(parser)
     add_json(parser)
+    parser.add_argument(
+        "--prometheus",
+        action="store_true",
+        help="print metrics for Prometheus; with no daemon, print opctl_up 0 and succeed",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.prometheus:
+        from opctl.prometheus import print_metrics
+
+        if arguments.json:
+            raise UsageError("--json and --prometheus exclude each other", hint="give one of them")
+        print_metrics(client_for(arguments))
+        return
     status = client_for(arguments).status()
     if arguments.json:
         print_json(status)

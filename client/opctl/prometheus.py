@@ -1,0 +1,102 @@
+"""The daemon's status in Prometheus's text format.
+
+A number that the tables here do not know becomes a gauge named after its place in the status, so
+that a newer daemon's figures reach a dashboard through an older client.
+"""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from opcore.errors import DaemonTimeout, DaemonUnavailable
+from opctl.client import Client
+
+# A counter's name ends in _total. The others are gauges.
+_NUMBERS = {
+    "samples.received": ("samples_received_total", "Samples read from the kernel."),
+    "samples.stored": ("samples_stored_total", "Samples written to disk."),
+    "samples.filtered": ("samples_filtered_total", "Samples that were idle or failed a filter."),
+    "samples.dropped": ("samples_dropped_total", "Samples that the daemon had to give up."),
+    "samples.pending": ("samples_pending", "Samples in memory, waiting for a flush."),
+    "samples.lost": ("samples_lost_total", "Samples that did not fit in the kernel's ring."),
+    "usage.cpu_seconds": ("daemon_cpu_seconds_total", "CPU time of the daemon."),
+    "usage.rss_bytes": ("daemon_resident_memory_bytes", "Resident memory of the daemon."),
+}
+_NOT_MEASUREMENTS = ("pid", "reasons", "settings", "unmatched")
+
+
+class _Sample(NamedTuple):
+    name: str
+    help: str
+    value: float
+    labels: Mapping[str, object] = {}
+
+
+def print_metrics(client: Client) -> None:
+    """A daemon that is absent or stuck is a result: failing would leave stale metrics in place."""
+    try:
+        status = client.status()
+    except (DaemonUnavailable, DaemonTimeout):
+        status = None
+    if sys.stdout:
+        sys.stdout.buffer.write(render(status, client.session_dir).encode())
+
+
+def render(status: Mapping[str, Any] | None, session_dir: str) -> str:
+    """`status` is None if no daemon answered."""
+    families: dict[str, list[str]] = {}
+    for sample in _samples(status):
+        name = f"opctl_{sample.name}"
+        kind = "counter" if name.endswith("_total") else "gauge"
+        lines = families.setdefault(name, [f"# HELP {name} {sample.help}", f"# TYPE {name} {kind}"])
+        # The directory tells apart the daemons of one machine, whose files the collector merges.
+        labels = {"session_dir": session_dir, **sample.labels}
+        text = ",".join(f'{label}="{_escape(str(value))}"' for label, value in labels.items())
+        lines.append(f"{name}{{{text}}} {sample.value + 0}")  # Adding makes a bool a number.
+    return "".join(f"{line}\n" for lines in families.values() for line in lines)
+
+
+def _samples(status: Mapping[str, Any] | None) -> Iterator[_Sample]:
+    yield _Sample("up", "Whether the daemon answered.", status is not None)
+    if status is None:
+        return
+    yield _Sample("build_info", "The daemon's version.", 1, {"version": status["version"]})
+    yield _Sample("running", "Whether profiling is on.", status["state"] == "running")
+    rates = {event["name"]: event.get("frequency") for event in status["events"]}
+    for name, frequency in rates.items():
+        yield _Sample("event_info", "An event that is sampled.", 1, {"event": name})
+        if frequency:
+            meaning = "Samples a second on each CPU."
+            yield _Sample("event_frequency_hertz", meaning, frequency, {"event": name})
+    for reason, count in sorted(status["reasons"].items()):
+        meaning = "Why samples were filtered, dropped, lost or left unknown."
+        yield _Sample("reasons_total", meaning, count, {"reason": reason})
+    for key, value in status.items():
+        if key.endswith("_error"):
+            part = key.removesuffix("_error")
+            yield _Sample(
+                "failing", "Whether a part reports an error.", bool(value), {"part": part}
+            )
+        elif key not in _NOT_MEASUREMENTS:
+            yield from _numbers(key, value)
+
+
+def _numbers(place: str, value: object) -> Iterator[_Sample]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _numbers(f"{place}.{key}", inner)
+    elif isinstance(value, int | float):
+        if place in _NUMBERS:
+            yield _Sample(*_NUMBERS[place], value)
+            return
+        name = re.sub(r"[^a-z0-9]+", "_", place.lower())
+        if name.endswith("_ns"):  # Prometheus's unit of time is the second.
+            name, value = name.removesuffix("ns") + "seconds", value / 1e9
+        yield _Sample(name, f"{_escape(place)} of the daemon's status.", value)
+
+
+def _escape(text: str) -> str:
+    """The format is UTF-8, which a path need not be."""
+    text = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
