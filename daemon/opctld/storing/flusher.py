@@ -12,6 +12,7 @@ from opctld.drain.drain import Drain
 from opctld.drain.tally import Series
 from opctld.storing.backlog import Address, Backlog, Counts
 from opctld.storing.recent import Recent
+from opctld.storing.upkeep import Status
 from opctld.storing.writer import SessionWriter
 from opctld.tracking import procfs
 from opctld.tracking.jit import Names
@@ -77,6 +78,10 @@ class Flusher:
         self._collect()
         self._drop("dropped_store_behind", self._backlog.trim())
         return {"serial": self._recent.serial, "series": self._recent.since(after, is_wanted)}
+
+    def store_status(self) -> dict[str, object]:
+        """The store's `bytes`, `oldest` sample, `expired` samples and `problem`, from memory."""
+        return Status()._asdict()
 
     def discard_pending(self) -> None:
         self._drop("dropped_by_reset", self._backlog.trim(0))
