@@ -35,6 +35,7 @@ COMMANDS = {
     "report": "show where the time went",
     "annotate": "show samples beside source or assembly",
     "diff": "compare two profiles by symbol",
+    "export": "write a profile as a web page, or for pprof, speedscope or gprof",
     "archive": "pack a profile with its binaries, to read elsewhere",
 }
 _INTERRUPTED = 130

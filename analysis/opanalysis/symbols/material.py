@@ -88,6 +88,10 @@ class Material:
     def debug(self) -> Outcome:
         return self.finder.debug_file(self._identity, Content.DWARF)
 
+    @property
+    def may_have_lines(self) -> bool:
+        return self.table is not None and self._image.build is not None and any(self.debug)
+
     def code(self, symbol: Symbol) -> bytes | None:
         file = self.binary.file
         if file is None or self.table is None:

@@ -38,6 +38,11 @@ class Namer:
         binary = self._material.binary.file
         return binary.machine if binary else None
 
+    @cached_property
+    def may_have_lines(self) -> bool:
+        """False if no debug data was found or refused, so asking would only bring a warning."""
+        return self._material.may_have_lines
+
     def elf_address(self, offset: int) -> int | None:
         return self._table.elf_address(offset) if self._has_addresses else None
 
@@ -81,16 +86,23 @@ class Namer:
             frames[-1] = frames[-1]._replace(function=self._demangle(symbol.name))
         return frames
 
+    def places(self, offset: int, *, with_functions: bool) -> list[Frame]:
+        """Innermost first. Without functions there is one at most, and it comes sooner."""
+        elf_address = self.elf_address(offset)
+        if elf_address is None:
+            return []
+        return self._material.frames(elf_address, with_functions=with_functions)
+
     def line(self, offset: int) -> str:
         if offset not in self._lines:
-            frames = self._frames_at(offset, with_functions=False)
+            frames = self.places(offset, with_functions=False)
             is_known = frames and frames[0].file
             self._lines[offset] = f"{frames[0].file}:{frames[0].line}" if is_known else UNKNOWN_LINE
         return self._lines[offset]
 
     def inlined(self, offset: int) -> str:
         if offset not in self._inlined:
-            inner = self._frames_at(offset, with_functions=True)[:-1]
+            inner = self.places(offset, with_functions=True)[:-1]
             self._inlined[offset] = (inner and inner[0].function) or self.symbol(offset)
         return self._inlined[offset]
 
@@ -111,9 +123,3 @@ class Namer:
             for table in filter(None, (self._table, self._material.further_symbols))
             for symbol in table.with_name_containing(b"for_")
         )
-
-    def _frames_at(self, offset: int, *, with_functions: bool) -> list[Frame]:
-        elf_address = self.elf_address(offset)
-        if elf_address is None:
-            return []
-        return self._material.frames(elf_address, with_functions=with_functions)

@@ -2,9 +2,11 @@
 
 import argparse
 import contextlib
+import functools
 import os
 
 from opanalysis import progress
+from opanalysis.comparing.operands import resolve
 from opanalysis.dimensions import DIMENSIONS
 from opanalysis.loading import read_profile
 from opanalysis.profile import Profile
@@ -129,6 +131,14 @@ def add_table(parser: argparse.ArgumentParser, default_grouping: str) -> argpars
     return group
 
 
+def add_inlining(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--no-inline",
+        action="store_true",
+        help="give inlined functions no frames of their own, and so read no debug data for them",
+    )
+
+
 def percentage(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 <= (value := float(text.removesuffix("%"))) <= 100:
@@ -186,3 +196,22 @@ def profile_from(arguments: argparse.Namespace) -> Profile:
     profile = read_profile(sources_from(arguments), sessions, selection, symbolizer, warnings)
     profile.check_explicit_files()
     return profile
+
+
+def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Profile, Profile]:
+    """The two sides of a comparison. Without a name, the new one is what the options select."""
+    show_progress()
+    sources = functools.cache(lambda: sources_from(arguments))
+    sessions, selection = words_of(arguments.session), selection_from(arguments)
+    warnings: list[str] = []
+    # One for both sides, so that a build that they share is named alike in both.
+    symbolizer = Symbolizer(search_from(arguments), warnings)
+
+    def read(name: str | None) -> Profile:
+        if name is None:
+            return read_profile(sources(), sessions, selection, symbolizer, warnings)
+        return read_profile(*resolve(name, sources, sessions, selection), symbolizer, warnings)
+
+    before, after = read(old), read(new)
+    before.check_explicit_files(after)
+    return before, after

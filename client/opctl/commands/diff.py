@@ -8,17 +8,13 @@ OLD and NEW are each a session, an archive, a session directory, or a range SINC
 """
 
 import argparse
-import functools
 import sys
 
 from opanalysis.arranging.symbols import symbol_test
 from opanalysis.comparing.comparison import compare, trim
-from opanalysis.comparing.operands import resolve
-from opanalysis.loading import read_profile
 from opanalysis.render import changes, table
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.selection import words_of
-from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.store.layout import CURRENT
 from opctl.arguments import reading
 from opctl.output import print_json, print_notes, warn
@@ -42,18 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    reading.show_progress()
     old_name, new_name = _operands(arguments)
-    sources = functools.cache(lambda: reading.sources_from(arguments))
-    sessions, selection = words_of(arguments.session), reading.selection_from(arguments)
-    warnings: list[str] = []
-    # One for both sides, so that a build that they share is named alike in both.
-    symbolizer = Symbolizer(reading.search_from(arguments), warnings)
-    old, new = (
-        read_profile(*resolve(name, sources, sessions, selection), symbolizer, warnings)
-        for name in (old_name, new_name)
-    )
-    old.check_explicit_files(new)
+    old, new = reading.pair_from(arguments, old_name, new_name)
     passes = symbol_test(arguments.symbol, arguments.exclude_symbol)
     comparison = compare((old_name, old), (new_name, new), arguments.by, passes)
     comparison = trim(comparison, arguments.threshold, arguments.limit, arguments.significant)

@@ -1,0 +1,1 @@
+"""Writes a profile in the formats that other tools read."""

@@ -1,0 +1,88 @@
+"""What a profile holds in the way of stacks, before anything is named."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from opanalysis.profile import Profile
+from opanalysis.series import Series
+from opcore.errors import OpctlError
+from opcore.store.samplefile import Image
+from opcore.store.stacks import ARC, WHOLE, Stacks
+
+_CURE = (
+    "sample with --callgraph dwarf, or with --callgraph fp if the code has frame pointers, "
+    "as in `opctl record --callgraph dwarf -- CMD`"
+)
+
+
+def events_of(profile: Profile) -> list[str]:
+    """Those that have samples, in the order of a report."""
+    return [event["name"] for event in profile.context()["events"] if event["samples"]]
+
+
+def _roots(series: Iterable[Series]) -> Iterator[int]:
+    for one in series:
+        if one.histogram.stacks:
+            yield from (node[0] for node in one.histogram.stacks.nodes() if node[0] < 0)
+
+
+def has_stacks(series: Iterable[Series]) -> bool:
+    """Imported arcs are not stacks."""
+    return any(root != ARC for root in _roots(series))
+
+
+def has_arcs(series: Iterable[Series]) -> bool:
+    return ARC in _roots(series)
+
+
+def require_stacks(profile: Profile, source: str = "", *, or_arcs: bool = False) -> None:
+    """`source` is what to call the profile, where there are two. An empty one passes."""
+    if not profile.series or has_stacks(profile.series):
+        return
+    samples = f"the samples of {source}" if source else "these samples"
+    if not has_arcs(profile.series):
+        raise OpctlError(f"{samples} were recorded without call stacks", hint=_CURE)
+    if not or_arcs:
+        raise OpctlError(
+            f"{samples} have imported pairs of caller and callee, which make no whole stacks, "
+            "so there is no inclusive cost and no tree",
+            hint=f"use `opctl report --calls SYMBOL` or `opctl export --format gmon`; or {_CURE}",
+        )
+
+
+def completeness(profile: Profile) -> list[dict[str, Any]]:
+    """For each event that has stacks, how many of its samples lack a whole one."""
+    merged: dict[str, Stacks] = {}
+    for series in profile.series:
+        if series.histogram.stacks:
+            merged.setdefault(series.key.event, Stacks()).add(series.histogram.stacks)
+    found = []
+    for event in profile.context()["events"] if merged else ():
+        roots: list[int] = []
+        whole = 0
+        for parent, _, _, samples, _ in merged.get(event["name"], Stacks()).nodes():
+            roots.append(root := parent if parent < 0 else roots[parent])
+            if root == WHOLE:
+                whole += samples
+        if roots.count(ARC) < len(roots):
+            truncated = max(event["samples"] - whole, 0)
+            found.append(
+                {
+                    "event": event["name"],
+                    "samples": event["samples"],
+                    "truncated": truncated,
+                    "truncated_percent": 100 * truncated / (event["samples"] or 1),
+                }
+            )
+    return found
+
+
+def cited_images(series: Iterable[Series]) -> list[tuple[str, Image]]:
+    """Each sampled image, and each that stacks pass through, with its store."""
+    cited: dict[tuple[str, Image], None] = {}
+    for one in series:
+        cited[one.store, one.image] = None
+        if one.histogram.stacks:
+            for image in one.histogram.stacks.images:
+                cited[one.store, image] = None
+    return list(cited)

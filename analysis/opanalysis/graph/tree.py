@@ -1,0 +1,175 @@
+"""The named call tree that every report and exporter of stacks reads."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
+from opanalysis.graph.recorded import has_stacks
+from opanalysis.profile import Profile
+from opanalysis.progress import steps
+from opanalysis.series import Series
+from opcore.store.histogram import Histogram
+from opcore.store.samplefile import Image
+from opcore.store.stacks import ARC, TRUNCATED, WHOLE
+
+__all__ = ["NO_PARENT", "TRUNCATED_FRAME", "CallTree", "Counts", "Detail", "Frame", "call_tree"]
+
+NO_PARENT = -1
+# Samples and events by node.
+Counts = dict[int, list[int]]
+_Label = TypeVar("_Label", bound=Hashable)
+_IN_AN_ARC = -2
+
+
+class CallTree:
+    """A node is an index into `parents`, `frame_numbers`, `samples` and `events`.
+
+    A parent comes before its children, so one loop visits the tree from either end. `samples`
+    and `events` are those of the stacks that end at a node, and add up to the event's totals.
+    Stacks that ended early, and samples that lack one, lie under a root of TRUNCATED_FRAME.
+    Without `has_stacks`, each sampled function is a root.
+
+    `arcs` has the samples and events of imported calls, by the numbers of the two frames.
+    """
+
+    def __init__(self, profile: Profile, event: str, naming: Naming | None = None) -> None:
+        """An empty tree, for `add` to fill."""
+        self._naming = naming or Naming(profile, Detail.FUNCTION, inline=True)
+        self.event = event
+        self.has_stacks = has_stacks(s for s in profile.series if s.key.event == event)
+        self.frames = self._naming.frames
+        self.parents: list[int] = []
+        self.frame_numbers: list[int] = []
+        self.samples: list[int] = []
+        self.events: list[int] = []
+        self.arcs: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0])
+        self._nodes: dict[int, int] = {}
+
+    def __len__(self) -> int:
+        return len(self.parents)
+
+    def frame(self, node: int) -> Frame:
+        return self.frames[self.frame_numbers[node]]
+
+    def add(self, series: Iterable[Series]) -> Counts:
+        """Add those of the tree's event, and return what they alone gave to each node.
+
+        Nodes keep their numbers, so adding a profile part by part splits it by time or by label.
+        """
+        merged: dict[tuple[str, Image, frozenset[tuple[int, str]]], Histogram]
+        merged = defaultdict(Histogram)
+        for one in series:
+            if one.key.event == self.event:
+                merged[one.store, one.image, frozenset(one.names.items())].add(one.histogram)
+        counts: Counts = defaultdict(lambda: [0, 0])
+        for (store, image, names), histogram in steps(merged.items(), "Naming stacks"):
+            for node, samples, events in self._graft(store, image, dict(names), histogram):
+                both = counts[node]
+                both[0] += samples
+                both[1] += events
+        for column in (self.samples, self.events):
+            column += [0] * (len(self) - len(column))
+        for node, (samples, events) in counts.items():
+            self.samples[node] += samples
+            self.events[node] += events
+        return dict(counts)
+
+    def inclusive(self, own: Sequence[int]) -> list[int]:
+        """For a column such as `samples`: each node's value with those of all below it."""
+        sums = [*own, 0]  # The last takes what the roots pass to NO_PARENT.
+        for node, parent in zip(reversed(range(len(self))), reversed(self.parents), strict=True):
+            sums[parent] += sums[node]
+        return sums[:-1]
+
+    def path(self, node: int) -> list[int]:
+        """The numbers of the frames from a node out to its root."""
+        numbers, parents, path = self.frame_numbers, self.parents, []
+        while node != NO_PARENT:
+            path.append(numbers[node])
+            node = parents[node]
+        return path
+
+    def outermost(self, labels: Sequence[_Label]) -> list[int]:
+        """The nodes whose label, given for each node, none of their ancestors has.
+
+        Their subtrees do not overlap within a label, so a recursive stack is counted once.
+        """
+        sizes = self.inclusive([1] * len(self))
+        # Lay the nodes out depth first: a subtree is then the `size` places from its root on.
+        order, places = [0] * len(self), [0] * (len(self) + 1)
+        for node, parent in enumerate(self.parents):
+            place = places[parent]
+            places[parent] = place + sizes[node]
+            places[node] = place + 1
+            order[place] = node
+        covered: dict[_Label, int] = {}
+        found = []
+        for place, node in enumerate(order):
+            if covered.get(labels[node], 0) <= place:
+                covered[labels[node]] = place + sizes[node]
+                found.append(node)
+        return found
+
+    def _graft(
+        self, store: str, image: Image, names: dict[int, str], histogram: Histogram
+    ) -> Iterator[tuple[int, int, int]]:
+        """The node, samples and events of each stack. They all end in `image`."""
+        naming, descend = self._naming, self._descend
+        rest = {offset: [samples, events] for offset, samples, events in histogram.items()}
+        stored = histogram.stacks.nodes() if histogram.stacks else []
+        images = histogram.stacks.images if histogram.stacks else []
+        known = list(map(naming.known, images))
+        # The node of each stored one. A JIT name is only ever given to the end of a stack.
+        placed: list[int] = []
+        for parent, index, offset, samples, events in stored:
+            chain = known[index].get(offset) or naming.chain(store, images[index], offset)
+            above = placed[parent] if parent >= 0 else self._root(parent)
+            if above == _IN_AN_ARC:
+                placed.append(_IN_AN_ARC)
+                if samples and parent >= 0:
+                    _, caller, call, _, _ = stored[parent]
+                    both = self.arcs[known[caller][call][0], chain[0]]
+                    both[0] += samples
+                    both[1] += events
+                continue
+            placed.append(node := descend(above, chain))
+            if samples:
+                if offset in names:
+                    node = descend(above, (naming.given(image, offset, names[offset]),))
+                yield node, samples, events
+                if left := rest.get(offset):
+                    left[0] -= samples
+                    left[1] -= events
+        for offset, (samples, events) in rest.items():
+            if samples > 0:
+                if offset in names:
+                    chain = (naming.given(image, offset, names[offset]),)
+                else:
+                    chain = naming.chain(store, image, offset)
+                above = self._root(TRUNCATED if self.has_stacks else WHOLE)
+                yield descend(above, chain), samples, max(events, 0)
+
+    def _root(self, kind: int) -> int:
+        if kind == TRUNCATED:
+            return self._descend(NO_PARENT, (self._naming.number(TRUNCATED_FRAME),))
+        return _IN_AN_ARC if kind == ARC else NO_PARENT
+
+    def _descend(self, node: int, chain: tuple[int, ...]) -> int:
+        nodes, parents = self._nodes, self.parents
+        for number in chain:
+            child = nodes.setdefault(node << 32 | number, len(parents))
+            if child == len(parents):
+                parents.append(node)
+                self.frame_numbers.append(number)
+            node = child
+        return node
+
+
+def call_tree(
+    profile: Profile, event: str, detail: Detail = Detail.FUNCTION, *, inline: bool = True
+) -> CallTree:
+    """All the samples of one event."""
+    tree = CallTree(profile, event, Naming(profile, detail, inline=inline))
+    tree.add(profile.series)
+    return tree

@@ -1,0 +1,65 @@
+"""Write the selected samples as a web page, or in the format of another tool.
+
+opctl export -o profile.html
+opctl export -o change.html --baseline previous
+opctl export --format pprof -o profile.pb.gz
+opctl export --format folded -o - | flamegraph.pl > flames.svg
+"""
+
+import argparse
+import os
+
+from opanalysis.exports.formats import FORMATS, choose_format
+from opanalysis.exports.options import Options
+from opanalysis.exports.output import STANDARD_OUTPUT, opened
+from opanalysis.render.table import trails
+from opanalysis.selection import words_of
+from opcore.errors import UsageError
+from opcore.store.layout import CURRENT
+from opctl.arguments import reading
+from opctl.output import confirm, print_notes, warn
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--format",
+        metavar="F",
+        help=f"{', '.join(FORMATS)} (default: what the name of the output implies)",
+    )
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="FILE", help="the file, or - for standard output"
+    )
+    parser.add_argument(
+        "--baseline",
+        metavar="OLD",
+        help="compare with this session, archive, session directory or range SINCE..UNTIL",
+    )
+    reading.add_inlining(parser)
+    reading.add_verbose(parser)
+    reading.add_reading(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    output = arguments.output
+    if not output:
+        raise UsageError("-o names no file", hint="give a file, or - for standard output")
+    chosen = choose_format(arguments.format, output)
+    if arguments.baseline and not chosen.takes_baseline:
+        able = " or ".join(one.name for one in FORMATS.values() if one.takes_baseline)
+        raise UsageError(f"{chosen.name} has no differential form", hint=f"use --format {able}")
+    if output == STANDARD_OUTPUT and not chosen.is_text and os.isatty(1):
+        raise UsageError(f"{chosen.name} is not text", hint="give -o a file, or use a pipe")
+    if arguments.baseline:
+        baseline, profile = reading.pair_from(arguments, arguments.baseline, None)
+    else:
+        baseline, profile = None, reading.profile_from(arguments)
+    named = words_of(arguments.session) or arguments.archive or arguments.session_dir or [CURRENT]
+    options = Options(baseline, arguments.baseline or "", ", ".join(named), not arguments.no_inline)
+    with opened(output) as file:
+        chosen.write(profile, file, options)
+    if arguments.verbose:
+        print_notes(trails(*filter(None, (baseline, profile))))
+    for warning in dict.fromkeys(profile.warnings):
+        warn(warning)
+    if output != STANDARD_OUTPUT and os.path.isfile(output):
+        confirm(f"Exported {profile.total:,} samples to {output}.")

@@ -1,0 +1,67 @@
+"""A store with known stacks: recursion, a library that only calls, the kernel, and truncation."""
+
+from opcore.store.histogram import Histogram
+from opcore.store.stacks import TRUNCATED, WHOLE
+from tests.support.stores import counts, stacks, writing
+
+MILLISECOND = 10**6
+FUNCTIONS = {
+    "/opt/app": ["main", "solve", "walk", "visit", "parse"],
+    "/lib/libc.so.6": ["start"],
+    "/lib/libm.so.6": ["exp"],
+    "[kernel]": ["page_fault"],
+}
+WHOLE_STACKS = {
+    "start main": 2,
+    "start main solve": 10,
+    "start main solve exp": 30,
+    "start main solve page_fault": 3,
+    "start main walk visit walk": 5,
+    "start main walk visit walk visit exp": 20,
+    "start main walk walk walk": 15,
+    "start main parse": 9,
+}
+# With those, 100 samples.
+TRUNCATED_STACKS = {"solve exp": 4}
+WITHOUT_STACK = {"parse": 2}
+
+
+def joined(*parts):
+    """Like `|`, for series that share their address."""
+    series = {}
+    for part in parts:
+        for address, histogram in part.items():
+            series.setdefault(address, Histogram()).add(histogram)
+    return series
+
+
+def places(store, functions=FUNCTIONS, build=1):
+    """An image and an offset for each function."""
+    found = {}
+    for number, (path, names) in enumerate(functions.items(), build):
+        table = [(0x100 + 16 * index, 16, name) for index, name in enumerate(names)]
+        image = store.image(path, table, build=f"{number:02x}" * 20)
+        found |= {name: (image, start + 4) for start, _, name in table}
+    return found
+
+
+def named_stacks(at, counted, root=WHOLE, **key):
+    """From samples by the names of their frames, as words or as a tuple."""
+    frames = {
+        tuple(at[name] for name in (stack.split() if isinstance(stack, str) else stack)): samples
+        for stack, samples in counted.items()
+    }
+    return stacks(frames, root=root, **{"app": "/opt/app", "period": MILLISECOND} | key)
+
+
+def write_known(session_dir, whole=WHOLE_STACKS, build=1):
+    with writing(session_dir) as store:
+        at = places(store, build=build)
+        bare = (
+            counts(at[name][0], {at[name][1]: samples}, period=MILLISECOND)
+            for name, samples in WITHOUT_STACK.items()
+        )
+        store.begin()
+        store.flush(
+            joined(named_stacks(at, whole), named_stacks(at, TRUNCATED_STACKS, TRUNCATED), *bare)
+        )

@@ -1,0 +1,89 @@
+"""The named call tree, from stores whose stacks are known."""
+
+import sys
+from collections import Counter
+
+import opctl
+from opanalysis.graph.tree import CallTree, call_tree
+from opcore.store.samplefile import Image
+from opcore.store.stacks import ARC
+from tests.support.graphs import WHOLE_STACKS, joined, named_stacks, places, write_known
+from tests.support.stores import MINUTE, NOON, counts, stacks, writing
+
+
+def stacks_of(tree, samples=None):
+    found = Counter()
+    for node, count in enumerate(tree.samples) if samples is None else samples:
+        found[" ".join(tree.frames[n].function for n in reversed(tree.path(node)))] += count
+    return +found
+
+
+def tree_in(session_dir):
+    return call_tree(opctl.load(session_dir), "cpu-clock")
+
+
+def test_every_sample_has_one_stack(tmp_path):
+    write_known(tmp_path)
+
+    assert stacks_of(tree_in(tmp_path)) == WHOLE_STACKS | {
+        "[truncated] solve exp": 4,
+        "[truncated] parse": 2,
+    }
+
+
+def test_a_flat_profile_has_stacks_of_one_frame_and_arcs_add_no_samples(tmp_path):
+    with writing(tmp_path) as store:
+        at = places(store)
+        store.begin()
+        flat = counts(at["solve"][0], {at["solve"][1]: 7, at["solve"][1] + 1: 1})
+        store.flush(joined(flat, named_stacks(at, {"main solve": 5}, ARC, period=1)))
+    tree = tree_in(tmp_path)
+
+    assert not tree.has_stacks
+    assert stacks_of(tree) == {"solve": 8}
+    arcs = {tuple(tree.frames[n].function for n in pair): n for pair, n in tree.arcs.items()}
+    assert arcs == {("main", "solve"): [5, 5]}
+
+
+def test_a_stack_may_be_deeper_than_python_can_recurse(tmp_path):
+    depth = 3 * sys.getrecursionlimit()
+    with writing(tmp_path) as store:
+        store.begin()
+        store.flush(named_stacks(places(store), {"main" + " walk" * depth: 3}))
+    tree = tree_in(tmp_path)
+
+    assert tree.inclusive(tree.samples) == [3] * (depth + 1)
+    assert tree.outermost(tree.frame_numbers) == [0, 1]
+
+
+def test_parts_that_are_added_share_their_nodes(tmp_path):
+    with writing(tmp_path) as store:
+        at = places(store)
+        store.begin()
+        store.flush(named_stacks(at, {"main solve": 3}))
+        store.flush(named_stacks(at, {"main solve": 4, "main": 1}, start=NOON + MINUTE))
+    profile = opctl.load(tmp_path)
+    tree = CallTree(profile, "cpu-clock")
+    parts = [tree.add([series]) for series in profile.series]
+
+    assert [stacks_of(tree, [(n, both[0]) for n, both in part.items()]) for part in parts] == [
+        {"main solve": 3},
+        {"main solve": 4, "main": 1},
+    ]
+    assert tree.samples == [1, 7]
+
+
+def test_jit_code_has_the_name_that_its_process_gave_it(tmp_path):
+    with writing(tmp_path) as store:
+        main = places(store)["main"]
+        store.begin()
+        store.flush(joined(*(stacks({(main, (Image("[anon]"), 64)): n}, pid=n) for n in (1, 2, 3))))
+    profile = opctl.load(tmp_path)
+    names = {1: {64: "one"}, 2: {64: "two"}, 3: {}}
+    profile.series = [series._replace(names=names[series.key.pid]) for series in profile.series]
+
+    assert stacks_of(call_tree(profile, "cpu-clock")) == {
+        "main one": 1,
+        "main two": 2,
+        "main [anon]+0x40": 3,
+    }
