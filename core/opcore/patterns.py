@@ -1,6 +1,7 @@
 """What `--image` means: paths, symlinks, globs and bracketed names such as `[kernel]`."""
 
 import fnmatch
+import functools
 import glob
 import itertools
 import os
@@ -86,6 +87,12 @@ def matches(path: str, spellings: Iterable[str]) -> bool:
     """Whether any spelling names the path. `*` also matches `/`, and [guest-user] each VM's."""
     kind = path.partition(":")[0] + "]" if path.startswith("[guest-") else path
     return any(
-        spelling in (path, kind) or (is_glob(spelling) and fnmatch.fnmatchcase(path, spelling))
+        spelling in (path, kind) or (is_glob(spelling) and _compiled(spelling).match(path))
         for spelling in spellings
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """fnmatch would keep 32,768 of them, and any user can send the daemon new ones."""
+    return re.compile(fnmatch.translate(pattern))

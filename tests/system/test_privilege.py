@@ -11,7 +11,7 @@ import pytest
 
 import opctl
 from opcore.locations import socket_name
-from opctld.control.server import MAX_CONNECTIONS_A_USER
+from opctld.control.limits import MAX_CONNECTIONS_A_USER
 from tests.support.checks import assert_refused, wait_until
 from tests.support.command import ALICE, BOB, as_user
 from tests.support.programs import run, waiting

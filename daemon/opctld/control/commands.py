@@ -29,6 +29,7 @@ _COMMANDS = {
     "shutdown": ((), False),
 }
 _MAX_ITEMS = 1024
+_MAX_PATH = 4096
 _KINDS: dict[type, str] = {dict: "map", list: "list", int: "number", str: "path"}
 _SEE_DOCS = "see docs/protocol.md; after an upgrade, restart the daemon"
 
@@ -46,6 +47,7 @@ class Job:
     run: Callable[[], Result]
     is_instant: bool = False
     ends_daemon: bool = False
+    syncs: bool = False  # It counts against an ordinary user's rate of dumps.
 
 
 def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str | None) -> Job:
@@ -89,7 +91,7 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
             return Job(lambda: profiler.recent(after, is_wanted))
         case "dump":
             is_wanted = _selection(_list(request, "image", str), peer)
-            return Job(lambda: {"written": profiler.dump(is_wanted)})
+            return Job(lambda: {"written": profiler.dump(is_wanted)}, syncs=True)
         case "start":
             options, config = (_argument(request, name, dict) for name in arguments)
             return Job(then_status(lambda: profiler.start(options or {}, config)))
@@ -117,6 +119,10 @@ def _list(request: dict[str, Any], name: str, kind: type[_Value]) -> list[_Value
     items = _argument(request, name, list)
     if items and (len(items) > _MAX_ITEMS or not all(isinstance(item, kind) for item in items)):
         raise ProtocolError(f"{name} must list at most {_MAX_ITEMS} {_KINDS[kind]}s", _SEE_DOCS)
+    if any(
+        isinstance(item, str) and (len(item) > _MAX_PATH or "\0" in item) for item in items or ()
+    ):
+        raise ProtocolError(f"a path in {name} is too long, or holds a NUL", _SEE_DOCS)
     return items
 
 

@@ -1,40 +1,41 @@
 """Serves the control socket. It never blocks, so no client and no disk can hold up another."""
 
+import contextlib
 import os
 import queue
 import select
 import socket
-import struct
 import time
-from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 from opcore import protocol
 from opcore.errors import OpctlError, ProtocolError
+from opctld.control import limits
+from opctld.control.admission import Admission, is_full
 from opctld.control.commands import Job, Peer, job_for
+from opctld.control.limits import MESSAGE_SECONDS, Account
 from opctld.control.profiler import Profiler
+from opctld.control.turns import Turns
 from opctld.control.worker import Reply, Worker, reply_to
 
-# Administrators have a share of their own, so that others cannot lock them out.
-MAX_CONNECTIONS = 128
-MAX_CONNECTIONS_A_USER = 16
-MESSAGE_SECONDS = 10
-
 _MAX_EVENTS = 16
+_MAX_ACCEPTS = 128
 _READ_BYTES = 16384
-_SO_PEERGROUPS = 59
 
 
 @dataclass(eq=False)
 class _Connection:
     socket: socket.socket
     peer: Peer
+    account: Account | None  # None for an administrator, who has no rates to keep to
     events: int = 0  # that it is registered for
     received: bytes = b""
     last_body: bytes = b""
     last_job: Job | None = None
     unsent: bytes = b""
     deadline: float | None = None  # for a message that is on its way, in either direction
+    is_waiting: bool = False  # for the control thread
     is_last_reply: bool = False
     is_lifeline: bool = False
 
@@ -51,9 +52,12 @@ class Server:
         self._worker = worker
         self._listener = listener
         self._path = listener.getsockname() if listener else None
-        self._admin_group = admin_group
+        self._admission = Admission(admin_group)
         self._poller = select.epoll()
         self._connections: dict[int, _Connection] = {}  # by descriptor
+        # Those that are left unread until their user is within the rate again, oldest first.
+        self._paused: dict[_Connection, Account] = {}
+        self._turns = Turns()
         self._finished: queue.SimpleQueue[tuple[_Connection | None, Job, Reply]]
         self._finished = queue.SimpleQueue()
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -64,7 +68,7 @@ class Server:
 
     def add_lifeline(self, connection: socket.socket) -> None:
         """Serve the process that started a private daemon, and end when it does."""
-        self._admit(connection).is_lifeline = True
+        self._admit(connection, self._admission.peer_of(connection)).is_lifeline = True
 
     def terminate(self) -> None:
         """Dump and end, as for SIGTERM. Safe to call from a signal handler."""
@@ -79,10 +83,22 @@ class Server:
         """Serve until the daemon is to end, and return how its last job went."""
         while True:
             deadlines = [c.deadline for c in self._connections.values() if c.deadline is not None]
+            if self._paused:
+                deadlines += [account.requests.ready_at for account in self._paused.values()]
+            if (turn_at := self._turns.advance()) is not None:
+                deadlines.append(turn_at)
             timeout = max(min(deadlines) - time.monotonic(), 0) if deadlines else None
-            for descriptor, _ in self._poller.poll(timeout, _MAX_EVENTS):
+            events = self._poller.poll(timeout, _MAX_EVENTS)
+            if self._paused:
+                self._resume()
+            for descriptor, _ in events:
                 if ready := self._connections.get(descriptor):
-                    (self._send if ready.unsent else self._receive)(ready)
+                    if ready.unsent:
+                        self._send(ready)
+                    elif ready.account:
+                        self._receive_at_pace(ready, ready.account)
+                    else:
+                        self._receive(ready)
                 elif descriptor == self._wakeup:
                     os.eventfd_read(self._wakeup)
                 elif self._listener and descriptor == self._listener.fileno():
@@ -90,6 +106,9 @@ class Server:
             while not self._finished.empty():
                 connection, job, reply = self._finished.get()
                 if connection:
+                    connection.is_waiting = False
+                    if connection.account:
+                        self._turns.finish()
                     self._reply(connection, reply)
                 if job.ends_daemon and (connection is None or "result" in reply):
                     return reply
@@ -98,32 +117,51 @@ class Server:
                     self._close(connection)
 
     def _accept(self) -> None:
+        """Many at once, so that a flood does not keep the listener's queue full."""
         assert self._listener is not None
-        try:
-            connection = self._admit(self._listener.accept()[0])
-        except BlockingIOError:
-            return
-        except OSError:
-            time.sleep(0.05)  # Out of descriptors: the listener stays readable, so do not spin.
-            return
-        peer = connection.peer
-        counts = Counter(
-            c.peer.uid for c in self._connections.values() if c.peer.is_admin == peer.is_admin
-        )
-        if counts.total() > MAX_CONNECTIONS or (
-            not peer.is_admin and counts[peer.uid] > MAX_CONNECTIONS_A_USER
-        ):
-            hint = "close the clients that you no longer need, or try again in a moment"
-            self._refuse(connection, OpctlError("the daemon has too many connections", hint))
+        for _ in range(_MAX_ACCEPTS):
+            try:
+                accepted = self._listener.accept()[0]
+            except BlockingIOError:
+                return
+            except OSError:
+                time.sleep(0.05)  # Out of descriptors: the listener stays readable, so do not spin.
+                return
+            peer = self._admission.peer_of(accepted)
+            if refusal := self._admission.refusal_of(
+                peer, (c.peer for c in self._connections.values())
+            ):
+                with accepted, contextlib.suppress(OSError):
+                    accepted.send(refusal, socket.MSG_DONTWAIT)
+            else:
+                self._admit(accepted, peer)
 
-    def _admit(self, accepted: socket.socket) -> _Connection:
+    def _admit(self, accepted: socket.socket, peer: Peer) -> _Connection:
         accepted.setblocking(False)
-        _, uid, gid = protocol.peer_credentials(accepted)
-        is_admin = uid in (0, os.geteuid()) or self._admin_group in (gid, *_groups_of(accepted))
-        connection = _Connection(accepted, Peer(uid, is_admin))
+        account = None if peer.is_admin else self._admission.accounts[peer.uid]
+        connection = _Connection(accepted, peer, account)
         self._connections[accepted.fileno()] = connection
         self._await(connection, select.EPOLLIN)
         return connection
+
+    def _receive_at_pace(self, connection: _Connection, account: Account) -> None:
+        """A refusal would cost as much as an answer, so whoever is too fast is made to wait."""
+        now = time.monotonic()
+        if account.requests.ready_at > now:
+            self._await(connection, 0)
+            self._paused[connection] = account
+        else:
+            before = time.thread_time()
+            self._receive(connection)
+            account.requests.charge(now, time.thread_time() - before)
+
+    def _resume(self) -> None:
+        now = time.monotonic()
+        for connection, account in list(self._paused.items()):
+            if account.requests.ready_at <= now:
+                del self._paused[connection]
+                self._await(connection, select.EPOLLIN)
+                self._receive_at_pace(connection, account)
 
     def _receive(self, connection: _Connection) -> None:
         try:
@@ -163,8 +201,23 @@ class Server:
         if job.is_instant:
             self._reply(connection, reply_to(job))
         else:
-            # It keeps its place in the count even if its client leaves, which bounds the queue.
-            self._await(connection, 0)
+            self._wait_for_control(connection, job)
+
+    def _wait_for_control(self, connection: _Connection, job: Job) -> None:
+        peer, account = connection.peer, connection.account
+        waiting = [c.peer for c in self._connections.values() if c.is_waiting]
+        if is_full(peer, waiting, limits.MAX_WAITING, limits.MAX_WAITING_A_USER):
+            hint = "give one at a time; if none of them ends, look for a file system that hangs"
+            error = OpctlError("too many commands are waiting for the daemon", hint)
+            self._reply(connection, protocol.failure(error))
+            return
+        # It keeps its place in the count even if its client leaves, which bounds the queue.
+        connection.is_waiting = True
+        self._await(connection, 0)
+        if account:
+            pace = account.dumps if job.syncs else account.recents
+            self._turns.add(peer.uid, job, pace, partial(self._queue, connection))
+        else:
             self._queue(connection, job)
 
     def _queue(self, connection: _Connection | None, job: Job) -> None:
@@ -209,16 +262,8 @@ class Server:
 
     def _close(self, connection: _Connection) -> None:
         self._await(connection, 0)
+        self._paused.pop(connection, None)
         del self._connections[connection.socket.fileno()]
         connection.socket.close()
         if connection.is_lifeline:
             self.terminate()
-
-
-def _groups_of(connection: socket.socket) -> tuple[int, ...]:
-    """The peer's supplementary groups when it connected, which no later lookup can race."""
-    try:
-        packed = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, 1024)
-    except OSError:
-        return ()
-    return struct.unpack(f"{len(packed) // 4}I", packed)

@@ -1,0 +1,252 @@
+"""Clients that stall, flood or send junk get their share of the daemon, and no more."""
+
+import contextlib
+import os
+import random
+import select
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+
+import opctl
+from opcore import protocol
+from opctld.control import limits
+from opctld.control.commands import Job
+from opctld.control.turns import Turns
+from tests.support.checks import assert_balanced, wait_until
+from tests.support.command import ALICE, BOB, as_user
+from tests.support.programs import run
+from tests.support.serving import Served, ask, reply_on
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as other users")
+
+
+@pytest.fixture
+def served(scratch):
+    with Served(scratch / "socket") as server:
+        yield server
+
+
+def seconds_for(work, times):
+    began = time.monotonic()
+    for _ in range(times):
+        work()
+    return time.monotonic() - began
+
+
+def test_pace_allows_a_burst_then_its_rate_and_charges_for_cpu():
+    pace = limits.Pace(rate=2, burst=4)
+    allowed = 0
+    while pace.ready_at <= 100:
+        pace.charge(100)
+        allowed += 1
+
+    assert (allowed, pace.ready_at) == (4, 100.5)
+    pace.charge(100.5, cpu_seconds=3)
+    assert pace.ready_at == pytest.approx(100.5 + 3 / limits.CPU_SHARE)
+
+
+def test_accounts_are_forgotten_only_when_nothing_is_owed():
+    accounts = limits.Accounts()
+    for uid in range(5000):
+        accounts[uid].dumps.charge(0, cpu_seconds=100 * (uid == 7))
+
+    accounts.forget_idle({3}, now=60)
+
+    assert accounts.keys() == {3, 7}
+
+
+def test_users_take_turns():
+    turns, order = Turns(), []
+    for uid in (ALICE, ALICE, ALICE, BOB, BOB):
+        turns.add(uid, Job(dict), limits.Pace(1, 1), lambda _, uid=uid: order.append(uid))
+    for _ in range(5):
+        turns.advance()
+        turns.advance()
+        turns.finish()
+
+    assert order == [ALICE, BOB, ALICE, BOB, ALICE]
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("command", "rate", "burst", "extra"),
+    [
+        ("counters", limits.REQUEST_RATE, limits.REQUEST_BURST, 1000),
+        ("dump", limits.DUMP_RATE, limits.DUMP_BURST, 2),
+        ("recent", limits.RECENT_RATE, limits.RECENT_BURST, 10),
+    ],
+)
+def test_flood_is_answered_at_the_users_rate_over_all_connections(
+    served, command, rate, burst, extra
+):
+    connections = [served.connect(ALICE) for _ in range(4)]
+
+    def call():
+        assert "result" in ask(random.choice(connections), command)
+
+    assert seconds_for(call, burst + extra) >= 0.99 * extra / rate
+
+
+@needs_root
+def test_user_in_debt_holds_up_neither_others_nor_administrators(served):
+    def costly(_):
+        until = time.thread_time() + 0.02
+        while time.thread_time() < until:
+            pass
+        return {}
+
+    served.profiler.counters = costly
+    alice = served.connect(ALICE)
+    with mock.patch.object(limits, "CPU_SHARE", 1e-6):
+        ask(alice, "counters")
+        assert "result" in ask(served.connect(), "status")
+    alice.sendall(protocol.encode({"command": "status"}))
+
+    for uid in (BOB, 0):
+        assert "result" in ask(served.connect(uid), "dump")
+    with pytest.raises(TimeoutError):
+        reply_on(alice, seconds=0.2)
+
+
+@needs_root
+def test_administrator_waits_for_one_dump_of_others_at_most(served):
+    disk, order = threading.Event(), []
+
+    def dump(is_wanted):
+        order.append("user" if is_wanted else "administrator")
+        disk.wait()
+        return 0
+
+    served.profiler.dump = dump
+    connections = [served.connect(uid) for uid in [ALICE, BOB] * 4 + [0]]
+    for connection in connections:
+        connection.sendall(protocol.encode({"command": "dump"}))
+        wait_until(lambda: order)
+        ask(served.connect(), "status")  # By its answer, the dump has been read.
+    disk.set()
+
+    assert all("result" in reply_on(connection) for connection in connections)
+    assert order == ["user", "administrator"] + ["user"] * 7
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("uid", "room"), [(0, limits.MAX_WAITING), (BOB, limits.MAX_WAITING_A_USER)]
+)
+def test_commands_abandoned_in_a_hang_leave_room_for_status(served, uid, room):
+    disk = threading.Event()
+    served.profiler.dump = lambda _: disk.wait()
+    try:
+        for _ in range(2 * room + 1):
+            with served.connect(uid) as impatient:
+                impatient.sendall(protocol.encode({"command": "dump"}))
+            with served.connect(uid) as watchful:
+                assert "result" in ask(watchful, "status")
+
+        assert "too many commands" in ask(served.connect(uid), "dump")["error"]["message"]
+    finally:
+        disk.set()
+
+
+@needs_root
+def test_connecting_too_often_is_refused_for_that_user_alone(served):
+    def is_refused():
+        with served.connect(ALICE) as connection:
+            return ask(connection, "status").get("error")
+
+    with mock.patch.object(limits, "CONNECTION_RATE", 0.001):
+        refusals = [is_refused() for _ in range(limits.CONNECTION_BURST + 1)]
+
+    assert not any(refusals[:-1])
+    assert "times a second" in refusals[-1]["message"]
+    assert "result" in ask(served.connect(BOB), "status")
+
+
+@needs_root
+def test_users_who_take_every_connection_leave_the_administrators_theirs(served):
+    for number in range(limits.MAX_CONNECTIONS):
+        uid = ALICE + number // limits.MAX_CONNECTIONS_A_USER
+        assert "result" in ask(served.connect(uid), "status")
+
+    assert "too many" in ask(served.connect(ALICE - 1), "status")["error"]["message"]
+    assert "result" in ask(served.connect(), "stop")
+
+
+def test_pipelined_requests_are_refused_and_not_carried_out(served):
+    connection = served.connect()
+    connection.sendall(2 * protocol.encode({"command": "reset"}))
+
+    assert "before the last one was answered" in reply_on(connection)["error"]["message"]
+    assert connection.recv(1) == b""
+    assert served.profiler.changes == []
+
+
+@pytest.mark.parametrize("stalls_in", ["request", "reply"])
+def test_stalled_client_is_cut_off(served, stalls_in):
+    served.profiler.counters = lambda _: {"rows": "x" * 2**23}
+    request = protocol.encode({"command": "counters"})
+    connection = served.connect()
+    with mock.patch("opctld.control.server.MESSAGE_SECONDS", 0.1):
+        connection.sendall(request[:-1] if stalls_in == "request" else request)
+        poller = select.poll()
+        poller.register(connection, select.POLLHUP)
+
+        assert poller.poll(60_000)
+    with pytest.raises(EOFError):
+        reply_on(connection)
+
+
+@pytest.mark.needs_perf
+def test_floods_of_every_kind_cost_a_real_daemon_no_sample(cli, scratch, spin):
+    daemon = cli.start("--flush-interval", "1h")
+    flags = scratch / "flags"
+    flags.mkdir()
+    os.chown(flags, ALICE, ALICE)
+    path, done = cli.client.status()["socket"], flags / "done"
+    descriptors = daemon.num_fds()
+    globs = [f"/{'*a' * 20}{number}" for number in range(1000)]
+    messages = [
+        b"",
+        b"\0\0",
+        random.Random(0).randbytes(3000),
+        protocol.encode({"command": "dump"}),
+        protocol.encode({"command": "dump", "image": globs}),
+        protocol.encode({"command": "counters", "image": globs}),
+        protocol.encode({"command": "shutdown"}),
+    ]
+
+    def flood():
+        (flags / "begun").touch()
+        sent = 0
+        while not done.exists():
+            with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(1)
+                connection.connect(path)
+                connection.sendall(messages[sent % len(messages)])
+            sent += 1
+        return sent
+
+    with ThreadPoolExecutor() as pool:
+        flooding = pool.submit(as_user, ALICE, flood)
+        try:
+            wait_until(lambda: flooding.done() or (flags / "begun").exists())
+            written = 0
+            for _ in range(3):
+                run(spin, 0.1)
+                with opctl.Client(cli.session_dir) as newcomer:
+                    written += newcomer.dump()
+        finally:
+            done.touch()
+    cli("stop")
+
+    samples = cli.json("status")["samples"]
+    assert flooding.result() > limits.CONNECTION_BURST
+    assert_balanced(samples)
+    assert (samples["dropped"], samples["lost"]) == (0, 0)
+    assert 0 < written <= samples["stored"] == cli.json("report")["total"]
+    wait_until(lambda: daemon.num_fds() <= descriptors + limits.MAX_WAITING_A_USER)

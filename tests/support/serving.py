@@ -1,0 +1,91 @@
+"""The real control server and control thread, in front of a profiler that does nothing."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+
+from opcore import protocol
+from opcore.settings import Settings
+from opctld.control.server import Server
+from opctld.control.worker import Worker
+
+
+class IdleProfiler:
+    """`changes` lists the commands that only administrators may give, as they were carried out."""
+
+    def __init__(self):
+        self.settings = Settings()
+        self.changes = []
+
+    def status(self, **_):
+        return {"state": "running"}
+
+    def counters(self, query):
+        return {"rows": []}
+
+    def recent(self, after, is_wanted):
+        return {"series": []}
+
+    def dump(self, is_wanted):
+        return 0
+
+    def start(self, options, config):
+        Settings.parse((config or {}) | options)
+        self.changes.append("start")
+
+    def __getattr__(self, name):
+        is_change = name in ("stop", "reset", "save", "shut_down")
+        return lambda *_, **__: self.changes.append(name) if is_change else None
+
+
+class Served:
+    def __init__(self, path):
+        self.path = str(path)
+        self.profiler = IdleProfiler()
+        self._sockets = contextlib.ExitStack()
+        listener = self._sockets.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(self.path)
+        os.chmod(self.path, 0o666)
+        listener.listen(128)
+        worker = Worker(self.profiler)
+        self._server = Server(self.profiler, worker, listener, None)
+        self._serving = threading.Thread(target=self._server.run, daemon=True)
+        self._serving.start()
+        threading.Thread(target=worker.run, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        assert self._serving.is_alive()
+        self._server.terminate()
+        self._serving.join()
+        self._sockets.close()
+
+    def connect(self, uid=None):
+        """The kernel records who connects, so a child does that for a socket that we share."""
+        connection = self._sockets.enter_context(socket.socket(socket.AF_UNIX))
+        if not uid:
+            connection.connect(self.path)
+        elif child := os.fork():
+            assert os.waitpid(child, 0)[1] == 0
+        else:
+            try:
+                os.setuid(uid)
+                connection.connect(self.path)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        return connection
+
+
+def reply_on(connection, seconds=60):
+    return protocol.receive(connection, protocol.MAX_REPLY_BYTES, time.monotonic() + seconds)
+
+
+def ask(connection, command, **arguments):
+    with contextlib.suppress(BrokenPipeError):  # The reason for it is there to be read.
+        connection.sendall(protocol.encode({"command": command, **arguments}))
+    return reply_on(connection)
