@@ -8,15 +8,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import psutil
-
 from opcore import VERSION
 from opcore.errors import OpctlError, StoreError, UsageError
 from opcore.locations import STATE_FILE
 from opcore.settings import Settings
 from opcore.store import owned
 from opcore.store.folder import Folder
-from opcore.text import printable
+from opctld.control import changes, descriptions
 from opctld.control.state import State
 from opctld.counting.estimates import estimates
 from opctld.counting.tallies import Query
@@ -29,9 +27,6 @@ from opctld.storing.writer import SessionWriter
 from opctld.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
-
-_MAX_JOURNALED_COUNTS = 1000
-_FILTERS = ("image", "pid", "cgroup", "cpu")
 
 
 class Command(NamedTuple):
@@ -83,9 +78,9 @@ class Profiler:
         is_anew = not plan or groups != self._cgroups
         if not is_anew and (state, settings) == (self._state, self.settings):
             return
-        if not plan or is_anew or _kernel_side(settings) != _kernel_side(self.settings):
+        if not plan or is_anew or changes.need_new_events(self.settings, settings):
             plan = self._sampler.prepare(settings)
-        recounts = is_anew or _counted_side(settings) != _counted_side(self.settings)
+        recounts = is_anew or changes.need_new_counters(self.settings, settings)
         count_plan = None
         try:
             count_plan = self._counting.prepare(settings) if recounts else None
@@ -142,7 +137,7 @@ class Profiler:
             self.tracker.census.select_families(state.living_pids())
         self._state, self.settings, self._has_started = state, settings, True
         self._events = [event.describe() for event in plan.events]
-        self._writer.note("on", self._describe_span())
+        self._writer.note("on", descriptions.on_entry(settings, self._events, self._counted))
         if plan is not self._sampler.active:
             self._sampler.begin(plan)
         with contextlib.suppress(StoreError):  # The next flush writes the entry, or says why not.
@@ -152,12 +147,7 @@ class Profiler:
     def _end_counting(self) -> None:
         self._counting.end()
         if self._counted:
-            rows = self._counting.rows(Query())
-            for row in rows:
-                row.update(
-                    {name: os.fsencode(row[name]) for name in ("app", "cgroup") if row.get(name)}
-                )
-            self._writer.note("counts", {"rows": rows[:_MAX_JOURNALED_COUNTS]})
+            self._writer.note("counts", descriptions.counts_entry(self._counting.rows(Query())))
 
     def stop(self) -> None:
         if self._sampler.active:
@@ -284,61 +274,8 @@ class Profiler:
             "samples": samples,
             "reasons": reasons,
         }
-        if is_admin:  # Filters and errors name other people's programs.
-            process = psutil.Process()
-            ended = [p for p in self.settings.pid if not self.drain.processes.is_running(p)]
-            status |= {
-                "settings": self.settings.as_written(),
-                "unmatched": {"image": self.tracker.image_filter.unmatched(), "pid": ended},
-                "count_error": self._counting.attached.refusal,
-                "store_error": self._flusher.error,
-                "usage": {
-                    "cpu_seconds": sum(process.cpu_times()[:2]),
-                    "rss_bytes": process.memory_info().rss,
-                },
-            }
+        if is_admin:
+            status |= descriptions.status_for_admins(
+                self.settings, self.drain, self.tracker, self._flusher
+            )
         return status
-
-    def _describe_span(self) -> dict[str, Any]:
-        system = os.uname()
-        written = self.settings.as_written()
-        return {
-            "host": printable(system.nodename),
-            "boot": _boot_id(),
-            "kernel": system.release,
-            "machine": system.machine,
-            "events": self._events,
-            "counted": self._counted,
-            "separate": written["separate"],
-            "dependents": written["dependents"],
-            "filter": {
-                name: [printable(str(value)) for value in values]
-                for name in _FILTERS
-                if (values := getattr(self.settings, name))
-            },
-        }
-
-
-def _kernel_side(settings: Settings) -> tuple[object, ...]:
-    """The settings whose change means opening new events."""
-    return (
-        settings.event,
-        bool(settings.count),
-        settings.frequency,
-        settings.cgroup,
-        settings.cpu,
-        settings.buffer_size,
-    )
-
-
-def _counted_side(settings: Settings) -> tuple[object, ...]:
-    """The settings whose change means attaching counters anew."""
-    return settings.count, settings.image, settings.pid, settings.cgroup, settings.cpu
-
-
-def _boot_id() -> str | None:
-    try:
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return file.read().strip()
-    except OSError:
-        return None

@@ -1,0 +1,73 @@
+"""What `status` and the journal say of the daemon's work."""
+
+import os
+from typing import Any
+
+import psutil
+
+from opcore.settings import Settings
+from opcore.text import printable
+from opctld.drain.drain import Drain
+from opctld.storing.flusher import Flusher
+from opctld.tracking.tracker import Tracker
+
+_MAX_JOURNALED_COUNTS = 1000
+_FILTERS = ("image", "pid", "cgroup", "cpu")
+
+
+def status_for_admins(
+    settings: Settings, drain: Drain, tracker: Tracker, flusher: Flusher
+) -> dict[str, Any]:
+    """The part that others may not see: filters and errors name other people's programs."""
+    process = psutil.Process()
+    ended = [pid for pid in settings.pid if not drain.processes.is_running(pid)]
+    return {
+        "settings": settings.as_written(),
+        "unmatched": {"image": tracker.image_filter.unmatched(), "pid": ended},
+        "count_error": tracker.counting.attached.refusal,
+        "store_error": flusher.error,
+        "usage": {
+            "cpu_seconds": sum(process.cpu_times()[:2]),
+            "rss_bytes": process.memory_info().rss,
+        },
+    }
+
+
+def on_entry(
+    settings: Settings, events: list[dict[str, object]], counted: list[str]
+) -> dict[str, Any]:
+    system = os.uname()
+    written = settings.as_written()
+    return {
+        "host": printable(system.nodename),
+        "boot": _boot_id(),
+        "kernel": system.release,
+        "machine": system.machine,
+        "events": events,
+        "counted": counted,
+        "separate": written["separate"],
+        "dependents": written["dependents"],
+        "filter": {
+            name: [printable(str(value)) for value in values]
+            for name in _FILTERS
+            if (values := getattr(settings, name))
+        },
+    }
+
+
+def counts_entry(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Paths are stored as bytes, since they need not be valid text."""
+    return {
+        "rows": [
+            row | {name: os.fsencode(row[name]) for name in ("app", "cgroup") if row.get(name)}
+            for row in rows[:_MAX_JOURNALED_COUNTS]
+        ]
+    }
+
+
+def _boot_id() -> str | None:
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read().strip()
+    except OSError:
+        return None
