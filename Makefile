@@ -4,12 +4,17 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PLAIN := build/plain-venv
+PACKAGER := build/packager
+RELEASE ?= 1
+DIST ?= dist
 NEED := packaging/install-dependencies
 NATIVE := $(shell find core daemon -name '*.pyx' -o -name '*.pxd')
+# With the folders, whose dates tell of a file that was removed.
+SOURCES := $(shell find core daemon analysis client -name __pycache__ -prune -o -print)
 # Sampling whole CPUs takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo lint test test-guests fuzz bench clean
+.PHONY: build demo lint test test-guests fuzz bench deb rpm clean
 
 build: $(VENV)/built
 
@@ -21,7 +26,7 @@ $(VENV)/built: pyproject.toml setup.py $(NATIVE)
 
 $(VENV)/tools: $(VENV)/built
 	$(NEED) test
-	$(BIN)/pip install --quiet --editable '.[dev,systemd]'
+	$(BIN)/pip install --quiet --editable '.[dev,packager,systemd]'
 	touch $@
 
 demo: build
@@ -53,6 +58,18 @@ bench: build
 	test -x $(PLAIN)/bin/pip || $(BIN)/python -m venv $(PLAIN)
 	$(PLAIN)/bin/pip install --quiet .
 	$(AS_ROOT) $(PLAIN)/bin/python -m benchmarks $(BENCH_ARGS)
+
+$(PACKAGER)/ready: pyproject.toml setup.py packaging/prepare-packager $(SOURCES)
+	$(NEED) build
+	$(NEED) wheels
+	packaging/prepare-packager $(PACKAGER)
+	touch $@
+
+# For the distribution, and the architecture, of this machine.
+deb rpm: $(PACKAGER)/ready
+	$(NEED) $@
+	PYTHONPATH=packaging $(PACKAGER)/venv/bin/python -m packager $@ \
+		--wheels $(PACKAGER)/wheels --release '$(RELEASE)' --output '$(DIST)'
 
 clean:
 	rm -rf $(VENV) build dist .*_cache .hypothesis

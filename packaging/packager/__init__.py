@@ -1,0 +1,1 @@
+"""Packs opctl as a deb or an rpm. `make deb` and `make rpm` run it; docs/install.md has more."""
