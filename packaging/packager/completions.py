@@ -1,0 +1,43 @@
+"""Completion for bash and zsh."""
+
+import copy
+import re
+from argparse import ArgumentParser
+
+import shtab
+
+from packager.programs import Program
+
+_PATHS = {"DIR": shtab.DIRECTORY, "FILE": shtab.FILE, "PATH": shtab.FILE}
+
+
+def scripts(program: Program) -> dict[str, str]:
+    """By their places in /usr/share."""
+    parser = _with_hints(program.parser)
+    parser.prog = program.name
+    if program.commands:
+        commands = parser.add_subparsers()
+        for name, command in program.commands.items():
+            commands.add_parser(
+                name,
+                help=command.summary,
+                description=command.summary,
+                parents=[_with_hints(command.parser)],
+                add_help=False,
+            )
+    return {
+        f"bash-completion/completions/{program.name}": shtab.complete(parser, "bash"),
+        f"zsh/site-functions/_{program.name}": shtab.complete(parser, "zsh"),
+    }
+
+
+def _with_hints(parser: ArgumentParser) -> ArgumentParser:
+    """A copy in which each value completes as its placeholder suggests."""
+    parser = copy.deepcopy(parser)
+    for action in parser._actions:
+        placeholder = str(action.metavar)
+        if hint := _PATHS.get(re.sub(r"\[.*?\]", "", placeholder)):
+            vars(action)["complete"] = hint
+        elif re.fullmatch(r"[a-z]+(\|[a-z]+)+", placeholder):
+            action.choices = placeholder.split("|")
+    return parser
