@@ -1,4 +1,6 @@
 import contextlib
+import functools
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,7 @@ from tests.guests.rig import machines
 from tests.guests.rig.guest import boot
 from tests.guests.rig.kernel import Kernel
 from tests.guests.rig.packages import CACHE
+from tests.guests.rig.systemd import systemd_machine
 
 HERE = Path(__file__).parent
 _LOGS = pytest.StashKey[list[Path]]()
@@ -59,6 +62,27 @@ def boot_logged(request, tmp_path_factory, share):
 def booted(boot_logged, machine, kernel):
     """Call it for a fresh x86 guest."""
     return lambda: boot_logged(machine, kernel)
+
+
+@pytest.fixture(scope="session")
+def booted_with_systemd(boot_logged, machine, kernel, share):
+    """Call it, with the Debian packages that it should have, for a fresh guest under systemd."""
+    return lambda *packages: boot_logged(systemd_machine(machine, CACHE, share, packages), kernel)
+
+
+@pytest.fixture(scope="session")
+def package(machine, share):
+    """Call it with "deb" or "rpm" for a package of this working tree, where guests can read it."""
+
+    @functools.cache
+    def build(kind, release=1):
+        folder = share / f"{kind}-{release}"
+        command = ["make", "-s", kind, f"RELEASE={release}", f"DIST={folder}"]
+        subprocess.run(["env", "-u", "MAKEFLAGS", *command], cwd=HERE.parents[1], check=True)
+        (path,) = folder.iterdir()
+        return path
+
+    return build
 
 
 @pytest.fixture(scope="session")

@@ -63,7 +63,7 @@ def boot(machine: Machine, kernel: Kernel, share: Path, log: Path) -> Iterator[G
         *("-accel", "tcg", "-smp", "1", "-m", "1024"),
         *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
         *("-kernel", str(kernel.image), "-initrd", str(initramfs), "-append", kernel_line),
-        *("-virtfs", _export(machine.root, "root") + ",readonly=on"),
+        *_root_options(machine.root),
         *("-virtfs", _export(share, "share")),
         *("-chardev", f"socket,id=agent,fd={theirs.fileno()}"),
         *("-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent,nr=1"),
@@ -83,6 +83,15 @@ def boot(machine: Machine, kernel: Kernel, share: Path, log: Path) -> Iterator[G
             emulator.terminate()
 
 
+def _root_options(root: Path) -> tuple[str, str]:
+    if root.is_dir():
+        return "-virtfs", _export(root, "root") + ",readonly=on"
+    return "-drive", f"file={_escape(root)},format=raw,if=virtio,readonly=on"
+
+
 def _export(folder: Path, tag: str) -> str:
-    path = str(folder).replace(",", ",,")
-    return f"local,path={path},mount_tag={tag},security_model=none,multidevs=remap"
+    return f"local,path={_escape(folder)},mount_tag={tag},security_model=none,multidevs=remap"
+
+
+def _escape(path: Path) -> str:
+    return str(path).replace(",", ",,")

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from tests.guests.rig.kernel import Kernel
 
-_DRIVERS = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
+_DRIVERS = (
+    "virtio_pci",
+    "virtio_console",
+    "9pnet_virtio",
+    "9p",
+    "overlay",
+    "virtio_blk",
+    "squashfs",
+)
 
 
 def write_initramfs(target: Path, kernel: Kernel, busybox: Path) -> None:

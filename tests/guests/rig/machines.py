@@ -12,7 +12,7 @@ class Machine:
     architecture: str  # As Debian spells it.
     emulator: tuple[str, ...]
     console: str
-    root: Path  # The guest sees this folder as /, and cannot change it.
+    root: Path  # The guest sees this folder, or squashfs image, as /, and cannot change it.
     busybox: Path
     init: tuple[str, ...]  # It must start the agent, or be it.
 

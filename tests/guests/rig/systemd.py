@@ -1,0 +1,51 @@
+"""A small Debian that systemd boots: what a node has before opctl is installed on it."""
+
+import hashlib
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from tests.guests.rig.machines import Machine
+
+# The agent needs Python. Nothing here may be for opctl's sake, or a package could lack it unseen.
+_BASE = ("dbus", "python3", "systemd-sysv")
+_SOURCES = ("/etc/apt/sources.list.d/debian.sources", "/etc/apt/sources.list")
+
+
+def systemd_machine(host: Machine, cache: Path, share: Path, packages: Iterable[str]) -> Machine:
+    """Like `host`, but with a root of its own, which has these Debian packages installed too."""
+    folder = tempfile.mkdtemp(dir=share)
+    for name in ("agent.py", "start-systemd"):
+        shutil.copy(Path(__file__).with_name(name), folder)
+    root = _fetch_image(cache, host.architecture, sorted({*_BASE, *packages}))
+    return replace(host, root=root, init=("/bin/sh", f"{folder}/start-systemd"))
+
+
+def _fetch_image(cache: Path, architecture: str, packages: list[str]) -> Path:
+    """An image, since only root could give the files of a folder their owners."""
+    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    contents = hashlib.sha256(repr((release, packages)).encode()).hexdigest()
+    image = cache / f"{architecture}-systemd-{contents[:8]}.squashfs"
+    if image.exists():
+        return image
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as work:
+        archive, unfinished = Path(work, "root.tar"), Path(work, "unfinished")
+        installer = [
+            *("mmdebstrap", "--quiet", "--variant=apt", f"--architectures={architecture}"),
+            f"--include={','.join(packages)}",
+            # Or every boot would be a first one, which enables all units.
+            '--customize-hook=chroot "$1" touch /etc/machine-id',
+            *(release, str(archive), next(path for path in _SOURCES if Path(path).exists())),
+        ]
+        subprocess.run(installer, stdin=subprocess.DEVNULL, check=True)
+        with open(archive, "rb") as files:
+            # The cheapest to unpack, for an emulated CPU.
+            packer = ["tar2sqfs", "--quiet", "--no-xattr", "--compressor=lz4", str(unfinished)]
+            subprocess.run(packer, stdin=files, check=True)
+        unfinished.rename(image)
+    return image
