@@ -24,7 +24,10 @@ DEFAULT_CONTEXT = 5
 
 @dataclass(frozen=True)
 class Request:
-    """Each field is the option of the same name. Without `source` or `assembly`, what there is."""
+    """Each field is the option of the same name. Without `source` or `assembly`, what there is.
+
+    `limit` keeps only that many of the heaviest functions.
+    """
 
     symbols: Sequence[str] = ()
     threshold: float | None = None
@@ -33,6 +36,7 @@ class Request:
     context: int = DEFAULT_CONTEXT
     source_dir: Sequence[str] = ()
     root: str | None = None
+    limit: int | None = None
 
 
 def annotate(profile: Profile, request: Request) -> dict[str, Any]:
@@ -45,6 +49,7 @@ def annotate(profile: Profile, request: Request) -> dict[str, Any]:
     annotator = _Annotator(profile, request, totals)
     functions = sampled_functions(profile)
     chosen = choose(functions, request.symbols, threshold, totals) if functions else []
+    chosen = chosen[: request.limit]
     described = [annotator.describe(function) for function in steps(chosen, "Annotating")]
     if chosen and not any(function["source"] or function["assembly"] for function in described):
         first = dict.fromkeys(lack for lack in annotator.lacks if lack.path == chosen[0].image.path)

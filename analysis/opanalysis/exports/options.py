@@ -1,5 +1,6 @@
 """What an exporter is told, beside the profile."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from opanalysis.graph.recorded import events_of
@@ -11,12 +12,16 @@ class Options(NamedTuple):
     """With a `baseline`, the export compares the profile with that older one.
 
     The names are what the user called the two. `inline` expands inlined functions.
+    `source` puts annotated source in a page, found as `annotate` finds it.
     """
 
     baseline: Profile | None = None
     baseline_name: str = ""
     name: str = ""
     inline: bool = True
+    source: bool = True
+    source_dir: Sequence[str] = ()
+    root: str | None = None
 
 
 def first_event(profile: Profile, options: Options) -> str:

@@ -34,6 +34,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OLD",
         help="compare with this session, archive, session directory or range SINCE..UNTIL",
     )
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--source-dir",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="html: also look for source files in this folder",
+    )
+    source.add_argument(
+        "--no-source", action="store_true", help="html: put no source code in the page"
+    )
     reading.add_inlining(parser)
     reading.add_verbose(parser)
     reading.add_reading(parser)
@@ -54,7 +65,15 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         baseline, profile = None, reading.profile_from(arguments)
     named = words_of(arguments.session) or arguments.archive or arguments.session_dir or [CURRENT]
-    options = Options(baseline, arguments.baseline or "", ", ".join(named), not arguments.no_inline)
+    options = Options(
+        baseline,
+        baseline_name=arguments.baseline or "",
+        name=", ".join(named),
+        inline=not arguments.no_inline,
+        source=not arguments.no_source,
+        source_dir=arguments.source_dir,
+        root=arguments.root,
+    )
     with opened(output) as file:
         chosen.write(profile, file, options)
     if arguments.verbose:
