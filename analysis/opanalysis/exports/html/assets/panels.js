@@ -1,0 +1,29 @@
+// The list of panels. A new one is a script that calls `addPanel`, named in document.py.
+
+const panels = [];
+
+/**
+ * `id` and `title` name it. `isHalf` lets it share a row on a wide screen. `isWanted(data)` can
+ * leave it out. `mount(state, body, tools)` fills its body and the bar beside its title, which
+ * are in the document by then, and calls `state.watch` to follow the reader's choices.
+ */
+function addPanel(panel) {
+  panels.push({ isHalf: false, isWanted: () => true, ...panel });
+}
+
+function mountPanels(state, container) {
+  const mounts = panels
+    .filter((panel) => panel.isWanted(state.data))
+    .map(({ id, title, isHalf, mount }) => {
+      const [tools, body] = [h("div.tools"), h("div.body")];
+      const head = h("header", {}, h("h2", {}, title), tools);
+      container.append(h(`section.panel${isHalf ? ".half" : ""}`, { id, "aria-label": title }, head, body));
+      return () => mount(state, body, tools);
+    });
+  for (const mount of mounts) mount();
+}
+
+/** "Old" or "New" in a comparison. */
+function sideLabel(side) {
+  return side ? "New" : "Old";
+}

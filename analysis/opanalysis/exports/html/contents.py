@@ -1,0 +1,78 @@
+"""Everything that the page shows, as plain data. Each panel reads what it needs of it."""
+
+from typing import Any
+
+from opanalysis.comparing.comparison import compare
+from opanalysis.exports.html.functions import Functions
+from opanalysis.exports.html.listings import annotated_source
+from opanalysis.exports.html.stacks import PageTree
+from opanalysis.exports.html.timeline import Timeline, divide
+from opanalysis.exports.options import Options
+from opanalysis.graph.recorded import completeness, events_of, has_stacks
+from opanalysis.profile import Profile
+from opcore import VERSION
+from opcore.text import describe_event, describe_reasons
+
+_MILLISECOND_NS = 10**6
+
+
+def gather(profile: Profile, options: Options) -> dict[str, Any]:
+    """`sides` is the profile alone, or the baseline and then the profile."""
+    sides = [(options.name, profile)]
+    names, changes = events_of(profile), None
+    if options.baseline:
+        sides.insert(0, (options.baseline_name, options.baseline))
+        changes = compare(sides[0], sides[1], "image,symbol")
+        names = [name for name in names if name in changes["events"]]
+        profile.warnings.extend([one for one in changes["warnings"] if one not in profile.warnings])
+    functions = Functions(paired=bool(options.baseline))
+    timelines = [(side, divide(side)) for _, side in sides]
+    events = [_event(name, timelines, functions, options) for name in names]
+    for event in events if changes else ():
+        event["significant"] = []
+    return {
+        "version": VERSION,
+        "sides": [
+            _side(name, *timeline) for (name, _), timeline in zip(sides, timelines, strict=True)
+        ],
+        "events": events,
+        "source": annotated_source(profile, options, functions),
+        # These come last, since the others add to them.
+        **functions.describe(),
+        "warnings": list(dict.fromkeys(profile.warnings)),
+    }
+
+
+def _side(name: str, profile: Profile, timeline: Timeline) -> dict[str, Any]:
+    context = profile.context()
+    return {
+        "name": name,
+        "hosts": sorted({series.host for series in profile.series if series.host}),
+        "applications": len({series.key.app for series in profile.series}),
+        "selected": context["total"],
+        "events": [describe_event(event) for event in context["events"]],
+        "accounting": context["accounting"],
+        "reasons": describe_reasons(context["accounting"]),
+        "completeness": completeness(profile),
+        "bars": [_milliseconds(bar.start_ns, bar.end_ns) for bar in timeline.bars],
+        "gaps": [_milliseconds(*gap) for gap in timeline.gaps],
+    }
+
+
+def _milliseconds(*times_ns: int) -> list[float]:
+    return [time_ns / _MILLISECOND_NS for time_ns in times_ns]
+
+
+def _event(
+    name: str, sides: list[tuple[Profile, Timeline]], functions: Functions, options: Options
+) -> dict[str, Any]:
+    series = [[one for one in side.series if one.key.event == name] for side, _ in sides]
+    stacked = list(map(has_stacks, series))
+    if any(stacked) and not all(stacked):
+        sides[-1][0].warnings.append(
+            f"only one side has call stacks for {name}, so the page compares them without"
+        )
+    by_application = any(len({one.key.app for one in some}) > 1 for some in series)
+    tree = PageTree(name, functions, has_stacks=all(stacked), by_application=by_application)
+    cells = [tree.add(side, timeline.bars, inline=options.inline) for side, timeline in sides]
+    return {"name": name, "hasStacks": all(stacked), "cells": cells, "tree": tree.describe()}

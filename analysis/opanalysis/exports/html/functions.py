@@ -1,0 +1,78 @@
+"""Numbers everything that can be a box of the flame graph, alike for every event and side."""
+
+import enum
+import os
+from typing import Any
+
+from opanalysis.comparing.pairing import _without_folder as without_folder
+from opanalysis.exports.html.packing import Column
+from opanalysis.graph.tree import TRUNCATED_FRAME, Frame
+from opanalysis.render.table import image_labels
+from opanalysis.symbols.demangle import shorten
+
+
+class Kind(enum.IntEnum):
+    """As in assets/tree.js."""
+
+    FUNCTION = 0
+    IMAGE = 1
+    APPLICATION = 2
+    TRUNCATED = 3
+
+
+class Functions:
+    """With `paired`, the builds of an image are one, as they are for `opctl diff`."""
+
+    def __init__(self, *, paired: bool) -> None:
+        self._paired = paired
+        self._images: dict[tuple[str, str | None], int] = {}
+        self._numbers: dict[tuple[Kind, str, int], int] = {}
+
+    def of_frame(self, frame: Frame) -> int:
+        if frame == TRUNCATED_FRAME:
+            return self._number(Kind.TRUNCATED, frame.function, self._image("", None))
+        return self._number(Kind.FUNCTION, frame.function, self._image(frame.image, frame.build))
+
+    def of_image(self, frame: Frame) -> int:
+        return self._number(Kind.IMAGE, "", self._image(frame.image, frame.build))
+
+    def of_application(self, path: str) -> int:
+        return self._number(Kind.APPLICATION, self._path(path), self._image("", None))
+
+    def find(self, function: str, path: str, build: str | None) -> int | None:
+        keys = (self._path(path), build), (self._path(path), None)
+        image = next((self._images[key] for key in keys if key in self._images), -1)
+        return self._numbers.get((Kind.FUNCTION, function, image))
+
+    def describe(self) -> dict[str, Any]:
+        """A short name is empty where it would be the name."""
+        rows = [{"image": path, "build": build} for path, build in self._images]
+        by_image = image_labels(rows, short=True)
+        images = [{"path": key[0], "label": by_image[key]} for key in self._images]
+        names, short_names = [], []
+        for kind, name, image in self._numbers:
+            if kind == Kind.IMAGE:
+                name, short = images[image]["path"], images[image]["label"]
+            else:
+                short = os.path.basename(name) if kind == Kind.APPLICATION else shorten(name)
+            names.append(name)
+            short_names.append("" if short == name else short)
+        return {
+            "images": images,
+            "functions": {
+                "names": names,
+                "shortNames": short_names,
+                "kinds": Column([kind for kind, _, _ in self._numbers]),
+                "images": Column([image for _, _, image in self._numbers]),
+            },
+        }
+
+    def _path(self, path: str) -> str:
+        return str(without_folder("image", path)) if self._paired else path
+
+    def _image(self, path: str, build: str | None) -> int:
+        key = self._path(path), None if self._paired else build
+        return self._images.setdefault(key, len(self._images))
+
+    def _number(self, kind: Kind, name: str, image: int) -> int:
+        return self._numbers.setdefault((kind, name, image), len(self._numbers))

@@ -1,0 +1,59 @@
+"""The page's data as one word of base64, which assets/unpack.js reads.
+
+No name or line of source ever meets the HTML parser, so none can end a tag. Inside is zlib's
+compression of: the length of some JSON in four bytes, that JSON, and the columns that it cites.
+"""
+
+import base64
+import json
+import sys
+import zlib
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opcore.text import printable
+
+_ALIGNMENT = 8
+
+
+@dataclass
+class Column:
+    """Whole numbers from 0 up, which the page gets as a typed array, with nothing to parse."""
+
+    values: Sequence[int]
+
+
+def pack(contents: object) -> str:
+    """Takes what JSON does, and columns. Every string is made printable, as for a terminal."""
+    columns = bytearray()
+
+    def plain(value: object) -> object:
+        if isinstance(value, str):
+            return printable(value)
+        if isinstance(value, dict):
+            return {printable(key): plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        if isinstance(value, Column):
+            numbers, start = _narrowest(value.values), len(columns)
+            columns.extend(_aligned(numbers))
+            return {"$column": [len(numbers) // (len(value.values) or 1), start, len(value.values)]}
+        return value
+
+    text = json.dumps(plain(contents), separators=(",", ":"), allow_nan=False).encode()
+    head = _aligned(len(text).to_bytes(4, "little") + text)
+    return base64.b64encode(zlib.compress(head + columns)).decode()
+
+
+def _narrowest(values: Sequence[int]) -> bytes:
+    """Beyond 32 bits they are doubles, as all of JavaScript's numbers are."""
+    bits = max(values, default=0).bit_length()
+    numbers = array("B" if bits <= 8 else "H" if bits <= 16 else "I" if bits <= 32 else "d", values)
+    if sys.byteorder == "big":
+        numbers.byteswap()
+    return numbers.tobytes()
+
+
+def _aligned(data: bytes) -> bytes:
+    return data + bytes(-len(data) % _ALIGNMENT)
