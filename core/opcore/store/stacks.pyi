@@ -32,6 +32,9 @@ class Stacks:
         A parent is the index of an earlier node, or one of the roots, which are negative.
         """
 
+    def samples_by_root(self) -> dict[int, int]:
+        """For each root that has any."""
+
     def counts(self) -> dict[tuple[int, tuple[Frame, ...]], tuple[int, int]]:
         """Samples and events by root and frames. Slower than `nodes`."""
 

@@ -1,6 +1,6 @@
 """Call stacks with their counts, as a tree in which stacks share their outer frames."""
 
-from libc.stdint cimport INT32_MAX, uint8_t
+from libc.stdint cimport INT32_MAX, int8_t, uint8_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 
 from opcore.store.varint cimport MAX_VARINT_BYTES, get_varint, put_varint
@@ -134,6 +134,21 @@ cdef class Stacks:
             found.append((node.parent, node.image, node.offset, node.samples, node.events))
         return found
 
+    def samples_by_root(self):
+        cdef uint64_t sums[3]
+        cdef int8_t *roots = <int8_t *>malloc(self.count + 1)
+        cdef int32_t parent
+        cdef size_t index
+        if roots == NULL:
+            raise MemoryError
+        sums[:] = [0, 0, 0]
+        for index in range(self.count):
+            parent = self.items[index].parent
+            roots[index] = parent if parent < 0 else roots[parent]
+            sums[-1 - roots[index]] += self.items[index].samples
+        free(roots)
+        return {root: sums[-1 - root] for root in (WHOLE, TRUNCATED, ARC) if sums[-1 - root]}
+
     def counts(self):
         cdef const Node *node
         cdef int32_t place
@@ -157,8 +172,10 @@ cdef class Stacks:
         cdef uint8_t *out = put_varint(start, self.count)
         try:
             for node in self.items[:self.count]:
-                if node.samples and not period:
+                if node.samples:
                     period = node.events // node.samples
+                    break
+            for node in self.items[:self.count]:
                 if node.events != node.samples * period:
                     period = 0
                     break
