@@ -9,6 +9,12 @@ from typing import Any
 from opanalysis.arranging.symbols import Globs, symbol_test
 from opanalysis.coverage import Coverage
 from opanalysis.dimensions import DIMENSIONS, parse_dimensions, require_recorded
+from opanalysis.graph.branches import Shape, tree_report
+from opanalysis.graph.calls import calls_report
+from opanalysis.graph.grouping import FRAME_DIMENSIONS
+from opanalysis.graph.inclusive import inclusive_counts
+from opanalysis.graph.recorded import completeness, has_stacks, require_stacks
+from opanalysis.graph.rows import Total
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Symbolizer
@@ -21,6 +27,8 @@ Row = dict[str, Any]
 SymbolTest = Callable[[str], bool]
 # A value for each dimension.
 _Values = tuple[object, ...]
+# What tells rows apart: values, build and event.
+_Label = tuple[_Values, str | None, str]
 # Samples and events, by image, event and values.
 Counts = dict[tuple[Image, str, _Values], list[int]]
 
@@ -29,7 +37,7 @@ _FUNCTIONS = ("symbol", "inlined")
 
 
 class Profile:
-    """Selected samples. `total`, `rows` and `report` are public; get one from `opctl.load`.
+    """Selected samples. Get one from `opctl.load`; docs/python.md says what is public.
 
     `warnings` grows as images are named.
     """
@@ -61,21 +69,33 @@ class Profile:
         *,
         symbol: Globs = None,
         exclude_symbol: Globs = None,
+        inclusive: bool | None = None,
     ) -> list[Row]:
-        """A row for each combination of the dimensions and each event: by time, then by size."""
-        names = parse_dimensions(by)
-        for name in names:
-            require_recorded(name, self.series)
-        counts = self.counts(names, self.series, symbol_test(symbol, exclude_symbol))
+        """A row for each combination of the dimensions and each event: by time, then by size.
+
+        Where there are stacks, rows have their inclusive cost too. `inclusive=True` insists on
+        that and orders by it, and False leaves it out.
+        """
+        names = self._recorded(by)
+        if inclusive:
+            require_stacks(self)
+        passes = symbol_test(symbol, exclude_symbol)
         has_image = "image" in names
-        sums: dict[tuple[_Values, str | None, str], list[int]] = defaultdict(lambda: [0, 0])
-        for (image, event, values), (samples, events) in counts.items():
+
+        def label_of(image: Image, event: str, values: _Values) -> _Label:
             # Two builds at one path are two images. The kernel stays one across upgrades.
-            build = image.build if has_image and not is_pseudo(image.path) else None
-            both = sums[values, build, event]
+            return values, image.build if has_image and not is_pseudo(image.path) else None, event
+
+        sums: dict[_Label, list[int]] = defaultdict(lambda: [0, 0])
+        for place, (samples, events) in self.counts(names, self.series, passes).items():
+            both = sums[label_of(*place)]
             both[0] += samples
             both[1] += events
-        totals = {event["name"]: event["events"] for event in self._event_totals()}
+        with_callees = None
+        if inclusive or (inclusive is None and self._has_inclusive_cost(names)):
+            with_callees = inclusive_counts(self, names, self.series, passes, label_of)
+            sums |= {label: [0, 0] for label in with_callees if label not in sums}
+        totals = {event["name"]: event["events"] for event in self.event_totals()}
         rows: list[Row] = []
         for (values, build, event), (samples, events) in sums.items():
             row: Row = dict(zip(names, values, strict=True))
@@ -84,13 +104,17 @@ class Profile:
             # By events, not samples, so that shares stay right across a change of rate.
             percent = 100 * events / (totals[event] or 1)
             row.update(event=event, samples=samples, events=events, percent=percent)
+            if with_callees is not None:
+                counts = with_callees[values, build, event]
+                row |= Total(event, totals[event]).cost(counts, "inclusive_")
             rows.append(row)
         order = list(totals)
         rows.sort(
             key=lambda row: (
                 row.get("time", ""),
                 order.index(row["event"]),
-                -row["events"],
+                -row["inclusive_events" if inclusive else "events"],
+                -row.get("inclusive_events", 0) - row["events"],
                 [str(row.get(name)) for name in (*names, "build")],
             )
         )
@@ -102,10 +126,11 @@ class Profile:
         *,
         symbol: Globs = None,
         exclude_symbol: Globs = None,
+        inclusive: bool | None = None,
     ) -> dict[str, Any]:
         """The rows with their context, as `opctl report --json` prints them."""
         names = parse_dimensions(by)
-        rows = self.rows(names, symbol=symbol, exclude_symbol=exclude_symbol)
+        rows = self.rows(names, symbol=symbol, exclude_symbol=exclude_symbol, inclusive=inclusive)
         context = self.context()
         left_out = _left_out(rows, context["events"]) if symbol or exclude_symbol else []
         return context | {
@@ -115,6 +140,31 @@ class Profile:
             "warnings": list(self.warnings),
             "rows": rows,
         }
+
+    def tree(
+        self,
+        by: str | Iterable[str] = "symbol",
+        *,
+        bottom_up: bool = False,
+        symbol: Globs = None,
+        exclude_symbol: Globs = None,
+        threshold: float = 0,
+        depth: int | None = None,
+        limit: int | None = None,
+        inline: bool = True,
+    ) -> dict[str, Any]:
+        """The call tree in depth-first order, as `opctl report --tree --json` prints it."""
+        names = self._recorded(by)
+        require_stacks(self)
+        shape = Shape(bottom_up, symbol, exclude_symbol, threshold, depth, limit, inline)
+        return tree_report(self, names, shape)
+
+    def calls(
+        self, symbol: Globs, *, threshold: float = 0, limit: int | None = None, inline: bool = True
+    ) -> dict[str, Any]:
+        """Functions with their callers and callees, as `opctl report --calls --json` has them."""
+        require_stacks(self, or_arcs=True)
+        return calls_report(self, symbol, threshold=threshold, limit=limit, inline=inline)
 
     def context(self) -> dict[str, Any]:
         """What a report says above its rows."""
@@ -127,9 +177,10 @@ class Profile:
             span = {"start": format_utc(start_ns), "end": format_utc(end_ns)}
         return {
             "total": self.total,
-            "events": self._event_totals(),
+            "events": self.event_totals(),
             "span": span,
             "accounting": self.coverage.accounting(),
+            "stacks": completeness(self),
         }
 
     def check_explicit_files(self, *others: "Profile") -> None:
@@ -169,12 +220,22 @@ class Profile:
                 _add(counts, (image, event, values), samples, events)
         return counts
 
-    def _event_totals(self) -> list[dict[str, Any]]:
+    def event_totals(self) -> list[dict[str, Any]]:
         totals = {event["name"]: {**event, "samples": 0, "events": 0} for event in self._events}
         for series in self.series:
             totals[series.key.event]["samples"] += series.histogram.samples
             totals[series.key.event]["events"] += series.histogram.events
         return list(totals.values())
+
+    def _recorded(self, by: str | Iterable[str]) -> list[str]:
+        names = parse_dimensions(by)
+        for name in names:
+            require_recorded(name, self.series)
+        return names
+
+    def _has_inclusive_cost(self, names: list[str]) -> bool:
+        """Whether it can differ from a row's own."""
+        return any(name in FRAME_DIMENSIONS for name in names) and has_stacks(self.series)
 
 
 def _merge(

@@ -13,7 +13,17 @@ Report = dict[str, Any]
 # What text shows on one line: a row for each event.
 Line = dict[str, Row]
 
-_AMOUNTS = ("samples", "percent")
+# The keys of a row, by what `--sort` calls them.
+_AMOUNTS = {
+    "samples": "samples",
+    "percent": "percent",
+    "self": "percent",
+    "inclusive": "inclusive_percent",
+}
+
+
+def has_inclusive(report: Report) -> bool:
+    return any("inclusive_samples" in row for row in report["rows"][:1])
 
 
 def lines_of(report: Report) -> list[Line]:
@@ -53,7 +63,8 @@ class View(NamedTuple):
         }
 
     def _is_large(self, line: Line) -> bool:
-        return any(row["percent"] >= self.threshold for row in line.values())
+        shares = (row.get("inclusive_percent") or row["percent"] for row in line.values())
+        return any(share >= self.threshold for share in shares)
 
 
 def _amount(lines: list[Line]) -> list[Row]:
@@ -76,7 +87,7 @@ def _sort_key(name: str, report: Report) -> Callable[[Line], Any]:
         return lambda line: -line[name]["percent"] if name in line else 0
     if name in _AMOUNTS:
         first = next((event["name"] for event in report["events"] if event["samples"]), "")
-        return lambda line: -line[first][name] if first in line else 0
+        return lambda line: -line[first][_AMOUNTS[name]] if first in line else 0
     choices = [*_AMOUNTS, *report["by"], *events]
     raise UsageError(
         f"cannot sort this report by {name!r}",

@@ -5,11 +5,14 @@ from typing import Any
 from opanalysis.comparing.noise import FALSE_ALARM_RATE, Tally, beyond_noise, p_value
 from opanalysis.comparing.pairing import Label, Side
 from opanalysis.dimensions import parse_dimensions, require_recorded
+from opanalysis.graph.recorded import completeness, require_stacks
 from opanalysis.profile import Profile, Row, SymbolTest
 from opcore.errors import OpctlError, UsageError
 
 Comparison = dict[str, Any]
 
+# In percentage points.
+_TRUNCATION_TOLERANCE = 1
 _SHARED_SLICE = (
     "both sides hold some of the same samples: ranges are made of whole time slices, "
     "so leave a gap between them, or sample with a shorter --slice"
@@ -21,6 +24,8 @@ def compare(
     new: tuple[str, Profile],
     by: str = "symbol",
     passes: SymbolTest | None = None,
+    *,
+    inclusive: bool = False,
 ) -> Comparison:
     """Each side is what to call it, and its profile. The largest change of share comes first."""
     names = [name for name in parse_dimensions(by) if name != "event"]
@@ -36,7 +41,10 @@ def compare(
             )
         for name in names:
             require_recorded(name, profile.series)
-    before, after = Side("old", old[1], names, passes), Side("new", new[1], names, passes)
+        if inclusive:
+            require_stacks(profile, source)
+    before = Side("old", old[1], names, passes, inclusive)
+    after = Side("new", new[1], names, passes, inclusive)
     events = [event for event in before.totals if event in after.totals]
     if not events:
         raise OpctlError(
@@ -55,8 +63,11 @@ def compare(
     warnings = [f"{event} was recorded on one side only, and is left out" for event in lone]
     if _slices(old[1]) & _slices(new[1]):
         warnings.append(_SHARED_SLICE)
+    if inclusive:
+        warnings += _unlike_truncation(old[1], new[1], events)
     return {
         "by": names,
+        "inclusive": inclusive,
         "events": events,
         "old": {"source": old[0], **old[1].context()},
         "new": {"source": new[0], **new[1].context()},
@@ -102,6 +113,18 @@ def _row(names: list[str], label: Label, before: Side, after: Side) -> Row:
         "p_value": p_value(old, old_total, new, new_total) if is_comparable else None,
         "significant": False,
     }
+
+
+def _unlike_truncation(old: Profile, new: Profile, events: list[str]) -> list[str]:
+    """A truncated stack adds nothing to its outer callers, which then seem to have changed."""
+    shares = [{p["event"]: p["truncated_percent"] for p in completeness(one)} for one in (old, new)]
+    return [
+        f"{before:.1f}% of the old stacks of {event} are truncated and {after:.1f}% of the new, "
+        "which alone can move an inclusive share by the difference"
+        for event in events
+        for before, after in [[side.get(event, 100) for side in shares]]
+        if abs(after - before) >= _TRUNCATION_TOLERANCE
+    ]
 
 
 def _slices(profile: Profile) -> set[tuple[str, str, int]]:

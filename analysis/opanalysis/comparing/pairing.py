@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from opanalysis.comparing.noise import Tally
 from opanalysis.dimensions import DIMENSIONS
+from opanalysis.graph.inclusive import inclusive_counts
+from opanalysis.graph.recorded import cited_images
 from opanalysis.profile import Profile, SymbolTest
 from opanalysis.series import Series
 from opcore.store.samplefile import Image
@@ -27,10 +29,10 @@ class Side:
     """`shown` has the values to print for each label. `totals` is by event."""
 
     def __init__(
-        self, name: str, profile: Profile, by: list[str], passes: SymbolTest | None
+        self, name: str, profile: Profile, by: list[str], passes: SymbolTest | None, inclusive: bool
     ) -> None:
         self._name, self._by = name, by
-        self.builds = {self._build(series.image) for series in profile.series}
+        self.builds = {self._build(image) for _, image in cited_images(profile.series)}
         self.totals: dict[str, Tally] = defaultdict(Tally)
         self.tallies: dict[Label, Tally] = defaultdict(Tally)
         self.shown: dict[Label, tuple[object, ...]] = {}
@@ -41,10 +43,13 @@ class Side:
             self.totals[series.key.event].add(samples, events)
             by_rate[(events // (samples or 1)).bit_length()].append(series)
         for alike in by_rate.values():
-            for (image, event, values), counts in profile.counts(by, alike, passes).items():
-                label = self._label(image, event, values)
-                self.tallies[label].add(*counts)
-                self.shown.setdefault(label, tuple(map(_without_folder, by, values)))
+            if inclusive:
+                found = inclusive_counts(profile, by, alike, passes, self._label)
+                for label, counts in found.items():
+                    self.tallies[label].add(*counts)
+            else:
+                for place, counts in profile.counts(by, alike, passes).items():
+                    self.tallies[self._label(*place)].add(*counts)
 
     def _build(self, image: Image) -> str:
         return image.build or f"unknown:{self._name}:{image.path}"
@@ -56,7 +61,9 @@ class Side:
             if nameless or name == "address":
                 build = self._build(image)
             paired.append(nameless[1] if nameless else _without_folder(name, value))
-        return Label(event, build, tuple(paired))
+        label = Label(event, build, tuple(paired))
+        self.shown.setdefault(label, tuple(map(_without_folder, self._by, values)))
+        return label
 
 
 def _without_folder(name: str, value: object) -> object:

@@ -1,13 +1,17 @@
 """Turns the stored frames of stacks into named ones, looking each up once."""
 
-import enum
-from typing import NamedTuple
+from __future__ import annotations
 
-from opanalysis.profile import Profile
+import enum
+from typing import TYPE_CHECKING, NamedTuple
+
 from opanalysis.symbols.symbolizer import Namer
 from opcore.errors import OpctlError
 from opcore.patterns import is_pseudo
 from opcore.store.samplefile import Image
+
+if TYPE_CHECKING:
+    from opanalysis.profile import Profile
 
 
 class Detail(enum.IntEnum):
@@ -51,7 +55,7 @@ class Naming:
     ) -> None:
         self.frames: list[Frame] = []
         self._profile = profile
-        self._detail = detail
+        self.detail = detail
         self._inline = inline and detail >= Detail.FUNCTION
         self._warn_of_lines = warn_of_lines
         self._wants_dwarf = self._inline or detail >= Detail.LINE
@@ -77,11 +81,11 @@ class Naming:
 
     def given(self, image: Image, offset: int, name: str) -> int:
         """A frame of JIT code, whose name comes with its samples."""
-        function = name if self._detail >= Detail.FUNCTION else ""
+        function = name if self.detail >= Detail.FUNCTION else ""
         return self.number(self._frame(function, image, offset, None))
 
     def _frame(self, function: str, image: Image, offset: int, namer: Namer | None) -> Frame:
-        if self._detail < Detail.ADDRESS:
+        if self.detail < Detail.ADDRESS:
             # The kernel stays one image across upgrades, as in a flat report.
             return Frame(function, image.path, None if is_pseudo(image.path) else image.build)
         address = namer.elf_address(offset) if namer else None
@@ -89,7 +93,7 @@ class Naming:
         return Frame(function, image.path, image.build, offset=offset, address=address)
 
     def _look_up(self, store: str, image: Image, offset: int) -> list[Frame]:
-        if self._detail == Detail.IMAGE:
+        if self.detail == Detail.IMAGE:
             return [self._frame("", image, offset, None)]
         namer = self._profile.symbolizer.namer_for(store, image)
         outer = self._frame(namer.symbol(offset), image, offset, namer)
@@ -108,7 +112,7 @@ class Naming:
             frame = outer
             if depth:
                 frame = frame._replace(function=place.function or outer.function, inlined=True)
-            if self._detail >= Detail.LINE and place.file:
+            if self.detail >= Detail.LINE and place.file:
                 frame = frame._replace(file=place.file, line=place.line)
             frames.append(frame)
         return frames or [outer]

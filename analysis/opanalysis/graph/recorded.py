@@ -1,13 +1,18 @@
 """What a profile holds in the way of stacks, before anything is named."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from __future__ import annotations
 
-from opanalysis.profile import Profile
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
 from opanalysis.series import Series
 from opcore.errors import OpctlError
 from opcore.store.samplefile import Image
-from opcore.store.stacks import ARC, WHOLE, Stacks
+from opcore.store.stacks import ARC, WHOLE
+
+if TYPE_CHECKING:
+    from opanalysis.profile import Profile
 
 _CURE = (
     "sample with --callgraph dwarf, or with --callgraph fp if the code has frame pointers, "
@@ -17,13 +22,13 @@ _CURE = (
 
 def events_of(profile: Profile) -> list[str]:
     """Those that have samples, in the order of a report."""
-    return [event["name"] for event in profile.context()["events"] if event["samples"]]
+    return [event["name"] for event in profile.event_totals() if event["samples"]]
 
 
 def _roots(series: Iterable[Series]) -> Iterator[int]:
     for one in series:
         if one.histogram.stacks:
-            yield from (node[0] for node in one.histogram.stacks.nodes() if node[0] < 0)
+            yield from one.histogram.stacks.samples_by_root()
 
 
 def has_stacks(series: Iterable[Series]) -> bool:
@@ -52,20 +57,15 @@ def require_stacks(profile: Profile, source: str = "", *, or_arcs: bool = False)
 
 def completeness(profile: Profile) -> list[dict[str, Any]]:
     """For each event that has stacks, how many of its samples lack a whole one."""
-    merged: dict[str, Stacks] = {}
+    by_root: dict[str, Counter[int]] = defaultdict(Counter)
     for series in profile.series:
         if series.histogram.stacks:
-            merged.setdefault(series.key.event, Stacks()).add(series.histogram.stacks)
+            by_root[series.key.event].update(series.histogram.stacks.samples_by_root())
     found = []
-    for event in profile.context()["events"] if merged else ():
-        roots: list[int] = []
-        whole = 0
-        for parent, _, _, samples, _ in merged.get(event["name"], Stacks()).nodes():
-            roots.append(root := parent if parent < 0 else roots[parent])
-            if root == WHOLE:
-                whole += samples
-        if roots.count(ARC) < len(roots):
-            truncated = max(event["samples"] - whole, 0)
+    for event in profile.event_totals() if by_root else ():
+        roots = by_root[event["name"]]
+        if roots.keys() - {ARC}:
+            truncated = max(event["samples"] - roots[WHOLE], 0)
             found.append(
                 {
                     "event": event["name"],

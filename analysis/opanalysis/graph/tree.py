@@ -1,17 +1,21 @@
 """The named call tree that every report and exporter of stacks reads."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
 from opanalysis.graph.recorded import has_stacks
-from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opcore.store.histogram import Histogram
 from opcore.store.samplefile import Image
 from opcore.store.stacks import ARC, TRUNCATED, WHOLE
+
+if TYPE_CHECKING:
+    from opanalysis.profile import Profile
 
 __all__ = ["NO_PARENT", "TRUNCATED_FRAME", "CallTree", "Counts", "Detail", "Frame", "call_tree"]
 
@@ -33,11 +37,20 @@ class CallTree:
     `arcs` has the samples and events of imported calls, by the numbers of the two frames.
     """
 
-    def __init__(self, profile: Profile, event: str, naming: Naming | None = None) -> None:
-        """An empty tree, for `add` to fill."""
+    def __init__(
+        self,
+        profile: Profile,
+        event: str,
+        naming: Naming | None = None,
+        *,
+        with_stacks: bool | None = None,
+    ) -> None:
+        """An empty tree, for `add` to fill. `with_stacks` saves finding `has_stacks` out again."""
         self._naming = naming or Naming(profile, Detail.FUNCTION, inline=True)
         self.event = event
-        self.has_stacks = has_stacks(s for s in profile.series if s.key.event == event)
+        if with_stacks is None:
+            with_stacks = has_stacks(s for s in profile.series if s.key.event == event)
+        self.has_stacks = with_stacks
         self.frames = self._naming.frames
         self.parents: list[int] = []
         self.frame_numbers: list[int] = []
@@ -111,11 +124,23 @@ class CallTree:
                 found.append(node)
         return found
 
+    def totals(self, labels: Sequence[_Label]) -> dict[_Label, list[int]]:
+        """For each label, the samples and events of the stacks that have a node with it."""
+        samples, events = self.inclusive(self.samples), self.inclusive(self.events)
+        sums: dict[_Label, list[int]] = defaultdict(lambda: [0, 0])
+        for node in self.outermost(labels):
+            if samples[node]:
+                both = sums[labels[node]]
+                both[0] += samples[node]
+                both[1] += events[node]
+        return dict(sums)
+
     def _graft(
         self, store: str, image: Image, names: dict[int, str], histogram: Histogram
     ) -> Iterator[tuple[int, int, int]]:
         """The node, samples and events of each stack. They all end in `image`."""
-        naming, descend = self._naming, self._descend
+        naming = self._naming
+        descend = self._enter if naming.detail == Detail.IMAGE else self._descend
         rest = {offset: [samples, events] for offset, samples, events in histogram.items()}
         stored = histogram.stacks.nodes() if histogram.stacks else []
         images = histogram.stacks.images if histogram.stacks else []
@@ -154,6 +179,11 @@ class CallTree:
         if kind == TRUNCATED:
             return self._descend(NO_PARENT, (self._naming.number(TRUNCATED_FRAME),))
         return _IN_AN_ARC if kind == ARC else NO_PARENT
+
+    def _enter(self, node: int, chain: tuple[int, ...]) -> int:
+        """Where frames are images, a call that stays within one is no step."""
+        stays = node != NO_PARENT and self.frame_numbers[node] == chain[0]
+        return node if stays else self._descend(node, chain)
 
     def _descend(self, node: int, chain: tuple[int, ...]) -> int:
         nodes, parents = self._nodes, self.parents

@@ -57,6 +57,8 @@ def _growth(old: int, new: int) -> str:
 
 def _legend(comparison: Comparison) -> Iterator[str]:
     rows = comparison["rows"]
+    if comparison["inclusive"]:
+        yield "Shares and costs are inclusive: a row has all that it calls."
     if any(row["significant"] for row in rows):
         yield "* The change of share exceeds sampling noise."
     else:

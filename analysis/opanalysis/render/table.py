@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from opanalysis.arranging.view import lines_of
+from opanalysis.arranging.view import has_inclusive, lines_of
 from opanalysis.dimensions import DIMENSIONS
+from opanalysis.graph.recorded import cited_images
 from opanalysis.profile import Profile, Row
 from opanalysis.render.columns import align
 from opanalysis.symbols.demangle import shorten
@@ -16,7 +17,12 @@ from opcore.text import describe_event, describe_reasons, printable
 
 Report = dict[str, Any]
 
-_HIDERS = {"symbol": "The symbol filter", "threshold": "--threshold", "limit": "--limit"}
+_HIDERS = {
+    "symbol": "The symbol filter",
+    "threshold": "--threshold",
+    "limit": "--limit",
+    "depth": "--depth",
+}
 
 
 def render(report: Report, *, full_names: bool = False) -> list[str]:
@@ -27,24 +33,36 @@ def render(report: Report, *, full_names: bool = False) -> list[str]:
     names = [name for name in report["by"] if name != "event"]
     is_short = any(DIMENSIONS[name].of is None for name in names)
     images = image_labels(report["rows"], short=is_short) if "image" in names else {}
-    titles = [title for event in events for title in (event if events[1:] else "samples", "%")]
+    # The title of each pair of columns, and the prefix of its keys.
+    costs = {"self": "", "inclusive": "inclusive_"} if has_inclusive(report) else {"": ""}
+    titles = [
+        title
+        for event in events
+        for cost in costs
+        for title in (f"{event if events[1:] else ''} {cost}".strip() or "samples", "%")
+    ]
     table = [titles + names]
     for line in lines_of(report):
         row = next(iter(line.values()))
-        numbers = [number for event in events for number in _numbers(line.get(event))]
+        numbers = [
+            number
+            for event in events
+            for prefix in costs.values()
+            for number in _numbers(line.get(event), prefix)
+        ]
         labels = [
             images[row[name], row["build"]] if name == "image" else cell(row, name, full_names)
             for name in names
         ]
         table.append(numbers + labels)
-    return lines + align(table, right=range(len(titles))) + _footer(report["hidden"], events)
+    return lines + align(table, right=range(len(titles))) + footer(report["hidden"], events)
 
 
 def trails(*profiles: Profile) -> list[str]:
     """For each image, where its files were looked for, and what became of each candidate."""
     lines: dict[Image, list[str]] = {}
     for profile in profiles:
-        for store, image in dict.fromkeys((s.store, s.image) for s in profile.series):
+        for store, image in cited_images(profile.series):
             profile.symbolizer.files_for(store, image)
         lines |= profile.symbolizer.trails()
     return [
@@ -68,6 +86,10 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     fates = (f"{accounting[fate]:,} {fate}" for fate in ("stored", "filtered", "dropped", "lost"))
     shown = f"{report['total']:,} selected of " if report["total"] != accounting["stored"] else ""
     yield "Samples", shown + ", ".join(fates)
+    for part in report.get("stacks", ()):
+        event = f" of {part['event']}" if report["events"][1:] else ""
+        amount = f"{part['truncated']:,} of {_several(part['samples'], 'sample')}{event}"
+        yield "Stacks", f"{part['truncated_percent']:.2f}% truncated ({amount})"
     for label, text in describe_reasons(accounting):
         yield label.capitalize(), text
 
@@ -98,11 +120,11 @@ def cell(row: Row, name: str, full_names: bool) -> str:
     return format_local(value) if name == "time" else str(value)
 
 
-def _footer(hidden: dict[str, list[Row]], events: list[str]) -> list[str]:
+def footer(hidden: dict[str, list[Row]], events: list[str], noun: str = "row") -> list[str]:
     lines = []
     for option, parts in hidden.items():
         for part in parts:
-            rows = f" in {_several(part['rows'], 'row')}" if "rows" in part else ""
+            rows = f" in {_several(part['rows'], noun)}" if "rows" in part else ""
             event = f" of {part['event']}" if events[1:] else ""
             amount = f"{_several(part['samples'], 'sample')}{rows} ({part['percent']:.2f}%{event})"
             lines.append(printable(f"{_HIDERS[option]} hid {amount}."))
@@ -110,8 +132,10 @@ def _footer(hidden: dict[str, list[Row]], events: list[str]) -> list[str]:
 
 
 def _several(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
-def _numbers(row: Row | None) -> tuple[str, str]:
-    return (f"{row['samples']:,}", f"{row['percent']:.2f}") if row else ("0", "0.00")
+def _numbers(row: Row | None, prefix: str) -> tuple[str, str]:
+    samples, percent = (row[f"{prefix}samples"], row[f"{prefix}percent"]) if row else (0, 0)
+    return f"{samples:,}", f"{percent:.2f}"

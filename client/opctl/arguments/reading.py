@@ -127,7 +127,7 @@ def add_table(parser: argparse.ArgumentParser, default_grouping: str) -> argpars
         metavar="PERCENT",
         help="hide rows with a smaller share",
     )
-    group.add_argument("-n", "--limit", type=_count, metavar="N", help="only the first N rows")
+    group.add_argument("-n", "--limit", type=count, metavar="N", help="only the first N rows")
     return group
 
 
@@ -146,7 +146,7 @@ def percentage(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a percentage from 0 to 100")
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     with contextlib.suppress(ValueError):
         if (value := int(text)) > 0:
             return value

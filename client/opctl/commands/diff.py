@@ -31,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", nargs="?", metavar="OLD", help=f"default: {_PREVIOUS}")
     parser.add_argument("new", nargs="?", metavar="NEW", help=f"default: {CURRENT}")
     group = reading.add_table(parser, default_grouping="symbol")
+    parser.add_argument(
+        "--inclusive",
+        action="store_true",
+        help="compare costs with all that is called; needs --callgraph when sampling",
+    )
     group.add_argument(
         "--significant", action="store_true", help="only the changes that exceed sampling noise"
     )
@@ -41,7 +46,9 @@ def run(arguments: argparse.Namespace) -> None:
     old_name, new_name = _operands(arguments)
     old, new = reading.pair_from(arguments, old_name, new_name)
     passes = symbol_test(arguments.symbol, arguments.exclude_symbol)
-    comparison = compare((old_name, old), (new_name, new), arguments.by, passes)
+    comparison = compare(
+        (old_name, old), (new_name, new), arguments.by, passes, inclusive=arguments.inclusive
+    )
     comparison = trim(comparison, arguments.threshold, arguments.limit, arguments.significant)
     if arguments.json:
         print_json(comparison)

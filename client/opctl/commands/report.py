@@ -3,10 +3,13 @@
 import argparse
 import sys
 
-from opanalysis.arranging.view import View
+from opanalysis.arranging.view import View, has_inclusive
+from opanalysis.profile import Profile
 from opanalysis.render import table
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.selection import words_of
+from opcore.errors import UsageError
+from opctl.arguments import stacks
 from opctl.arguments.reading import add_reading, add_table, profile_from
 from opctl.output import print_json, print_notes, warn
 
@@ -17,30 +20,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--sort",
         action="append",
         metavar="KEY[,KEY]",
-        help="order by samples, percent, an event, or a dimension of --by (default: percent)",
+        help="order by samples, percent, inclusive, an event, or a dimension of --by",
     )
     group.add_argument("-r", "--reverse", action="store_true", help="turn the order round")
+    stacks.add_stacks(parser)
     add_reading(parser)
+    # A tree has other defaults than a table.
+    parser.set_defaults(by=None, threshold=None)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    sort = tuple(words_of(arguments.sort))
-    view = View(arguments.threshold, arguments.limit, sort, arguments.reverse)
+    stacks.check_stacks(arguments)
     profile = profile_from(arguments)
+    if arguments.tree:
+        stacks.print_tree(profile, arguments)
+    elif arguments.calls:
+        stacks.print_calls(profile, arguments)
+    else:
+        _print_table(profile, arguments)
+    if arguments.verbose:
+        print_notes(table.trails(profile))
+    for warning in profile.warnings:
+        warn(warning)
+
+
+def _print_table(profile: Profile, arguments: argparse.Namespace) -> None:
+    sort = tuple(words_of(arguments.sort))
+    if "inclusive" in sort and arguments.inclusive is False:
+        raise UsageError("--sort inclusive does not go with --flat", hint="leave one of them out")
+    view = View(arguments.threshold or 0, arguments.limit, sort, arguments.reverse)
     report = view.apply(
         profile.report(
-            arguments.by, symbol=arguments.symbol, exclude_symbol=arguments.exclude_symbol
+            "image" if arguments.by is None else arguments.by,
+            symbol=arguments.symbol,
+            exclude_symbol=arguments.exclude_symbol,
+            inclusive=True if "inclusive" in sort else arguments.inclusive,
         )
     )
     if arguments.json:
         print_json(report)
     elif arguments.csv:
         build = ["build"] if "image" in report["by"] else []
-        columns = [*report["by"], *build, "event", "samples", "events", "percent"]
+        columns = [*report["by"], *build, "event", *stacks.COST_COLUMNS]
+        columns += stacks.INCLUSIVE_COLUMNS if has_inclusive(report) else ()
         write_csv(columns, report["rows"], sys.stdout)
     else:
         print("\n".join(table.render(report, full_names=arguments.full_names)))
-    if arguments.verbose:
-        print_notes(table.trails(profile))
-    for warning in profile.warnings:
-        warn(warning)

@@ -1,0 +1,186 @@
+"""The top-down and the bottom-up tree, as rows in depth-first order.
+
+Only the branches that are shown are ever built: a whole bottom-up tree has a row for nearly every
+frame of every distinct stack.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opanalysis.arranging.symbols import Globs, symbol_test
+from opanalysis.graph.grouping import FRAME_DIMENSIONS, FRAME_VALUES, detail_for, trees_by
+from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Naming
+from opanalysis.graph.rows import Hidden, Row, Total, identity
+from opanalysis.graph.tree import NO_PARENT, CallTree
+
+if TYPE_CHECKING:
+    from opanalysis.profile import Profile
+
+TOP_DOWN, BOTTOM_UP = "top-down", "bottom-up"
+# A node, and the samples and events that it brings to a branch.
+_Part = tuple[int, int, int]
+
+
+class Shape(NamedTuple):
+    """Each field is the option of the same name."""
+
+    bottom_up: bool = False
+    symbol: Globs = None
+    exclude_symbol: Globs = None
+    threshold: float = 0
+    depth: int | None = None
+    limit: int | None = None
+    inline: bool = True
+
+
+class _Branch(NamedTuple):
+    """The nodes that are reached by one sequence of frames, which ends with this one."""
+
+    frame_number: int
+    samples: int
+    events: int
+    parts: list[_Part]
+
+
+def tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, Any]:
+    context = profile.context()
+    totals = {event["name"]: Total(event["name"], event["events"]) for event in context["events"]}
+    is_by_image = FRAME_DIMENSIONS.keys() & names == {"image"}
+    is_by_image &= not (shape.symbol or shape.exclude_symbol)
+    detail = Detail.IMAGE if is_by_image else detail_for(names, Detail.FUNCTION)
+    naming = Naming(profile, detail, inline=shape.inline)
+    places = [name for name in ("line", "address") if name in names]
+    hidden, rows = Hidden(), []
+    trees = list(trees_by(profile, names, profile.series, naming))
+    order = list(totals)
+    trees.sort(key=lambda t: (order.index(t[1].event), t[0].get("time", ""), -sum(t[1].events)))
+    for shared, tree in trees:
+        for depth, branch, costs in _Walk(tree, shape, totals[tree.event], hidden).branches():
+            frame = tree.frames[branch.frame_number]
+            row = {"depth": depth, **shared, **identity(frame), "is_inlined": frame.inlined}
+            if is_by_image:
+                row["image"] = frame.image or frame.function
+                del row["symbol"]
+            for name in places:
+                row[name] = None if frame == TRUNCATED_FRAME else FRAME_VALUES[name](frame)
+            rows.append(row | {"event": tree.event} | costs)
+    shared_names = [name for name in names if name not in FRAME_DIMENSIONS and name != "event"]
+    return context | {
+        "tree": BOTTOM_UP if shape.bottom_up else TOP_DOWN,
+        "by": [*shared_names, "image", *([] if is_by_image else ["symbol"]), *places],
+        "why_empty": profile.why_empty,
+        "hidden": hidden.by_option(),
+        "warnings": list(profile.warnings),
+        "rows": rows,
+    }
+
+
+class _Walk:
+    def __init__(self, tree: CallTree, shape: Shape, total: Total, hidden: Hidden) -> None:
+        self._tree, self._shape, self._total, self._hidden = tree, shape, total, hidden
+        self._own = tree.samples, tree.events
+        if shape.exclude_symbol:
+            is_out = self._at_or_below(self._matching(shape.exclude_symbol))
+            samples, events = (
+                [0 if out else n for n, out in zip(column, is_out, strict=True)]
+                for column in self._own
+            )
+            self._own = samples, events
+
+    def branches(self) -> Iterator[tuple[int, _Branch, Row]]:
+        """Each that is shown, with its depth and its costs, the largest of its siblings first."""
+        roots = self._roots()
+        samples = sum(self._tree.samples) - sum(part[1] for part in roots)
+        if samples:
+            events = sum(self._tree.events) - sum(part[2] for part in roots)
+            self._hidden.add("symbol", self._total, samples, events)
+        # Of this tree, so that one function or one thread is shown as finely as a whole profile.
+        least = self._shape.threshold * sum(part[2] for part in roots) / 100
+        step = self._callers if self._shape.bottom_up else self._callees
+        pending = [(0, branch) for branch in reversed(self._shown(roots, 0, least))]
+        while pending:
+            depth, branch = pending.pop()
+            yield depth, branch, self._costs(branch)
+            below = self._shown(step(branch.parts), depth + 1, least)
+            pending += [(depth + 1, one) for one in reversed(below)]
+
+    def _costs(self, branch: _Branch) -> Row:
+        whole = branch.samples, branch.events
+        if self._shape.bottom_up:
+            return self._total.cost(whole)
+        own = [sum([column[part[0]] for part in branch.parts]) for column in self._own]
+        return self._total.cost(own) | self._total.cost(whole, "inclusive_")
+
+    def _roots(self) -> list[_Part]:
+        parents = self._tree.parents
+        if self._shape.symbol:
+            # The outermost match alone, so that a recursive stack is counted once.
+            is_in = self._at_or_below(self._matching(self._shape.symbol))
+            nodes = [n for n, parent in enumerate(parents) if is_in[n]]
+            return self._whole(n for n in nodes if parents[n] == NO_PARENT or not is_in[parents[n]])
+        if self._shape.bottom_up:
+            return [part for part in zip(range(len(parents)), *self._own, strict=True) if part[1]]
+        return self._whole(self._children[NO_PARENT])
+
+    def _callees(self, parts: list[_Part]) -> list[_Part]:
+        children = self._children
+        return self._whole(child for node, _, _ in parts for child in children[node])
+
+    def _callers(self, parts: list[_Part]) -> list[_Part]:
+        parents = self._tree.parents
+        return [(parents[node], s, e) for node, s, e in parts if parents[node] != NO_PARENT]
+
+    def _shown(self, parts: list[_Part], depth: int, least_events: float) -> list[_Branch]:
+        numbers, frames, shape = self._tree.frame_numbers, self._tree.frames, self._shape
+        by_frame = defaultdict(list)
+        for part in parts:
+            by_frame[numbers[part[0]]].append(part)
+        branches = [
+            _Branch(number, sum([p[1] for p in alike]), sum([p[2] for p in alike]), alike)
+            for number, alike in by_frame.items()
+        ]
+        branches.sort(key=lambda one: (-one.events, str(frames[one.frame_number])))
+        shown: list[_Branch] = []
+        for branch in branches:
+            if branch.events < least_events:
+                option = "threshold"
+            elif depth == shape.depth:
+                option = "depth"
+            elif len(shown) == shape.limit:
+                option = "limit"
+            else:
+                shown.append(branch)
+                continue
+            self._hidden.add(option, self._total, branch.samples, branch.events, rows=1)
+        return shown
+
+    def _whole(self, nodes: Iterable[int]) -> list[_Part]:
+        samples, events = self._inclusive
+        return [(node, samples[node], events[node]) for node in nodes if samples[node]]
+
+    @cached_property
+    def _inclusive(self) -> list[list[int]]:
+        return [self._tree.inclusive(column) for column in self._own]
+
+    @cached_property
+    def _children(self) -> dict[int, list[int]]:
+        children = defaultdict(list)
+        for node, parent in enumerate(self._tree.parents):
+            children[parent].append(node)
+        return children
+
+    def _matching(self, globs: Globs) -> set[int]:
+        matches, frames = symbol_test(globs, None), self._tree.frames
+        numbers = set(self._tree.frame_numbers)
+        return {number for number in numbers if matches and matches(frames[number].function)}
+
+    def _at_or_below(self, numbers: set[int]) -> list[bool]:
+        """For each node, whether its stack has one of these frames."""
+        found: list[bool] = []
+        for parent, number in zip(self._tree.parents, self._tree.frame_numbers, strict=True):
+            found.append(number in numbers or (parent != NO_PARENT and found[parent]))
+        return found

@@ -1,0 +1,108 @@
+"""The options of `report` that show call stacks, and printing what they ask for."""
+
+import argparse
+import codecs
+import sys
+
+from opanalysis.graph.branches import BOTTOM_UP, TOP_DOWN
+from opanalysis.graph.calls import flattened
+from opanalysis.profile import Profile
+from opanalysis.render import stacks
+from opanalysis.render.spreadsheet import write_csv
+from opcore.errors import UsageError
+from opctl.arguments.reading import add_inlining, count
+from opctl.output import print_json
+
+COST_COLUMNS = ("samples", "events", "percent")
+INCLUSIVE_COLUMNS = tuple(f"inclusive_{name}" for name in COST_COLUMNS)
+# A whole tree is too long to read. JSON and CSV still hold every row.
+_TEXT_THRESHOLD = 0.5
+
+
+def add_stacks(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("call stacks, if sampled with --callgraph")
+    views = group.add_mutually_exclusive_group()
+    views.add_argument(
+        "--inclusive", action="store_const", const=True, help="order by the cost with callees"
+    )
+    views.add_argument(
+        "--flat",
+        dest="inclusive",
+        action="store_const",
+        const=False,
+        help="leave out the inclusive columns, and the rows that only call",
+    )
+    views.add_argument(
+        "--tree",
+        nargs="?",
+        const=TOP_DOWN,
+        choices=(TOP_DOWN, BOTTOM_UP),
+        help=f"the call tree, {TOP_DOWN} by default; --symbol chooses its roots",
+    )
+    views.add_argument(
+        "--calls", action="append", metavar="GLOB", help="the callers and callees of a function"
+    )
+    group.add_argument("--depth", type=count, metavar="N", help="only N levels of a tree")
+    add_inlining(group)
+
+
+def check_stacks(arguments: argparse.Namespace) -> None:
+    """Refuse an option that would be ignored."""
+    if arguments.tree:
+        view, unfit = "--tree", ["sort", "reverse"]
+    elif arguments.calls:
+        view, unfit = "--calls", ["sort", "reverse", "depth", "symbol", "exclude_symbol"]
+        unfit += ["by"] * (arguments.by not in ("symbol", "image,symbol"))
+    else:
+        view, unfit = "a table", ["depth", "no_inline"]
+    for name in unfit:
+        if getattr(arguments, name):
+            fit = "a table" if name in ("sort", "reverse") else "--tree"
+            raise UsageError(
+                f"--{name.replace('_', '-')} does not go with {view}",
+                hint=f"leave it out, or use it with {fit}",
+            )
+
+
+def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
+    threshold = arguments.threshold
+    if threshold is None:
+        threshold = 0 if arguments.json or arguments.csv else _TEXT_THRESHOLD
+    report = profile.tree(
+        arguments.by or "symbol",
+        bottom_up=arguments.tree == BOTTOM_UP,
+        symbol=arguments.symbol,
+        exclude_symbol=arguments.exclude_symbol,
+        threshold=threshold,
+        depth=arguments.depth,
+        limit=arguments.limit,
+        inline=not arguments.no_inline,
+    )
+    if arguments.json:
+        print_json(report)
+    elif arguments.csv:
+        costs = COST_COLUMNS + (INCLUSIVE_COLUMNS if arguments.tree == TOP_DOWN else ())
+        columns = ["depth", *report["by"], "build", "is_inlined", "event", *costs]
+        write_csv(columns, report["rows"], sys.stdout)
+    else:
+        is_unicode = codecs.lookup(sys.stdout.encoding).name == "utf-8"
+        strokes = stacks.BOXES if is_unicode else stacks.ASCII
+        lines = stacks.render_tree(report, full_names=arguments.full_names, strokes=strokes)
+        print("\n".join(lines))
+
+
+def print_calls(profile: Profile, arguments: argparse.Namespace) -> None:
+    report = profile.calls(
+        arguments.calls,
+        threshold=arguments.threshold or 0,
+        limit=arguments.limit,
+        inline=not arguments.no_inline,
+    )
+    if arguments.json:
+        print_json(report)
+    elif arguments.csv:
+        columns = ["function", "function_image", "relation", "symbol", "image", "build"]
+        columns += ["is_inlined", "event", *COST_COLUMNS, *INCLUSIVE_COLUMNS]
+        write_csv(columns, flattened(report["rows"]), sys.stdout)
+    else:
+        print("\n".join(stacks.render_calls(report, full_names=arguments.full_names)))
