@@ -88,7 +88,8 @@ def result_of(reply: Message) -> Message:
     """The result in a reply. Raises the error that it carries instead, if any."""
     error, result = reply.get("error"), reply.get("result")
     if isinstance(error, dict):
-        raise error_from_code(str(error.get("code")), str(error.get("message")), error.get("hint"))
+        hint = None if error.get("hint") is None else str(error["hint"])
+        raise error_from_code(str(error.get("code")), str(error.get("message")), hint)
     if not isinstance(result, dict):
         raise ProtocolError("the reply holds neither a result nor an error", _CURE)
     return result

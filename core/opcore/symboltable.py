@@ -73,7 +73,7 @@ class SymbolTable:
         """The innermost symbol that holds the address. Never a neighbour."""
         last = bisect.bisect_right(self.starts, elf_address) - 1
         for index in range(last, max(last - _MAX_NESTING, -1), -1):
-            if elf_address < self.starts[index] + self.sizes[index]:
+            if 0 <= elf_address - self.starts[index] < self.sizes[index]:
                 return self[index]
         return None
 
@@ -121,7 +121,11 @@ class SymbolTable:
             )
         except (KeyError, TypeError, OverflowError, msgpack.UnpackException) as error:
             raise ValueError("malformed symbol table") from error
-        if not len(table.starts) == len(table.sizes) == len(table.name_ends):
+        if not (
+            len(table.starts) == len(table.sizes) == len(table.name_ends)
+            and len(table.names) == (table.name_ends[-1] if table.name_ends else 0)
+            and all(isinstance(fact, str) for fact in table.facts)
+        ):
             raise ValueError("malformed symbol table")
         return table
 

@@ -11,6 +11,7 @@ FILE_NAME = "journal"
 # What counts as committed when the journal cannot say.
 EVERYTHING = (1 << 64) - 1
 _ENTRY_BLOCK = 3
+_Plain = str | int | float | None
 
 
 class Entry(NamedTuple):
@@ -109,11 +110,25 @@ def _check(kind: str, details: dict[str, Any]) -> None:
         ):
             raise ValueError("malformed counters")
     elif kind == "on":
-        events = details.get("events")
+        events, filters = details.get("events"), details.get("filter")
         if not (
             isinstance(details.get("host"), str)
-            and isinstance(details.get("filter"), dict)
+            and isinstance(filters, dict)
+            and all(isinstance(values, list) for values in filters.values())
             and isinstance(events, list)
-            and all(isinstance(e, dict) and isinstance(e.get("name"), str) for e in events)
+            and all(map(_is_event, events))
         ):
             raise ValueError("malformed settings")
+        # Reports repeat an event's keys in JSON, those of a later opctl too.
+        details["events"] = [
+            {k: v for k, v in event.items() if isinstance(k, str) and isinstance(v, _Plain)}
+            for event in events
+        ]
+
+
+def _is_event(event: object) -> bool:
+    return (
+        isinstance(event, dict)
+        and isinstance(event.get("name"), str)
+        and all(isinstance(event.get(rate), int | float | None) for rate in ("frequency", "period"))
+    )
