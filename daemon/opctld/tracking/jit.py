@@ -13,6 +13,7 @@ from opctld.inspector.pool import InspectionFailed, Inspectors
 from opctld.tracking import procfs
 from opctld.tracking.errands import Errands
 from opctld.tracking.reach import Handle
+from opctld.tracking.wallclock import WALL_CLOCK
 
 log = logging.getLogger(__name__)
 
@@ -157,5 +158,5 @@ def _locate_map(jit: _Jit) -> tuple[bytes | None, bool]:
 
 def _is_map_of(jit: _Jit, status: os.stat_result) -> bool:
     """Anyone can write to /tmp, and an earlier process may have had the same pid."""
-    written_ns = status.st_mtime_ns - (time.time_ns() - time.monotonic_ns())
+    written_ns = WALL_CLOCK.monotonic_of(status.st_mtime_ns)
     return status.st_uid == jit.owner and written_ns > jit.started_ns - _SAME_START_NS

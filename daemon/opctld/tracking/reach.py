@@ -14,6 +14,7 @@ from opctld.drain.drain import Drain
 from opctld.drain.tickets import Source, Ticket
 from opctld.sampling import syscalls
 from opctld.tracking import procfs
+from opctld.tracking.wallclock import WALL_CLOCK
 
 # File times come from a clock that lags by up to a tick, and some file systems keep whole seconds.
 _TICK_NS = 10_000_000
@@ -182,8 +183,8 @@ def _split(
 ) -> tuple[list[Ticket], list[Ticket]]:
     """The tickets that a file with these times settles, and the rest."""
     now_ns = time.monotonic_ns()
-    utc_offset_ns = time.time_ns() - now_ns
-    changed_at, written_at = status.st_ctime_ns - utc_offset_ns, status.st_mtime_ns - utc_offset_ns
+    changed_at = WALL_CLOCK.monotonic_of(status.st_ctime_ns)
+    written_at = WALL_CLOCK.monotonic_of(status.st_mtime_ns)
     blur_ns = _TICK_NS if status.st_ctime_ns % SECOND_NS else SECOND_NS
     settled, rest = [], []
     for ticket in tickets:
