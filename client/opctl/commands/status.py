@@ -58,8 +58,23 @@ def _lines(status: Message) -> Iterator[tuple[str, str]]:
         yield label.capitalize(), text
     if usage := status.get("usage"):
         yield "Daemon", f"{usage['cpu_seconds']:.2f} s of CPU, {usage['rss_bytes'] / 1e6:.0f} MB"
+    if overhead := status.get("overhead"):
+        yield from _overhead_lines(overhead)
     for error in filter(None, (status.get("store_error"), status.get("count_error"))):
         yield "Error", error
+
+
+def _overhead_lines(overhead: Message) -> Iterator[tuple[str, str]]:
+    sampling = f"{overhead['sampling_percent']:.3f}% sampling"
+    if overhead["sample_ns"]:
+        sampling += f" at {overhead['sample_ns'] / 1000:.1f} us a sample"
+    parts = f"{sampling}, {overhead['daemon_percent']:.3f}% the daemon"
+    yield "Overhead", f"{overhead['percent']:.3f}% of busy CPUs: {parts}"
+    if budget := overhead["budget_percent"]:
+        rate = overhead["rate_percent"]
+        text = f"{budget:g}%, " + ("exceeded" if overhead["percent"] > budget else "kept")
+        text += " at the full rate" if rate == 100 else f" at {rate:.3g}% of the rate asked for"
+        yield "Budget", text
 
 
 def _setting_lines(settings: Message, unmatched: Message) -> Iterator[tuple[str, str]]:

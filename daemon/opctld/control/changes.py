@@ -19,6 +19,7 @@ def _sampled_side(settings: Settings) -> tuple[object, ...]:
         settings.cgroup,
         settings.cpu,
         settings.buffer_size,
+        settings.max_overhead,
     )
 
 

@@ -4,9 +4,11 @@ import contextlib
 import fcntl
 import os
 import re
+import resource
 import socket
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -75,6 +77,7 @@ class Inspectors:
         self._idle: dict[int, _Inspector] = {}
         # Not waited for, since one that is stuck on a dead mount cannot even be killed.
         self._dying: list[subprocess.Popen[bytes]] = []
+        self._unreaped: tuple[subprocess.Popen[bytes], ...] = ()
 
     @contextlib.contextmanager
     def inspect(self, uid: int, descriptor: int, settings: Settings) -> Iterator[Inspection]:
@@ -130,6 +133,16 @@ class Inspectors:
                 yield reply, files
                 return
 
+    def cpu_seconds(self) -> float:
+        """Of every inspector so far. It takes no lock and reads no file."""
+        ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+        seconds = ended.ru_utime + ended.ru_stime
+        for process in self._unreaped:
+            if process.returncode is None:
+                with contextlib.suppress(OSError):
+                    seconds += time.clock_gettime(_cpu_clock_of(process.pid))
+        return seconds
+
     def reap(self) -> None:
         with self._lock:
             ended = [uid for uid, idle in self._idle.items() if idle.process.poll() is not None]
@@ -147,6 +160,9 @@ class Inspectors:
             if inspector := self._idle.pop(uid, None):
                 return inspector
         inspector = _Inspector()
+        with self._lock:
+            others = (process for process in self._unreaped if process.returncode is None)
+            self._unreaped = (*others, inspector.process)
         try:
             inspector.receive()
         except InspectionFailed as error:
@@ -169,6 +185,11 @@ class Inspectors:
             inspector.process.kill()
         with self._lock:
             self._dying.append(inspector.process)
+
+
+def _cpu_clock_of(pid: int) -> int:
+    """What clock_getcpuclockid(3) gives, which Python lacks."""
+    return ~pid << 3 | 2
 
 
 def _malformed() -> InspectionFailed:

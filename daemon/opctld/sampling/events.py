@@ -1,5 +1,6 @@
 """Turns what people call an event into what the kernel is asked for."""
 
+import math
 from dataclasses import dataclass, replace
 
 from opcore.errors import UsageError
@@ -89,6 +90,21 @@ class Event:
             config=code.config,
             config1=code.config1,
             config2=code.config2,
+        )
+
+    def slowed(self, share: float) -> "Event":
+        """The same event at that share of its rate, but at 1 Hz at the least."""
+        if share >= 1:
+            return self
+        period, frequency = self.attributes.period, self.attributes.frequency
+        if frequency:
+            frequency = max(int(frequency * share), 1)
+        elif self.is_clock:
+            period = max(period, SECOND_NS // max(int(share * SECOND_NS / period), 1))
+        else:
+            period = math.ceil(period / share)
+        return replace(
+            self, attributes=replace(self.attributes, period=period, frequency=frequency)
         )
 
     def describe(self) -> dict[str, object]:

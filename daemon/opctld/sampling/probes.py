@@ -52,6 +52,16 @@ def as_permitted(event: Event) -> Event:
     return replace(event, name=f"{event.name}:u", attributes=attributes, note=note)
 
 
+def within_rate_limit(event: Event) -> Event:
+    """The event at no more than the highest frequency that the kernel takes just now."""
+    try:
+        with open("/proc/sys/kernel/perf_event_max_sample_rate") as file:
+            frequency = min(event.attributes.frequency, int(file.read()))
+    except OSError:
+        return event
+    return replace(event, attributes=replace(event.attributes, frequency=frequency))
+
+
 def refusal_of(event: Event) -> OSError | None:
     """Why the event opens neither for this process nor, as an uncore event must, for a CPU."""
     try:

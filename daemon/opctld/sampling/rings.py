@@ -4,7 +4,8 @@ import errno
 import mmap
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,13 +30,24 @@ class Wish(NamedTuple):
 
 
 class RingSet:
-    """Opens every event disabled, or none at all."""
+    """Opens every event disabled, or none at all.
+
+    If it `skips_offline`, a CPU that is on its way out or in is no failure. Its news will follow.
+    """
 
     def __init__(
-        self, wishes: Sequence[Wish], places: Sequence[Place], size: int, smallest_size: int
+        self,
+        wishes: Sequence[Wish],
+        places: Sequence[Place],
+        size: int,
+        smallest_size: int,
+        *,
+        skips_offline: bool = False,
     ) -> None:
         self.descriptors: list[int] = []
         self.rings: list[Ring] = []
+        self._names_and_cpus: dict[int, tuple[str, int]] = {}
+        self._skips_offline = skips_offline
         self._can_read_lost = all(wish.event.attributes.read_lost for wish in wishes)
         self.size = max(size, mmap.PAGESIZE)
         try:
@@ -65,8 +77,11 @@ class RingSet:
                         attributes, task if cgroup is None else cgroup, cpu, cgroup is not None
                     )
                 except OSError as error:
+                    if self._skips_offline and error.errno == errno.ENODEV:
+                        continue
                     raise refusals.event_refused(event.name, attributes, error) from error
                 self.descriptors.append(descriptor)
+                self._names_and_cpus[descriptor] = event.name, cpu
                 try:
                     self.rings.append(
                         Ring(
@@ -87,6 +102,15 @@ class RingSet:
     def set_enabled(self, enabled: bool) -> None:
         for descriptor in self.descriptors:
             syscalls.set_enabled(descriptor, enabled)
+
+    def counts(self, names: Collection[str]) -> Counter[tuple[str, int]]:
+        """How often each of these events has happened so far, by name and CPU."""
+        counts: Counter[tuple[str, int]] = Counter()
+        for descriptor in self.descriptors:
+            name, cpu = self._names_and_cpus[descriptor]
+            if name in names:
+                counts[name, cpu] += struct.unpack_from("Q", os.read(descriptor, 16))[0]
+        return counts
 
     def unreported_losses(self) -> Iterator[tuple[Ring, int]]:
         """What the kernel counts as lost beyond what its records said. Drain the rings first."""

@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from opcore.errors import UsageError
@@ -22,10 +23,12 @@ _SAMPLE_BYTES = 48
 
 @dataclass
 class Plan:
-    """Events that are open, but not yet enabled."""
+    """Events that are open, but not yet enabled: those `asked` for, at a share of their rate."""
 
     events: list[Event]
     ring_set: RingSet
+    asked: list[Event]
+    rate_share: float
 
 
 def online_cpus() -> tuple[int, ...]:
@@ -41,14 +44,22 @@ class Sampler:
         self._task = task
         self.is_of_one_task = task > 0
         self._process_rings: RingSet | None = None
+        self.followed_cpus: tuple[int, ...] = ()
         self.active: Plan | None = None
         # By the number that tags an event's samples. Counts may outlive their event.
         self.event_names: list[str] = []
 
-    def prepare(self, settings: Settings, *, is_strict: bool = True) -> Plan:
+    def prepare(
+        self,
+        settings: Settings,
+        rate_share_for: Callable[[list[Event]], float] = lambda _: 1,
+        *,
+        is_strict: bool = True,
+    ) -> Plan:
         """Open what the settings ask for. A failure leaves whatever is running as it was.
 
-        Unless it `is_strict`, chosen CPUs that are offline are left out.
+        Unless it `is_strict`, CPUs that are offline are left out, and a frequency gives way to
+        the kernel's limit, which the kernel lowers by itself when interrupts take too long.
         """
         if self._task > 0 and (settings.pid or settings.cgroup):
             raise refusals.not_permitted("--pid and --cgroup need whole CPUs")
@@ -75,9 +86,16 @@ class Sampler:
             ]
             self._follow_processes(events[0].name if events else "process records")
             wishes = [self._wish(event) for event in events]
+            asked = [
+                wish.event if is_strict else probes.within_rate_limit(wish.event) for wish in wishes
+            ]
+            rate_share = rate_share_for(asked)
+            events = [event.slowed(rate_share) for event in asked]
+            wishes = [Wish(event, wish.number) for event, wish in zip(events, wishes, strict=True)]
             size = settings.buffer_size or _ring_size_for(events)
-            ring_set = RingSet(wishes, places, size, settings.buffer_size or mmap.PAGESIZE)
-        return Plan(events, ring_set)
+            smallest_size = settings.buffer_size or mmap.PAGESIZE
+            ring_set = RingSet(wishes, places, size, smallest_size, skips_offline=not is_strict)
+        return Plan(events, ring_set, asked, rate_share)
 
     def begin(self, plan: Plan) -> None:
         self.end()
@@ -117,10 +135,15 @@ class Sampler:
                 ksymbol_records=self._task < 0 and probes.supports("ksymbol_records"),
                 cgroup_records=self._task < 0 and probes.supports("cgroup_records"),
             )
-            places = [Place(cpu, self._task) for cpu in online_cpus()]
+            self.followed_cpus = online_cpus()
+            places = [Place(cpu, self._task) for cpu in self.followed_cpus]
             size = _PROCESS_RING if os.geteuid() == 0 else _PROCESS_RING // 2
             self._process_rings = RingSet(
-                [Wish(Event(name, attributes))], places, size, _SMALLEST_PROCESS_RING
+                [Wish(Event(name, attributes))],
+                places,
+                size,
+                _SMALLEST_PROCESS_RING,
+                skips_offline=True,
             )
             self._connect(self._process_rings)
 

@@ -1,0 +1,1 @@
+"""What sampling costs, and the rate that keeps that within `--max-overhead`."""

@@ -1,0 +1,81 @@
+"""Measures what one sample costs the program that it interrupts."""
+
+import os
+import statistics
+from collections import deque
+from dataclasses import replace
+
+from opctld.budget.stopwatch import time_samples
+from opctld.sampling import syscalls
+from opctld.sampling.events import HARDWARE, SOFTWARE, Attributes, Event
+
+# A sample costs less when the last one has left the caches warm, so they come 1 ms apart: about as
+# often as a budget allows. A million cycles take about that long too.
+_PERIOD = 1_000_000
+_SAMPLES, _FEWEST_SAMPLES = 30, 10
+_PATIENCE_NS = 2 * _SAMPLES * _PERIOD
+_REMEMBERED = 5
+# For an event that could not be timed. It is on the dear side, as in a virtual machine.
+ASSUMED_NS = 20_000
+
+
+class Costs:
+    """The cost of a sample, as the median of its last few measurements."""
+
+    def __init__(self) -> None:
+        self._measured: dict[tuple[Attributes, ...], deque[int]] = {}
+
+    def measured_ns(self, event: Event) -> int | None:
+        """Takes 30 ms for a kind of sample that is new. None if it cannot be timed."""
+        stand_ins = _stand_ins(event)
+        if stand_ins not in self._measured:
+            self.measure([event])
+        known = self._measured[stand_ins]
+        return round(statistics.median(known)) if known else None
+
+    def measure(self, events: list[Event]) -> None:
+        for stand_ins in set(map(_stand_ins, events)):
+            known = self._measured.setdefault(stand_ins, deque(maxlen=_REMEMBERED))
+            if cost_ns := next(filter(None, map(_time, stand_ins)), None):
+                known.append(cost_ns)
+
+
+def _stand_ins(event: Event) -> tuple[Attributes, ...]:
+    """Events that fire in a plain loop and write the same record, the most alike first.
+
+    The cost lies in the interrupt and the record, not in what was counted. So cycles stand in for
+    every hardware event, on each kind of core, and the clock for the rest.
+    """
+    clock = replace(
+        event.attributes,
+        type=SOFTWARE,
+        config=0,
+        config1=0,
+        config2=0,
+        period=_PERIOD,
+        frequency=0,
+        exclude_user=False,
+        wakeup_bytes=1 << 30,
+    )
+    if event.attributes.type == SOFTWARE:
+        return (clock,)
+    # The upper half of a generic event's config chooses the kind of core.
+    kinds = [code.config >> 32 if code.type == HARDWARE else code.type for code in event.codes]
+    return *(replace(clock, type=HARDWARE, config=kind << 32) for kind in kinds or [0]), clock
+
+
+def _time(attributes: Attributes) -> int | None:
+    try:
+        descriptor = syscalls.perf_event_open(attributes, 0, -1)
+        try:
+            delays_ns = time_samples(descriptor, _SAMPLES, _PATIENCE_NS)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    if len(delays_ns) < _FEWEST_SAMPLES:
+        return None
+    # On a busy machine the scheduler often takes the same interrupt to run another task, and the
+    # hypervisor another guest. That time is not the sample's.
+    longest_ns = 3 * statistics.quantiles(delays_ns)[0]
+    return round(statistics.mean(delay for delay in delays_ns if delay <= longest_ns))
