@@ -21,6 +21,7 @@ COMMANDS = {
     "stop": "stop sampling and release the counters; the daemon stays",
     "dump": "write the samples taken so far to disk",
     "shutdown": "stop sampling and end the daemon",
+    "reload": "make the daemon read its config file again",
     "status": "show the daemon's state, and what became of each sample",
     "reset": "empty the session 'current'",
     "save": "rename the session 'current', and go on in a new one",

@@ -55,12 +55,15 @@ class Client:
 
     def start(self, *, config: Path | None = None, **options: object) -> Message:
         """Start the daemon if need be, change these settings, and sample. Returns the status."""
+        from opctl import service
         from opctl.launch import launch
         from opctl.options import start_request
 
         request = start_request(options, config)
 
         def start_daemon(deadline: float) -> Message:
+            if (status := service.call(self.session_dir, request, deadline)) is not None:
+                return status
             status, connection, process = launch(
                 request, deadline, [f"--session-dir={self.session_dir}"]
             )
@@ -72,7 +75,11 @@ class Client:
 
     def stop(self) -> None:
         """Stop sampling, dump, and release the counters. Does nothing without a daemon."""
-        self._call_or({"command": "stop"}, lambda _: {})
+        self._call_or({"command": "stop"}, lambda deadline: self._forestall("stop", deadline))
+
+    def reload(self) -> list[str]:
+        """Have the config file read again. Returns its settings that `start` has overridden."""
+        return list(self._call({"command": "reload"})["overridden"])
 
     def dump(self, image: Path | Sequence[Path] | None = None) -> int:
         """Sync the samples taken so far, or those of some images. Returns how many it wrote."""
@@ -80,9 +87,11 @@ class Client:
 
     def shutdown(self) -> None:
         """Stop, forget the options given to `start`, and return once the daemon is gone."""
+        from opctl import service
 
-        def forget_options(_: float) -> Message:
+        def forget_options(deadline: float) -> Message:
             self.close()
+            self._forestall("shutdown", deadline)
             if self._has_saved_options():  # A crash left them.
                 self._change_store(lambda root: root.remove(locations.STATE_FILE))
             return {}
@@ -91,6 +100,7 @@ class Client:
         if self._connection:
             self._connection.wait_for_daemon_to_exit(self._deadline())
             self.close()
+        service.wait_until_down(self.session_dir)
 
     def status(self) -> Message:
         """The daemon's live state and accounting, as `opctl status --json` prints it."""
@@ -188,6 +198,14 @@ class Client:
                 if time.monotonic() >= busy_until:
                     raise
                 time.sleep(0.05)
+
+    def _forestall(self, command: str, deadline: float) -> Message:
+        """If systemd is about to restart the daemon, it would sample again unless it is told."""
+        from opctl import service
+
+        if service.is_wanted_up(self.session_dir):
+            service.call(self.session_dir, {"command": command}, deadline)
+        return {}
 
     def _has_saved_options(self) -> bool:
         return os.path.lexists(f"{self.session_dir}/{locations.STATE_FILE}")

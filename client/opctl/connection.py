@@ -26,12 +26,16 @@ class Connection:
         self._protocol = protocol
 
     @classmethod
+    def unconnected(cls) -> Connection:
+        return cls(_socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM))
+
+    @classmethod
     def to_daemon(cls, session_dir: str, deadline: float) -> Connection:
         for path in locations.socket_candidates(session_dir):
-            connection = cls(_socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM))
+            connection = cls.unconnected()
             with contextlib.ExitStack() as cleanup:
                 cleanup.callback(connection.close)
-                if connection._connect(path, deadline):
+                if connection.connect(path, deadline) == 0:
                     cleanup.pop_all()
                     return connection
         raise DaemonUnavailable(
@@ -39,7 +43,8 @@ class Connection:
             hint="start one with `opctl start`, or give the --session-dir that it was started with",
         )
 
-    def _connect(self, path: str, deadline: float) -> bool:
+    def connect(self, path: str, deadline: float) -> int:
+        """0, or the errno that says why nobody can be reached there."""
         from opcore import protocol
 
         self.socket.setblocking(False)
@@ -51,15 +56,15 @@ class Connection:
                 if time.monotonic() >= deadline:
                     raise _timeout() from None
                 time.sleep(0.01)
-            except OSError:
-                return False
+            except OSError as error:
+                return error.errno or -1
         _, uid, _ = protocol.peer_credentials(self.socket)
         if uid not in (0, os.geteuid()):
             raise AccessDenied(
                 f"{path} is served by uid {uid}, who is neither root nor you",
                 hint="ask an administrator to remove it",
             )
-        return True
+        return 0
 
     def call(self, request: Message | bytes, deadline: float) -> Message:
         """The result of one request. Raises the daemon's error, if it answers with one."""

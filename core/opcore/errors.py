@@ -20,6 +20,10 @@ class UsageError(OpctlError):
     exit_status = 2
 
 
+class NotThereYet(UsageError):
+    """A setting names something that does not exist, but may later, as it can during boot."""
+
+
 class DaemonUnavailable(OpctlError):
     """No daemon serves the session directory."""
 

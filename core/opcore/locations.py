@@ -8,6 +8,8 @@ DEFAULT_SESSION_DIR = "/var/lib/opctl"
 RECORD_DIR = "opctl_data"
 STATE_FILE = "state.json"
 SYSTEM_SOCKET_DIR = "/run/opctl"
+# systemd keeps it while the service runs or waits for a restart: RuntimeDirectory= in the unit.
+SERVICE_MARKER = f"{SYSTEM_SOCKET_DIR}/service"
 ADMIN_GROUP = "opctl"
 
 
@@ -46,6 +48,11 @@ def socket_name(session_dir: str) -> str:
     for byte in os.fsencode(real_path):
         digest = ((digest ^ byte) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF
     return f"{digest:016x}.sock"
+
+
+def start_socket(session_dir: str) -> str:
+    """Where systemd listens for `opctl start`, if it owns the directory's daemon."""
+    return f"{SYSTEM_SOCKET_DIR}/{socket_name(session_dir).removesuffix('.sock')}.start"
 
 
 def socket_candidates(session_dir: str) -> list[str]:

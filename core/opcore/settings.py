@@ -31,6 +31,7 @@ class Settings:
     retention: int = 0
     max_disk: int = 0
     max_overhead: int = 0  # in millionths
+    verbose: bool = False
 
     @classmethod
     def parse(cls, values: Mapping[str, object]) -> "Settings":
@@ -49,6 +50,7 @@ class Setting:
     parse: Callable[[object], Any]
     write: Callable[[Any], object] = lambda value: value
     is_list: bool = False
+    is_flag: bool = False
 
 
 def _words(value: object, none: str) -> tuple[str, ...]:
@@ -84,6 +86,12 @@ def _one_of(*choices: str) -> Callable[[object], str]:
         return str(value)
 
     return parse
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{value!r} is not true or false", hint="write one, with no quotes")
+    return value
 
 
 def _separation(value: object) -> tuple[str, ...]:
@@ -210,6 +218,9 @@ SETTINGS = {
         "lower the rate so that sampling costs at most this share of CPU time, like 0.5%",
         _within(units.parse_share_ppm, "0.01%", "50%"),
         units.format_share,
+    ),
+    "verbose": Setting(
+        "", "also log each command, flush and binary, at a bounded rate", _flag, is_flag=True
     ),
 }
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import logging
 import os
 import resource
@@ -9,41 +10,52 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from opcore import locations, protocol
 from opcore.config import read_config
-from opcore.errors import OpctlError
+from opcore.errors import OpctlError, StoreBusy
 from opcore.store import owned
+from opcore.store.folder import Folder
 from opctld import logs
 from opctld.control.commands import Peer, job_for
 from opctld.control.listener import listening
 from opctld.control.profiler import Command, Profiler
 from opctld.control.server import Server
-from opctld.control.worker import Worker, reply_to
+from opctld.control.worker import Worker, result_of
+from opctld.service import first_request
+from opctld.service.manager import Manager
 
 log = logging.getLogger(__name__)
 
 _LAUNCH_SECONDS = 60
 
 
-def serve(arguments: argparse.Namespace, launcher: socket.socket | None) -> None:
+def serve(
+    arguments: argparse.Namespace, launcher: socket.socket | None, manager: Manager | None
+) -> None:
+    session_dir = locations.session_directory(arguments.session_dir)
+    client = manager.client if manager else launcher
     request: dict[str, object] = {"command": "start"}
-    if arguments.config is not None:
-        request["config"] = read_config(arguments.config)
     if launcher:
         deadline = time.monotonic() + _LAUNCH_SECONDS
         request = protocol.receive(launcher, protocol.MAX_REQUEST_BYTES, deadline)
-    config = read_config(None) if request.get("config") is None else {}
-    session_dir = locations.session_directory(arguments.session_dir)
+    elif client:
+        request = first_request.receive(client)
+    if manager and manager.start_socket:
+        first_request.require_same_directory(manager.start_socket, session_dir)
+    config_path = None if arguments.config is None else os.path.abspath(arguments.config)
+    config = read_config(config_path) if request.get("config") is None else {}
+    if config_path and request["command"] == "start" and request.get("config") is None:
+        request["config"] = config
     _prepare_process()
 
     with contextlib.ExitStack() as resources:
-        root = resources.enter_context(owned.own(session_dir))
+        root = resources.enter_context(_owning(session_dir, manager))
         if launcher:
             logs.log_to_file(root)
-        else:
+        elif not manager:
             logs.log_to_stderr()
         listener, command = None, None
         if arguments.command_pid:
@@ -51,10 +63,19 @@ def serve(arguments: argparse.Namespace, launcher: socket.socket | None) -> None
         else:
             listener = resources.enter_context(listening(session_dir))
         profiler = Profiler(root, config, command)
+        profiler.config_path = config_path
         worker = Worker(profiler)
         server = Server(profiler, worker, listener, root.group)
+        if manager and manager.start_socket:
+            server.listen(manager.start_socket)  # Clients that came during the start wait there.
+
+        def terminate(*_: object) -> None:
+            if manager:
+                manager.stopping()
+            server.terminate()
+
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: server.terminate())
+            signal.signal(number, terminate)
         _start_thread("drain", profiler.drain.run)
         _start_thread(
             "tracker", lambda: profiler.tracker.run(worker.flush_early, worker.follow_cpus)
@@ -62,20 +83,37 @@ def serve(arguments: argparse.Namespace, launcher: socket.socket | None) -> None
 
         # If the first request fails, so does the daemon, and nothing is left running.
         path = listener.getsockname() if listener else None
-        reply = reply_to(job_for(request, Peer(os.geteuid(), True), profiler, path))
-        protocol.result_of(reply)
-        if launcher:
+        job = job_for(request, Peer(os.geteuid(), True), profiler, path)
+        reply = {"result": result_of(job)}
+        if manager:
+            manager.ready(reply["result"])
+            status = functools.partial(profiler.status, is_admin=True)
+            _start_thread("watchdog", lambda: manager.watch(lambda: profiler.drain.passes, status))
+        if client:
             with contextlib.suppress(OSError):
-                launcher.sendall(protocol.encode(reply))
+                client.sendall(protocol.encode(reply))
             if arguments.command_pid:
-                server.add_lifeline(launcher)
+                server.add_lifeline(client)
             else:
-                launcher.close()
+                client.close()
+        if job.ends_daemon:
+            return
         _start_thread("control", worker.run)
         reply = server.run()
         if "error" in reply:
             log.error("the last samples are lost: %s", reply["error"]["message"])
         protocol.result_of(reply)
+
+
+@contextlib.contextmanager
+def _owning(session_dir: str, manager: Manager | None) -> Iterator[Folder]:
+    try:
+        with owned.own(session_dir) as root:
+            yield root
+    except StoreBusy as error:
+        if manager:
+            error.hint = "if `opctl start` started a daemon outside systemd, run `opctl shutdown`"
+        raise
 
 
 def _prepare_process() -> None:
@@ -96,11 +134,14 @@ def _start_thread(name: str, work: Callable[[], NoReturn]) -> None:
     def run() -> None:
         # Signals must reach the main thread, or its wait for clients would go on.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
+        with contextlib.suppress(OSError), open("/proc/thread-self/comm", "w") as comm:
+            comm.write(f"opctld-{name}")  # For `top -H`.
         try:
             work()
         except BaseException:
             # A daemon that limps on would look healthy while it stores nothing.
             log.exception("the %s thread failed", name)
+            logs.flush()
             os._exit(1)
 
     threading.Thread(target=run, name=name, daemon=True).start()

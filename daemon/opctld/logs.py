@@ -1,29 +1,109 @@
-"""Where the daemon's messages go."""
+"""Where the daemon's messages go.
 
+One thread writes them, and no other ever waits for it, because a journal can stall and the log file
+lies in a store that can hang. What is too much or too late is counted, and the count is logged.
+"""
+
+import contextlib
 import logging
 import os
+import queue
+import signal
 import sys
+import threading
+import time
+from collections.abc import Callable
 
 from opcore.store.folder import Folder
+from opctld.control.limits import Pace
+from opctld.service import journal
 
 LOG_FILE = "opctld.log"
+# For each level apart, so that chatter cannot crowd out an error: a second, and after a pause.
+RATE, BURST = 10, 100
+MAX_WAITING = 256
 _MAX_BYTES = 1024 * 1024
+_LAST_WORDS_SECONDS = 2.0
+_SUMMARY_SECONDS = 1.0
+
+Write = Callable[[logging.LogRecord], None]
 
 
-class _BoundedHandler(logging.StreamHandler):  # type: ignore[type-arg]
-    """Starts the file afresh when it is full, since any user can cause a warning."""
+def fields(kind: str, **values: object) -> dict[str, object]:
+    """The `extra` of a message, which the journal keeps as OPCTL_KIND and the like."""
+    return {"fields": {"kind": kind, **values}}
+
+
+class Relay(logging.Handler):
+    """Passes records to `write`, on a thread of its own, at a bounded rate."""
+
+    def __init__(self, write: Write) -> None:
+        super().__init__()
+        self._write = write
+        self._paces: dict[int, Pace] = {}
+        self._queue: queue.SimpleQueue[logging.LogRecord | threading.Event] = queue.SimpleQueue()
+        self._left_out = self._reported = 0
+        self._reported_at = time.monotonic()
+        threading.Thread(target=self._run, name="log", daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        try:
-            if os.fstat(self.stream.fileno()).st_size > _MAX_BYTES:
-                os.ftruncate(self.stream.fileno(), 0)
-        except OSError:
+        pace, now = self._paces.setdefault(record.levelno, Pace(RATE, BURST)), time.monotonic()
+        room = MAX_WAITING if record.levelno >= logging.ERROR else MAX_WAITING // 2
+        if pace.ready_at > now or self._queue.qsize() >= room:
+            self._left_out += 1
             return
-        super().emit(record)
+        pace.charge(now)
+        try:
+            # Now, since the arguments may change, and a traceback would keep its frames alive.
+            record.msg, record.args, record.exc_info = self.format(record), None, None
+        except Exception:
+            self._left_out += 1
+        else:
+            self._queue.put(record)
+
+    def flush(self) -> None:
+        """Wait, but not for long, until all so far is written."""
+        written = threading.Event()
+        self._queue.put(written)
+        written.wait(_LAST_WORDS_SECONDS)
+
+    def _run(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
+        timeout = None
+        while True:
+            try:
+                item = self._queue.get(timeout=timeout)
+            except queue.Empty:
+                item = None
+            if isinstance(item, logging.LogRecord):
+                self._try_to_write(item)
+            is_awaited = isinstance(item, threading.Event)
+            if is_awaited or time.monotonic() >= self._reported_at + _SUMMARY_SECONDS:
+                self._report_left_out()
+            if isinstance(item, threading.Event):
+                item.set()
+            # Nothing is left out but soon after a record that was not, so it can then sleep.
+            timeout = _SUMMARY_SECONDS if item else None
+
+    def _report_left_out(self) -> None:
+        if count := self._left_out - self._reported:
+            self._reported, self._reported_at = self._reported + count, time.monotonic()
+            message = f"{count} messages were left out: they came too fast for the log"
+            record = logging.LogRecord(__name__, logging.WARNING, __file__, 0, message, None, None)
+            vars(record).update(fields("left-out", count=count))
+            self._try_to_write(record)
+
+    def _try_to_write(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # A full disk must not stop the daemon.
+            self._write(record)
 
 
 def log_to_stderr() -> None:
-    logging.basicConfig(level=logging.INFO, format="opctld: %(message)s")
+    _install(lambda record: _write_line(f"opctld: {record.getMessage()}"))
+
+
+def log_to_journal() -> None:
+    _install(journal.Journal().write)
 
 
 def log_to_file(root: Folder) -> None:
@@ -31,9 +111,31 @@ def log_to_file(root: Folder) -> None:
     descriptor = root.open(LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(descriptor, sys.stderr.fileno())
     os.close(descriptor)
-    logging.raiseExceptions = False  # A full disk must not stop the daemon.
-    logging.basicConfig(
-        level=logging.INFO,
-        format="%(asctime)s %(levelname)s %(message)s",
-        handlers=[_BoundedHandler()],
-    )
+    formatter = logging.Formatter()
+
+    def write(record: logging.LogRecord) -> None:
+        # Afresh when it is full, since any user can cause a warning.
+        if os.fstat(sys.stderr.fileno()).st_size > _MAX_BYTES:
+            os.ftruncate(sys.stderr.fileno(), 0)
+        _write_line(f"{formatter.formatTime(record)} {record.levelname} {record.getMessage()}")
+
+    _install(write)
+
+
+def set_verbose(is_verbose: bool) -> None:
+    logging.getLogger("opctld").setLevel(logging.DEBUG if is_verbose else logging.INFO)
+
+
+def flush() -> None:
+    """Call it before os._exit."""
+    for handler in logging.getLogger().handlers:
+        handler.flush()
+
+
+def _install(write: Write) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[Relay(write)])
+
+
+def _write_line(text: str) -> None:
+    # Not through sys.stderr, whose lock a write that hangs would keep from every other thread.
+    os.write(sys.stderr.fileno(), f"{text}\n".encode(errors="backslashreplace"))

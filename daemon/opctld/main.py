@@ -2,40 +2,88 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import socket
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from opcore import VERSION, protocol
-from opcore.errors import OpctlError
+from opcore.errors import NotThereYet, OpctlError, UsageError
 from opcore.text import describe_error
+from opctld import logs
+from opctld.service import journal
+from opctld.service.manager import Manager, is_started_by_systemd
+
+log = logging.getLogger(__name__)
+
+# EX_CONFIG. The unit does not restart after it, because trying again would not help.
+_NEEDS_ADMINISTRATOR = 78
 
 
 def main() -> NoReturn:
     arguments = _parser().parse_args()
+    launcher = None if arguments.launch_fd is None else socket.socket(fileno=arguments.launch_fd)
+    manager = Manager() if not launcher and is_started_by_systemd() else None
+    failure = None
+    try:
+        if manager:
+            _attach(manager)
+        serve = _import_daemon(launcher)
+        if launcher and not arguments.command_pid and os.fork():
+            os._exit(0)  # The launcher waits for this process; init inherits the daemon.
+        serve(arguments, launcher, manager)
+    except OpctlError as error:
+        failure = error
+        _report(error, launcher, manager)
+    if manager:
+        manager.ended(failure)
+    logs.flush()
+    # Without waiting for threads, which may be stuck on a dead mount.
+    os._exit(_exit_status(failure, manager))
+
+
+def _attach(manager: Manager) -> None:
+    if journal.takes_stderr():
+        logs.log_to_journal()
+    else:
+        logs.log_to_stderr()
+    manager.attach()
+
+
+def _import_daemon(launcher: socket.socket | None) -> Callable[..., None]:
     try:
         from opctld.daemon import serve  # Only now, so that --help needs no compiled extension.
     except ImportError as error:
-        if arguments.launch_fd is not None:
+        if launcher:
             raise  # The launcher explains it.
         from opcore.diagnosis.installation import explain_import_error
 
-        sys.exit(describe_error("opctld", explain_import_error(error).error("")))
-    launcher = None if arguments.launch_fd is None else socket.socket(fileno=arguments.launch_fd)
-    if launcher and not arguments.command_pid and os.fork():
-        os._exit(0)  # The launcher waits for this process; init inherits the daemon.
-    status = 0
-    try:
-        serve(arguments, launcher)
-    except OpctlError as error:
-        status = error.exit_status
-        if launcher:
-            with contextlib.suppress(OSError):
-                launcher.sendall(protocol.encode(protocol.failure(error)))
-        else:
-            print(describe_error("opctld", error), file=sys.stderr, flush=True)
-    os._exit(status)  # Without waiting for threads, which may be stuck on a dead mount.
+        raise explain_import_error(error).error("") from error
+    return serve
+
+
+def _report(error: OpctlError, launcher: socket.socket | None, manager: Manager | None) -> None:
+    if client := manager.client if manager else launcher:
+        with contextlib.suppress(OSError):
+            client.sendall(protocol.encode(protocol.failure(error)))
+    if manager:
+        text = describe_error("opctld", error).removeprefix("opctld: ")
+        log.error("%s", text, extra=logs.fields("failed", error=error.code))
+    elif not launcher:
+        print(describe_error("opctld", error), file=sys.stderr, flush=True)
+
+
+def _exit_status(error: OpctlError | None, manager: Manager | None) -> int:
+    if error is None:
+        return 0
+    if manager and not manager.is_ready:
+        is_mistake = isinstance(error, UsageError) and not isinstance(error, NotThereYet)
+        # After a client's request, a restart would sample without the filters that it gave.
+        if is_mistake or manager.client or not manager.is_attached:
+            return _NEEDS_ADMINISTRATOR
+    return error.exit_status
 
 
 def _parser() -> argparse.ArgumentParser:

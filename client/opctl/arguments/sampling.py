@@ -13,12 +13,12 @@ def add_settings(
     group = parser.add_argument_group("settings")
     group.add_argument("--config", metavar="FILE", help=config_help)
     for name, setting in SETTINGS.items():
-        group.add_argument(
-            "--" + name.replace("_", "-"),
-            action="append" if setting.is_list else "store",
-            metavar=setting.metavar,
-            help=setting.help.replace("%", "%%"),
-        )
+        option, help = "--" + name.replace("_", "-"), setting.help.replace("%", "%%")
+        if setting.is_flag:
+            group.add_argument(option, action=argparse.BooleanOptionalAction, help=help)
+        else:
+            action = "append" if setting.is_list else "store"
+            group.add_argument(option, action=action, metavar=setting.metavar, help=help)
 
 
 def settings_from(arguments: argparse.Namespace) -> dict[str, object]:

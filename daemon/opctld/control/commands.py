@@ -1,5 +1,6 @@
 """Checks a request and its sender, and turns it into a job for the control thread."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,8 +11,11 @@ from opcore.locations import ADMIN_GROUP
 from opcore.store.layout import check_session_name
 from opctld.control.profiler import Profiler
 from opctld.counting.tallies import Query
+from opctld.logs import fields
 from opctld.sampling.cgroups import path_of
 from opctld.storing.backlog import Address
+
+log = logging.getLogger(__name__)
 
 Result = dict[str, Any]
 _Value = TypeVar("_Value")
@@ -24,6 +28,7 @@ _COMMANDS = {
     "dump": (("image",), True),
     "start": (("options", "config"), False),
     "stop": ((), False),
+    "reload": ((), False),
     "reset": ((), False),
     "save": (("name",), False),
     "shutdown": ((), False),
@@ -63,6 +68,13 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
     if unknown := request.keys() - {"version", "command", *arguments}:
         raise ProtocolError(f"{command} takes no {min(unknown)[:80]!r}", _SEE_DOCS)
 
+    log.debug(
+        "uid %d asks for %s",
+        peer.uid,
+        command,
+        extra=fields("command", command=command, uid=peer.uid),
+    )
+
     def status() -> Result:
         return profiler.status(is_admin=peer.is_admin) | {"socket": socket}
 
@@ -97,6 +109,8 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
             return Job(then_status(lambda: profiler.start(options or {}, config)))
         case "stop":
             return Job(then_status(profiler.stop))
+        case "reload":
+            return Job(lambda: {"overridden": profiler.reload()})
         case "reset":
             return Job(then_status(profiler.reset))
         case "save":

@@ -9,11 +9,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opcore import VERSION
+from opcore.config import read_config
 from opcore.errors import OpctlError, StoreError, UsageError
 from opcore.locations import STATE_FILE
 from opcore.settings import Settings
 from opcore.store import owned
 from opcore.store.folder import Folder
+from opctld import logs
 from opctld.control import changes, descriptions
 from opctld.control.state import State
 from opctld.counting.estimates import estimates
@@ -44,6 +46,7 @@ class Profiler:
     ) -> None:
         self._root = root
         self._default_config = default_config
+        self.config_path: str | None = None  # The file given to opctld, in place of the default
         self._command = command
         self._state = State() if command else State.load(root)
         self._has_started = False
@@ -104,17 +107,27 @@ class Profiler:
         if recounts:
             self._counting.begin(count_plan)
 
-    def reload(self, default_config: dict[str, object]) -> None:
-        """Take a new default config file. If it is refused, everything stays as it was."""
-        before, self._default_config = self._default_config, default_config
+    def reload(self) -> list[str]:
+        """Read the config file again. If it is refused, everything stays as it was.
+
+        Returns the file's settings that are overridden by what `start` was given.
+        """
+        before = self._default_config
         try:
+            self._default_config = config = read_config(self.config_path)
+            given = config if self.config_path else self._state.config
             if self._sampler.active:
-                self.start({}, None)
+                self.start({}, given)
             else:
-                self._state.settings(default_config)
-        except BaseException:
+                state = replace(self._state, config=given)
+                self._sampler.prepare(state.settings(config)).ring_set.close()
+                self._state = state
+        except OpctlError as error:
             self._default_config = before
+            log.error("not reloaded: %s", error.message, extra=logs.fields("reload-refused"))
             raise
+        log.info("the config file is read again", extra=logs.fields("reloaded"))
+        return self._state.overridden(config)
 
     def _switch(self, state: State, settings: Settings, plan: Plan) -> None:
         if self._sampler.active:
@@ -142,7 +155,12 @@ class Profiler:
             self._sampler.begin(plan)
         with contextlib.suppress(StoreError):  # The next flush writes the entry, or says why not.
             self._writer.commit()
-        log.info("sampling %s, counting %s", [event.name for event in plan.events], self._counted)
+        logs.set_verbose(settings.verbose)
+        sampled, counted = ",".join(e.name for e in plan.events), ",".join(self._counted)
+        extra = logs.fields("started", events=sampled, counted=counted)
+        log.info(
+            "sampling %s, counting %s", sampled or "nothing", counted or "nothing", extra=extra
+        )
 
     def _end_counting(self) -> None:
         self._counting.end()
@@ -155,6 +173,7 @@ class Profiler:
             self._sampler.end()
             self._end_counting()
             self._writer.note("off")
+            log.info("sampling has stopped", extra=logs.fields("stopped"))
         self.dump()
 
     def dump(self, is_wanted: Callable[[Address], bool] | None = None) -> int:
@@ -203,7 +222,7 @@ class Profiler:
             self._flusher.flush(is_periodic=True)
         except StoreError as error:
             if error.message != last_error:
-                log.error("%s", error.message)
+                log.error("%s", error.message, extra=logs.fields("store-error"))
 
     def reset(self) -> None:
         self._require_directory()

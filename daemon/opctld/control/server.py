@@ -50,7 +50,7 @@ class Server:
     ) -> None:
         self._profiler = profiler
         self._worker = worker
-        self._listener = listener
+        self._listeners: dict[int, socket.socket] = {}  # by descriptor
         self._path = listener.getsockname() if listener else None
         self._admission = Admission(admin_group)
         self._poller = select.epoll()
@@ -63,8 +63,12 @@ class Server:
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._poller.register(self._wakeup, select.EPOLLIN)
         if listener:
-            listener.setblocking(False)
-            self._poller.register(listener, select.EPOLLIN)
+            self.listen(listener)
+
+    def listen(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        self._listeners[listener.fileno()] = listener
+        self._poller.register(listener, select.EPOLLIN)
 
     def add_lifeline(self, connection: socket.socket) -> None:
         """Serve the process that started a private daemon, and end when it does."""
@@ -101,8 +105,8 @@ class Server:
                         self._receive(ready)
                 elif descriptor == self._wakeup:
                     os.eventfd_read(self._wakeup)
-                elif self._listener and descriptor == self._listener.fileno():
-                    self._accept()
+                elif listener := self._listeners.get(descriptor):
+                    self._accept(listener)
             while not self._finished.empty():
                 connection, job, reply = self._finished.get()
                 if connection:
@@ -116,12 +120,11 @@ class Server:
                 if connection.deadline is not None and connection.deadline <= time.monotonic():
                     self._close(connection)
 
-    def _accept(self) -> None:
+    def _accept(self, listener: socket.socket) -> None:
         """Many at once, so that a flood does not keep the listener's queue full."""
-        assert self._listener is not None
         for _ in range(_MAX_ACCEPTS):
             try:
-                accepted = self._listener.accept()[0]
+                accepted = listener.accept()[0]
             except BlockingIOError:
                 return
             except OSError:

@@ -29,6 +29,11 @@ class State:
         config = default_config if self.config is None else self.config
         return Settings.parse(config | self.options)
 
+    def overridden(self, config: dict[str, object]) -> list[str]:
+        """The settings in a default config file that do not take effect."""
+        wanted, actual = Settings.parse(config), self.settings(config)
+        return [name for name in config if getattr(wanted, name) != getattr(actual, name)]
+
     def with_pids(self, pids: tuple[int, ...]) -> "State":
         starts = {}
         for pid in pids:

@@ -20,13 +20,21 @@ Reply = dict[str, Any]
 
 def reply_to(job: Job) -> Reply:
     try:
-        return {"result": job.run()}
+        return {"result": result_of(job)}
     except OpctlError as error:
         return protocol.failure(error)
+
+
+def result_of(job: Job) -> Reply:
+    """Whatever goes wrong is raised as an OpctlError."""
+    try:
+        return job.run()
+    except OpctlError:
+        raise
     except Exception as error:
         log.exception("a command failed")
         hint = "this is a fault in opctl: please report it; `opctl doctor` checks the machine"
-        return protocol.failure(OpctlError(f"the daemon failed: {error!r}", hint))
+        raise OpctlError(f"the daemon failed: {error!r}", hint) from error
 
 
 class Worker:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import psutil
 
-from opcore.errors import UsageError
+from opcore.errors import NotThereYet, UsageError
 from opctld.sampling import probes
 
 _MAX_NAMES = 16384
@@ -77,7 +77,7 @@ def _folder_of(name: str) -> str:
         folder = os.path.normpath(candidate)
         if f"{folder}/".startswith(f"{root}/") and os.path.isdir(folder):
             return folder
-    raise UsageError(
+    raise NotThereYet(
         f"cgroup: there is no cgroup {name!r} under {root}",
         hint="give a path as /proc/PID/cgroup shows it, or clear the filter with --cgroup all",
     )

@@ -1,0 +1,55 @@
+"""Reaches a daemon that systemd owns, and that is not running just now."""
+
+import errno
+import os
+import time
+from typing import Any
+
+from opcore import locations
+from opcore.errors import AccessDenied, DaemonEnded, DaemonTimeout
+from opctl.connection import Connection
+
+_SETTLE_SECONDS = 2.0
+_SEE_JOURNAL = "see `systemctl status opctld` and `journalctl -u opctld`"
+
+
+def call(session_dir: str, request: dict[str, Any], deadline: float) -> dict[str, Any] | None:
+    """Have systemd start the daemon with this request. None if it is not in charge there."""
+    for is_last_try in (False, True):  # One that is just ending may still take the connection.
+        try:
+            return _call(locations.start_socket(session_dir), request, deadline)
+        except DaemonEnded as error:
+            if is_last_try:
+                raise DaemonEnded(error.message, _SEE_JOURNAL) from None
+        except DaemonTimeout:
+            raise DaemonTimeout("systemd has not started the daemon yet", _SEE_JOURNAL) from None
+    return None
+
+
+def is_wanted_up(session_dir: str) -> bool:
+    """Whether systemd runs the daemon, or is about to start it again after a failure."""
+    return os.path.exists(locations.start_socket(session_dir)) and os.path.exists(
+        locations.SERVICE_MARKER
+    )
+
+
+def wait_until_down(session_dir: str) -> None:
+    """systemd notices a moment after the daemon is gone. Not for long: it may be started again."""
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while is_wanted_up(session_dir) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def _call(path: str, request: dict[str, Any], deadline: float) -> dict[str, Any] | None:
+    connection = Connection.unconnected()
+    try:
+        failure = connection.connect(path, deadline)
+        if failure == errno.EACCES and os.path.exists(path):
+            raise AccessDenied(
+                f"only root and the group {locations.ADMIN_GROUP} may {request['command']} "
+                "the profiler",
+                hint=f"use sudo, or ask to be added to the group {locations.ADMIN_GROUP}",
+            )
+        return None if failure else connection.call(request, deadline)
+    finally:
+        connection.close()

@@ -1,0 +1,1 @@
+"""Life under systemd: readiness, the watchdog, the start socket and the journal."""

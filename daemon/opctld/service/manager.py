@@ -1,0 +1,107 @@
+"""What the daemon and systemd tell each other."""
+
+import contextlib
+import faulthandler
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from opcore.errors import OpctlError
+from opcore.text import describe_event, printable
+
+_FIRST_PASSED_DESCRIPTOR = 3
+_STATUS_SECONDS = 5.0
+
+
+def is_started_by_systemd() -> bool:
+    return bool(os.environ.get("NOTIFY_SOCKET"))
+
+
+class Manager:
+    """`client` is whoever was waiting on the start socket when the daemon began, if anyone."""
+
+    def __init__(self) -> None:
+        # Before anything can fail, and so without systemd-python: a connection that is left
+        # waiting would get no explanation, and would make systemd start the daemon over and over.
+        self.start_socket: socket.socket | None = None
+        self.client: socket.socket | None = None
+        self.is_attached = self.is_ready = False
+        self._notify: Callable[[str], object] = lambda _: None
+        if os.environ.get("LISTEN_PID") == str(os.getpid()):
+            self.start_socket = socket.socket(fileno=_FIRST_PASSED_DESCRIPTOR)
+            self.start_socket.set_inheritable(False)
+            self.start_socket.setblocking(False)
+            with contextlib.suppress(BlockingIOError):
+                self.client = self.start_socket.accept()[0]
+
+    def attach(self) -> None:
+        try:
+            from systemd.daemon import notify
+        except ImportError as error:
+            raise OpctlError(
+                f"systemd started the daemon, but opctl's `systemd` extra is missing: {error}",
+                hint="install libsystemd-dev (or systemd-devel) and pkg-config, "
+                f"then run: {sys.executable} -m pip install systemd-python",
+            ) from error
+        self._notify, self.is_attached = notify, True
+        faulthandler.enable()  # The watchdog's SIGABRT then logs where each thread was.
+
+    def ready(self, status: dict[str, Any]) -> None:
+        self.is_ready = True
+        self._send(f"READY=1\nSTATUS={status_line(status)}")
+
+    def stopping(self) -> None:
+        self._send("STOPPING=1")
+
+    def ended(self, error: OpctlError | None) -> None:
+        self._send(f"STATUS={printable(error.message) if error else 'Shut down'}")
+
+    def watch(self, passes: Callable[[], int], status: Callable[[], dict[str, Any]]) -> NoReturn:
+        """Feed the watchdog while the drain makes passes, and keep the status line fresh.
+
+        A store that hangs does not starve it: a restart would lose the samples held in memory.
+        """
+        watchdog_seconds = _watchdog_seconds()
+        interval = min(_STATUS_SECONDS, (watchdog_seconds or float("inf")) / 4)
+        seen, shown = passes(), ""
+        while True:
+            time.sleep(interval)
+            before, seen = seen, passes()
+            if seen == before:
+                line = "Stuck: the rings are not being read"
+            else:
+                if watchdog_seconds:
+                    self._send("WATCHDOG=1")
+                line = status_line(status())
+            if line != shown:
+                self._send(f"STATUS={line}")
+                shown = line
+
+    def _send(self, message: str) -> None:
+        with contextlib.suppress(OSError):  # systemd is deaf for a moment when it re-executes.
+            self._notify(message)
+
+
+def status_line(status: dict[str, Any]) -> str:
+    """Anyone can read it, so it holds only what `opctl status` tells everyone."""
+    doing = []
+    if status["events"]:
+        doing.append("sampling " + ", ".join(map(describe_event, status["events"])))
+    if status["counted"]:
+        doing.append("counting " + ", ".join(status["counted"]))
+    line = " and ".join(doing) if status["state"] == "running" else "stopped"
+    samples = status["samples"]
+    line += f"; {samples['stored']:,} samples stored"
+    line += "".join(f", {samples[fate]:,} {fate}" for fate in ("dropped", "lost") if samples[fate])
+    if status.get("store_error"):
+        line += "; the store cannot be written"
+    return printable(line[0].upper() + line[1:])
+
+
+def _watchdog_seconds() -> float | None:
+    microseconds = os.environ.get("WATCHDOG_USEC", "")
+    is_ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+    return int(microseconds) / 1e6 if is_ours and microseconds.isdecimal() else None
