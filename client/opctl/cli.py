@@ -10,6 +10,7 @@ import sys
 from opcore import VERSION
 from opcore.errors import OpctlError, UsageError
 from opcore.text import describe_error, nearest
+from opctl import streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,29 +60,32 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, hint=f"see `{self.prog} --help`")
 
+    def print_help(self, file: object = None) -> None:
+        print(self.format_help(), end="", flush=True)  # While main() can still handle a failure.
+
 
 def main() -> int:
     gc.set_threshold(100_000)  # Imports and reports make many objects, and hardly any cycles.
+    streams.open_missing()
     try:
         status = _run(sys.argv[1:])
         gc.freeze()  # Spares the exit a last collection of every module.
-        if sys.stdout:
+        with streams.ReaderMayLeave():
             sys.stdout.flush()
     except OpctlError as error:
-        print(describe_error("opctl", error), file=sys.stderr)
+        streams.tell(describe_error("opctl", error))
         return error.exit_status
     except ImportError as error:
-        print(describe_error("opctl", _broken_installation(error)), file=sys.stderr)
+        streams.tell(describe_error("opctl", _broken_installation(error)))
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
     except OSError as error:
-        # Silence the second failure, when Python flushes standard output at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        streams.discard(1)
         if isinstance(error, BrokenPipeError):
             return 0  # The reader, such as `head`, has all that it wants.
         place = f"{error.filename}: " if error.filename else ""
-        print(describe_error("opctl", OpctlError(f"{place}{error.strerror}")), file=sys.stderr)
+        streams.tell(describe_error("opctl", OpctlError(f"{place}{error.strerror}")))
         return 1
     return status
 
@@ -105,7 +109,7 @@ def _run(arguments: list[str]) -> int:
             raise
         print(f"usage: opctl {name} [OPTIONS]\n\n{name}: {COMMANDS[name]}")
         cause = _broken_installation(error, lead="the options cannot be listed: ")
-        print(describe_error("opctl", cause), file=sys.stderr)
+        streams.tell(describe_error("opctl", cause))
         return 0
     parser = _Parser(f"opctl {name}", module.__doc__ or "")
     module.add_arguments(parser)
@@ -131,5 +135,5 @@ def _without_command(word: str | None) -> int:
         *(f"  {name:<10}{summary}" for name, summary in COMMANDS.items()),
         "\n`opctl COMMAND --help` lists a command's options.",
     ]
-    print(*lines, sep="\n", file=sys.stdout if word else sys.stderr)
+    (print if word else streams.tell)("\n".join(lines))
     return 0 if word else UsageError.exit_status

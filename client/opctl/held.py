@@ -5,11 +5,11 @@ import errno
 import os
 import shutil
 import signal
-import sys
 import time
 from typing import NoReturn
 
 from opcore.errors import OpctlError
+from opctl.streams import tell
 
 ENDING_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT})
 _AWAITED = ENDING_SIGNALS | {signal.SIGCHLD}
@@ -121,7 +121,7 @@ def _wait_and_exec(gate: int, path: str, command: list[str]) -> NoReturn:
             # A script with no #! line, as a shell would run it.
             os.execve("/bin/sh", ["sh", path, *command[1:]], environment)
     except OSError as error:
-        print(f"opctl: cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        tell(f"opctl: cannot run {command[0]}: {error.strerror}")
         status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
     finally:
         os._exit(status)

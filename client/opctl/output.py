@@ -1,9 +1,9 @@
 """What commands print."""
 
 import os
-import sys
 
 from opcore.text import printable
+from opctl.streams import tell
 
 
 def confirm(message: str) -> None:
@@ -13,7 +13,7 @@ def confirm(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    print(f"opctl: warning: {printable(message)}", file=sys.stderr)
+    tell(f"opctl: warning: {printable(message)}")
 
 
 def print_json(data: object, *, on_one_line: bool = False) -> None:
@@ -25,4 +25,4 @@ def print_json(data: object, *, on_one_line: bool = False) -> None:
 def print_notes(lines: list[str]) -> None:
     """To standard error, so that they never mix with JSON or CSV."""
     for line in lines:
-        print(printable(line), file=sys.stderr)
+        tell(printable(line))

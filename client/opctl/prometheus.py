@@ -39,8 +39,7 @@ def print_metrics(client: Client) -> None:
         status = client.status()
     except (DaemonUnavailable, DaemonTimeout):
         status = None
-    if sys.stdout:
-        sys.stdout.buffer.write(render(status, client.session_dir).encode())
+    sys.stdout.buffer.write(render(status, client.session_dir).encode())
 
 
 def render(status: Mapping[str, Any] | None, session_dir: str) -> str:

@@ -13,6 +13,7 @@ from opctl.arguments.control import add_control, add_json, timeout_from
 from opctl.client import COMMAND_SECONDS
 from opctl.examination import examine
 from opctl.output import print_json
+from opctl.streams import ReaderMayLeave
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +27,13 @@ def run(arguments: argparse.Namespace) -> int:
     findings = examine(session_dir, timeout_from(arguments) or COMMAND_SECONDS)
     statuses = {finding.status for finding in findings}
     works = "failed" not in statuses
-    if arguments.json:
-        print_json({"ok": works, "checks": [finding._asdict() for finding in findings]})
-    else:
-        _print_table(findings)
-        limits = ", within the limits above" if "limited" in statuses else ""
-        print(f"\nProfiling works{limits}." if works else "\nProfiling cannot work yet.")
+    with ReaderMayLeave():
+        if arguments.json:
+            print_json({"ok": works, "checks": [finding._asdict() for finding in findings]})
+        else:
+            _print_table(findings)
+            limits = ", within the limits above" if "limited" in statuses else ""
+            print(f"\nProfiling works{limits}." if works else "\nProfiling cannot work yet.")
     return 0 if works else 1
 
 

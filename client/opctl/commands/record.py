@@ -7,7 +7,6 @@ long as the command runs.
 
 import argparse
 import os
-import sys
 
 from opcore.errors import OpctlError, UsageError
 from opcore.locations import RECORD_DIR, session_directory
@@ -18,6 +17,7 @@ from opctl.client import COMMAND_SECONDS
 from opctl.options import start_request
 from opctl.output import warn
 from opctl.recording import Recording
+from opctl.streams import tell
 
 FREQUENCY = 1999
 
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         status = recording.finish()
     except OpctlError as error:
         lost = OpctlError(f"the last samples are lost: {error.message}", error.hint)
-        print(describe_error("opctl", lost), file=sys.stderr)
+        tell(describe_error("opctl", lost))
         return exit_status or lost.exit_status
     for label, text in describe_reasons(status["samples"] | status["reasons"]):
         if label in ("dropped", "kernel"):
@@ -53,5 +53,5 @@ def run(arguments: argparse.Namespace) -> int:
     if not stored:
         warn("0 samples: nothing that passes the filters ran for a whole period; raise --frequency")
     elif os.isatty(2):
-        print(printable(f"opctl: {stored:,} samples are in {session_dir}"), file=sys.stderr)
+        tell(printable(f"opctl: {stored:,} samples are in {session_dir}"))
     return exit_status

@@ -8,7 +8,6 @@ import argparse
 import contextlib
 import json
 import os
-import sys
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
@@ -21,6 +20,7 @@ from opctl.held import HeldCommand
 from opctl.output import print_notes
 from opctl.stat.measuring import Measurement, Run, Vigil
 from opctl.stat.text import lines_of
+from opctl.streams import tell
 
 _MIN_INTERVAL_SECONDS = 0.01
 
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
         except BrokenPipeError:
             pass  # The reader, such as `head`, has all that it wants.
         except OpctlError as error:
-            print(describe_error("opctl", error), file=sys.stderr)
+            tell(describe_error("opctl", error))
             return counted.wait() or error.exit_status
         else:
             print_notes([f"opctl: note: {note}" for note in measurement.notes])

@@ -7,6 +7,7 @@ from opcore.text import printable
 from opctl.arguments.control import add_json
 from opctl.arguments.reading import add_source, single_source
 from opctl.output import confirm, print_json
+from opctl.streams import ReaderMayLeave
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,12 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     source = single_source(arguments)
     verdict = verify(source.path)
-    if arguments.json:
-        print_json(
-            {"ok": not verdict.problems, "files": verdict.files, "problems": verdict.problems}
-        )
-    elif verdict.problems:
-        print(*map(printable, verdict.problems), sep="\n")
-    else:
-        confirm(f"All {verdict.files:,} files are sound.")
+    with ReaderMayLeave():
+        if arguments.json:
+            print_json(
+                {"ok": not verdict.problems, "files": verdict.files, "problems": verdict.problems}
+            )
+        elif verdict.problems:
+            print(*map(printable, verdict.problems), sep="\n")
+        else:
+            confirm(f"All {verdict.files:,} files are sound.")
     return 1 if verdict.problems else 0
