@@ -118,7 +118,7 @@ def _expand_apart(mangled: str) -> str:
 
     if len(_given_up) >= _MAX_GIVEN_UP:
         return ""
-    command = [sys.executable, "-P", "-c", _LIMITED_DEMANGLER, mangled]
+    command = [sys.executable, "-E", "-P", "-c", _LIMITED_DEMANGLER, mangled]
     result = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
     if result.returncode < 0:
         _given_up.add(mangled)
