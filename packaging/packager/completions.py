@@ -6,9 +6,11 @@ from argparse import ArgumentParser
 
 import shtab
 
+from opanalysis.dimensions import DIMENSIONS
 from packager.programs import Program
 
 _PATHS = {"DIR": shtab.DIRECTORY, "FILE": shtab.FILE, "PATH": shtab.FILE}
+_WORDS = {"D": DIMENSIONS}
 
 
 def scripts(program: Program) -> dict[str, str]:
@@ -35,9 +37,9 @@ def _with_hints(parser: ArgumentParser) -> ArgumentParser:
     """A copy in which each value completes as its placeholder suggests."""
     parser = copy.deepcopy(parser)
     for action in parser._actions:
-        placeholder = str(action.metavar)
-        if hint := _PATHS.get(re.sub(r"\[.*?\]", "", placeholder)):
-            vars(action)["complete"] = hint
-        elif re.fullmatch(r"[a-z]+(\|[a-z]+)+", placeholder):
-            action.choices = placeholder.split("|")
+        placeholder = re.sub(r"\[.*?\]", "", str(action.metavar))
+        if placeholder in _PATHS:
+            vars(action)["complete"] = _PATHS[placeholder]
+        elif placeholder in _WORDS:
+            action.choices = list(_WORDS[placeholder])
     return parser
