@@ -92,6 +92,7 @@ class ElfFile:
         layout = _structs(self.is_64_bit, self.byte_order).Elf_Ehdr
         (self._header,) = self._headers(layout, 0, 1, layout.sizeof())
         self.type, self.machine = str(self._header.e_type), str(self._header.e_machine)
+        self.entry = int(self._header.e_entry)
         self._structs = _structs(self.is_64_bit, self.byte_order, self.machine)
 
     def layout(self, of_32_bit: str, of_64_bit: str) -> struct.Struct:

@@ -24,6 +24,7 @@ _X86_STUB = re.compile(
 _X86_ALIGNMENT, _X86_MAX_BYTES = 8, 16
 _ARM64_BTI_C = 0xD503245F
 _ARM64_MAX_BYTES = 24
+_ARM64_HEADER_BYTES = 32
 
 
 class _Jump(NamedTuple):
@@ -32,6 +33,7 @@ class _Jump(NamedTuple):
     start: int
     slot: int
     is_from_got: bool = False
+    end: int = 0  # on x86
 
 
 class _Relocation(NamedTuple):
@@ -67,6 +69,16 @@ def plt_stubs(elf: ElfFile, indirect: Mapping[int, bytes]) -> Iterator[tuple[int
             yield jump.start, size, name and name + b"@plt"
 
 
+def jumps_through_slots(elf: ElfFile) -> Iterator[tuple[int, int]]:
+    """The start and end of the code in each stub that leaves the stack as the call left it."""
+    for section in filter(None, map(elf.section, _SECTIONS)):
+        if elf.machine == "EM_AARCH64":
+            start = section.elf_address + _ARM64_HEADER_BYTES * (section.name == ".plt")
+            yield start, section.elf_address + section.size
+        else:
+            yield from ((jump.start, jump.end) for jump in _x86_jumps(elf, section))
+
+
 def _x86_jumps(elf: ElfFile, section: Section) -> Iterator[_Jump]:
     code = elf.contents(section)
     position = 0
@@ -77,7 +89,7 @@ def _x86_jumps(elf: ElfFile, section: Section) -> Iterator[_Jump]:
             slot = int.from_bytes(stub[2], "little", signed=is_from_rip or is_from_got)
             if is_from_rip:
                 slot += section.elf_address + stub.end()
-            yield _Jump(start, slot, is_from_got)
+            yield _Jump(start, slot, is_from_got, section.elf_address + stub.end())
             position = stub.end() - 1
         position += _X86_ALIGNMENT - position % _X86_ALIGNMENT
 

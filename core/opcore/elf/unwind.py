@@ -18,18 +18,31 @@ _RECORD_HEADER_BYTES = 8
 _MAX_CIE_BYTES = 128
 
 
+def frames_place(elf: ElfFile) -> Segment | None:
+    """Where the table is. Without section headers, its end is known only as its segment's."""
+    if section := elf.section(".eh_frame"):
+        is_here = section.type != "SHT_NOBITS"
+        return Segment(section.file_offset, section.size, section.elf_address) if is_here else None
+    if index := _index_of(elf):
+        (distance,) = struct.unpack(f"{elf.byte_order}i", elf.read(index.file_offset + 4, 4))
+        return elf.loaded_from(index.elf_address + len(_USUAL_INDEX) + distance)
+    return None
+
+
+def _index_of(elf: ElfFile) -> Segment | None:
+    index = next((s for s in elf.segments("PT_GNU_EH_FRAME") if s.size), None)
+    is_usual = index and elf.read(index.file_offset, len(_USUAL_INDEX)) == _USUAL_INDEX
+    return index if is_usual else None
+
+
 def unwind_ranges(elf: ElfFile, known: Container[int]) -> Iterator[tuple[int, int]]:
     """The start and size of each function that does not start at a known address."""
-    section = elf.section(".eh_frame")
-    if section and section.type == "SHT_NOBITS":
-        return
-    place = Segment(section.file_offset, section.size, section.elf_address) if section else None
-    index = next((s for s in elf.segments("PT_GNU_EH_FRAME") if s.size), None)
+    place = frames_place(elf)
     positions: Iterable[int] | None = None
-    if index and (data := elf.read(index.file_offset, index.size)).startswith(_USUAL_INDEX):
-        # The index finds the table without section headers, and spares decoding what is known.
-        distance, count = struct.unpack_from(f"{elf.byte_order}iI", data, len(_USUAL_INDEX))
-        place = place or elf.loaded_from(index.elf_address + len(_USUAL_INDEX) + distance)
+    if place and (index := _index_of(elf)):
+        # The index spares decoding what is known.
+        data = elf.read(index.file_offset, index.size)
+        (count,) = struct.unpack_from(f"{elf.byte_order}I", data, _INDEX_HEADER_BYTES - 4)
         base, shift = index.elf_address, index.elf_address - place.elf_address
         entries = memoryview(data)[_INDEX_HEADER_BYTES:][: 8 * count]
         positions = (

@@ -1,0 +1,72 @@
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+cdef enum:
+    MAX_REGISTERS = 33
+    # A rule gives the caller's stack pointer, its program counter, and three more registers:
+    # those that compilers base a frame on.
+    SP_COLUMN = 0
+    PC_COLUMN = 1
+    COLUMNS = 5
+    # What a location can start from, beside a register.
+    FROM_CFA = MAX_REGISTERS
+    FROM_NOWHERE = MAX_REGISTERS + 1
+
+cpdef enum Architecture:
+    X86_64 = 1
+    ARM64 = 2
+
+cpdef enum RuleKind:
+    NO_RULE = 0
+    ORDINARY = 1
+    SIGNAL = 2  # Its caller was interrupted, and made no call.
+    ENTRY = 3  # It has no caller.
+
+# The value is base + offset or, if indirect, the word at that address + addend.
+ctypedef struct Location:
+    int32_t offset
+    int32_t addend
+    uint16_t base  # a register, by its place in a sample
+    uint16_t is_indirect
+
+# It has no padding, and is compared as bytes.
+ctypedef struct Rule:
+    uint32_t kind
+    Location cfa
+    Location columns[COLUMNS]
+
+# Then the rules; then for each row a uint32_t, the file offset where it starts; then for each a
+# uint16_t, its rule. A table never leaves the machine that built it.
+ctypedef struct TableHeader:
+    uint32_t architecture
+    uint32_t rule_count
+    uint32_t row_count
+
+ctypedef struct Machine:
+    Architecture architecture
+    uint64_t sample_mask
+    size_t register_count
+    uint8_t by_dwarf_number[MAX_REGISTERS]
+    uint8_t columns[COLUMNS]
+    uint8_t link_register  # FROM_NOWHERE if a call pushes its return address
+    uint64_t code_mask
+
+cdef const Machine *machine_of(int architecture) except NULL
+
+cdef inline Location register_plus(const Machine *machine, uint64_t dwarf_number, int32_t offset) noexcept nogil:
+    if dwarf_number >= machine.register_count:
+        return Location(0, 0, FROM_NOWHERE, False)
+    return Location(offset, 0, machine.by_dwarf_number[dwarf_number], False)
+
+cdef inline Rule leaving_all_as_it_is(const Machine *machine) noexcept nogil:
+    """The rule that holds before a function's unwind information has said anything."""
+    cdef Rule rule
+    cdef size_t column
+    cdef uint8_t base
+    rule.kind, rule.cfa = ORDINARY, Location(0, 0, FROM_NOWHERE, False)
+    rule.columns[SP_COLUMN] = Location(0, 0, FROM_CFA, False)
+    rule.columns[PC_COLUMN] = Location(0, 0, machine.link_register, False)
+    for column in range(PC_COLUMN + 1, COLUMNS):
+        # A call overwrites the link register, so the caller's own is known after a signal alone.
+        base = machine.columns[column]
+        rule.columns[column] = Location(0, 0, FROM_NOWHERE if base == machine.link_register else base, False)
+    return rule

@@ -1,0 +1,16 @@
+from enum import IntEnum
+
+class Architecture(IntEnum):
+    X86_64 = 1
+    ARM64 = 2
+
+class RuleKind(IntEnum):
+    NO_RULE = 0
+    ORDINARY = 1
+    SIGNAL = 2
+    ENTRY = 3
+
+NATIVE: Architecture | None
+
+def sample_mask(architecture: int) -> int:
+    """The registers to ask the kernel for."""
