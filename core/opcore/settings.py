@@ -23,6 +23,8 @@ class Settings:
     cgroup: tuple[str, ...] = ()
     cpu: tuple[int, ...] = ()
     separate: tuple[str, ...] = ()
+    callgraph: str = "none"
+    stack_size: int = 16 * 1024
     buffer_size: int = 0
     keep: str = "symbols"
     keep_limit: int = 256 * 1024**2
@@ -171,6 +173,17 @@ SETTINGS = {
     "cpu": Setting("LIST", "sample only these CPUs, like 0,2-3, or 'all'", _numbers, is_list=True),
     "separate": Setting(
         "WHAT", "also record process, thread or cpu, or 'none'", _separation, is_list=True
+    ),
+    "callgraph": Setting(
+        "HOW",
+        "record call stacks: dwarf (for any program), fp (frame pointers) or none (the default)",
+        _one_of("none", "fp", "dwarf"),
+    ),
+    "stack_size": Setting(
+        "SIZE",
+        "how much of the stack --callgraph dwarf looks at, in each sample (default: 16K)",
+        _within(units.parse_size, "512", "60K"),
+        units.format_size,
     ),
     "buffer_size": Setting(
         "SIZE",

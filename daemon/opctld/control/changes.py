@@ -19,6 +19,8 @@ def _sampled_side(settings: Settings) -> tuple[object, ...]:
         settings.cgroup,
         settings.cpu,
         settings.buffer_size,
+        settings.callgraph,
+        settings.stack_size,
         settings.max_overhead,
     )
 

@@ -46,6 +46,7 @@ def on_entry(
         "events": events,
         "counted": counted,
         "separate": written["separate"],
+        "callgraph": settings.callgraph,
         "dependents": written["dependents"],
         "filter": {
             name: [printable(str(value)) for value in values]

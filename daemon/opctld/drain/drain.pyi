@@ -11,6 +11,7 @@ from opctld.drain.sideband import Sideband
 from opctld.drain.tally import Series
 from opctld.drain.tickets import Tickets
 from opctld.tracking.procfs import Snapshot
+from opctld.unwinding.tracer import Tracer
 
 class Need(enum.IntFlag):
     """What the drain wants of Python. With RESUME, it waits a moment for `Drain.resume`."""
@@ -37,6 +38,7 @@ class Drain:
     tickets: Tickets
     sideband: Sideband
     samples: Samples
+    tracer: Tracer
     passes: int
     """How many `run` has made. It stands still only if the drain is stuck."""
 
@@ -70,5 +72,8 @@ class Drain:
     def seal(self) -> dict[str, int]:
         """Set the counts so far aside, and return the counters as of that moment."""
 
+    def resume_stacks(self) -> int:
+        """Go on with the sealed samples' stacks. Returns how many wait for new tickets."""
+
     def collect(self) -> list[Series]:
-        """The sealed counts. Resolve their tickets first."""
+        """The sealed counts. Resolve their tickets first: stacks that still wait are cut."""

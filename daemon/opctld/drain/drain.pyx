@@ -15,6 +15,7 @@ from opctld.drain.spaces cimport forget_past
 from opctld.drain.support cimport MILLISECOND, NEVER, SECOND, Lock, monotonic_ns
 from opctld.drain.tally cimport Tally
 from opctld.drain.tickets cimport Tickets
+from opctld.unwinding.tracer cimport Tracer
 
 import os
 import select
@@ -67,6 +68,7 @@ cdef class Drain:
     cdef readonly Tickets tickets
     cdef readonly Sideband sideband
     cdef readonly Samples samples
+    cdef readonly Tracer tracer
     cdef Tally sealed
     cdef bint is_live
     cdef list rings
@@ -88,7 +90,10 @@ cdef class Drain:
         self.kernel = KernelSpace(self.lock, self.files)
         self.tickets = Tickets(self.lock, self.files, self.processes, self.kernel)
         self.sideband = Sideband(self.lock, self.processes, self.kernel)
-        self.samples = Samples(self.lock, self.files, self.processes, self.kernel, self.tickets)
+        self.tracer = Tracer(self.lock, self.files, self.kernel, self.tickets)
+        self.samples = Samples(
+            self.lock, self.files, self.processes, self.kernel, self.tickets, self.tracer
+        )
         if is_live:
             self.poller = select.epoll()
             self.needs_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -130,6 +135,10 @@ cdef class Drain:
     cdef void consume(self, uint64_t now, bint is_final) noexcept nogil:
         cdef size_t index
         self.samples.defer_after = NEVER if is_final else now - min(now, <uint64_t>MAX_DEFERRAL)
+        self.tracer.tables.clock += 1
+        if self.tracer.retried_at != self.tickets.answers:
+            self.tracer.retried_at = self.tickets.answers
+            self.tracer.retry(NULL, False)
         for index in range(self.process_count, self.ring_count):
             self.samples.consume(self.cursors[index])
         if now > self.tidied_at + SECOND:
@@ -155,6 +164,7 @@ cdef class Drain:
             needs |= KERNEL
         if (
             self.samples.tally.used > EARLY_FLUSH_ROWS
+            or self.samples.tally.paths.count > EARLY_FLUSH_ROWS
             or self.samples.tally.context_count > EARLY_FLUSH_CONTEXTS
         ):
             needs |= FLUSH
@@ -255,6 +265,15 @@ cdef class Drain:
             self.tickets.first_open = self.tickets.first + self.tickets.count
             return self.counters_now()
 
+    def resume_stacks(self):
+        cdef size_t waiting
+        if self.sealed is None:
+            raise RuntimeError("no tally is sealed")
+        with self.lock:
+            with nogil:
+                waiting = self.tracer.retry(&self.sealed.paths, False)
+        return waiting
+
     def collect(self):
         cdef Tally tally = self.sealed
         cdef dict unresolved = {}
@@ -263,6 +282,7 @@ cdef class Drain:
         self.sealed = None
         try:
             with self.lock:
+                self.tracer.retry(&tally.paths, True)
                 tally.replace_tickets(self.tickets, unresolved)
                 self.tickets.discard_sealed()
             return tally.series(unresolved)

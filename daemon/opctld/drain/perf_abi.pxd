@@ -31,6 +31,11 @@ cdef extern from "<linux/perf_event.h>" nogil:
         PERF_RECORD_MISC_GUEST_KERNEL
         PERF_RECORD_MISC_GUEST_USER
         PERF_RECORD_MISC_COMM_EXEC
+        PERF_SAMPLE_REGS_ABI_NONE
+        PERF_SAMPLE_REGS_ABI_64
+
+    # In a call chain, they say whose addresses follow.
+    const uint64_t PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER, PERF_CONTEXT_MAX
 
 # Newer than the 4.18 headers that the extension must build with.
 cdef enum:
@@ -44,7 +49,8 @@ ctypedef struct SampleRecord:
     uint32_t pid
     uint32_t tid
     uint64_t time
-    # Then the period and the cgroup ID, each only if it was asked for.
+    # Then, each only if it was asked for: the period, the call chain, the user's registers and
+    # stack, and the cgroup ID.
 
 # Ends every record but a sample.
 ctypedef struct Trailer:

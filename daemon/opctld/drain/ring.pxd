@@ -2,6 +2,7 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from opctld.drain.perf_abi cimport perf_event_header, perf_event_mmap_page
+from opctld.unwinding.rules cimport Machine
 
 cdef extern from *:
     """
@@ -26,6 +27,9 @@ ctypedef struct Cursor:
     uint32_t cpu
     uint64_t period  # 0 if each sample carries its own
     bint has_cgroup
+    uint32_t max_chain  # 0 if its samples have no call chain
+    const Machine *machine  # NULL if they have no registers and no copy of the stack
+    uint32_t largest_sample
     uint64_t lost
     bint was_full
     # Process rings.

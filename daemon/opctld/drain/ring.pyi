@@ -1,8 +1,9 @@
 class Ring:
     """Maps `size` bytes of a perf event's descriptor, or reads a buffer with the same layout.
 
-    The other arguments describe its samples; `period` is 0 if each carries its own. The mapping,
-    which keeps the kernel's event alive, lasts as long as the object.
+    The other arguments describe its samples; `period` is 0 if each carries its own. They have
+    call chains if there is a `max_chain`, and copies of the stack if there is an `architecture`.
+    The mapping, which keeps the kernel's event alive, lasts as long as the object.
     """
 
     def __init__(
@@ -14,6 +15,8 @@ class Ring:
         cpu: int = 0,
         period: int = 0,
         has_cgroup: bool = False,
+        max_chain: int = 0,
+        architecture: int | None = None,
     ) -> None: ...
     @property
     def lost(self) -> int:

@@ -4,11 +4,16 @@ from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.errno cimport errno
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 
+from opctld.unwinding.rules cimport machine_of
+
 import os
 
 
 cdef class Ring:
-    def __init__(self, source, *, size=0, event=0, cpu=0, period=0, has_cgroup=False):
+    def __init__(
+        self, source, *, size=0, event=0, cpu=0, period=0, has_cgroup=False, max_chain=0,
+        architecture=None,
+    ):
         cdef void *memory
         cdef size_t length = size + os.sysconf("SC_PAGE_SIZE")
         if isinstance(source, int):
@@ -26,6 +31,9 @@ cdef class Ring:
         self.cursor.cpu = cpu
         self.cursor.period = period
         self.cursor.has_cgroup = has_cgroup
+        self.cursor.max_chain = max_chain
+        if architecture is not None:
+            self.cursor.machine = machine_of(architecture)
 
     cdef int attach(self, void *memory, size_t size) except -1:
         cdef perf_event_mmap_page *page = <perf_event_mmap_page *>memory

@@ -11,6 +11,7 @@ from opctld.drain.support cimport Lock
 from opctld.drain.tally cimport Context, Tally
 from opctld.drain.tickets cimport Tickets
 from opctld.drain.totals cimport Totals
+from opctld.unwinding.tracer cimport Tracer
 
 # Each sample that is received adds to exactly one of the next seven.
 ctypedef struct Counters:
@@ -49,6 +50,9 @@ ctypedef struct Memo:
     uint64_t first_at
     uint64_t kept
     uint64_t events
+    # Where its last sample was counted.
+    uint64_t series
+    uint64_t offset
 
 @cython.final
 cdef class Samples:
@@ -57,6 +61,7 @@ cdef class Samples:
     cdef Processes processes
     cdef KernelSpace kernel
     cdef Tickets tickets
+    cdef Tracer tracer
     cdef Tally tally
     cdef readonly Totals by_app
     cdef readonly Totals by_process

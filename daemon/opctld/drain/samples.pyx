@@ -11,10 +11,11 @@ from opctld.drain.files cimport (
 from opctld.drain.perf_abi cimport *
 from opctld.drain.processes cimport NO_OWNER, Process
 from opctld.drain.ring cimport peek, release_tail, skip_to_head
-from opctld.drain.spaces cimport covers, mapping_at
+from opctld.drain.spaces cimport Space, covers, mapping_at
 from opctld.drain.support cimport NEVER, SECOND
 from opctld.drain.tally cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST, add_sample
 from opctld.drain.totals cimport Subject
+from opctld.unwinding.tracer cimport Leaf
 
 
 cdef inline bint is_wanted(
@@ -54,13 +55,21 @@ cdef bint lists_guest(Samples self, uint32_t image, uint32_t pid, const Life *li
 cdef inline bint keep(
     Samples self, Memo *memo, uint32_t context, uint32_t site, uint64_t offset, uint64_t period
 ) noexcept nogil:
-    if context and site and add_sample(self.tally, <uint64_t>context << 32 | site, offset, period):
+    memo.series, memo.offset = <uint64_t>context << 32 | site, offset
+    if context and site and add_sample(self.tally, memo.series, offset, period):
         self.counters.kept += 1
         memo.kept += 1
         memo.events += period
         return True
     self.counters.dropped_table_full += 1
     return False
+
+
+cdef inline void add_stack(
+    Samples self, const Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t period
+) noexcept nogil:
+    cdef Space *space = NULL if memo.is_doubtful else memo.life.space
+    self.tracer.trace(ring, sample, Leaf(&self.tally.paths, space, memo.series, memo.offset, period))
 
 
 cdef void add_to_totals(Samples self, const Memo *memo) noexcept nogil:
@@ -126,10 +135,11 @@ cdef inline bint count(
 @cython.final
 cdef class Samples:
     def __cinit__(
-        self, Lock lock, Files files, Processes processes, KernelSpace kernel, Tickets tickets
+        self, Lock lock, Files files, Processes processes, KernelSpace kernel, Tickets tickets,
+        Tracer tracer,
     ):
         self.lock, self.files, self.processes = lock, files, processes
-        self.kernel, self.tickets = kernel, tickets
+        self.kernel, self.tickets, self.tracer = kernel, tickets, tracer
         self.tally = Tally(files, 0)
         self.by_app, self.by_process = Totals(lock, files), Totals(lock, files)
         self.nobody.doubt_from = self.idle_task.doubt_from = NEVER
@@ -156,10 +166,9 @@ cdef class Samples:
         """Count the ring's samples up to its noted head."""
         cdef const perf_event_header *record
         cdef const SampleRecord *sample
-        cdef const uint64_t *extras
         cdef bint has_period = ring.period == 0
         cdef size_t sample_size = sizeof(SampleRecord) + 8 * (has_period + ring.has_cgroup)
-        cdef uint64_t cgroup
+        cdef uint64_t cgroup, period, kept
         cdef Memo memo
         memset(&memo, 0, sizeof(memo))
         while ring.tail != ring.head:
@@ -170,16 +179,21 @@ cdef class Samples:
                 break
             if record.type == PERF_RECORD_SAMPLE:
                 sample = <const SampleRecord *>record
-                extras = <const uint64_t *>(sample + 1)
-                cgroup = extras[has_period] if ring.has_cgroup else 0
+                period = (<const uint64_t *>(sample + 1))[0] if has_period else ring.period
+                cgroup = (<const uint64_t *>record)[record.size // 8 - 1] if ring.has_cgroup else 0
                 if not (
                     sample.tid == memo.tid and sample.pid == memo.pid and cgroup == memo.cgroup
                     and memo.since <= sample.time < memo.until
                 ):
                     add_to_totals(self, &memo)
                     self.recall(&memo, ring, sample, cgroup)
-                if not count(self, &memo, sample, extras[0] if has_period else ring.period):
+                kept = memo.kept
+                if not count(self, &memo, sample, period):
                     break
+                if ring.max_chain:
+                    ring.largest_sample = max(ring.largest_sample, record.size)
+                    if memo.kept != kept:
+                        add_stack(self, &memo, ring, sample, period)
                 self.counters.received += 1
             elif record.type == PERF_RECORD_LOST and record.size >= sizeof(LostRecord):
                 ring.lost += (<const LostRecord *>record).lost
@@ -190,6 +204,7 @@ cdef class Samples:
                 self.counters.throttles += 1
             ring.tail += record.size
         add_to_totals(self, &memo)
+        sample_size = max(sample_size, ring.largest_sample)
         ring.was_full |= release_tail(ring, sample_size + sizeof(LostRecord) + sizeof(Trailer))
 
     cdef void recall(

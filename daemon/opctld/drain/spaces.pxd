@@ -11,6 +11,7 @@ ctypedef struct Mapping:
     File *file
     uint64_t ticket  # 0 until the mapping is sampled
     uint32_t image  # 0 until its ticket is resolved
+    uint32_t table  # likewise, its unwind table
 
 ctypedef struct Mappings:
     Mapping *items

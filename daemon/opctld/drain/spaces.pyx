@@ -92,7 +92,7 @@ cdef bint overlay(
         pieces[count].end = start
         count += 1
     if file != NULL:
-        pieces[count] = Mapping(start, end, start - file_offset, time, NEVER, file, 0, 0)
+        pieces[count] = Mapping(start, end, start - file_offset, time, NEVER, file, 0, 0, 0)
         count += 1
     if first < after and present.items[after - 1].end > end:
         pieces[count] = present.items[after - 1]

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from opctld.drain.files cimport File, Files
 from opctld.drain.support cimport mix
 from opctld.drain.tickets cimport Tickets
+from opctld.unwinding.paths cimport Paths
 
 cdef enum:
     HAS_PROCESS = 1
@@ -41,6 +42,7 @@ cdef class Tally:
     cdef Count *slots
     cdef size_t mask
     cdef size_t used
+    cdef Paths paths
 
     cdef uint32_t intern(self, const Context *context) noexcept nogil
     cdef bint grow_contexts(self) noexcept nogil

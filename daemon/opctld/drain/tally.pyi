@@ -3,7 +3,10 @@ from typing import NamedTuple
 from opcore.store.histogram import Histogram
 
 class Series(NamedTuple):
-    """The counts of one image in one context. `image` is a number, or an unresolved file's name."""
+    """The counts of one image in one context. `image` is a number, or an unresolved file's name.
+
+    So are the images of the histogram's stacks.
+    """
 
     image: int | bytes
     event: int

@@ -7,6 +7,7 @@ from opctld.drain.files cimport BPF, share
 from opctld.drain.processes cimport NO_OWNER
 from opctld.drain.support cimport reserve
 from opctld.drain.tickets cimport TICKET_FLAG, Stub
+from opctld.unwinding.paths cimport PathNode, free_paths, stacks_by_series
 
 import os
 from collections import namedtuple
@@ -42,10 +43,24 @@ cdef uint64_t hash_context(uint64_t state, const Context *context) noexcept nogi
     return state
 
 
+cdef uint32_t settled(uint32_t site, Tickets tickets, dict unresolved) except 0:
+    """A ticket's image. A ticket that has none stays, and `unresolved` gets its file's name."""
+    if not site & TICKET_FLAG:
+        return site
+    cdef const Stub *stub = tickets.stub_of(site)
+    if not stub.image:
+        unresolved[site] = b"[bpf]" if stub.file.kind == BPF else <bytes><char *>stub.file.name
+    return stub.image or site
+
+
+cdef uint64_t settled_series(uint64_t series, Tickets tickets, dict unresolved) except 0:
+    return series >> 32 << 32 | settled(<uint32_t>series, tickets, unresolved)
+
+
 cdef class Tally:
     def __cinit__(self, Files files, size_t expected_rows):
         self.files = files
-        self.seed = int.from_bytes(os.urandom(8), "little")
+        self.seed = self.paths.seed = int.from_bytes(os.urandom(8), "little")
         self.mask, self.context_mask = 1023, 63
         while self.mask < 2 * expected_rows and self.mask + 1 < MAX_SLOTS // 8:
             self.mask = 2 * self.mask + 1
@@ -58,6 +73,7 @@ cdef class Tally:
         free(self.slots)
         free(self.contexts)
         free(self.context_slots)
+        free_paths(&self.paths)
 
     cdef uint32_t intern(self, const Context *context) noexcept nogil:
         """The context's number, from 1, or 0 if there is no room for another."""
@@ -110,23 +126,19 @@ cdef class Tally:
         """Pack the counts together and put images for tickets. It is no hash table after this."""
         cdef size_t index, packed = 0
         cdef Count count
-        cdef const Stub *stub
-        cdef uint32_t site
+        cdef PathNode *node
         for index in range(self.mask + 1):
             count = self.slots[index]
-            if count.series == 0:
-                continue
-            site = <uint32_t>count.series
-            if site & TICKET_FLAG:
-                stub = tickets.stub_of(site)
-                if stub.image:
-                    count.series += <uint64_t>stub.image - site
-                elif stub.file.kind == BPF:
-                    unresolved[site] = b"[bpf]"
-                else:
-                    unresolved[site] = <bytes><char *>stub.file.name
-            self.slots[packed] = count
-            packed += 1
+            if count.series:
+                count.series = settled_series(count.series, tickets, unresolved)
+                self.slots[packed] = count
+                packed += 1
+        for index in range(self.paths.count):
+            node = &self.paths.nodes[index]
+            if node.parent:
+                node.site = settled(node.site, tickets, unresolved)
+            else:
+                node.offset = settled_series(node.offset, tickets, unresolved)
 
     cdef list series(self, dict unresolved):
         cdef size_t first = 0, after
@@ -135,6 +147,7 @@ cdef class Tally:
         cdef const Context *context
         cdef char *packed
         cdef list found = []
+        cdef dict stacks = stacks_by_series(&self.paths, unresolved)
         with nogil:
             qsort(self.slots, self.used, sizeof(Count), by_series_and_offset)
         while first < self.used:
@@ -144,6 +157,8 @@ cdef class Tally:
                 memmove(packed + 24 * (after - first), &self.slots[after].offset, 24)
                 after += 1
             site, context = <uint32_t>key, &self.contexts[(key >> 32) - 1]
+            histogram = Histogram.from_packed(packed[:24 * (after - first)])
+            histogram.stacks = stacks.get(key)
             found.append(Series(
                 unresolved.get(site, site), context.event,
                 context.slice_start, context.slice_length,
@@ -154,7 +169,7 @@ cdef class Tally:
                 context.started_at or None,
                 context.tid if context.flags & HAS_THREAD else None,
                 context.cpu if context.flags & HAS_CPU else None,
-                Histogram.from_packed(packed[:24 * (after - first)]),
+                histogram,
             ))
             first = after
         return found

@@ -18,6 +18,7 @@ ctypedef struct Stub:
     uint64_t last_sample_at
     uint32_t pid
     uint32_t image
+    uint32_t table
 
 cdef class Tickets:
     cdef Lock lock
@@ -30,7 +31,11 @@ cdef class Tickets:
     cdef uint64_t first  # the number of stubs[0]
     cdef uint64_t first_open  # earlier tickets belong to a sealed tally
     cdef uint64_t first_unseen
+    cdef readonly uint64_t answers
 
+    cdef Stub *stub_for(
+        self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
+    ) noexcept nogil
     cdef uint32_t site_of(
         self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
     ) noexcept nogil

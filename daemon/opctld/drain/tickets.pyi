@@ -23,5 +23,8 @@ class Ticket(NamedTuple):
 
 class Tickets:
     def take_new(self) -> dict[Source, list[Ticket]]: ...
-    def resolve(self, numbers: Iterable[int], image: int) -> None:
-        """Charge these tickets' samples, and their mappings' later ones, to an image."""
+    def resolve(self, numbers: Iterable[int], image: int, table: int = 0) -> None:
+        """Charge these tickets' samples, and their mappings' later ones, to an image.
+
+        `table` is its unwind table's number or NO_TABLE, or 0 if none was looked for.
+        """

@@ -15,6 +15,10 @@ from opctld.drain.support cimport reserve
 
 from collections import namedtuple
 
+cdef enum:
+    # With the store stuck nothing is sealed, and the stubs stop at 15 MB.
+    MAX_OPEN_TICKETS = 1 << 18
+
 Source = namedtuple("Source", "kind name device inode")
 Ticket = namedtuple(
     "Ticket", "number pid runtime_address mapped_at first_sample_at last_sample_at"
@@ -28,7 +32,9 @@ cdef void teach(const Space *space, const Stub *stub, uint64_t number) noexcept 
         mapping != NULL and mapping.ticket >= number
         and mapping.file == stub.file and mapping.since == stub.mapped_at
     ):
-        mapping.image = stub.image
+        # It keeps an image that it has: a ticket for a table alone may find the file gone.
+        mapping.image = mapping.image or stub.image
+        mapping.table = stub.table
 
 
 cdef class Tickets:
@@ -39,27 +45,36 @@ cdef class Tickets:
     def __dealloc__(self):
         free(self.stubs)
 
-    cdef uint32_t site_of(
+    cdef Stub *stub_for(
         self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
     ) noexcept nogil:
-        """What to count a sample in an unidentified mapping under. 0 if memory ran out."""
+        """The mapping's ticket, if it is answered or open, or else a new one. NULL if there is no room."""
         cdef Stub *stub
-        if mapping.ticket >= self.first:
-            stub = &self.stubs[mapping.ticket - self.first]
-            if stub.image:
-                mapping.image = stub.image
-                return stub.image
+        if mapping.ticket >= self.first and self.stubs[mapping.ticket - self.first].image:
+            return &self.stubs[mapping.ticket - self.first]
         if mapping.ticket < self.first_open:
-            if not reserve(&self.stubs, &self.capacity, self.count + 1, sizeof(Stub)):
-                return 0
+            if self.first + self.count - self.first_open >= MAX_OPEN_TICKETS or not reserve(
+                &self.stubs, &self.capacity, self.count + 1, sizeof(Stub)
+            ):
+                return NULL
             self.stubs[self.count] = Stub(
-                share(mapping.file), runtime_address, mapping.since, time, time, pid, 0
+                share(mapping.file), runtime_address, mapping.since, time, time, pid, 0, 0
             )
             mapping.ticket = self.first + self.count
             self.count += 1
         stub = &self.stubs[mapping.ticket - self.first]
         stub.last_sample_at = max(stub.last_sample_at, time)
-        return TICKET_FLAG | (mapping.ticket & (TICKET_FLAG - 1))
+        return stub
+
+    cdef uint32_t site_of(
+        self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
+    ) noexcept nogil:
+        """What to count a sample in an unidentified mapping under. 0 if there is no room."""
+        cdef const Stub *stub = self.stub_for(mapping, pid, runtime_address, time)
+        if stub == NULL:
+            return 0
+        mapping.image = stub.image
+        return stub.image or TICKET_FLAG | (mapping.ticket & (TICKET_FLAG - 1))
 
     cdef Stub *stub_of(self, uint32_t site) noexcept nogil:
         return &self.stubs[(site - self.first) & (TICKET_FLAG - 1)]
@@ -95,18 +110,19 @@ cdef class Tickets:
             self.first_unseen = self.first + self.count
         return by_source
 
-    def resolve(self, numbers, uint32_t image):
+    def resolve(self, numbers, uint32_t image, uint32_t table=0):
         cdef uint64_t number
         cdef Stub *stub
         cdef Process *process
         cdef Life *life
         cdef list listed = list(numbers)
         with self.lock:
+            self.answers += 1
             for number in listed:
                 if not self.first <= number < self.first + self.count:
                     continue
                 stub = &self.stubs[number - self.first]
-                stub.image = image
+                stub.image, stub.table = image, table
                 # Tell the mapping now, since its file may be gone by its next sample.
                 if stub.file.kind != USER:
                     teach(self.kernel.space, stub, number)

@@ -18,6 +18,7 @@ import msgpack
 from opcore.launching import python_command
 from opcore.settings import Settings
 from opctld.inspector import limits, perfmap
+from opctld.unwinding.tables import MAX_TABLE_BYTES
 
 _BUILD = re.compile(r"(sha256:)?[0-9a-f]{16,128}")
 _MAX_IDLE_INSPECTORS = 3
@@ -32,12 +33,16 @@ class InspectionFailed(Exception):
 
 @dataclass
 class Inspection:
-    """`symbols` and `binary` give compressed content in pieces, until the inspection is closed."""
+    """The last three give content in pieces, until the inspection is closed.
+
+    That of `symbols` and `binary` is compressed.
+    """
 
     build: str
     problem: str | None
     symbols: Callable[[], Iterator[bytes]] | None
     binary: Callable[[], Iterator[bytes]] | None
+    unwind_table: Callable[[], Iterator[bytes]] | None
 
 
 class _Inspector:
@@ -82,12 +87,14 @@ class Inspectors:
     @contextlib.contextmanager
     def inspect(self, uid: int, descriptor: int, settings: Settings) -> Iterator[Inspection]:
         request = {"task": "identify", "keep": settings.keep, "limit": settings.keep_limit}
+        request["unwind"] = settings.callgraph == "dwarf"
         with self._ask(uid, request, descriptor) as (reply, outputs):
             build, problem = reply.get("build"), reply.get("problem")
             if not isinstance(build, str) or not _BUILD.fullmatch(build):
                 raise _malformed()
-            symbols, binary = (_sealed(output, settings.keep_limit) for output in outputs)
-            yield Inspection(build, ascii(problem) if problem else None, symbols, binary)
+            symbols, binary = (_sealed(output, settings.keep_limit) for output in outputs[:2])
+            table = _sealed(outputs[2], MAX_TABLE_BYTES)
+            yield Inspection(build, ascii(problem) if problem else None, symbols, binary, table)
 
     def look_up(
         self, uid: int, descriptor: int, addresses: list[int], since: int
@@ -108,12 +115,12 @@ class Inspectors:
     def _ask(
         self, uid: int, request: dict[str, Any], descriptor: int, given: bytes = b""
     ) -> Iterator[tuple[dict[str, Any], list[int]]]:
-        """The reply, and two memory files for what is too long for it. The first holds `given`."""
+        """The reply, and three memory files for what is too long. The first holds `given`."""
         # An inspector may exit for idleness just as it is asked, so a second gets a try.
         for is_last_try in (False, True):
             with contextlib.ExitStack() as cleanup:
                 files = []
-                for _ in range(2):
+                for _ in range(3):
                     files.append(os.memfd_create("kept", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
                     cleanup.callback(os.close, files[-1])
                 os.pwrite(files[0], given, 0)

@@ -16,6 +16,7 @@ from opcore.store import kept
 from opctld.inspector import perfmap
 from opctld.inspector.limits import IDLE_SECONDS, MAX_MEMORY_BYTES, MAX_MESSAGE_BYTES
 from opctld.sampling import syscalls
+from opctld.unwinding.builder import build_table
 
 _OVERFLOW_ID = 65534
 
@@ -55,7 +56,7 @@ def _confine() -> None:
 
 
 def _serve_one(connection: socket.socket) -> bool:
-    message, descriptors, _, _ = socket.recv_fds(connection, MAX_MESSAGE_BYTES, 3)
+    message, descriptors, _, _ = socket.recv_fds(connection, MAX_MESSAGE_BYTES, 4)
     if not message:
         return False
     request = msgpack.unpackb(message)
@@ -63,12 +64,16 @@ def _serve_one(connection: socket.socket) -> bool:
         open(descriptors[0], "rb") as file,
         open(descriptors[1], "r+b") as first,
         open(descriptors[2], "r+b") as second,
+        open(descriptors[3], "r+b") as third,
     ):
         file.seek(0)  # An inspector before this one may have read it.
         reply: dict[str, object]
         if request["task"] == "identify":
             build = build_of(file)
             problem = _keep(file, request["keep"], request["limit"], first, second)
+            if request["unwind"]:
+                with contextlib.suppress(DamagedElf):  # Its stacks end there, and say so.
+                    third.write(build_table(ElfFile(file)))
             reply = {"build": build, "problem": problem and ascii(problem)[1:-1][:200]}
         else:
             addresses = msgpack.unpackb(first.read())

@@ -34,6 +34,10 @@ class Attributes:
     enable_on_exec: bool = False
     wakeup_bytes: int = 1
     process_records: bool = False
+    max_chain: int = 0  # With one, samples have call chains.
+    # With these, the user's side of a chain comes as registers and a copy of the stack.
+    architecture: int | None = None
+    stack_bytes: int = 0
     # Not every kernel has these.
     sample_cgroup: bool = False
     read_lost: bool = False

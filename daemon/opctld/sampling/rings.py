@@ -91,6 +91,8 @@ class RingSet:
                             cpu=cpu,
                             period=attributes.period,
                             has_cgroup=attributes.sample_cgroup,
+                            max_chain=attributes.max_chain,
+                            architecture=attributes.architecture,
                         )
                     )
                 except OSError as error:

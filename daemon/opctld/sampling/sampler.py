@@ -1,7 +1,6 @@
 """Decides which events to open where, and switches the drain from one set to the next."""
 
 import contextlib
-import mmap
 import os
 import time
 from collections.abc import Callable
@@ -11,14 +10,14 @@ from opcore.errors import UsageError
 from opcore.settings import Settings
 from opcore.units import parse_numbers
 from opctld.drain.drain import Drain
-from opctld.sampling import cgroups, probes, refusals
+from opctld.sampling import callgraph, cgroups, probes, refusals
 from opctld.sampling.events import DUMMY, Event, parse_events
 from opctld.sampling.rings import Place, RingSet, Wish
 
 _KIB = 1024
 _PROCESS_RING, _SMALLEST_PROCESS_RING = 512 * _KIB, 32 * _KIB
 _SMALLEST_AUTO_RING, _LARGEST_AUTO_RING = 64 * _KIB, 1024 * _KIB
-_SAMPLE_BYTES = 48
+_LARGEST_RING_OF_STACKS = 8192 * _KIB
 
 
 @dataclass
@@ -85,15 +84,17 @@ class Sampler:
                 for group in list[int | None](groups) or [None]
             ]
             self._follow_processes(events[0].name if events else "process records")
-            wishes = [self._wish(event) for event in events]
+            wishes = [self._wish(event, settings) for event in events]
             asked = [
                 wish.event if is_strict else probes.within_rate_limit(wish.event) for wish in wishes
             ]
             rate_share = rate_share_for(asked)
             events = [event.slowed(rate_share) for event in asked]
             wishes = [Wish(event, wish.number) for event, wish in zip(events, wishes, strict=True)]
-            size = settings.buffer_size or _ring_size_for(events)
-            smallest_size = settings.buffer_size or mmap.PAGESIZE
+            size = settings.buffer_size or max(map(_ring_size_for, events), default=0)
+            smallest_size = settings.buffer_size or max(
+                (callgraph.smallest_ring(event.attributes) for event in events), default=0
+            )
             ring_set = RingSet(wishes, places, size, smallest_size, skips_offline=not is_strict)
         return Plan(events, ring_set, asked, rate_share)
 
@@ -160,11 +161,11 @@ class Sampler:
             self.active.ring_set.rings if self.active else [],
         )
 
-    def _wish(self, event: Event) -> Wish:
+    def _wish(self, event: Event, settings: Settings) -> Wish:
         if event.name not in self.event_names:
             self.event_names.append(event.name)
         attributes = replace(
-            event.attributes,
+            callgraph.with_stacks(event.attributes, settings),
             sample_cgroup=cgroups.samples_carry_cgroup(),
             read_lost=probes.supports("read_lost"),
         )
@@ -181,13 +182,14 @@ def _chosen_cpus(chosen: tuple[int, ...], is_strict: bool) -> tuple[int, ...]:
     return tuple(cpu for cpu in online if cpu in chosen or not chosen)
 
 
-def _ring_size_for(events: list[Event]) -> int:
-    """Room for a second of samples, within bounds that suit machines with hundreds of CPUs."""
-    wanted = max(
-        (
-            event.rate_hz * _SAMPLE_BYTES if event.rate_hz else _LARGEST_AUTO_RING
-            for event in events
-        ),
-        default=1,
-    )
-    return min(max(1 << (wanted - 1).bit_length(), _SMALLEST_AUTO_RING), _LARGEST_AUTO_RING)
+def _ring_size_for(event: Event) -> int:
+    """Room for a second of samples, within bounds that suit machines with hundreds of CPUs.
+
+    For copies of the stack it is a quarter of a second, which is over two passes of the drain.
+    """
+    size, largest = callgraph.sample_bytes(event.attributes), _LARGEST_AUTO_RING
+    if event.attributes.stack_bytes:
+        size, largest = size // 4, _LARGEST_RING_OF_STACKS
+    wanted = event.rate_hz * size if event.rate_hz else largest
+    smallest = max(_SMALLEST_AUTO_RING, callgraph.smallest_ring(event.attributes))
+    return min(max(1 << (wanted - 1).bit_length(), smallest), largest)

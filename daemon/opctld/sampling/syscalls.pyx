@@ -10,6 +10,8 @@ from posix.time cimport CLOCK_MONOTONIC
 
 import os
 
+from opctld.unwinding.rules import sample_mask
+
 cdef extern from "<linux/perf_event.h>" nogil:
     struct perf_event_attr:
         uint32_t type, size
@@ -17,10 +19,13 @@ cdef extern from "<linux/perf_event.h>" nogil:
         bint disabled, inherit, exclude_user, exclude_kernel, exclude_hv, freq, enable_on_exec
         bint exclude_host, exclude_guest
         bint mmap, mmap2, comm, comm_exec, task, watermark, sample_id_all, use_clockid
-        uint32_t wakeup_watermark
+        bint exclude_callchain_user
+        uint64_t sample_regs_user
+        uint32_t wakeup_watermark, sample_stack_user
         int clockid
     enum:
         PERF_SAMPLE_IP, PERF_SAMPLE_TID, PERF_SAMPLE_TIME, PERF_SAMPLE_PERIOD
+        PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER
         PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING
         PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP
         PERF_EVENT_IOC_ENABLE, PERF_EVENT_IOC_DISABLE
@@ -100,6 +105,12 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
     if attributes.frequency:
         attr.freq = True
         attr.sample_type |= PERF_SAMPLE_PERIOD
+    if attributes.max_chain:
+        attr.sample_type |= PERF_SAMPLE_CALLCHAIN
+    if attributes.stack_bytes:
+        attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER
+        attr.sample_regs_user = sample_mask(attributes.architecture)
+        attr.sample_stack_user, attr.exclude_callchain_user = attributes.stack_bytes, True
     if attributes.sample_cgroup:
         attr.sample_type |= SAMPLE_CGROUP
     if not attr.sample_period:

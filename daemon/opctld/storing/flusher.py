@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from opcore.errors import StoreError
 from opcore.patterns import is_pseudo
@@ -90,7 +91,7 @@ class Flusher:
     def accounting(self) -> tuple[dict[str, int], dict[str, int]]:
         """The totals since the daemon started, and the reasons behind them."""
         after_drain = self._after_drain  # First, so that a flush cannot make `pending` negative.
-        counters = Counter(self._drain.counters()) + after_drain
+        counters = Counter(self._drain.counters() | self._drain.tracer.counters()) + after_drain
 
         def total(prefix: str, source: Counter[str]) -> int:
             return sum(count for name, count in source.items() if name.startswith(prefix))
@@ -114,6 +115,10 @@ class Flusher:
             self._tracker.resolve_tickets()
         finally:
             collected = self._drain.collect()
+        counters.update(self._drain.tracer.counters())
+        for series in collected:
+            if stacks := series.histogram.stacks:
+                series.histogram.stacks = stacks.renamed(partial(self._image_of, series))
         apps = {(series.app, series.app_inode) for series in collected}
         paths = {app: self._tracker.identifier.path_of(*app) for app in apps}
         counts = [
@@ -134,13 +139,17 @@ class Flusher:
                 self._tracker.jit.sampled(owner, key.pid, key.process_start_ns, addresses)
         return self._tracker.jit.names(is_urgent=is_urgent)
 
-    def _address_of(self, series: Series, app: str) -> Address:
-        if isinstance(series.image, int):
-            image = self._tracker.images[series.image]
+    def _image_of(self, series: Series, site: object) -> Image:
+        """`site` is an image as the drain gives it: a number, or an unresolved file's name."""
+        if isinstance(site, int):
+            image = self._tracker.images[site]
         else:
-            image = Image(os.fsdecode(series.image.removesuffix(procfs.DELETED)))
-        if series.in_guest:
-            image = Image(f"{image.path[:-1]}:{series.pid}]")
+            assert isinstance(site, bytes)
+            image = Image(os.fsdecode(site.removesuffix(procfs.DELETED)))
+        return Image(f"{image.path[:-1]}:{series.pid}]") if series.in_guest else image
+
+    def _address_of(self, series: Series, app: str) -> Address:
+        image = self._image_of(series, series.image)
         key = Key(
             event=self._event_names[series.event],
             app=app,

@@ -5,7 +5,8 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from opcore.settings import Settings
 from opcore.store.samplefile import Image
@@ -17,6 +18,7 @@ from opctld.tracking import procfs
 from opctld.tracking.errands import Errands
 from opctld.tracking.images import Images
 from opctld.tracking.reach import Handle, Reacher, true_path
+from opctld.unwinding.tables import NO_TABLE
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +33,25 @@ _Version = tuple[object, ...]
 _Opener = Callable[[], int]
 
 
+class _Answer(NamedTuple):
+    """`table` is 0 if no unwind table was asked for."""
+
+    image: Image
+    table: int = NO_TABLE
+
+
 class Identifier:
     def __init__(self, drain: Drain, images: Images, inspectors: Inspectors) -> None:
         self.settings = Settings()
         self._tickets = drain.tickets
+        self._tables = drain.tracer.tables
         self._images = images
         self._reacher = Reacher(drain)
         self._inspectors = inspectors
         self._opening = Errands("open", patience_seconds=5)
         self._inspecting = Errands("inspect", patience_seconds=_MAX_WAIT_SECONDS)
         self._lock = threading.Condition()
-        self._known: dict[_Version, Image] = {}
+        self._known: dict[_Version, _Answer] = {}
         self._waiting: dict[_Version, list[Ticket]] = {}
 
     def identify(self, source: Source, tickets: list[Ticket]) -> None:
@@ -68,13 +78,13 @@ class Identifier:
             with contextlib.suppress(OSError):
                 self._settle(path, _version_of(handle), settled, handle.open, handle.status.st_uid)
                 unsettled.difference_update(settled)
-        self._resolve(list(unsettled), Image(path))
+        self._resolve(list(unsettled), _Answer(Image(path)))
 
     def _identify_pseudo_file(self, source: Source, tickets: list[Ticket]) -> None:
         """Our own vDSO is that of every 64-bit process. One mapped below 4 GB is the other kind."""
         path = os.fsdecode(source.name)
         native = [t for t in tickets if source.name == _VDSO and t.runtime_address >> 32]
-        self._resolve(list(set(tickets) - set(native)), Image(path))
+        self._resolve(list(set(tickets) - set(native)), _Answer(Image(path)))
         if native:
             self._settle(path, (), native, _copy_own_vdso, os.geteuid())
 
@@ -82,15 +92,15 @@ class Identifier:
         self, path: str, version: _Version, tickets: list[Ticket], open_file: _Opener, uid: int
     ) -> None:
         settings = self.settings
-        version = (path, settings.keep, settings.keep_limit, *version)
+        version = (path, settings.keep, settings.keep_limit, settings.callgraph, *version)
         with self._lock:
             self._lock.wait_for(
                 lambda: version in self._known or len(self._waiting) < _MAX_WAITING_FILES,
                 _MAX_WAIT_SECONDS,
             )
-            image = self._known.get(version)
-            if image is not None and image in self._images:
-                self._resolve(tickets, image)
+            known = self._known.get(version)
+            if known and self._still_holds(known):
+                self._resolve(tickets, known)
                 return
             if version in self._waiting:
                 self._waiting[version] += tickets
@@ -99,15 +109,19 @@ class Identifier:
         try:
             descriptor = open_file()
         except OSError:
-            self._finish(version, Image(path), is_final=False)
+            self._finish(version, _Answer(Image(path)), is_final=False)
             raise
         work = functools.partial(self._inspect, version, Image(path), descriptor, uid, settings)
         self._inspecting.submit(uid, work)
 
+    def _still_holds(self, answer: _Answer) -> bool:
+        has_table = answer.table in (0, NO_TABLE) or answer.table in self._tables
+        return has_table and answer.image in self._images
+
     def _inspect(
         self, version: _Version, image: Image, descriptor: int, uid: int, settings: Settings
     ) -> None:
-        is_final = False
+        is_final, table = False, NO_TABLE if settings.callgraph == "dwarf" else 0
         try:
             before = os.fstat(descriptor)
             with self._inspectors.inspect(uid, descriptor, settings) as found:
@@ -118,28 +132,37 @@ class Identifier:
                     log.warning("%r: %s", image.path, found.problem)
                 image = image._replace(build=found.build)
                 image = self._images.keep(image, found.symbols, found.binary)
+                if found.unwind_table and table:
+                    table = self._shelve(found.unwind_table())
                 is_final = bool(image.symbols) or not found.symbols
         except (InspectionFailed, OSError) as error:
             log.warning("cannot identify %r: %s", image.path, error)
             # Or one bad file would cost an inspector each time that it runs.
             is_final = isinstance(error, InspectionFailed) and error.is_fault_of_file
         finally:
-            self._finish(version, image, is_final=is_final)
+            self._finish(version, _Answer(image, table), is_final=is_final)
             os.close(descriptor)
 
-    def _finish(self, version: _Version, image: Image, *, is_final: bool) -> None:
+    def _shelve(self, pieces: Iterable[bytes]) -> int:
+        try:
+            return self._tables.put(b"".join(pieces))
+        except ValueError as error:
+            reason = f"the inspector's unwind table is malformed: {error}"
+            raise InspectionFailed(reason, is_fault_of_file=True) from error
+
+    def _finish(self, version: _Version, answer: _Answer, *, is_final: bool) -> None:
         with self._lock:
-            self._resolve(self._waiting.pop(version), image)
+            self._resolve(self._waiting.pop(version), answer)
             if is_final:
-                self._known[version] = image
+                self._known[version] = answer
                 if len(self._known) > _MAX_KNOWN:
                     del self._known[next(iter(self._known))]
             self._lock.notify_all()
 
-    def _resolve(self, tickets: list[Ticket], image: Image) -> None:
+    def _resolve(self, tickets: list[Ticket], answer: _Answer) -> None:
         if tickets:
             numbers = [ticket.number for ticket in tickets]
-            self._tickets.resolve(numbers, self._images.number_of(image))
+            self._tickets.resolve(numbers, self._images.number_of(answer.image), answer.table)
 
 
 def _version_of(handle: Handle) -> _Version:

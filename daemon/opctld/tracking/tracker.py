@@ -2,6 +2,7 @@
 
 import select
 import threading
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -19,6 +20,9 @@ from opctld.tracking.image_filter import ImageFilter
 from opctld.tracking.images import Images
 from opctld.tracking.jit import JitNames
 from opctld.tracking.kernel import KernelTracker
+
+_MAX_STACK_ROUNDS = 32
+_MAX_STACK_SECONDS = 10
 
 
 class Tracker:
@@ -39,6 +43,8 @@ class Tracker:
 
     def configure(self, settings: Settings) -> None:
         self.settings = self.identifier.settings = self.kernel.settings = settings
+        if settings.callgraph != "dwarf":
+            self._drain.tracer.tables.clear()
         self.image_filter.set_entries(settings.image)
         self._drain.samples.configure(
             dependents=settings.dependents,
@@ -88,7 +94,16 @@ class Tracker:
         self.census.wait()
 
     def resolve_tickets(self) -> None:
-        """Identify every file sampled so far, short of those that hang."""
+        """Identify every file sampled so far, short of those that hang.
+
+        Each table lets the sealed samples' stacks go on, perhaps into yet another file.
+        """
+        deadline = time.monotonic() + _MAX_STACK_SECONDS
+        for _ in range(_MAX_STACK_ROUNDS):
+            self._dispatch_tickets()
+            self.identifier.wait()
+            if not self._drain.resume_stacks() or time.monotonic() > deadline:
+                break
         self._dispatch_tickets()
         self.identifier.wait()
         self.inspectors.reap()

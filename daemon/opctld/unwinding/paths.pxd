@@ -1,0 +1,30 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+cdef enum:
+    MAX_FRAMES = 512
+
+ctypedef struct Frame:
+    uint64_t offset
+    uint32_t site
+
+# A node with no parent is a root: its offset is a series, and its site whether the stack is whole.
+ctypedef struct PathNode:
+    uint32_t parent  # node n is nodes[n - 1]
+    uint32_t site
+    uint64_t offset
+    uint64_t samples
+    uint64_t events
+
+ctypedef struct Paths:
+    PathNode *nodes
+    size_t count
+    size_t capacity
+    uint32_t *slots
+    size_t mask
+    uint64_t seed
+
+cdef bint add_path(
+    Paths *paths, uint64_t series, bint is_whole, const Frame *frames, size_t depth, uint64_t period
+) noexcept nogil
+cdef dict stacks_by_series(const Paths *paths, dict unresolved)
+cdef void free_paths(Paths *paths) noexcept nogil

@@ -1,0 +1,62 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+from opctld.drain.files cimport Files
+from opctld.drain.kernel cimport KernelSpace
+from opctld.drain.perf_abi cimport SampleRecord
+from opctld.drain.ring cimport Cursor
+from opctld.drain.spaces cimport Space
+from opctld.drain.support cimport Lock
+from opctld.drain.tickets cimport Tickets
+from opctld.unwinding.paths cimport MAX_FRAMES, Frame, Paths
+from opctld.unwinding.tables cimport Tables
+from opctld.unwinding.walk cimport Outcome, Walk
+
+# Each sample that is kept from a ring with stacks adds to exactly one, once its stack is done.
+ctypedef struct StackCounters:
+    uint64_t stacks_whole
+    uint64_t truncated_no_information
+    uint64_t truncated_copy_ended
+    uint64_t truncated_too_deep
+    uint64_t truncated_bad_frame
+    uint64_t truncated_table_late
+    uint64_t truncated_no_room
+
+# A sample that has been counted, and whose stack belongs beside that count.
+ctypedef struct Leaf:
+    Paths *paths
+    Space *space  # NULL if its mappings are not known
+    uint64_t series
+    uint64_t offset
+    uint64_t period
+
+ctypedef struct Trace:
+    Leaf leaf
+    uint64_t time
+    uint32_t pid
+    bint is_at_leaf  # The walk is still in the frame that was sampled, which is listed already.
+    size_t depth
+    Walk walk
+
+# Then its frames so far, and what is left of its stack's copy.
+cdef struct Parked:
+    Parked *next
+    size_t size
+    Trace trace
+
+@cython.final
+cdef class Tracer:
+    cdef Lock lock
+    cdef Files files
+    cdef KernelSpace kernel
+    cdef Tickets tickets
+    cdef readonly Tables tables
+    cdef StackCounters stack_counters
+    cdef Parked *parked
+    cdef readonly size_t parked_bytes
+    cdef public size_t max_parked_bytes
+    cdef uint64_t retried_at
+    cdef Frame frames[MAX_FRAMES]
+
+    cdef void trace(self, const Cursor *ring, const SampleRecord *sample, Leaf leaf) noexcept nogil
+    cdef size_t retry(self, const Paths *paths, bint is_last_try) noexcept nogil
