@@ -1,14 +1,18 @@
 """Lists and checks what a session directory holds."""
 
+import contextlib
 import os
 from dataclasses import dataclass, field
 
 from opanalysis.archives import files
 from opanalysis.progress import steps
-from opanalysis.reader import read_session
+from opanalysis.reader import Session, read_session
 from opcore.errors import StoreError
 from opcore.store import kept, layout
 from opcore.store.folder import Folder
+from opcore.store.journal import Journal
+
+_READ_ATTEMPTS = 3
 
 
 @dataclass
@@ -33,14 +37,14 @@ def list_sessions(session_dir: str) -> list[Summary]:
         for name in layout.session_names(root):
             with layout.open_session(root, name) as session:
                 journal = layout.read_journal(session)
-                size = journal.length + sum(
-                    os.lstat(file, dir_fd=folder.descriptor).st_size
-                    for _, folder, file in layout.sample_files(session)
-                )
+                size = journal.length
+                for _, folder, file in layout.sample_files(session):
+                    with contextlib.suppress(FileNotFoundError):  # It has just expired.
+                        size += os.lstat(file, dir_fd=folder.descriptor).st_size
             spans = journal.spans()
             events = {event["name"]: None for span in spans for event in span.details["events"]}
             span = (spans[0].start_ns, spans[-1].end_ns) if spans else None
-            summaries.append(Summary(name, journal.accounting()["stored"], size, [*events], span))
+            summaries.append(Summary(name, _held(journal), size, [*events], span))
     return summaries
 
 
@@ -67,14 +71,36 @@ def verify(session_dir: str) -> Verdict:
 
 def _verify_session(root: Folder, name: str, verdict: Verdict) -> set[str]:
     """Returns the kept files that it cites."""
-    session = read_session(root, name)
+    session, found, expected = _read_balanced(root, name)
     verdict.files += session.files + 1
     verdict.problems += session.problems
-    found = sum(series.histogram.samples for series in session.series)
-    expected = session.journal.accounting()["stored"]
     if found != expected:
         verdict.problems.append(
             f"session {name}: its files hold {found:,} samples, but its journal says {expected:,}"
         )
     images = {series.image for series in session.series}
+    for series in session.series:
+        images.update(series.histogram.stacks.images if series.histogram.stacks else ())
     return {digest for image in images for digest in (image.symbols, image.binary) if digest}
+
+
+def _read_balanced(root: Folder, name: str) -> tuple[Session, int, int]:
+    """A session, with the samples in its files and those that its journal vouches for.
+
+    They differ also if a daemon rewrites files after the journal was read, so then try again.
+    """
+    for _ in range(_READ_ATTEMPTS):
+        session = read_session(root, name)
+        found = sum(series.histogram.samples for series in session.series)
+        expected = _held(session.journal)
+        if found == expected:
+            break
+        with layout.open_session(root, name) as folder:
+            if layout.read_journal(folder) == session.journal:
+                break
+    return session, found, expected
+
+
+def _held(journal: Journal) -> int:
+    accounting = journal.accounting()
+    return accounting["stored"] - accounting["expired"]

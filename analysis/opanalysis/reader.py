@@ -2,15 +2,16 @@
 
 import bisect
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opcore.errors import NewerFormat, StoreError
 from opcore.store import journal, layout
+from opcore.store.blocks import Header
 from opcore.store.folder import Folder
-from opcore.store.journal import Journal
+from opcore.store.journal import Cut, Journal
 from opcore.store.samplefile import Image, SampleFile
 from opcore.text import nearest
 
@@ -37,19 +38,20 @@ def read_session(
         session.problems += [f"{journal_path}: {damage}" for damage in session.journal.damage]
         spans = session.journal.spans()
         starts = [span.start_ns for span in spans]
+        cuts = session.journal.cuts()
         for owner, owner_folder, file_name in _sample_files(folder):
             path = f"{owner_folder.path}/{file_name}"
+            is_wanted = _slice_test(since_ns, until_ns, cuts.get(owner, []))
             try:
-                file = SampleFile.parse(
-                    owner_folder.read(file_name), path, session.journal.committed
-                )
+                with layout.reading(owner_folder, file_name) as reader:
+                    file = SampleFile.read(reader, session.journal.committed, is_wanted)
             except NewerFormat:
                 raise
             except StoreError as error:
-                if owner_folder.has(file_name):  # Otherwise an unfinished flush was just undone.
+                if owner_folder.has(file_name):  # Otherwise it was just undone, or has expired.
                     session.problems.append(error.message)
                 continue
-            for block, key, histogram in file.series(since_ns, until_ns):
+            for block, key, histogram in file.series():
                 assert file.image is not None
                 span = max(bisect.bisect_left(starts, block.start_ns + block.duration_ns) - 1, 0)
                 host = spans[span].details["host"] if spans else None
@@ -75,6 +77,17 @@ def read_session(
         if session.files and not session.journal.entries:
             session.problems.append(f"{journal_path} is missing or empty")
     return session
+
+
+def _slice_test(
+    since_ns: int | None, until_ns: int | None, cuts: list[Cut]
+) -> Callable[[Header], bool]:
+    """Whether a slice overlaps the span, and has not expired."""
+    return lambda header: (
+        (until_ns is None or header.start_ns < until_ns)
+        and (since_ns is None or header.end_ns > since_ns)
+        and not any(cut.takes(header) for cut in cuts)
+    )
 
 
 def _sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:

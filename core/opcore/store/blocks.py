@@ -1,8 +1,10 @@
 """The container that sample files and journals share: a preamble, then checksummed blocks."""
 
+import os
 import struct
 import threading
 import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,6 +24,8 @@ _CHECKSUM = struct.Struct("<I")
 _HEADER_SIZE = _HEADER.size + _CHECKSUM.size
 _RAW, _ZSTD = 0, 1
 _MAX_CONTENT_BYTES = 256 * 1024 * 1024
+_WINDOW_BYTES = 4096
+_SEARCH_BYTES = 1 << 16
 
 
 class _Codecs(threading.local):
@@ -31,6 +35,23 @@ class _Codecs(threading.local):
 
 
 _codecs = _Codecs()
+
+
+class Header(NamedTuple):
+    """A sound header, whose payload has been neither read nor checked."""
+
+    kind: int
+    sequence: int
+    start_ns: int
+    duration_ns: int
+    position: int
+    end: int
+    codec: int
+    checksum: int
+
+    @property
+    def end_ns(self) -> int:
+        return self.start_ns + self.duration_ns
 
 
 class Block(NamedTuple):
@@ -43,12 +64,12 @@ class Block(NamedTuple):
     position: int
     end: int
     codec: int
-    payload: memoryview
+    payload: bytes
 
     def content(self) -> dict[str, Any]:
         """Raises ValueError."""
         try:
-            data: bytes | memoryview = self.payload
+            data = self.payload
             if self.codec == _ZSTD:
                 if not 0 <= zstandard.frame_content_size(data) <= _MAX_CONTENT_BYTES:
                     raise ValueError("implausible size")
@@ -104,54 +125,95 @@ def encode_block(
     return header + _CHECKSUM.pack(zlib.crc32(header)) + payload
 
 
-def scan(data: bytes, magic: bytes, name: str) -> Scan:
-    """Every sound block of a file. After damage, reading resumes at the next sound header."""
-    found = Scan()
-    if len(data) < PREAMBLE_SIZE and preamble(magic).startswith(data):
-        found.torn_at = 0
-        return found
-    if not check_preamble(data, magic, name):
-        found.damage.append("the first bytes are not those of this kind of file")
-    view = memoryview(data)
-    position = PREAMBLE_SIZE
-    while position < len(data):
-        if not _is_header(view, position):
-            following = _next_header(data, position)
-            # After a power cut, a file may have grown without its new bytes being written.
-            is_blank = following == len(data) and not data[position:].strip(b"\0")
-            if len(data) - position < _HEADER_SIZE or is_blank:
-                found.torn_at = position
-                break
-            found.damage.append(f"bytes {position} to {following} are damaged")
-            position = following
-            continue
-        _, kind, codec, length, sequence, start, duration, checksum = _HEADER.unpack_from(
-            view, position
+class Reader:
+    """Goes from header to header, so that a payload that nobody wants is never read.
+
+    `damage` and the `torn_` fields, which mean what they do in a Scan, are filled in on the way.
+    """
+
+    def __init__(
+        self, read: Callable[[int, int], bytes], size: int, magic: bytes, name: str
+    ) -> None:
+        self.read, self.size, self.name = read, size, name
+        self._magic = magic
+        self.damage: list[str] = []
+        self.torn_at: int | None = None
+        self.torn_sequence: int | None = None
+
+    @classmethod
+    def of_bytes(cls, data: bytes, magic: bytes, name: str) -> "Reader":
+        return cls(lambda start, length: data[start : start + length], len(data), magic, name)
+
+    @classmethod
+    def of_file(cls, descriptor: int, magic: bytes, name: str) -> "Reader":
+        """What is appended later is not seen. Reading raises OSError."""
+        size = os.fstat(descriptor).st_size
+        return cls(
+            lambda start, length: os.pread(descriptor, max(min(length, size - start), 0), start),
+            size,
+            magic,
+            name,
         )
-        end = position + _HEADER_SIZE + length
-        payload = view[position + _HEADER_SIZE : end]
-        if end <= len(data) and zlib.crc32(payload) == checksum:
-            block = Block(kind, sequence, start, duration, position, end, codec, payload)
-            found.blocks.append(block)
-        elif end > len(data):
-            found.torn_at, found.torn_sequence = position, sequence
-        else:
-            found.damage.append(f"the block at byte {position} fails its checksum")
-        position = end
-    return found
+
+    def headers(self) -> Iterator[Header]:
+        """After damage, it resumes at the next sound header. Raises NewerFormat."""
+        window_at, window = 0, self.read(0, _WINDOW_BYTES)
+        if len(window) < PREAMBLE_SIZE and preamble(self._magic).startswith(window):
+            self.torn_at = 0
+            return
+        if not check_preamble(window, self._magic, self.name):
+            self.damage.append("the first bytes are not those of this kind of file")
+        position = PREAMBLE_SIZE
+        while position < self.size:
+            if position + _HEADER_SIZE > window_at + len(window):
+                window_at, window = position, self.read(position, _WINDOW_BYTES)
+            raw = window[position - window_at : position - window_at + _HEADER_SIZE]
+            if not _is_header(raw):
+                following, is_blank = self._next_header(position)
+                # After a power cut, a file may have grown without its new bytes being written.
+                if len(raw) < _HEADER_SIZE or is_blank:
+                    self.torn_at = position
+                    return
+                self.damage.append(f"bytes {position} to {following} are damaged")
+                position = following
+                continue
+            _, kind, codec, length, sequence, start, duration, checksum = _HEADER.unpack_from(raw)
+            end = position + _HEADER_SIZE + length
+            if end > self.size:
+                self.torn_at, self.torn_sequence = position, sequence
+                return
+            yield Header(kind, sequence, start, duration, position, end, codec, checksum)
+            position = end
+
+    def block(self, header: Header) -> Block | None:
+        """None, if it is damaged."""
+        start = header.position + _HEADER_SIZE
+        payload = self.read(start, header.end - start)
+        if zlib.crc32(payload) == header.checksum:
+            return Block(*header[:7], payload)
+        self.damage.append(f"the block at byte {header.position} fails its checksum")
+        return None
+
+    def _next_header(self, position: int) -> tuple[int, bool]:
+        """Where it is, and whether instead there are only zeros up to the end."""
+        is_blank = True
+        for start in range(position, self.size, _SEARCH_BYTES):
+            data = self.read(start, _SEARCH_BYTES + _HEADER_SIZE)
+            is_blank = is_blank and not data.strip(b"\0")
+            found = 0
+            while (found := data.find(_MARK, found + 1)) >= 0:
+                if _is_header(data[found : found + _HEADER_SIZE]):
+                    return start + found, False
+        return self.size, is_blank
 
 
-def _is_header(view: memoryview, position: int) -> bool:
-    header = view[position : position + _HEADER_SIZE]
-    return (
-        len(header) == _HEADER_SIZE
-        and header[: len(_MARK)] == _MARK
-        and _CHECKSUM.unpack_from(header, _HEADER.size)[0] == zlib.crc32(header[: _HEADER.size])
-    )
+def scan(data: bytes, magic: bytes, name: str) -> Scan:
+    """Every sound block of a file."""
+    reader = Reader.of_bytes(data, magic, name)
+    found = [block for header in reader.headers() if (block := reader.block(header))]
+    return Scan(found, reader.damage, reader.torn_at, reader.torn_sequence)
 
 
-def _next_header(data: bytes, position: int) -> int:
-    while (position := data.find(_MARK, position + 1)) >= 0:
-        if _is_header(memoryview(data), position):
-            return position
-    return len(data)
+def _is_header(raw: bytes) -> bool:
+    # The CRC of any bytes that are followed by their own CRC is this constant.
+    return len(raw) == _HEADER_SIZE and raw.startswith(_MARK) and zlib.crc32(raw) == 0x2144DF1C

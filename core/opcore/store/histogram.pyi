@@ -6,9 +6,11 @@ class Histogram:
     """Rows of (offset, samples, events), sorted by offset, one for each offset.
 
     `stacks` holds the call stacks of those of its samples that were taken with one.
+    `names` holds the JIT names that were stored with it, if any; `add` leaves them alone.
     """
 
     stacks: Stacks | None
+    names: dict[int, str] | None
 
     def __init__(self, rows: Iterable[tuple[int, int, int]] = ()) -> None: ...
     @property

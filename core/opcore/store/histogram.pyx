@@ -37,12 +37,37 @@ cdef int read_column(bytes column, Row *rows, size_t count, int field) except -1
     return 0
 
 
+cdef size_t count_varints(bytes column) noexcept:
+    cdef const uint8_t *data = column
+    cdef size_t index, count = 0
+    for index in range(<size_t>len(column)):
+        count += data[index] < 0x80
+    return count
+
+
+cdef uint64_t sum_column(bytes column, size_t count) except? 0:
+    """Of exactly `count` varints."""
+    cdef const uint8_t *position = column
+    cdef const uint8_t *end = position + len(column)
+    cdef uint64_t value, total = 0
+    cdef size_t index
+    for index in range(count):
+        position = get_varint(position, end, &value)
+        total += value
+    if position != end:
+        raise ValueError("columns differ in length")
+    return total
+
+
 cdef class Histogram:
+    # Stored rows stay in their columns, at a tenth of the size: a report holds a month of them.
+    cdef tuple columns
     cdef Row *rows
     cdef size_t count
     cdef readonly uint64_t samples
     cdef readonly uint64_t events
     cdef public Stacks stacks
+    cdef public dict names
 
     def __init__(self, rows=()):
         listed = list(rows)
@@ -76,6 +101,7 @@ cdef class Histogram:
                 kept += 1
         self.rows = rows
         self.count = kept
+        self.columns = None
 
     @staticmethod
     def from_packed(bytes packed not None):
@@ -89,25 +115,45 @@ cdef class Histogram:
     @staticmethod
     def decode(bytes offsets not None, bytes samples not None, bytes events, uint64_t period):
         cdef Histogram histogram = Histogram.__new__(Histogram)
-        cdef const uint8_t *data = offsets
-        cdef size_t index, count = 0
-        for index in range(<size_t>len(offsets)):
-            count += data[index] < 0x80
-        cdef Row *rows = allocate(count)
-        histogram.take(rows, 0)
-        read_column(offsets, rows, count, 0)
-        read_column(samples, rows, count, 1)
-        if events is not None:
-            read_column(events, rows, count, 2)
-        for index in range(count):
-            if index:
-                rows[index].offset += rows[index - 1].offset
-            if events is None:
-                rows[index].events = rows[index].samples * period
-        histogram.take(rows, count)
+        cdef size_t count = count_varints(offsets)
+        sum_column(offsets, count)
+        histogram.samples = sum_column(samples, count)
+        histogram.events = (
+            histogram.samples * period if events is None else sum_column(events, count)
+        )
+        histogram.columns, histogram.count = (offsets, samples, events, period), count
         return histogram
 
+    cdef int expand(self) except -1:
+        if self.columns is None:
+            return 0
+        offsets, samples, events, stored_period = self.columns
+        cdef uint64_t period = stored_period
+        cdef size_t index
+        self.rows = allocate(self.count)
+        read_column(offsets, self.rows, self.count, 0)
+        read_column(samples, self.rows, self.count, 1)
+        if events is None:
+            for index in range(self.count):
+                self.rows[index].events = self.rows[index].samples * period
+        else:
+            read_column(events, self.rows, self.count, 2)
+        for index in range(1, self.count):
+            self.rows[index].offset += self.rows[index - 1].offset
+        self.take(self.rows, self.count)
+        return 0
+
+    cdef Histogram with_rows(self):
+        """Itself, or an expanded copy of its counts."""
+        if self.columns is None:
+            return self
+        cdef Histogram copy = Histogram.__new__(Histogram)
+        copy.columns, copy.count = self.columns, self.count
+        copy.expand()
+        return copy
+
     def encode(self):
+        self = self.with_rows()
         cdef uint64_t period = self.events // self.samples if self.samples else 0
         cdef size_t index
         for index in range(self.count):
@@ -137,6 +183,8 @@ cdef class Histogram:
             if self.stacks is None:
                 self.stacks = Stacks()
             self.stacks.add(other.stacks)
+        self.expand()
+        other = other.with_rows()
         cdef size_t total = self.count + other.count, mine = 0, theirs = 0, index
         cdef Row *rows = allocate(total)
         for index in range(total):
@@ -151,6 +199,7 @@ cdef class Histogram:
         self.take(rows, total)
 
     def items(self):
+        self = self.with_rows()
         cdef size_t index
         return [
             (self.rows[index].offset, self.rows[index].samples, self.rows[index].events)

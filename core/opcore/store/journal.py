@@ -15,7 +15,7 @@ _Plain = str | int | float | None
 
 
 class Entry(NamedTuple):
-    """`kind` is open, on, off, flush or close. Readers pass over kinds that they do not know."""
+    """`kind` is open, on, off, flush, expire or close. Readers pass over other kinds."""
 
     kind: str
     time_ns: int
@@ -29,6 +29,40 @@ class Span:
     start_ns: int
     end_ns: int
     details: dict[str, Any]
+
+
+class Cut(NamedTuple):
+    """An owner's slices that end by `before_ns` have expired, if flushed by `sequence`.
+
+    The entry is what removes them, so the books balance however far the files lag behind.
+    """
+
+    owner: int | None
+    before_ns: int
+    sequence: int
+    samples: int
+
+    def takes(self, header: blocks.Header) -> bool:
+        return header.end_ns <= self.before_ns and header.sequence <= self.sequence
+
+
+def decode_entry(block: blocks.Block) -> Entry:
+    """Raises ValueError."""
+    details = block.content()
+    kind = str(details.pop("entry", ""))
+    _check(kind, details)
+    return Entry(kind, block.start_ns, details)
+
+
+def add_cut(cuts: dict[int | None, list[Cut]], entry: Entry) -> None:
+    """Add an `expire` entry's cut, which absorbs the earlier ones that take no more than it."""
+    cut = Cut(*(entry.details.get(name) for name in Cut._fields))  # type: ignore[arg-type]
+    earlier = cuts.get(cut.owner, [])
+    absorbed = sum(other.samples for other in earlier if other.before_ns <= cut.before_ns)
+    cuts[cut.owner] = [
+        *(other for other in earlier if other.before_ns > cut.before_ns),
+        cut._replace(samples=cut.samples + absorbed),
+    ]
 
 
 def encode_entry(entry: Entry, sequence: int) -> bytes:
@@ -53,13 +87,9 @@ class Journal:
         for block in scan.blocks:
             journal.committed = max(journal.committed, block.sequence)
             try:
-                details = block.content()
-                kind = str(details.pop("entry", ""))
-                _check(kind, details)
+                journal.entries.append(decode_entry(block))
             except ValueError as error:
                 journal.damage.append(f"the entry at byte {block.position} is unreadable: {error}")
-            else:
-                journal.entries.append(Entry(kind, block.start_ns, details))
         # An entry is written only once its samples are safe, so one that was written whole and
         # damaged later must not take them with it.
         if not scan.blocks or scan.blocks[-1].end < journal.length:
@@ -85,8 +115,18 @@ class Journal:
                 is_on = entry.kind != "off"
         return spans
 
+    def cuts(self) -> dict[int | None, list[Cut]]:
+        cuts: dict[int | None, list[Cut]] = {}
+        for entry in self.entries:
+            if entry.kind == "expire":
+                add_cut(cuts, entry)
+        return cuts
+
     def accounting(self, since_ns: int | None = None, until_ns: int | None = None) -> Counter[str]:
-        """The sums of the counters of every flush whose samples may lie in the span."""
+        """The sums of the counters of every flush whose samples may lie in the span.
+
+        `stored` includes the samples that have `expired` since.
+        """
         totals: Counter[str] = Counter()
         previous_ns = 0
         for entry in self.entries:
@@ -98,6 +138,11 @@ class Journal:
                 totals.update(entry.details["counters"])
             if entry.kind in ("flush", "on"):
                 previous_ns = entry.time_ns
+        cuts = [cut for listed in self.cuts().values() for cut in listed]
+        expired = sum(cut.samples for cut in cuts if since_ns is None or since_ns < cut.before_ns)
+        if expired:
+            # A cut does not say when its samples were taken, so for a span this is an upper bound.
+            totals["expired"] = min(expired, totals["stored"])
         return totals
 
 
@@ -109,6 +154,10 @@ def _check(kind: str, details: dict[str, Any]) -> None:
             isinstance(name, str) and isinstance(count, int) for name, count in counters.items()
         ):
             raise ValueError("malformed counters")
+    elif kind == "expire":
+        owner, *numbers = (details.get(name) for name in Cut._fields)
+        if not isinstance(owner, int | None) or not all(isinstance(n, int) for n in numbers):
+            raise ValueError("malformed expiry")
     elif kind == "on":
         events, filters = details.get("events"), details.get("filter")
         if not (

@@ -1,11 +1,12 @@
 """Where things are in a session directory, and how to walk it."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
 
 from opcore.errors import StoreError, UsageError
-from opcore.store import journal, samplefile
+from opcore.store import blocks, journal, samplefile
 from opcore.store.folder import Folder, store_errors
 from opcore.store.journal import Journal
 
@@ -64,6 +65,19 @@ def open_session(root: Folder, name: str, *, create: bool = False) -> Folder:
 def read_journal(session: Folder) -> Journal:
     data = session.read(journal.FILE_NAME) if session.has(journal.FILE_NAME) else b""
     return Journal.parse(data, f"{session.path}/{journal.FILE_NAME}")
+
+
+@contextlib.contextmanager
+def reading(folder: Folder, name: str) -> Iterator[blocks.Reader]:
+    """A sample file or a journal, which stays the same even if compaction replaces it."""
+    path = f"{folder.path}/{name}"
+    magic = journal.MAGIC if name == journal.FILE_NAME else samplefile.MAGIC
+    descriptor = folder.open(name, os.O_RDONLY)
+    try:
+        with store_errors("read", path):
+            yield blocks.Reader.of_file(descriptor, magic, path)
+    finally:
+        os.close(descriptor)
 
 
 def sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:

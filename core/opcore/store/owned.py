@@ -9,15 +9,12 @@ from collections.abc import Collection, Iterator
 
 from opcore.errors import StoreBusy, StoreError, UsageError
 from opcore.locations import ADMIN_GROUP
-from opcore.store import journal, kept, layout
+from opcore.store import kept, layout, summary
 from opcore.store.folder import Folder, store_errors
-from opcore.store.samplefile import SampleFile
 
 _LOCK_FILE = "lock"
 _PREVIOUS = "previous"
 _DISCARDED = ".discarded"
-# Enough for the preamble and an image block with the longest path.
-_IMAGE_BLOCK_BYTES = 8192
 
 
 def admin_group() -> int | None:
@@ -138,9 +135,8 @@ def prune_kept(root: Folder, in_use: Collection[str | None] = ()) -> None:
         for name in layout.session_names(root):
             with layout.open_session(root, name) as session:
                 for _, folder, file in layout.sample_files(session):
-                    head = folder.read(file, _IMAGE_BLOCK_BYTES)
-                    if image := SampleFile.parse(head, file, journal.EVERYTHING).image:
-                        cited |= {image.symbols, image.binary}
+                    with layout.reading(folder, file) as reader:
+                        cited.update(summary.citations(reader))
     except StoreError:
         return  # A file that cannot be read may cite anything.
     with root.folder(layout.IMAGES) as images:

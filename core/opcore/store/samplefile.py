@@ -1,22 +1,25 @@
 """One binary's sample file: which image it is, and its counts by key and time slice."""
 
+import bisect
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgpack
+
 from opcore.digest import sha256_hex
 from opcore.store import blocks
-from opcore.store.blocks import Block
+from opcore.store.blocks import Block, Header
 from opcore.store.histogram import Histogram
 from opcore.store.stacks import Stacks
 
 MAGIC = b"OPCTLSMP"
 SUFFIX = ".samples"
-IMAGE_BLOCK, COUNTS_BLOCK, NAMES_BLOCK = 1, 2, 4
+IMAGE_BLOCK, COUNTS_BLOCK, NAMES_BLOCK, SUMMARY_BLOCK = 1, 2, 4, 5
 ANON_IMAGE = "[anon]"
 
 
@@ -54,6 +57,7 @@ class Key(NamedTuple):
 Process = tuple[int | None, int | None]
 
 _TEXT_COLUMNS = frozenset({"event", "app", "cgroup", "job", "guest"})
+_COLUMNS = (*Key._fields, "offsets", "samples", "events", "period", "stacks", "names")
 
 
 def file_name(image: Image) -> str:
@@ -77,20 +81,20 @@ def encode_counts(
     sequence: int, start_ns: int, duration_ns: int, series: Mapping[Key, Histogram]
 ) -> bytes:
     """A block of one time slice. Each column has a value for each series, or one for all."""
-    tags = (*Key._fields, "offsets", "samples", "events", "period", "stacks")
     images: dict[Image, int] = {}
     rows = [
         (
             *map(_to_stored, key),
             *counts.encode(),
             counts.stacks.encode(images) if counts.stacks else None,
+            _encode_given(counts.names) if counts.names else None,
         )
         for key, counts in series.items()
     ]
     content: dict[str, Any] = {"series": len(rows)}
     if images:
         content["images"] = list(map(_encode_image, images))
-    for tag, values in zip(tags, zip(*rows, strict=True), strict=True):
+    for tag, values in zip(_COLUMNS, zip(*rows, strict=True), strict=True):
         if any(value != values[0] for value in values):
             content[tag] = values
         elif values[0] is not None:
@@ -98,9 +102,14 @@ def encode_counts(
     return blocks.encode_block(COUNTS_BLOCK, sequence, content, start_ns, duration_ns)
 
 
-def decode_counts(block: Block) -> list[tuple[Key, Histogram]]:
-    """The series of a block. Columns of a later opctl are passed over. Raises ValueError."""
+def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, Histogram]]:
+    """The series of a block. Raises ValueError.
+
+    Columns of a later opctl are passed over, unless it `is_strict`, as whoever rewrites must be.
+    """
     content = block.content()
+    if is_strict and content.keys() - {"series", "images", *_COLUMNS}:
+        raise ValueError("it has columns of a later opctl")
     count = content.get("series")
     if not isinstance(count, int) or not 0 <= count <= 1 << 22:
         raise ValueError("implausible number of series")
@@ -128,15 +137,27 @@ def decode_counts(block: Block) -> list[tuple[Key, Histogram]]:
                 (period or 0 for period in column("period", int)),
             )
         )
-        if images := _images_in(content):
+        if images := images_in(content):
             for histogram, stacks in zip(histograms, column("stacks", bytes), strict=True):
                 histogram.stacks = Stacks.decode(stacks, images) if stacks else None
+        if "names" in content:
+            for histogram, names in zip(histograms, column("names", bytes), strict=True):
+                histogram.names = _decode_given(names) if names else None
         return list(zip(keys, histograms, strict=True))
-    except (TypeError, OverflowError) as error:
+    except (TypeError, OverflowError, msgpack.UnpackException) as error:
         raise ValueError("malformed counts") from error
 
 
-def _images_in(content: dict[str, Any]) -> list[Image]:
+def _encode_given(names: dict[int, str]) -> bytes:
+    return bytes(msgpack.packb([list(names), list(map(os.fsencode, names.values()))]))
+
+
+def _decode_given(data: bytes) -> dict[int, str]:
+    offsets, names = msgpack.unpackb(data)
+    return dict(zip(map(int, offsets), map(os.fsdecode, names), strict=True))
+
+
+def images_in(content: dict[str, Any]) -> list[Image]:
     """The images that a block's stacks pass through."""
     listed = content.get("images", [])
     if not isinstance(listed, list):
@@ -166,6 +187,38 @@ def _decode_names(block: Block) -> tuple[Process, dict[int, str]]:
         raise ValueError("malformed names") from error
 
 
+class NameHistory:
+    """A file's names blocks. Code moves, so a count takes the first name from its flush on."""
+
+    def __init__(self) -> None:
+        # Each name of an address, with the last flush that gave it.
+        self._given: dict[Process, dict[int, list[tuple[int, str]]]] = {}
+        self.size = 0
+
+    def add(self, block: Block) -> None:
+        """In the order of the file. Raises ValueError."""
+        process, names = _decode_names(block)
+        addresses = self._given.setdefault(process, {})
+        for offset, name in names.items():
+            given = addresses.setdefault(offset, [])
+            if given and given[-1][1] == name:
+                given[-1] = block.sequence, name
+            else:
+                given.append((block.sequence, name))
+                self.size += 1
+
+    def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
+        """An empty name means none. An address that is left out may yet get one."""
+        names = dict(histogram.names or ())
+        addresses = self._given.get((key.pid, key.process_start_ns))
+        if addresses and len(names) < len(histogram):
+            for offset, _, _ in histogram.items():
+                given = addresses.get(offset)
+                if given and given[-1][0] >= sequence and offset not in names:
+                    names[offset] = given[bisect.bisect_left(given, (sequence, ""))][1]
+        return names
+
+
 def _to_stored(value: object) -> object:
     return os.fsencode(value) if isinstance(value, str) else value
 
@@ -180,27 +233,39 @@ class SampleFile:
 
     @classmethod
     def parse(cls, data: bytes, name: str, committed: int) -> "SampleFile":
-        """Blocks after flush number `committed` are unfinished work, and are left out."""
-        scan = blocks.scan(data, MAGIC, name)
-        if scan.torn_sequence is not None and scan.torn_sequence <= committed:
-            scan.damage.append(f"the file is cut short after byte {scan.torn_at}")
-        counted = [block for block in scan.blocks if block.sequence <= committed]
-        image = _decode_image(counted[0]) if counted else None
-        if counted and image is None:
-            scan.damage.append("the name of its image is lost")
-            image = Image(f"[damaged {os.path.basename(name).removesuffix(SUFFIX)}]")
-        return cls(image, counted, scan.damage)
+        return cls.read(blocks.Reader.of_bytes(data, MAGIC, name), committed)
 
-    def series(
-        self, since_ns: int | None = None, until_ns: int | None = None
-    ) -> Iterator[tuple[Block, Key, Histogram]]:
-        """The counts of every time slice that overlaps the given span."""
+    @classmethod
+    def read(
+        cls,
+        reader: blocks.Reader,
+        committed: int,
+        is_wanted: Callable[[Header], bool] | None = None,
+    ) -> "SampleFile":
+        """Blocks after flush number `committed` are unfinished work, and are left out.
+
+        So are the counts that are not wanted, which are neither read nor checked.
+        """
+        headers = []
+        for header in reader.headers():
+            if header.kind == SUMMARY_BLOCK:
+                # Compaction may have merged a later flush into ours since the journal was read.
+                committed = max(committed, header.sequence)
+            if header.kind != COUNTS_BLOCK or not is_wanted or is_wanted(header):
+                headers.append(header)
+        if reader.torn_sequence is not None and reader.torn_sequence <= committed:
+            reader.damage.append(f"the file is cut short after byte {reader.torn_at}")
+        finished = (header for header in headers if header.sequence <= committed)
+        counted = list(filter(None, map(reader.block, finished)))
+        image = decode_image(counted[0]) if counted else None
+        if counted and image is None:
+            reader.damage.append("the name of its image is lost")
+            image = Image(f"[damaged {os.path.basename(reader.name).removesuffix(SUFFIX)}]")
+        return cls(image, counted, reader.damage)
+
+    def series(self) -> Iterator[tuple[Block, Key, Histogram]]:
         for block in self.blocks:
-            if (
-                block.kind != COUNTS_BLOCK
-                or (since_ns is not None and block.start_ns + block.duration_ns <= since_ns)
-                or (until_ns is not None and block.start_ns >= until_ns)
-            ):
+            if block.kind != COUNTS_BLOCK:
                 continue
             try:
                 decoded = decode_counts(block)
@@ -216,41 +281,30 @@ class SampleFile:
         for block in self.blocks:
             if block.kind == COUNTS_BLOCK:
                 with contextlib.suppress(ValueError):
-                    cited.update(_images_in(block.content()))
+                    cited.update(images_in(block.content()))
         return cited
 
     def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
-        """The JIT names of a series. Code moves, so each is the first given from its flush on."""
-        history = self._names.get((key.pid, key.process_start_ns))
-        if not history:
-            return {}
-        names = {}
-        for offset, _, _ in histogram.items():
-            given = history.get(offset, ())
-            if name := next((name for until, name in given if until >= sequence), None):
-                names[offset] = name
-        return names
+        """The JIT names of a series."""
+        names = self._names.names_for(sequence, key, histogram)
+        return {offset: name for offset, name in names.items() if name}
 
     @cached_property
-    def _names(self) -> dict[Process, dict[int, list[tuple[int, str]]]]:
-        found: dict[Process, dict[int, list[tuple[int, str]]]] = {}
+    def _names(self) -> NameHistory:
+        history = NameHistory()
         for block in self.blocks:
             if block.kind == NAMES_BLOCK:
                 try:
-                    process, names = _decode_names(block)
+                    history.add(block)
                 except ValueError as error:
                     self._note_unreadable(block, error)
-                    continue
-                history = found.setdefault(process, {})
-                for offset, name in names.items():
-                    history.setdefault(offset, []).append((block.sequence, name))
-        return found
+        return history
 
     def _note_unreadable(self, block: Block, error: ValueError) -> None:
         self.damage.append(f"the block at byte {block.position} is unreadable: {error}")
 
 
-def _decode_image(block: Block) -> Image | None:
+def decode_image(block: Block) -> Image | None:
     try:
         return _image_from(block.content()) if block.kind == IMAGE_BLOCK else None
     except ValueError:

@@ -32,17 +32,22 @@ def recover(session: Folder, committed: int) -> int:
     """Returns the number of the last flush that counts."""
     # Where each file would end without a torn tail, and without the flush after `committed`.
     ends: dict[tuple[int | None, str], tuple[int, int, int]] = {}
-    newest = 0
+    newest = compacted = 0
     for owner, folder, name in layout.sample_files(session):
-        data = folder.read(name)
-        scan = blocks.scan(data, samplefile.MAGIC, f"{folder.path}/{name}")
-        sound_end = len(data) if scan.torn_at is None else scan.torn_at
-        unfinished = (block.position for block in scan.blocks if block.sequence > committed)
-        ends[owner, name] = len(data), sound_end, min(unfinished, default=sound_end)
-        newest = max([newest, *(block.sequence for block in scan.blocks)])
+        with layout.reading(folder, name) as reader:
+            unfinished_at = None
+            for header in reader.headers():
+                newest = max(newest, header.sequence)
+                if header.kind == samplefile.SUMMARY_BLOCK:
+                    compacted = max(compacted, header.sequence)
+                if unfinished_at is None and header.sequence > committed:
+                    unfinished_at = header.position
+        sound_end = reader.size if reader.torn_at is None else reader.torn_at
+        ends[owner, name] = reader.size, sound_end, unfinished_at or sound_end
 
-    # A crash leaves one unfinished flush at most. More mean that the journal lost its end.
-    trusts_journal = committed != journal.EVERYTHING and newest <= committed + 1
+    # A crash leaves one unfinished flush at most, and compaction touches none. Anything else
+    # means that the journal lost its end.
+    trusts_journal = compacted <= committed != journal.EVERYTHING and newest <= committed + 1
     if newest and not trusts_journal:
         log.warning("%s: the journal is incomplete; all sound samples are kept", session.path)
     for (owner, name), (size, sound_end, committed_end) in ends.items():

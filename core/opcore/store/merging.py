@@ -1,0 +1,65 @@
+"""Adds up the series of one time slice, and never mixes code that had different JIT names."""
+
+from collections.abc import Iterator
+
+from opcore.store import samplefile
+from opcore.store.histogram import Histogram
+from opcore.store.samplefile import Key
+
+# What a series costs in memory, beside its rows.
+_ROWS_A_SERIES = 24
+
+
+class Merger:
+    """An address that was reused for other code goes into a further layer: a block of its own."""
+
+    def __init__(self) -> None:
+        self.layers: list[dict[Key, Histogram]] = []
+        self.rows = 0
+        # For each layer and series, the name of every address; None while it has none.
+        self._names: dict[tuple[int, Key], dict[int, str | None]] = {}
+
+    def add(self, key: Key, histogram: Histogram, names: dict[int, str] | None = None) -> None:
+        """Give `names` for every series of an image that can have any, or for none."""
+        depth = 0
+        rest: Histogram | None = histogram
+        while rest is not None:
+            if depth == len(self.layers):
+                self.layers.append({})
+            fitting, rest = (rest, None) if names is None else self._fit(depth, key, rest, names)
+            if fitting is not None:
+                before = _rows_of(self.layers[depth].get(key))
+                self.layers[depth].setdefault(key, Histogram()).add(fitting)
+                self.rows += _rows_of(self.layers[depth][key]) - before
+            depth += 1
+
+    def blocks(self, sequence: int, start_ns: int, duration_ns: int) -> Iterator[bytes]:
+        for (depth, key), names in self._names.items():
+            given = {offset: name for offset, name in names.items() if name is not None}
+            self.layers[depth][key].names = given
+        for layer in self.layers:
+            yield samplefile.encode_counts(sequence, start_ns, duration_ns, layer)
+
+    def _fit(
+        self, depth: int, key: Key, histogram: Histogram, names: dict[int, str]
+    ) -> tuple[Histogram | None, Histogram | None]:
+        """The part whose names agree with this layer's, and the rest."""
+        known = self._names.setdefault((depth, key), {})
+        rows = histogram.items()
+        own = {offset: names.get(offset) for offset, _, _ in rows}
+        clashing = {offset for offset, name in own.items() if known.get(offset, name) != name}
+        if clashing and histogram.stacks:
+            return None, histogram  # Stacks stay with the counts of their innermost frames.
+        known.update((offset, name) for offset, name in own.items() if offset not in clashing)
+        if not clashing:
+            return histogram, None
+        return (
+            Histogram(row for row in rows if row[0] not in clashing),
+            Histogram(row for row in rows if row[0] in clashing),
+        )
+
+
+def _rows_of(histogram: Histogram | None) -> int:
+    if histogram is None:
+        return 0
+    return len(histogram) + 2 * len(histogram.stacks or ()) + _ROWS_A_SERIES
