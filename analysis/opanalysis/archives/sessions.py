@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from opanalysis.series import Series
 from opcore.store import blocks, journal, layout, samplefile
-from opcore.store.histogram import Histogram
 from opcore.store.journal import Entry, Journal, Span
-from opcore.store.samplefile import Image, Key, Process
+from opcore.store.merging import Merger
+from opcore.store.samplefile import Image
 
 # A span's other facts stay behind: its filter names programs that may not have been selected.
 _FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents")
@@ -28,19 +28,11 @@ def encode_session(series: list[Series], source: Journal) -> Iterator[tuple[str,
 
 
 def _sample_blocks(series: list[Series]) -> Iterator[bytes]:
-    # A slice's flushes merge into one block, unless JIT names, which go by flush, need them apart.
-    has_names = any(one.names for one in series)
-    slices: dict[tuple[int, int, int], dict[Key, Histogram]] = defaultdict(dict)
-    names: dict[tuple[int, Process], dict[int, str]] = defaultdict(dict)
+    slices: dict[tuple[int, int], Merger] = defaultdict(Merger)
     for one in series:
-        block = slices[one.sequence if has_names else 0, one.start_ns, one.duration_ns]
-        block.setdefault(one.key, Histogram()).add(one.histogram)
-        if one.names:
-            names[one.sequence, (one.key.pid, one.key.process_start_ns)].update(one.names)
+        slices[one.start_ns, one.duration_ns].add(one.key, one.histogram, dict(one.names))
     for when in sorted(slices):
-        yield samplefile.encode_counts(*when, slices[when])
-    for sequence, process in sorted(names, key=lambda key: key[0]):
-        yield samplefile.encode_names(sequence, process, names[sequence, process])
+        yield from slices[when].blocks(0, *when)
 
 
 def _entries(series: list[Series], source: Journal) -> list[Entry]:

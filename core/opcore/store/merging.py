@@ -19,14 +19,13 @@ class Merger:
         # For each layer and series, the name of every address; None while it has none.
         self._names: dict[tuple[int, Key], dict[int, str | None]] = {}
 
-    def add(self, key: Key, histogram: Histogram, names: dict[int, str] | None = None) -> None:
-        """Give `names` for every series of an image that can have any, or for none."""
+    def add(self, key: Key, histogram: Histogram, names: dict[int, str]) -> None:
         depth = 0
         rest: Histogram | None = histogram
         while rest is not None:
             if depth == len(self.layers):
                 self.layers.append({})
-            fitting, rest = (rest, None) if names is None else self._fit(depth, key, rest, names)
+            fitting, rest = self._fit(depth, key, rest, names)
             if fitting is not None:
                 before = _rows_of(self.layers[depth].get(key))
                 self.layers[depth].setdefault(key, Histogram()).add(fitting)
@@ -44,7 +43,12 @@ class Merger:
         self, depth: int, key: Key, histogram: Histogram, names: dict[int, str]
     ) -> tuple[Histogram | None, Histogram | None]:
         """The part whose names agree with this layer's, and the rest."""
-        known = self._names.setdefault((depth, key), {})
+        known = self._names.get((depth, key))
+        if known is None:
+            if not names:
+                return histogram, None  # As for all code but a JIT's, which spares it the rest.
+            present = self.layers[depth].get(key, Histogram()).items()
+            known = self._names[depth, key] = dict.fromkeys(offset for offset, _, _ in present)
         rows = histogram.items()
         own = {offset: names.get(offset) for offset, _, _ in rows}
         clashing = {offset for offset, name in own.items() if known.get(offset, name) != name}

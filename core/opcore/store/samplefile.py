@@ -183,7 +183,7 @@ def _decode_names(block: Block) -> tuple[Process, dict[int, str]]:
         process = int(content["pid"]), None if start_ns is None else int(start_ns)
         offsets, names = map(int, content["offsets"]), map(os.fsdecode, content["names"])
         return process, dict(zip(offsets, names, strict=True))
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, OverflowError) as error:
         raise ValueError("malformed names") from error
 
 

@@ -16,12 +16,10 @@ class Summary(NamedTuple):
     """Of the blocks before it. `cited` is for their stacks, and spares opening them again."""
 
     sequence: int
-    compacted_ns: int
     cited: Citations
 
     def encode(self) -> bytes:
-        content = {"cited": self.cited}
-        return blocks.encode_block(SUMMARY_BLOCK, self.sequence, content, self.compacted_ns)
+        return blocks.encode_block(SUMMARY_BLOCK, self.sequence, {"cited": self.cited})
 
     @classmethod
     def read(cls, reader: Reader, header: Header) -> "Summary | None":
@@ -29,7 +27,7 @@ class Summary(NamedTuple):
             block = reader.block(header)
             cited = block.content().get("cited") if block else None
             if isinstance(cited, dict) and all(isinstance(end, int) for end in cited.values()):
-                return cls(header.sequence, header.start_ns, cited)
+                return cls(header.sequence, cited)
         return None
 
 
