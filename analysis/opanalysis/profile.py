@@ -170,10 +170,7 @@ class Profile:
         """What a report says above its rows."""
         span = None
         if self.series:
-            start_ns, end_ns = self.coverage.clip(
-                min(series.start_ns for series in self.series),
-                max(series.start_ns + series.duration_ns for series in self.series),
-            )
+            start_ns, end_ns = self.span_ns()
             span = {"start": format_utc(start_ns), "end": format_utc(end_ns)}
         return {
             "total": self.total,
@@ -182,6 +179,13 @@ class Profile:
             "accounting": self.coverage.accounting(),
             "stacks": completeness(self),
         }
+
+    def span_ns(self) -> tuple[int, int]:
+        """When the samples were taken. There must be some."""
+        return self.coverage.clip(
+            min(series.start_ns for series in self.series),
+            max(series.start_ns + series.duration_ns for series in self.series),
+        )
 
     def check_explicit_files(self, *others: "Profile") -> None:
         """Refuse a file that the user named, if it fits no image, even among those not selected."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from opanalysis.clocks import counts_nanoseconds
 from opanalysis.comparing.comparison import Comparison
 from opanalysis.profile import Row
 from opanalysis.render.columns import align
@@ -10,7 +11,6 @@ from opanalysis.render.table import cell, header
 from opcore.text import printable
 
 _TITLES = ("old %", "new %", "change", "", "old cost", "new cost", "change")
-_COUNT_NANOSECONDS = ("cpu-clock", "task-clock")
 
 
 def render(comparison: Comparison, *, full_names: bool = False) -> list[str]:
@@ -45,8 +45,7 @@ def _numbers(row: Row) -> list[str]:
 
 
 def _cost(event: str, events: int) -> str:
-    is_time = event.partition(":")[0] in _COUNT_NANOSECONDS
-    return f"{events / 1e9:,.3f} s" if is_time else f"{events:,}"
+    return f"{events / 1e9:,.3f} s" if counts_nanoseconds(event) else f"{events:,}"
 
 
 def _growth(old: int, new: int) -> str:

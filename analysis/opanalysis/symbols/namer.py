@@ -8,7 +8,7 @@ from opanalysis.symbols.frames import Frame
 from opanalysis.symbols.material import Material
 from opcore.patterns import is_pseudo
 from opcore.store.samplefile import Image
-from opcore.symboltable import Symbol, SymbolTable
+from opcore.symboltable import Segment, Symbol, SymbolTable
 
 UNKNOWN_LINE = "??:0"
 _INTEL_RUNTIME = ("for_set_reentrancy", "for_write_seq", "for_alloc_allocatable", "for_stop_core")
@@ -45,6 +45,9 @@ class Namer:
 
     def elf_address(self, offset: int) -> int | None:
         return self._table.elf_address(offset) if self._has_addresses else None
+
+    def segment(self, offset: int) -> Segment | None:
+        return next((s for s in self._table.segments if 0 <= offset - s.file_offset < s.size), None)
 
     def address(self, offset: int) -> str:
         elf_address = self.elf_address(offset)

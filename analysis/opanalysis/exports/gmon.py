@@ -1,0 +1,175 @@
+"""gmon.out, as gprof reads it: the histogram and the calls of one binary, at its ELF addresses."""
+
+import struct
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from opanalysis.clocks import counts_nanoseconds
+from opanalysis.exports.options import Options, first_event
+from opanalysis.graph.naming import Detail, Frame, Naming
+from opanalysis.graph.recorded import cited_images
+from opanalysis.graph.tree import NO_PARENT, CallTree
+from opanalysis.profile import Profile
+from opanalysis.series import Series
+from opanalysis.symbols.namer import Namer
+from opcore.errors import OpctlError
+from opcore.patterns import is_pseudo
+from opcore.store.samplefile import Image
+from opcore.symboltable import Symbol
+
+_HEADER = struct.pack("<4sI12x", b"gmon", 1)
+_HISTOGRAM, _ARC = 0, 1
+_NARROW_MACHINES = ("EM_386", "EM_ARM")
+# gprof counts addresses in units of two bytes, so no finer bin would be of use.
+_BIN = 2
+_MAX_IN_BIN, _MAX_IN_ARC = 0xFFFF, 0xFFFFFFFF
+# Functions that lie further apart get histograms of their own, which keeps the file small.
+_MAX_GAP = 4096
+
+
+class _Unit(NamedTuple):
+    """A tick stands for `events`, and `rate` ticks make one of what the `name` says."""
+
+    events: float
+    rate: int
+    name: bytes
+
+
+def write(profile: Profile, file: BinaryIO, options: Options) -> None:
+    event = first_event(profile, options)
+    selected = [one for one in profile.series if one.key.event == event]
+    store, image = _choose_binary(selected)
+    namer = profile.symbolizer.namer_for(store, image)
+    # gprof shares a function's time among its callers by their counts, so those must be of the
+    # samples in the histogram, and of no others.
+    tree = CallTree(profile, event, Naming(profile, Detail.ADDRESS, inline=False))
+    tree.add(one for one in selected if one.image[:2] == image[:2])
+    functions = [_function_of(frame, image, namer) for frame in tree.frames]
+    costs: Counter[tuple[int, Symbol]] = Counter()
+    samples = 0
+    for node, number in enumerate(tree.frame_numbers):
+        if tree.samples[node] and (function := functions[number]):
+            costs[tree.frames[number].address, function] += tree.events[node]
+            samples += tree.samples[node]
+    if not costs.total():
+        raise OpctlError(
+            f"no sample lies in a named function of {image.path}, and gprof can show no others",
+            hint="choose another binary with --image, or give its names with --debug-file",
+        )
+    unit = _unit_for(event, costs.total() / samples)
+    pointer = "I" if namer.machine in _NARROW_MACHINES else "Q"
+    file.write(_HEADER)
+    file.writelines(_histograms(costs, unit, pointer))
+    arcs = _arcs(tree, functions)
+    for (call, callee), events in sorted(arcs.items()):
+        for count in _in_parts(max(round(events / unit.events), 1), _MAX_IN_ARC):
+            file.write(struct.pack(f"<B2{pointer}I", _ARC, call, callee, count))
+
+    warn = profile.warnings.append
+    own, total = sum(tree.samples), sum(one.histogram.samples for one in selected)
+    if elsewhere := total - own:
+        warn(f"gmon holds {image.path} alone, so {elsewhere:,} samples elsewhere are left out")
+    if nameless := own - samples:
+        warn(f"{nameless:,} samples in code without a name are left out: gprof would misname them")
+    if not arcs:
+        warn("there are no calls, so gprof needs -p; sample with --callgraph to have them")
+
+
+def _choose_binary(selected: list[Series]) -> tuple[str, Image]:
+    """The only image that was sampled, or else the only application."""
+    paths = {one.image.path for one in selected}
+    weights: Counter[str] = Counter()
+    for one in selected:
+        weights[one.key.app if len(paths) > 1 else one.image.path] += one.histogram.samples
+    largest = [path for path, _ in weights.most_common(5)]
+    if largest[1:]:
+        raise OpctlError(
+            f"gmon holds one binary, but these samples are of {len(weights)} applications",
+            hint=f"give --image a library, or one of {', '.join(largest)}",
+        )
+    (path,) = largest
+    if is_pseudo(path):
+        raise OpctlError(
+            f"gprof needs a program or a library, which {path} is not",
+            hint="choose one with --image, or use --format pprof",
+        )
+    builds = {image.build: (s, image) for s, image in cited_images(selected) if image.path == path}
+    if len(builds) > 1:
+        raise OpctlError(
+            f"gmon holds one binary, but these samples are of {len(builds)} builds of {path}",
+            hint="choose one with --session, --since or --until",
+        )
+    if not builds:
+        raise OpctlError(
+            f"no sample was taken in {path} itself",
+            hint="give --image one of the libraries that `opctl report` lists",
+        )
+    return next(iter(builds.values()))
+
+
+def _function_of(frame: Frame, image: Image, namer: Namer) -> Symbol | None:
+    """gprof gives every address to the symbol before it, so code without one must stay out."""
+    symbol = namer.function(frame.offset) if (frame.image, frame.build) == image[:2] else None
+    return symbol if symbol and symbol.name else None
+
+
+def _unit_for(event: str, period: float) -> _Unit:
+    if not counts_nanoseconds(event):
+        return _Unit(period, 1, b"samples")
+    hertz = max(round(1e9 / period), 1)
+    return _Unit(1e9 / hertz, hertz, b"seconds")
+
+
+def _histograms(costs: Counter[tuple[int, Symbol]], unit: _Unit, pointer: str) -> Iterator[bytes]:
+    ticks: Counter[int] = Counter()
+    events = given = 0
+    for (address, function), cost in sorted(costs.items()):
+        # Rounding the running sum loses nothing, however many addresses have part of a tick.
+        events += cost
+        count = round(events / unit.events) - given
+        given += count
+        # The bin in which the next function begins is that function's.
+        ticks[max(min(address // _BIN, function.end // _BIN - 1), function.start // _BIN)] += count
+    for first, end in _ranges(function for _, function in costs):
+        bins = [ticks.get(index, 0) for index in range(first, end)]
+        facts = first * _BIN, end * _BIN, len(bins), unit.rate, unit.name, unit.name[:1]
+        head = struct.pack(f"<B2{pointer}II15sc", _HISTOGRAM, *facts)
+        # gprof adds up the records of one range, which is how a bin can pass 16 bits.
+        for written in range(0, max(bins), _MAX_IN_BIN):
+            counts = [min(max(count - written, 0), _MAX_IN_BIN) for count in bins]
+            yield head + struct.pack(f"<{len(bins)}H", *counts)
+
+
+def _ranges(functions: Iterable[Symbol]) -> list[list[int]]:
+    """The first bin and the end of each run of functions. gprof -c wants no function divided."""
+    ranges: list[list[int]] = []
+    for function in sorted(set(functions)):
+        first, end = function.start // _BIN, -(-function.end // _BIN)
+        if ranges and first <= ranges[-1][1] + _MAX_GAP // _BIN:
+            ranges[-1][1] = max(ranges[-1][1], end)
+        else:
+            ranges.append([first, end])
+    return ranges
+
+
+def _arcs(tree: CallTree, functions: list[Symbol | None]) -> Counter[tuple[int, int]]:
+    """Events by the address of a call and the start of its callee, once for each stack."""
+    numbers = tree.frame_numbers
+    callers = [None if parent == NO_PARENT else numbers[parent] for parent in tree.parents]
+    pairs = [
+        (None if caller is None else functions[caller], functions[callee])
+        for caller, callee in zip(callers, numbers, strict=True)
+    ]
+    inclusive = tree.inclusive(tree.events)
+    calls = [(callers[node], numbers[node], inclusive[node]) for node in tree.outermost(pairs)]
+    calls += [(caller, callee, both[1]) for (caller, callee), both in tree.arcs.items()]
+    arcs: Counter[tuple[int, int]] = Counter()
+    for caller, callee, events in calls:
+        if events and caller is not None and functions[caller] and (called := functions[callee]):
+            arcs[tree.frames[caller].address, called.start] += events
+    return arcs
+
+
+def _in_parts(count: int, most: int) -> Iterator[int]:
+    return (min(count - written, most) for written in range(0, count, most))
