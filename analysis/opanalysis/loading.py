@@ -1,6 +1,7 @@
 """From session directories and archives to a Profile."""
 
 from opanalysis.coverage import Coverage
+from opanalysis.graph.recorded import cited_images
 from opanalysis.profile import Profile
 from opanalysis.reader import read_session
 from opanalysis.selection import Selection, Words, words_of
@@ -18,6 +19,7 @@ def load(
     archive: Paths = None,
     session: Words = None,
     image: Paths = None,
+    through: Paths = None,
     event: Words = None,
     since: Time = None,
     until: Time = None,
@@ -36,6 +38,7 @@ def load(
     """Read stored samples. Each keyword takes what the option of the same name does."""
     selection = Selection.of(
         image=image,
+        through=through,
         event=event,
         since=since,
         until=until,
@@ -78,11 +81,15 @@ def read_profile(
     events = {s.key.event: {"name": s.key.event} for s in series} | coverage.events()
     selected = selection.narrow(series, events)
     symbolizer.admit(selected)
+    coverage.images |= {image: store for store, image in cited_images(series)}
+    why_empty = ""
+    if not selected:
+        why_empty = selection.why_empty(series) if has_samples else coverage.why_empty()
     return Profile(
         selected,
         [events[name] for name in selection.matching_events(events)],
         coverage,
         symbolizer,
         warnings,
-        "none of the stored samples is in the selection" if has_samples else coverage.why_empty(),
+        why_empty,
     )

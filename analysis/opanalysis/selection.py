@@ -1,12 +1,14 @@
 """Which of a session's samples to read."""
 
 import fnmatch
+import functools
 import os
 import pwd
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from opanalysis.dimensions import DIMENSIONS, UNKNOWN_USER, require_recorded
+from opanalysis.graph.recorded import CALLGRAPH_CURE, cited_images, has_stacks, passing_through
 from opanalysis.series import Series
 from opanalysis.sources import Paths
 from opanalysis.times import Time, parse_span_ns
@@ -15,6 +17,7 @@ from opcore.errors import OpctlError, UsageError
 from opcore.text import split_events
 from opcore.units import parse_numbers
 
+PathTest = Callable[[str], bool]
 Words = str | int | Iterable[str | int] | None
 
 
@@ -26,12 +29,26 @@ def words_of(
     return [word.strip() for item in items for word in split(str(item))]
 
 
+def _path_test(image: Paths) -> PathTest | None:
+    """Whether an image or an application is one of those given. None stands for all."""
+    spellings, base_names = patterns.spellings_of(image), _base_names(image)
+    if spellings is None:
+        return None
+
+    @functools.cache
+    def is_named(path: str) -> bool:
+        name = path[1:-1] if patterns.is_pseudo(path) else path.rpartition("/")[2]
+        return name in base_names or patterns.matches(path, spellings)
+
+    return is_named
+
+
 @dataclass
 class Selection:
     """An empty field selects everything. `values` holds the wanted values of a dimension."""
 
-    spellings: set[str] | None = None
-    base_names: set[str] = field(default_factory=set)
+    image: PathTest | None = None
+    through: PathTest | None = None
     events: list[str] = field(default_factory=list)
     owners: set[int | None] = field(default_factory=set)
     hosts: list[str] = field(default_factory=list)
@@ -52,6 +69,7 @@ class Selection:
         job: Words,
         pid: Words,
         cpu: Words,
+        through: Paths = None,
     ) -> "Selection":
         """Each keyword takes what the option of the same name does."""
         values: dict[str, set[object]] = {
@@ -61,8 +79,8 @@ class Selection:
         }
         since_ns, until_ns = parse_span_ns(since, until)
         return cls(
-            spellings=patterns.spellings_of(image),
-            base_names=_base_names(image),
+            image=_path_test(image),
+            through=_path_test(through),
             events=words_of(event, split_events),
             owners={parse_owner(word) for word in words_of(user)},
             hosts=words_of(host),
@@ -73,10 +91,8 @@ class Selection:
 
     def narrow(self, series: list[Series], recorded_events: Iterable[str]) -> list[Series]:
         tests: list[Callable[[Series], bool]] = []
-        if self.spellings is not None:
-            paths = {path for s in series for path in (s.image.path, s.key.app)}
-            named = set(filter(self._names, paths))
-            tests.append(lambda s: s.image.path in named or s.key.app in named)
+        if is_named := self.image:
+            tests.append(lambda s: is_named(s.image.path) or is_named(s.key.app))
         if self.events:
             events = self.matching_events(recorded_events)
             tests.append(lambda s: s.key.event in events)
@@ -87,7 +103,22 @@ class Selection:
         for name, wanted in self.values.items():
             require_recorded(name, series)
             tests.append(_has_value(name, wanted))
-        return [s for s in series if all(test(s) for test in tests)]
+        selected = [s for s in series if all(test(s) for test in tests)]
+        if not (self.through and selected):
+            return selected
+        if not has_stacks(selected):
+            raise OpctlError(
+                "--through needs call stacks, which these samples lack", CALLGRAPH_CURE
+            )
+        return list(passing_through(selected, self.through))
+
+    def why_empty(self, series: list[Series]) -> str:
+        """For a selection that left none of these."""
+        sampled = {path for s in series for path in (s.image.path, s.key.app)}
+        cited = {image.path for _, image in cited_images(series)}
+        if self.image and any(map(self.image, cited)) and not any(map(self.image, sampled)):
+            return "that image only called others; --through selects the samples taken under it"
+        return "none of the stored samples is in the selection"
 
     def matching_events(self, recorded: Iterable[str]) -> list[str]:
         """`cycles` also selects `cycles:u`, unless plain `cycles` was recorded too."""
@@ -103,10 +134,6 @@ class Selection:
                 )
             found += matches
         return found or names
-
-    def _names(self, path: str) -> bool:
-        name = path[1:-1] if patterns.is_pseudo(path) else path.rpartition("/")[2]
-        return name in self.base_names or patterns.matches(path, self.spellings or ())
 
 
 def _base_names(image: Paths) -> set[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from opanalysis.archives import drafts, files, marker, tarball
 from opanalysis.archives.sessions import encode_session
+from opanalysis.graph.recorded import cited_images
 from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.series import Series
@@ -14,6 +15,7 @@ from opanalysis.symbols.files.places import is_kernel_code
 from opanalysis.symbols.symbolizer import Files
 from opcore.errors import OpctlError, StoreError, UsageError
 from opcore.store import kept, layout
+from opcore.store.histogram import Histogram
 from opcore.store.samplefile import Image
 
 TAR_SUFFIX = ".tar.zst"
@@ -55,20 +57,28 @@ def pack_beside(root: str, output: str, draft: str) -> str:
 
 def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
     _write(root, marker.FILE_NAME, marker.encode())
-    images = dict.fromkeys((series.store, series.image) for series in profile.series)
     archived = {
         (store, image): _collect(root, profile, store, image, with_binaries)
-        for store, image in steps(images, "Collecting files")
+        for store, image in steps(cited_images(profile.series), "Collecting files")
     }
     sessions: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for series in profile.series:
-        image = archived[series.store, series.image]
-        sessions[series.store, series.session].append(series._replace(image=image))
+        sessions[series.store, series.session].append(_as_archived(series, archived))
     # Sessions stay apart, because a journal can tell of only one host at a time.
     names = _distinct([session for _, session in sessions])
     for source, name in zip(steps(sessions, "Writing samples"), names, strict=True):
         for path, data in encode_session(sessions[source], profile.coverage.journals[source]):
             _write(root, f"{layout.SAMPLES}/{name}/{path}", data)
+
+
+def _as_archived(series: Series, archived: dict[tuple[str, Image], Image]) -> Series:
+    """With its own image and those of its callers as the archive cites them."""
+    histogram = series.histogram
+    if stacks := histogram.stacks:
+        histogram = Histogram()
+        histogram.add(series.histogram, with_stacks=False)
+        histogram.stacks = stacks.renamed(lambda image: archived[series.store, image])
+    return series._replace(image=archived[series.store, series.image], histogram=histogram)
 
 
 def _collect(root: str, profile: Profile, store: str, image: Image, with_binaries: bool) -> Image:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from opanalysis.series import Series
 from opcore.errors import OpctlError
+from opcore.store.histogram import Histogram
 from opcore.store.samplefile import Image
 from opcore.store.stacks import ARC, WHOLE
 
 if TYPE_CHECKING:
     from opanalysis.profile import Profile
 
-_CURE = (
+CALLGRAPH_CURE = (
     "sample with --callgraph dwarf, or with --callgraph fp if the code has frame pointers, "
     "as in `opctl record --callgraph dwarf -- CMD`"
 )
@@ -46,12 +47,13 @@ def require_stacks(profile: Profile, source: str = "", *, or_arcs: bool = False)
         return
     samples = f"the samples of {source}" if source else "these samples"
     if not has_arcs(profile.series):
-        raise OpctlError(f"{samples} were recorded without call stacks", hint=_CURE)
+        raise OpctlError(f"{samples} were recorded without call stacks", hint=CALLGRAPH_CURE)
     if not or_arcs:
         raise OpctlError(
             f"{samples} have imported pairs of caller and callee, which make no whole stacks, "
             "so there is no inclusive cost and no tree",
-            hint=f"use `opctl report --calls SYMBOL` or `opctl export --format gmon`; or {_CURE}",
+            hint="use `opctl report --calls SYMBOL` or `opctl export --format gmon`; "
+            f"or {CALLGRAPH_CURE}",
         )
 
 
@@ -75,6 +77,20 @@ def completeness(profile: Profile) -> list[dict[str, Any]]:
                 }
             )
     return found
+
+
+def passing_through(series: Iterable[Series], is_wanted: Callable[[str], bool]) -> Iterator[Series]:
+    """The part of each series that was taken in, or under a call from, an image at such a path."""
+    for one in series:
+        stacks = one.histogram.stacks
+        if is_wanted(one.image.path):
+            yield one
+        elif stacks and (kept := stacks.through(lambda image: is_wanted(image.path))):
+            histogram = Histogram(node[2:] for node in kept.nodes() if node[3])
+            histogram.stacks = kept
+            offsets = (item[0] for item in histogram.items())
+            names = {offset: one.names[offset] for offset in offsets if offset in one.names}
+            yield one._replace(histogram=histogram, names=names)
 
 
 def cited_images(series: Iterable[Series]) -> list[tuple[str, Image]]:

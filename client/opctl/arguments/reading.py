@@ -70,6 +70,12 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="only this application with its libraries and kernel time, or only this library",
     )
+    group.add_argument(
+        "--through",
+        action="append",
+        metavar="PATH",
+        help="only this library with all that it calls; needs --callgraph when sampling",
+    )
     for name, (metavar, text) in _SELECTORS.items():
         group.add_argument(f"--{name}", action="append", metavar=metavar, help=text)
     for name, text in (("since", "from this time"), ("until", "up to this time")):
@@ -171,13 +177,14 @@ def sources_from(arguments: argparse.Namespace) -> list[Source]:
 
 
 def selectors_given(arguments: argparse.Namespace) -> list[str]:
-    names = "image", "since", "until", *_SELECTORS
+    names = "image", "through", "since", "until", *_SELECTORS
     return [f"--{name}" for name in names if getattr(arguments, name)]
 
 
 def selection_from(arguments: argparse.Namespace) -> Selection:
     return Selection.of(
         image=split_images(arguments.image),
+        through=split_images(arguments.through),
         since=arguments.since,
         until=arguments.until,
         **{name: getattr(arguments, name) for name in _SELECTORS if name != "session"},

@@ -32,6 +32,9 @@ class Stacks:
         A parent is the index of an earlier node, or one of the roots, which are negative.
         """
 
+    def through(self, is_wanted: Callable[[Image], bool]) -> Stacks:
+        """A copy of the stacks that have a frame in a wanted image. It has no arcs."""
+
     def samples_by_root(self) -> dict[int, int]:
         """For each root that has any."""
 

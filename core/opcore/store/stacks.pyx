@@ -12,6 +12,12 @@ WHOLE, TRUNCATED, ARC = WHOLE_ROOT, TRUNCATED_ROOT, ARC_ROOT
 cdef enum:
     COLUMNS = 5
 
+# The marks of `through`.
+cdef enum:
+    IN_AN_ARC = 1
+    PASSES = 2
+    NEEDED = 4
+
 # Random, since users choose the addresses.
 cdef uint64_t seed = int.from_bytes(os.urandom(8), "little")
 
@@ -133,6 +139,40 @@ cdef class Stacks:
         for node in self.items[:self.count]:
             found.append((node.parent, node.image, node.offset, node.samples, node.events))
         return found
+
+    def through(self, is_wanted):
+        cdef list wanted = [bool(is_wanted(image)) for image in self.images]
+        cdef Stacks result = Stacks()
+        cdef bytearray marks = bytearray(self.count)
+        cdef Py_ssize_t index
+        cdef Node node
+        for index in range(self.count):
+            node = self.items[index]
+            if node.parent < 0:
+                marks[index] = IN_AN_ARC if node.parent == ARC_ROOT else 0
+            else:
+                marks[index] = marks[node.parent]
+            if wanted[node.image] and not marks[index]:
+                marks[index] = PASSES
+        # The frames of the other stacks must not come along, even without their counts.
+        for index in reversed(range(self.count)):
+            node = self.items[index]
+            if node.samples and marks[index] & PASSES:
+                marks[index] |= NEEDED
+            if node.parent >= 0:
+                marks[node.parent] |= marks[index] & NEEDED
+        places = {}
+        for index in range(self.count):
+            node = self.items[index]
+            if marks[index] & NEEDED:
+                places[index] = place = result.child(
+                    node.parent if node.parent < 0 else places[node.parent],
+                    result.number_of(self.images[node.image]), node.offset,
+                )
+                if marks[index] & PASSES:
+                    result.items[place].samples += node.samples
+                    result.items[place].events += node.events
+        return result
 
     def samples_by_root(self):
         cdef uint64_t sums[3]
