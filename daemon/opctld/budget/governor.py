@@ -10,7 +10,7 @@ from opcore.units import SECOND_NS
 from opctld.budget import policy
 from opctld.budget.calibration import ASSUMED_NS, Costs
 from opctld.sampling.events import Event
-from opctld.sampling.sampler import Plan
+from opctld.sampling.sampler import Plan, online_cpus
 
 _MILLION = 10**6
 # The daemon's time comes in bursts, so it is averaged over this many reviews.
@@ -59,13 +59,14 @@ class Governor:
         daemon = self._daemon_share(self._books) if self._books else 0
         return policy.fitting_share(settings.max_overhead / _MILLION, self._cost(events), daemon)
 
-    def watch(self, settings: Settings, plan: Plan, cpus: int) -> None:
+    def watch(self, settings: Settings, plan: Plan) -> None:
         """Call it whenever the settings or the events have changed."""
         self._counts, self._counted_at = _counts_of(plan), time.monotonic()
         self._reviews_at_this_rate = 0
         for event in plan.events:
             self._costs.measured_ns(event)  # Before the first reading, which leaves the start out.
         readings = self._books.readings if self._books else (self._read(),)
+        cpus = len(settings.cpu or online_cpus())
         self._enter(_Books(settings, cpus, readings), plan)
 
     def review(self, plan: Plan | None) -> float | None:

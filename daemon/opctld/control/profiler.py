@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from opcore import VERSION
@@ -15,8 +16,11 @@ from opcore.locations import STATE_FILE
 from opcore.settings import Settings
 from opcore.store import owned
 from opcore.store.folder import Folder
+from opcore.text import describe_event
 from opctld import logs
+from opctld.budget.governor import Governor
 from opctld.control import changes, descriptions
+from opctld.control.following import Follower
 from opctld.control.state import State
 from opctld.counting.estimates import estimates
 from opctld.counting.tallies import Query
@@ -62,6 +66,12 @@ class Profiler:
         self._cgroups: list[int] | None = None
         self._writer = SessionWriter(root)
         self._flusher = Flusher(self.drain, self.tracker, self._writer, self._sampler.event_names)
+        self._governor = Governor(
+            lambda: time.process_time() + self.tracker.inspectors.cpu_seconds()
+        )
+        self._follower = Follower(
+            self._sampler, self._counting, self._governor, self._reopened, self._end
+        )
 
     def start(self, options: dict[str, object], config: dict[str, object] | None) -> None:
         """Apply the options and sample. If they are refused, everything stays as it was."""
@@ -82,7 +92,7 @@ class Profiler:
         if not is_anew and (state, settings) == (self._state, self.settings):
             return
         if not plan or is_anew or changes.need_new_events(self.settings, settings):
-            plan = self._sampler.prepare(settings)
+            plan = self._sampler.prepare(settings, partial(self._governor.rate_share, settings))
         recounts = is_anew or changes.need_new_counters(self.settings, settings)
         count_plan = None
         try:
@@ -149,10 +159,11 @@ class Profiler:
         elif not self._has_started or settings.pid != self.settings.pid:
             self.tracker.census.select_families(state.living_pids())
         self._state, self.settings, self._has_started = state, settings, True
-        self._events = [event.describe() for event in plan.events]
-        self._writer.note("on", descriptions.on_entry(settings, self._events, self._counted))
+        self._note_on(plan)
         if plan is not self._sampler.active:
             self._sampler.begin(plan)
+        if not self._command or settings.max_overhead:  # Or `record` would wait for nothing.
+            self._governor.watch(settings, plan)
         with contextlib.suppress(StoreError):  # The next flush writes the entry, or says why not.
             self._writer.commit()
         logs.set_verbose(settings.verbose)
@@ -162,18 +173,33 @@ class Profiler:
             "sampling %s, counting %s", sampled or "nothing", counted or "nothing", extra=extra
         )
 
+    def _note_on(self, plan: Plan) -> None:
+        self._events = [event.describe() for event in plan.events]
+        self._writer.note("on", descriptions.on_entry(self.settings, self._events, self._counted))
+
+    def _reopened(self, plan: Plan) -> None:
+        self._governor.watch(self.settings, plan)
+        if self._events != [event.describe() for event in plan.events]:
+            self._writer.note("off")
+            self._note_on(plan)
+            log.info("now sampling %s", ", ".join(map(describe_event, self._events)))
+
     def _end_counting(self) -> None:
         self._counting.end()
         if self._counted:
             self._writer.note("counts", descriptions.counts_entry(self._counting.rows(Query())))
 
-    def stop(self) -> None:
+    def _end(self) -> None:
         if self._sampler.active:
-            self.tracker.catch_up()
             self._sampler.end()
             self._end_counting()
             self._writer.note("off")
             log.info("sampling has stopped", extra=logs.fields("stopped"))
+
+    def stop(self) -> None:
+        if self._sampler.active:
+            self.tracker.catch_up()
+        self._end()
         self.dump()
 
     def dump(self, is_wanted: Callable[[Address], bool] | None = None) -> int:
@@ -189,22 +215,13 @@ class Profiler:
                 )
             raise
 
-    def follow_cpus(self, since_ns: int) -> None:
-        """CPUs have come or gone since then. Events on one that was offline stay dead."""
-        if self._sampler.is_of_one_task:
-            return  # Its events live in its children, and cannot be opened again.
-        was_sampling = self._sampler.active is not None
-        self._sampler.end()
-        try:
-            self._sampler.follow_processes_anew(since_ns)
-            if was_sampling:
-                self._sampler.begin(self._sampler.prepare(self.settings, is_strict=False))
-                self._counting.begin(self._counting.prepare(self.settings))
-        except OpctlError as error:
-            self._sampler.end()
-            self._end_counting()
-            self._writer.note("off")
-            log.error("sampling has stopped, after a change of CPUs: %s", error.message)
+    def follow_cpus(self, announced_at_ns: int) -> None:
+        self._follower.follow_cpus(self.settings, announced_at_ns)
+
+    def review(self) -> None:
+        """Look for what has changed unannounced: the overhead, the CPUs and the wall clock."""
+        self._writer.note_clock_steps()
+        self._follower.review(self.settings)
 
     def _follow_cgroups(self) -> None:
         """A service that restarts gets a new cgroup of the old name, which old events ignore."""
@@ -292,6 +309,7 @@ class Profiler:
             "counted": self._counted,
             "samples": samples,
             "reasons": reasons,
+            "overhead": self._governor.status(is_sampling=self._sampler.active is not None),
         }
         if is_admin:
             status |= descriptions.status_for_admins(

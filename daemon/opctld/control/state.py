@@ -4,16 +4,11 @@ import contextlib
 import json
 from dataclasses import asdict, dataclass, field, replace
 
-import psutil
-
 from opcore.errors import OpctlError, UsageError
 from opcore.locations import STATE_FILE
 from opcore.settings import Settings
 from opcore.store.folder import Folder
 from opctld.tracking import procfs
-
-# A start time in /proc moves a little when the clock is adjusted.
-_SAME_START_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -23,7 +18,7 @@ class State:
     config: dict[str, object] | None = None
     options: dict[str, object] = field(default_factory=dict)
     # When each pid of the filter started, so that a later owner of the number is not taken for it.
-    pid_starts: dict[str, float] = field(default_factory=dict)
+    pid_starts: dict[str, str] = field(default_factory=dict)
 
     def settings(self, default_config: dict[str, object]) -> Settings:
         config = default_config if self.config is None else self.config
@@ -38,9 +33,9 @@ class State:
         starts = {}
         for pid in pids:
             try:
-                starts[str(pid)] = psutil.Process(pid).create_time()
+                starts[str(pid)] = procfs.read_birth(pid)
                 process = int(procfs.read_status(pid)[b"Tgid"][0])
-            except (psutil.Error, OSError):
+            except OSError:
                 raise UsageError(
                     f"pid: there is no process {pid}", hint="give the pid of a running process"
                 ) from None
@@ -51,8 +46,8 @@ class State:
     def living_pids(self) -> list[int]:
         living = []
         for pid, started in self.pid_starts.items():
-            with contextlib.suppress(psutil.Error):
-                if abs(psutil.Process(int(pid)).create_time() - started) < _SAME_START_SECONDS:
+            with contextlib.suppress(OSError):
+                if procfs.read_birth(int(pid)) == started:
                     living.append(int(pid))
         return living
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from opcore import protocol
 from opcore.errors import OpctlError
 from opcore.units import SECOND_NS
+from opctld.budget.governor import review_seconds
 from opctld.control.commands import Job
 from opctld.control.profiler import Profiler
 
@@ -53,25 +54,29 @@ class Worker:
             self._jobs.put(None)
 
     def follow_cpus(self) -> None:
-        # The announcement comes a moment after the CPU has begun to run tasks.
-        since_ns = time.monotonic_ns() - SECOND_NS // 10
+        announced_at_ns = time.monotonic_ns()
 
         def follow() -> Reply:
-            self._profiler.follow_cpus(since_ns)
+            self._profiler.follow_cpus(announced_at_ns)
             return {}
 
         self.submit(Job(follow), lambda _: None)
 
     def run(self) -> NoReturn:
-        flushed_at = time.monotonic()
+        flushed_at = reviewed_at = time.monotonic()
         while True:
+            review_at = reviewed_at + review_seconds(self._profiler.settings)
+            if time.monotonic() >= review_at:
+                reviewed_at = time.monotonic()
+                self._profiler.review()
             due_at = flushed_at + self._profiler.settings.flush_interval / SECOND_NS
             if self._is_flush_due or time.monotonic() >= due_at:
                 flushed_at = time.monotonic()
                 self._profiler.flush_periodically()
                 self._is_flush_due = False
+            idle_seconds = min(due_at, review_at) - time.monotonic()
             with contextlib.suppress(queue.Empty):
-                if taken := self._jobs.get(timeout=max(due_at - time.monotonic(), 0)):
+                if taken := self._jobs.get(timeout=max(idle_seconds, 0)):
                     job, deliver = taken
                     reply = reply_to(job)
                     deliver(reply)

@@ -16,6 +16,7 @@ from opcore.store.samplefile import ANON_IMAGE, Image, Key
 from opctld.storing import recovery
 from opctld.storing.backlog import Counts
 from opctld.tracking.jit import Names
+from opctld.tracking.wallclock import WALL_CLOCK
 
 _Blocks = dict[int | None, dict[Image, bytes]]
 
@@ -30,13 +31,24 @@ class SessionWriter:
         self._journal_mark: tuple[int, int] | None = None
         self._unwritten: list[Entry] = []
         self._span: dict[str, Any] | None = None
-        self._written_at_ns = 0
+        self._written_at_ns = self._step_noted_at_ns = 0
         # The folder, name and earlier size of each file that an unfinished flush has touched.
         self._undo: list[tuple[str, str, int]] = []
 
     def note(self, kind: str, details: dict[str, Any] | None = None) -> None:
         """Queue a journal entry for the next commit."""
+        self.note_clock_steps()
         self._unwritten.append(Entry(kind, time.time_ns(), details or {}))
+
+    def note_clock_steps(self) -> None:
+        """End the span by the old clock and begin one by the new, so each covers its samples."""
+        for step in WALL_CLOCK.steps_since(self._step_noted_at_ns):
+            self._step_noted_at_ns = step.before_ns
+            if (span := _span_after(self._span, self._unwritten)) is not None:
+                self._unwritten += [
+                    Entry("off", step.before_ns + step.old_offset_ns, {}),
+                    Entry("on", step.after_ns + step.new_offset_ns, span),
+                ]
 
     def commit(
         self,
@@ -45,6 +57,7 @@ class SessionWriter:
         names: Names | None = None,
     ) -> None:
         """Write the queued entries, and a flush if there are counters. Raises StoreError."""
+        self.note_clock_steps()
         with layout.open_session(self._root, layout.CURRENT, create=True) as session:
             self._roll_back(session)
             if self._journal_mark is None or self._journal_mark != _mark_of(session):
@@ -67,9 +80,7 @@ class SessionWriter:
                     self._roll_back(session)
                 raise
         self._sequence, self._unwritten, self._written_at_ns = sequence, [], time.time_ns()
-        for entry in entries:
-            if entry.kind in ("on", "off"):
-                self._span = entry.details if entry.kind == "on" else None
+        self._span = _span_after(self._span, entries)
 
     def forget_session(self) -> None:
         """The session was renamed or removed, so there is nothing of ours to undo in the next."""
@@ -125,6 +136,14 @@ class SessionWriter:
             with session.folder(folder_name, create=True) as folder:
                 recovery.truncate(folder, name, size)
             self._undo.pop()
+
+
+def _span_after(span: dict[str, Any] | None, entries: list[Entry]) -> dict[str, Any] | None:
+    """The details of the span that is open once these entries follow."""
+    for entry in entries:
+        if entry.kind in ("on", "off"):
+            span = entry.details if entry.kind == "on" else None
+    return span
 
 
 def _encode(counts: Counts, names: Names, sequence: int) -> _Blocks:

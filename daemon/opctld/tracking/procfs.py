@@ -49,11 +49,22 @@ class Stat(NamedTuple):
 
 
 def read_stat(pid: int) -> Stat:
-    # The name in brackets may itself hold anything.
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = _stat_fields(pid)
     suspended_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - time.monotonic_ns()
     started_ns = (int(fields[19]) - round(suspended_ns / _TICK_NS)) * _TICK_NS
     return Stat(int(fields[1]), bool(int(fields[6]) & _PF_KTHREAD), max(started_ns, 1))
+
+
+def read_birth(pid: int) -> str:
+    """What no other process with this pid shares. Neither a clock step nor a suspend changes it."""
+    return f"{boot_id()}+{int(_stat_fields(pid)[19])}"
+
+
+def boot_id() -> str | None:
+    try:
+        return _read("/proc/sys/kernel/random/boot_id").decode().strip()
+    except OSError:
+        return None
 
 
 def read_snapshot(pid: int, cgroup: int) -> Snapshot:
@@ -122,6 +133,11 @@ def in_pid_namespace() -> bool:
         return os.stat("/proc/self/ns/pid").st_ino != initial_namespace
     except FileNotFoundError:
         return False
+
+
+def _stat_fields(pid: int) -> list[bytes]:
+    """Those after the name in brackets, which may itself hold anything."""
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def _read(path: str) -> bytes:
