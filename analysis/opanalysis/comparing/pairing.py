@@ -14,7 +14,7 @@ from opanalysis.series import Series
 from opcore.store.samplefile import Image
 
 _LIBRARY_VERSION = re.compile(r"(?:-[0-9][0-9.]*)?\.so(?:\.[0-9]+)*$")
-_NAMELESS = re.compile(r"\+(0x[0-9a-f]+)$")
+NAMELESS = re.compile(r"\+(0x[0-9a-f]+)$")
 
 
 class Label(NamedTuple):
@@ -57,16 +57,16 @@ class Side:
     def _label(self, image: Image, event: str, values: tuple[object, ...]) -> Label:
         build, paired = None, []
         for name, value in zip(self._by, values, strict=True):
-            nameless = DIMENSIONS[name].of is None and _NAMELESS.search(str(value))
+            nameless = DIMENSIONS[name].of is None and NAMELESS.search(str(value))
             if nameless or name == "address":
                 build = self._build(image)
-            paired.append(nameless[1] if nameless else _without_folder(name, value))
+            paired.append(nameless[1] if nameless else without_folder(name, value))
         label = Label(event, build, tuple(paired))
-        self.shown.setdefault(label, tuple(map(_without_folder, self._by, values)))
+        self.shown.setdefault(label, tuple(map(without_folder, self._by, values)))
         return label
 
 
-def _without_folder(name: str, value: object) -> object:
+def without_folder(name: str, value: object) -> object:
     """Builds are made and installed in different places, and libraries change version."""
     if name not in ("image", "app", "line") or not isinstance(value, str):
         return value

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from opanalysis.comparing.comparison import compare
+from opanalysis.exports.html.changes import Changes
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.listings import annotated_source
 from opanalysis.exports.html.stacks import PageTree
 from opanalysis.exports.html.timeline import Timeline, divide
 from opanalysis.exports.options import Options
-from opanalysis.graph.recorded import completeness, events_of, has_stacks
+from opanalysis.graph.recorded import events_of, has_stacks
 from opanalysis.profile import Profile
 from opcore import VERSION
 from opcore.text import describe_event, describe_reasons
@@ -22,14 +22,14 @@ def gather(profile: Profile, options: Options) -> dict[str, Any]:
     names, changes = events_of(profile), None
     if options.baseline:
         sides.insert(0, (options.baseline_name, options.baseline))
-        changes = compare(sides[0], sides[1], "image,symbol")
-        names = [name for name in names if name in changes["events"]]
-        profile.warnings.extend([one for one in changes["warnings"] if one not in profile.warnings])
+        changes = Changes(sides[0], sides[1], inline=options.inline)
+        names = [name for name in names if name in changes.events]
     functions = Functions(paired=bool(options.baseline))
     timelines = [(side, divide(side)) for _, side in sides]
     events = [_event(name, timelines, functions, options) for name in names]
-    for event in events if changes else ():
-        event["significant"] = []
+    if changes:
+        for event in events:
+            event |= changes.marks(event["name"], functions, inclusive=event["hasStacks"])
     return {
         "version": VERSION,
         "sides": [
@@ -53,7 +53,7 @@ def _side(name: str, profile: Profile, timeline: Timeline) -> dict[str, Any]:
         "events": [describe_event(event) for event in context["events"]],
         "accounting": context["accounting"],
         "reasons": describe_reasons(context["accounting"]),
-        "completeness": completeness(profile),
+        "completeness": context["stacks"],
         "bars": [_milliseconds(bar.start_ns, bar.end_ns) for bar in timeline.bars],
         "gaps": [_milliseconds(*gap) for gap in timeline.gaps],
     }

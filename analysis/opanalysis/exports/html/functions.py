@@ -2,9 +2,9 @@
 
 import enum
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
-from opanalysis.comparing.pairing import _without_folder as without_folder
+from opanalysis.comparing.pairing import NAMELESS, without_folder
 from opanalysis.exports.html.packing import Column
 from opanalysis.graph.tree import TRUNCATED_FRAME, Frame
 from opanalysis.render.table import image_labels
@@ -20,18 +20,29 @@ class Kind(enum.IntEnum):
     TRUNCATED = 3
 
 
+class _Key(NamedTuple):
+    kind: Kind
+    name: str
+    image: int
+    build: str | None = None
+
+
 class Functions:
-    """With `paired`, the builds of an image are one, as they are for `opctl diff`."""
+    """With `paired`, the builds of an image are one, as they are for `opctl diff`.
+
+    Code without a name still belongs to its build, since its address means nothing in another.
+    """
 
     def __init__(self, *, paired: bool) -> None:
         self._paired = paired
         self._images: dict[tuple[str, str | None], int] = {}
-        self._numbers: dict[tuple[Kind, str, int], int] = {}
+        self._numbers: dict[_Key, int] = {}
 
     def of_frame(self, frame: Frame) -> int:
         if frame == TRUNCATED_FRAME:
             return self._number(Kind.TRUNCATED, frame.function, self._image("", None))
-        return self._number(Kind.FUNCTION, frame.function, self._image(frame.image, frame.build))
+        key = _function_key(frame.function, self._image(frame.image, frame.build), frame.build)
+        return self._numbers.setdefault(key, len(self._numbers))
 
     def of_image(self, frame: Frame) -> int:
         return self._number(Kind.IMAGE, "", self._image(frame.image, frame.build))
@@ -42,7 +53,7 @@ class Functions:
     def find(self, function: str, path: str, build: str | None) -> int | None:
         keys = (self._path(path), build), (self._path(path), None)
         image = next((self._images[key] for key in keys if key in self._images), -1)
-        return self._numbers.get((Kind.FUNCTION, function, image))
+        return self._numbers.get(_function_key(function, image, build))
 
     def describe(self) -> dict[str, Any]:
         """A short name is empty where it would be the name."""
@@ -50,7 +61,7 @@ class Functions:
         by_image = image_labels(rows, short=True)
         images = [{"path": key[0], "label": by_image[key]} for key in self._images]
         names, short_names = [], []
-        for kind, name, image in self._numbers:
+        for kind, name, image, _ in self._numbers:
             if kind == Kind.IMAGE:
                 name, short = images[image]["path"], images[image]["label"]
             else:
@@ -62,8 +73,8 @@ class Functions:
             "functions": {
                 "names": names,
                 "shortNames": short_names,
-                "kinds": Column([kind for kind, _, _ in self._numbers]),
-                "images": Column([image for _, _, image in self._numbers]),
+                "kinds": Column([key.kind for key in self._numbers]),
+                "images": Column([key.image for key in self._numbers]),
             },
         }
 
@@ -75,4 +86,9 @@ class Functions:
         return self._images.setdefault(key, len(self._images))
 
     def _number(self, kind: Kind, name: str, image: int) -> int:
-        return self._numbers.setdefault((kind, name, image), len(self._numbers))
+        return self._numbers.setdefault(_Key(kind, name, image), len(self._numbers))
+
+
+def _function_key(name: str, image: int, build: str | None) -> _Key:
+    is_address = NAMELESS.search(name)
+    return _Key(Kind.FUNCTION, name, image, build if is_address else None)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from opanalysis.profile import Profile
@@ -50,7 +51,7 @@ def divide(profile: Profile) -> Timeline:
     starts = [start for start, _ in groups]
     for series in profile.series:
         bars[bisect_right(starts, series.start_ns) - 1].series.append(series)
-    gaps = [(before[1], after[0]) for before, after in zip(on, on[1:], strict=False)]
+    gaps = [(before[1], after[0]) for before, after in pairwise(on)]
     return Timeline(bars, [(start, end) for start, end in gaps if start < end])
 
 

@@ -5,33 +5,72 @@ const FATES = ["stored", "filtered", "dropped", "lost"];
 addPanel({
   id: "accounting",
   title: "Sample accounting",
+  isHalf: (data) => data.source.functions.length === 0,
   mount({ data, isComparison }, body, tools) {
     fill(tools, h("span.muted", {}, `opctl ${data.version}`));
     const sides = data.sides.map((side, at) =>
-      h("div", {}, isComparison && h("p.caption", {}, h("b", {}, sideLabel(at)), ` ${side.name}`), sideAccounting(side)),
+      h(
+        "div",
+        {},
+        isComparison && h("p.caption", {}, h("b", {}, sideLabel(at)), ` ${side.name}`),
+        sideAccounting(side),
+      ),
     );
     const warnings = data.warnings.map((warning) => h("li", {}, sentence(warning)));
-    fill(body, h("div.sides", {}, sides), warnings.length > 0 && h("ul.warnings", { "aria-label": "Warnings" }, warnings));
+    fill(
+      body,
+      h("div.sides", {}, sides),
+      warnings.length > 0 && h("ul.warnings", { "aria-label": "Warnings" }, warnings),
+    );
   },
 });
 
-function sideAccounting({ accounting, reasons, completeness, events, hosts, selected, bars, gaps }) {
+function sideAccounting({
+  accounting,
+  reasons,
+  completeness,
+  events,
+  hosts,
+  selected,
+  bars,
+  gaps,
+}) {
   const off = gaps.reduce((sum, [start, end]) => sum + end - start, 0);
-  const parts = FATES.filter((fate) => accounting[fate]).map((fate) => h(`span.${fate}`, { style: { flexGrow: accounting[fate] } }));
+  const parts = FATES.filter((fate) => accounting[fate]).map((fate) =>
+    h(`span.${fate}`, { style: { flexGrow: accounting[fate] } }),
+  );
   const truncation = ({ event, samples, truncated }) => [
     "Truncated",
     `${formatCount(truncated)} of ${formatCount(samples)} stacks of ${event} (${formatShare(truncated / (samples || 1))})`,
   ];
   return [
     h("div.fates", {}, parts),
-    h("div.legend", {}, FATES.map((fate) => h("span", {}, h(`span.swatch.${fate}`), h("b", {}, formatCount(accounting[fate])), ` ${fate}`))),
+    h(
+      "div.legend",
+      {},
+      FATES.map((fate) =>
+        h(
+          "span",
+          {},
+          h(`span.swatch.${fate}`),
+          h("b", {}, formatCount(accounting[fate])),
+          ` ${fate}`,
+        ),
+      ),
+    ),
     factList([
-      selected !== accounting.stored && ["Selected", `${several(selected, "sample")} of those stored`],
+      selected !== accounting.stored && [
+        "Selected",
+        `${several(selected, "sample")} of those stored`,
+      ],
       ...reasons.map(([label, text]) => [label[0].toUpperCase() + label.slice(1), text]),
       ...completeness.map(truncation),
       ...events.map((event) => ["Event", event]),
       ["Span", `${formatSpan(bars[0][0], bars.at(-1)[1])} ${zoneName(bars[0][0])}`],
-      gaps.length > 0 && ["Gaps", `sampling was off ${gaps.length > 1 ? `${gaps.length} times` : "once"}, for ${formatDuration(off)}`],
+      gaps.length > 0 && [
+        "Gaps",
+        `sampling was off ${gaps.length > 1 ? `${gaps.length} times` : "once"}, for ${formatDuration(off)}`,
+      ],
       hosts.length > 0 && [hosts.length > 1 ? "Hosts" : "Host", hosts.join(", ")],
     ]),
   ];

@@ -1,7 +1,16 @@
 // A colour stands for an image, the same in every panel. In a comparison it stands for change.
 
 // Hue and saturation, for the costliest images in order.
-const IMAGE_TONES = [[27, 92], [168, 52], [46, 88], [350, 74], [96, 46], [272, 56], [192, 62], [316, 46]];
+const IMAGE_TONES = [
+  [27, 92],
+  [168, 52],
+  [46, 88],
+  [350, 74],
+  [96, 46],
+  [272, 56],
+  [192, 62],
+  [316, 46],
+];
 const KERNEL_TONE = [217, 78];
 const OTHER_TONE = [30, 14];
 const NEUTRAL_TONE = [220, 10];
@@ -45,7 +54,9 @@ class Colors {
     const size = Math.abs(strength);
     const hue = size < 0.02 ? NEUTRAL_TONE[0] : strength > 0 ? GREW_HUE : SHRANK_HUE;
     const saturation = size < 0.02 ? NEUTRAL_TONE[1] : 35 + 55 * Math.sqrt(size);
-    return this.isDark ? hsl(hue, saturation * 0.72, 24 + 21 * size) : hsl(hue, saturation, 90 - 24 * size);
+    return this.isDark
+      ? hsl(hue, saturation * 0.72, 24 + 21 * size)
+      : hsl(hue, saturation, 90 - 24 * size);
   }
 }
 

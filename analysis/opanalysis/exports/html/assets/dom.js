@@ -25,7 +25,9 @@ function switcher(state, key, label, choices) {
     h("button", { onclick: () => state.set({ [key]: value }) }, text),
   );
   state.watch([key], () => {
-    buttons.forEach((button, at) => button.setAttribute("aria-pressed", choices[at][0] === state[key]));
+    buttons.forEach((button, at) =>
+      button.setAttribute("aria-pressed", choices[at][0] === state[key]),
+    );
   });
   return h("div.switcher", { role: "group", "aria-label": label }, buttons);
 }
@@ -85,6 +87,8 @@ const tooltip = {
 
 /** A list of [label, value]. */
 function factList(facts) {
-  const pairs = facts.filter(Boolean).map(([label, value]) => [h("dt", {}, label), h("dd", {}, value)]);
+  const pairs = facts
+    .filter(Boolean)
+    .map(([label, value]) => [h("dt", {}, label), h("dd", {}, value)]);
   return h("dl.facts", {}, pairs);
 }

@@ -63,7 +63,12 @@ function paintFlames(context, state, { rows, zoomed, cursor, colorOf, scrollTop,
   context.strokeStyle = colors.text;
   for (const [left, top, width, thickness] of outlines) {
     context.lineWidth = thickness;
-    context.strokeRect(left + thickness / 2, top + thickness / 2, width - thickness, ROW_HEIGHT - 1 - thickness);
+    context.strokeRect(
+      left + thickness / 2,
+      top + thickness / 2,
+      width - thickness,
+      ROW_HEIGHT - 1 - thickness,
+    );
   }
 }
 
@@ -73,14 +78,20 @@ function paintLabel(context, state, box, left, middle, room) {
   const name = state.shortNameOf(box.number).slice(0, room / 3);
   const needed = context.measureText(name).width;
   let text = name;
-  for (let length = Math.floor((name.length * room) / needed); context.measureText(text).width > room; length--) {
+  for (
+    let length = Math.floor((name.length * room) / needed);
+    context.measureText(text).width > room;
+    length--
+  ) {
     if (length < 2) return;
     text = `${name.slice(0, length - 1)}…`;
   }
   context.fillText(text, left, middle);
   if (room - needed > 70) {
     const share = box.cost / state.sums[state.side].cost.all;
-    const figure = state.isComparison ? signed(100 * changeOf(state, box), 1) : `${(100 * share).toFixed(1)}%`;
+    const figure = state.isComparison
+      ? signed(100 * changeOf(state, box), 1)
+      : `${(100 * share).toFixed(1)}%`;
     context.globalAlpha *= 0.62;
     context.font = `11px ${state.colors.sans}`;
     context.fillText(figure, left + room - context.measureText(figure).width, middle);

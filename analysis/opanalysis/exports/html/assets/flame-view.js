@@ -57,7 +57,14 @@ class FlameView {
     const height = Math.min(this.element.clientHeight, this.sheet.clientHeight);
     const context = freshContext(this.canvas, this.sheet.clientWidth, height);
     const cursor = this.cursor === this.root ? null : this.cursor;
-    paintFlames(context, this.state, { rows, zoomed, cursor, colorOf, height, scrollTop: this.element.scrollTop });
+    paintFlames(context, this.state, {
+      rows,
+      zoomed,
+      cursor,
+      colorOf,
+      height,
+      scrollTop: this.element.scrollTop,
+    });
   }
 
   zoomTo(box) {
@@ -72,7 +79,9 @@ class FlameView {
     this.cursor = box;
     if (!this.rows[box.depth]?.some((place) => place.box === box)) {
       // It is outside the zoom, or too narrow to see within it.
-      this.zoomed = this.wantedZoom = box.parent?.lineage.includes(this.zoomed) ? box : (box.parent ?? box);
+      this.zoomed = this.wantedZoom = box.parent?.lineage.includes(this.zoomed)
+        ? box
+        : (box.parent ?? box);
       this.layOut();
     }
     const { element } = this;
@@ -86,7 +95,8 @@ class FlameView {
   placeAt(event) {
     const bounds = this.canvas.getBoundingClientRect();
     const x = event.clientX - bounds.left;
-    const row = this.rows[Math.floor((event.clientY - bounds.top + this.element.scrollTop) / ROW_HEIGHT)];
+    const row =
+      this.rows[Math.floor((event.clientY - bounds.top + this.element.scrollTop) / ROW_HEIGHT)];
     return row?.find(({ left, width }) => left <= x && x < left + width);
   }
 
@@ -94,7 +104,11 @@ class FlameView {
     const place = this.placeAt(event);
     this.canvas.style.cursor = place ? "pointer" : "";
     if (!place) tooltip.hide();
-    else tooltip.show(event, place.box ? describeBox(this.state, place.box) : describeCrowd(this.state, place.crowd));
+    else
+      tooltip.show(
+        event,
+        place.box ? describeBox(this.state, place.box) : describeCrowd(this.state, place.crowd),
+      );
   }
 
   onClick(event) {
@@ -108,13 +122,17 @@ class FlameView {
   onKey(event) {
     const { cursor, zoomed, state } = this;
     const beside = (step) => {
-      const drawn = cursor.depth > zoomed.depth ? (this.rows[cursor.depth] ?? []).map(({ box }) => box) : [];
-      const boxes = drawn.includes(cursor) ? drawn.filter(Boolean) : (cursor.parent?.children ?? []);
+      const drawn =
+        cursor.depth > zoomed.depth ? (this.rows[cursor.depth] ?? []).map(({ box }) => box) : [];
+      const boxes = drawn.includes(cursor)
+        ? drawn.filter(Boolean)
+        : (cursor.parent?.children ?? []);
       const next = boxes[boxes.indexOf(cursor) + step];
       if (next && cursor === zoomed) this.zoomTo(next);
       else this.moveTo(next);
     };
-    const below = () => (cursor.depth < zoomed.depth ? zoomed.lineage[cursor.depth + 1] : cursor.children[0]);
+    const below = () =>
+      cursor.depth < zoomed.depth ? zoomed.lineage[cursor.depth + 1] : cursor.children[0];
     tooltip.hide();
     dispatchKey(event, {
       ArrowUp: () => this.moveTo(cursor.parent),
@@ -123,7 +141,10 @@ class FlameView {
       ArrowRight: () => beside(1),
       Enter: () => this.zoomTo(cursor),
       Backspace: () => this.zoomTo(zoomed.parent ?? zoomed),
-      Escape: () => (zoomed === this.root && state.focus !== NONE ? state.set({ focus: NONE }) : this.zoomTo(this.root)),
+      Escape: () =>
+        zoomed === this.root && state.focus !== NONE
+          ? state.set({ focus: NONE })
+          : this.zoomTo(this.root),
       f: () => state.set({ focus: cursor.number }),
     });
   }
@@ -141,7 +162,11 @@ function boxFigures(state, box) {
     const [before, after] = [0, 1].map((side) => box.sum(side, "cost"));
     const points = formatPoints(after / (sums[1].cost.all || 1) - before / (sums[0].cost.all || 1));
     const change = `${points} points of share · cost ${formatGrowth(before, after)}`;
-    return [["Old", figures(0)], ["New", figures(1)], ["Change", change]];
+    return [
+      ["Old", figures(0)],
+      ["New", figures(1)],
+      ["Change", change],
+    ];
   }
   if (box.graph.part === "self" && box.depth === 1) return [["Self", figures(0)]];
   const hasSelf = !state.inverted && event.hasStacks && box.number !== NONE;
@@ -150,16 +175,24 @@ function boxFigures(state, box) {
 
 function describeBox(state, box) {
   const notes = {
-    [Kind.FUNCTION]: () => `${box.isInlined ? "inlined, in " : ""}${state.imageOf(box.number).path}`,
+    [Kind.FUNCTION]: () =>
+      `${box.isInlined ? "inlined, in " : ""}${state.imageOf(box.number).path}`,
     [Kind.IMAGE]: () => "image",
     [Kind.APPLICATION]: () => "application",
     [Kind.TRUNCATED]: () => "Stacks whose outer frames are not known",
   };
   const note = notes[state.data.functions.kinds[box.number]]?.();
-  return [h("b.name", {}, state.nameOf(box.number)), note && h("p.muted", {}, note), factList(boxFigures(state, box))];
+  return [
+    h("b.name", {}, state.nameOf(box.number)),
+    note && h("p.muted", {}, note),
+    factList(boxFigures(state, box)),
+  ];
 }
 
 function describeCrowd(state, crowd) {
   const share = crowd.reduce((sum, box) => sum + box.cost, 0) / state.sums[state.side].cost.all;
-  return [h("b", {}, `${several(crowd.length, "frame")} too narrow to draw`), h("p.muted", {}, formatShare(share))];
+  return [
+    h("b", {}, `${several(crowd.length, "frame")} too narrow to draw`),
+    h("p.muted", {}, formatShare(share)),
+  ];
 }

@@ -7,7 +7,10 @@ addPanel({
     const legend = h("div.legend");
     const status = h("p.status", { "aria-live": "polite" });
     const unzoom = h("button", { onclick: () => view.zoomTo(view.root) }, "Reset zoom");
-    const unfocus = h("button.chip", { onclick: () => state.set({ focus: NONE }), title: "Show all stacks again" });
+    const unfocus = h("button.chip", {
+      onclick: () => state.set({ focus: NONE }),
+      title: "Show all stacks again",
+    });
     body.append(legend);
     const view = new FlameView(state, body, ({ zoomed, root, cursor }) => {
       unzoom.hidden = zoomed === root;
@@ -19,10 +22,19 @@ addPanel({
       unfocus,
       unzoom,
       state.isComparison && [
-        switcher(state, "side", "Widths", [[0, "Old widths"], [1, "New widths"]]),
-        switcher(state, "measure", "Colours", [["share", "By share"], ["cost", "By cost"]]),
+        switcher(state, "side", "Widths", [
+          [0, "Old widths"],
+          [1, "New widths"],
+        ]),
+        switcher(state, "measure", "Colours", [
+          ["share", "By share"],
+          ["cost", "By cost"],
+        ]),
       ],
-      switcher(state, "inverted", "Direction", [[false, "Top-down"], [true, "Inverted"]]),
+      switcher(state, "inverted", "Direction", [
+        [false, "Top-down"],
+        [true, "Inverted"],
+      ]),
       searchBox(state),
     );
 
@@ -32,7 +44,15 @@ addPanel({
     state.watch(["theme", "event", "ranges", "measure"], () => fill(legend, flameLegend(state)));
     state.watch(["focus", "inverted"], () => {
       unfocus.hidden = state.focus === NONE;
-      fill(unfocus, h("span", {}, `${state.inverted ? "Callers" : "Callees"} of ${state.shortNameOf(state.focus)}`), "×");
+      fill(
+        unfocus,
+        h(
+          "span",
+          {},
+          `${state.inverted ? "Callers" : "Callees"} of ${state.shortNameOf(state.focus)}`,
+        ),
+        "×",
+      );
     });
     window.addEventListener("resize", () => view.paint());
     onShortcut({ i: () => state.set({ inverted: !state.inverted }) });
@@ -40,7 +60,10 @@ addPanel({
 });
 
 function onShortcut(keys) {
-  document.addEventListener("keydown", (event) => event.target.matches("input, select") || dispatchKey(event, keys));
+  document.addEventListener(
+    "keydown",
+    (event) => event.target.matches("input, select") || dispatchKey(event, keys),
+  );
 }
 
 function searchBox(state) {
@@ -51,7 +74,8 @@ function searchBox(state) {
     "aria-label": "Search",
     spellcheck: false,
     oninput: () => state.set({ query: input.value }),
-    onkeydown: (event) => dispatchKey(event, { Escape: () => (state.query ? state.set({ query: "" }) : input.blur()) }),
+    onkeydown: (event) =>
+      dispatchKey(event, { Escape: () => (state.query ? state.set({ query: "" }) : input.blur()) }),
   });
   const found = h("output");
   state.watch(["query", "event", "ranges", "side"], () => {
@@ -66,10 +90,14 @@ function searchBox(state) {
 
 function flameLegend(state) {
   const { colors, data, event } = state;
-  const flat = !event.hasStacks && h("span.muted", {}, "No call stacks: by application, image and symbol");
+  const flat =
+    !event.hasStacks && h("span.muted", {}, "No call stacks: by application, image and symbol");
   if (state.isComparison) {
-    const scale = [-1, -0.6, -0.25, 0, 0.25, 0.6, 1].map((strength) => swatch(colors.change(strength)));
-    const [less, more] = state.measure === "share" ? ["smaller share", "larger share"] : ["costs less", "costs more"];
+    const scale = [-1, -0.6, -0.25, 0, 0.25, 0.6, 1].map((strength) =>
+      swatch(colors.change(strength)),
+    );
+    const [less, more] =
+      state.measure === "share" ? ["smaller share", "larger share"] : ["costs less", "costs more"];
     return [h("span.scale", {}, less, h("span", {}, scale), more), flat];
   }
   const { functionSelf, all } = state.sums[0].cost;
@@ -80,7 +108,10 @@ function flameLegend(state) {
     const query = `image:${label}`;
     return h(
       "button.plain",
-      { title: `${path}: the share of its own code`, onclick: () => state.set({ query: state.query === query ? "" : query }) },
+      {
+        title: `${path}: the share of its own code`,
+        onclick: () => state.set({ query: state.query === query ? "" : query }),
+      },
       swatch(colors.solid(image)),
       label,
       h("span.muted", {}, `${((100 * costs[image]) / (all || 1)).toFixed(1)}%`),
@@ -92,9 +123,20 @@ function flameLegend(state) {
 function flameStatus(state, box) {
   if (!box.cost) return "There are no such samples in this range.";
   if (box.number === NONE) {
-    const keys = [["↑ ↓ ← →", "move"], ["Enter", "zoom"], ["Esc", "reset"], ["F", "focus"], ["I", "invert"]];
-    return [h("span", {}, "Click a box to zoom"), keys.map(([key, does]) => h("span.key", {}, h("kbd", {}, key), ` ${does}`))];
+    const keys = [
+      ["↑ ↓ ← →", "move"],
+      ["Enter", "zoom"],
+      ["Esc", "reset"],
+      ["F", "focus"],
+      ["I", "invert"],
+    ];
+    return [
+      h("span", {}, "Click a box to zoom"),
+      keys.map(([key, does]) => h("span.key", {}, h("kbd", {}, key), ` ${does}`)),
+    ];
   }
-  const figures = boxFigures(state, box).map(([label, text]) => h("span", {}, `${label} `, h("span.value", {}, text)));
+  const figures = boxFigures(state, box).map(([label, text]) =>
+    h("span", {}, `${label} `, h("span.value", {}, text)),
+  );
   return [h("b.name", {}, state.shortNameOf(box.number)), figures];
 }

@@ -6,7 +6,10 @@ const HOUR = 60 * MINUTE;
 const DAY = 24 * HOUR;
 
 const WHOLE_NUMBER = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
-const ROUND_NUMBER = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+const ROUND_NUMBER = new Intl.NumberFormat("en-US", {
+  notation: "compact",
+  maximumSignificantDigits: 3,
+});
 
 function formatCount(count) {
   return WHOLE_NUMBER.format(count);
@@ -22,7 +25,7 @@ function formatShare(share) {
 
 function signed(number, digits) {
   const text = Math.abs(number).toFixed(digits);
-  return Number(text) ? (number > 0 ? "+" : "−") + text : text;
+  return Number(text) ? (number > 0 ? "+" : "-") + text : text;
 }
 
 /** A change of share, in percentage points. */
@@ -52,7 +55,12 @@ function formatRate(event, cost, milliseconds) {
 }
 
 function formatDuration(milliseconds) {
-  const units = [[2 * DAY, DAY, "days"], [2 * HOUR, HOUR, "h"], [2 * MINUTE, MINUTE, "min"], [SECOND, SECOND, "s"]];
+  const units = [
+    [2 * DAY, DAY, "days"],
+    [2 * HOUR, HOUR, "h"],
+    [2 * MINUTE, MINUTE, "min"],
+    [SECOND, SECOND, "s"],
+  ];
   const [, size, unit] = units.find(([least]) => milliseconds >= least) ?? [0, 1, "ms"];
   return `${formatNumber(milliseconds / size)} ${unit}`;
 }

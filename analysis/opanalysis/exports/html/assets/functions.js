@@ -3,16 +3,22 @@
 addPanel({
   id: "symbols",
   title: "Symbols",
-  isHalf: true,
+  isHalf: () => true,
   mount(state, body, tools) {
-    const table = new SortableTable(body, (number) => state.set({ selected: state.selected === number ? NONE : number }));
+    const table = new SortableTable(body, (number) =>
+      state.set({ selected: state.selected === number ? NONE : number }),
+    );
     const count = h("span.muted");
     const focusButton = (label, inverted) => {
       const onclick = () => {
         state.set({ focus: state.selected, inverted });
         document.getElementById("flame").scrollIntoView({ block: "nearest" });
       };
-      return h("button", { onclick, title: `Graph the ${label.toLowerCase()} of the selected symbol` }, label);
+      return h(
+        "button",
+        { onclick, title: `Graph the ${label.toLowerCase()} of the selected symbol` },
+        label,
+      );
     };
     const buttons = [focusButton("Callers", true), focusButton("Callees", false)];
     const note = h("p.status");
@@ -22,13 +28,18 @@ addPanel({
     state.watch(["event", "ranges", "query"], () => {
       const { matches, sums, data } = state;
       const sampled = [...data.functions.names.keys()].filter(
-        (number) => data.functions.kinds[number] === Kind.FUNCTION && sums.some(({ samples }) => samples.functionTotal[number]),
+        (number) =>
+          data.functions.kinds[number] === Kind.FUNCTION &&
+          sums.some(({ samples }) => samples.functionTotal[number]),
       );
       const rows = matches ? sampled.filter((number) => matches[number]) : sampled;
-      fill(count, (matches ? `${formatCount(rows.length)} of ` : "") + several(sampled.length, "symbol"));
+      fill(
+        count,
+        (matches ? `${formatCount(rows.length)} of ` : "") + several(sampled.length, "symbol"),
+      );
       const numbers = state.isComparison ? changeColumns(state) : costColumns(state);
       table.show([...numbers, ...nameColumns(state)], rows, state.isComparison ? "Change" : "Self");
-      fill(note, changeNote(state));
+      if (state.isComparison) fill(note, changeNotes(state));
     });
     state.watch(["selected", "event"], () => {
       table.mark(state.selected);
@@ -56,7 +67,7 @@ function nameColumns(state) {
       classes: ".optional",
       value: (number) => state.imageOf(number).label.toLowerCase(),
       cell: (number) => [
-        !state.isComparison && swatch(state.colors.solid(images[number])),
+        swatch(state.colors.solid(images[number])),
         h("span.muted", { title: state.imageOf(number).path }, state.imageOf(number).label),
       ],
     },
@@ -66,11 +77,17 @@ function nameColumns(state) {
 function costColumns({ sums: [{ cost, samples }], event }) {
   const shares = (title, hint, costs) => {
     const largest = costs.reduce((most, one) => Math.max(most, one), 0) / cost.all;
-    return { title, hint, value: (number) => costs[number], cell: (number) => shareCell(costs[number] / cost.all, largest) };
+    return {
+      title,
+      hint,
+      value: (number) => costs[number],
+      cell: (number) => shareCell(costs[number] / cost.all, largest),
+    };
   };
   return [
     shares("Self", "In the function's own code", cost.functionSelf),
-    event.hasStacks && shares("Total", "With all that it calls; recursion counts once", cost.functionTotal),
+    event.hasStacks &&
+      shares("Total", "With all that it calls; recursion counts once", cost.functionTotal),
     {
       title: "Samples",
       hint: "In the function's own code",
@@ -84,12 +101,19 @@ function costColumns({ sums: [{ cost, samples }], event }) {
 function changeColumns({ sums, event, isWholeRange }) {
   const costOf = (side, number, part = "functionTotal") => sums[side].cost[part][number];
   const shareOf = (side, number, part) => costOf(side, number, part) / (sums[side].cost.all || 1);
-  const significant = new Set(isWholeRange ? event.significant : []);
-  const tinted = (change, text) => h(change > 0 ? "span.grew" : change < 0 ? "span.shrank" : "span.muted", {}, text);
+  const marks = new Map([
+    ...(isWholeRange ? event.significant : []).map((number) => [number, "*"]),
+    ...event.unpaired.map((number) => [number, "?"]),
+  ]);
+  const tinted = (change, text) =>
+    h(change > 0 ? "span.grew" : change < 0 ? "span.shrank" : "span.muted", {}, text);
   const changes = (title, hint, part, marked) => {
     const change = (number) => shareOf(1, number, part) - shareOf(0, number, part);
-    const mark = (number) => marked && h("span.mark", {}, marked.has(number) && "*");
-    const cell = (number) => [tinted(Math.round(change(number) * 1e4), formatPoints(change(number))), mark(number)];
+    const mark = (number) => marked && h("span.mark", {}, marked.get(number));
+    const cell = (number) => [
+      tinted(Math.round(change(number) * 1e4), formatPoints(change(number))),
+      mark(number),
+    ];
     return { title, hint, cell, value: (number) => Math.abs(change(number)) };
   };
   const growth = (number) => costOf(1, number) / costOf(0, number) - 1 || 0;
@@ -101,9 +125,13 @@ function changeColumns({ sums, event, isWholeRange }) {
       value: (number) => shareOf(side, number),
       cell: (number) => formatShare(shareOf(side, number)),
     })),
-    changes("Change", "Of that share, in percentage points", "functionTotal", significant),
+    changes("Change", "Of that share, in percentage points", "functionTotal", marks),
     event.hasStacks && {
-      ...changes("Self", "Change of the share of its own code, in percentage points", "functionSelf"),
+      ...changes(
+        "Self",
+        "Change of the share of its own code, in percentage points",
+        "functionSelf",
+      ),
       classes: ".optional",
     },
     {
@@ -116,7 +144,17 @@ function changeColumns({ sums, event, isWholeRange }) {
   ].filter(Boolean);
 }
 
-function changeNote({ isWholeRange, event }) {
-  if (!isWholeRange) return "Changes are tested against sampling noise over the whole range alone.";
-  return event.significant?.length ? "* The change of share exceeds sampling noise." : "No change exceeds sampling noise.";
+function changeNotes({ isWholeRange, event }) {
+  const verdict = event.significant.length
+    ? "* The change of share exceeds sampling noise."
+    : "No change exceeds sampling noise.";
+  return [
+    h(
+      "span",
+      {},
+      isWholeRange ? verdict : "Only the whole range is tested against sampling noise.",
+    ),
+    event.unpaired.length > 0 &&
+      h("span", {}, "? An address in a build that the other side lacks."),
+  ];
 }

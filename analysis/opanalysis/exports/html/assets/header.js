@@ -26,8 +26,18 @@ function pageHeader(state) {
     h(
       "div.tools",
       {},
-      events.length > 1 && switcher(state, "event", "Event", events.map((event) => [event, event.name])),
-      h("button.theme", { onclick: flipTheme, "aria-label": "Light or dark", title: "Light or dark" }),
+      events.length > 1 &&
+        switcher(
+          state,
+          "event",
+          "Event",
+          events.map((event) => [event, event.name]),
+        ),
+      h("button.theme", {
+        onclick: flipTheme,
+        "aria-label": "Light or dark",
+        title: "Light or dark",
+      }),
     ),
   );
 }
@@ -38,13 +48,24 @@ function headlineFigures(state) {
     h(`div.figure${isAlarming ? ".alarming" : ""}`, {}, h("b", {}, value), h("span", {}, label));
   const each = (format) => sums.map(format).join(" → ");
   const truncated = data.functions.kinds.indexOf(Kind.TRUNCATED);
-  const truncatedShare = ({ samples }) => (samples.functionTotal[truncated] ?? 0) / (samples.all || 1);
-  const missing = data.sides.reduce((sum, { accounting }) => sum + accounting.dropped + accounting.lost, 0);
+  const truncatedShare = ({ samples }) =>
+    (samples.functionTotal[truncated] ?? 0) / (samples.all || 1);
+  const missing = data.sides.reduce(
+    (sum, { accounting }) => sum + accounting.dropped + accounting.lost,
+    0,
+  );
   const toAccounting = (child) => h("a", { href: "#accounting" }, child);
   return [
-    figure("samples", each(({ samples }) => formatCount(samples.all))),
-    figure(event.name, each(({ cost }) => formatCost(event, cost.all))),
-    state.isComparison && figure("change of cost", formatGrowth(sums[0].cost.all, sums[1].cost.all)),
+    figure(
+      "samples",
+      each(({ samples }) => formatCount(samples.all)),
+    ),
+    figure(
+      event.name,
+      each(({ cost }) => formatCost(event, cost.all)),
+    ),
+    state.isComparison &&
+      figure("change of cost", formatGrowth(sums[0].cost.all, sums[1].cost.all)),
     event.hasStacks &&
       figure(
         "truncated stacks",
@@ -53,6 +74,8 @@ function headlineFigures(state) {
       ),
     missing > 0 && toAccounting(figure("dropped or lost", formatCount(missing), true)),
     data.warnings.length > 0 &&
-      toAccounting(figure(data.warnings.length > 1 ? "warnings" : "warning", data.warnings.length, true)),
+      toAccounting(
+        figure(data.warnings.length > 1 ? "warnings" : "warning", data.warnings.length, true),
+      ),
   ];
 }

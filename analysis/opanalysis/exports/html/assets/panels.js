@@ -3,12 +3,12 @@
 const panels = [];
 
 /**
- * `id` and `title` name it. `isHalf` lets it share a row on a wide screen. `isWanted(data)` can
- * leave it out. `mount(state, body, tools)` fills its body and the bar beside its title, which
- * are in the document by then, and calls `state.watch` to follow the reader's choices.
+ * `id` and `title` name it. `isHalf(data)` lets it share a row on a wide screen, and
+ * `isWanted(data)` can leave it out. `mount(state, body, tools)` fills its body and the bar beside
+ * its title, which are in the document by then, and follows the reader with `state.watch`.
  */
 function addPanel(panel) {
-  panels.push({ isHalf: false, isWanted: () => true, ...panel });
+  panels.push({ isHalf: () => false, isWanted: () => true, ...panel });
 }
 
 function mountPanels(state, container) {
@@ -17,7 +17,14 @@ function mountPanels(state, container) {
     .map(({ id, title, isHalf, mount }) => {
       const [tools, body] = [h("div.tools"), h("div.body")];
       const head = h("header", {}, h("h2", {}, title), tools);
-      container.append(h(`section.panel${isHalf ? ".half" : ""}`, { id, "aria-label": title }, head, body));
+      container.append(
+        h(
+          `section.panel${isHalf(state.data) ? ".half" : ""}`,
+          { id, "aria-label": title },
+          head,
+          body,
+        ),
+      );
       return () => mount(state, body, tools);
     });
   for (const mount of mounts) mount();

@@ -48,7 +48,11 @@ class State {
   }
 
   get tree() {
-    return this.derived("tree", [this.event], () => new Tree(this.event, this.data.functions.names.length));
+    return this.derived(
+      "tree",
+      [this.event],
+      () => new Tree(this.event, this.data.functions.names.length),
+    );
   }
 
   rangeOf(side) {
@@ -62,7 +66,9 @@ class State {
   /** For each side, the `samples` and the `cost` in its selected range. */
   get sums() {
     return this.ranges.map((range, side) =>
-      this.derived(`sums ${side}`, [this.event, range], () => this.tree.sums(side, this.rangeOf(side))),
+      this.derived(`sums ${side}`, [this.event, range], () =>
+        this.tree.sums(side, this.rangeOf(side)),
+      ),
     );
   }
 
@@ -105,7 +111,9 @@ function rankImages({ images, functions, events }) {
       });
     }
   }
-  return [...images.keys()].filter((image) => images[image].path).sort((a, b) => shares[b] - shares[a]);
+  return [...images.keys()]
+    .filter((image) => images[image].path)
+    .sort((a, b) => shares[b] - shares[a]);
 }
 
 /** A query is part of a name, /a regular expression/, or image:LABEL. */
@@ -114,7 +122,9 @@ function queryTest(query, { functions, images }) {
   if (query.startsWith("image:")) {
     const wanted = query.slice("image:".length);
     const isExact = images.some((image) => image.path && image.label === wanted);
-    const marks = images.map((image) => (isExact ? image.label === wanted : image.path.includes(wanted)));
+    const marks = images.map((image) =>
+      isExact ? image.label === wanted : image.path.includes(wanted),
+    );
     return (number) => marks[functions.images[number]];
   }
   const pattern = /^\/(.+)\/$/.exec(query);

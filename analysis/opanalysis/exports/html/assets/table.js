@@ -11,20 +11,32 @@ class SortableTable {
     Object.assign(this, { onPick, sortedBy: null, isReversed: false, picked: null });
     this.head = h("tr");
     this.body = h("tbody", { onkeydown: (event) => this.onKey(event) });
-    this.element = h("div.scroller", { onscroll: () => this.onScroll() }, h("table.sortable", {}, h("thead", {}, this.head), this.body));
+    this.element = h(
+      "div.scroller",
+      { onscroll: () => this.onScroll() },
+      h("table.sortable", {}, h("thead", {}, this.head), this.body),
+    );
     parent.append(this.element);
   }
 
   /** `usual` is the title of the column to sort by until the reader chooses one. */
   show(columns, rows, usual) {
     Object.assign(this, { columns, rows, usual });
-    const column = columns.find(({ title }) => title === this.sortedBy) ?? columns.find(({ title }) => title === usual);
+    const column =
+      columns.find(({ title }) => title === this.sortedBy) ??
+      columns.find(({ title }) => title === usual);
     const sign = Boolean(column.isText) === this.isReversed ? -1 : 1;
     const keyed = rows.map((row) => [column.value(row), row]);
-    this.sorted = keyed.sort(([a], [b]) => (a < b ? -sign : a > b ? sign : 0)).map(([, row]) => row);
+    this.sorted = keyed
+      .sort(([a], [b]) => (a < b ? -sign : a > b ? sign : 0))
+      .map(([, row]) => row);
     const headings = columns.map((one) => {
       const order = one === column ? (sign > 0 ? "ascending" : "descending") : null;
-      const button = h("button.plain", { title: one.hint, onclick: () => this.sortBy(one, one === column) }, one.title);
+      const button = h(
+        "button.plain",
+        { title: one.hint, onclick: () => this.sortBy(one, one === column) },
+        one.title,
+      );
       return h(`th${this.classesOf(one)}`, { scope: "col", "aria-sort": order }, button);
     });
     fill(this.head, headings);
@@ -47,7 +59,9 @@ class SortableTable {
   extend() {
     const start = this.body.children.length;
     const made = this.sorted.slice(start, start + ROWS_AT_A_TIME).map((row, at) => {
-      const cells = this.columns.map((column) => h(`td${this.classesOf(column)}`, {}, column.cell(row)));
+      const cells = this.columns.map((column) =>
+        h(`td${this.classesOf(column)}`, {}, column.cell(row)),
+      );
       return h("tr", { tabindex: start + at ? -1 : 0, onclick: () => this.onPick(row) }, cells);
     });
     this.body.append(...made);
@@ -56,7 +70,9 @@ class SortableTable {
 
   mark(picked) {
     this.picked = picked;
-    [...this.body.children].forEach((element, at) => element.classList.toggle("picked", this.sorted[at] === picked));
+    [...this.body.children].forEach((element, at) =>
+      element.classList.toggle("picked", this.sorted[at] === picked),
+    );
   }
 
   onScroll() {

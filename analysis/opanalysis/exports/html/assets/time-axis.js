@@ -48,12 +48,19 @@ class TimeAxis {
     let day = formatDate(this.start);
     for (let at = 0; at < edges.length; at += 2) {
       const zone = new Date(edges[at]).getTimezoneOffset() * MINUTE;
-      for (let time = Math.ceil((edges[at] - zone) / step) * step + zone; time <= edges[at + 1]; time += step) {
+      for (
+        let time = Math.ceil((edges[at] - zone) / step) * step + zone;
+        time <= edges[at + 1];
+        time += step
+      ) {
         const place = this.place(time);
         if (ticks.length && place - ticks.at(-1)[0] < spacing * 0.99) continue;
         const clock = formatClock(time).slice(0, step < MINUTE ? 8 : 5);
         const date = formatDate(time);
-        ticks.push([place, step >= DAY ? date : date === day ? clock : `${date.slice(5)} ${clock}`]);
+        ticks.push([
+          place,
+          step >= DAY ? date : date === day ? clock : `${date.slice(5)} ${clock}`,
+        ]);
         day = date;
       }
     }

@@ -38,7 +38,12 @@ function paintTimeline(canvas, state, axis, totals, range) {
     layers.forEach((cost, layer) => {
       const height = ((floor - SCALE_HEIGHT) * cost) / lengths[bar] / (peak || 1);
       context.fillStyle = colors.solid(colors.named[layer] ?? NONE);
-      context.fillRect(left, (top -= height), Math.max(right - left - (right - left > 4), 1), height);
+      context.fillRect(
+        left,
+        (top -= height),
+        Math.max(right - left - (right - left > 4), 1),
+        height,
+      );
     });
   });
   context.globalAlpha = 1;
@@ -61,7 +66,12 @@ function paintTimeline(canvas, state, axis, totals, range) {
   if (range) {
     context.fillStyle = context.strokeStyle = colors.accent;
     context.lineWidth = 2;
-    context.strokeRect(from + 1, SCALE_HEIGHT - 2, Math.max(to - from - 2, 1), floor - SCALE_HEIGHT + 2);
+    context.strokeRect(
+      from + 1,
+      SCALE_HEIGHT - 2,
+      Math.max(to - from - 2, 1),
+      floor - SCALE_HEIGHT + 2,
+    );
   }
 }
 

@@ -6,16 +6,30 @@ addPanel({
   mount(state, body, tools) {
     const { sides } = state.data;
     const hint = h("span.muted");
-    const reset = h("button", { onclick: () => state.set({ ranges: sides.map(() => null) }) }, "Whole range");
+    const reset = h(
+      "button",
+      { onclick: () => state.set({ ranges: sides.map(() => null) }) },
+      "Whole range",
+    );
     fill(tools, hint, reset);
     if (sides.every((side) => side.bars.length === 1)) {
-      fill(tools, h("span.muted", {}, "All samples lie in one time slice. To divide them, sample with a shorter --slice."));
+      fill(
+        tools,
+        h(
+          "span.muted",
+          {},
+          "All samples lie in one time slice. To divide them, sample with a shorter --slice.",
+        ),
+      );
       return;
     }
     sides.forEach((_, side) => mountStrip(state, side, body));
     state.watch(["ranges"], () => {
       reset.hidden = state.isWholeRange;
-      fill(hint, state.isWholeRange ? "Drag to select a range" : !state.isComparison && rangeText(state, 0));
+      fill(
+        hint,
+        state.isWholeRange ? "Drag to select a range" : !state.isComparison && rangeText(state, 0),
+      );
     });
   },
 });
@@ -48,9 +62,12 @@ function mountStrip(state, side, body) {
   };
   const select = (from, to) => {
     [anchor, head] = [from, to].map((bar) => clamp(bar, 0, lastBar));
-    choose(Math.abs(anchor - head) === lastBar ? null : [Math.min(anchor, head), Math.max(anchor, head)]);
+    choose(
+      Math.abs(anchor - head) === lastBar ? null : [Math.min(anchor, head), Math.max(anchor, head)],
+    );
   };
-  const placeOf = (event) => (event.clientX - canvas.getBoundingClientRect().left) / canvas.clientWidth;
+  const placeOf = (event) =>
+    (event.clientX - canvas.getBoundingClientRect().left) / canvas.clientWidth;
 
   canvas.addEventListener("pointerdown", (event) => {
     if (event.button) return;
@@ -72,30 +89,50 @@ function mountStrip(state, side, body) {
       if (!state.ranges[side]) select(...Array(2).fill(step > 0 ? 0 : lastBar));
       else select(event.shiftKey ? anchor : head + step, head + step);
     };
-    dispatchKey(event, { ArrowLeft: () => move(-1), ArrowRight: () => move(1), Escape: () => choose(null) });
+    dispatchKey(event, {
+      ArrowLeft: () => move(-1),
+      ArrowRight: () => move(1),
+      Escape: () => choose(null),
+    });
   });
 
   state.watch(["event", "ranges", "theme"], () => {
     paint();
-    if (caption) fill(caption, h("b", {}, sideLabel(side)), ` ${state.data.sides[side].name} · ${rangeText(state, side)}`);
+    if (caption)
+      fill(
+        caption,
+        h("b", {}, sideLabel(side)),
+        ` ${state.data.sides[side].name} · ${rangeText(state, side)}`,
+      );
   });
   onWidthChange(canvas, paint);
 }
 
 function describeMoment(state, axis, totals, place) {
-  const gap = axis.gaps.find(([start, end]) => axis.place(start) <= place && place <= axis.place(end));
+  const gap = axis.gaps.find(
+    ([start, end]) => axis.place(start) <= place && place <= axis.place(end),
+  );
   if (gap) {
-    return [h("b", {}, `Sampling was off for ${formatDuration(gap[1] - gap[0])}`), h("p.muted", {}, formatSpan(...gap))];
+    return [
+      h("b", {}, `Sampling was off for ${formatDuration(gap[1] - gap[0])}`),
+      h("p.muted", {}, formatSpan(...gap)),
+    ];
   }
   const bar = axis.nearestBar(place);
   const [start, end] = axis.places[bar];
-  if (place < start - 0.003 || place > end + 0.003) return h("b", {}, "Sampling was on, and found nothing selected");
+  if (place < start - 0.003 || place > end + 0.003)
+    return h("b", {}, "Sampling was on, and found nothing selected");
   const { samples, cost, layers } = totals[bar];
   const { colors, data } = state;
   const rate = formatRate(state.event, cost, axis.sampledIn(...axis.bars[bar]) || 1);
   const parts = [...layers].map((part, layer) => {
     const image = colors.named[layer] ?? NONE;
-    return part && [[swatch(colors.solid(image)), data.images[image]?.label ?? "others"], formatShare(part / cost)];
+    return (
+      part && [
+        [swatch(colors.solid(image)), data.images[image]?.label ?? "others"],
+        formatShare(part / cost),
+      ]
+    );
   });
   return [
     h("b", {}, formatSpan(...axis.bars[bar])),

@@ -27,7 +27,7 @@ class Tree {
     const { firstChild, nextSibling, parents, functions } = this;
     const isOutermost = new Uint8Array(this.size);
     const open = new Int32Array(this.functionCount);
-    for (let node = firstChild[0]; node; ) {
+    for (let node = firstChild[0]; node;) {
       if (open[functions[node]]++ === 0) isOutermost[node] = 1;
       if (firstChild[node]) {
         node = firstChild[node];

@@ -1,6 +1,12 @@
 // Reads what packing.py wrote.
 
-const COLUMN_TYPES = { 0: Uint8Array, 1: Uint8Array, 2: Uint16Array, 4: Uint32Array, 8: Float64Array };
+const COLUMN_TYPES = {
+  0: Uint8Array,
+  1: Uint8Array,
+  2: Uint16Array,
+  4: Uint32Array,
+  8: Float64Array,
+};
 
 async function unpack(base64) {
   const characters = atob(base64);

@@ -1,0 +1,98 @@
+"""The page's timeline: how time is divided, and what follows a selected range."""
+
+from itertools import pairwise
+
+import pytest
+
+import opctl
+from opanalysis.exports.html.timeline import MOST_BARS, divide
+from tests.support.graphs import named_stacks, places
+from tests.support.stores import MINUTE, NOON, counts, writing
+
+WEEK = 7 * 24 * 60
+
+
+def write_runs(session_dir, *runs):
+    """Each run is its first minute, and the stacks of each minute from then on."""
+    with writing(session_dir) as store:
+        at = places(store)
+        for first, minutes in runs:
+            store.begin(at=NOON + first * MINUTE)
+            for minute, counted in enumerate(minutes, first):
+                start = NOON + minute * MINUTE
+                store.flush(named_stacks(at, counted, start=start), at=start + MINUTE)
+
+
+@pytest.fixture
+def phases(open_page, tmp_path):
+    """Four minutes of parsing, a week off, and four of solving."""
+    solving = {"main solve exp": 20, "main walk": 10}
+    write_runs(tmp_path / "store", (0, 4 * [{"main parse": 10}]), (4 + WEEK, 4 * [solving]))
+    return open_page(tmp_path / "store")
+
+
+def test_graph_table_and_figures_follow_a_dragged_range(phases):
+    phases.drag(0.3, 0.6)
+
+    assert "2026-01-01 12:02:00 to 2026-01-08 12:05:00" in phases.text("#timeline")
+    assert phases.figures()["samples"] == "50"
+    assert phases.table("Samples")["parse"] == ("20",)
+    phases.drag(0.3, 0.01)
+    assert phases.table("Total") == {"parse": ("100.00%",), "main": ("100.00%",)}
+    assert phases.box(0.01, 2) == "parse"
+    phases.click("Whole range")
+    assert (phases.figures()["samples"], phases.box(0.01, 2)) == ("160", "solve")
+
+
+def test_keyboard_selects_a_range_and_the_zoom_outlasts_it(phases):
+    phases.press("ArrowDown", "ArrowDown", "ArrowRight", "ArrowRight", "Enter")
+    zoomed = phases.box(0.5, 2)
+    for keys, samples in [
+        (["ArrowRight"], "10"),
+        (4 * ["Shift+ArrowRight"], "70"),
+        (["ArrowRight"], "30"),
+        (["Escape"], "160"),
+    ]:
+        phases.press(*keys, on=".strip")
+        assert phases.figures()["samples"] == samples
+    assert phases.box(0.01, 2) == zoomed != "solve"
+
+
+def test_long_gap_is_shown_but_leaves_room_for_the_samples(phases):
+    phases.point(".strip", 0.5, 40)
+    assert phases.text(".tooltip").startswith("Sampling was off for 7 days")
+    phases.point(".strip", 0.4, 40)
+    assert phases.text(".tooltip").startswith("2026-01-01 12:03:00 to 12:04:00 10 samples")
+    assert "off once, for 7 days" in phases.text("#accounting")
+
+
+def test_time_without_samples_is_not_called_a_gap(open_page, tmp_path):
+    write_runs(tmp_path / "store", (0, [{"main": 1}, {}, {"main": 1}]))
+    page = open_page(tmp_path / "store")
+
+    page.point(".strip", 0.5, 40)
+    assert page.text(".tooltip").startswith("Sampling was on")
+
+
+def test_one_slice_says_how_to_get_more(known):
+    assert "--slice" in known.text("#timeline")
+
+
+def test_long_profile_has_few_bars_that_hold_every_series_once(tmp_path):
+    with writing(tmp_path) as store:
+        store.begin(at=NOON + MINUTE // 2)
+        series = {}
+        for minute in range(1000):
+            series |= counts("/opt/app", {1: 1}, start=NOON + minute * MINUTE)
+        # A longer slice, which no bar may cut.
+        ((address, histogram),) = counts("/opt/old", {1: 1}, start=NOON + 60 * MINUTE).items()
+        series[address._replace(duration_ns=60 * MINUTE)] = histogram
+        store.flush(series, at=NOON + 1000 * MINUTE)
+    bars, gaps = divide(opctl.load(tmp_path))
+
+    assert MOST_BARS / 2 < len(bars) <= MOST_BARS
+    assert gaps == []
+    assert (bars[0].start_ns, bars[-1].end_ns) == (NOON + MINUTE // 2, NOON + 1000 * MINUTE)
+    assert all(before.end_ns == after.start_ns for before, after in pairwise(bars))
+    assert sum(len(bar.series) for bar in bars) == 1001
+    assert all(s.start_ns + s.duration_ns <= bar.end_ns for bar in bars for s in bar.series)
