@@ -50,6 +50,8 @@ test-guests: $(VENV)/tools
 # For minutes, with the extensions under AddressSanitizer. `make test` has a quick seeded pass.
 fuzz: $(VENV)/tools
 	$(NEED) test
+	$(NEED) fuzz
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
 	$(BIN)/python -m tests.fuzz $(FUZZ_ARGS)
 
 # On a plain installation: an editable one slows every Python start, which would flatter ratios.

@@ -1,0 +1,48 @@
+"""What the daemon does with the body of a request, from its frame to its reply."""
+
+from opcore import protocol
+from opcore.errors import OpctlError
+from opcore.settings import Settings
+from opcore.store.samplefile import Image, Key
+from opctld.control.commands import Peer, job_for
+from opctld.storing.backlog import Address
+from tests.support.serving import IdleProfiler
+
+QUICK_ROUNDS = 6000
+_ADDRESS = Address(1000, Image("/lib/b"), 0, 1, Key("cpu-clock", "/bin/a"))
+
+
+class _Profiler(IdleProfiler):
+    def dump(self, is_wanted):
+        return int(is_wanted is None or is_wanted(_ADDRESS))
+
+
+def seeds():
+    options = Settings().as_written() | {"image": ["/a*"], "cpu": "0,2-3", "max_overhead": "0.5%"}
+    for request in (
+        {"command": "start", "options": options, "config": {"retention": "1d", "max_disk": "1G"}},
+        {"command": "counters", "image": ["/bin/[a-c]*"], "pid": [1], "cgroup": ["/job"]},
+        {"command": "dump", "image": ["/lib/*", "/\udcff"]},
+        {"command": "recent", "after": 1, "image": None},
+        {"command": "save", "name": "monday"},
+        *({"command": command} for command in ("status", "stop", "reset", "shutdown")),
+    ):
+        yield protocol.encode(request)[protocol.PREFIX.size :]
+
+
+def check(data):
+    for received in (data, protocol.PREFIX.pack(len(data)) + data):
+        for is_admin in (False, True):
+            profiler = _Profiler()
+            try:
+                if (body := protocol.whole_body(received, protocol.MAX_REQUEST_BYTES)) is None:
+                    break
+                job = job_for(protocol.decode(body), Peer(1000, is_admin), profiler, None)
+                assert is_admin or not job.ends_daemon
+                reply = {"result": job.run()}
+            except OpctlError as error:
+                reply = protocol.failure(error)
+            assert is_admin or not profiler.changes
+            assert protocol.decode(protocol.encode(reply)[protocol.PREFIX.size :]).keys() >= {
+                *reply
+            }

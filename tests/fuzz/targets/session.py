@@ -1,0 +1,86 @@
+"""A journal and a sample file whose checksums hold, whatever their blocks say, as in an archive.
+
+An input lists blocks: kind, sequence, start, duration and content.
+"""
+
+import contextlib
+import io
+import json
+import os
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import msgpack
+
+import opctl
+from opanalysis import inventory
+from opanalysis.arranging.view import View
+from opanalysis.exports import folded
+from opanalysis.exports.options import Options
+from opanalysis.render import table
+from opcore.errors import OpctlError
+from opcore.store import blocks, journal, samplefile
+from opcore.store.journal import Entry
+from opcore.store.samplefile import ANON_IMAGE, Image
+from tests.fuzz.mutation import unpacked
+from tests.support.stores import MINUTE, NOON, counts, stacks
+
+QUICK_ROUNDS = 1500
+_ENTRY_BLOCK = 3
+
+
+def seeds():
+    events = [{"name": "cpu-clock", "frequency": 199, "period": None, "note": "a note"}]
+    entries = [
+        Entry("on", NOON, {"host": "node1", "events": events, "filter": {"image": ["/a"]}}),
+        Entry("flush", NOON + MINUTE, {"counters": {"stored": 5, "filtered_image": 1, "lost": 2}}),
+        Entry("off", NOON + MINUTE, {}),
+    ]
+    program, library, jit = Image("/a", "b1" * 20, "0" * 64), Image("/b"), Image(ANON_IMAGE)
+    process = {"pid": 7, "process_start_ns": 1, "thread": 8, "cpu": 0, "cgroup": "/job", "job": "1"}
+    for image, series in (
+        (program, counts(program, {1: 2, 300: 1}, **process) | counts(program, {1: 2}, app="/c")),
+        (library, stacks({((program, 1), (library, 2)): 4, ((library, 2),): 1})),
+        (jit, counts(jit, {0x7000: 5}, **process)),
+        (program, {}),
+    ):
+        by_key = {address.key: histogram for address, histogram in series.items()}
+        data = samplefile.encode_start(image, 1)
+        data += samplefile.encode_counts(1, NOON, MINUTE, by_key) if by_key else b""
+        data += samplefile.encode_names(1, (7, 1), {0x7000: "compiled"}) if image == jit else b""
+        data += b"".join(journal.encode_entry(entry, 1) for entry in entries)
+        found = blocks.scan(data, samplefile.MAGIC, "seed").blocks
+        yield msgpack.packb([(*block[:4], block.content()) for block in found])
+
+
+def _write(session_dir, data):
+    files = {magic: blocks.preamble(magic) for magic in (journal.MAGIC, samplefile.MAGIC)}
+    for kind, sequence, start, duration, content in unpacked(data, int, int, int, int, dict):
+        files[journal.MAGIC if kind == _ENTRY_BLOCK else samplefile.MAGIC] += blocks.encode_block(
+            kind % 2**16, sequence % 2**64, content, min(start, 2**63 - 1), duration % 2**64
+        )
+    session = session_dir / "samples" / "current"
+    (session / "0").mkdir(parents=True)
+    (session / journal.FILE_NAME).write_bytes(files[journal.MAGIC])
+    (session / "0" / f"a{samplefile.SUFFIX}").write_bytes(files[samplefile.MAGIC])
+
+
+def _read(session_dir):
+    inventory.verify(session_dir)
+    inventory.list_sessions(session_dir)
+    # The root keeps made-up paths from leading to this machine's files.
+    profile = opctl.load(session_dir, root=session_dir)
+    for by in ("image,symbol", "app,time,host,user", "cgroup,job,pid,thread,cpu"):
+        report = profile.report(by)
+        json.dumps(report)
+        table.render(View(0, None, (), False).apply(report))
+        if profile.series and by == "image,symbol":
+            folded.write(profile, io.BytesIO(), Options())
+
+
+def check(data):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, DEBUGINFOD_URLS=""):
+        _write(Path(folder), data)
+        with contextlib.suppress(OpctlError):
+            _read(folder)

@@ -1,0 +1,32 @@
+"""The column of call stacks."""
+
+from opcore.store.stacks import ARC, TRUNCATED, WHOLE, Stacks
+
+_IMAGES = ["a", "b", "c", "a"]
+
+
+def seeds():
+    for events in (10, 7):
+        stacks = Stacks()
+        for root in (WHOLE, TRUNCATED, ARC):
+            stacks.add_stack([("a", 1), ("b", 2**40), ("b", 3)], 2, 20, root)
+            stacks.add_stack([("a", 1), ("c", 300)], 1, events, root)
+        yield stacks.encode({})
+
+
+def _samples(stacks):
+    return sum(node[3] for node in stacks.nodes()) % 2**64
+
+
+def check(data):
+    try:
+        stacks = Stacks.decode(data, _IMAGES)
+    except ValueError:
+        return
+    numbers = {}
+    encoded = stacks.encode(numbers)
+    assert Stacks.decode(encoded, list(numbers)) == stacks
+    before = _samples(stacks)
+    assert _samples(stacks.renamed(lambda _: "one")) == before
+    stacks.add(Stacks.decode(data, _IMAGES))
+    assert _samples(stacks) == 2 * before % 2**64

@@ -1,0 +1,30 @@
+"""Every fuzz target, for a few seconds. `make fuzz` goes deeper."""
+
+from unittest import mock
+
+import pytest
+
+from opcore.store import journal
+from opctld.control import commands
+from tests.fuzz import catalog, seeded
+
+ROUNDS = 3000
+
+
+@pytest.mark.parametrize("name", catalog.names())
+def test_mutated_input_breaks_nothing(name):
+    seeded.run(catalog.load(name), ROUNDS, catalog.findings(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("session", mock.patch.object(journal, "_check", return_value=None)),
+        ("request", mock.patch.object(commands, "_list", lambda sent, name, _: sent.get(name))),
+    ],
+)
+def test_pass_finds_a_check_taken_out_of_the_product(name, fault):
+    with fault, pytest.raises((TypeError, KeyError, AttributeError)) as found:
+        seeded.run(catalog.load(name), ROUNDS)
+
+    assert "the input" in found.value.__notes__[0]
