@@ -1,8 +1,14 @@
 """Finds the session directory, and from it alone the daemon's socket."""
 
+from __future__ import annotations
+
 import os
 
 from opcore.errors import UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 DEFAULT_SESSION_DIR = "/var/lib/opctl"
 RECORD_DIR = "opctl_data"
@@ -39,8 +45,11 @@ def socket_directories(uid: int) -> list[str]:
 
 def socket_name(session_dir: str) -> str:
     """A short name for the directory's socket, however long its path."""
-    real_path = os.path.realpath(session_dir)
-    if real_path == os.path.realpath(DEFAULT_SESSION_DIR):
+    return _name_for(os.path.realpath(session_dir), os.path.realpath(DEFAULT_SESSION_DIR))
+
+
+def _name_for(real_path: str, default_path: str) -> str:
+    if real_path == default_path:
         return "opctld.sock"
     # FNV-1a, because importing hashlib would add a tenth to the run time of `opctl status`.
     # Nobody gains from a collision: only the daemon's own user can write the socket's folder.
@@ -55,8 +64,13 @@ def start_socket(session_dir: str) -> str:
     return f"{SYSTEM_SOCKET_DIR}/{socket_name(session_dir).removesuffix('.sock')}.start"
 
 
-def socket_candidates(session_dir: str) -> list[str]:
-    """The sockets on which this user may find the directory's daemon."""
+def socket_candidates(session_dir: str) -> Iterator[str]:
+    """The sockets on which this user may find the directory's daemon.
+
+    The path is first taken as it is spelt, because resolving it would hang if the store does.
+    """
     folders = dict.fromkeys(socket_directories(0) + socket_directories(os.geteuid()))
-    name = socket_name(session_dir)
-    return [f"{folder}/{name}" for folder in folders]
+    spelt = _name_for(session_dir, DEFAULT_SESSION_DIR)
+    yield from (f"{folder}/{spelt}" for folder in folders)
+    if (name := socket_name(session_dir)) != spelt:
+        yield from (f"{folder}/{name}" for folder in folders)
