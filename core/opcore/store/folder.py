@@ -8,12 +8,17 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 
 from opcore.errors import StoreError
+from opcore.store import stalls
 
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_REPAIR = "see to that file system, of which `dmesg` may say more, then try again"
 _CURES = {
     errno.ENOSPC: "free some space on that file system, then try again",
     errno.EDQUOT: "free some space within the quota, then try again",
-    errno.EROFS: "choose a --session-dir on a file system that can be written",
+    errno.EROFS: "make that file system writable, or choose another --session-dir",
+    errno.EIO: _REPAIR,
+    errno.ESTALE: _REPAIR,
+    errno.ENOTCONN: _REPAIR,
     errno.EACCES: "run this as the directory's owner, or choose another --session-dir",
     errno.EPERM: "run this as the directory's owner, or choose another --session-dir",
     errno.ELOOP: "opctl follows no symlink inside a session directory: remove it",
@@ -23,7 +28,8 @@ _CURES = {
 
 @contextlib.contextmanager
 def store_errors(action: str, path: str) -> Iterator[None]:
-    """Report a failed system call as a StoreError with its cure."""
+    """Report a failed system call as a StoreError with its cure, and let one that hangs be seen."""
+    call = stalls.begin(action, path)
     try:
         yield
     except OSError as error:
@@ -31,6 +37,8 @@ def store_errors(action: str, path: str) -> Iterator[None]:
             f"cannot {action} {path}: {error.strerror}",
             hint=_CURES.get(error.errno or 0, "check the path, or choose another --session-dir"),
         ) from error
+    finally:
+        stalls.end(call)
 
 
 class Folder:
@@ -56,11 +64,16 @@ class Folder:
             return sorted(os.listdir(own.descriptor))
 
     def has(self, name: str) -> bool:
-        try:
-            os.stat(name, dir_fd=self.descriptor, follow_symlinks=False)
-        except FileNotFoundError:
-            return False
+        with store_errors("look for", f"{self.path}/{name}"):
+            try:
+                os.stat(name, dir_fd=self.descriptor, follow_symlinks=False)
+            except FileNotFoundError:
+                return False
         return True
+
+    def is_removed(self) -> bool:
+        with store_errors("look at", self.path):
+            return os.fstat(self.descriptor).st_nlink == 0
 
     def folder(self, name: str, *, create: bool = False) -> "Folder":
         path = f"{self.path}/{name}"
@@ -71,10 +84,22 @@ class Folder:
                 is_new = True
         with store_errors("open", path):
             child = Folder(os.open(name, _OPEN_FOLDER, dir_fd=self.descriptor), path, self.group)
-            if is_new:
-                self.share(child.descriptor, 0o750)
-                self.sync()
+            try:
+                if is_new or (create and child._is_half_made()):
+                    self.share(child.descriptor, 0o750)
+                    self.sync()
+            except BaseException:
+                child.close()
+                raise
         return child
+
+    def _is_half_made(self) -> bool:
+        """A crash or an error came after its mkdir, so that the group could never read it."""
+        return (
+            self.group is not None
+            and stat.S_IMODE(os.fstat(self.descriptor).st_mode) & 0o777 == 0o700
+            and not self.names()
+        )
 
     def open(self, name: str, flags: int, mode: int = 0o640) -> int:
         """A descriptor of a regular file."""

@@ -1,16 +1,18 @@
 """The numbers by which the drain knows images, and the files that are kept of them."""
 
-import itertools
+import contextlib
 import logging
 import threading
 from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
-from opcore.store import kept, owned
+from opcore.store import kept, owned, stalls
 from opcore.store.folder import Folder
 from opcore.store.samplefile import Image
 from opctld.drain.files import FIXED_IMAGES
+from opctld.tracking.errands import Errands
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,7 @@ _MAX_UNSTORED_BYTES = 16 * 1024**2
 class Images:
     def __init__(self, root: Folder) -> None:
         self._root = root
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # Held from storing a kept file until an image cites it, so no pruning comes between.
         self._store_lock = threading.Lock()
         # The most recently used come last.
@@ -31,6 +33,7 @@ class Images:
         self._next_number = max(FIXED_IMAGES) + 1
         self._crowded_at = 2 * _SPARE_IMAGES
         self._unstored: dict[str, list[bytes]] = {}
+        self._writing = Errands("keep", patience_seconds=2)
 
     def __getitem__(self, number: int) -> Image:
         with self._lock:
@@ -48,21 +51,37 @@ class Images:
             return number
 
     def keep(self, image: Image, symbols: Content | None, binary: Content | None = None) -> Image:
-        """Store compressed content, and return the image that cites what could be kept."""
-        with self._store_lock:
-            image = image._replace(
-                symbols=self._store(symbols, image) if symbols else None,
-                binary=self._store(binary, image) if binary else None,
-            )
-            self.number_of(image)
-        return image
+        """Store compressed content, and return the image that cites what could be kept.
+
+        What fits in memory is left there for another thread to write. Otherwise a store that hangs
+        would stop the identifying of programs, and those deleted meanwhile would lose their names.
+        """
+        if cited := self._hold(image, symbols, binary):
+            self._writing.submit("kept", self._try_to_store)
+            self._writing.wait()
+            return cited
+        problem = stalls.describe()
+        if not problem:
+            try:
+                with self._store_lock:
+                    cited = image._replace(
+                        symbols=kept.store(self._root, symbols) if symbols else None,
+                        binary=kept.store(self._root, binary) if binary else None,
+                    )
+                    self.number_of(cited)
+                return cited
+            except StoreError as error:
+                problem = error.message
+        log.warning("not all is kept of %r: %s", image.path, problem)
+        return self._hold(image, symbols, None) or image
 
     def store_held_back(self) -> None:
-        """Write what a full disk refused, before any sample file cites it. Raises StoreError."""
+        """Write what is only in memory, before any sample file cites it. Raises StoreError."""
         with self._store_lock:
-            for digest, pieces in list(self._unstored.items()):
+            for digest, pieces in self._unstored.copy().items():
                 kept.store(self._root, pieces.copy)
-                del self._unstored[digest]
+                with self._lock:
+                    del self._unstored[digest]
 
     def prune_kept(self, in_use: Callable[[], Collection[int]]) -> None:
         """Remove the kept files that no session cites, and no running process needs."""
@@ -75,7 +94,7 @@ class Images:
                         self._by_number[number] = Image(image.path, image.build)
                         del self._numbers[image]
                 cited = {name for image in self._by_number.values() for name in image[2:]}
-            self._unstored = {name: data for name, data in self._unstored.items() if name in cited}
+                self._unstored = {n: data for n, data in self._unstored.items() if n in cited}
             owned.prune_kept(self._root, cited)
 
     def forget_unused(self, in_use: Callable[[], Collection[int]]) -> None:
@@ -91,14 +110,21 @@ class Images:
                         del self._numbers[image]
             self._crowded_at = len(self._by_number) + _SPARE_IMAGES
 
-    def _store(self, content: Content, image: Image) -> str | None:
-        try:
-            return kept.store(self._root, content)
-        except StoreError as error:
-            held = itertools.chain(content(), *self._unstored.values())
-            if sum(map(len, held)) > _MAX_UNSTORED_BYTES:
-                log.warning("not all is kept of %r: %s", image.path, error.message)
+    def _hold(self, image: Image, symbols: Content | None, binary: Content | None) -> Image | None:
+        """The image that cites the content, or None if there is no room for that in memory."""
+        size = sum(len(piece) for content in (symbols, binary) if content for piece in content())
+        if size > _MAX_UNSTORED_BYTES:
+            return None
+        held = [list(content()) if content else [] for content in (symbols, binary)]
+        names = [sha256_hex(pieces) if pieces else None for pieces in held]
+        cited = image._replace(symbols=names[0], binary=names[1])
+        with self._lock:
+            if size + sum(map(len, chain(*self._unstored.values()))) > _MAX_UNSTORED_BYTES:
                 return None
-        digest = sha256_hex(content())
-        self._unstored[digest] = list(content())
-        return digest
+            self._unstored |= {name: held[index] for index, name in enumerate(names) if name}
+            self.number_of(cited)
+        return cited
+
+    def _try_to_store(self) -> None:
+        with contextlib.suppress(StoreError):  # The next flush tries again, and says why it fails.
+            self.store_held_back()
