@@ -1,0 +1,86 @@
+"""The unit's sandbox must hide nothing that a profile needs."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import ALICE, OPCTL, unprivileged
+from tests.support.programs import waiting
+
+pytestmark = pytest.mark.needs_perf
+
+AS_ALICE = ("setpriv", f"--reuid={ALICE}", f"--regid={ALICE}", "--clear-groups")
+
+
+def hot_images(node):
+    """By what the daemon kept, since the programs are gone by now."""
+    rows = json.loads(node(OPCTL, "report", "--json", "-l"))["rows"]
+    return {row["image"] for row in rows if row["symbol"] == "hot"}
+
+
+@pytest.mark.parametrize("folder", ["/home/alice", "/tmp", "/dev/shm", "/mnt"])
+def test_private_program_is_named_and_charged_to_its_owner(node, folder):
+    node("mkdir", "/mnt")
+    node("systemctl", "start", "opctld")
+    node("mount", "-t", "tmpfs", "later", "/mnt")
+    node("install", "-d", "-m700", "-oalice", f"{folder}/private")
+    program = f"{folder}/private/spin"
+    node("install", "-m700", "-oalice", "/opt/spin", program)
+    node(*AS_ALICE, program, 0.5)
+    node(OPCTL, "dump")
+    node("rm", program)
+
+    assert hot_images(node) == {program}
+    assert node.stored("user")["alice"] > 0
+
+
+def test_deleted_program_in_a_container_is_named(node):
+    node("systemctl", "start", "opctld")
+    node("mkdir", "/mnt")
+    script = "mount -t tmpfs box /mnt && cp /opt/spin /mnt/spin-boxed && exec chroot /mnt /spin-boxed 0.3 wait"
+    with waiting(*node.line("unshare", "--mount", "--pid", "--fork", "sh", "-c", script)) as boxed:
+        pid = node("pidof", "spin-boxed").strip()
+        node("rm", f"/proc/{pid}/root/spin-boxed")
+        boxed.step()
+        node(OPCTL, "dump")
+        boxed.process.communicate()
+
+    assert hot_images(node) == {"/spin-boxed"}
+
+
+def test_kernel_functions_are_named(node):
+    if not any(int(line.split()[0], 16) for line in Path("/proc/kallsyms").open()):
+        pytest.skip("this kernel hides its addresses even from root")
+    shutil.copy(shutil.which("dd"), node.path("/opt/spin-dd"))
+    node("systemctl", "start", "opctld")
+    node("/opt/spin-dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=100")
+    node(OPCTL, "dump")
+
+    names = set(re.findall(r"^\w+ \w (\S+)", Path("/proc/kallsyms").read_text(), re.MULTILINE))
+    # As one who cannot read kallsyms, so that the names are those that the daemon kept.
+    report = node(*unprivileged(ALICE), OPCTL, "report", "--json", "-l")
+    rows = [row for row in json.loads(report)["rows"] if row["image"] == "[kernel]"]
+    assert rows[0]["symbol"] in names
+
+
+def test_it_writes_only_its_own_folders_and_has_few_capabilities(node):
+    node("systemctl", "start", "opctld")
+    pid = node.show("MainPID")
+
+    def can_write(folder):
+        return not node.attempt("nsenter", f"-t{pid}", "-m", "touch", f"{folder}/probe").returncode
+
+    folders = ["/etc", "/opt", "/home/alice", "/tmp", "/dev/shm", "/var/lib", "/var/lib/opctl"]
+    assert list(filter(can_write, folders)) == ["/var/lib/opctl"]
+    status = dict(
+        line.split(":\t")
+        for line in node("cat", f"/proc/{pid}/status").splitlines()
+        if ":\t" in line
+    )
+    assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
+    chown, dac_override, sys_module, sys_rawio = 0, 1, 16, 17
+    for capability in (chown, dac_override, sys_module, sys_rawio):
+        assert not int(status["CapBnd"], 16) >> capability & 1
