@@ -67,12 +67,13 @@ def test_stuck_drain_gets_the_daemon_restarted(watched):
     assert "Fatal Python error: Aborted" in watched("journalctl", "-u", "opctld")
 
 
-def test_stopped_daemon_is_not_taken_for_stuck(watched):
-    watched(OPCTL, "start")
+def test_daemon_that_is_stopped_or_waits_for_its_store_is_not_restarted(watched):
+    watched(OPCTL, "start", "--flush-interval", "1d")
     watched("/opt/spin")
     watched(OPCTL, "stop")
     stored = watched.status()["samples"]["stored"]
-    wait_for_feedings(watched, 5)
+    with frozen(watched.process(), "opctld-control"):  # The thread that writes the store
+        wait_for_feedings(watched, 5)
 
     assert watched.show("NRestarts") == "0"
     assert watched.show("StatusText") == f"Stopped; {stored:,} samples stored"

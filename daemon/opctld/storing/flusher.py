@@ -1,5 +1,6 @@
 """One flush: take the drain's counts, name them, write them, and keep the books."""
 
+import logging
 import os
 import time
 from collections import Counter
@@ -11,6 +12,7 @@ from opcore.patterns import is_pseudo
 from opcore.store.samplefile import ANON_IMAGE, Image, Key
 from opctld.drain.drain import Drain
 from opctld.drain.tally import Series
+from opctld.logs import fields
 from opctld.storing.backlog import Address, Backlog, Counts
 from opctld.storing.recent import Recent
 from opctld.storing.upkeep import Status
@@ -18,6 +20,8 @@ from opctld.storing.writer import SessionWriter
 from opctld.tracking import procfs
 from opctld.tracking.jit import Names
 from opctld.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
 
 # With nothing to store, the disk is left alone for this long.
 _QUIET_SECONDS = 600
@@ -70,7 +74,9 @@ class Flusher:
             self._journaled, self._journaled_at, self.error = totals, time.monotonic(), None
         finally:
             self._drop("dropped_store_behind", self._backlog.trim())
-        return written["stored"]
+        stored = written["stored"]
+        log.debug("%d samples are synced", stored, extra=fields("flush", samples=stored))
+        return stored
 
     def recent(
         self, after: int | None, is_wanted: Callable[[Address], bool] | None

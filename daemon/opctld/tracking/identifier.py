@@ -14,6 +14,7 @@ from opcore.vdso import own_vdso
 from opctld.drain.drain import Drain
 from opctld.drain.tickets import Source, Ticket
 from opctld.inspector.pool import InspectionFailed, Inspectors
+from opctld.logs import fields
 from opctld.tracking import procfs
 from opctld.tracking.errands import Errands
 from opctld.tracking.images import Images
@@ -131,6 +132,8 @@ class Identifier:
                 if found.problem:
                     log.warning("%r: %s", image.path, found.problem)
                 image = image._replace(build=found.build)
+                extra = fields("image", image=image.path, build=image.build)
+                log.debug("%r is the build %s", image.path, image.build, extra=extra)
                 image = self._images.keep(image, found.symbols, found.binary)
                 if found.unwind_table and table:
                     table = self._shelve(found.unwind_table())
