@@ -60,7 +60,7 @@ def boot(machine: Machine, kernel: Kernel, share: Path, log: Path) -> Iterator[G
     kernel_line = f'console={machine.console} panic=-1 quiet loglevel=5 share="{share}" -- {init}'
     command = [
         *("timeout", "--foreground", str(_LIFE_SECONDS), *machine.emulator),
-        *("-accel", "tcg", "-smp", "1", "-m", "1024"),
+        *("-accel", "tcg", "-smp", str(machine.cpus), "-m", "1024"),
         *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
         *("-kernel", str(kernel.image), "-initrd", str(initramfs), "-append", kernel_line),
         *_root_options(machine.root),

@@ -15,6 +15,7 @@ class Machine:
     root: Path  # The guest sees this folder, or squashfs image, as /, and cannot change it.
     busybox: Path
     init: tuple[str, ...]  # It must start the agent, or be it.
+    cpus: int = 1
 
 
 class Unavailable(Exception):
