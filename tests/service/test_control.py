@@ -160,7 +160,11 @@ def test_reload_applies_the_file_in_the_same_process(node):
 @pytest.mark.parametrize("state", ["start", "stop"])
 @pytest.mark.parametrize(
     ("mistake", "cause"),
-    [({"frequncy": 5}, "opctl.toml:5: unknown setting"), ({"event": ["cpu-clok"]}, "cpu-clok")],
+    [
+        ({"frequncy": 5}, "opctl.toml:5: unknown setting"),
+        ({"event": ["cpu-clok"]}, "cpu-clok"),
+        ({"count": ["page-falts"]}, "page-falts"),
+    ],
 )
 def test_reload_of_a_bad_file_fails_and_changes_nothing(node, state, mistake, cause):
     node(OPCTL, "start")

@@ -1,8 +1,8 @@
 """The unit's sandbox must hide nothing that a profile needs."""
 
 import json
-import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,7 +40,10 @@ def test_private_program_is_named_and_charged_to_its_owner(node, folder):
 def test_deleted_program_in_a_container_is_named(node):
     node("systemctl", "start", "opctld")
     node("mkdir", "/mnt")
-    script = "mount -t tmpfs box /mnt && cp /opt/spin /mnt/spin-boxed && exec chroot /mnt /spin-boxed 0.3 wait"
+    script = (
+        "mount -t tmpfs box /mnt && cp /opt/spin /mnt/spin-boxed && "
+        "exec chroot /mnt /spin-boxed 0.3 wait"
+    )
     with waiting(*node.line("unshare", "--mount", "--pid", "--fork", "sh", "-c", script)) as boxed:
         pid = node("pidof", "spin-boxed").strip()
         node("rm", f"/proc/{pid}/root/spin-boxed")
@@ -51,19 +54,33 @@ def test_deleted_program_in_a_container_is_named(node):
     assert hot_images(node) == {"/spin-boxed"}
 
 
+def test_it_does_without_cap_sys_admin_on_a_recent_kernel(node):
+    probe = "from opctld.sampling import probes; print(probes.may_sample_whole_cpus())"
+    if node("setpriv", "--bounding-set=-sys_admin", sys.executable, "-c", probe) != "True\n":
+        pytest.skip("this kernel lets nobody sample whole CPUs without CAP_SYS_ADMIN")
+    node.override("CapabilityBoundingSet=~CAP_SYS_ADMIN")
+    node("systemctl", "start", "opctld")
+    node(*AS_ALICE, "/opt/spin")
+    node(OPCTL, "dump")
+    node("rm", "/opt/spin")
+
+    assert "cap_sys_admin" not in node.show("CapabilityBoundingSet")
+    assert hot_images(node) == {"/opt/spin"}
+
+
 def test_kernel_functions_are_named(node):
-    if not any(int(line.split()[0], 16) for line in Path("/proc/kallsyms").open()):
+    symbols = [line.split() for line in Path("/proc/kallsyms").read_text().splitlines()]
+    if not any(int(address, 16) for address, *_ in symbols):
         pytest.skip("this kernel hides its addresses even from root")
     shutil.copy(shutil.which("dd"), node.path("/opt/spin-dd"))
     node("systemctl", "start", "opctld")
     node("/opt/spin-dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=100")
     node(OPCTL, "dump")
 
-    names = set(re.findall(r"^\w+ \w (\S+)", Path("/proc/kallsyms").read_text(), re.MULTILINE))
     # As one who cannot read kallsyms, so that the names are those that the daemon kept.
     report = node(*unprivileged(ALICE), OPCTL, "report", "--json", "-l")
     rows = [row for row in json.loads(report)["rows"] if row["image"] == "[kernel]"]
-    assert rows[0]["symbol"] in names
+    assert rows[0]["symbol"] in {symbol[2] for symbol in symbols}
 
 
 def test_it_writes_only_its_own_folders_and_has_few_capabilities(node):

@@ -130,7 +130,11 @@ class Profiler:
                 self.start({}, given)
             else:
                 state = replace(self._state, config=given)
-                self._sampler.prepare(state.settings(config)).ring_set.close()
+                settings = state.settings(config)
+                # Only the kernel knows whether the next start would work.
+                self._sampler.prepare(settings).ring_set.close()
+                if count_plan := self._counting.prepare(settings):
+                    count_plan.close()
                 self._state = state
         except OpctlError as error:
             self._default_config = before
