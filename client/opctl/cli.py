@@ -26,6 +26,7 @@ COMMANDS = {
     "status": "show the daemon's state, and what became of each sample",
     "reset": "empty the session 'current'",
     "save": "rename the session 'current', and go on in a new one",
+    "remove": "delete saved sessions",
     "sessions": "list the stored sessions",
     "verify": "check every stored file",
     "counters": "show live totals from the daemon's memory",

@@ -156,6 +156,20 @@ class Client:
 
         self._call_or({"command": "save", "name": layout.check_session_name(name)}, save_alone)
 
+    def remove(self, name: str) -> None:
+        """Delete a saved session, and what was kept of binaries for it alone. Needs no daemon."""
+        from opcore.store import layout, owned
+
+        def discard(root: Folder) -> None:
+            owned.remove_saved(root, name)
+            owned.prune_kept(root)
+
+        def remove_alone(_: float) -> Message:
+            layout.open_for_reading(self.session_dir).close()
+            return self._change_store(discard)
+
+        self._call_or({"command": "remove", "name": layout.check_session_name(name)}, remove_alone)
+
     def _deadline(self, default_seconds: float = COMMAND_SECONDS) -> float:
         return time.monotonic() + (self.timeout or default_seconds)
 

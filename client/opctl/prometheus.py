@@ -20,6 +20,10 @@ _NUMBERS = {
     "samples.dropped": ("samples_dropped_total", "Samples that the daemon had to give up."),
     "samples.pending": ("samples_pending", "Samples in memory, waiting for a flush."),
     "samples.lost": ("samples_lost_total", "Samples that did not fit in the kernel's ring."),
+    "store.bytes": ("store_bytes", "Disk space that the store takes."),
+    "store.oldest": ("store_oldest_timestamp_seconds", "Start of the oldest slice of 'current'."),
+    "store.expired": ("store_expired_samples_total", "Samples of 'current' that have expired."),
+    "store.passes": ("store_upkeep_passes_total", "Passes of compaction and expiry."),
     "usage.cpu_seconds": ("daemon_cpu_seconds_total", "CPU time of the daemon."),
     "usage.rss_bytes": ("daemon_resident_memory_bytes", "Resident memory of the daemon."),
 }
@@ -71,7 +75,8 @@ def _samples(status: Mapping[str, Any] | None) -> Iterator[_Sample]:
     for reason, count in sorted(status["reasons"].items()):
         meaning = "Why samples were filtered, dropped, lost or left unknown."
         yield _Sample("reasons_total", meaning, count, {"reason": reason})
-    for key, value in status.items():
+    upkeep = {"upkeep_error": status["store"]["problem"]} if "store" in status else {}
+    for key, value in {**status, **upkeep}.items():
         if key.endswith("_error"):
             part = key.removesuffix("_error")
             yield _Sample(

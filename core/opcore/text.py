@@ -24,6 +24,7 @@ _REASONS = {
     ),
     "dropped_store_behind": ("dropped", "while the store could not be written"),
     "dropped_by_reset": ("dropped", "by a reset while the store could not be written"),
+    "expired": ("expired", "of those stored, under --retention or --max-disk"),
     "unknown_no_mapping": ("unknown", "at addresses with no known mapping"),
     "unknown_records_lost": ("unknown", "taken while process records were lost"),
     "unknown_file_gone": ("unknown", "in files that had gone, or could not be read in time"),

@@ -1,6 +1,7 @@
 """Writes stores with known contents, through the daemon's own writer."""
 
 import contextlib
+from types import SimpleNamespace
 from unittest import mock
 
 from opcore.store import kept, owned
@@ -37,6 +38,11 @@ def stacks(counted, *, root=WHOLE, period=PERIOD, **key):
     return series
 
 
+def clock_at(time_ns):
+    """For the writer alone: a change of `time` itself would be noted as a step of the clock."""
+    return mock.patch("opctld.storing.writer.time", SimpleNamespace(time_ns=lambda: time_ns))
+
+
 class Store:
     def __init__(self, root):
         self.root = root
@@ -44,13 +50,13 @@ class Store:
 
     def begin(self, *events, at=NOON, host="node1", filters=None):
         described = [{"name": name, "frequency": 199} for name in events or ["cpu-clock"]]
-        with mock.patch("time.time_ns", return_value=at):
+        with clock_at(at):
             self.writer.note("on", {"host": host, "events": described, "filter": filters or {}})
             self.writer.commit()
 
     def flush(self, series, *, at=NOON + MINUTE, **counters):
         stored = sum(histogram.samples for histogram in series.values())
-        with mock.patch("time.time_ns", return_value=at):
+        with clock_at(at):
             self.writer.commit(series, {"stored": stored, **counters})
 
     def image(self, path, functions, build="b1" * 20):

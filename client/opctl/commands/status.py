@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import time
 
 from opcore.errors import UsageError
 from opcore.text import describe_event, describe_reasons, printable
@@ -56,12 +57,23 @@ def _lines(status: Message) -> Iterator[tuple[str, str]]:
     yield "Samples", ", ".join(f"{count:,} {fate}" for fate, count in status["samples"].items())
     for label, text in describe_reasons(status["reasons"]):
         yield label.capitalize(), text
+    store = status.get("store") or {}
+    if store.get("bytes") is not None:
+        yield "Store", _describe_store(store)
     if usage := status.get("usage"):
         yield "Daemon", f"{usage['cpu_seconds']:.2f} s of CPU, {usage['rss_bytes'] / 1e6:.0f} MB"
     if overhead := status.get("overhead"):
         yield from _overhead_lines(overhead)
-    for error in filter(None, (status.get("store_error"), status.get("count_error"))):
+    errors = status.get("store_error"), store.get("problem"), status.get("count_error")
+    for error in filter(None, dict.fromkeys(errors)):
         yield "Error", error
+
+
+def _describe_store(store: Message) -> str:
+    text = f"{store['bytes'] / 1e6:,.1f} MB"
+    if store["oldest"] is not None:
+        text += time.strftime(", since %Y-%m-%d %H:%M %Z", time.localtime(store["oldest"]))
+    return text + (f", {store['expired']:,} samples expired" if store["expired"] else "")
 
 
 def _overhead_lines(overhead: Message) -> Iterator[tuple[str, str]]:
@@ -90,5 +102,7 @@ def _setting_lines(settings: Message, unmatched: Message) -> Iterator[tuple[str,
         "keep": settings["keep"],
         "flush-interval": settings["flush_interval"],
         "slice": settings["slice"],
+        "retention": settings["retention"] != "none" and settings["retention"],
+        "max-disk": settings["max_disk"] != "none" and settings["max_disk"],
     }
     yield "Settings", ", ".join(f"{name} {value}" for name, value in shown.items() if value)

@@ -1,6 +1,5 @@
 """The container that sample files and journals share: a preamble, then checksummed blocks."""
 
-import os
 import struct
 import threading
 import zlib
@@ -143,17 +142,6 @@ class Reader:
     @classmethod
     def of_bytes(cls, data: bytes, magic: bytes, name: str) -> "Reader":
         return cls(lambda start, length: data[start : start + length], len(data), magic, name)
-
-    @classmethod
-    def of_file(cls, descriptor: int, magic: bytes, name: str) -> "Reader":
-        """What is appended later is not seen. Reading raises OSError."""
-        size = os.fstat(descriptor).st_size
-        return cls(
-            lambda start, length: os.pread(descriptor, max(min(length, size - start), 0), start),
-            size,
-            magic,
-            name,
-        )
 
     def headers(self) -> Iterator[Header]:
         """After damage, it resumes at the next sound header. Raises NewerFormat."""

@@ -10,6 +10,9 @@ from typing import Self
 from opcore.errors import StoreError
 from opcore.store import stalls
 
+DRAFT_PREFIX = ".draft-"
+# The least that a file takes, on most file systems.
+DISK_BLOCK_BYTES = 4096
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _REPAIR = "see to that file system, of which `dmesg` may say more, then try again"
 _CURES = {
@@ -125,7 +128,7 @@ class Folder:
 
     def replace(self, name: str, pieces: Iterable[bytes], mode: int = 0o640) -> None:
         """Write a whole file, so that a crash leaves either the old one or the new."""
-        draft = f".draft-{os.urandom(8).hex()}"
+        draft = f"{DRAFT_PREFIX}{os.urandom(8).hex()}"
         try:
             descriptor = self.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             with store_errors("write", f"{self.path}/{name}"), open(descriptor, "wb") as file:
@@ -153,6 +156,12 @@ class Folder:
                     for entry in child.names():
                         child.remove(entry)
                 os.rmdir(name, dir_fd=self.descriptor)
+
+    def remove_drafts(self) -> None:
+        """Those that a crash left. The caller knows that none is being written."""
+        for name in self.names():
+            if name.startswith(DRAFT_PREFIX):
+                self.remove(name)
 
     def sync(self) -> None:
         with store_errors("sync", self.path):

@@ -69,20 +69,30 @@ def read_journal(session: Folder) -> Journal:
 
 @contextlib.contextmanager
 def reading(folder: Folder, name: str) -> Iterator[blocks.Reader]:
-    """A sample file or a journal, which stays the same even if compaction replaces it."""
+    """A sample file or a journal, as it is now, though it may grow or be replaced meanwhile."""
     path = f"{folder.path}/{name}"
     magic = journal.MAGIC if name == journal.FILE_NAME else samplefile.MAGIC
     descriptor = folder.open(name, os.O_RDONLY)
+
+    def read(start: int, length: int) -> bytes:
+        with store_errors("read", path):
+            return os.pread(descriptor, max(min(length, size - start), 0), start)
+
     try:
         with store_errors("read", path):
-            yield blocks.Reader.of_file(descriptor, magic, path)
+            size = os.fstat(descriptor).st_size
+        yield blocks.Reader(read, size, magic, path)
     finally:
         os.close(descriptor)
 
 
+def owner_names(session: Folder) -> list[str]:
+    return list(filter(_OWNER_NAME.fullmatch, session.names()))
+
+
 def sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:
     """The owner, the owner's folder and the name of each sample file."""
-    for owner in filter(_OWNER_NAME.fullmatch, session.names()):
+    for owner in owner_names(session):
         with session.folder(owner) as folder:
             for name in folder.names():
                 if name.endswith(samplefile.SUFFIX):

@@ -14,7 +14,7 @@ from opcore.store.folder import Folder, store_errors
 
 _LOCK_FILE = "lock"
 _PREVIOUS = "previous"
-_DISCARDED = ".discarded"
+DISCARDED = ".discarded"
 
 
 def admin_group() -> int | None:
@@ -118,12 +118,24 @@ def set_current_aside(root: Folder) -> None:
 
 
 def discard_current(root: Folder) -> None:
+    _discard(root, layout.CURRENT)
+
+
+def remove_saved(root: Folder, name: str) -> None:
+    if layout.check_session_name(name) == layout.CURRENT:
+        raise UsageError("'current' is the session being recorded", hint="use `opctl reset`")
+    if name not in layout.session_names(root):
+        raise StoreError(f"{root.path} has no session {name!r}", hint="see `opctl sessions`")
+    _discard(root, name)
+
+
+def _discard(root: Folder, name: str) -> None:
     """Renamed first, so that a crash cannot leave half a session."""
     with root.folder(layout.SAMPLES, create=True) as samples:
-        samples.remove(_DISCARDED)
-        if samples.has(layout.CURRENT):
-            samples.rename(layout.CURRENT, _DISCARDED)
-            samples.remove(_DISCARDED)
+        samples.remove(DISCARDED)
+        if samples.has(name):
+            samples.rename(name, DISCARDED)
+            samples.remove(DISCARDED)
 
 
 def prune_kept(root: Folder, in_use: Collection[str | None] = ()) -> None:

@@ -1,7 +1,7 @@
 """The block that ends the compacted part of a sample file, and which kept files a file cites."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from opcore.store import blocks, samplefile
@@ -43,9 +43,11 @@ def cite_stacks(cited: Citations, reader: Reader, header: Header) -> None:
             cite(cited, samplefile.images_in(block.content()), header.end_ns)
 
 
-def citations(reader: Reader) -> Citations:
-    """What was kept of the file's own image, and of those that only its stacks pass through."""
-    cited: Citations = {}
+def gather_citations(reader: Reader, cited: Citations) -> Iterator[None]:
+    """Add what was kept of the file's own image, and of those that only its stacks pass through.
+
+    It pauses at each block, since a daemon has more urgent things to do.
+    """
     own: list[Image] = []
     unsummarised: list[Header] = []
     last_ns = 0
@@ -54,10 +56,19 @@ def citations(reader: Reader) -> Citations:
             unsummarised.append(header)
             last_ns = max(last_ns, header.end_ns)
         elif header.kind == SUMMARY_BLOCK and (summary := Summary.read(reader, header)):
-            cited, unsummarised = summary.cited, []
+            cited.update(summary.cited)
+            unsummarised.clear()
         elif header.kind == IMAGE_BLOCK and (block := reader.block(header)):
             own += filter(None, [samplefile.decode_image(block)])
+        yield
     for header in unsummarised:
         cite_stacks(cited, reader, header)
+        yield
     cite(cited, own, last_ns)
+
+
+def citations(reader: Reader) -> Citations:
+    cited: Citations = {}
+    for _ in gather_citations(reader, cited):
+        pass
     return cited

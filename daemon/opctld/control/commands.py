@@ -31,6 +31,7 @@ _COMMANDS = {
     "reload": ((), False),
     "reset": ((), False),
     "save": (("name",), False),
+    "remove": (("name",), False),
     "shutdown": ((), False),
 }
 _MAX_ITEMS = 1024
@@ -113,6 +114,9 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
             return Job(lambda: {"overridden": profiler.reload()})
         case "reset":
             return Job(then_status(profiler.reset))
+        case "remove":
+            name = check_session_name(request.get("name"))
+            return Job(then_status(lambda: profiler.remove(name)))
         case "save":
             name = check_session_name(request.get("name"))
             return Job(then_status(lambda: profiler.save(name)))

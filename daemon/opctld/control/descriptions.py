@@ -26,6 +26,7 @@ def status_for_admins(
         "unmatched": {"image": tracker.image_filter.unmatched(), "pid": ended},
         "count_error": tracker.counting.attached.refusal,
         "store_error": flusher.error,
+        "store": flusher.store_status(),
         "usage": {
             "cpu_seconds": sum(process.cpu_times()[:2]),
             "rss_bytes": process.memory_info().rss,

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
@@ -244,6 +245,17 @@ class Profiler:
         except StoreError as error:
             if error.message != last_error:
                 log.error("%s", error.message, extra=logs.fields("store-error"))
+
+    def tend_store(self) -> float:
+        """Do a little upkeep, if any is due. Returns in how many seconds more will be."""
+        if self._command and not (self.settings.retention or self.settings.max_disk):
+            return math.inf
+        return self._flusher.upkeep.step(self.settings)
+
+    def remove(self, name: str) -> None:
+        self._require_directory()
+        owned.remove_saved(self._root, name)
+        self._flusher.upkeep.restart(with_pruning=True)
 
     def reset(self) -> None:
         self._require_directory()

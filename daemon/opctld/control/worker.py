@@ -75,6 +75,7 @@ class Worker:
                 self._profiler.flush_periodically()
                 self._is_flush_due = False
             idle_seconds = min(due_at, review_at) - time.monotonic()
+            idle_seconds = min(idle_seconds, self._profiler.tend_store())
             with contextlib.suppress(queue.Empty):
                 if taken := self._jobs.get(timeout=max(idle_seconds, 0)):
                     job, deliver = taken

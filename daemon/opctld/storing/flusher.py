@@ -15,7 +15,7 @@ from opctld.drain.tally import Series
 from opctld.logs import fields
 from opctld.storing.backlog import Address, Backlog, Counts
 from opctld.storing.recent import Recent
-from opctld.storing.upkeep import Status
+from opctld.storing.upkeep import Upkeep
 from opctld.storing.writer import SessionWriter
 from opctld.tracking import procfs
 from opctld.tracking.jit import Names
@@ -35,6 +35,7 @@ class Flusher:
         self._tracker = tracker
         self._writer = writer
         self._event_names = event_names
+        self.upkeep = Upkeep(writer.root, writer, tracker.images, self._needed_images)
         self._backlog = Backlog()
         self._recent = Recent()
         # What happened to samples after the drain kept them. Replaced whole, as status reads it.
@@ -88,7 +89,7 @@ class Flusher:
 
     def store_status(self) -> dict[str, object]:
         """The store's `bytes`, `oldest` sample, `expired` samples and `problem`, from memory."""
-        return Status()._asdict()
+        return self.upkeep.status()._asdict()
 
     def discard_pending(self) -> None:
         self._drop("dropped_by_reset", self._backlog.trim(0))
@@ -136,6 +137,15 @@ class Flusher:
             self._backlog.add(address, histogram)
         self._tracker.images.forget_unused(self._tracker.images_in_use)
         return counters
+
+    def _needed_images(self) -> set[Image]:
+        # In this order, or the counts of a process that ends in between would be missed.
+        needed = set(self._tracker.images.known(self._tracker.images_in_use()))
+        self._collect()
+        self._drop("dropped_store_behind", self._backlog.trim())
+        for address, histogram in self._backlog.select(None).items():
+            needed.update([address.image], histogram.stacks.images if histogram.stacks else ())
+        return needed
 
     def _name_jit_code(self, counts: Counts, *, is_urgent: bool) -> Names:
         is_kept = self._tracker.settings.keep != "none"

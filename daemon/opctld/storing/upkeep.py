@@ -1,6 +1,30 @@
-"""Keeps the store compact and within its bounds."""
+"""Decides when the store is tended, and remembers what was found.
 
+It runs on the control thread, a few milliseconds at a time, so no flush is ever under way
+while it changes a file, and none waits long for it.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
+
+from opcore.errors import StoreError
+from opcore.settings import Settings
+from opcore.store.folder import Folder
+from opcore.store.samplefile import Image
+from opcore.units import SECOND_NS
+from opctld.storing.rewriting import Steps
+from opctld.storing.tending import Pass
+from opctld.storing.tiers import WaryClock
+from opctld.storing.writer import SessionWriter
+from opctld.tracking.images import Images
+
+log = logging.getLogger(__name__)
+
+_STEP_SECONDS = 0.02
+_PASS_SECONDS = 3600
+_RETRY_SECONDS = 300
 
 
 class Status(NamedTuple):
@@ -10,3 +34,86 @@ class Status(NamedTuple):
     oldest: float | None = None
     expired: int = 0
     problem: str | None = None
+    passes: int = 0
+
+
+class Upkeep:
+    """`needed_images` gives those that running code or pending counts need."""
+
+    def __init__(
+        self,
+        root: Folder,
+        writer: SessionWriter,
+        images: Images,
+        needed_images: Callable[[], Iterable[Image]],
+    ) -> None:
+        self._root, self._writer, self._images = root, writer, images
+        self._needed_images = needed_images
+        self._clock = WaryClock()
+        self._status = Status()
+        self._steps: Steps[None] | None = None
+        # What the last pass began with. Any change calls for another.
+        self._premises: tuple[int, int, int] | None = None
+        self._due_at = 0.0
+        self._must_prune = False
+        self._surveyed_growth = 0
+        self._headroom: int | None = None
+
+    def status(self) -> Status:
+        """From memory, for any thread."""
+        status = self._status
+        if status.bytes is None:
+            return status
+        return status._replace(bytes=status.bytes + self._growth() - self._surveyed_growth)
+
+    def step(self, settings: Settings) -> float:
+        """Do a little of what is due, and return in how many seconds more will be."""
+        premises = settings.retention, settings.max_disk, self._writer.generation
+        if premises != self._premises:
+            self.restart()
+        if self._steps is None:
+            growth = self._growth() - self._surveyed_growth
+            is_full = self._headroom is not None and growth > self._headroom
+            if not is_full and time.monotonic() < self._due_at:
+                return self._due_at - time.monotonic()
+            self._premises, self._steps = premises, self.run(settings, self._clock.now_ns())
+        until = time.monotonic() + _STEP_SECONDS
+        for _ in self._steps:
+            if time.monotonic() >= until:
+                return 0
+        self._steps = None
+        return 0
+
+    def restart(self, *, with_pruning: bool = False) -> None:
+        """Give up the pass under way, which may have files open that are gone, and begin anew."""
+        if self._steps:
+            self._steps.close()
+        self._steps, self._due_at = None, 0.0
+        self._must_prune |= with_pruning
+
+    def run(self, settings: Settings, now_ns: int) -> Steps[None]:
+        """One whole pass. Close it if the session is saved or reset in one of its pauses."""
+        work = Pass(self._root, self._writer, self._images, self._needed_images, settings, now_ns)
+        wait_seconds = min(settings.retention / SECOND_NS / 10 or _PASS_SECONDS, _PASS_SECONDS)
+        try:
+            yield from work.run(must_prune=self._must_prune)
+            self._must_prune = False
+        except StoreError as error:
+            work.problems.insert(0, error.message)
+            wait_seconds = min(wait_seconds, _RETRY_SECONDS)
+        except Exception as error:  # Sampling matters more than tidiness.
+            log.exception("upkeep failed")
+            work.problems.insert(0, f"upkeep failed, which is a fault in opctl: {error!r}")
+        problem = work.problems[0] if work.problems else None
+        if problem and problem != self._status.problem:
+            log.warning("%s", problem)
+        status = self._status._replace(problem=problem, passes=self._status.passes + 1)
+        if survey := work.survey:
+            oldest = None if survey.oldest_ns is None else survey.oldest_ns / SECOND_NS
+            status = status._replace(bytes=survey.total, oldest=oldest, expired=work.ledger.expired)
+            self._surveyed_growth = work.growth
+        self._status, self._headroom = status, work.headroom
+        self._due_at = time.monotonic() + wait_seconds
+
+    def _growth(self) -> int:
+        return self._writer.written_bytes + self._images.written_bytes

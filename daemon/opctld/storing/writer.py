@@ -9,7 +9,7 @@ from typing import Any
 from opcore import VERSION
 from opcore.errors import StoreError
 from opcore.store import blocks, journal, layout, samplefile
-from opcore.store.folder import Folder, store_errors
+from opcore.store.folder import DISK_BLOCK_BYTES, Folder, store_errors
 from opcore.store.histogram import Histogram
 from opcore.store.journal import Entry
 from opcore.store.samplefile import ANON_IMAGE, Image, Key
@@ -25,7 +25,7 @@ class SessionWriter:
     """Sample blocks are synced first. The journal entry that follows is what makes them count."""
 
     def __init__(self, root: Folder) -> None:
-        self._root = root
+        self.root = root
         self._sequence = 0
         # The journal's inode and size as we left it. Anything else means another session.
         self._journal_mark: tuple[int, int] | None = None
@@ -34,6 +34,9 @@ class SessionWriter:
         self._written_at_ns = self._step_noted_at_ns = 0
         # The folder, name and earlier size of each file that an unfinished flush has touched.
         self._undo: list[tuple[str, str, int]] = []
+        # For upkeep: how often the session has changed under it, and how much the store grew.
+        self.generation = 0
+        self.written_bytes = 0
 
     def note(self, kind: str, details: dict[str, Any] | None = None) -> None:
         """Queue a journal entry for the next commit."""
@@ -58,7 +61,7 @@ class SessionWriter:
     ) -> None:
         """Write the queued entries, and a flush if there are counters. Raises StoreError."""
         self.note_clock_steps()
-        with layout.open_session(self._root, layout.CURRENT, create=True) as session:
+        with layout.open_session(self.root, layout.CURRENT, create=True) as session:
             self._roll_back(session)
             if self._journal_mark is None or self._journal_mark != _mark_of(session):
                 self._open(session)
@@ -86,6 +89,18 @@ class SessionWriter:
         """The session was renamed or removed, so there is nothing of ours to undo in the next."""
         self._undo.clear()
         self._journal_mark = None
+        self._unwritten = [entry for entry in self._unwritten if entry.kind != "expire"]
+        self.generation += 1
+
+    def settle(self) -> int:
+        """See that no file ends in an unfinished flush, and return the number of the last."""
+        if self._undo or self._journal_mark is None:
+            self.commit()
+        return self._sequence
+
+    def adopt_journal(self, session: Folder) -> None:
+        """Upkeep has replaced it, so its new inode does not mean another session."""
+        self._journal_mark = _mark_of(session)
 
     def _open(self, session: Folder) -> None:
         found = recovery.read_journal_end(session)
@@ -98,6 +113,7 @@ class SessionWriter:
             entries.append(Entry("on", self._written_at_ns, self._span))
         data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
         self._append_to_journal(session, data)
+        self.generation += 1
 
     def _write_blocks(self, session: Folder, encoded: _Blocks, sequence: int) -> None:
         for owner, images in encoded.items():
@@ -126,6 +142,7 @@ class SessionWriter:
             file.write(data if size else start + data)
             file.flush()
             os.fdatasync(descriptor)
+        self.written_bytes += len(data) if size else len(data) + DISK_BLOCK_BYTES
         if not size:
             folder.sync()
 

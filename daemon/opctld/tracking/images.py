@@ -3,13 +3,14 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
-from opcore.store import kept, owned, stalls
-from opcore.store.folder import Folder
+from opcore.store import kept, layout, owned, stalls
+from opcore.store.folder import DISK_BLOCK_BYTES, Folder
 from opcore.store.samplefile import Image
 from opctld.drain.files import FIXED_IMAGES
 from opctld.tracking.errands import Errands
@@ -33,6 +34,9 @@ class Images:
         self._next_number = max(FIXED_IMAGES) + 1
         self._crowded_at = 2 * _SPARE_IMAGES
         self._unstored: dict[str, list[bytes]] = {}
+        # While pruning, the kept files that have come into use and so must stay.
+        self._spared: set[str | None] | None = None
+        self.written_bytes = 0
         self._writing = Errands("keep", patience_seconds=2)
 
     def __getitem__(self, number: int) -> Image:
@@ -40,10 +44,13 @@ class Images:
             return self._by_number[number]
 
     def __contains__(self, image: Image) -> bool:
-        return image in self._numbers
+        with self._lock:
+            self._spare(image)
+            return image in self._numbers
 
     def number_of(self, image: Image) -> int:
         with self._lock:
+            self._spare(image)
             number = self._numbers.setdefault(image, self._next_number)
             self._next_number = max(self._next_number, number + 1)
             self._by_number.pop(number, None)
@@ -97,6 +104,53 @@ class Images:
                 self._unstored = {n: data for n, data in self._unstored.items() if n in cited}
             owned.prune_kept(self._root, cited)
 
+    @contextlib.contextmanager
+    def pruning(self, needed: Callable[[], Iterable[Image]]) -> Iterator[Callable[[str], bool]]:
+        """Gives a function that removes a kept file, unless it is needed or comes into use.
+
+        Unlike `prune_kept` it lets sampling go on meanwhile, and costs no pending count its names.
+        """
+        citers: dict[str | None, list[int]] = defaultdict(list)
+        spared: set[str | None] = set()
+
+        def prune(digest: str) -> bool:
+            with self._store_lock:
+                with self._lock:
+                    if digest in spared:
+                        return False
+                    for number in citers[digest]:
+                        if image := self._by_number.get(number):
+                            self._by_number[number] = Image(image.path, image.build)
+                            if self._numbers.get(image) == number:
+                                del self._numbers[image]
+                with self._root.folder(layout.IMAGES) as images:
+                    images.remove(digest + kept.SUFFIX)
+            return True
+
+        with self._lock:
+            self._spared = spared
+            for number, image in self._by_number.items():
+                citers[image.symbols].append(number)
+                citers[image.binary].append(number)
+        try:
+            spared.update([name for image in needed() for name in (image.symbols, image.binary)])
+            yield prune
+        finally:
+            self._spared = None
+
+    def known(self, numbers: Iterable[int]) -> list[Image]:
+        with self._lock:
+            return [self._by_number[number] for number in numbers if number in self._by_number]
+
+    def remove_drafts(self) -> None:
+        if self._root.has(layout.IMAGES):
+            with self._store_lock, self._root.folder(layout.IMAGES) as images:
+                images.remove_drafts()
+
+    def _spare(self, image: Image) -> None:
+        if (spared := self._spared) is not None:
+            spared.update((image.symbols, image.binary))
+
     def forget_unused(self, in_use: Callable[[], Collection[int]]) -> None:
         """Bound the table. Call it between flushes; the newest stay, as counts may cite them."""
         if len(self._by_number) < self._crowded_at:
@@ -113,6 +167,7 @@ class Images:
     def _hold(self, image: Image, symbols: Content | None, binary: Content | None) -> Image | None:
         """The image that cites the content, or None if there is no room for that in memory."""
         size = sum(len(piece) for content in (symbols, binary) if content for piece in content())
+        self.written_bytes += size + DISK_BLOCK_BYTES if size else 0
         if size > _MAX_UNSTORED_BYTES:
             return None
         held = [list(content()) if content else [] for content in (symbols, binary)]

@@ -1,0 +1,92 @@
+"""Replaces a file of the live session in small steps, between which flushes may append to it."""
+
+import contextlib
+import os
+from collections.abc import Callable, Generator, Iterator
+from typing import BinaryIO, TypeVar
+
+from opcore.errors import StoreError
+from opcore.store.blocks import Header, Reader
+from opcore.store.folder import DRAFT_PREFIX, Folder, store_errors
+
+_Result = TypeVar("_Result")
+# Work that pauses at each yield, so that the control thread can serve commands and flush.
+Steps = Generator[None, None, _Result]
+
+_DRAFT = f"{DRAFT_PREFIX}compaction"
+_COPY_BYTES = 1 << 20
+# No single sync has more than this to write.
+_SYNC_BYTES = 4 << 20
+
+
+def paced(reader: Reader) -> Iterator[Header | None]:
+    """A file's headers, with None wherever it is time for a pause."""
+    for count, header in enumerate(reader.headers()):
+        if count % 512 == 0:
+            yield None
+        yield header
+
+
+class Rewrite:
+    """A crash leaves the old file or the new one, and a reader that has the old one keeps it."""
+
+    def __init__(self, folder: Folder, name: str, source: Reader, draft: BinaryIO) -> None:
+        self._folder, self._name, self._source, self._draft = folder, name, source, draft
+        self._unsynced = self.size = 0
+
+    def write(self, data: bytes) -> None:
+        with store_errors("compact", self._source.name):
+            self._draft.write(data)
+        self.size += len(data)
+        self._unsynced += len(data)
+        if self._unsynced >= _SYNC_BYTES:
+            self._sync()
+
+    def copy(self, start: int, end: int) -> Steps[None]:
+        for position in range(start, end, _COPY_BYTES):
+            length = min(end - position, _COPY_BYTES)
+            data = self._source.read(position, length)
+            if len(data) != length:
+                raise self._changed()
+            self.write(data)
+            yield
+
+    def finish(self, tail_at: int, settle: Callable[[], object]) -> Steps[None]:
+        """Add the old file from `tail_at` on. After the last pause, nothing can come between."""
+        yield from self.copy(tail_at, self._source.size)
+        settle()
+        descriptor = self._folder.open(self._name, os.O_RDONLY)
+        with store_errors("compact", self._source.name), open(descriptor, "rb") as live:
+            if os.fstat(live.fileno()).st_size < self._source.size:
+                raise self._changed()
+            live.seek(self._source.size)
+            while data := live.read(_COPY_BYTES):
+                self.write(data)
+        self._sync()
+        self._folder.rename(_DRAFT, self._name)
+
+    def _sync(self) -> None:
+        with store_errors("compact", self._source.name):
+            self._draft.flush()
+            os.fsync(self._draft.fileno())
+        self._unsynced = 0
+
+    def _changed(self) -> StoreError:
+        return StoreError(f"{self._source.name} shrank while it was being compacted")
+
+
+@contextlib.contextmanager
+def rewriting(folder: Folder, name: str, source: Reader) -> Iterator[Rewrite]:
+    """Unless it is finished, the file stays as it was."""
+    folder.remove(_DRAFT)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(_quietly, folder.remove, _DRAFT)
+        draft = os.fdopen(folder.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb")
+        cleanup.callback(_quietly, draft.close)
+        yield Rewrite(folder, name, source, draft)
+
+
+def _quietly(action: Callable[..., object], *arguments: object) -> None:
+    """By now the draft is either synced or given up, and the next pass removes what is left."""
+    with contextlib.suppress(OSError, StoreError):
+        action(*arguments)

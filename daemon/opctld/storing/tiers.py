@@ -1,0 +1,57 @@
+"""How wide a time slice is at each age, and which time it is."""
+
+import bisect
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opcore.units import SECOND_NS
+
+MINUTE_NS = 60 * SECOND_NS
+HOUR_NS = 60 * MINUTE_NS
+DAY_NS = 24 * HOUR_NS
+# Each width, and the age from which it applies.
+_TIERS = ((DAY_NS, 35 * DAY_NS), (HOUR_NS, DAY_NS))
+
+
+class Tiers(NamedTuple):
+    """No slice grows across one of the `barriers`: the times at which the host's name changed."""
+
+    now_ns: int
+    barriers: Sequence[int] = ()
+
+    def slice_for(self, start_ns: int, duration_ns: int) -> tuple[int, int]:
+        """The start and the duration of the slice in which this one belongs by now."""
+        for width_ns, age_ns in _TIERS:
+            wide_ns = start_ns - start_ns % width_ns
+            if wide_ns + width_ns + age_ns <= self.now_ns and duration_ns < width_ns:
+                end_ns = max(wide_ns + width_ns, start_ns + duration_ns)
+                following = bisect.bisect_right(self.barriers, wide_ns)
+                if following == len(self.barriers) or self.barriers[following] >= end_ns:
+                    return wide_ns, width_ns
+        return start_ns, duration_ns
+
+
+class WaryClock:
+    """The time of day, but a step forward is believed only once it has lasted an hour.
+
+    What is merged or has expired cannot be brought back when a wrong clock is put right.
+    """
+
+    def __init__(self) -> None:
+        self._offset_ns = time.time_ns() - _since_boot_ns()
+        self._stepped_at_ns: int | None = None
+
+    def now_ns(self) -> int:
+        since_boot_ns = _since_boot_ns()
+        offset_ns = time.time_ns() - since_boot_ns
+        if self._stepped_at_ns is None:
+            self._stepped_at_ns = since_boot_ns
+        has_lasted = since_boot_ns - self._stepped_at_ns >= HOUR_NS
+        if offset_ns < self._offset_ns + MINUTE_NS or has_lasted:
+            self._offset_ns, self._stepped_at_ns = offset_ns, None
+        return since_boot_ns + self._offset_ns
+
+
+def _since_boot_ns() -> int:
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
