@@ -128,10 +128,11 @@ def encode_request(request: Message) -> bytes:
 
 
 def _is_running(pid: int) -> bool:
-    """A zombie is not: it only waits for its parent to notice."""
+    """A zombie is not, once its other threads have ended: it only waits for its parent."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b")")[2].split()[0] != b"Z"
+            fields = file.read().rpartition(b")")[2].split()
+        return fields[0] != b"Z" or int(fields[17]) > 1
     except OSError:
         return False
 

@@ -4,10 +4,12 @@ import contextlib
 import os
 import random
 import select
+import signal
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -15,7 +17,7 @@ import pytest
 import opctl
 from opcore import protocol
 from opctld.control import limits
-from opctld.control.commands import Job
+from opctld.control.commands import _COMMANDS, Job
 from opctld.control.turns import Turns
 from tests.support.checks import assert_balanced, wait_until
 from tests.support.command import ALICE, BOB, as_user
@@ -23,6 +25,7 @@ from tests.support.programs import run
 from tests.support.serving import Served, ask, reply_on
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as other users")
+OPEN_TO_ALL = {"status", "counters", "recent", "dump"}
 
 
 @pytest.fixture
@@ -175,6 +178,65 @@ def test_users_who_take_every_connection_leave_the_administrators_theirs(served)
 
     assert "too many" in ask(served.connect(ALICE - 1), "status")["error"]["message"]
     assert "result" in ask(served.connect(), "stop")
+
+
+@needs_root
+@pytest.mark.parametrize("command", sorted(_COMMANDS.keys() - OPEN_TO_ALL))
+def test_ordinary_user_is_denied_every_other_command_whatever_they_claim(served, command):
+    alice = served.connect(ALICE)
+
+    for claims in ({}, {}, {"uid": 0, "is_admin": True}):
+        assert ask(alice, command, **claims)["error"]["code"] == "denied"
+    assert served.profiler.changes == []
+    assert "result" in ask(alice, "status")
+
+
+@pytest.mark.needs_perf
+def test_ordinary_user_has_no_way_round_the_socket_to_stop_the_daemon(cli):
+    daemon = cli.start()
+    path = cli.client.status()["socket"]
+
+    def is_forbidden(action, *arguments):
+        try:
+            action(*arguments)
+        except PermissionError:
+            return True
+        return False
+
+    attempts = [
+        (os.kill, daemon.pid, signal.SIGTERM),
+        (os.unlink, path),
+        (os.open, cli.session_dir / "lock", os.O_RDONLY),
+        (os.unlink, cli.session_dir / "state.json"),
+    ]
+
+    assert as_user(ALICE, lambda: [is_forbidden(*attempt) for attempt in attempts]) == [True] * 4
+    assert cli.json("status")["state"] == "running"
+
+
+def test_largest_request_is_read_and_one_byte_more_is_not(served):
+    def padded(size):
+        empty = len(protocol.encode({"command": "x" * 1000})) - protocol.PREFIX.size - 1000
+        return ask(served.connect(), "x" * (size - empty))["error"]["message"]
+
+    assert "unknown command" in padded(protocol.MAX_REQUEST_BYTES)
+    assert "exceeds the limit" in padded(protocol.MAX_REQUEST_BYTES + 1)
+
+
+def test_manual_states_the_limits_that_are_in_force():
+    manual = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
+
+    for words in (
+        f"| A request | {protocol.MAX_REQUEST_BYTES // 2**10} KiB",
+        f"| A reply | {protocol.MAX_REPLY_BYTES // 2**20} MiB",
+        f"once begun | {limits.MESSAGE_SECONDS} s",
+        f"{limits.MAX_CONNECTIONS} for everyone else, {limits.MAX_CONNECTIONS_A_USER} of them",
+        f"| New connections | {limits.CONNECTION_RATE:,} | {limits.CONNECTION_BURST:,} |",
+        f"| Requests | {limits.REQUEST_RATE:,} | {limits.REQUEST_BURST:,} |",
+        f"| `dump` | {limits.DUMP_RATE} | {limits.DUMP_BURST} |",
+        f"| `recent` | {limits.RECENT_RATE} | {limits.RECENT_BURST} |",
+    ):
+        assert words in manual
 
 
 def test_pipelined_requests_are_refused_and_not_carried_out(served):

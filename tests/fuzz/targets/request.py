@@ -25,7 +25,7 @@ def seeds():
         {"command": "dump", "image": ["/lib/*", "/\udcff"]},
         {"command": "recent", "after": 1, "image": None},
         {"command": "save", "name": "monday"},
-        *({"command": command} for command in ("status", "stop", "reset", "shutdown")),
+        *({"command": command} for command in ("status", "stop", "reload", "reset", "shutdown")),
     ):
         yield protocol.encode(request)[protocol.PREFIX.size :]
 
