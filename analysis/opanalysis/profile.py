@@ -152,11 +152,14 @@ class Profile:
         depth: int | None = None,
         limit: int | None = None,
         inline: bool = True,
+        keep_recursion: bool = False,
     ) -> dict[str, Any]:
         """The call tree in depth-first order, as `opctl report --tree --json` prints it."""
         names = self._recorded(by)
         require_stacks(self)
-        shape = Shape(bottom_up, symbol, exclude_symbol, threshold, depth, limit, inline)
+        shape = Shape(
+            bottom_up, symbol, exclude_symbol, threshold, depth, limit, inline, keep_recursion
+        )
         return tree_report(self, names, shape)
 
     def calls(

@@ -1,7 +1,13 @@
 """A store with known stacks: recursion, a library that only calls, the kernel, and truncation."""
 
+import re
+
+from opcore.store import kept
 from opcore.store.histogram import Histogram
+from opcore.store.samplefile import Image
 from opcore.store.stacks import TRUNCATED, WHOLE
+from tests.support.debugging import build_id, offset_of, table_of
+from tests.support.programs import run
 from tests.support.stores import counts, stacks, writing
 
 MILLISECOND = 10**6
@@ -43,6 +49,19 @@ def places(store, functions=FUNCTIONS, build=1):
         image = store.image(path, table, build=f"{number:02x}" * 20)
         found |= {name: (image, start + 4) for start, _, name in table}
     return found
+
+
+def places_in(store, path):
+    """The same for a real binary, with its labels too. Each is at the function's first byte."""
+    table = table_of(path)
+    symbols = kept.store(store.root, lambda: [kept.compress(table.to_bytes())])
+    image = Image(str(path), build_id(path), symbols)
+    found = re.findall(r"(?m)^(\w+) [tT] (\S+)$", run("nm", path))
+    return {
+        name: (image, offset_of(table, int(at, 16)))
+        for at, name in found
+        if table.find(int(at, 16))
+    }
 
 
 def named_stacks(at, counted, root=WHOLE, **key):

@@ -1,5 +1,6 @@
 """gmon.out, as gprof reads it: the histogram and the calls of one binary, at its ELF addresses."""
 
+import re
 import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from opanalysis.graph.recorded import cited_images
 from opanalysis.graph.tree import NO_PARENT, CallTree
 from opanalysis.profile import Profile
 from opanalysis.series import Series
+from opanalysis.symbols.demangle import demangle, shorten
 from opanalysis.symbols.namer import Namer
 from opcore.errors import OpctlError
 from opcore.patterns import is_pseudo
@@ -26,6 +28,8 @@ _BIN = 2
 _MAX_IN_BIN, _MAX_IN_ARC = 0xFFFF, 0xFFFFFFFF
 # Functions that lie further apart get histograms of their own, which keeps the file small.
 _MAX_GAP = 4096
+# gprof takes a local symbol with a dot for a mere label, unless it is one of these kinds of clone.
+_KNOWN_TO_GPROF = re.compile(r"[^.$]*(?:\.(?:clone\.|constprop\.)?[0-9]+)*")
 
 
 class _Unit(NamedTuple):
@@ -71,7 +75,15 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
     if elsewhere := total - own:
         warn(f"gmon holds {image.path} alone, so {elsewhere:,} samples elsewhere are left out")
     if nameless := own - samples:
-        warn(f"{nameless:,} samples in code without a name are left out: gprof would misname them")
+        warn(
+            f"{nameless:,} samples in code without a symbol are left out: gprof would misname them"
+        )
+    names = (function.name for (_, function), _ in costs.most_common())
+    if clone := next((name for name in names if not _KNOWN_TO_GPROF.fullmatch(name)), None):
+        warn(
+            f"gprof charges a local function such as {shorten(demangle(clone))} to its neighbour: "
+            f"give it the copy that `objcopy -w --globalize-symbol='*' {image.path} COPY` makes"
+        )
     if not arcs:
         warn("there are no calls, so gprof needs -p; sample with --callgraph to have them")
 
@@ -109,9 +121,12 @@ def _choose_binary(selected: list[Series]) -> tuple[str, Image]:
 
 
 def _function_of(frame: Frame, image: Image, namer: Namer) -> Symbol | None:
-    """gprof gives every address to the symbol before it, so code without one must stay out."""
+    """gprof gives every address to the symbol before it, so code without one must stay out.
+
+    The names of PLT stubs are not the file's own symbols.
+    """
     symbol = namer.function(frame.offset) if (frame.image, frame.build) == image[:2] else None
-    return symbol if symbol and symbol.name else None
+    return symbol if symbol and symbol.name and not symbol.name.endswith("@plt") else None
 
 
 def _unit_for(event: str, period: float) -> _Unit:

@@ -35,6 +35,7 @@ class Shape(NamedTuple):
     depth: int | None = None
     limit: int | None = None
     inline: bool = True
+    keep_recursion: bool = False
 
 
 class _Branch(NamedTuple):
@@ -52,7 +53,7 @@ def tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, A
     is_by_image = FRAME_DIMENSIONS.keys() & names == {"image"}
     is_by_image &= not (shape.symbol or shape.exclude_symbol)
     detail = Detail.IMAGE if is_by_image else detail_for(names, Detail.FUNCTION)
-    naming = Naming(profile, detail, inline=shape.inline)
+    naming = Naming(profile, detail, inline=shape.inline, folds=not shape.keep_recursion)
     places = [name for name in ("line", "address") if name in names]
     hidden, rows = Hidden(), []
     trees = list(trees_by(profile, names, profile.series, naming))
@@ -62,6 +63,8 @@ def tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, A
         for depth, branch, costs in _Walk(tree, shape, totals[tree.event], hidden).branches():
             frame = tree.frames[branch.frame_number]
             row = {"depth": depth, **shared, **identity(frame), "is_inlined": frame.inlined}
+            is_recursive = any(part[0] in tree.recursive for part in branch.parts)
+            row["is_recursive"] = is_recursive and not is_by_image
             if is_by_image:
                 row["image"] = frame.image or frame.function
                 del row["symbol"]

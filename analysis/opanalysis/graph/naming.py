@@ -48,14 +48,22 @@ class Naming:
     """`frames` holds each distinct frame once, and everything else goes by its index there.
 
     Images without debug data are common among callers, so only `warn_of_lines` warns of them.
+    With `folds`, a tree takes a frame that calls itself for one. Of images, it always does.
     """
 
     def __init__(
-        self, profile: Profile, detail: Detail, *, inline: bool, warn_of_lines: bool = False
+        self,
+        profile: Profile,
+        detail: Detail,
+        *,
+        inline: bool,
+        warn_of_lines: bool = False,
+        folds: bool = False,
     ) -> None:
         self.frames: list[Frame] = []
         self._profile = profile
-        self.detail = detail
+        self._detail = detail
+        self.folds = folds or detail == Detail.IMAGE
         self._inline = inline and detail >= Detail.FUNCTION
         self._warn_of_lines = warn_of_lines
         self._wants_dwarf = self._inline or detail >= Detail.LINE
@@ -81,11 +89,11 @@ class Naming:
 
     def given(self, image: Image, offset: int, name: str) -> int:
         """A frame of JIT code, whose name comes with its samples."""
-        function = name if self.detail >= Detail.FUNCTION else ""
+        function = name if self._detail >= Detail.FUNCTION else ""
         return self.number(self._frame(function, image, offset, None))
 
     def _frame(self, function: str, image: Image, offset: int, namer: Namer | None) -> Frame:
-        if self.detail < Detail.ADDRESS:
+        if self._detail < Detail.ADDRESS:
             # The kernel stays one image across upgrades, as in a flat report.
             return Frame(function, image.path, None if is_pseudo(image.path) else image.build)
         address = namer.elf_address(offset) if namer else None
@@ -93,7 +101,7 @@ class Naming:
         return Frame(function, image.path, image.build, offset=offset, address=address)
 
     def _look_up(self, store: str, image: Image, offset: int) -> list[Frame]:
-        if self.detail == Detail.IMAGE:
+        if self._detail == Detail.IMAGE:
             return [self._frame("", image, offset, None)]
         namer = self._profile.symbolizer.namer_for(store, image)
         outer = self._frame(namer.symbol(offset), image, offset, namer)
@@ -112,7 +120,7 @@ class Naming:
             frame = outer
             if depth:
                 frame = frame._replace(function=place.function or outer.function, inlined=True)
-            if self.detail >= Detail.LINE and place.file:
+            if self._detail >= Detail.LINE and place.file:
                 frame = frame._replace(file=place.file, line=place.line)
             frames.append(frame)
         return frames or [outer]

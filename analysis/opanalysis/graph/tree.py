@@ -34,6 +34,7 @@ class CallTree:
     Stacks that ended early, and samples that lack one, lie under a root of TRUNCATED_FRAME.
     Without `has_stacks`, each sampled function is a root.
 
+    Where the Naming `folds`, a frame that calls itself is one node, and is in `recursive`.
     `arcs` has the samples and events of imported calls, by the numbers of the two frames.
     """
 
@@ -57,6 +58,7 @@ class CallTree:
         self.samples: list[int] = []
         self.events: list[int] = []
         self.arcs: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0])
+        self.recursive: set[int] = set()
         self._nodes: dict[int, int] = {}
 
     def __len__(self) -> int:
@@ -140,7 +142,7 @@ class CallTree:
     ) -> Iterator[tuple[int, int, int]]:
         """The node, samples and events of each stack. They all end in `image`."""
         naming = self._naming
-        descend = self._enter if naming.detail == Detail.IMAGE else self._descend
+        descend = self._fold if naming.folds else self._descend
         rest = {offset: [samples, events] for offset, samples, events in histogram.items()}
         stored = histogram.stacks.nodes() if histogram.stacks else []
         images = histogram.stacks.images if histogram.stacks else []
@@ -180,10 +182,11 @@ class CallTree:
             return self._descend(NO_PARENT, (self._naming.number(TRUNCATED_FRAME),))
         return _IN_AN_ARC if kind == ARC else NO_PARENT
 
-    def _enter(self, node: int, chain: tuple[int, ...]) -> int:
-        """Where frames are images, a call that stays within one is no step."""
-        stays = node != NO_PARENT and self.frame_numbers[node] == chain[0]
-        return node if stays else self._descend(node, chain)
+    def _fold(self, node: int, chain: tuple[int, ...]) -> int:
+        if node != NO_PARENT and self.frame_numbers[node] == chain[0]:
+            self.recursive.add(node)
+            chain = chain[1:]
+        return self._descend(node, chain)
 
     def _descend(self, node: int, chain: tuple[int, ...]) -> int:
         nodes, parents = self._nodes, self.parents

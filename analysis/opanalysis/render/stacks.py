@@ -92,8 +92,7 @@ def _cost(row: Row, prefix: str = "") -> list[str]:
 
 def _name(row: Row, full_names: bool) -> str:
     words = [cell(row, "symbol", full_names)]
-    if row.get("is_inlined"):
-        words.append("(inlined)")
+    words += [f"({mark})" for mark in ("inlined", "recursive") if row.get(f"is_{mark}")]
     if (line := row.get("line")) not in (None, UNKNOWN_LINE):
         words.append(f"at {line if full_names else os.path.basename(line)}")
     if row.get("address"):

@@ -43,6 +43,11 @@ def add_stacks(parser: argparse.ArgumentParser) -> None:
         "--calls", action="append", metavar="GLOB", help="the callers and callees of a function"
     )
     group.add_argument("--depth", type=count, metavar="N", help="only N levels of a tree")
+    group.add_argument(
+        "--keep-recursion",
+        action="store_true",
+        help="in a tree, show each level of a function that calls itself",
+    )
     add_inlining(group)
 
 
@@ -51,10 +56,13 @@ def check_stacks(arguments: argparse.Namespace) -> None:
     if arguments.tree:
         view, unfit = "--tree", ["sort", "reverse"]
     elif arguments.calls:
-        view, unfit = "--calls", ["sort", "reverse", "depth", "symbol", "exclude_symbol"]
+        view, unfit = (
+            "--calls",
+            ["sort", "reverse", "depth", "keep_recursion", "symbol", "exclude_symbol"],
+        )
         unfit += ["by"] * (arguments.by not in ("symbol", "image,symbol"))
     else:
-        view, unfit = "a table", ["depth", "no_inline"]
+        view, unfit = "a table", ["depth", "keep_recursion", "no_inline"]
     for name in unfit:
         if getattr(arguments, name):
             fit = "a table" if name in ("sort", "reverse") else "--tree"
@@ -77,12 +85,13 @@ def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
         depth=arguments.depth,
         limit=arguments.limit,
         inline=not arguments.no_inline,
+        keep_recursion=arguments.keep_recursion,
     )
     if arguments.json:
         print_json(report)
     elif arguments.csv:
         costs = COST_COLUMNS + (INCLUSIVE_COLUMNS if arguments.tree == TOP_DOWN else ())
-        columns = ["depth", *report["by"], "build", "is_inlined", "event", *costs]
+        columns = ["depth", *report["by"], "build", "is_inlined", "is_recursive", "event", *costs]
         write_csv(columns, report["rows"], sys.stdout)
     else:
         is_unicode = codecs.lookup(sys.stdout.encoding).name == "utf-8"
