@@ -44,6 +44,12 @@ def store_errors(action: str, path: str) -> Iterator[None]:
         stalls.end(call)
 
 
+def release(descriptor: int, path: str) -> None:
+    """On a network file system, even a close can fail or hang."""
+    with store_errors("close", path):
+        os.close(descriptor)
+
+
 class Folder:
     """Owns its descriptor. What it creates is readable by `group`, if any, and not by others."""
 
@@ -59,7 +65,7 @@ class Folder:
         self.close()
 
     def close(self) -> None:
-        os.close(self.descriptor)
+        release(self.descriptor, self.path)
 
     def names(self) -> list[str]:
         # A descriptor of its own, because threads that share one also share its position.

@@ -96,11 +96,6 @@ class Journal:
             journal.committed = EVERYTHING
         return journal
 
-    @property
-    def was_closed(self) -> bool:
-        """Whether the last writer finished, so that no file holds half a flush."""
-        return bool(self.entries) and self.entries[-1].kind == "close"
-
     def spans(self) -> list[Span]:
         spans: list[Span] = []
         is_on = False

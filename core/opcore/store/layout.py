@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from opcore.errors import StoreError, UsageError
 from opcore.store import blocks, journal, samplefile
-from opcore.store.folder import Folder, store_errors
+from opcore.store.folder import Folder, release, store_errors
 from opcore.store.journal import Journal
 
 SAMPLES = "samples"
@@ -83,7 +83,7 @@ def reading(folder: Folder, name: str) -> Iterator[blocks.Reader]:
             size = os.fstat(descriptor).st_size
         yield blocks.Reader(read, size, magic, path)
     finally:
-        os.close(descriptor)
+        release(descriptor, path)
 
 
 def owner_names(session: Folder) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 import psutil
 
 from opcore.settings import Settings
+from opcore.store import stalls
 from opcore.text import printable
 from opctld.drain.drain import Drain
 from opctld.storing.flusher import Flusher
@@ -25,7 +26,7 @@ def status_for_admins(
         "settings": settings.as_written(),
         "unmatched": {"image": tracker.image_filter.unmatched(), "pid": ended},
         "count_error": tracker.counting.attached.refusal,
-        "store_error": flusher.error,
+        "store_error": stalls.describe() or flusher.error,
         "store": flusher.store_status(),
         "usage": {
             "cpu_seconds": sum(process.cpu_times()[:2]),

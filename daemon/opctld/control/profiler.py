@@ -286,7 +286,9 @@ class Profiler:
         self.tracker.inspectors.close()
 
     def _is_directory_gone(self) -> bool:
-        return os.fstat(self._root.descriptor).st_nlink == 0
+        with contextlib.suppress(StoreError):  # Whatever is tried next says what is wrong.
+            return self._root.is_removed()
+        return False
 
     def _require_directory(self) -> None:
         if self._is_directory_gone():

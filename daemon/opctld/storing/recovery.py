@@ -4,7 +4,7 @@ import logging
 import os
 
 from opcore.store import blocks, journal, layout, samplefile
-from opcore.store.folder import Folder, store_errors
+from opcore.store.folder import Folder, release, store_errors
 from opcore.store.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -64,10 +64,10 @@ def truncate(folder: Folder, name: str, size: int) -> None:
         folder.remove(name)
         folder.sync()
     elif folder.has(name):
-        descriptor = folder.open(name, os.O_WRONLY)
+        path, descriptor = f"{folder.path}/{name}", folder.open(name, os.O_WRONLY)
         try:
-            with store_errors("truncate", f"{folder.path}/{name}"):
+            with store_errors("truncate", path):
                 os.ftruncate(descriptor, size)
                 os.fsync(descriptor)
         finally:
-            os.close(descriptor)
+            release(descriptor, path)

@@ -104,9 +104,9 @@ class SessionWriter:
 
     def _open(self, session: Folder) -> None:
         found = recovery.read_journal_end(session)
-        self._sequence = found.committed
-        if not found.was_closed or found.committed == journal.EVERYTHING:
-            self._sequence = recovery.recover(session, found.committed)
+        # After a clean end too: a file that was cut short since would swallow what is appended to
+        # it, and one of a newer format is better refused now than at a flush.
+        self._sequence = recovery.recover(session, found.committed)
         recovery.truncate(session, journal.FILE_NAME, found.length)
         entries = [Entry("open", time.time_ns(), {"version": VERSION})]
         if self._span is not None:  # Sampling goes on from the session before.
@@ -179,7 +179,8 @@ def _encode(counts: Counts, names: Names, sequence: int) -> _Blocks:
 
 def _mark_of(session: Folder) -> tuple[int, int] | None:
     try:
-        status = os.stat(journal.FILE_NAME, dir_fd=session.descriptor, follow_symlinks=False)
-    except OSError:
+        with store_errors("look at", f"{session.path}/{journal.FILE_NAME}"):
+            status = os.stat(journal.FILE_NAME, dir_fd=session.descriptor, follow_symlinks=False)
+    except StoreError:
         return None
     return status.st_ino, status.st_size
