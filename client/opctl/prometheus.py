@@ -24,6 +24,8 @@ _NUMBERS = {
     "store.oldest": ("store_oldest_timestamp_seconds", "Start of the oldest slice of 'current'."),
     "store.expired": ("store_expired_samples_total", "Samples of 'current' that have expired."),
     "store.passes": ("store_upkeep_passes_total", "Passes of compaction and expiry."),
+    "overhead.percent": ("overhead_percent", "Share of busy CPUs' time that profiling takes."),
+    "overhead.budget_percent": ("overhead_budget_percent", "The most overhead that is allowed."),
     "usage.cpu_seconds": ("daemon_cpu_seconds_total", "CPU time of the daemon."),
     "usage.rss_bytes": ("daemon_resident_memory_bytes", "Resident memory of the daemon."),
 }

@@ -40,7 +40,7 @@ cdef extern from * nogil:
 cdef enum:
     STACK_FRAMES = 32
     MAX_SAMPLES = 1024
-    RING_BYTES = 64 * 1024
+    RING_BYTES = 128 * 1024  # Room for a sample with the largest copy of the stack
     # A longer jump is another task's turn on the CPU.
     LONGEST_SAMPLE_NS = 1000000
 

@@ -1,0 +1,128 @@
+"""Replays the lives of processes through the drain, the tracker and the store, on its own clock.
+
+`python -m tests.support.lifetimes FOLDER COUNT NOVEL_EVERY` prints a line of JSON for each flush.
+It is a process of its own, so that its memory is that of the daemon's parts and nothing else.
+"""
+
+import json
+import os
+import shutil
+import struct
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from opcore.settings import Settings
+from opcore.store import owned
+from opctld.storing.flusher import Flusher
+from opctld.storing.writer import SessionWriter
+from opctld.tracking.tracker import Tracker
+from tests.support import replay
+from tests.support.replay import SECOND
+
+A_SECOND, A_FLUSH = 500, 5000
+SAMPLES_A_LIFE = 3
+# Beyond the kernel's largest pid, so that none is found in /proc. They are never used twice.
+_PARENT = 1 << 23
+_PROGRAM, _LIBRARY, _JIT_CODE = 0x1000, 0x7000_0000, 0x9000_0000
+_OWNERS = 4
+
+
+def _mapping(time_ns, pid, start, path, status):
+    device = os.major(status.st_dev), os.minor(status.st_dev)
+    record = bytearray(replay.mmap(time_ns, pid, start, 0x1000, str(path), inode=status.st_ino))
+    struct.pack_into("=II", record, 40, *device)
+    return record
+
+
+class Node:
+    """One life in `novel_every` runs a program that never ran before, and has JIT code.
+
+    Half of those programs are gone before anyone can look. Every fifth life begins a new cgroup.
+    """
+
+    def __init__(self, root, folder, novel_every):
+        self._folder, self._novel_every = folder, novel_every
+        self._program, self._library = (shutil.copy("/bin/true", folder / name) for name in "ab")
+        self._status = os.stat(self._program)
+        self._library_status = os.stat(self._library)
+        self._machine = replay.Machine(1, size=1 << 20, has_cgroup=True)
+        self._drain = self._machine.drain
+        self._tracker = Tracker(self._drain, root, has_one_owner=True)
+        self._tracker.configure(Settings(separate=("process",)))
+        self.flusher = Flusher(self._drain, self._tracker, SessionWriter(root), ["cpu-clock"])
+        # Ahead of the real clock, by which the files' times are judged.
+        self._now = time.monotonic_ns() + 86400 * SECOND
+        self._drain.adopt(replay.snapshot(self._now, _PARENT, str(self._program)))
+        self._links = []
+        self.lives = 0
+
+    def run_until_flushed(self):
+        for _ in range(A_FLUSH // A_SECOND):
+            for _ in range(A_SECOND):
+                self._live()
+            self._drain.drain(self._now)
+            self._drain.take_needs()
+            self._tracker.census.answer()
+        self.flusher.flush()
+        while self._links:
+            self._links.pop().unlink()
+
+    @property
+    def processes_known(self):
+        return self._drain.processes.count
+
+    def close(self):
+        self._tracker.inspectors.close()
+
+    def _live(self):
+        self.lives += 1
+        now, pid, cgroup = self._now + 10, _PARENT + self.lives, 1 + self.lives // 5
+        self._now += SECOND // A_SECOND
+        program, is_novel = self._program, self.lives % self._novel_every == 0
+        if is_novel:
+            program = self._folder / f"novel-{self.lives}"
+            if self.lives // self._novel_every % 2:
+                program.hardlink_to(self._program)
+                self._links.append(program)
+        records = [
+            replay.fork(now, pid, _PARENT),
+            replay.execute(now + 2, pid),
+            _mapping(now + 3, pid, _PROGRAM, program, self._status),
+            _mapping(now + 4, pid, _LIBRARY, self._library, self._library_status),
+        ]
+        if is_novel:
+            records.append(replay.mmap(now + 5, pid, _JIT_CODE, 0x1000, "//anon"))
+        if self.lives % 5 == 0 or self.lives == 1:
+            records.append(replay.new_cgroup(now + 6, cgroup, f"/jobs/job-{cgroup}"))
+        self._machine.processes[0].write(*records, replay.leave(now + 2000, pid))
+        owner = 61000 + self.lives // 7 % _OWNERS
+        self._drain.sideband.replay_owner_change(now + 1, pid, owner, owner)
+        places = _PROGRAM, _LIBRARY, _JIT_CODE if is_novel else _PROGRAM + 8
+        self._machine.samples[0].write(
+            *(replay.sample(now + 1000, pid, place, extras=[cgroup]) for place in places)
+        )
+
+
+def main(folder, count, novel_every):
+    process = psutil.Process()
+    with owned.own(str(folder / "store")) as root:
+        node = Node(root, folder, novel_every)
+        while node.lives < count:
+            node.run_until_flushed()
+            reading = {
+                "lives": node.lives,
+                "rss_bytes": process.memory_info().rss,
+                "objects": sys.getallocatedblocks(),
+                "descriptors": process.num_fds(),
+                "threads": process.num_threads(),
+                "samples": node.flusher.accounting()[0],
+            }
+            print(json.dumps(reading), flush=True)
+        node.close()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
