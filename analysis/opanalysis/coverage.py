@@ -6,6 +6,7 @@ from typing import Any
 
 from opanalysis.reader import Session
 from opanalysis.sources import Source
+from opanalysis.times import format_local
 from opcore.store.journal import Journal, Span
 from opcore.store.samplefile import Image
 
@@ -29,6 +30,11 @@ class Coverage:
         journal = self.journals[store, name] = session.journal
         self.images |= dict.fromkeys(session.images, store)
         self.spans += journal.spans()
+        if session.series:  # Slices are taken whole, and so must their accounting be.
+            if since_ns is not None:
+                since_ns = min(since_ns, *(one.start_ns for one in session.series))
+            if until_ns is not None:
+                until_ns = max(until_ns, *(s.start_ns + s.duration_ns for s in session.series))
         self.counters += journal.accounting(since_ns, until_ns)
 
     def events(self) -> dict[str, dict[str, Any]]:
@@ -59,6 +65,26 @@ class Coverage:
             for fate in ("filtered", "dropped")
         }
         return {"stored": 0, **totals, "lost": 0, **self.counters}
+
+    def why_none_between(self, since_ns: int | None, until_ns: int | None) -> str | None:
+        """Why no slice overlaps the span, if the journals can tell."""
+        ends = (("from", since_ns), ("until", until_ns))
+        when = "".join(f" {word} {format_local(ns)}" for word, ns in ends if ns is not None)
+        journals = self.journals.values()
+        cuts = [cut for journal in journals for listed in journal.cuts().values() for cut in listed]
+        if any(since_ns is None or since_ns < cut.before_ns for cut in cuts):
+            return f"any that were taken{when} have expired under --retention or --max-disk"
+        if not (when and self.spans) or any(
+            (since_ns is None or since_ns <= span.end_ns)
+            and (until_ns is None or span.start_ns < until_ns)
+            for span in self.spans
+        ):
+            return None
+        first_ns, last_ns = min(s.start_ns for s in self.spans), max(s.end_ns for s in self.spans)
+        if (since_ns is None or since_ns < last_ns) and (until_ns is None or until_ns > first_ns):
+            return f"sampling was off{when}"
+        held = f"{format_local(first_ns)} to {format_local(last_ns)}"
+        return f"nothing is stored{when}, only from {held}"
 
     def why_empty(self) -> str:
         """Why a profile from which nothing was deselected has no samples."""

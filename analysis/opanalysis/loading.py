@@ -23,6 +23,7 @@ def load(
     event: Words = None,
     since: Time = None,
     until: Time = None,
+    at: Time = None,
     user: Words = None,
     host: Words = None,
     job: Words = None,
@@ -42,6 +43,7 @@ def load(
         event=event,
         since=since,
         until=until,
+        at=at,
         user=user,
         host=host,
         job=job,
@@ -85,6 +87,8 @@ def read_profile(
     why_empty = ""
     if not selected:
         why_empty = selection.why_empty(series) if has_samples else coverage.why_empty()
+        if not series:
+            why_empty = coverage.why_none_between(*span) or why_empty
     return Profile(
         selected,
         [events[name] for name in selection.matching_events(events)],

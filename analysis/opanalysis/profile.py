@@ -18,6 +18,7 @@ from opanalysis.graph.rows import Total
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Symbolizer
+from opanalysis.timeline import describe_gaps, divide
 from opanalysis.times import format_utc
 from opcore.patterns import is_pseudo
 from opcore.store.histogram import Histogram
@@ -133,6 +134,11 @@ class Profile:
         rows = self.rows(names, symbol=symbol, exclude_symbol=exclude_symbol, inclusive=inclusive)
         context = self.context()
         left_out = _left_out(rows, context["events"]) if symbol or exclude_symbol else []
+        if "time" in names:
+            context["gaps"] = [
+                {"start": format_utc(start_ns), "end": format_utc(end_ns), "cause": cause}
+                for start_ns, end_ns, cause in (describe_gaps(self, divide(self)) if rows else ())
+            ]
         return context | {
             "by": names,
             "why_empty": self.why_empty,

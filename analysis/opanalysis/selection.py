@@ -70,6 +70,7 @@ class Selection:
         pid: Words,
         cpu: Words,
         through: Paths = None,
+        at: Time = None,
     ) -> "Selection":
         """Each keyword takes what the option of the same name does."""
         values: dict[str, set[object]] = {
@@ -77,7 +78,7 @@ class Selection:
             "pid": set(parse_numbers(words_of(pid))),
             "cpu": set(parse_numbers(words_of(cpu))),
         }
-        since_ns, until_ns = parse_span_ns(since, until)
+        since_ns, until_ns = parse_span_ns(since, until, at)
         return cls(
             image=_path_test(image),
             through=_path_test(through),

@@ -84,7 +84,8 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "Span", f"{format_local(span['start'])} to {format_local(span['end'])}"
     accounting = report["accounting"]
     fates = (f"{accounting[fate]:,} {fate}" for fate in ("stored", "filtered", "dropped", "lost"))
-    shown = f"{report['total']:,} selected of " if report["total"] != accounting["stored"] else ""
+    held = accounting["stored"] - accounting.get("expired", 0)
+    shown = f"{report['total']:,} selected of " if report["total"] != held else ""
     yield "Samples", shown + ", ".join(fates)
     for part in report.get("stacks", ()):
         event = f" of {part['event']}" if report["events"][1:] else ""

@@ -82,6 +82,9 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             f"--{name}", metavar="TIME", help=f"{text}: 2h, yesterday, 03:00 or an ISO date"
         )
+    group.add_argument(
+        "--at", metavar="TIME", help="the day, hour or minute named, as in 'last tuesday 3am'"
+    )
     group = parser.add_argument_group("finding files")
     for name, (metavar, text) in (_PLACES | _SINGLE_PLACES).items():
         action = "append" if name in _PLACES else "store"
@@ -177,7 +180,7 @@ def sources_from(arguments: argparse.Namespace) -> list[Source]:
 
 
 def selectors_given(arguments: argparse.Namespace) -> list[str]:
-    names = "image", "through", "since", "until", *_SELECTORS
+    names = "image", "through", "since", "until", "at", *_SELECTORS
     return [f"--{name}" for name in names if getattr(arguments, name)]
 
 
@@ -187,6 +190,7 @@ def selection_from(arguments: argparse.Namespace) -> Selection:
         through=split_images(arguments.through),
         since=arguments.since,
         until=arguments.until,
+        at=arguments.at,
         **{name: getattr(arguments, name) for name in _SELECTORS if name != "session"},
     )
 

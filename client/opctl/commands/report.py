@@ -5,7 +5,7 @@ import sys
 
 from opanalysis.arranging.view import View, has_inclusive
 from opanalysis.profile import Profile
-from opanalysis.render import table
+from opanalysis.render import table, timeline
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.selection import words_of
 from opcore.errors import UsageError
@@ -64,5 +64,7 @@ def _print_table(profile: Profile, arguments: argparse.Namespace) -> None:
         columns = [*report["by"], *build, "event", *stacks.COST_COLUMNS]
         columns += stacks.INCLUSIVE_COLUMNS if has_inclusive(report) else ()
         write_csv(columns, report["rows"], sys.stdout)
+    elif set(report["by"]) - {"event"} == {"time"} and view == View() and report["rows"]:
+        print("\n".join(timeline.render(report, profile)))
     else:
         print("\n".join(table.render(report, full_names=arguments.full_names)))

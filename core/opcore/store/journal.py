@@ -24,11 +24,15 @@ class Entry(NamedTuple):
 
 @dataclass
 class Span:
-    """A stretch of sampling with fixed settings. After a crash, it ends at its last flush."""
+    """A stretch of sampling with fixed settings. After a crash, it ends at its last flush.
+
+    Its `ending` is `stopped` or `crashed`, or None while nothing follows it.
+    """
 
     start_ns: int
     end_ns: int
     details: dict[str, Any]
+    ending: str | None = None
 
 
 class Cut(NamedTuple):
@@ -103,11 +107,12 @@ class Journal:
             if entry.kind == "on":
                 spans.append(Span(entry.time_ns, entry.time_ns, entry.details))
                 is_on = True
-            elif entry.kind == "open":
-                is_on = False
+            elif is_on and entry.kind == "open":
+                spans[-1].ending, is_on = "crashed", False
             elif is_on and entry.kind in ("flush", "off"):
                 spans[-1].end_ns = max(spans[-1].end_ns, entry.time_ns)
-                is_on = entry.kind != "off"
+                if entry.kind == "off":
+                    spans[-1].ending, is_on = "stopped", False
         return spans
 
     def cuts(self) -> dict[int | None, list[Cut]]:

@@ -6,10 +6,10 @@ from opanalysis.exports.html.changes import Changes
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.listings import annotated_source
 from opanalysis.exports.html.stacks import PageTree
-from opanalysis.exports.html.timeline import Timeline, divide
 from opanalysis.exports.options import Options
 from opanalysis.graph.recorded import events_of, has_stacks
 from opanalysis.profile import Profile
+from opanalysis.timeline import Timeline, divide
 from opcore import VERSION
 from opcore.text import describe_event, describe_reasons
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.packing import Column
-from opanalysis.exports.html.timeline import Bar
 from opanalysis.graph.naming import Naming
 from opanalysis.graph.tree import NO_PARENT, CallTree, Counts, Detail
 from opanalysis.profile import Profile
 from opanalysis.series import Series
+from opanalysis.timeline import Bar
 
 _ROOT = 0
 

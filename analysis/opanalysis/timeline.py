@@ -1,13 +1,15 @@
 """Divides a profile's time into the timeline's bars, and finds where sampling was off."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from opanalysis.profile import Profile
 from opanalysis.series import Series
 from opcore.units import SECOND_NS
+
+if TYPE_CHECKING:
+    from opanalysis.profile import Profile
 
 MOST_BARS = 240
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -34,8 +36,12 @@ class Timeline(NamedTuple):
     bars: list[Bar]
     gaps: list[Interval]
 
+    def sampled_ns(self, bar: Bar) -> int:
+        off = _within(self.gaps, (bar.start_ns, bar.end_ns))
+        return bar.end_ns - bar.start_ns - sum(end - start for start, end in off)
 
-def divide(profile: Profile) -> Timeline:
+
+def divide(profile: "Profile", most_bars: int = MOST_BARS) -> Timeline:
     # Slices differ in length, among hosts and with age, and none can be split.
     slices = _union({_slice(series) for series in profile.series})
     spans = [(span.start_ns, span.end_ns) for span in profile.coverage.spans]
@@ -44,7 +50,7 @@ def divide(profile: Profile) -> Timeline:
     on = _union([*on, *(one for one in slices if not _within(on, one))])
     on = _within(on, (slices[0][0], slices[-1][1]))
     bars = []
-    groups = _grouped(slices, sum(end - start for start, end in on))
+    groups = _grouped(slices, sum(end - start for start, end in on), most_bars)
     for group in groups:
         inside = _within(on, group)
         bars.append(Bar(inside[0][0], inside[-1][1], []))
@@ -53,6 +59,18 @@ def divide(profile: Profile) -> Timeline:
         bars[bisect_right(starts, series.start_ns) - 1].series.append(series)
     gaps = [(before[1], after[0]) for before, after in pairwise(on)]
     return Timeline(bars, [(start, end) for start, end in gaps if start < end])
+
+
+def describe_gaps(profile: "Profile", timeline: Timeline) -> list[tuple[int, int, str | None]]:
+    """Each gap, and whether sampling had `stopped` or `crashed`. A change of settings is none."""
+    spans = sorted(profile.coverage.spans, key=lambda span: span.end_ns)
+    described = []
+    for start_ns, end_ns in timeline.gaps:
+        if end_ns - start_ns >= SECOND_NS:
+            index = bisect_left(spans, start_ns, key=lambda span: span.end_ns)
+            is_known = index < len(spans) and spans[index].end_ns == start_ns
+            described.append((start_ns, end_ns, spans[index].ending if is_known else None))
+    return described
 
 
 def _slice(series: Series) -> Interval:
@@ -81,17 +99,17 @@ def _within(union: list[Interval], bounds: Interval) -> list[Interval]:
     return parts
 
 
-def _grouped(slices: list[Interval], sampled_ns: int) -> list[Interval]:
+def _grouped(slices: list[Interval], sampled_ns: int, most_bars: int) -> list[Interval]:
     """Those that start in the same round stretch of time, for the shortest that gives few bars."""
-    if len(slices) <= MOST_BARS:
+    if len(slices) <= most_bars:
         return slices
     for width_ns in (seconds * SECOND_NS for seconds in _WIDTHS):
-        if width_ns * MOST_BARS < sampled_ns:
+        if width_ns * most_bars < sampled_ns:
             continue
         groups: dict[int, Interval] = {}
         for start, end in slices:
             first, _ = groups.get(start // width_ns, (start, end))
             groups[start // width_ns] = first, end
-        if len(groups) <= MOST_BARS:
+        if len(groups) <= most_bars:
             return list(groups.values())
     return [(slices[0][0], slices[-1][1])]
