@@ -53,9 +53,12 @@ def _pair(client: opctl.Client, job: Path, number: int) -> tuple[float, float, i
     """The slowdown and the overhead in `status`, both in percent, and the rate."""
     seconds = {}
     for is_on in (True, False) if number % 2 else (False, True):  # So that a drift cancels out.
-        reply = client.start() if is_on else client.stop()
         if is_on:
-            status = reply
+            client.start()
+        else:
+            client.stop()
         seconds[is_on] = wall_seconds_of(*pinned(WORKLOAD_CPU, job))
+        if is_on:
+            status = client.status()
     slowdown = 100 * (seconds[True] / seconds[False] - 1)
     return slowdown, status["overhead"]["percent"], status["events"][0]["frequency"]
