@@ -7,6 +7,16 @@ systemd_is_running() {
     [ -d /run/systemd/system ]
 }
 
+ask_daemon() {
+    /usr/bin/opctl "$@" --session-dir /var/lib/opctl
+}
+
+mention_other_daemon() {
+    if ask_daemon status >/dev/null 2>&1; then
+        echo "opctl: an opctld that systemd did not start is left running, on the old version" >&2
+    fi
+}
+
 add_group() {
     if command -v systemd-sysusers >/dev/null; then
         systemd-sysusers opctl.conf
@@ -18,13 +28,13 @@ add_group() {
 # Before its files change: the daemon starts inspectors up to its last dump, and they must be of
 # its own version.
 interrupt_service() {
-    systemd_is_running || return 0
-    case $(systemctl is-active opctld.service) in
+    case $(systemd_is_running && systemctl is-active opctld.service) in
     active | activating | reloading)
-        touch $interrupted
+        ask_daemon status --json >$interrupted 2>/dev/null || true
         systemctl stop opctld.service || true
         ;;
     esac
+    mention_other_daemon
 }
 
 reload_units() {
@@ -34,8 +44,11 @@ reload_units() {
 resume_service() {
     reload_units
     if [ -e $interrupted ]; then
+        # A service always starts by sampling, but someone may have been promised the counters.
+        if systemctl start opctld.service && grep -q '"state": "stopped"' $interrupted; then
+            ask_daemon stop || true
+        fi
         rm $interrupted
-        systemctl start opctld.service || true
     fi
 }
 
@@ -45,6 +58,7 @@ retire_service() {
     if command -v systemctl >/dev/null; then
         systemctl --quiet --no-reload disable opctld.service opctld.socket || true
     fi
+    mention_other_daemon
 }
 
 # The group stays with them, or its number could pass to another.
