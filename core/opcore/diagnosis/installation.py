@@ -9,7 +9,12 @@ from typing import Literal
 
 from opcore.diagnosis.findings import Diagnosis, Finding
 
-REINSTALL = "build opctl on this machine: in its sources, run `pip install --force-reinstall .`"
+_IS_PACKAGED = sys.prefix == "/usr/lib/opctl"  # Which has no pip.
+REINSTALL = (
+    "reinstall the deb or rpm of opctl, from one that was built for this kind of machine"
+    if _IS_PACKAGED
+    else "build opctl on this machine: in its sources, run `pip install --force-reinstall .`"
+)
 # For each module: its distribution, and what needs it. None stands for all profiling.
 PACKAGES = {
     "msgpack": ("msgpack", None),
@@ -131,9 +136,10 @@ def _import_problem(module: str) -> Diagnosis | None:
     try:
         importlib.import_module(module)
     except Exception as error:  # A broken package can raise anything.
+        with_pip = f"run: {sys.executable} -m pip install --force-reinstall {distribution}"
         return Diagnosis(
             f"the Python package {distribution}, needed for {use or 'profiling'}, "
             f"cannot be imported: {error}",
-            [f"run: {sys.executable} -m pip install --force-reinstall {distribution}"],
+            [REINSTALL if _IS_PACKAGED else with_pip],
         )
     return None
