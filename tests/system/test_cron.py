@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.checks import wait_until
 from tests.support.command import FREQUENCY, OPCTL
 from tests.support.metrics import checked_metrics
 from tests.support.programs import run
@@ -116,6 +117,18 @@ def test_overlapping_metrics_runs_leave_one_file_with_the_status(cli, job, spin,
     assert (metrics["opctl_up"], metrics["opctl_running"]) == (1, 1)
     assert metrics['opctl_event_frequency_hertz{event="cpu-clock"}'] == FREQUENCY
     assert metrics["opctl_samples_stored_total"] == cli.stored("app").total() > 0
+
+
+def test_metrics_have_the_size_of_the_store_and_the_overhead(cli, job, tmp_path):
+    cli.start("--max-overhead", "5%")
+    wait_until(lambda: cli.client.status()["store"]["bytes"] and cli.client.status()["overhead"])
+
+    job("metrics", tmp_path)
+
+    metrics = checked_metrics((tmp_path / "opctl.prom").read_text())
+    assert metrics["opctl_store_bytes"] > 0
+    assert metrics["opctl_overhead_percent"] > 0
+    assert metrics["opctl_overhead_budget_percent"] == 5
 
 
 def test_metrics_do_not_outlive_the_daemon(cli, job, tmp_path):
