@@ -60,6 +60,43 @@ class Bench:
                 client.shutdown()
 
 
+@dataclass
+class Cgroup:
+    path: Path
+
+    def around(self, command: list[str]) -> list[str]:
+        return ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', str(self.path), *command]
+
+
+@contextlib.contextmanager
+def own_cgroup() -> Iterator[Cgroup]:
+    """So that nobody else's stacks are copied."""
+    mounts = psutil.disk_partitions(all=True)
+    root = next(mount.mountpoint for mount in mounts if mount.fstype == "cgroup2")
+    path = Path(tempfile.mkdtemp(prefix="opctl-bench-", dir=root))
+    try:
+        yield Cgroup(path)
+    finally:
+        path.rmdir()
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def pss_while(client: opctl.Client, command: list[str]) -> list[int]:
+    """The memory of the daemon and its inspectors, every 20 ms while the command runs."""
+    pid, readings = client.status()["pid"], []
+    with subprocess.Popen(command) as workload:
+        while workload.poll() is None:
+            # A child that has yet to exec shows the daemon's own memory a second time.
+            with contextlib.suppress(psutil.Error):
+                processes = {tuple(process.cmdline()): process for process in family(pid)}
+                readings.append(sum(p.memory_full_info().pss for p in processes.values()))
+            time.sleep(0.02)
+    return readings
+
+
 def output_of(*command: object, **options: Any) -> str:
     words = list(map(str, command))
     result = subprocess.run(words, check=True, capture_output=True, text=True, **options)

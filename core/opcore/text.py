@@ -30,6 +30,7 @@ _REASONS = {
     "unknown_file_gone": ("unknown", "in files that had gone, or could not be read in time"),
     "truncated_no_information": ("cut", "in code with no unwind information"),
     "truncated_copy_ended": ("cut", "where the copy of the stack ended (raise --stack-size)"),
+    "truncated_unreadable": ("cut", "at a part of the stack that the kernel could not copy"),
     "truncated_too_deep": ("cut", "for being too deep"),
     "truncated_bad_frame": ("cut", "at a frame that led to no code"),
     "truncated_table_late": ("cut", "before a file's unwind table was ready"),

@@ -1,8 +1,12 @@
 """Builds and runs the workloads."""
 
 import contextlib
+import re
+import shutil
 import subprocess
 from pathlib import Path
+
+import pytest
 
 WORKLOADS = Path(__file__).parent.parent / "workloads"
 
@@ -17,6 +21,15 @@ def compile_c(output, source, *flags, compiler="cc"):
 
 def compile_plugin(output, function, *flags):
     return compile_c(output, "plugin.c", "-shared", "-fPIC", f"-DNAME={function}", *flags)
+
+
+def hpcc_in(folder):
+    """The command that runs hpcc there, as one process."""
+    if not shutil.which("dpkg"):
+        pytest.skip("hpcc is packaged for Debian alone")
+    example = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text()
+    (folder / "hpccinf.txt").write_text(re.sub(r"(?m)^2( +[PQ]s)", r"1\1", example))
+    return ["/usr/bin/hpcc"]
 
 
 def run(*command, **options):

@@ -109,12 +109,11 @@ class FakeRing:
 class Machine:
     """A drain with a process ring and a sample ring for each CPU."""
 
-    def __init__(self, cpus=2, *, size=1 << 16, position=0, period=PERIOD, has_cgroup=False):
+    def __init__(self, cpus=2, *, size=1 << 16, position=0, period=PERIOD, **description):
         self.drain = Drain()
         self.processes = [FakeRing(size, position) for _ in range(cpus)]
         self.samples = [
-            FakeRing(size, position, cpu=cpu, period=period, has_cgroup=has_cgroup)
-            for cpu in range(cpus)
+            FakeRing(size, position, cpu=cpu, period=period, **description) for cpu in range(cpus)
         ]
         self.drain.set_rings([r.ring for r in self.processes], [r.ring for r in self.samples])
         self.names = dict(FIXED_IMAGES)

@@ -1,8 +1,6 @@
 """The whole path on the real kernel: start, run, dump, report, shut down."""
 
 import os
-import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,17 +10,13 @@ import opctl
 from opctld.sampling import probes
 from tests.support.checks import assert_balanced, assert_refused, assert_share, wait_until
 from tests.support.command import FREQUENCY, has_ended
-from tests.support.programs import run
+from tests.support.programs import hpcc_in, run
 
 pytestmark = pytest.mark.needs_perf
-HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 
 
 def test_hpl(cli, scratch):
-    if not shutil.which("dpkg"):
-        pytest.skip("hpcc is packaged for Debian alone")
-    one_process = re.sub(r"(?m)^2( +[PQ]s)", r"1\1", HPCC_INPUT.read_text())
-    (scratch / "hpccinf.txt").write_text(one_process)
+    hpcc_in(scratch)
 
     assert cli("start", "--image", "/usr/bin/hpcc", "--frequency", "2000") == ""
     run("hpcc", cwd=scratch)

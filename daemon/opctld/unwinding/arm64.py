@@ -13,7 +13,7 @@ from opcore.elf.symbols import read_symbols
 from opctld.unwinding.rows import Rows
 from opctld.unwinding.rules import RuleKind
 
-_SP, _PC = 31, 32
+_LR, _SP, _PC = 30, 31, 32
 _SIGRETURN = struct.pack("<II", 0xD2801168, 0xD4000001)  # mov x8, #139; svc #0
 # From a handler's stack pointer to the interrupted x0: a siginfo, and a ucontext up to its `regs`.
 _SIGNAL_REGISTERS = {number: 128 + 184 + 8 * number for number in range(_PC + 1)}
@@ -43,7 +43,8 @@ def infer_rules(elf: ElfFile, rows: Rows) -> None:
     numbers = struct.unpack_from(f"<{len(code) // 4}I", code)
     words = {base + 4 * i: word for i, word in enumerate(numbers) if base + 4 * i not in trampoline}
     for address, frame in _follow(words, read_symbols(elf).starts):
-        rows.infer(address, address + 4, RuleKind.ORDINARY, (_SP, frame.size), frame.saved)
+        saved = {_PC if number == _LR else number: at for number, at in frame.saved.items()}
+        rows.infer(address, address + 4, RuleKind.ORDINARY, (_SP, frame.size), saved)
 
 
 def _follow(words: dict[int, int], functions: Iterable[int]) -> Iterator[tuple[int, _Frame]]:

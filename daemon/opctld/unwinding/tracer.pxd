@@ -17,6 +17,7 @@ ctypedef struct StackCounters:
     uint64_t stacks_whole
     uint64_t truncated_no_information
     uint64_t truncated_copy_ended
+    uint64_t truncated_unreadable
     uint64_t truncated_too_deep
     uint64_t truncated_bad_frame
     uint64_t truncated_table_late
@@ -35,6 +36,7 @@ ctypedef struct Trace:
     uint64_t time
     uint32_t pid
     bint is_at_leaf  # The walk is still in the frame that was sampled, which is listed already.
+    bint is_copy_short  # The kernel stops at the first page that is not in memory.
     size_t depth
     Walk walk
 

@@ -32,6 +32,7 @@ ctypedef struct Body:
     const uint64_t *registers
     const uint8_t *copy
     uint64_t copy_size
+    bint is_copy_short
 
 
 cdef bint parse(const Cursor *ring, const SampleRecord *sample, Body *body) noexcept nogil:
@@ -68,6 +69,7 @@ cdef bint parse(const Cursor *ring, const SampleRecord *sample, Body *body) noex
         if at[0] % 8 or at[0] // 8 + 2 > <uint64_t>(end - at):
             return False
         body.copy, body.copy_size = <const uint8_t *>(at + 1), min(at[0], at[at[0] // 8 + 1])
+        body.is_copy_short = body.copy_size < at[0]
     return True
 
 
@@ -189,6 +191,7 @@ cdef Outcome begin_walk(Trace *trace, const Cursor *ring, const Body *body) noex
     # In an exec, the registers are still the old program's, and its stack is gone.
     if body.abi != PERF_SAMPLE_REGS_ABI_64 or body.copy_size == 0:
         return NO_INFORMATION
+    trace.is_copy_short = body.is_copy_short
     walk.machine, walk.was_interrupted = ring.machine, True
     memcpy(walk.registers, body.registers, 8 * ring.machine.register_count)
     walk.known = (<uint64_t>1 << ring.machine.register_count) - 1
@@ -238,6 +241,8 @@ cdef void finish(Tracer self, const Trace *trace, Outcome outcome) noexcept nogi
         counters.truncated_no_room += 1
     elif outcome == WHOLE:
         counters.stacks_whole += 1
+    elif outcome == COPY_ENDED and trace.is_copy_short:
+        counters.truncated_unreadable += 1
     elif outcome == COPY_ENDED:
         counters.truncated_copy_ended += 1
     elif outcome == TOO_DEEP:

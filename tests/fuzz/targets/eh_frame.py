@@ -1,0 +1,41 @@
+"""The reader of .eh_frame. Whatever it makes of a section, the drain must accept as a table."""
+
+import struct
+
+from opcore.symboltable import Segment
+from opctld.drain.support import Lock
+from opctld.unwinding.cfi import read_frames
+from opctld.unwinding.rows import Rows
+from opctld.unwinding.rules import Architecture
+from opctld.unwinding.tables import Tables
+
+_ADDRESS = 0x2000
+_PROGRAMS = (
+    "41 0e10 8602 43 0d06 0a 0220 0c0708 c6 41 0b",  # A frame pointer, and an early return.
+    "41 0c0a00 44 10 06 02 7600 41 0f 03 7678 06 41 2e10",  # A realigned stack.
+    "0e10 46 0f 0b 7708 8000 3f1a 3b2a 3324 22",  # A PLT.
+    "0710 41 091005 41 110378 1206 7e 137c 140702 16 10 03 77a001 0803 0603",
+)
+
+
+def _record(body):
+    return struct.pack("<I", len(body)) + body
+
+
+def seeds():
+    for letters, data in ((b"zR", b"\x1b"), (b"zPLRS", b"\x9b\0\0\0\0\x1b\x1b")):
+        start = b"\0\0\0\0\x01" + letters + bytes([0, 1, 0x78, 16, len(data)])
+        section = _record(start + data + bytes.fromhex("0c0708 9001"))
+        for index, program in enumerate(_PROGRAMS):
+            code = 0x100 * index - (_ADDRESS + len(section) + 8)
+            head = struct.pack("<IiIB", len(section) + 4, code, 0x80, 0)
+            section += _record(head + bytes.fromhex(program))
+        yield section + _record(b"")
+
+
+def check(data):
+    for architecture in Architecture:
+        rows = Rows(architecture, [Segment(0x1000, 0x1000, 0)])
+        read_frames(data, _ADDRESS, rows)
+        tables = Tables(Lock())
+        assert tables.put(rows.pack()) in tables

@@ -1,0 +1,87 @@
+"""Replays samples that carry call chains and copies of the stack."""
+
+from collections import Counter
+
+from opcore.store.stacks import WHOLE
+from opcore.symboltable import Segment
+from opctld.unwinding.rows import Rows
+from opctld.unwinding.rules import Architecture, RuleKind
+from opctld.unwinding.tables import NO_TABLE
+from tests.support import replay
+
+KERNEL_CONTEXT, USER_CONTEXT = 2**64 - 128, 2**64 - 512
+STACK = 0x7FFE_0000
+MAX_CHAIN = 8
+RSP, RIP = 7, 16  # DWARF's numbers
+# In the order of a sample.
+REGISTERS = {
+    Architecture.X86_64: [
+        *("ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "pc"),
+        *(f"r{number}" for number in range(8, 16)),
+    ],
+    Architecture.ARM64: [*(f"x{number}" for number in range(31)), "sp", "pc"],
+}
+
+
+def chain(*addresses):
+    return [len(addresses), *addresses]
+
+
+def copy(words, architecture=Architecture.X86_64, *, abi=2, **registers):
+    """The registers, and a stack of these words from STACK up."""
+    values = [{"sp": STACK, **registers}.get(name, 0) for name in REGISTERS[architecture]]
+    size = 8 * len(words)
+    return [abi, *values, size, *words, size]
+
+
+def user_sample(time, pid, pc, words, architecture=Architecture.X86_64, **registers):
+    extras = chain() + copy(words, architecture, pc=pc, **registers)
+    return replay.sample(time, pid, pc, extras=extras)
+
+
+def plain_table():
+    """For 4 KB of x86 code: an entry below 0x100, then functions with frames of one word."""
+    rows = Rows(Architecture.X86_64, [Segment(0, 0x1000, 0)])
+    rows.infer(0, 0x100, RuleKind.ENTRY)
+    rows.infer(0x100, 0x800, RuleKind.ORDINARY, (RSP, 8), {RIP: -8})
+    return rows.pack()
+
+
+class Unwinder(replay.Machine):
+    """`tables` has each file's unwind table, by its name."""
+
+    def __init__(self, tables, architecture=Architecture.X86_64, size=1 << 18, **description):
+        super().__init__(
+            1, size=size, max_chain=MAX_CHAIN, architecture=architecture, **description
+        )
+        self.tables = tables
+        self.tracer = self.drain.tracer
+        self.asked = Counter()
+
+    def resolve(self):
+        for source, tickets in self.drain.tickets.take_new().items():
+            name = source.name.decode()
+            self.asked[name] += 1
+            number = {v: k for k, v in self.names.items()}.get(name, len(self.names) + 1)
+            self.names[number] = name
+            table = self.tracer.tables.put(self.tables[name]) if name in self.tables else NO_TABLE
+            self.drain.tickets.resolve([ticket.number for ticket in tickets], number, table)
+
+    def stacks(self, now=replay.SECOND, *, is_patient=True):
+        """Samples by stack: whether it is whole, then each image and offset, innermost first."""
+        self.drain.drain(now)
+        self.drain.seal()
+        while is_patient and (self.resolve() or self.drain.resume_stacks()):
+            pass
+        if is_patient:
+            self.resolve()
+        found = Counter()
+        for series in self.drain.collect():
+            counts = series.histogram.stacks.counts() if series.histogram.stacks else {}
+            for (root, frames), (samples, _) in counts.items():
+                named = [(self.names.get(site) or site.decode(), at) for site, at in frames]
+                found[root == WHOLE, *reversed(named)] += samples
+        return found
+
+    def outcomes(self):
+        return {name: count for name, count in self.tracer.counters().items() if count}

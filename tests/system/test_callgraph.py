@@ -1,0 +1,116 @@
+"""Stacks from the real kernel. They are copied only under `record` or --cgroup."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support import frames
+from tests.support.checks import assert_refused, assert_share
+from tests.support.command import Opctl
+from tests.support.frames import EXPECTED, assert_none_invented, samples_like, stacks_of
+from tests.support.programs import inside, run, waiting
+
+pytestmark = pytest.mark.needs_perf
+
+SECONDS = 0.25
+AT_LEAST = 10
+
+
+@pytest.fixture(scope="module")
+def program(public):
+    return frames.compile_frames(public / "frames", *frames.NO_FRAME_POINTERS)
+
+
+def recorded(cli, *command, options=("--callgraph", "dwarf")):
+    cli("record", "--event", "cpu-clock", *options, "--", *command)
+    return stacks_of(cli)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[("cc", "bfd"), ("clang", "lld"), ("cc", "mold")],
+    ids="-".join,
+)
+def stacks(request, public):
+    compiler, linker = request.param
+    if not shutil.which(f"ld.{linker}"):
+        pytest.skip(f"{linker} is not installed")
+    flags = *frames.NO_FRAME_POINTERS, f"-fuse-ld={linker}"
+    program = frames.compile_frames(public / f"frames-{linker}", *flags, compiler=compiler)
+    return recorded(Opctl(public / f"stacks-{linker}"), program, SECONDS, *frames.KINDS)
+
+
+@pytest.mark.parametrize("kind", frames.KINDS)
+def test_stack_is_whole_through(stacks, kind):
+    # How often a timer lands in a stub of one instruction is up to the CPU.
+    assert samples_like(stacks, EXPECTED[kind]) >= (1 if kind == "plt" else AT_LEAST)
+
+
+def test_nearly_all_are_whole_and_no_frame_is_invented(stacks):
+    assert samples_like(stacks, r"\[truncated\].*") <= 0.01 * stacks.total()
+    assert_none_invented(stacks)
+
+
+def test_frame_pointers_give_the_same_callers(cli, scratch):
+    program = frames.compile_frames(scratch / "frames", *frames.FRAME_POINTERS, compiler="clang")
+
+    stacks = recorded(cli, program, SECONDS, "leaf", "recursion", options=("--callgraph", "fp"))
+
+    assert samples_like(stacks, r".*;main;repeat;via_leaf;leaf") >= AT_LEAST
+    assert samples_like(stacks, r".*;main;repeat;via_recursion(;recurse){21};leaf") >= AT_LEAST
+
+
+def test_stack_beyond_the_copy_is_truncated_until_the_copy_is_larger(cli, program):
+    cut = recorded(cli, program, SECONDS, "leaf", "large_frame")
+    count = samples_like(cut, r"\[truncated\];via_large_frame;leaf")
+    assert_share(count, count + samples_like(cut, EXPECTED["leaf"]), 0.5)
+    assert "raise --stack-size" in cli("report")
+
+    options = "--callgraph", "dwarf", "--stack-size", "32K"
+    whole = recorded(cli, program, SECONDS, "large_frame", options=options)
+    assert samples_like(whole, r"_start;.*;via_large_frame;leaf") >= 0.8 * whole.total()
+
+
+def test_short_processes_get_whole_stacks_after_their_exit(cli, program):
+    stacks = recorded(cli, "sh", "-c", f"for i in $(seq 100); do {program} 0.003 leaf; done")
+
+    in_leaf = samples_like(stacks, r".*;leaf")
+    assert samples_like(stacks, EXPECTED["leaf"]) == in_leaf > 100
+
+
+def test_running_daemon_takes_up_stacks_and_drops_them_again(cli, cgroup, spin):
+    cli.start("--cgroup", cgroup, "--frequency", 2000)
+    with waiting(*inside(cgroup, spin, SECONDS, "wait")) as process:
+        cli.start("--callgraph", "dwarf", "--frequency", 2000)
+        process.finish()
+    cli.start("--callgraph", "none", "--frequency", 2000)
+    run(*inside(cgroup, spin, SECONDS))
+    cli("dump")
+
+    stacks, status = stacks_of(cli), cli.client.status()
+    with_stack = samples_like(stacks, r"_start;.*;main;split;(hot|cold)")
+    assert_share(with_stack, samples_like(stacks, r"(.*;)?(hot|cold)"), 0.5)
+    assert status["reasons"]["stacks_whole"] >= with_stack
+
+
+def test_stack_bytes_never_reach_the_disk(cli, program):
+    secret = os.urandom(16).hex()
+    recorded(cli, program, SECONDS, "leaf", secret)
+
+    size = sum(path.stat().st_size for path in cli.session_dir.rglob("*.samples"))
+    assert size < 16 * 1024  # Less than the copy in one sample.
+    for path in filter(os.path.isfile, cli.session_dir.rglob("*")):
+        assert secret.encode() not in path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        (["--callgraph", "lbr"], "choose none, fp, dwarf"),
+        (["--callgraph", "dwarf", "--stack-size", "1M"], "512 to 60K"),
+        (["--callgraph", "dwarf", "--buffer-size", "16K"], "at least 128K"),
+    ],
+)
+def test_bad_options_name_the_cure(cli, options, phrase):
+    assert_refused(cli.attempt("record", *options, "--", "true"), 2, phrase)
