@@ -210,7 +210,7 @@ SETTINGS = {
     ),
     "slice": Setting(
         "TIME",
-        "time resolution of the stored samples (default: 1m)",
+        "time resolution of the stored samples (default: 1m; record: 1s)",
         _within(units.parse_duration_ns, "1s", "1d"),
         units.format_duration,
     ),

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import opctl
 from tests.support.checks import assert_refused, assert_share, wait_until
 from tests.support.command import ALICE, OPCTL, has_ended, unprivileged
 from tests.support.programs import run, waiting
@@ -33,6 +34,7 @@ def test_default_directory_is_the_one_that_reports_prefer(scratch, spin):
     assert report["events"][0]["frequency"] == 1999
     assert report["total"] < 1.6 * 1999  # Its own second, and not the stranger's as well.
     assert (scratch / "opctl_data/samples/current").is_dir()
+    assert {series.duration_ns for series in opctl.load(scratch / "opctl_data").series} == {10**9}
 
 
 def test_processes_shorter_than_a_period_are_not_missed(cli, spin):

@@ -19,7 +19,8 @@ from opctl.output import warn
 from opctl.recording import Recording
 from opctl.streams import tell
 
-FREQUENCY = 1999
+# A command runs for minutes, not months, so it can afford more detail than the service.
+DEFAULTS = {"frequency": 1999, "slice": "1s"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not command:
         raise UsageError("there is no command to record", hint="write: opctl record -- COMMAND")
     request = start_request(settings_from(arguments), arguments.config)
-    request["config"] = {"frequency": FREQUENCY} | (request["config"] or {})
+    request["config"] = DEFAULTS | (request["config"] or {})
     session_dir = session_directory(arguments.session_dir, default=RECORD_DIR)
     timeout = timeout_from(arguments) or COMMAND_SECONDS
     recording = Recording(command, session_dir, request, timeout, appends=arguments.append)
