@@ -278,6 +278,7 @@ class Profiler:
 
     def shut_down(self, *, forget_options: bool) -> None:
         if self._command or not self._is_directory_gone():
+            self._flusher.upkeep.restart()  # Removes its draft, which may be taking the room.
             self.stop()
             self._writer.note("close")
             self._writer.commit()

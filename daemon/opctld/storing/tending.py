@@ -42,6 +42,7 @@ class Pass:
         self.ledger = Ledger()
         self.survey: Survey | None = None
         self.problems: list[str] = []
+        self.awaits_programs = False
         self.growth = 0
         self.headroom: int | None = None
 
@@ -67,6 +68,7 @@ class Pass:
             room = self._allowance(survey, shares) - shares.total
             self.headroom = max(room, self._settings.max_disk // 100)
         if 0 < self._settings.max_disk < survey.total:
+            self.awaits_programs = bool(survey.uncited())
             self.problems.append(
                 f"the store is larger than --max-disk {format_size(self._settings.max_disk)}, "
                 "with saved sessions or what is kept of running programs: raise it, or use "

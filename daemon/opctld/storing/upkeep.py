@@ -55,6 +55,7 @@ class Upkeep:
         # What the last pass began with. Any change calls for another.
         self._premises: tuple[int, int, int] | None = None
         self._due_at = 0.0
+        self._patience_seconds = 1.0
         self._must_prune = False
         self._surveyed_growth = 0
         self._headroom: int | None = None
@@ -113,6 +114,10 @@ class Upkeep:
             status = status._replace(bytes=survey.total, oldest=oldest, expired=work.ledger.expired)
             self._surveyed_growth = work.growth
         self._status, self._headroom = status, work.headroom
+        # The programs whose kept files are in the way may be about to end, or may run for months.
+        self._patience_seconds = 2 * self._patience_seconds if work.awaits_programs else 1
+        if work.awaits_programs:
+            self._patience_seconds = wait_seconds = min(wait_seconds, self._patience_seconds)
         self._due_at = time.monotonic() + wait_seconds
 
     def _growth(self) -> int:
