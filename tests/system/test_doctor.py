@@ -328,8 +328,8 @@ def test_missing_extension(copy):
 
 @pytest.mark.parametrize("name", ["Profiler", "Profiler.start"])
 def test_fault_that_no_check_explains_is_quoted(copy, name):
-    with (copy.packages / "opctld/main.py").open("a") as main:
-        main.write(f"def fault(*_, **__): raise RuntimeError('out of tune')\n{name} = fault\n")
+    with (copy.packages / "opctld/daemon.py").open("a") as source:
+        source.write(f"def fault(*_, **__): raise RuntimeError('out of tune')\n{name} = fault\n")
 
     result = copy.start()
 
