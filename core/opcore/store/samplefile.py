@@ -13,7 +13,7 @@ import msgpack
 
 from opcore.digest import sha256_hex
 from opcore.store import blocks
-from opcore.store.blocks import Block, Header
+from opcore.store.blocks import Block, Header, Reader
 from opcore.store.histogram import Histogram
 from opcore.store.stacks import Stacks
 
@@ -233,12 +233,12 @@ class SampleFile:
 
     @classmethod
     def parse(cls, data: bytes, name: str, committed: int) -> "SampleFile":
-        return cls.read(blocks.Reader.of_bytes(data, MAGIC, name), committed)
+        return cls.read(Reader.of_bytes(data, MAGIC, name), committed)
 
     @classmethod
     def read(
         cls,
-        reader: blocks.Reader,
+        reader: Reader,
         committed: int,
         is_wanted: Callable[[Header], bool] | None = None,
     ) -> "SampleFile":
