@@ -1,0 +1,137 @@
+"""However long the store is out of order, memory has a bound, and what exceeds it is counted.
+
+The kernel would take many minutes to reach the bounds, so these records are replayed.
+"""
+
+import errno
+import os
+from unittest import mock
+
+import psutil
+import pytest
+
+import opctl
+from opcore.errors import StoreError
+from opcore.store import stalls
+from opcore.store.samplefile import Image
+from opctld.storing.backlog import MAX_ROWS
+from opctld.storing.flusher import Flusher
+from opctld.tracking import images
+from opctld.tracking.tracker import Tracker
+from tests.support import replay
+from tests.support.checks import assert_balanced
+from tests.support.replay import SECOND, Machine
+from tests.support.stores import writing
+
+BATCH = 4096
+MEGABYTE = 2**20
+
+
+class Load:
+    """Samples that never repeat: each at a new address, or each in a new mapping."""
+
+    def __init__(self):
+        self.machine = Machine(1, size=MEGABYTE)
+        self.machine.drain.adopt(replay.snapshot(1, 7, "/a"))
+        self.taken = 0
+
+    def addresses(self, count):
+        for numbers in self._batches(count):
+            self.machine.samples[0].write(*(replay.sample(10, 7, 2**20 + n) for n in numbers))
+            self.machine.drain.drain(SECOND)
+
+    def mappings(self, count):
+        for numbers in self._batches(count):
+            for n in numbers:
+                now, pid = (n + 1) * 10**6, 100 + n % 2000
+                self.machine.processes[0].write(
+                    replay.fork(now, pid, 7), replay.launch(now + 1, pid, "/b")
+                )
+                self.machine.samples[0].write(replay.sample(now + 3, pid, 0x1000))
+                if n % 256 == 0:
+                    self.machine.drain.drain(now + 4)
+            self.machine.drain.drain(now + 4)
+
+    def _batches(self, count):
+        for _ in range(count // BATCH):
+            self.taken += BATCH
+            yield range(self.taken - BATCH, self.taken)
+
+
+@pytest.fixture
+def load():
+    return Load()
+
+
+@pytest.fixture
+def store(tmp_path):
+    with writing(tmp_path) as store:
+        store.begin()
+        yield store
+
+
+@pytest.fixture
+def flusher(load, store):
+    drain = load.machine.drain
+    tracker = Tracker(drain, store.root)
+
+    def resolve_tickets():
+        for source, tickets in drain.tickets.take_new().items():
+            number = tracker.images.number_of(Image(source.name.decode()))
+            drain.tickets.resolve([ticket.number for ticket in tickets], number)
+
+    # The processes are made up, so the real ones must not be looked at.
+    tracker.catch_up, tracker.resolve_tickets = lambda: None, resolve_tickets
+    return Flusher(drain, tracker, store.writer, ["cpu-clock"])
+
+
+def assert_books_agree(load, flusher, session_dir, reason):
+    totals, reasons = flusher.accounting()
+    profile = opctl.load(session_dir)
+    assert_balanced(totals)
+    assert (totals["received"], totals["pending"]) == (load.taken, 0)
+    assert profile.total == totals["stored"] > 0
+    assert profile.context()["accounting"][reason] == reasons[reason] == totals["dropped"] > 0
+
+
+@pytest.mark.parametrize(("kind", "bound"), [("addresses", 2**19), ("mappings", 2**18)])
+def test_drain_stops_growing_while_a_flush_hangs(load, flusher, tmp_path, kind, bound):
+    memory = psutil.Process().memory_info
+    getattr(load, kind)(bound + BATCH)
+    full, kept = memory().rss, load.machine.counters()["kept"]
+
+    getattr(load, kind)(bound // 2)
+
+    assert load.machine.counters()["kept"] == kept
+    assert memory().rss - full < 4 * MEGABYTE
+    flusher.flush()
+    assert_books_agree(load, flusher, tmp_path, "dropped_table_full")
+
+
+def test_backlog_gives_up_its_oldest_while_flushes_fail(load, flusher, tmp_path):
+    refusal = OSError(errno.EROFS, os.strerror(errno.EROFS))
+    for minute in range(5):
+        load.machine.drain.samples.configure(slice_ns=(minute + 1) * SECOND)
+        load.addresses(MAX_ROWS // 4)
+        with mock.patch("os.fdatasync", side_effect=refusal), pytest.raises(StoreError):
+            flusher.flush()
+        assert flusher.accounting()[0]["pending"] <= MAX_ROWS
+
+    flusher.flush()
+
+    assert_books_agree(load, flusher, tmp_path, "dropped_store_behind")
+
+
+def test_symbols_wait_in_memory_up_to_a_bound_and_then_are_not_cited(store, tmp_path):
+    table = images.Images(store.root)
+    refusal = StoreError("the disk is full")
+    with mock.patch.object(images.kept, "store", side_effect=refusal):
+        found = [table.keep(Image(f"/{n}"), lambda n=n: [bytes([n]) * MEGABYTE]) for n in range(20)]
+    with mock.patch.object(stalls, "describe", return_value="the store hangs"):
+        large = table.keep(Image("/large"), None, lambda: [bytes(20 * MEGABYTE)])
+
+    table.store_held_back()
+
+    assert [bool(image.symbols) for image in found] == [True] * 16 + [False] * 4
+    assert large.binary is None
+    assert {path.stem for path in tmp_path.glob("images/*")} == {i.symbols for i in found[:16]}
