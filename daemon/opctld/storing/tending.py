@@ -144,6 +144,7 @@ class Pass:
         return saved or 0
 
     def _remove_drafts(self) -> Steps[None]:
+        self._root.remove_drafts()
         self._images.remove_drafts()
         with self._root.folder(layout.SAMPLES) as samples:
             samples.remove(owned.DISCARDED)
