@@ -116,6 +116,10 @@ def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, H
 
     def column(tag: str, kind: type) -> list[Any]:
         stored = content.get(tag)
+        if stored is None or type(stored) is kind:  # One value for all, as most columns have.
+            return [
+                os.fsdecode(stored) if stored is not None and tag in _TEXT_COLUMNS else stored
+            ] * count
         values = stored if isinstance(stored, list) else [stored] * count
         if len(values) != count or not set(map(type, values)) <= {kind, type(None)}:
             raise ValueError(f"malformed column {tag}")
@@ -286,6 +290,8 @@ class SampleFile:
 
     def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
         """The JIT names of a series."""
+        if not (histogram.names or self._names.size):
+            return {}
         names = self._names.names_for(sequence, key, histogram)
         return {offset: name for offset, name in names.items() if name}
 
