@@ -1,5 +1,6 @@
 """The page as a whole: its source, its accounting, odd names, its policy and its looks."""
 
+import re
 import shutil
 from importlib import resources
 
@@ -51,7 +52,7 @@ def test_source_shows_the_hottest_function_and_follows_the_table(open_page, comp
 def test_source_can_be_left_out_or_found_elsewhere(open_page, compiled, tmp_path):
     assert open_page(compiled, "--no-source").text("#source .body").endswith("with --no-source")
     shutil.move(tmp_path / "<b>src", tmp_path / "moved")
-    assert "(text not found)" in open_page(compiled).text("#source")
+    assert "lib.c · not found" in open_page(compiled).text("#source")
     assert "n * n" in open_page(compiled, "--source-dir", tmp_path / "moved").text("#source")
     result = Opctl(compiled).attempt(
         "export", "-o", tmp_path / "x.html", "--source-dir", "/no/such"
@@ -119,9 +120,15 @@ def test_theme_follows_the_system_until_it_is_switched(open_page, tmp_path):
     write_known(tmp_path / "known")
     page = open_page(tmp_path / "known", color_scheme="dark")
 
-    assert max(page.pixel(0.2, 3)[:3]) < 200
+    def looks():
+        background = page.tab.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(re.search(r"\d+", background)[0]), sum(page.pixel(0.2, 3))
+
+    dark_page, dark_box = looks()
     page.click("Light or dark")
-    assert max(page.pixel(0.2, 3)[:3]) > 200
+    light_page, light_box = looks()
+    assert dark_page < 50 < 200 < light_page
+    assert dark_box < light_box
 
 
 @pytest.mark.parametrize("is_comparison", [False, True])

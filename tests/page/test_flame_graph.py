@@ -1,6 +1,7 @@
 """The page's flame graph and table, on the known stacks of tests/support/graphs.py."""
 
 from tests.support.graphs import joined, named_stacks, places, write_known
+from tests.support.pages import ROW_HEIGHT
 from tests.support.stores import counts, writing
 
 DOWN, UP, RIGHT = "ArrowDown", "ArrowUp", "ArrowRight"
@@ -82,6 +83,13 @@ def test_search_counts_each_stack_once_and_narrows_the_table(known):
     assert (known.pixel(0.6, 3), known.pixel(0.2, 3)) == before
 
 
+def test_enter_steps_through_the_matches_from_the_widest(known):
+    known.tab.get_by_label("Search").fill("exp")
+    totals = [known.press("Enter", on=".search input").split()[2] for _ in range(4)]
+
+    assert totals == ["30.00%", "20.00%", "4.00%", "30.00%"]
+
+
 def test_callers_and_callees_of_one_symbol_gather_all_its_stacks(known):
     known.tab.locator("#symbols tr", has_text="solve").click()
     known.click("Callees")
@@ -153,9 +161,19 @@ def test_stack_deeper_than_any_canvas_can_be_followed_to_its_end(open_page, tmp_
     write_known(tmp_path / "deep", {"start" + " walk" * 5000 + " exp": 94})
     page = open_page(tmp_path / "deep")
 
-    page.tab.locator(".flames").evaluate("(view) => view.scrollTo(0, view.scrollHeight)")
-    rows = page.tab.locator(".flames").bounding_box()["height"] / 20
-    assert page.box(0.5, rows - 1) == "exp"
+    view = page.tab.locator(".flames")
+    assert page.text(".beyond.below").endswith("more rows")
+    view.evaluate("(view) => view.scrollTo(0, view.scrollHeight)")
+    assert page.box(0.5, view.bounding_box()["height"] / ROW_HEIGHT - 1) == "exp"
+
+
+def test_long_trunk_is_scrolled_past(open_page, tmp_path):
+    trunk = "start" + " walk" * 40
+    write_known(tmp_path / "deep", {trunk + " visit" * 40: 600, trunk + " solve": 400})
+    page = open_page(tmp_path / "deep")
+
+    assert page.text(".beyond.above") == "↑ 38 more rows"
+    assert [page.box(0.8, row) for row in (3, 4)] == ["walk", "solve"]
 
 
 def test_many_narrow_symbols_are_all_within_reach(open_page, tmp_path):

@@ -6,6 +6,7 @@ from opanalysis.annotation.annotator import Request, annotate
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.options import Options
 from opanalysis.profile import Profile
+from opanalysis.symbols.demangle import shorten
 from opcore.errors import OpctlError, UsageError
 
 MOST_FUNCTIONS = 30
@@ -50,7 +51,7 @@ def annotated_source(profile: Profile, options: Options, functions: Functions) -
 def _listing(listing: dict[str, Any], owner: dict[str, Any], functions: Functions) -> object:
     return {
         "function": functions.find(listing["function"], owner["image"], owner["build"]),
-        "name": listing["function"],
+        "name": shorten(listing["function"]),
         "file": listing["file"],
         "inlined": listing["inlined"],
         "counts": listing["counts"],

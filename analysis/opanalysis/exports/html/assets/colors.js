@@ -28,7 +28,17 @@ class Colors {
       return tone && (this.tones[image] = tone);
     });
     const style = getComputedStyle(document.documentElement);
-    for (const name of ["text", "muted", "line", "surface", "sunken", "accent", "match", "sans"]) {
+    for (const name of [
+      "text",
+      "ink",
+      "muted",
+      "line",
+      "surface",
+      "sunken",
+      "accent",
+      "match",
+      "sans",
+    ]) {
       this[name] = style.getPropertyValue(`--${name}`);
     }
   }
@@ -45,7 +55,7 @@ class Colors {
     const shade = (Math.imul(seed + 1, 0x9e3779b1) >>> 29) - 3.5;
     const paler = (isInlined ? 9 : 0) + (saturation < 20 ? 7 : 0);
     return this.isDark
-      ? hsl(hue + shade, saturation * 0.66, 36 + shade * 0.8 - paler * 0.8)
+      ? hsl(hue + shade, saturation * 0.8, 61 + shade + paler * 0.8)
       : hsl(hue + shade, saturation, 73 + shade + paler);
   }
 

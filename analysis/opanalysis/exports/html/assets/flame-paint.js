@@ -44,14 +44,14 @@ function paintFlames(context, state, { rows, zoomed, cursor, colorOf, scrollTop,
         context.fillRect(left, top + 6, width, ROW_HEIGHT - 13);
         continue;
       }
-      context.globalAlpha = isFaint ? 0.35 : 1;
+      context.globalAlpha = isFaint ? 0.3 : 1;
       context.fillStyle = isFound && !state.isComparison ? colors.match : colorOf(box);
       context.beginPath();
       context.roundRect(left, top, width, ROW_HEIGHT - 1, width > 8 ? 2.5 : 0);
       context.fill();
       if (width > 28) {
-        context.globalAlpha = isFaint ? 0.65 : 1;
-        context.fillStyle = colors.text;
+        context.globalAlpha = isFaint ? 0.75 : 1;
+        context.fillStyle = isFaint || state.isComparison ? colors.text : colors.ink;
         paintLabel(context, state, box, left + 5, top + ROW_HEIGHT / 2, width - 9);
       }
       if (box === cursor || (selected !== NONE && box.number === selected)) {
@@ -92,7 +92,7 @@ function paintLabel(context, state, box, left, middle, room) {
     const figure = state.isComparison
       ? signed(100 * changeOf(state, box), 1)
       : `${(100 * share).toFixed(1)}%`;
-    context.globalAlpha *= 0.62;
+    context.globalAlpha *= 0.7;
     context.font = `11px ${state.colors.sans}`;
     context.fillText(figure, left + room - context.measureText(figure).width, middle);
   }

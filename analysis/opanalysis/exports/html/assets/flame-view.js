@@ -2,6 +2,8 @@
 // The canvas is only as tall as the view, since stacks can be deeper than any canvas may be.
 
 const FEWEST_ROWS = 5;
+// How many rows stay in view above the one that is scrolled to.
+const LEADING_ROWS = 3;
 
 class FlameView {
   /** `onChange` is called when the zoom or the cursor has moved. */
@@ -23,7 +25,8 @@ class FlameView {
     this.canvas.addEventListener("pointermove", (event) => this.onHover(event));
     this.canvas.addEventListener("pointerleave", () => tooltip.hide());
     this.canvas.addEventListener("click", (event) => this.onClick(event));
-    parent.append(this.element);
+    this.beyond = [h("span.beyond.above"), h("span.beyond.below")];
+    parent.append(h("div.frame", {}, this.element, this.beyond));
     onWidthChange(this.sheet, () => this.layOut());
   }
 
@@ -37,13 +40,26 @@ class FlameView {
     this.zoomed = this.root.counterpart(this.wantedZoom);
     this.cursor = this.root.counterpart(this.cursor);
     this.layOut();
-    if (!isAlike) this.element.scrollTop = 0;
+    if (!isAlike) this.skipTrunk();
     this.onChange(this);
+  }
+
+  /** Deep graphs begin with many rows that hold nearly everything, and so tell nothing. */
+  skipTrunk() {
+    let box = this.root;
+    while (box.children[0]?.cost > 0.95 * this.root.cost) box = box.children[0];
+    const isLong = box.depth * ROW_HEIGHT > this.element.clientHeight / 3;
+    this.element.scrollTop = isLong ? (box.depth - LEADING_ROWS) * ROW_HEIGHT : 0;
+    this.paint();
   }
 
   layOut() {
     this.rows = layOut(this.zoomed, this.sheet.clientWidth);
     this.sheet.style.height = `${Math.max(this.rows.length, FEWEST_ROWS) * ROW_HEIGHT}px`;
+    // A few deep slivers do not earn a tall and nearly empty view.
+    const legible = this.rows.findLastIndex((row) => row.some(({ width }) => width >= 12));
+    const wanted = Math.max(legible + 3, 3 * FEWEST_ROWS);
+    this.element.style.setProperty("--wanted", `${wanted * ROW_HEIGHT}px`);
     this.recolor();
   }
 
@@ -65,12 +81,16 @@ class FlameView {
       height,
       scrollTop: this.element.scrollTop,
     });
+    const above = Math.round(this.element.scrollTop / ROW_HEIGHT);
+    const below = rows.length - above - Math.round(height / ROW_HEIGHT);
+    fill(this.beyond[0], above > 0 && `↑ ${several(above, "more row")}`);
+    fill(this.beyond[1], below > 0 && `↓ ${several(below, "more row")}`);
   }
 
   zoomTo(box) {
     this.zoomed = this.wantedZoom = box;
     this.layOut();
-    this.element.scrollTop = (box.depth - 3) * ROW_HEIGHT;
+    this.element.scrollTop = (box.depth - LEADING_ROWS) * ROW_HEIGHT;
     this.moveTo(box);
   }
 
@@ -86,10 +106,24 @@ class FlameView {
     }
     const { element } = this;
     const top = box.depth * ROW_HEIGHT;
-    element.scrollTop = clamp(element.scrollTop, top + ROW_HEIGHT - element.clientHeight, top);
+    element.scrollTop = clamp(
+      element.scrollTop,
+      top + 2 * ROW_HEIGHT - element.clientHeight,
+      top - ROW_HEIGHT,
+    );
     this.paint();
     this.state.set({ selected: box.number });
     this.onChange(this);
+  }
+
+  /** Steps through the drawn boxes that the query finds, from the widest down. */
+  nextMatch() {
+    const { matches } = this.state;
+    const boxes = this.rows.flat().map(({ box }) => box);
+    const found = boxes
+      .filter((box) => box && matches?.[box.number])
+      .sort((a, b) => b.cost - a.cost);
+    this.moveTo(found[(found.indexOf(this.cursor) + 1) % found.length]);
   }
 
   placeAt(event) {

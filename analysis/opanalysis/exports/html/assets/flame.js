@@ -35,7 +35,7 @@ addPanel({
         [false, "Top-down"],
         [true, "Inverted"],
       ]),
-      searchBox(state),
+      searchBox(state, () => view.nextMatch()),
     );
 
     state.watch(["event", "ranges", "inverted", "focus", "side"], () => view.rebuild());
@@ -66,16 +66,19 @@ function onShortcut(keys) {
   );
 }
 
-function searchBox(state) {
+function searchBox(state, onEnter) {
   const input = h("input", {
     type: "search",
     placeholder: "Search  ( / )",
-    title: "Part of a name, /a regular expression/, or image:NAME",
+    title: "Part of a name, /a regular expression/, or image:NAME. Enter goes to the next match.",
     "aria-label": "Search",
     spellcheck: false,
     oninput: () => state.set({ query: input.value }),
     onkeydown: (event) =>
-      dispatchKey(event, { Escape: () => (state.query ? state.set({ query: "" }) : input.blur()) }),
+      dispatchKey(event, {
+        Enter: onEnter,
+        Escape: () => (state.query ? state.set({ query: "" }) : input.blur()),
+      }),
   });
   const found = h("output");
   state.watch(["query", "event", "ranges", "side"], () => {
@@ -103,21 +106,28 @@ function flameLegend(state) {
   const { functionSelf, all } = state.sums[0].cost;
   const costs = new Float64Array(data.images.length);
   functionSelf.forEach((cost, number) => (costs[data.functions.images[number]] += cost));
-  const entries = colors.named.map((image) => {
-    const { label, path } = data.images[image];
-    const query = `image:${label}`;
-    return h(
-      "button.plain",
-      {
-        title: `${path}: the share of its own code`,
-        onclick: () => state.set({ query: state.query === query ? "" : query }),
-      },
-      swatch(colors.solid(image)),
-      label,
-      h("span.muted", {}, `${((100 * costs[image]) / (all || 1)).toFixed(1)}%`),
-    );
-  });
-  return [entries, flat];
+  const entries = colors.named
+    .filter((image) => costs[image] >= all / 2000)
+    .sort((a, b) => costs[b] - costs[a])
+    .map((image) => {
+      const { label, path } = data.images[image];
+      const query = `image:${label}`;
+      return h(
+        "button.plain",
+        {
+          title: `${path}: the share of its own code`,
+          onclick: () => state.set({ query: state.query === query ? "" : query }),
+        },
+        swatch(colors.solid(image)),
+        label,
+        h("span.muted", {}, `${((100 * costs[image]) / (all || 1)).toFixed(1)}%`),
+      );
+    });
+  return [
+    entries,
+    flat,
+    event.tree.inlined.includes(1) && h("em.muted", {}, "Inlined frames are in italics"),
+  ];
 }
 
 function flameStatus(state, box) {

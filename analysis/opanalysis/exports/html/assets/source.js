@@ -40,7 +40,7 @@ addPanel({
         const rule = h(
           "li",
           {},
-          "The page holds the source of the functions with the most samples of their own.",
+          "The page holds the source of the functions with the most samples of their own, if they have debug data.",
         );
         fill(
           scroller,
@@ -108,9 +108,7 @@ function sourceListing({ name, file, inlined, lines }, event, hottest) {
       h("td.number", {}, samples > 0 && formatShare(percent / 100)),
       h("td.number.muted.optional", {}, samples > 0 && formatCount(samples)),
       h("td.number.line", {}, line),
-      text === null
-        ? h("td.muted", {}, line ? "(text not found)" : "(no line)")
-        : h("td.code", {}, text),
+      text === null ? h("td.muted", {}, !line && "(no line)") : h("td.code", {}, text),
     );
     if (samples) row.style.background = `rgb(var(--heat) / ${0.07 + 0.33 * heat})`;
     return row;
@@ -120,6 +118,9 @@ function sourceListing({ name, file, inlined, lines }, event, hottest) {
     {},
     inlined && h("span.name", {}, `inlined ${name} · `),
     file ?? "(no file)",
+    file &&
+      lines.every(({ text }) => text === null) &&
+      h("span.lacking", {}, " · not found; see --source-dir"),
   );
   return h("div.listing", {}, heading, h("table", {}, h("tbody", {}, rows)));
 }

@@ -28,7 +28,11 @@ function paintTimeline(canvas, state, axis, totals, range) {
   context.font = `11px ${colors.sans}`;
   const toPixel = (place) => Math.round(place * width);
   const lengths = axis.bars.map((bar) => axis.sampledIn(...bar) || 1);
-  const peak = Math.max(...totals.map(({ cost }, bar) => cost / lengths[bar]));
+  // The rate in a sliver of a time slice is mostly chance, and must not set the scale.
+  const usual = [...lengths].sort((a, b) => a - b)[lengths.length >> 1];
+  const rates = totals.map(({ cost }, bar) => cost / lengths[bar]);
+  const peak =
+    Math.max(...rates.filter((_, bar) => lengths[bar] > usual / 10)) || Math.max(...rates);
 
   const [from, to] = range ? [axis.places[range[0]][0], axis.places[range[1]][1]].map(toPixel) : [];
   totals.forEach(({ layers }, bar) => {
@@ -36,7 +40,8 @@ function paintTimeline(canvas, state, axis, totals, range) {
     context.globalAlpha = range && (bar < range[0] || bar > range[1]) ? 0.3 : 1;
     let top = floor;
     layers.forEach((cost, layer) => {
-      const height = ((floor - SCALE_HEIGHT) * cost) / lengths[bar] / (peak || 1);
+      const height =
+        ((floor - SCALE_HEIGHT) * cost) / lengths[bar] / (Math.max(peak, rates[bar]) || 1);
       context.fillStyle = colors.solid(colors.named[layer] ?? NONE);
       context.fillRect(
         left,
