@@ -139,8 +139,8 @@ def test_deb_on_a_node_where_the_service_is_not_enabled(package, workload, share
     # Cron runs the shipped table, but for the hour of the nightly job.
     textfiles = "/var/lib/prometheus/node-exporter"
     node.run(
-        "systemctl start opctld;"
-        f"opctl start --timeout 200 --image {workload} --frequency 1000; {workload} 1;"
+        f"cp {workload} /tmp/spin; echo 'image = [\"/tmp/spin\"]' >>{CONFIG};"
+        "systemctl start opctld; /tmp/spin 2;"
         f"mkdir -p {textfiles}; sed 's/^55 23 /* * /' /etc/opctl/cron/crontab >/etc/cron.d/opctl;"
         f"until [ -e {textfiles}/opctl.prom -a -e /var/log/opctl/localhost-* ]; do sleep 1; done"
     )
