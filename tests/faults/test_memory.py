@@ -23,7 +23,7 @@ from tests.support.checks import assert_balanced
 from tests.support.replay import SECOND, Machine
 from tests.support.stores import writing
 
-BATCH = 4096
+BATCH = 64
 MEGABYTE = 2**20
 
 
@@ -42,15 +42,12 @@ class Load:
 
     def mappings(self, count):
         for numbers in self._batches(count):
-            for n in numbers:
-                now, pid = (n + 1) * 10**6, 100 + n % 2000
-                self.machine.processes[0].write(
-                    replay.fork(now, pid, 7), replay.launch(now + 1, pid, "/b")
-                )
-                self.machine.samples[0].write(replay.sample(now + 3, pid, 0x1000))
-                if n % 256 == 0:
-                    self.machine.drain.drain(now + 4)
-            self.machine.drain.drain(now + 4)
+            times = [(n + 1) * SECOND // 50 for n in numbers]
+            self.machine.processes[0].write(
+                *(replay.mmap(t, 7, 0x1000, 0x1000, "/b", offset=t % 3 << 12) for t in times)
+            )
+            self.machine.samples[0].write(*(replay.sample(t + 1, 7, 0x1000) for t in times))
+            self.machine.drain.drain(times[-1] + 2)
 
     def _batches(self, count):
         for _ in range(count // BATCH):
