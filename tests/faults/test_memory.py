@@ -5,6 +5,7 @@ The kernel would take many minutes to reach the bounds, so these records are rep
 
 import errno
 import os
+import threading
 from unittest import mock
 
 import psutil
@@ -16,10 +17,10 @@ from opcore.store import stalls
 from opcore.store.samplefile import Image
 from opctld.storing.backlog import MAX_ROWS
 from opctld.storing.flusher import Flusher
-from opctld.tracking import images
+from opctld.tracking import identifier, images
 from opctld.tracking.tracker import Tracker
 from tests.support import replay
-from tests.support.checks import assert_balanced
+from tests.support.checks import assert_balanced, wait_until
 from tests.support.replay import SECOND, Machine
 from tests.support.stores import writing
 
@@ -117,6 +118,28 @@ def test_backlog_gives_up_its_oldest_while_flushes_fail(load, flusher, tmp_path)
     flusher.flush()
 
     assert_books_agree(load, flusher, tmp_path, "dropped_store_behind")
+
+
+def test_files_that_wait_behind_a_stuck_one_hold_a_bounded_number_of_descriptors(load, store):
+    stuck, inspectors = threading.Event(), mock.Mock()
+
+    def inspect(*_):
+        stuck.wait()
+        raise OSError
+
+    inspectors.inspect = inspect
+    subject = identifier.Identifier(load.machine.drain, images.Images(store.root), inspectors)
+    descriptors = psutil.Process().num_fds
+    before = descriptors()
+    try:
+        with mock.patch.object(identifier, "_MAX_WAIT_SECONDS", 0):
+            for number in range(500):
+                subject._settle(f"/{number}", (), [], lambda: os.memfd_create("binary"), 0)
+
+        assert 0 < descriptors() - before <= identifier._MAX_OVERDUE_FILES
+    finally:
+        stuck.set()
+    wait_until(lambda: descriptors() <= before)
 
 
 def test_symbols_wait_in_memory_up_to_a_bound_and_then_are_not_cited(store, tmp_path):

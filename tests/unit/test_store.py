@@ -167,6 +167,16 @@ def test_writer_goes_on_from_the_end_of_a_long_journal(directory):
     assert sound_total(directory) == 76
 
 
+def test_folder_that_a_crash_left_unshared_is_shared_when_next_used(directory):
+    (directory / "samples/current/9").mkdir(0o700)
+
+    with writing(directory) as store:
+        store.root.group = os.getegid()
+        store.flush(counts("/a", {1: 1}, owner=9))
+
+    assert (directory / "samples/current/9").stat().st_mode & 0o777 == 0o750
+
+
 def test_directory_has_one_writer(directory):
     with writing(directory), pytest.raises(StoreBusy), writing(directory):
         pass

@@ -27,6 +27,8 @@ _VDSO = b"[vdso]"
 _MAX_KNOWN = 4096
 # Files wait open for their inspector. A descriptor blocks unmounting, so hold few.
 _MAX_WAITING_FILES = 32
+# More are let in slowly while those are stuck, as behind a large binary and a store that hangs.
+_MAX_OVERDUE_FILES = 4 * _MAX_WAITING_FILES
 _MAX_WAIT_SECONDS = 30
 
 # A file's path, and all that changes when its content or what we keep of it does.
@@ -105,6 +107,9 @@ class Identifier:
                 return
             if version in self._waiting:
                 self._waiting[version] += tickets
+                return
+            if len(self._waiting) >= _MAX_OVERDUE_FILES:
+                self._resolve(tickets, _Answer(Image(path)))
                 return
             self._waiting[version] = list(tickets)
         try:
