@@ -139,7 +139,7 @@ def test_each_event_has_its_own_graph_and_shares_follow_periods(open_page, tmp_p
     page = open_page(tmp_path / "store")
 
     assert page.table("Self", "Samples")["solve"] == ("75.00%", "10")
-    assert (page.figures()["cycles"], page.box(0.7, 2)) == ("40B", "solve")
+    assert (page.figures()["cycles"], page.box(0.7, 2)) == ("40 G", "solve")
     page.click("page-faults")
     assert list(page.table()) == ["parse", "main"]
     assert (page.figures()["page-faults"], page.box(0.7, 2)) == ("7", "parse")

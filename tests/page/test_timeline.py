@@ -74,6 +74,13 @@ def test_time_without_samples_is_not_called_a_gap(open_page, tmp_path):
     assert page.text(".tooltip").startswith("Sampling was on")
 
 
+def test_times_are_in_the_readers_zone(open_page, tmp_path):
+    write_runs(tmp_path / "store", (0, [{"main": 1}]))
+    page = open_page(tmp_path / "store", timezone_id="America/St_Johns")
+
+    assert "2026-01-01 08:30:00 to 08:31:00 UTC-03:30" in page.text(".identity")
+
+
 def test_one_slice_says_how_to_get_more(known):
     assert "--slice" in known.text("#timeline")
 

@@ -2,8 +2,11 @@
 
 import contextlib
 import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 
 # Without these it calls home as soon as it starts.
 _FLAGS = [
@@ -16,24 +19,24 @@ _FLAGS = [
 ]
 
 
-def find_chromium():
+def find_chromium() -> str | None:
     return shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @contextlib.contextmanager
-def chromium():
+def chromium() -> Iterator[Browser]:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=_FLAGS)
         with contextlib.closing(browser):
             yield browser
 
 
-def new_tab(browser, width=1280, height=900, **options):
-    options = {"timezone_id": "UTC", "offline": True} | options
+def new_tab(browser: Browser, width: int = 1280, height: int = 900, **options: Any) -> Page:
+    options = {"timezone_id": "UTC", "offline": True, **options}
     return browser.new_page(viewport={"width": width, "height": height}, **options)
 
 
-def show(tab, path):
+def show(tab: Page, path: Path) -> str | None:
     """Returns "ready" once the page is drawn, or "failed"."""
     tab.goto(path.as_uri())
-    return tab.wait_for_selector("body[data-state]").get_attribute("data-state")
+    return tab.get_attribute("body[data-state]", "data-state")

@@ -72,7 +72,7 @@ class PageTree:
         for series in listed:
             if series.key.event == self._event:
                 by_application[series.key.app].append(series)
-        by_top = defaultdict(list)
+        by_top: dict[int, list[Series]] = defaultdict(list)
         for path, some in by_application.items():
             top = _ROOT
             if self._by_application:

@@ -1,18 +1,20 @@
-// Numbers and times as text. Times are in the reader's zone.
+// Numbers and times as text. Times are in the reader's zone. Intl is avoided: it is slow to start.
 
 const SECOND = 1000;
 const MINUTE = 60 * SECOND;
 const HOUR = 60 * MINUTE;
 const DAY = 24 * HOUR;
 
-const WHOLE_NUMBER = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
-const ROUND_NUMBER = new Intl.NumberFormat("en-US", {
-  notation: "compact",
-  maximumSignificantDigits: 3,
-});
-
 function formatCount(count) {
-  return WHOLE_NUMBER.format(count);
+  return count.toFixed(0).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
+/** To three digits, with a prefix such as G. */
+function formatRoughly(number) {
+  const thousands = clamp(Math.floor(Math.log10(number) / 3), 0, 6);
+  return (
+    formatNumber(number / 1000 ** thousands) + (thousands ? ` ${"kMGTPE"[thousands - 1]}` : "")
+  );
 }
 
 function several(count, noun) {
@@ -44,13 +46,13 @@ function countsNanoseconds(event) {
 
 /** A cost is the sum of the samples' periods. */
 function formatCost(event, cost) {
-  return countsNanoseconds(event) ? formatDuration(cost / 1e6) : ROUND_NUMBER.format(cost);
+  return countsNanoseconds(event) ? formatDuration(cost / 1e6) : formatRoughly(cost);
 }
 
 function formatRate(event, cost, milliseconds) {
   const perSecond = (cost * SECOND) / milliseconds;
-  if (!countsNanoseconds(event)) return `${ROUND_NUMBER.format(perSecond)}/s`;
-  const cpus = ROUND_NUMBER.format(perSecond / 1e9);
+  if (!countsNanoseconds(event)) return `${formatRoughly(perSecond)}/s`;
+  const cpus = formatNumber(perSecond / 1e9);
   return `${cpus} CPU${cpus === "1" ? "" : "s"}`;
 }
 
@@ -89,8 +91,9 @@ function formatSpan(start, end) {
 }
 
 function zoneName(time) {
-  const parts = new Intl.DateTimeFormat("en-US", { timeZoneName: "short" }).formatToParts(time);
-  return parts.find((part) => part.type === "timeZoneName").value;
+  const minutes = -new Date(time).getTimezoneOffset();
+  const offset = twoDigits(Math.floor(Math.abs(minutes) / 60), Math.abs(minutes) % 60).join(":");
+  return minutes ? `UTC${minutes > 0 ? "+" : "-"}${offset}` : "UTC";
 }
 
 function sentence(text) {

@@ -19,9 +19,16 @@ async function unpack(base64) {
   const length = new DataView(buffer).getUint32(0, true);
   const columnsStart = Math.ceil((4 + length) / 8) * 8;
   const text = new TextDecoder().decode(new Uint8Array(buffer, 4, length));
-  return JSON.parse(text, (_, value) => {
-    if (!Array.isArray(value?.$column)) return value;
+  // Not a reviver of JSON.parse, which is slow over tens of thousands of names.
+  const withColumns = (value) => {
+    if (!Array.isArray(value.$column)) {
+      for (const key of Object.keys(value)) {
+        if (value[key] && typeof value[key] === "object") value[key] = withColumns(value[key]);
+      }
+      return value;
+    }
     const [itemSize, start, count] = value.$column;
     return new COLUMN_TYPES[itemSize](buffer, columnsStart + start, count);
-  });
+  };
+  return withColumns(JSON.parse(text));
 }

@@ -1,0 +1,39 @@
+"""The page of a real recording, against the report of the same samples."""
+
+import pytest
+
+from tests.support.programs import compile_c
+
+pytestmark = pytest.mark.needs_perf
+
+PROGRAM = """
+static volatile unsigned long sink;
+static inline __attribute__((always_inline)) void churn(long turns) { while (turns--) sink++; }
+__attribute__((noinline)) void descend(int depth)
+{
+    churn(30000000);
+    if (depth)
+        descend(depth - 1);
+    sink++;
+}
+int main(void) { descend(9); return sink == 0; }
+"""
+
+
+def test_table_agrees_with_the_report_and_inlined_code_leads_to_its_source(cli, scratch, open_page):
+    (scratch / "nested.c").write_text(PROGRAM)
+    program = compile_c(scratch / "nested", scratch / "nested.c")
+    cli("record", "--event", "cpu-clock", "--callgraph", "dwarf", "--", program)
+    rows = cli.json("report", "--by", "image,inlined")["rows"]
+    page = open_page(cli.session_dir)
+
+    page.tab.get_by_label("Search").fill("image:nested")
+    shown = page.table("Samples", "Total")
+    own = {row["inlined"]: row for row in rows if row["image"] == str(program)}
+    assert shown.keys() == own.keys() >= {"main", "descend", "churn"}
+    for name, (samples, total) in shown.items():
+        assert samples == f"{own[name]['samples']:,}"
+        assert float(total.strip("<%")) == pytest.approx(own[name]["inclusive_percent"], abs=0.01)
+    assert "Inlined frames" in page.text("#flame .legend")
+    page.tab.locator("#symbols tr", has_text="churn").click()
+    assert page.text("#source h3:has(.name)").startswith("inlined churn")
