@@ -117,8 +117,9 @@ def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, H
     def column(tag: str, kind: type) -> list[Any]:
         stored = content.get(tag)
         if stored is None or type(stored) is kind:  # One value for all, as most columns have.
+            is_text = tag in _TEXT_COLUMNS
             return [
-                os.fsdecode(stored) if stored is not None and tag in _TEXT_COLUMNS else stored
+                os.fsdecode(stored) if is_text and isinstance(stored, bytes) else stored
             ] * count
         values = stored if isinstance(stored, list) else [stored] * count
         if len(values) != count or not set(map(type, values)) <= {kind, type(None)}:
