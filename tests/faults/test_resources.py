@@ -1,5 +1,6 @@
 """The kernel's side runs short or changes: ring space, locked memory, descriptors and CPUs."""
 
+import errno
 import mmap
 import os
 import shutil
@@ -8,7 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from opctld.sampling import probes, refusals
+from opcore.errors import OpctlError
+from opctld.sampling import probes, refusals, syscalls
+from opctld.sampling.events import parse_event
+from opctld.sampling.rings import Place, RingSet, Wish
 from opctld.sampling.sampler import online_cpus
 from tests.support.checks import assert_balanced, assert_refused, wait_until
 from tests.support.command import OPCTL, unprivileged
@@ -145,3 +149,16 @@ def test_rings_of_a_given_size_that_cannot_be_locked_name_the_limit(cli, scratch
     result = cli.attempt("record", "--buffer-size", "16M", "--", "true", prefix=prefix)
 
     assert_refused(result, 1, "--buffer-size", "RLIMIT_MEMLOCK", "now 64", "perf_event_mlock_kb")
+
+
+def test_cgroup_that_perf_events_cannot_see_is_not_blamed_on_the_event(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOENT, "as on a system that has never enabled a controller")
+
+    monkeypatch.setattr(syscalls, "perf_event_open", refuse)
+    wishes = [Wish(parse_event("page-faults", 100))]
+
+    with pytest.raises(OpctlError, match="cannot see") as refusal:
+        RingSet(wishes, [Place(CPU, cgroup_descriptor=0)], mmap.PAGESIZE, mmap.PAGESIZE)
+
+    assert "cgroup.subtree_control" in refusal.value.hint

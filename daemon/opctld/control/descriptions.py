@@ -10,6 +10,7 @@ from opcore.store import stalls
 from opcore.text import printable
 from opctld.drain.drain import Drain
 from opctld.storing.flusher import Flusher
+from opctld.tracking import procfs
 from opctld.tracking.tracker import Tracker
 
 _MAX_JOURNALED_COUNTS = 1000
@@ -42,7 +43,7 @@ def on_entry(
     written = settings.as_written()
     return {
         "host": printable(system.nodename),
-        "boot": _boot_id(),
+        "boot": procfs.boot_id(),
         "kernel": system.release,
         "machine": system.machine,
         "events": events,
@@ -66,11 +67,3 @@ def counts_entry(rows: list[dict[str, Any]]) -> dict[str, Any]:
             for row in rows[:_MAX_JOURNALED_COUNTS]
         ]
     }
-
-
-def _boot_id() -> str | None:
-    try:
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return file.read().strip()
-    except OSError:
-        return None

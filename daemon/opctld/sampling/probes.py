@@ -34,6 +34,15 @@ def may_sample_whole_cpus() -> bool:
     return _opens(DUMMY, pid=-1, cpu=min(os.sched_getaffinity(0)))
 
 
+def is_hidden_cgroup(descriptor: int) -> bool:
+    """The kernel answers with the same error as for an event that does not exist."""
+    try:
+        os.close(syscalls.perf_event_open(DUMMY, descriptor, min(os.sched_getaffinity(0)), True))
+    except OSError as error:
+        return error.errno == errno.ENOENT
+    return False
+
+
 def default_event(frequency: int) -> Event:
     """Cycles, or cpu-clock with a note of why not."""
     obstacle = _why_cycles_cannot_sample()

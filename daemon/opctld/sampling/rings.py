@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from opcore.errors import OpctlError
 from opctld.drain.ring import Ring
-from opctld.sampling import refusals, syscalls
+from opctld.sampling import probes, refusals, syscalls
 from opctld.sampling.events import Event
 
 
@@ -79,6 +80,12 @@ class RingSet:
                 except OSError as error:
                     if self._skips_offline and error.errno == errno.ENODEV:
                         continue
+                    if cgroup is not None and probes.is_hidden_cgroup(cgroup):
+                        raise OpctlError(
+                            "cgroup: the kernel's perf events cannot see it",
+                            hint="if no controller is enabled yet, write +pids to the root's "
+                            "cgroup.subtree_control",
+                        ) from error
                     raise refusals.event_refused(event.name, attributes, error) from error
                 self.descriptors.append(descriptor)
                 self._names_and_cpus[descriptor] = event.name, cpu
