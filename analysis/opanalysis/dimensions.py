@@ -11,6 +11,7 @@ from opcore.errors import OpctlError, UsageError
 from opcore.text import nearest
 
 UNKNOWN_USER = "unknown"
+_JOB_CURE = "none was in a job's cgroup; look at --by cgroup, and sample with a --job-pattern"
 
 
 class Dimension(NamedTuple):
@@ -42,10 +43,10 @@ DIMENSIONS = {
     "event": Dimension(lambda series: series.key.event),
     "time": Dimension(lambda series: format_utc(series.start_ns)),
     "user": Dimension(lambda series: user_name(series.owner)),
-    "job": Dimension(lambda series: series.key.job, "batch jobs show up under --by cgroup"),
+    "job": Dimension(lambda series: series.key.job, _JOB_CURE),
     "cgroup": Dimension(lambda series: series.key.cgroup, "mount cgroup2 before sampling"),
     "host": Dimension(lambda series: series.host),
-    "rank": Dimension(lambda series: series.key.rank, _separately("process") + ", and use pid"),
+    "rank": Dimension(lambda series: series.key.rank, _separately("rank")),
     "pid": Dimension(lambda series: series.key.pid, _separately("process")),
     "thread": Dimension(lambda series: series.key.thread, _separately("thread")),
     "cpu": Dimension(lambda series: series.key.cpu, _separately("cpu")),

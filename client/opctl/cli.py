@@ -28,6 +28,7 @@ COMMANDS = {
     "save": "rename the session 'current', and go on in a new one",
     "remove": "delete saved sessions",
     "sessions": "list the stored sessions",
+    "jobs": "list the batch jobs that have samples",
     "verify": "check every stored file",
     "counters": "show live totals from the daemon's memory",
     "top": "watch where the time is going",
@@ -40,6 +41,7 @@ COMMANDS = {
     "diff": "compare two profiles by symbol",
     "export": "write a profile as a web page, or for pprof, speedscope or gprof",
     "archive": "pack a profile with its binaries, to read elsewhere",
+    "handover": "give a job's owner its profile, from an epilog",
 }
 _INTERRUPTED = 130
 

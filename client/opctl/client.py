@@ -111,15 +111,16 @@ class Client:
         image: Path | Sequence[Path] | None = None,
         pid: int | str | Sequence[int | str] | None = None,
         cgroup: Path | Sequence[Path] | None = None,
+        job: int | str | Sequence[int | str] | None = None,
     ) -> Message:
         """Live totals from the daemon's memory, as `opctl counters --json` prints them."""
         # This may be called hundreds of times a second, so it does nothing twice that it need not:
         # symlinks are resolved once a second, and a closed connection is found by using it.
         now = time.monotonic()
         asked, expires_at, request = self._last_query
-        if asked != (image, pid, cgroup) or now > expires_at:
-            request = encode_request(_counters_request(image, pid, cgroup))
-            asked = tuple(x[:] if isinstance(x, list) else x for x in (image, pid, cgroup))
+        if asked != (image, pid, cgroup, job) or now > expires_at:
+            request = encode_request(_counters_request(image, pid, cgroup, job))
+            asked = tuple(x[:] if isinstance(x, list) else x for x in (image, pid, cgroup, job))
             self._last_query = asked, now + 1, request
         deadline = now + (self.timeout or STATUS_SECONDS)
         if self._connection:
@@ -240,14 +241,23 @@ def _spellings(image: Path | Sequence[Path] | None) -> list[str] | None:
 
 
 def _counters_request(
-    image: Path | Sequence[Path] | None, pid: object, cgroup: Path | Sequence[Path] | None
+    image: Path | Sequence[Path] | None,
+    pid: object,
+    cgroup: Path | Sequence[Path] | None,
+    job: int | str | Sequence[int | str] | None,
 ) -> Message:
     from opcore.units import parse_numbers
 
     cgroups = [cgroup] if isinstance(cgroup, str | os.PathLike) else cgroup
-    return {
+    request: Message = {
         "command": "counters",
         "image": _spellings(image),
         "pid": None if pid is None else parse_numbers(pid),
         "cgroup": None if cgroups is None else [os.fspath(path) for path in cgroups],
     }
+    if job is not None:
+        from opcore.jobs import check_id
+
+        given = [job] if isinstance(job, str | int) else job
+        request["job"] = [check_id(word.strip()) for one in given for word in str(one).split(",")]
+    return request

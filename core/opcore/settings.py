@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from opcore import units
+from opcore import jobs, units
 from opcore.errors import UsageError
 from opcore.text import nearest
 from opcore.units import SECOND_NS
@@ -33,6 +33,9 @@ class Settings:
     retention: int = 0
     max_disk: int = 0
     max_overhead: int = 0  # in millionths
+    job_pattern: tuple[str, ...] = ()
+    job_archives: str = "~/.opctl/jobs"
+    allow_pause: str = "admins"
     verbose: bool = False
 
     @classmethod
@@ -97,7 +100,7 @@ def _flag(value: object) -> bool:
 
 
 def _separation(value: object) -> tuple[str, ...]:
-    check = _one_of("process", "thread", "cpu")
+    check = _one_of("process", "thread", "cpu", "rank")
     words = (word.strip() for item in _words(value, "none") for word in item.split(","))
     return tuple(sorted({check(word) for word in words}))
 
@@ -172,7 +175,7 @@ SETTINGS = {
     ),
     "cpu": Setting("LIST", "sample only these CPUs, like 0,2-3, or 'all'", _numbers, is_list=True),
     "separate": Setting(
-        "WHAT", "also record process, thread or cpu, or 'none'", _separation, is_list=True
+        "WHAT", "also record process, thread, cpu or rank, or 'none'", _separation, is_list=True
     ),
     "callgraph": Setting(
         "HOW",
@@ -231,6 +234,22 @@ SETTINGS = {
         "lower the rate so that sampling costs at most this share of CPU time, like 0.5%",
         _within(units.parse_share_ppm, "0.01%", "50%"),
         units.format_share,
+    ),
+    "job_pattern": Setting(
+        "REGEX",
+        "the cgroup of a batch job that is not Slurm's, PBS's or LSF's, with its ID in brackets",
+        lambda value: tuple(map(jobs.check_pattern, _words(value, "none"))),
+        is_list=True,
+    ),
+    "job_archives": Setting(
+        "DIR",
+        "where `opctl handover` puts a user's job profiles (default: ~/.opctl/jobs)",
+        jobs.check_archive_template,
+    ),
+    "allow_pause": Setting(
+        "WHO",
+        "who may use `opctl pause`: admins (the default) or anyone",
+        _one_of("admins", "anyone"),
     ),
     "verbose": Setting(
         "", "also log each command, flush and binary, at a bounded rate", _flag, is_flag=True

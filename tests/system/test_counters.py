@@ -11,6 +11,7 @@ import pytest
 
 import opctl
 from opcore.store import layout
+from opctld.sampling import cgroups, moves
 from tests.support.checks import assert_refused, wait_until
 from tests.support.command import ALICE, BOB, as_user
 from tests.support.programs import compile_c, inside, run, waiting
@@ -216,7 +217,9 @@ def test_counting_beside_sampling_and_across_a_stop(cli, paced):
         attached(cli, process)
         process.step()
         cli("stop")
-        assert perf_descriptors(daemon) == psutil.cpu_count()  # Those for process records.
+        # Only those for process records remain, and those for moves between cgroups.
+        has_moves = not cgroups.samples_tell_all() and moves.find_tracepoint() is not None
+        assert perf_descriptors(daemon) == psutil.cpu_count() * (1 + has_moves)
         process.step()
         cli("start")
         process.step()

@@ -11,7 +11,7 @@ def render(reply: dict[str, Any], *, with_time: bool) -> list[str]:
     rows = reply["rows"]
     lines = [f"\n{datetime.fromtimestamp(reply['time']):%H:%M:%S.%f}"[:-3]] if with_time else []
     if not rows:
-        cure = "the daemon is stopped" if reply["state"] == "stopped" else reply["note"]
+        cure = reply["note"] if reply["state"] == "running" else f"the daemon is {reply['state']}"
         cure = cure or "`opctl status` shows the filters"
         return [*lines, f"Nothing that was asked for has been counted so far: {cure}."]
     table = [["value", "event", "since", "of", ""]]
@@ -37,7 +37,8 @@ def _subject(row: dict[str, Any]) -> str:
     if row["app"] is None:
         cpus = f"CPUs {','.join(map(str, row['cpus']))}" if row["cpus"] else "all CPUs"
         return f"cgroup {row['cgroup']} on {cpus}" if row["cgroup"] else cpus
-    return f"{row['app']} (pid {row['pid']})" if "pid" in row else str(row["app"])
+    details = ", ".join(f"{name} {row[name]}" for name in ("job", "pid") if name in row)
+    return f"{row['app']} ({details})" if details else str(row["app"])
 
 
 def _remarks(row: dict[str, Any]) -> str:

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--image", "PATH", "only these applications"),
         ("--pid", "PID", "only these processes, each in rows of its own"),
         ("--cgroup", "PATH", "only these cgroups and those below them"),
+        ("--job", "ID", "only these batch jobs, each in rows of its own"),
     ):
         parser.add_argument(name, action="append", metavar=metavar, help=text)
     parser.add_argument("--interval", metavar="TIME", help="show them again this often, like 100ms")
@@ -37,7 +38,8 @@ def run(arguments: argparse.Namespace) -> None:
     client = client_for(arguments)
 
     def show(*, is_repeated: bool) -> None:
-        reply = client.counters(split_images(arguments.image), arguments.pid, arguments.cgroup)
+        images = split_images(arguments.image)
+        reply = client.counters(images, arguments.pid, arguments.cgroup, arguments.job)
         _print(reply, as_json=arguments.json, is_repeated=is_repeated)
 
     if arguments.interval is None:

@@ -23,7 +23,7 @@ _Value = TypeVar("_Value")
 # Each command's arguments, and whether anyone may give it.
 _COMMANDS = {
     "status": ((), True),
-    "counters": (("image", "pid", "cgroup"), True),
+    "counters": (("image", "pid", "cgroup", "job"), True),
     "recent": (("image", "after"), True),
     "dump": (("image",), True),
     "start": (("options", "config"), False),
@@ -91,11 +91,13 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
             return Job(status, is_instant=True)
         case "counters":
             pids, cgroups = _list(request, "pid", int), _list(request, "cgroup", str)
+            jobs = _list(request, "job", str)
             query = Query(
                 _list(request, "image", str),
                 None if pids is None else set(pids),
                 None if cgroups is None else list(map(path_of, cgroups)),
                 None if peer.is_admin else peer.uid,
+                None if jobs is None else set(jobs),
             )
             return Job(lambda: profiler.counters(query), is_instant=True)
         case "recent":

@@ -61,7 +61,7 @@ class Profiler:
         task = command.pid if command and not probes.may_sample_whole_cpus() else -1
         self.drain = Drain(is_live=True)
         self.tracker = Tracker(self.drain, root, has_one_owner=task > 0)
-        self._sampler = Sampler(self.drain, task)
+        self._sampler = Sampler(self.drain, task, follows_moves=not command)
         self._counting = self.tracker.counting
         self._counted: list[str] = []
         self._cgroups: list[int] | None = None
@@ -303,7 +303,7 @@ class Profiler:
         names = self._sampler.event_names
         rows = self._counting.rows(query)
         if names:
-            rows += estimates(self.drain, query, names, self.tracker.census.cgroup_names)
+            rows += estimates(self.drain, query, names, self.tracker.census.placements)
         note = None if rows else self._counting.why_no_rows()
         return {"state": self._state_name(), "time": time.time(), "rows": rows, "note": note}
 

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from opcore.errors import OpctlError
 from opctld.counting.counter import Counter, Reading
-from opctld.counting.tallies import Query, Row, Tally, summed
+from opctld.counting.tallies import Query, Row, Tally, subject_of, summed
 from opctld.drain.arrivals import Arrival, Origin
 from opctld.drain.drain import Drain
 from opctld.sampling import cgroups, probes
 from opctld.sampling.events import Event
 from opctld.tracking import procfs
 from opctld.tracking.errands import Errands
+from opctld.tracking.placements import Placements
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,8 @@ _MAX_PIDS = 4096
 class _Group(NamedTuple):
     app: str
     owner: int | None
-    cgroup: str | None
+    cgroup: str | None = None
+    job: str | None = None
 
 
 @dataclass
@@ -56,8 +58,9 @@ class _Past(NamedTuple):
 
 
 class AttachedCounters:
-    def __init__(self, drain: Drain) -> None:
+    def __init__(self, drain: Drain, placements: Placements) -> None:
         self._drain = drain
+        self._placements = placements
         self._errands = Errands("attach", patience_seconds=5)
         self._lock = threading.Lock()
         self._events: Sequence[Event] = ()
@@ -106,23 +109,27 @@ class AttachedCounters:
                 (query.owner is None or group.owner == query.owner)
                 and query.covers_app(group.app)
                 and query.covers_cgroup(group.cgroup)
+                and query.covers_job(group.job)
             )
 
-        parts: list[tuple[tuple[str, int], Tally]] = []
+        def label(group: _Group, pid: int) -> tuple[str, int, str]:
+            return group.app, pid, group.job if group.job and query.jobs else ""
+
+        parts: list[tuple[tuple[str, int, str], Tally]] = []
         with self._lock:
             pasts = {0: self._groups}
             if query.pids is not None:
                 pasts = {pid: self._by_pid[pid].tallies for pid in query.pids & self._by_pid.keys()}
             for pid, past in pasts.items():
-                parts += [((group.app, pid), past[group]) for group in filter(is_wanted, past)]
+                parts += [(label(group, pid), past[group]) for group in filter(is_wanted, past)]
             for pid, process in self._running.items():
                 if (query.pids is None or pid in query.pids) and is_wanted(process.group):
-                    parts.append(((process.group.app, pid if query.pids else 0), process.tally()))
+                    parts.append((label(process.group, pid if query.pids else 0), process.tally()))
             sums = summed(parts)
         return [
             row
-            for (app, pid), tally in sorted(sums.items())
-            for row in tally.rows({"app": app} | ({"pid": pid} if pid else {}), is_whole=False)
+            for subject, tally in sorted(sums.items())
+            for row in tally.rows(subject_of(*subject), is_whole=False)
         ]
 
     def _sweep(self) -> None:
@@ -138,14 +145,21 @@ class AttachedCounters:
                         if process.counter.add_new_threads(pid):
                             process.counter.enable()
                     self._descriptors += len(process.counter.descriptors)
+            running = list(self._running.items())
+        for pid, process in running:
+            with contextlib.suppress(OSError):
+                if self._placements.job_of_process(pid) != process.group.job:
+                    moved = process.arrival._replace(origin=Origin.EARLIER)
+                    self._errands.submit(pid, functools.partial(self._attach, moved))
 
     def _attach(self, arrival: Arrival) -> None:
         events, pid = self._events, arrival.pid
-        group = _Group(os.fsdecode(arrival.app.removesuffix(procfs.DELETED)), arrival.owner, None)
+        group = _Group(os.fsdecode(arrival.app.removesuffix(procfs.DELETED)), arrival.owner)
         counter = Counter(events)
         try:
             real_uid, effective_uid = procfs.read_uids(pid)
-            group = _Group(group.app, real_uid and effective_uid, cgroups.of_process(pid))
+            place = cgroups.of_process(pid), self._placements.job_of_process(pid)
+            group = _Group(group.app, real_uid and effective_uid, *place)
             known = self._running.get(pid)
             if known and (known.arrival[:3], known.group) == (arrival[:3], group):
                 return

@@ -13,10 +13,11 @@ from opctld.drain.drain import Drain
 from opctld.sampling import cgroups, probes
 from opctld.sampling.events import Event, parse_counted_events
 from opctld.sampling.sampler import online_cpus
+from opctld.tracking.placements import Placements
 
 _CANNOT_SPLIT = (
     "whole cgroups or CPUs are being counted, and such counts cannot be taken apart by "
-    "user, program or inner cgroup; --count with --image or --pid counts each process"
+    "user, program, job or inner cgroup; --count with --image or --pid counts each process"
 )
 
 
@@ -38,8 +39,9 @@ class CountPlan:
 class Counting:
     """Totals last across stops, for as long as the same events are counted."""
 
-    def __init__(self, drain: Drain) -> None:
-        self.attached = AttachedCounters(drain)
+    def __init__(self, drain: Drain, placements: Placements) -> None:
+        self.attached = AttachedCounters(drain, placements)
+        self._placements = placements
         self._lock = threading.Lock()
         self._plan: CountPlan | None = None
         self._is_on = False
@@ -116,8 +118,10 @@ class Counting:
             with self._lock:
                 tallies = self._whole_tallies()
             for cgroup, tally in tallies.items():
-                if query.covers_cgroup(cgroup):
+                job = self._placements.job_of_cgroup(cgroup)
+                if query.covers_cgroup(cgroup) and query.covers_job(job):
                     subject = {"app": None, "cgroup": cgroup, "cpus": plan.cpus or None}
+                    subject |= {"job": job} if query.jobs else {}
                     rows += tally.rows(subject, is_whole=True)
         return rows
 

@@ -4,42 +4,46 @@ import os
 from collections import defaultdict
 
 from opcore.metrics import metrics_of
-from opctld.counting.tallies import Query, Row, utc_of
+from opctld.counting.tallies import Query, Row, subject_of, utc_of
 from opctld.drain.drain import Drain
-from opctld.sampling.cgroups import CgroupNames
+from opctld.tracking.placements import Placement, Placements
 from opctld.tracking.procfs import DELETED
+
+_NOWHERE = Placement(None, None)
 
 
 def estimates(
-    drain: Drain, query: Query, event_names: list[str], cgroups: CgroupNames
+    drain: Drain, query: Query, event_names: list[str], placements: Placements
 ) -> list[Row]:
     drain.drain(is_final=False)
-    if query.cgroups is not None:
-        cgroups.learn(drain.sideband.take_new_cgroups())
+    is_placed = query.cgroups is not None or query.jobs is not None
+    if is_placed:
+        placements.catch_up()
     totals = drain.samples.by_app if query.pids is None else drain.samples.by_process
     found = totals.read(query.native_spellings, query.pids)
     # Of the processes that have had a pid, it means the last.
     latest = dict(sorted(total[3:5] for total in found)) if query.pids else {0: 0}
 
-    sums: dict[tuple[bytes, int], dict[str, list[int]]] = defaultdict(dict)
-    for app, owner, cgroup, pid, started_at, event, samples, events, first_at in found:
+    sums: dict[tuple[bytes, int, str], dict[str, list[int]]] = defaultdict(dict)
+    for app, owner, numbers, pid, started_at, event, samples, events, first_at in found:
+        cgroup, job = placements.of_sample(*numbers) if is_placed else _NOWHERE
         if (
             started_at == latest[pid]
             and (query.owner is None or owner == query.owner)
-            and (query.cgroups is None or query.covers_cgroup(cgroups.path_of(cgroup)))
+            and (not is_placed or (query.covers_cgroup(cgroup) and query.covers_job(job)))
         ):
-            by_event = sums[app.removesuffix(DELETED), pid]
+            by_event = sums[app.removesuffix(DELETED), pid, job if job and query.jobs else ""]
             total = by_event.setdefault(event_names[event], [0, 0, first_at])
             total[:] = total[0] + samples, total[1] + events, min(total[2], first_at)
 
     rows: list[Row] = []
-    for (app, pid), by_event in sums.items():
+    for (app, pid, job), by_event in sums.items():
         metrics = {}
         if len(by_event) > 1:
             metrics = metrics_of({name: total[1] for name, total in by_event.items()})
         for name, (samples, events, first_at) in by_event.items():
             row = {
-                "app": os.fsdecode(app),
+                **subject_of(os.fsdecode(app), pid, job),
                 "event": name,
                 "value": events,
                 "exact": False,
@@ -48,5 +52,5 @@ def estimates(
                 "samples": samples,
                 "metrics": metrics.get(name, {}),
             }
-            rows.append(row | {"pid": pid} if pid else row)
+            rows.append(row)
     return sorted(rows, key=lambda row: (row["event"], -row["value"]))

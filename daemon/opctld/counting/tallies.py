@@ -24,6 +24,7 @@ class Query:
     pids: set[int] | None = None
     cgroups: list[str] | None = None
     owner: int | None = None
+    jobs: set[str] | None = None
 
     @cached_property
     def native_spellings(self) -> list[tuple[bytes, bool]] | None:
@@ -39,6 +40,9 @@ class Query:
     def covers_app(self, app: str) -> bool:
         spellings = self.spellings
         return spellings is None or app in spellings or patterns.matches(app, spellings)
+
+    def covers_job(self, job: str | None) -> bool:
+        return self.jobs is None or job in self.jobs
 
     def covers_cgroup(self, path: str | None) -> bool:
         return self.cgroups is None or any(
@@ -93,6 +97,11 @@ class Tally:
             }
             for name, reading in self.readings.items()
         ]
+
+
+def subject_of(app: str, pid: int, job: str) -> Row:
+    """A row names its process and its job only where the query did."""
+    return {"app": app} | ({"pid": pid} if pid else {}) | ({"job": job} if job else {})
 
 
 def summed(parts: Iterable[tuple[Any, Tally]]) -> dict[Any, Tally]:

@@ -57,6 +57,8 @@ cdef enum:
     MAX_DEFERRAL = 150 * MILLISECOND
     EARLY_FLUSH_ROWS = 1 << 17
     EARLY_FLUSH_CONTEXTS = 1 << 15
+    # Paths of cgroups otherwise wait for the next flush.
+    EARLY_NEWS_BYTES = 1 << 16
 
 
 @cython.final
@@ -156,7 +158,10 @@ cdef class Drain:
     cdef void announce(self, int needs) noexcept nogil:
         if self.tickets.first_unseen < self.tickets.first + self.tickets.count:
             needs |= TICKETS
-        if self.processes.wanted_count:
+        if (
+            self.processes.wanted_count
+            or self.sideband.cgroups_size + self.sideband.moves.size > EARLY_NEWS_BYTES
+        ):
             needs |= PROCESSES
         if self.files.met_unlisted:
             needs |= FILTER

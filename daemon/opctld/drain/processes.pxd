@@ -17,8 +17,9 @@ cpdef enum Wanted:
     OWNER = 1
     MAPS = 2
     PERF_MAP = 4
+    RANK = 8
 
-# A stretch of time in which a pid ran one program for one owner.
+# A stretch of time in which a pid ran one program for one owner, in the same cgroups.
 cdef struct Life:
     Life *previous
     uint64_t since
@@ -26,9 +27,11 @@ cdef struct Life:
     uint64_t doubt_from  # when records about it may first have been lost
     uint64_t started_at
     uint64_t checked_at  # when /proc was last asked about it
-    uint64_t cgroup
+    uint64_t membership  # stands for its cgroups, where samples do not tell them; else 0
     uint32_t owner
     uint32_t last_owner  # of its parent or its predecessor, where `owner` is not known
+    uint32_t rank  # its MPI rank plus 1, or 0; inherited until `knows_rank`
+    bint knows_rank
     File *app
     Space *space
     bint awaits_app
@@ -59,6 +62,8 @@ cdef class Processes:
     cdef bint is_filtering
     cdef public bint hears_owner_changes
     cdef public bint polls_proc
+    cdef public bint misses_moves
+    cdef bint reads_ranks
 
     cdef Process *find(self, uint32_t pid) noexcept nogil
     cdef Process *find_or_add(self, uint32_t pid) noexcept nogil
@@ -75,6 +80,7 @@ cdef class Processes:
     cdef void execute(self, uint32_t pid, uint64_t time) noexcept nogil
     cdef void exit(self, uint32_t pid, uint64_t time) noexcept nogil
     cdef void change_owner(self, uint32_t pid, uint32_t owner, uint64_t time) noexcept nogil
+    cdef void move(self, Process *process, uint64_t membership, uint64_t time) noexcept nogil
     cdef void map(
         self, uint32_t pid, uint64_t time, uint64_t start, uint64_t end, uint64_t file_offset,
         const char *name, uint64_t device, uint64_t inode,

@@ -9,6 +9,7 @@ class Wanted(enum.IntFlag):
     OWNER = 1
     MAPS = 2
     PERF_MAP = 4
+    RANK = 8
 
 class Processes:
     """All times are those of CLOCK_MONOTONIC, in nanoseconds."""
@@ -18,18 +19,24 @@ class Processes:
     """Whether every change of uid is reported, so that a child's owner is its parent's."""
     polls_proc: bool
     """Whether to ask for the owner and cgroup of each new process, and each second it runs."""
+    misses_moves: bool
+    """The same, because moves between cgroups matter and are not reported."""
 
     @property
     def count(self) -> int: ...
     def take_wanted(self) -> list[tuple[int, int]]:
         """The pids that something is to be read of, each with its Wanted flags."""
 
+    def expect(self, pid: int) -> None:
+        """Before /proc is read, so that `adopt` knows of what happens to it meanwhile."""
+
     def adopt(self, snapshot: Snapshot) -> None:
         """Take what /proc said, unless records say more. Use `Drain.adopt`, which orders them."""
 
     def confirm_owner(
-        self, pid: int, read_at: int, real_uid: int, effective_uid: int, cgroup: int
+        self, pid: int, read_at: int, real_uid: int, effective_uid: int, membership: int
     ) -> None: ...
+    def confirm_rank(self, pid: int, read_at: int, rank: int | None) -> None: ...
     def missed_records(self, since: int, until: int) -> None:
         """Doubt every process, as after a loss that the kernel reports."""
 
@@ -49,4 +56,5 @@ class Processes:
         """An Arrival's `started_at` and `known_at`. None from a second after the process ended."""
 
     def is_running(self, pid: int) -> bool: ...
+    def memberships_in_use(self) -> set[int]: ...
     def images_in_use(self) -> set[int]: ...

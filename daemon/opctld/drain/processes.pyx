@@ -115,8 +115,10 @@ cdef class Processes:
     cdef void want_what_is_missing(self, Process *process) noexcept nogil:
         if process.life.known_at == 0 or process.life.doubt_from != NEVER:
             self.want(process, MAPS)
-        elif process.life.owner == NO_OWNER or self.polls_proc:
+        elif process.life.owner == NO_OWNER or self.polls_proc or self.misses_moves:
             self.want(process, OWNER)
+        if self.reads_ranks and not process.life.knows_rank:
+            self.want(process, RANK)
 
     cdef void announce(self, const Process *process, Origin origin) noexcept nogil:
         cdef const Life *life = process.life
@@ -167,10 +169,11 @@ cdef class Processes:
             return
         cdef const Life *before = life.previous
         life.known_at, life.awaits_app, process.exited_at = max(time, 1), True, 0
-        life.started_at, life.cgroup = before.started_at, before.cgroup
+        life.started_at = before.started_at
         life.is_selected = before.is_selected or process.selected_at_exec
         if before.doubt_from == NEVER:
-            life.last_owner = before.last_owner
+            life.last_owner, life.membership = before.last_owner, before.membership
+            life.rank = before.rank
             if self.hears_owner_changes:
                 life.owner = before.owner
         if time <= self.loss_ended_at:
@@ -192,6 +195,14 @@ cdef class Processes:
             if self.succeed(process, process.life, time) != NULL:
                 process.life.owner = process.life.last_owner = owner
                 self.announce(process, EARLIER)
+
+    cdef void move(self, Process *process, uint64_t membership, uint64_t time) noexcept nogil:
+        """A membership of 0 means that the move could not be noted."""
+        if membership == 0:
+            self.give_up(process, time)
+            self.want_what_is_missing(process)
+        elif self.succeed(process, process.life, time) != NULL:
+            process.life.membership = membership
 
     cdef void map(
         self, uint32_t pid, uint64_t time, uint64_t start, uint64_t end, uint64_t file_offset,
@@ -289,11 +300,15 @@ cdef class Processes:
             for index in range(self.wanted_count):
                 process = self.find(self.wanted[index])
                 if process != NULL and process.needs:
-                    if process.needs != OWNER or not process.exited_at:
+                    if process.needs & ~(OWNER | RANK) or not process.exited_at:
                         wanted.append((process.pid, process.needs))
                     process.needs = 0
             self.wanted_count = 0
         return wanted
+
+    def expect(self, uint32_t pid):
+        with self.lock:
+            self.find_or_add(pid)
 
     def adopt(self, snapshot):
         cdef uint64_t begun = snapshot.begun_ns, ended = snapshot.ended_ns
@@ -320,7 +335,7 @@ cdef class Processes:
                 raise MemoryError
             life.known_at, life.checked_at, life.started_at = begun, ended, started_at
             life.owner = life.last_owner = owner_of(snapshot.real_uid, snapshot.effective_uid)
-            life.cgroup = snapshot.cgroup
+            life.membership = snapshot.membership
             if max(started_at, before.started_at) - min(started_at, before.started_at) < SAME_START:
                 life.started_at, life.is_selected = before.started_at, before.is_selected
             parent = self.find(snapshot.parent_pid)
@@ -342,7 +357,7 @@ cdef class Processes:
                         mapping.file.inode,
                     )
 
-    def confirm_owner(self, uint32_t pid, uint64_t read_at, real_uid, effective_uid, cgroup):
+    def confirm_owner(self, uint32_t pid, uint64_t read_at, real_uid, effective_uid, membership):
         cdef uint32_t owner = owner_of(real_uid, effective_uid)
         cdef Process *process
         cdef Life *life
@@ -357,14 +372,31 @@ cdef class Processes:
             ):
                 life.owner = life.last_owner = owner
             if life.checked_at == 0:
-                life.cgroup = cgroup
-            if life.owner != owner or life.cgroup != cgroup:
+                life.membership = membership
+            if life.owner != owner or life.membership != membership:
                 life = self.succeed(process, life, read_at)
                 if life == NULL:
                     raise MemoryError
                 life.owner = life.last_owner = owner
-                life.cgroup = cgroup
+                life.membership = membership
             life.checked_at = read_at
+
+    def confirm_rank(self, uint32_t pid, uint64_t read_at, rank):
+        cdef uint32_t number = 0 if rank is None else rank + 1
+        cdef Process *process
+        cdef Life *life
+        with self.lock:
+            process = self.find(pid)
+            if process == NULL or max(process.life.known_at, process.life.started_at) > read_at:
+                return
+            # An environment lasts as long as its program, whatever else has changed since.
+            life = process.life
+            while (
+                life != NULL and life.known_at == process.life.known_at
+                and life.started_at == process.life.started_at
+            ):
+                life.rank, life.knows_rank = number, True
+                life = life.previous
 
     def missed_records(self, uint64_t since, uint64_t until):
         with self.lock:
@@ -422,6 +454,18 @@ cdef class Processes:
         with self.lock:
             process = self.find(pid)
             return process != NULL and not process.exited_at
+
+    def memberships_in_use(self):
+        cdef Process *process
+        cdef size_t bucket
+        memberships = set()
+        with self.lock:
+            for bucket in range(PROCESS_BUCKETS):
+                process = self.buckets[bucket]
+                while process != NULL:
+                    memberships.add(process.life.membership)
+                    process = process.next
+        return memberships
 
     def images_in_use(self):
         cdef Process *process

@@ -80,7 +80,7 @@ cdef class Samples:
     cdef uint64_t scratch[SCRATCH_WORDS]
 
     cdef void consume(self, Cursor *ring) noexcept nogil
-    cdef void recall(
+    cdef bint recall(
         self, Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t cgroup
     ) noexcept nogil
     cdef bint count_unmapped(

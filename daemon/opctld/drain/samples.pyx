@@ -9,7 +9,7 @@ from opctld.drain.files cimport (
     KERNEL, UNKNOWN_IMAGE, USER, File,
 )
 from opctld.drain.perf_abi cimport *
-from opctld.drain.processes cimport NO_OWNER, Process
+from opctld.drain.processes cimport NO_OWNER, RANK, Process
 from opctld.drain.ring cimport peek, release_tail, skip_to_head
 from opctld.drain.spaces cimport Space, covers, mapping_at
 from opctld.drain.support cimport NEVER, SECOND
@@ -76,7 +76,9 @@ cdef void add_to_totals(Samples self, const Memo *memo) noexcept nogil:
     if memo.kept == 0:
         return
     cdef const Context *context = &memo.context
-    cdef Subject subject = Subject(context.app, context.cgroup, 0, 0, context.owner, context.event)
+    cdef Subject subject = Subject(
+        context.app, context.cgroup, context.membership, 0, 0, context.owner, context.event
+    )
     self.by_app.add(&subject, memo.kept, memo.events, memo.first_at)
     if memo.life.started_at:
         subject.pid, subject.started_at = memo.pid, memo.life.started_at
@@ -159,8 +161,12 @@ cdef class Samples:
             self.slice_length = slice_ns
             self.pid_zero_is_foreign = pid_zero_is_foreign
             self.separate = 0
+            self.processes.reads_ranks = False
             for name in separate:
-                self.separate |= flags[name]
+                if name == "rank":
+                    self.processes.reads_ranks = True
+                else:
+                    self.separate |= flags[name]
 
     cdef void consume(self, Cursor *ring) noexcept nogil:
         """Count the ring's samples up to its noted head."""
@@ -186,7 +192,8 @@ cdef class Samples:
                     and memo.since <= sample.time < memo.until
                 ):
                     add_to_totals(self, &memo)
-                    self.recall(&memo, ring, sample, cgroup)
+                    if not self.recall(&memo, ring, sample, cgroup):
+                        break
                 kept = memo.kept
                 if not count(self, &memo, sample, period):
                     break
@@ -207,10 +214,13 @@ cdef class Samples:
         sample_size = max(sample_size, ring.largest_sample)
         ring.was_full |= release_tail(ring, sample_size + sizeof(LostRecord) + sizeof(Trailer))
 
-    cdef void recall(
+    cdef bint recall(
         self, Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t cgroup
     ) noexcept nogil:
-        """Work out a sample's life and context, and the span of time for which they hold."""
+        """Work out a sample's life and context, and the span of time for which they hold.
+
+        False if the sample had better wait for the next pass.
+        """
         cdef uint64_t time = sample.time
         cdef uint64_t into_slice = (time + self.utc_offset) % self.slice_length
         cdef const Life *life = &self.idle_task if sample.pid == 0 else &self.nobody
@@ -246,7 +256,8 @@ cdef class Samples:
         if life.app == NULL or memo.is_doubtful:
             context.app = self.files.fixed[UNKNOWN_IMAGE]
         context.owner = NO_OWNER if memo.is_doubtful else life.owner
-        context.cgroup = cgroup if ring.has_cgroup or memo.is_doubtful else life.cgroup
+        context.cgroup = cgroup
+        context.membership = 0 if memo.is_doubtful else life.membership
         context.slice_start = time + self.utc_offset - into_slice
         context.slice_length = self.slice_length
         context.event, context.flags = ring.event, self.separate
@@ -256,6 +267,12 @@ cdef class Samples:
             context.tid = sample.tid
         if self.separate & HAS_CPU:
             context.cpu = ring.cpu
+        if self.processes.reads_ranks and process != NULL and not memo.is_doubtful:
+            context.rank = life.rank
+            if life == process.life and not (life.knows_rank or process.exited_at):
+                self.processes.want(process, RANK)
+                return time <= self.defer_after
+        return True
 
     cdef bint count_unmapped(
         self, Memo *memo, const SampleRecord *sample, uint64_t period

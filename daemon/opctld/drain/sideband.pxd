@@ -1,6 +1,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from opctld.drain.kernel cimport KernelSpace
+from opctld.drain.moves cimport Moves
 from opctld.drain.perf_abi cimport perf_event_header
 from opctld.drain.processes cimport Processes
 from opctld.drain.ring cimport SCRATCH_WORDS, Cursor
@@ -15,6 +16,7 @@ cdef class Sideband:
     cdef Lock lock
     cdef Processes processes
     cdef KernelSpace kernel
+    cdef readonly Moves moves
     cdef public int connector
     cdef OwnerChange *changes
     cdef size_t change_count

@@ -1,4 +1,7 @@
+from opctld.drain.moves import Moves
+
 class Sideband:
+    moves: Moves
     connector: int
     """A subscribed proc connector socket, or -1."""
 

@@ -54,6 +54,7 @@ cdef const char *name_after(const perf_event_header *record, size_t fixed_size) 
 cdef class Sideband:
     def __cinit__(self, Lock lock, Processes processes, KernelSpace kernel):
         self.lock, self.processes, self.kernel = lock, processes, kernel
+        self.moves = Moves(lock, processes)
         self.connector = -1
         self.loss_since = NEVER
 
@@ -121,6 +122,8 @@ cdef class Sideband:
             self.note_loss(ring.last_time, cutoff)
             return
         time = (<const Trailer *>(<const char *>record + record.size - sizeof(Trailer))).time
+        if record.type == PERF_RECORD_SAMPLE and record.size >= sizeof(SampleRecord):
+            time = (<const SampleRecord *>record).time
         if time <= cutoff:
             ring.next_time = time
 
@@ -147,6 +150,10 @@ cdef class Sideband:
         elif record.type == PERF_RECORD_EXIT and record.size >= sizeof(TaskRecord):
             if task.pid == task.tid:
                 self.processes.exit(task.pid, time)
+        elif record.type == PERF_RECORD_SAMPLE:
+            if self.moves.is_on and not self.moves.apply(record, time):
+                self.lost_records += 1
+                self.note_loss(time, time)
         elif record.type == PERF_RECORD_LOST:
             self.lost_records += (<const LostRecord *>record).lost
             if not ring.loss_foreseen:

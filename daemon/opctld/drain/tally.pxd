@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from opctld.drain.files cimport File, Files
 from opctld.drain.support cimport mix
@@ -15,15 +15,17 @@ cdef enum:
 ctypedef struct Context:
     File *app
     int64_t slice_start
-    uint64_t slice_length
     uint64_t cgroup
+    uint64_t membership
     uint64_t started_at
     uint32_t event
     uint32_t owner
     uint32_t pid
     uint32_t tid
-    uint32_t cpu
-    uint32_t flags
+    uint32_t rank  # plus 1
+    uint16_t cpu
+    uint16_t flags
+    uint64_t slice_length  # Last, and not hashed: it hardly ever changes.
 
 ctypedef struct Count:
     uint64_t series  # context << 32 | site; 0 in a free slot

@@ -21,4 +21,6 @@ class Series(NamedTuple):
     started_at: int | None
     tid: int | None
     cpu: int | None
+    membership: int
+    rank: int | None
     histogram: Histogram

@@ -22,7 +22,7 @@ cdef enum:
 Series = namedtuple(
     "Series",
     "image event slice_start_ns slice_length_ns app app_inode owner cgroup in_guest"
-    " pid started_at tid cpu histogram",
+    " pid started_at tid cpu membership rank histogram",
 )
 
 
@@ -37,7 +37,7 @@ cdef int by_series_and_offset(const void *left, const void *right) noexcept nogi
 cdef uint64_t hash_context(uint64_t state, const Context *context) noexcept nogil:
     cdef uint64_t word
     cdef size_t index
-    for index in range(sizeof(Context) // 8):
+    for index in range(sizeof(Context) // 8 - 1):
         memcpy(&word, <const char *>context + 8 * index, 8)
         state = mix(state, word)
     return state
@@ -169,6 +169,7 @@ cdef class Tally:
                 context.started_at or None,
                 context.tid if context.flags & HAS_THREAD else None,
                 context.cpu if context.flags & HAS_CPU else None,
+                context.membership, context.rank - 1 if context.rank else None,
                 histogram,
             ))
             first = after

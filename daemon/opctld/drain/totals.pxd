@@ -11,6 +11,7 @@ cdef enum:
 ctypedef struct Subject:
     File *app
     uint64_t cgroup
+    uint64_t membership
     uint64_t started_at
     uint32_t pid
     uint32_t owner

@@ -3,5 +3,5 @@ class Totals:
     def count(self) -> int: ...
     def read(
         self, spellings: list[tuple[bytes, bool]] | None = None, pids: set[int] | None = None
-    ) -> list[tuple[bytes, int | None, int, int, int, int, int, int, int]]:
-        """App, owner, cgroup, pid, its start, event, samples, events, and when they began."""
+    ) -> list[tuple[bytes, int | None, tuple[int, int], int, int, int, int, int, int]]:
+        """App, owner, cgroup and membership, pid, its start, event, samples, events, since when."""

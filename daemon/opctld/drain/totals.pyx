@@ -23,7 +23,7 @@ cdef class Totals:
             free(total)
 
     cdef Total **bucket_of(self, const Subject *subject) noexcept nogil:
-        cdef uint64_t hash = mix(mix(subject.app.hash, subject.cgroup), subject.pid)
+        cdef uint64_t hash = mix(mix(subject.app.hash, subject.cgroup ^ subject.membership), subject.pid)
         return &self.buckets[mix(hash, subject.owner + subject.event) % TOTAL_BUCKETS]
 
     cdef void add(
@@ -93,7 +93,8 @@ cdef class Totals:
                     found.append((
                         <bytes><char *>subject.app.name,
                         None if subject.owner == NO_OWNER else subject.owner,
-                        subject.cgroup, subject.pid, subject.started_at, subject.event,
+                        (subject.cgroup, subject.membership),
+                        subject.pid, subject.started_at, subject.event,
                         total.samples, total.events, total.first_at,
                     ))
                 total = total.next

@@ -15,6 +15,13 @@ _MAX_NAMES = 16384
 
 
 @functools.cache
+def hierarchies() -> list[str]:
+    """Where each is mounted, of v1 and of v2."""
+    mounts = psutil.disk_partitions(all=True)
+    return [mount.mountpoint for mount in mounts if mount.fstype in ("cgroup", "cgroup2")]
+
+
+@functools.cache
 def _hierarchy() -> tuple[str | None, bool]:
     """Where the perf_event controller is mounted, and whether that is the unified hierarchy."""
     mounts = psutil.disk_partitions(all=True)
@@ -28,6 +35,13 @@ def samples_carry_cgroup() -> bool:
     """Under cgroup v1 they would name the perf_event group, which hardly anyone manages."""
     root, is_unified = _hierarchy()
     return root is not None and is_unified and probes.supports("sample_cgroup")
+
+
+@functools.cache
+def samples_tell_all() -> bool:
+    """False also beside hierarchies of cgroup v1, in any of which a scheduler may keep its jobs."""
+    has_v1 = any(mount.fstype == "cgroup" for mount in psutil.disk_partitions(all=True))
+    return samples_carry_cgroup() and not has_v1
 
 
 def outermost_folders(names: Iterable[str]) -> list[str]:
@@ -93,7 +107,7 @@ def opened(folder: str) -> Iterator[int]:
 
 
 class CgroupNames:
-    """Paths by the number that stands for them in the drain: the kernel's ID, or one made here."""
+    """Paths by the kernel's ID, which is what a sample carries."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -103,17 +117,10 @@ class CgroupNames:
         for number, path in paths.items():
             self._remember(number, os.fsdecode(path))
 
-    def number_of(self, path: str) -> int:
-        """For a path from /proc. The top bit keeps it apart from the kernel's IDs."""
-        number = hash(path) & ((1 << 63) - 1) | (1 << 63)
-        self._remember(number, path)
-        return number
-
     def path_of(self, number: int) -> str | None:
         if number and number not in self._paths:
             self._remember(number, None)  # So that a group that is gone costs one walk.
-            if not number >> 63:
-                self.walk()
+            self.walk()
         return self._paths.get(number)
 
     def walk(self) -> None:

@@ -34,6 +34,7 @@ class Attributes:
     enable_on_exec: bool = False
     wakeup_bytes: int = 1
     process_records: bool = False
+    sample_raw: bool = False  # A tracepoint's data.
     max_chain: int = 0  # With one, samples have call chains.
     # With these, the user's side of a chain comes as registers and a copy of the stack.
     architecture: int | None = None

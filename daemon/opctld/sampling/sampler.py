@@ -10,7 +10,7 @@ from opcore.errors import UsageError
 from opcore.settings import Settings
 from opcore.units import parse_numbers
 from opctld.drain.drain import Drain
-from opctld.sampling import callgraph, cgroups, probes, refusals
+from opctld.sampling import callgraph, cgroups, moves, probes, refusals
 from opctld.sampling.events import DUMMY, Event, parse_events
 from opctld.sampling.rings import Place, RingSet, Wish
 
@@ -38,11 +38,13 @@ def online_cpus() -> tuple[int, ...]:
 class Sampler:
     """Samples whole CPUs or, given a `task` that has yet to exec, that task's family alone."""
 
-    def __init__(self, drain: Drain, task: int = -1) -> None:
+    def __init__(self, drain: Drain, task: int = -1, *, follows_moves: bool = False) -> None:
+        """Without `follows_moves`, a move into a job under cgroup v1 may be missed."""
         self._drain = drain
         self._task = task
         self.is_of_one_task = task > 0
-        self._process_rings: RingSet | None = None
+        self._follows_moves = follows_moves and not cgroups.samples_tell_all()
+        self._process_rings: list[RingSet] = []
         self.followed_cpus: tuple[int, ...] = ()
         self.active: Plan | None = None
         # By the number that tags an event's samples. Counts may outlive their event.
@@ -117,11 +119,12 @@ class Sampler:
 
     def follow_processes_anew(self, since_ns: int) -> None:
         """Open the process events on the CPUs that are online now, and doubt what they missed."""
-        if ring_set := self._process_rings:
+        if ring_sets := self._process_rings:
             self._drain.track()
-            self._process_rings = None
+            self._process_rings = []
             self._show_rings()
-            ring_set.close()
+            for ring_set in ring_sets:
+                ring_set.close()
         try:
             self._follow_processes("process records")
         finally:
@@ -129,7 +132,7 @@ class Sampler:
 
     def _follow_processes(self, name: str) -> None:
         """Process records come from an event of their own, which stays on across a stop."""
-        if self._process_rings is None:
+        if not self._process_rings:
             attributes = replace(
                 DUMMY,
                 process_records=True,
@@ -139,14 +142,20 @@ class Sampler:
             self.followed_cpus = online_cpus()
             places = [Place(cpu, self._task) for cpu in self.followed_cpus]
             size = _PROCESS_RING if os.geteuid() == 0 else _PROCESS_RING // 2
-            self._process_rings = RingSet(
+            records = RingSet(
                 [Wish(Event(name, attributes))],
                 places,
                 size,
                 _SMALLEST_PROCESS_RING,
                 skips_offline=True,
             )
-            self._connect(self._process_rings)
+            moved = moves.open_rings(self._drain, places) if self._follows_moves else None
+            self._drain.processes.misses_moves = not moved and (
+                self._follows_moves or not cgroups.samples_carry_cgroup()
+            )
+            self._process_rings = [records, moved] if moved else [records]
+            for ring_set in self._process_rings:
+                self._connect(ring_set)
 
     def _connect(self, ring_set: RingSet) -> None:
         self._show_rings()
@@ -157,7 +166,7 @@ class Sampler:
 
     def _show_rings(self) -> None:
         self._drain.set_rings(
-            self._process_rings.rings if self._process_rings else [],
+            [ring for ring_set in self._process_rings for ring in ring_set.rings],
             self.active.ring_set.rings if self.active else [],
         )
 

@@ -7,6 +7,9 @@ def perf_event_open(attributes: Attributes, pid: int, cpu: int, pid_is_cgroup: b
     """A disabled event. With neither period nor frequency it only counts, and reads with times."""
 
 def set_enabled(descriptor: int, enabled: bool) -> None: ...
+def open_file_system(kind: bytes) -> int:
+    """Its root folder, read-only and mounted nowhere. It needs Linux 5.2."""
+
 def attach_socket_filter(descriptor: int, program: bytes) -> None:
     """Attach classic BPF instructions to a socket."""
 

@@ -24,7 +24,7 @@ cdef extern from "<linux/perf_event.h>" nogil:
         uint32_t wakeup_watermark, sample_stack_user
         int clockid
     enum:
-        PERF_SAMPLE_IP, PERF_SAMPLE_TID, PERF_SAMPLE_TIME, PERF_SAMPLE_PERIOD
+        PERF_SAMPLE_IP, PERF_SAMPLE_TID, PERF_SAMPLE_TIME, PERF_SAMPLE_PERIOD, PERF_SAMPLE_RAW
         PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER
         PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING
         PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP
@@ -63,6 +63,13 @@ cdef enum:
     CGROUP_BIT = 32
     INHERIT_THREAD_BIT = 35
     REMOVE_ON_EXEC_BIT = 36
+    # These calls have the same numbers on every architecture.
+    FSOPEN = 430
+    FSCONFIG = 431
+    FSMOUNT = 432
+    FS_CLOSE_ON_EXEC = 1
+    FS_CREATE = 6
+    FS_READ_ONLY = 1
 
 
 cdef int check(long result) except -1:
@@ -111,6 +118,8 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
         attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER
         attr.sample_regs_user = sample_mask(attributes.architecture)
         attr.sample_stack_user, attr.exclude_callchain_user = attributes.stack_bytes, True
+    if attributes.sample_raw:
+        attr.sample_type |= PERF_SAMPLE_RAW
     if attributes.sample_cgroup:
         attr.sample_type |= SAMPLE_CGROUP
     if not attr.sample_period:
@@ -130,6 +139,15 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
 
 def set_enabled(int descriptor, bint enabled):
     check(ioctl(descriptor, PERF_EVENT_IOC_ENABLE if enabled else PERF_EVENT_IOC_DISABLE, 0))
+
+
+def open_file_system(bytes kind not None):
+    cdef int context = check(syscall(FSOPEN, <const char *>kind, FS_CLOSE_ON_EXEC))
+    try:
+        check(syscall(FSCONFIG, context, FS_CREATE, NULL, NULL, 0))
+        return check(syscall(FSMOUNT, context, FS_CLOSE_ON_EXEC, FS_READ_ONLY))
+    finally:
+        os.close(context)
 
 
 def attach_socket_filter(int descriptor, bytes program not None):

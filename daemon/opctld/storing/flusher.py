@@ -166,15 +166,18 @@ class Flusher:
 
     def _address_of(self, series: Series, app: str) -> Address:
         image = self._image_of(series, series.image)
+        placement = self._tracker.census.placements.of_sample(series.cgroup, series.membership)
         key = Key(
             event=self._event_names[series.event],
             app=app,
-            cgroup=self._tracker.census.cgroup_names.path_of(series.cgroup),
+            cgroup=placement.cgroup,
+            job=placement.job,
             guest=str(series.pid) if series.in_guest else None,
             pid=series.pid,
             process_start_ns=series.started_at,
             thread=series.tid,
             cpu=series.cpu,
+            rank=series.rank,
         )
         return Address(series.owner, image, series.slice_start_ns, series.slice_length_ns, key)
 

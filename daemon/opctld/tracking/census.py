@@ -9,9 +9,10 @@ import psutil
 
 from opctld.drain.drain import Drain
 from opctld.drain.processes import Wanted
-from opctld.sampling import cgroups, netlink
-from opctld.tracking import procfs
+from opctld.sampling import netlink
+from opctld.tracking import procfs, ranks
 from opctld.tracking.errands import Errands
+from opctld.tracking.placements import Placements
 
 # Each round reads the children that were forked while their parents were being read.
 _SCAN_ROUNDS = 3
@@ -25,19 +26,17 @@ class Census:
         self._drain = drain
         self._jit_ended = jit_ended
         self._errands = Errands("procfs", patience_seconds=5)
-        self._reads_cgroups = not cgroups.samples_carry_cgroup()
-        self.cgroup_names = cgroups.CgroupNames()
+        self.placements = Placements(drain)
         self._connector = None if has_one_owner else netlink.subscribe_to_owner_changes()
         if self._connector is not None:
             drain.sideband.connector = self._connector.fileno()
         hears = has_one_owner or self._connector is not None
         drain.processes.hears_owner_changes = hears
-        drain.processes.polls_proc = self._reads_cgroups or not hears
+        drain.processes.polls_proc = not hears
 
     def scan(self) -> None:
         """Read every process. Process records must be on already, so that none slips between."""
-        if not self._reads_cgroups:
-            self.cgroup_names.walk()
+        self.placements.scan()
         self._adopt(psutil.pids())
         for _ in range(_SCAN_ROUNDS):
             self._drain.track()
@@ -46,12 +45,15 @@ class Census:
 
     def answer(self) -> None:
         """Start reading what the drain has asked for."""
+        self.placements.catch_up()
         for pid, wanted in self._drain.processes.take_wanted():
             if wanted & Wanted.PERF_MAP:
                 self._jit_ended(pid)
             if wanted & (Wanted.MAPS | Wanted.OWNER):
                 read = functools.partial(self._read, pid, bool(wanted & Wanted.MAPS))
                 self._errands.submit(pid, read)
+            if wanted & Wanted.RANK:
+                self._errands.submit(pid, functools.partial(self._read_rank, pid))
 
     def after_answers(self, then: Callable[[], None]) -> None:
         self._errands.submit("after", then)
@@ -86,15 +88,21 @@ class Census:
     def _read(self, pid: int, needs_mappings: bool) -> None:
         read_at = time.monotonic_ns()
         try:
-            path = procfs.read_cgroup(pid) if self._reads_cgroups else None
-            cgroup = self.cgroup_names.number_of(path) if path else 0
             if needs_mappings:
-                self._drain.adopt(procfs.read_snapshot(pid, cgroup))
+                self._drain.processes.expect(pid)
+                self._drain.adopt(procfs.read_snapshot(pid, self.placements.read_membership))
             else:
-                uids = procfs.read_uids(pid)
+                uids, membership = procfs.read_uids(pid), self.placements.read_membership(pid)
                 self._drain.track()
-                self._drain.processes.confirm_owner(pid, read_at, *uids, cgroup)
+                self._drain.processes.confirm_owner(pid, read_at, *uids, membership)
         except (FileNotFoundError, ProcessLookupError):
             self._drain.processes.vanished(pid, read_at)
         except PermissionError:
             pass  # It stays unknown, and its samples say so.
+
+    def _read_rank(self, pid: int) -> None:
+        read_at = time.monotonic_ns()
+        with contextlib.suppress(ranks.NoEnvironment):  # It keeps the rank that it inherited.
+            rank = ranks.read_rank(pid)
+            self._drain.track()
+            self._drain.processes.confirm_rank(pid, read_at, rank)

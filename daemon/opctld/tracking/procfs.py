@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ class Snapshot:
     started_ns: int
     real_uid: int
     effective_uid: int
-    cgroup: int
+    membership: int
     app: bytes | None
     app_inode: int
     mappings: list[Mapping]
@@ -67,7 +67,7 @@ def boot_id() -> str | None:
         return None
 
 
-def read_snapshot(pid: int, cgroup: int) -> Snapshot:
+def read_snapshot(pid: int, read_membership: Callable[[int], int]) -> Snapshot:
     """Raises FileNotFoundError or ProcessLookupError if it has ended, and PermissionError."""
     begun_ns = time.monotonic_ns()
     parent_pid, is_kernel_thread, started_ns = read_stat(pid)
@@ -78,9 +78,9 @@ def read_snapshot(pid: int, cgroup: int) -> Snapshot:
         app = os.readlink(b"/proc/%d/exe" % task)
         mappings = list(read_mappings(task))
         app_inode = next((mapping.inode for mapping in mappings if mapping.name == app), 0)
-    uids = read_uids(task)
+    uids, membership = read_uids(task), read_membership(task)
     times = begun_ns, time.monotonic_ns(), started_ns
-    return Snapshot(pid, parent_pid, *times, *uids, cgroup, app, app_inode, mappings)
+    return Snapshot(pid, parent_pid, *times, *uids, membership, app, app_inode, mappings)
 
 
 def living_task(pid: int) -> int:
@@ -121,10 +121,16 @@ def read_uids(pid: int) -> tuple[int, int]:
     return int(real), int(effective)
 
 
-def read_cgroup(pid: int) -> str | None:
-    """The most specific of the process's cgroups, since v1 has several hierarchies."""
-    paths = [line.split(b":", 2)[-1] for line in _read(f"/proc/{pid}/cgroup").splitlines()]
-    return os.fsdecode(max(paths, key=len)) if paths else None
+def read_cgroups(pid: int) -> dict[int, str]:
+    """Its cgroup by the number of the hierarchy, since v1 has several."""
+    lines = (line.split(b":", 2) for line in _read(f"/proc/{pid}/cgroup").split(b"\n") if line)
+    return {int(hierarchy): os.fsdecode(path) for hierarchy, _, path in lines}
+
+
+def has_environment(pid: int) -> bool:
+    """An exec sets the end of the environment only after it has mapped the program."""
+    start, end = map(int, _stat_fields(pid)[47:49])
+    return 0 < start <= end
 
 
 def in_pid_namespace() -> bool:

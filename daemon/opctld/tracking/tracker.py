@@ -29,11 +29,11 @@ class Tracker:
     def __init__(self, drain: Drain, root: Folder, *, has_one_owner: bool = False) -> None:
         self._drain = drain
         self.settings = Settings()
-        self.counting = Counting(drain)
         self.images = Images(root)
         self.inspectors = Inspectors()
         self.jit = JitNames(self.inspectors)
         self.census = Census(drain, self.jit.process_ended, has_one_owner=has_one_owner)
+        self.counting = Counting(drain, self.census.placements)
         self.image_filter = ImageFilter(drain.files)
         self.identifier = Identifier(drain, self.images, self.inspectors)
         self.kernel = KernelTracker(drain, self.images)
@@ -45,6 +45,7 @@ class Tracker:
         self.settings = self.identifier.settings = self.kernel.settings = settings
         if settings.callgraph != "dwarf":
             self._drain.tracer.tables.clear()
+        self.census.placements.patterns = settings.job_pattern
         self.image_filter.set_entries(settings.image)
         self._drain.samples.configure(
             dependents=settings.dependents,
@@ -108,7 +109,7 @@ class Tracker:
         self.identifier.wait()
         self.inspectors.reap()
         self.kernel.wait()
-        self.census.cgroup_names.learn(self._drain.sideband.take_new_cgroups())
+        self.census.placements.catch_up()
 
     def images_in_use(self) -> set[int]:
         return self._drain.processes.images_in_use() | self._drain.kernel.images_in_use()

@@ -1,0 +1,77 @@
+"""Give a job's owner this node's part of its profile. It is for root, in a scheduler's epilog.
+
+The archive holds that user's samples of that job. It is written as the user, where only they can
+read it, into the folder that the setting job_archives names. A job with no samples gets none.
+"""
+
+import argparse
+import os
+import tempfile
+
+from opanalysis.archives.handing import become, write_private
+from opanalysis.archives.writing import TAR_SUFFIX, write_archive
+from opanalysis.loading import load
+from opanalysis.selection import parse_owner
+from opanalysis.times import parse_span_ns
+from opcore import jobs
+from opcore.config import read_config
+from opcore.errors import AccessDenied, DaemonUnavailable, OpctlError, UsageError
+from opcore.settings import Settings
+from opcore.units import SECOND_NS
+from opctl.arguments.control import add_control, client_for
+from opctl.client import Client
+from opctl.output import confirm, warn
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_control(parser)
+    parser.add_argument("--job", required=True, metavar="ID", help="the job")
+    parser.add_argument("--user", required=True, metavar="USER", help="its owner, by name or uid")
+    parser.add_argument(
+        "--since", metavar="TIME", help="when it began, which spares reading older samples"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    job, uid = jobs.check_id(arguments.job), parse_owner(arguments.user)
+    if uid is None or uid >= 2**32 - 1:
+        raise UsageError(f"{arguments.user!r} is nobody", hint="give the owner's name or uid")
+    if os.geteuid() != 0:
+        raise AccessDenied(
+            "only root may hand a profile over", hint="for your own, use `opctl archive --job ID`"
+        )
+    since_ns, _ = parse_span_ns(arguments.since, None, None)
+    with client_for(arguments) as client:
+        folder = jobs.archive_folder(_dump(client).job_archives, uid, job)
+    profile = load(client.session_dir, since=arguments.since, user=uid)
+    # Not by selection, to which it is an error if no sample has any job.
+    profile.series = [series for series in profile.series if series.key.job == job]
+    if not profile.series:
+        confirm(f"Job {job} has no samples here.")
+        return
+    # A job that is requeued may come to the same node again.
+    run_name = "" if since_ns is None else f".{since_ns // SECOND_NS}"
+    name = os.uname().nodename + run_name + TAR_SUFFIX
+    with tempfile.TemporaryDirectory(prefix="opctl-") as scratch:
+        # With no binaries, root opens no path that the job chose.
+        write_archive(profile, f"{scratch}/{name}", with_binaries=False)
+        archive = open(f"{scratch}/{name}", "rb")  # noqa: SIM115 - it outlives its folder
+    with archive:
+        become(uid)
+        write_private(archive, folder, name)
+    for warning in profile.warnings:
+        warn(warning)
+    confirm(f"Wrote {profile.total:,} samples to {folder}/{name}.")
+
+
+def _dump(client: Client) -> Settings:
+    """Have the job's last samples stored, and return the settings that hold."""
+    try:
+        settings = Settings.parse(client.status()["settings"])
+    except DaemonUnavailable:
+        return Settings.parse(read_config(None))
+    try:
+        client.dump()
+    except OpctlError as error:
+        warn(f"the job's last samples may be missing: {error.message}")
+    return settings

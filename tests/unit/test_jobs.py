@@ -1,0 +1,185 @@
+"""Which job and which rank a sample belongs to."""
+
+import os
+import pwd
+import struct
+
+import pytest
+
+from opcore import jobs
+from opcore.errors import UsageError
+from opcore.settings import Settings
+from opctld.drain.processes import Wanted
+from opctld.sampling.moves import parse_format
+from opctld.tracking import placements
+from opctld.tracking.placements import Placements
+from opctld.tracking.ranks import rank_in
+from tests.support.replay import SECOND, Machine, fork, launch, leave, lost, record, sample
+from tests.support.replay import snapshot as snapshot_of
+
+SLURM = "/system.slice/slurmstepd.scope"
+DELEGATED = "/user.slice/user-1000.slice/user@1000.service"
+FREEZER, MEMORY = 6, 4
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "job"),
+    [
+        ("/system.slice/localhost_slurmstepd.scope/job_1/step_0/user/task_0", "1"),
+        (f"{SLURM}/job_4711/step_batch/slurm", "4711"),
+        (f"{SLURM}/sEKNKTV3WPV500/step_0", "sEKNKTV3WPV500"),
+        ("/slurm_localhost/uid_0/job_1/step_0/task_0", "1"),
+        ("/slurm/uid_1000/job_22", "22"),
+        ("/pbs_jobs.service/jobid/815.head.example.org", "815"),
+        ("/pbs_jobs.service/jobid/815[3].head", "815[3]"),
+        ("/pbs_jobs.service/jobs/815.3", "815.3"),
+        ("/lsf/cluster1/job.99.1234.1700000000", "99"),
+        ("/", None),
+        (f"{SLURM}/system", None),
+        ("/slurm/uid_1000", None),
+        ("/slurm/uid_1000/job_22x", None),
+        # What users can make: anything in their own slice, and perhaps folders in their own job.
+        (f"{DELEGATED}/job_7", None),
+        (f"{DELEGATED}{SLURM}/job_7", None),
+        (f"{DELEGATED}/slurm/uid_0/job_7", None),
+        (f"/system.slice/docker-1f.scope{SLURM}/job_7", None),
+        (f"{SLURM}/job_1/step_0{SLURM}/job_7", "1"),
+    ],
+)
+def test_job_is_read_from_the_cgroup(cgroup, job):
+    assert jobs.job_of(cgroup) == job
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "job"),
+    [
+        ("/batch/run-12/task", "12"),
+        ("/batch/run-12/run-13", "12"),
+        (f"{DELEGATED}/run-13", None),
+        ("/batch/run-..", None),
+        ("/slurm/uid_0/job_3", "3"),
+    ],
+)
+def test_even_a_loose_pattern_gives_users_no_say(cgroup, job):
+    assert jobs.job_of(cgroup, (r"/.*/run-(.*)",)) == job
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("job_pattern", value) for value in (r"job_(\d+)", "/job", "/(a)(b)", "/(", 7)],
+        *[("job_archives", value) for value in ("/shared", "jobs/%u", "~bob/jobs", "", 7)],
+        ("allow_pause", "users"),
+    ],
+)
+def test_bad_setting_is_refused_with_a_cure(name, value):
+    with pytest.raises(UsageError, match=f"^{name}: ") as caught:
+        Settings.parse({name: value})
+    assert caught.value.hint
+
+
+def test_archives_lie_in_a_folder_of_the_users_own():
+    me = pwd.getpwuid(os.getuid())
+
+    assert jobs.archive_folder("~/j", me.pw_uid, "7") == f"{me.pw_dir}/j/7"
+    assert jobs.archive_folder("/s/%u-%U", me.pw_uid, "7") == f"/s/{me.pw_name}-{me.pw_uid}/7"
+    with pytest.raises(UsageError):
+        jobs.archive_folder("/s/%U", me.pw_uid, "../7")
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank"),
+    [
+        ("SLURM_PROCID=3 SLURM_STEP_ID=0", 3),
+        ("SLURM_PROCID=0 SLURM_JOB_ID=9", None),
+        ("SLURM_PROCID=1 SLURM_STEP_ID=0 OMPI_COMM_WORLD_RANK=17", 17),
+        ("PMI_RANK=0", 0),
+        ("PMIX_RANK=5", 5),
+        ("MY_PMI_RANK=1 A=PMI_RANK=2 PMI_RANK=-1 PMIX_RANK=99999999999 PMI_RANK=1x", None),
+        ("", None),
+    ],
+)
+def test_rank_comes_from_the_launchers_variables(variables, rank):
+    assert rank_in(b"".join(word.encode() + b"\0" for word in variables.split())) == rank
+
+
+def test_tracepoints_fields_are_found_by_name():
+    layout = [("int common_pid", 4), ("int dst_root", 8), ("int pid", 24)]
+    layout.append(("__data_loc char[] dst_path", 28))
+    lines = [f"\tfield:{field};\toffset:{at};\tsize:4;\tsigned:1;\n" for field, at in layout]
+
+    assert parse_format("ID: 490\n" + "".join(lines)) == (490, 8, 24, 28)
+    assert parse_format("ID: 490\n" + "".join(lines[:-1])) is None
+
+
+def move(time, pid, hierarchy, path, *, path_at=12):
+    data = struct.pack("=III", hierarchy, pid, path_at) + path.encode() + b"\0"
+    data += b"\0" * (-(len(data) + 4) % 8)
+    return record(9, 1, struct.pack("=QIIQI", 0, 1, 1, time, len(data)) + data)
+
+
+class Node(Machine):
+    def __init__(self):
+        super().__init__(size=1 << 18)
+        self.drain.sideband.moves.expect(0, 4, 8)
+        self.placements = Placements(self.drain)
+        self.drain.adopt(snapshot_of(1, 1, "/slurmd"))
+
+    def by(self, label):
+        """The offsets that were sampled, which the tests use as marks, by a label of the series."""
+        series = self.series(SECOND)
+        self.placements.catch_up()
+        return {offset: label(one) for one in series for offset, _, _ in one.histogram.items()}
+
+    def jobs(self):
+        return self.by(lambda one: self.placements.of_sample(one.cgroup, one.membership).job)
+
+
+def test_move_holds_from_its_moment_and_for_children_that_are_long_gone():
+    node = Node()
+    node.processes[0].write(fork(10, 7, 1), launch(40, 7, "/app"), fork(50, 8, 7), leave(60, 8))
+    node.processes[1].write(
+        move(20, 7, FREEZER, "/slurm/uid_5/job_3/step_0"),
+        move(22, 7, MEMORY, "/a/longer/path/that/names/no/job"),
+        move(70, 7, FREEZER, "/"),
+    )
+    moments = [(15, 7), (21, 7), (45, 7), (55, 8), (75, 7), (55, 1)]
+    node.samples[0].write(*(sample(t, pid, 0x1000 + n) for n, (t, pid) in enumerate(moments)))
+
+    assert node.jobs() == {0: None, 1: "3", 2: "3", 3: "3", 4: None, 5: None}
+
+
+@pytest.mark.parametrize("fault", [lost(30, 1), move(30, 1, FREEZER, "/", path_at=999)])
+def test_job_is_unknown_once_a_move_may_have_been_missed(fault):
+    node = Node()
+    node.processes[0].write(move(20, 1, FREEZER, "/slurm/uid_5/job_3"), fault)
+    node.samples[0].write(sample(40, 1, 0x1001))
+
+    assert list(node.jobs().values()) == [None]
+    assert (1, Wanted.MAPS) in node.drain.processes.take_wanted()
+
+
+def test_sleeping_process_keeps_its_job_while_many_others_move(monkeypatch):
+    monkeypatch.setattr(placements, "_MAX_MEMBERSHIPS", 16)
+    node = Node()
+    node.processes[0].write(fork(5, 7, 1), move(6, 7, FREEZER, "/slurm/uid_5/job_3"))
+    node.processes[0].write(*(move(10 + n, 1, FREEZER, f"/other/{n}") for n in range(100)))
+    node.samples[0].write(sample(500, 7, 0x1001))
+
+    assert node.jobs() == {1: "3"}
+
+
+def test_samples_wait_for_their_rank_and_short_children_inherit_it():
+    node = Node()
+    node.drain.samples.configure(separate=["rank"])
+    node.processes[0].write(fork(10, 7, 1), launch(20, 7, "/app"))
+    node.samples[0].write(sample(30, 7, 0x1001))
+    node.drain.drain(40, is_final=False)
+    assert (node.counters(), node.drain.processes.take_wanted()) == ({}, [(7, Wanted.RANK)])
+
+    node.drain.processes.confirm_rank(7, 15, 9)  # It was read before the exec.
+    node.drain.processes.confirm_rank(7, 40, 0)
+    node.processes[0].write(fork(50, 8, 7), launch(60, 8, "/helper"), leave(80, 8))
+    node.samples[0].write(sample(70, 8, 0x1002), sample(70, 1, 0x1003))
+
+    assert node.by(lambda series: series.rank) == {1: 0, 2: 0, 3: None}
