@@ -1,5 +1,6 @@
 """The examples in etc/cron, run as they are. A guest test has a real cron run them."""
 
+import datetime
 import re
 import signal
 import subprocess
@@ -27,10 +28,10 @@ def job(cli, tmp_path):
         "TZ": zone,
     }
 
-    def run_job(name, *arguments):
+    def run_job(name, *arguments, **variables):
         result = subprocess.run(
             [EXAMPLES / name, *arguments],
-            env=environment,
+            env=environment | variables,
             cwd=tmp_path,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -75,6 +76,27 @@ def test_nightly_saves_what_a_daemon_that_is_gone_left(cli, job, spin, tmp_path)
     (report,) = tmp_path.iterdir()
     assert "root" in report.read_text()
     assert "hot" not in report.read_text()
+
+
+def test_nightly_removes_its_own_old_sessions_only_when_asked(cli, job, tmp_path):
+    cli.start()
+    job("nightly", tmp_path)
+    (today,) = saved(cli)
+    date = datetime.date.fromisoformat(today.removeprefix("nightly-"))
+    yesterday, *old = (f"nightly-{date - datetime.timedelta(days)}" for days in (1, 2, 400))
+    others = ["baseline", f"{old[1]}-keep"]
+    for name in (yesterday, *old, *others):
+        cli.client.save(name)
+
+    assert job("nightly", tmp_path) == (0, "")
+    assert job("nightly", tmp_path, KEEP_DAYS="0")[0] == 2
+    assert set(old) < set(saved(cli))
+
+    with ThreadPoolExecutor(3) as pool:
+        outcomes = list(pool.map(lambda _: job("nightly", tmp_path, KEEP_DAYS="2"), range(3)))
+
+    assert outcomes == [(0, "")] * 3
+    assert set(saved(cli)) == {today, yesterday, *others}
 
 
 def test_a_night_without_samples_is_no_failure(cli, job, tmp_path):
