@@ -3,9 +3,10 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opanalysis.series import Series
+from opanalysis.times import format_utc
 from opcore.units import SECOND_NS
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def divide(profile: "Profile", most_bars: int = MOST_BARS) -> Timeline:
 
 
 def describe_gaps(profile: "Profile", timeline: Timeline) -> list[tuple[int, int, str | None]]:
-    """Each gap, and whether sampling had `stopped` or `crashed`. A change of settings is none."""
+    """Each gap, and its cause: `stopped`, `paused` or `crashed`. A change of settings is none."""
     spans = sorted(profile.coverage.spans, key=lambda span: span.end_ns)
     described = []
     for start_ns, end_ns in timeline.gaps:
@@ -71,6 +72,24 @@ def describe_gaps(profile: "Profile", timeline: Timeline) -> list[tuple[int, int
             is_known = index < len(spans) and spans[index].end_ns == start_ns
             described.append((start_ns, end_ns, spans[index].ending if is_known else None))
     return described
+
+
+def describe_pauses(profile: "Profile") -> list[dict[str, Any]]:
+    """Those during the profile's time slices, on any host, or all if there are no samples."""
+    journals = profile.coverage.journals.values()
+    pauses = [pause for journal in journals for pause in journal.pauses()]
+    if pauses and profile.series:
+        starts, ends = zip(*map(_slice, profile.series), strict=True)
+        first_ns, last_ns = min(starts), max(ends)
+        pauses = [one for one in pauses if one[0] < last_ns and (one[1] or last_ns) > first_ns]
+    return [
+        {
+            "start": format_utc(start_ns),
+            "end": end_ns and format_utc(end_ns),
+            "seconds": end_ns and (end_ns - start_ns) / SECOND_NS,
+        }
+        for start_ns, end_ns in sorted(pauses, key=lambda pause: pause[0])
+    ]
 
 
 def _slice(series: Series) -> Interval:

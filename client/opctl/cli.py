@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "start": "start the daemon if needed, and sample",
     "stop": "stop sampling and release the counters; the daemon stays",
+    "pause": "lend the hardware counters to a command or a job",
     "dump": "write the samples taken so far to disk",
     "shutdown": "stop sampling and end the daemon",
     "reload": "make the daemon read its config file again",

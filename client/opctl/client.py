@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 
@@ -11,7 +12,7 @@ from opctl.connection import Connection, encode_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from opcore.protocol import Message
     from opcore.store.folder import Folder
@@ -76,6 +77,40 @@ class Client:
     def stop(self) -> None:
         """Stop sampling, dump, and release the counters. Does nothing without a daemon."""
         self._call_or({"command": "stop"}, lambda deadline: self._forestall("stop", deadline))
+
+    def pause(self, *, job: int | str | None = None, linger: float = 0) -> None:
+        """Return once the counters are free. Does nothing without a daemon.
+
+        It lasts until `resume`, or until this process ends. One for a `job` lasts until `linger`
+        seconds after the job instead.
+        """
+        if not 0 <= linger < 1e9 or (linger and job is None):
+            raise UsageError(f"a pause cannot linger {linger} s", hint="give a job, and 0 or more")
+        self._change_pauses({"command": "pause", "linger_ns": round(linger * 1e9)}, job)
+
+    def resume(self, *, job: int | str | None = None) -> None:
+        """End this process's latest pause, or the job's. Profiling goes on if it was the last."""
+        self._change_pauses({"command": "resume"}, job)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the counters to a `with` block."""
+        self.pause()
+        try:
+            yield
+        finally:
+            self.resume()
+
+    def _change_pauses(self, request: Message, job: int | str | None) -> None:
+        from opcore.jobs import check_id
+
+        self.close()  # The holder is whoever connected, which may have been before a fork.
+        try:
+            self._call(request | {"job": None if job is None else check_id(job)})
+        except DaemonEnded:
+            raise
+        except DaemonUnavailable:
+            pass
 
     def reload(self) -> list[str]:
         """Have the config file read again. Returns its settings that `start` has overridden."""

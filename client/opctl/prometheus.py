@@ -68,6 +68,7 @@ def _samples(status: Mapping[str, Any] | None) -> Iterator[_Sample]:
         return
     yield _Sample("build_info", "The daemon's version.", 1, {"version": status["version"]})
     yield _Sample("running", "Whether profiling is on.", status["state"] == "running")
+    yield _Sample("paused", "Whether the counters are lent out.", status["state"] == "paused")
     rates = {event["name"]: event.get("frequency") for event in status["events"]}
     for name, frequency in rates.items():
         yield _Sample("event_info", "An event that is sampled.", 1, {"event": name})

@@ -112,9 +112,10 @@ def test_cpu_that_returns_unannounced_is_picked_up(cli, scratch, spin):
     before = cli.dumped("cpu")
     assert set(before) == {there}
 
+    rings_a_cpu = len(ring_sizes(daemon.pid)) // (len(online_cpus()) - 1)
     with open(online, "a") as file:
         file.write(f",{away}")
-    wait_until(lambda: len(ring_sizes(daemon.pid)) >= 2 * len(online_cpus()))
+    wait_until(lambda: len(ring_sizes(daemon.pid)) >= rings_a_cpu * len(online_cpus()))
     cli.client.dump()
     run("taskset", "-c", away, spin, 0.2)
 

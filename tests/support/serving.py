@@ -1,10 +1,12 @@
 """The real control server and control thread, in front of a profiler that does nothing."""
 
 import contextlib
+import math
 import os
 import socket
 import threading
 import time
+from types import SimpleNamespace
 
 from opcore import protocol
 from opcore.settings import Settings
@@ -18,6 +20,7 @@ class IdleProfiler:
     def __init__(self):
         self.settings = Settings()
         self.changes = []
+        self.pauses = SimpleNamespace(held=[])
 
     def status(self, **_):
         return {"state": "running"}
@@ -34,6 +37,11 @@ class IdleProfiler:
     def start(self, options, config):
         Settings.parse((config or {}) | options)
         self.changes.append("start")
+
+    def tend_store(self):
+        return math.inf
+
+    tend_pauses = tend_store
 
     def __getattr__(self, name):
         is_change = name in ("stop", "reset", "save", "shut_down")

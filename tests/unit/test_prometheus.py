@@ -19,6 +19,7 @@ def test_status_becomes_these_metrics():
     assert checked_metrics(render(STATUS, "/var/lib/opctl")) == {
         "opctl_up": 1,
         "opctl_running": 0,
+        "opctl_paused": 0,
         'opctl_build_info{version="1.2"}': 1,
         'opctl_event_info{event="cpu-clock"}': 1,
         r'opctl_event_info{event="cpu/event=0x3c,name=\"x\"/"}': 1,

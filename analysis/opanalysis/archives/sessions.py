@@ -63,7 +63,8 @@ def _entries(series: list[Series], source: Journal) -> list[Entry]:
     for index, its_flushes in sorted(flushes_by_span.items()):
         span = spans[index]
         entries.append(Entry("on", max(span.start_ns, first_ns), _facts(span, events)))
-        entries += [*its_flushes, Entry("off", min(span.end_ns, last_ns), {})]
+        cause = {"cause": "paused"} if span.ending == "paused" and span.end_ns < last_ns else {}
+        entries += [*its_flushes, Entry("off", min(span.end_ns, last_ns), cause)]
     return [*entries, Entry("close", last_ns, {})]
 
 

@@ -11,6 +11,7 @@ from opcore.text import describe_event, printable
 from opcore.units import SECOND_NS
 
 _STOPPED = "The daemon is stopped; `opctl start` resumes."
+_PAUSED = "The counters are lent out; `opctl status` says to whom."
 _CLOCKS = "cpu-clock", "task-clock"
 
 
@@ -32,7 +33,7 @@ def page_of(frame: Frame, limit: int | None = None, first: int = 0) -> Page:
         summary.append(printable(describe_event(frame["event"])))
         table = _samples(frame, rows)
     if frame["state"] != "running":
-        summary.append(_STOPPED)
+        summary.append(_PAUSED if frame["state"] == "paused" else _STOPPED)
     elif not rows and frame.get("seconds") != 0:
         summary.append("Nothing has run that passes the filters and that you may see.")
     return Page(summary, table if rows else [])

@@ -82,6 +82,8 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "Event", describe_event(event)
     if span := report["span"]:
         yield "Span", f"{format_local(span['start'])} to {format_local(span['end'])}"
+    if pauses := report.get("pauses"):
+        yield "Paused", _describe_pauses(pauses)
     accounting = report["accounting"]
     fates = (f"{accounting[fate]:,} {fate}" for fate in ("stored", "filtered", "dropped", "lost"))
     held = accounting["stored"] - accounting.get("expired", 0)
@@ -93,6 +95,13 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "Stacks", f"{part['truncated_percent']:.2f}% truncated ({amount})"
     for label, text in describe_reasons(accounting):
         yield label.capitalize(), text
+
+
+def _describe_pauses(pauses: list[dict[str, Any]]) -> str:
+    ended = [pause["seconds"] for pause in pauses if pause["end"]]
+    parts = [f"{_several(len(ended), 'time')}, for {sum(ended):,.1f} s"] if ended else []
+    parts += [f"since {format_local(pause['start'])}" for pause in pauses if not pause["end"]][:1]
+    return f"{', and '.join(parts)}; nothing is sampled while the counters are lent out"
 
 
 def image_labels(rows: list[Row], *, short: bool) -> dict[tuple[str, str | None], str]:

@@ -15,6 +15,7 @@ _MOST_LINES = 100
 _BAR_WIDTH = 24
 _GAPS = {
     "stopped": "sampling was stopped",
+    "paused": "the counters were lent out",
     "crashed": "the daemon had died",
     None: "sampling was off",
 }

@@ -9,7 +9,7 @@ import argparse
 from opcore.text import describe_event
 from opctl.arguments.control import add_control, client_for
 from opctl.arguments.sampling import add_settings, settings_from
-from opctl.output import confirm
+from opctl.output import confirm, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     status = client_for(arguments).start(config=arguments.config, **settings_from(arguments))
+    if status["state"] == "paused":
+        warn("the counters are lent out, so it starts when the pauses in `opctl status` end")
+        return
     for event in status["events"]:
         confirm(f"Sampling {describe_event(event)}.")
     if status["counted"]:

@@ -47,6 +47,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _lines(status: Message) -> Iterator[tuple[str, str]]:
     yield "State", f"{status['state']} (pid {status['pid']})"
+    for pause in status.get("pauses", ()):
+        holder = f"job {pause['job']}" if pause["job"] else f"pid {pause['pid']}"
+        since = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(pause["since"]))
+        yield "Pause", f"for {holder}, asked by uid {pause['uid']} at {since}"
+    if error := status.get("resume_error"):
+        yield "Error", f"cannot resume yet: {error}"
     yield "Directory", status["session_dir"]
     for event in status["events"]:
         yield "Event", describe_event(event)

@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 class Span:
     """A stretch of sampling with fixed settings. After a crash, it ends at its last flush.
 
-    Its `ending` is `stopped` or `crashed`, or None while nothing follows it.
+    Its `ending` is `stopped`, `paused` or `crashed`, or None while nothing follows it.
     """
 
     start_ns: int
@@ -112,8 +112,18 @@ class Journal:
             elif is_on and entry.kind in ("flush", "off"):
                 spans[-1].end_ns = max(spans[-1].end_ns, entry.time_ns)
                 if entry.kind == "off":
-                    spans[-1].ending, is_on = "stopped", False
+                    spans[-1].ending, is_on = "paused" if _is_pause(entry) else "stopped", False
         return spans
+
+    def pauses(self) -> list[tuple[int, int | None]]:
+        """When the counters were lent out. A pause has no end while nothing follows it."""
+        pauses: list[tuple[int, int | None]] = []
+        for entry in self.entries:
+            if entry.kind in ("open", "on", "off", "close") and pauses and pauses[-1][1] is None:
+                pauses[-1] = pauses[-1][0], entry.time_ns
+            if _is_pause(entry):
+                pauses.append((entry.time_ns, None))
+        return pauses
 
     def cuts(self) -> dict[int | None, list[Cut]]:
         cuts: dict[int | None, list[Cut]] = {}
@@ -144,6 +154,10 @@ class Journal:
             # A cut does not say when its samples were taken, so for a span this is an upper bound.
             totals["expired"] = min(expired, totals["stored"])
         return totals
+
+
+def _is_pause(entry: Entry) -> bool:
+    return entry.kind == "off" and entry.details.get("cause") == "paused"
 
 
 def _check(kind: str, details: dict[str, Any]) -> None:

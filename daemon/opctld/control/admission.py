@@ -34,9 +34,9 @@ class Admission:
         self.accounts = limits.Accounts()
 
     def peer_of(self, accepted: socket.socket) -> Peer:
-        _, uid, gid = protocol.peer_credentials(accepted)
+        pid, uid, gid = protocol.peer_credentials(accepted)
         is_admin = uid in (0, os.geteuid()) or self._admin_group in (gid, *_groups_of(accepted))
-        return Peer(uid, is_admin)
+        return Peer(uid, is_admin, pid)
 
     def refusal_of(self, peer: Peer, connected: Iterable[Peer]) -> bytes | None:
         """The reply that turns a new connection away, if it must be."""

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from opcore import patterns
-from opcore.errors import AccessDenied, ProtocolError
+from opcore.errors import AccessDenied, ProtocolError, UsageError
+from opcore.jobs import check_id
 from opcore.locations import ADMIN_GROUP
 from opcore.store.layout import check_session_name
+from opcore.units import SECOND_NS
+from opctld.control.pauses import Pauses
 from opctld.control.profiler import Profiler
 from opctld.counting.tallies import Query
 from opctld.logs import fields
@@ -26,6 +29,8 @@ _COMMANDS = {
     "counters": (("image", "pid", "cgroup", "job"), True),
     "recent": (("image", "after"), True),
     "dump": (("image",), True),
+    "pause": (("job", "linger_ns"), True),
+    "resume": (("job",), True),
     "start": (("options", "config"), False),
     "stop": ((), False),
     "reload": ((), False),
@@ -36,6 +41,7 @@ _COMMANDS = {
 }
 _MAX_ITEMS = 1024
 _MAX_PATH = 4096
+_MAX_LINGER_NS = 86400 * SECOND_NS
 _KINDS: dict[type, str] = {dict: "map", list: "list", int: "number", str: "path"}
 _SEE_DOCS = "see docs/protocol.md; after an upgrade, restart the daemon"
 
@@ -44,6 +50,7 @@ _SEE_DOCS = "see docs/protocol.md; after an upgrade, restart the daemon"
 class Peer:
     uid: int
     is_admin: bool
+    pid: int = 0
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,8 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
     )
 
     def status() -> Result:
-        return profiler.status(is_admin=peer.is_admin) | {"socket": socket}
+        pauses = [p.describe() for p in profiler.pauses.held if peer.is_admin or p.uid == peer.uid]
+        return profiler.status(is_admin=peer.is_admin) | {"pauses": pauses, "socket": socket}
 
     def then_status(action: Callable[[], object]) -> Callable[[], Result]:
         def run() -> Result:
@@ -107,6 +115,9 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
         case "dump":
             is_wanted = _selection(_list(request, "image", str), peer)
             return Job(lambda: {"written": profiler.dump(is_wanted)}, syncs=True)
+        case "pause" | "resume":
+            change = _change_of_pauses(request, peer, profiler)
+            return Job(then_status(lambda: profiler.change_pauses(change)), syncs=True)
         case "start":
             options, config = (_argument(request, name, dict) for name in arguments)
             return Job(then_status(lambda: profiler.start(options or {}, config)))
@@ -126,6 +137,35 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
             return Job(
                 then_status(lambda: profiler.shut_down(forget_options=True)), ends_daemon=True
             )
+
+
+def _change_of_pauses(
+    request: dict[str, Any], peer: Peer, profiler: Profiler
+) -> Callable[[Pauses], None]:
+    is_end, linger_ns = request["command"] == "resume", _argument(request, "linger_ns", int) or 0
+    if not 0 <= linger_ns <= _MAX_LINGER_NS:
+        raise UsageError("a pause cannot linger for that long", hint="give up to 1d")
+    if request.get("job") is not None:
+        job, linger = check_id(request["job"]), linger_ns / SECOND_NS
+        if not peer.is_admin:
+            raise AccessDenied(
+                f"only root and the group {ADMIN_GROUP} may {request['command']} for a job",
+                hint="with Slurm's hooks, ask for the counters with: sbatch --comment=hwcounters",
+            )
+        if is_end:
+            return lambda pauses: pauses.end_job(job)
+        return lambda pauses: pauses.add_job(peer.uid, job, linger, profiler.settings.job_pattern)
+
+    def add(pauses: Pauses) -> None:
+        # Checked at each use, since a connection may repeat a request after a reload.
+        if not (peer.is_admin or profiler.settings.allow_pause == "anyone"):
+            raise AccessDenied(
+                f"only root and the group {ADMIN_GROUP} may pause the profiler here",
+                hint='submit a job with --comment=hwcounters, or ask for allow_pause = "anyone"',
+            )
+        pauses.add_process(peer.uid, peer.pid, is_admin=peer.is_admin)
+
+    return (lambda pauses: pauses.end_process(peer.uid, peer.pid)) if is_end else add
 
 
 def _argument(request: dict[str, Any], name: str, kind: type[_Value]) -> _Value | None:

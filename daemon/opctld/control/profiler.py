@@ -22,6 +22,7 @@ from opctld import logs
 from opctld.budget.governor import Governor
 from opctld.control import changes, descriptions
 from opctld.control.following import Follower
+from opctld.control.pauses import Pauses
 from opctld.control.state import State
 from opctld.counting.estimates import estimates
 from opctld.counting.tallies import Query
@@ -34,6 +35,9 @@ from opctld.storing.writer import SessionWriter
 from opctld.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
+
+_PAUSE_POLL_SECONDS = 0.2
+_RESUME_RETRY_SECONDS = 2
 
 
 class Command(NamedTuple):
@@ -55,6 +59,11 @@ class Profiler:
         self._command = command
         self._state = State() if command else State.load(root)
         self._has_started = False
+        self._selected_pids: tuple[int, ...] = ()
+        self.pauses = Pauses(root)
+        self._is_paused = False  # It would be running, but for the pauses.
+        self._resume_error: str | None = None
+        self._resume_at = 0.0
         self.settings = Settings()
         self._events: list[dict[str, object]] = []
         # A task's own events miss processes that are shorter than a period, so they come second.
@@ -109,6 +118,15 @@ class Profiler:
             if count_plan:
                 count_plan.close()
             raise
+        if self.pauses.held and not self._command:  # The options wait for the last of them to end.
+            plan.ring_set.close()
+            if count_plan:
+                count_plan.close()
+            self._state, self.settings = state, settings
+            self._events = [event.describe() for event in plan.events]
+            self._counted = [event.name for event in count_plan.events] if count_plan else []
+            self._pause()
+            return
         if recounts and self._sampler.active:
             self._end_counting()
         if recounts:
@@ -127,7 +145,7 @@ class Profiler:
         try:
             self._default_config = config = read_config(self.config_path)
             given = config if self.config_path else self._state.config
-            if self._sampler.active:
+            if self._sampler.active or self._is_paused:
                 self.start({}, given)
             else:
                 state = replace(self._state, config=given)
@@ -161,9 +179,10 @@ class Profiler:
             self.tracker.census.select_command(command.pid)
         elif not settings.pid:
             self.drain.processes.filter_by_pid(False)
-        elif not self._has_started or settings.pid != self.settings.pid:
+        elif settings.pid != self._selected_pids:
             self.tracker.census.select_families(state.living_pids())
         self._state, self.settings, self._has_started = state, settings, True
+        self._selected_pids, self._is_paused, self._resume_error = settings.pid, False, None
         self._note_on(plan)
         if plan is not self._sampler.active:
             self._sampler.begin(plan)
@@ -200,6 +219,45 @@ class Profiler:
             self._end_counting()
             self._writer.note("off")
             log.info("sampling has stopped", extra=logs.fields("stopped"))
+        elif self._is_paused:
+            self._is_paused, self._resume_error = False, None
+            self._writer.note("off")
+
+    def change_pauses(self, change: Callable[[Pauses], None]) -> None:
+        """Returns once the counters are free, or are taken again if no pause is left."""
+        change(self.pauses)
+        if self.pauses.held and self._sampler.active:
+            self.tracker.catch_up()
+            self._sampler.end()
+            self._end_counting()
+            self._pause()
+        elif self._is_paused and not self.pauses.held:
+            self._resume()
+
+    def tend_pauses(self) -> float:
+        """End those whose holders are gone. Returns in how many seconds to look again."""
+        if not (self.pauses.held or self._is_paused):
+            return math.inf
+        if time.monotonic() >= self._resume_at:
+            self.change_pauses(lambda pauses: pauses.end_abandoned(self.settings.job_pattern))
+        return _PAUSE_POLL_SECONDS
+
+    def _pause(self) -> None:
+        if not self._is_paused:
+            self._is_paused = True
+            self._writer.note("off", {"cause": "paused"})
+            with contextlib.suppress(StoreError):  # The next flush writes it, or says why not.
+                self._writer.commit()
+
+    def _resume(self) -> None:
+        """It may fail for a while, as when a child of the holder still has the counters."""
+        try:
+            self.start({}, None)
+        except OpctlError as error:
+            if error.message != self._resume_error:
+                log.error("cannot resume yet: %s", error.message)
+            self._resume_error = error.message
+            self._resume_at = time.monotonic() + _RESUME_RETRY_SECONDS
 
     def stop(self) -> None:
         if self._sampler.active:
@@ -314,7 +372,7 @@ class Profiler:
         return {"state": self._state_name(), "events": self._events, **recent}
 
     def _state_name(self) -> str:
-        return "running" if self._sampler.active else "stopped"
+        return "running" if self._sampler.active else "paused" if self._is_paused else "stopped"
 
     def status(self, *, is_admin: bool) -> dict[str, Any]:
         """From memory alone, so that it answers while the store hangs."""
@@ -334,4 +392,5 @@ class Profiler:
             status |= descriptions.status_for_admins(
                 self.settings, self.drain, self.tracker, self._flusher
             )
+            status["resume_error"] = self._resume_error
         return status

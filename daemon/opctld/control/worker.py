@@ -76,6 +76,7 @@ class Worker:
                 self._is_flush_due = False
             idle_seconds = min(due_at, review_at) - time.monotonic()
             idle_seconds = min(idle_seconds, self._profiler.tend_store())
+            idle_seconds = min(idle_seconds, self._profiler.tend_pauses())
             with contextlib.suppress(queue.Empty):
                 if taken := self._jobs.get(timeout=max(idle_seconds, 0)):
                     job, deliver = taken

@@ -92,7 +92,7 @@ def status_line(status: dict[str, Any]) -> str:
         doing.append("sampling " + ", ".join(map(describe_event, status["events"])))
     if status["counted"]:
         doing.append("counting " + ", ".join(status["counted"]))
-    line = " and ".join(doing) if status["state"] == "running" else "stopped"
+    line = " and ".join(doing) if status["state"] == "running" else status["state"]
     samples = status["samples"]
     line += f"; {samples['stored']:,} samples stored"
     line += "".join(f", {samples[fate]:,} {fate}" for fate in ("dropped", "lost") if samples[fate])

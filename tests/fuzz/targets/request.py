@@ -24,6 +24,7 @@ def seeds():
         {"command": "counters", "image": ["/bin/[a-c]*"], "pid": [1], "cgroup": ["/job"]},
         {"command": "dump", "image": ["/lib/*", "/\udcff"]},
         {"command": "recent", "after": 1, "image": None},
+        {"command": "pause", "job": "4711", "linger_ns": 10**9},
         {"command": "save", "name": "monday"},
         *({"command": command} for command in ("status", "stop", "reload", "reset", "shutdown")),
     ):

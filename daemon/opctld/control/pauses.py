@@ -1,0 +1,166 @@
+"""Who has borrowed the hardware counters, and whether they are still there."""
+
+import contextlib
+import json
+import logging
+import os
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from opcore.errors import OpctlError, StoreError
+from opcore.jobs import job_of
+from opcore.store.folder import Folder
+from opctld.logs import fields
+from opctld.sampling import cgroups
+from opctld.tracking import procfs
+
+log = logging.getLogger(__name__)
+
+FILE_NAME = "pauses.json"
+MAX_PAUSES, MAX_PAUSES_A_USER = 1024, 16
+# A prolog asks before the job has a cgroup, and the job may fail before it gets one.
+START_SECONDS = 300
+_SEARCH_SECONDS = 1
+
+
+@dataclass
+class Pause:
+    """Its holder is a `job`, or else the process with that `pid` and `birth`."""
+
+    uid: int
+    since: float
+    pid: int | None = None
+    birth: str | None = None
+    job: str | None = None
+    linger: float = 0
+    # On the monotonic clock: when it ends, unless the job has a cgroup by then.
+    ends_at: float = 0
+    folders: list[str] = field(default_factory=list)
+
+    def describe(self) -> dict[str, Any]:
+        return {"uid": self.uid, "since": self.since, "pid": self.pid, "job": self.job}
+
+    def __str__(self) -> str:
+        return f"job {self.job}" if self.job else f"pid {self.pid} of uid {self.uid}"
+
+
+class Pauses:
+    """They are saved, so that a daemon that is started again leaves the counters alone too."""
+
+    def __init__(self, root: Folder) -> None:
+        self._root = root
+        self._searched_at = 0.0
+        # Replaced whole, since `status` reads it from another thread.
+        self.held: list[Pause] = self._load()
+
+    def add_process(self, uid: int, pid: int, *, is_admin: bool) -> None:
+        """`pid` is the one that connected, so nobody can tie a pause to another's process."""
+        try:
+            birth = procfs.read_birth(pid)
+            if not is_admin and uid not in procfs.read_uids(pid):
+                raise ProcessLookupError
+        except OSError:
+            raise OpctlError(
+                "the daemon cannot see the process that asks for the pause",
+                hint="ask from outside the container, on a connection of the process's own",
+            ) from None
+        if not is_admin and sum(pause.uid == uid for pause in self.held) >= MAX_PAUSES_A_USER:
+            raise OpctlError(
+                f"you hold {MAX_PAUSES_A_USER} pauses already",
+                hint="put one around all the commands",
+            )
+        self._add(Pause(uid, time.time(), pid, birth), self.held)
+
+    def add_job(self, uid: int, job: str, linger: float, patterns: tuple[str, ...]) -> None:
+        """A job holds one pause, however often it is asked for."""
+        ends_at = time.monotonic() + max(linger, START_SECONDS)
+        pause = Pause(uid, time.time(), job=job, linger=linger, ends_at=ends_at)
+        pause.folders = _job_folders(patterns).get(job, [])
+        self._add(pause, [other for other in self.held if other.job != job])
+
+    def end_process(self, uid: int, pid: int) -> None:
+        """Its latest, since they may be nested."""
+        latest = [pause for pause in self.held if (pause.uid, pause.pid) == (uid, pid)][-1:]
+        self._end(lambda pause: any(pause is one for one in latest))
+
+    def end_job(self, job: str) -> None:
+        self._end(lambda pause: pause.job == job)
+
+    def end_abandoned(self, patterns: tuple[str, ...]) -> None:
+        now = time.monotonic()
+        jobs = [pause for pause in self.held if pause.job]
+        for pause in jobs:
+            if pause.folders:
+                pause.folders = list(filter(os.path.isdir, pause.folders))
+                pause.ends_at = now + pause.linger
+        absent = [pause for pause in jobs if not pause.folders]
+        if any(now >= min(pause.ends_at, self._searched_at + _SEARCH_SECONDS) for pause in absent):
+            self._searched_at, found = now, _job_folders(patterns)
+            for pause in absent:
+                pause.folders = found.get(pause.job or "", [])
+        self._end(lambda pause: not _is_held(pause, now))
+
+    def _add(self, pause: Pause, others: list[Pause]) -> None:
+        if len(others) >= MAX_PAUSES:
+            raise OpctlError(f"{MAX_PAUSES} pauses are held already", hint="see `opctl status`")
+        self._set([*others, pause])
+        log.info("paused for %s", pause, extra=fields("paused", uid=pause.uid))
+
+    def _end(self, is_over: Callable[[Pause], bool]) -> None:
+        kept = []
+        for pause in self.held:
+            if is_over(pause):
+                log.info("the pause for %s is over", pause, extra=fields("pause-ended"))
+            else:
+                kept.append(pause)
+        if len(kept) < len(self.held):
+            self._set(kept)
+
+    def _set(self, held: list[Pause]) -> None:
+        self.held = held
+        with contextlib.suppress(StoreError):  # A full disk is no reason to keep the counters.
+            if held:
+                saved = {"boot": procfs.boot_id(), "pauses": list(map(asdict, held))}
+                self._root.replace(FILE_NAME, [json.dumps(saved).encode()], 0o600)
+            else:
+                self._root.remove(FILE_NAME)
+
+    def _load(self) -> list[Pause]:
+        if not self._root.has(FILE_NAME):
+            return []
+        try:
+            saved = json.loads(self._root.read(FILE_NAME))
+            pauses = [Pause(**pause) for pause in saved["pauses"]]
+            now = time.monotonic()
+            for pause in pauses:  # The job may be between two steps.
+                pause.ends_at = now + pause.linger if pause.linger else pause.ends_at
+            is_this_boot = saved["boot"] == procfs.boot_id()
+            return [pause for pause in pauses if is_this_boot and _is_held(pause, now)]
+        except (StoreError, ValueError, KeyError, TypeError) as error:
+            log.warning("the saved pauses are damaged, and are ignored: %s", error)
+            return []
+
+
+def _is_held(pause: Pause, now: float) -> bool:
+    if pause.pid is None:
+        return bool(pause.folders) or now < pause.ends_at
+    try:
+        procfs.living_task(pause.pid)  # A zombie has none.
+        return procfs.read_birth(pause.pid) == pause.birth
+    except PermissionError:
+        return True
+    except OSError:
+        return False
+
+
+def _job_folders(patterns: tuple[str, ...]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for root in cgroups.hierarchies():
+        for folder, inner, _ in os.walk(root):
+            if job := job_of(folder.removeprefix(root) or "/", patterns):
+                found.setdefault(job, []).append(folder)
+            if job or os.path.basename(folder).startswith("user@"):
+                inner.clear()
+    return found
