@@ -14,6 +14,7 @@ from opctl import streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
 
 # Each is a module with add_arguments() and run(). Only the one that is needed is imported.
@@ -54,11 +55,15 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
         super().__init__(prog, max_help_position=28, width=min(columns or 100, 100) - 2)
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, description: str) -> None:
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, *, add_help: bool = True) -> None:
         # No abbreviations, or each new option could break somebody's script.
         super().__init__(
-            prog=prog, description=description, formatter_class=_Formatter, allow_abbrev=False
+            prog=prog,
+            description=description,
+            formatter_class=_Formatter,
+            allow_abbrev=False,
+            add_help=add_help,
         )
 
     def error(self, message: str) -> NoReturn:
@@ -69,18 +74,23 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main() -> int:
+    return guarded("opctl", lambda: _run(sys.argv[1:]))
+
+
+def guarded(program: str, run: Callable[[], int]) -> int:
+    """The exit status of a whole program, whose failure is told here and nowhere else."""
     gc.set_threshold(100_000)  # Imports and reports make many objects, and hardly any cycles.
     streams.open_missing()
     try:
-        status = _run(sys.argv[1:])
+        status = run()
         gc.freeze()  # Spares the exit a last collection of every module.
         with streams.ReaderMayLeave():
             sys.stdout.flush()
     except OpctlError as error:
-        streams.tell(describe_error("opctl", error))
+        streams.tell(describe_error(program, error))
         return error.exit_status
     except ImportError as error:
-        streams.tell(describe_error("opctl", _broken_installation(error)))
+        streams.tell(describe_error(program, _broken_installation(error)))
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -89,7 +99,7 @@ def main() -> int:
         if isinstance(error, BrokenPipeError):
             return 0  # The reader, such as `head`, has all that it wants.
         place = f"{error.filename}: " if error.filename else ""
-        streams.tell(describe_error("opctl", OpctlError(f"{place}{error.strerror}")))
+        streams.tell(describe_error(program, OpctlError(f"{place}{error.strerror}")))
         return 1
     return status
 
@@ -115,7 +125,7 @@ def _run(arguments: list[str]) -> int:
         cause = _broken_installation(error, lead="the options cannot be listed: ")
         streams.tell(describe_error("opctl", cause))
         return 0
-    parser = _Parser(f"opctl {name}", module.__doc__ or "")
+    parser = Parser(f"opctl {name}", module.__doc__ or "")
     module.add_arguments(parser)
     return int(module.run(parser.parse_args(rest)) or 0)
 
