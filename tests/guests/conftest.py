@@ -67,7 +67,9 @@ def booted(boot_logged, machine, kernel):
 @pytest.fixture(scope="session")
 def booted_with_systemd(boot_logged, machine, kernel, share):
     """Call it, with the Debian packages that it should have, for a fresh guest under systemd."""
-    return lambda *packages: boot_logged(systemd_machine(machine, CACHE, share, packages), kernel)
+    return lambda *packages, **options: boot_logged(
+        systemd_machine(machine, CACHE, share, packages, **options), kernel
+    )
 
 
 @pytest.fixture(scope="session")

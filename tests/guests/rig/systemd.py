@@ -16,13 +16,16 @@ _BASE = ("dbus", "python3", "systemd-sysv")
 _SOURCES = ("/etc/apt/sources.list.d/debian.sources", "/etc/apt/sources.list")
 
 
-def systemd_machine(host: Machine, cache: Path, share: Path, packages: Iterable[str]) -> Machine:
+def systemd_machine(
+    host: Machine, cache: Path, share: Path, packages: Iterable[str], *, cgroup_v1: bool = False
+) -> Machine:
     """Like `host`, but with a root of its own, which has these Debian packages installed too."""
     folder = tempfile.mkdtemp(dir=share)
     for name in ("agent.py", "start-systemd"):
         shutil.copy(Path(__file__).with_name(name), folder)
     root = _fetch_image(cache, host.architecture, sorted({*_BASE, *packages}))
-    return replace(host, root=root, init=("/bin/sh", f"{folder}/start-systemd"))
+    options = ["systemd.unified_cgroup_hierarchy=0"] if cgroup_v1 else []
+    return replace(host, root=root, init=("/bin/sh", f"{folder}/start-systemd", *options))
 
 
 def _fetch_image(cache: Path, architecture: str, packages: list[str]) -> Path:
