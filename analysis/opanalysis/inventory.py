@@ -1,7 +1,5 @@
 """Lists and checks what a session directory holds."""
 
-import contextlib
-import os
 from dataclasses import dataclass, field
 
 from opanalysis.archives import files
@@ -37,10 +35,8 @@ def list_sessions(session_dir: str) -> list[Summary]:
         for name in layout.session_names(root):
             with layout.open_session(root, name) as session:
                 journal = layout.read_journal(session)
-                size = journal.length
-                for _, folder, file in layout.sample_files(session):
-                    with contextlib.suppress(FileNotFoundError):  # It has just expired.
-                        size += os.lstat(file, dir_fd=folder.descriptor).st_size
+                sizes = (folder.size_of(file) for _, folder, file in layout.sample_files(session))
+                size = journal.length + sum(sizes)
             spans = journal.spans()
             events = {event["name"]: None for span in spans for event in span.details["events"]}
             span = (spans[0].start_ns, spans[-1].end_ns) if spans else None

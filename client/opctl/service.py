@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from opcore import locations
+from opcore.connection import Connection
 from opcore.errors import AccessDenied, DaemonEnded, DaemonTimeout
-from opctl.connection import Connection
 
 _SETTLE_SECONDS = 2.0
 _SEE_JOURNAL = "see `systemctl status opctld` and `journalctl -u opctld`"

@@ -6,9 +6,9 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
+from opcore.connection import Connection
 from opcore.errors import DaemonEnded, OpctlError
 from opcore.launching import python_command
-from opctl.connection import Connection
 
 Launched = tuple[dict[str, Any], Connection, "subprocess.Popen[bytes]"]
 

@@ -67,6 +67,12 @@ class StoreBusy(StoreError):
     code = "busy"
 
 
+class SessionGone(OpctlError):
+    """A session went away in mid-read. Unlike a StoreError, it is not about one file of many."""
+
+    code = "gone"
+
+
 class NewerFormat(StoreError):
     """A file was written by a later opctl."""
 
@@ -83,6 +89,7 @@ _BY_CODE = {
         ProtocolError,
         StoreError,
         StoreBusy,
+        SessionGone,
         NewerFormat,
     )
 }

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 VERSION = 1
 MAX_REQUEST_BYTES = 64 * 1024
 MAX_REPLY_BYTES = 16 * 1024 * 1024
+MAX_DESCRIPTORS = 32  # in one reply
 PREFIX = struct.Struct(">I")
 
 _FIRST_READ_BYTES = 16384
@@ -95,16 +96,39 @@ def result_of(reply: Message) -> Message:
     return result
 
 
-def receive(connection: _socket.socket, limit: int, deadline: float) -> Message:
-    """Read one message by a `time.monotonic` deadline. Raises TimeoutError or EOFError."""
+def receive(
+    connection: _socket.socket, limit: int, deadline: float, descriptors: list[int] | None = None
+) -> Message:
+    """Read one message by a `time.monotonic` deadline. Raises TimeoutError or EOFError.
+
+    The descriptors that come with it are added to the list, even if it then fails.
+    """
     data = b""
     while (body := whole_body(data, limit)) is None:
         set_deadline(connection, deadline)
-        piece = connection.recv(max(len(data), _FIRST_READ_BYTES))
+        size = max(len(data), _FIRST_READ_BYTES)
+        if descriptors is None:
+            piece = connection.recv(size)
+        else:
+            piece = _receive_with(connection, size, descriptors)
         if not piece:
             raise EOFError
         data += piece
     return decode(body)
+
+
+def _receive_with(connection: _socket.socket, size: int, descriptors: list[int]) -> bytes:
+    room = _socket.CMSG_SPACE(MAX_DESCRIPTORS * struct.calcsize("i"))
+    piece, parts, flags, _ = connection.recvmsg(size, room, _socket.MSG_CMSG_CLOEXEC)
+    for level, kind, data in parts:
+        if (level, kind) == (_socket.SOL_SOCKET, _socket.SCM_RIGHTS):
+            descriptors += memoryview(data).cast("i")
+    if flags & _socket.MSG_CTRUNC:
+        raise OpctlError(
+            "this process cannot take the files that the daemon sends",
+            hint=f"it needs room for {MAX_DESCRIPTORS} more open files: raise `ulimit -n`",
+        )
+    return piece
 
 
 def set_deadline(connection: _socket.socket, deadline: float) -> None:

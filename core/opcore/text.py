@@ -39,6 +39,7 @@ _REASONS = {
     "lost_without_overflow": ("note", "counted as lost by the kernel, though no ring was full"),
     "lost_by_hardware": ("kernel", "samples lost by the hardware"),
     "lost_process_records": ("kernel", "process records lost"),
+    "lossy_flushes": ("lost", "flushes found that the machine had lost samples, perhaps yours"),
     "throttles": ("kernel", "times throttled, so totals are low (lower --frequency)"),
     "corrupt_batches": ("kernel", "batches of records unreadable"),
 }

@@ -20,6 +20,7 @@ from opcore.store import owned
 from opcore.store.folder import Folder
 from opctld import logs
 from opctld.control.commands import Peer, job_for
+from opctld.control.lending import Lender
 from opctld.control.listener import listening
 from opctld.control.profiler import Command, Profiler
 from opctld.control.server import Server
@@ -65,7 +66,8 @@ def serve(
         profiler = Profiler(root, config, command)
         profiler.config_path = config_path
         worker = Worker(profiler)
-        server = Server(profiler, worker, listener, root.group)
+        lender = Lender(root)
+        server = Server(profiler, worker, listener, root.group, lender)
         if manager and manager.start_socket:
             server.listen(manager.start_socket)  # Clients that came during the start wait there.
 
@@ -99,6 +101,7 @@ def serve(
         if job.ends_daemon:
             return
         _start_thread("control", worker.run)
+        _start_thread("lender", lender.run)
         reply = server.run()
         if "error" in reply:
             log.error("the last samples are lost: %s", reply["error"]["message"])

@@ -56,7 +56,7 @@ def test_ordinary_user_sees_no_filter_and_dumps_only_their_own(cli, public, spin
     assert f"{public}/*" not in repr(status)
     assert cli.stored("user") == {str(ALICE): written}
     assert written > 0
-    assert isinstance(as_user(ALICE, lambda: opctl.load(cli.session_dir)), opctl.StoreError)
+    assert not as_user(ALICE, lambda: os.access(cli.session_dir, os.R_OK))
 
 
 def test_empty_dumps_of_an_ordinary_user_write_nothing(cli):

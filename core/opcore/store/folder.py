@@ -80,6 +80,12 @@ class Folder:
                 return False
         return True
 
+    def size_of(self, name: str) -> int:
+        """0 if it is not there, as when it has just expired."""
+        with store_errors("measure", f"{self.path}/{name}"), contextlib.suppress(FileNotFoundError):
+            return os.lstat(name, dir_fd=self.descriptor).st_size
+        return 0
+
     def is_removed(self) -> bool:
         with store_errors("look at", self.path):
             return os.fstat(self.descriptor).st_nlink == 0

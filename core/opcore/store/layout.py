@@ -34,9 +34,15 @@ def owner_folder(owner: int | None) -> str:
 
 
 def open_for_reading(session_dir: str) -> Folder:
-    """Readers need no daemon and no lock."""
+    """Readers need no lock, and no daemon unless they may not open the store themselves.
+
+    Then they get their own part of it from the daemon.
+    """
     with store_errors("read", session_dir):
         try:
+            # An administrator may have made the directory, and left it open to all.
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                os.close(os.open(f"{session_dir}/{SAMPLES}", os.O_DIRECTORY | os.O_NOFOLLOW))
             return Folder(os.open(session_dir, os.O_RDONLY | os.O_DIRECTORY), session_dir)
         except FileNotFoundError:
             raise StoreError(
@@ -44,10 +50,10 @@ def open_for_reading(session_dir: str) -> Folder:
                 hint="run `opctl start` first, or give the --session-dir that was used then",
             ) from None
         except PermissionError:
-            raise StoreError(
-                f"you may not read {session_dir}",
-                hint="run this as its owner, or as a member of the group opctl",
-            ) from None
+            pass
+    from opcore.store.served import open_served
+
+    return open_served(session_dir)
 
 
 def session_names(root: Folder) -> list[str]:

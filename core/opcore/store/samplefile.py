@@ -170,6 +170,15 @@ def images_in(content: dict[str, Any]) -> list[Image]:
     return list(map(_image_from, listed))
 
 
+def images_at(reader: Reader, header: Header) -> list[Image]:
+    """The images that one block names: the file's own, or those of its stacks."""
+    if header.kind in (IMAGE_BLOCK, COUNTS_BLOCK) and (block := reader.block(header)):
+        with contextlib.suppress(ValueError):
+            content = block.content()
+            return [_image_from(content)] if header.kind == IMAGE_BLOCK else images_in(content)
+    return []
+
+
 def encode_names(sequence: int, process: Process, names: Mapping[int, str]) -> bytes:
     """What a process's perf map called the addresses that were sampled up to this flush."""
     content = {

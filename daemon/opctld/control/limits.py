@@ -17,6 +17,7 @@ CONNECTION_RATE, CONNECTION_BURST = 100, 200
 REQUEST_RATE, REQUEST_BURST = 1000, 1000
 DUMP_RATE, DUMP_BURST = 1, 5
 RECENT_RATE, RECENT_BURST = 20, 20
+LOAN_RATE, LOAN_BURST = 500, 10_000
 # Requests differ a thousandfold in their cost, so a costly one counts as several.
 CPU_SHARE = 0.1
 
@@ -47,6 +48,7 @@ class Account:
     requests: Pace = field(default_factory=lambda: Pace(REQUEST_RATE, REQUEST_BURST))
     dumps: Pace = field(default_factory=lambda: Pace(DUMP_RATE, DUMP_BURST))
     recents: Pace = field(default_factory=lambda: Pace(RECENT_RATE, RECENT_BURST))
+    loans: Pace = field(default_factory=lambda: Pace(LOAN_RATE, LOAN_BURST))
 
     def is_rested(self, now: float) -> bool:
         return all(pace.is_rested(now) for pace in vars(self).values())

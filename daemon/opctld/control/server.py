@@ -6,7 +6,7 @@ import queue
 import select
 import socket
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from opcore import protocol
@@ -14,6 +14,7 @@ from opcore.errors import OpctlError, ProtocolError
 from opctld.control import limits
 from opctld.control.admission import Admission, is_full
 from opctld.control.commands import Job, Peer, job_for
+from opctld.control.lending import Lender, Loan
 from opctld.control.limits import MESSAGE_SECONDS, Account
 from opctld.control.profiler import Profiler
 from opctld.control.turns import Turns
@@ -34,8 +35,9 @@ class _Connection:
     last_body: bytes = b""
     last_job: Job | None = None
     unsent: bytes = b""
+    descriptors: list[int] = field(default_factory=list)  # go with the first of `unsent`
     deadline: float | None = None  # for a message that is on its way, in either direction
-    is_waiting: bool = False  # for the control thread
+    is_waiting: bool = False  # for the control thread or the lender
     is_last_reply: bool = False
     is_lifeline: bool = False
 
@@ -47,9 +49,11 @@ class Server:
         worker: Worker,
         listener: socket.socket | None,
         admin_group: int | None,
+        lender: Lender | None = None,
     ) -> None:
         self._profiler = profiler
         self._worker = worker
+        self._lender = lender
         self._listeners: dict[int, socket.socket] = {}  # by descriptor
         self._path = listener.getsockname() if listener else None
         self._admission = Admission(admin_group)
@@ -57,7 +61,7 @@ class Server:
         self._connections: dict[int, _Connection] = {}  # by descriptor
         # Those that are left unread until their user is within the rate again, oldest first.
         self._paused: dict[_Connection, Account] = {}
-        self._turns = Turns()
+        self._turns, self._loans = Turns(), Turns()
         self._finished: queue.SimpleQueue[tuple[_Connection | None, Job, Reply]]
         self._finished = queue.SimpleQueue()
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -89,8 +93,9 @@ class Server:
             deadlines = [c.deadline for c in self._connections.values() if c.deadline is not None]
             if self._paused:
                 deadlines += [account.requests.ready_at for account in self._paused.values()]
-            if (turn_at := self._turns.advance()) is not None:
-                deadlines.append(turn_at)
+            for turns in (self._turns, self._loans):
+                if (turn_at := turns.advance()) is not None:
+                    deadlines.append(turn_at)
             timeout = max(min(deadlines) - time.monotonic(), 0) if deadlines else None
             events = self._poller.poll(timeout, _MAX_EVENTS)
             if self._paused:
@@ -112,7 +117,9 @@ class Server:
                 if connection:
                     connection.is_waiting = False
                     if connection.account:
-                        self._turns.finish()
+                        (self._loans if isinstance(job, Loan) else self._turns).finish()
+                    if isinstance(job, Loan) and "result" in reply:
+                        connection.descriptors = reply["result"].pop("descriptors", [])
                     self._reply(connection, reply)
                 if job.ends_daemon and (connection is None or "result" in reply):
                     return reply
@@ -195,7 +202,8 @@ class Server:
         if request is not None:
             connection.last_job = None
             try:
-                job = job_for(request, connection.peer, self._profiler, self._path)
+                loan = self._lender.job_for(request, connection.peer.uid) if self._lender else None
+                job = loan or job_for(request, connection.peer, self._profiler, self._path)
             except OpctlError as error:
                 self._reply(connection, protocol.failure(error))
                 return
@@ -217,7 +225,9 @@ class Server:
         # It keeps its place in the count even if its client leaves, which bounds the queue.
         connection.is_waiting = True
         self._await(connection, 0)
-        if account:
+        if account and isinstance(job, Loan):
+            self._loans.add(peer.uid, job, account.loans, partial(self._queue, connection))
+        elif account:
             pace = account.dumps if job.syncs else account.recents
             self._turns.add(peer.uid, job, pace, partial(self._queue, connection))
         else:
@@ -228,7 +238,10 @@ class Server:
             self._finished.put((connection, job, reply))
             os.eventfd_write(self._wakeup, 1)
 
-        self._worker.submit(job, deliver)
+        if self._lender and isinstance(job, Loan):
+            self._lender.submit(job, deliver)
+        else:
+            self._worker.submit(job, deliver)
 
     def _refuse(self, connection: _Connection, error: OpctlError) -> None:
         connection.is_last_reply = True
@@ -240,7 +253,14 @@ class Server:
 
     def _send(self, connection: _Connection) -> None:
         try:
-            connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
+            if connection.descriptors:
+                sent = socket.send_fds(
+                    connection.socket, [connection.unsent], connection.descriptors
+                )
+                self._give_back(connection)
+            else:
+                sent = connection.socket.send(connection.unsent)
+            connection.unsent = connection.unsent[sent:]
         except BlockingIOError:
             pass
         except OSError:
@@ -255,6 +275,11 @@ class Server:
             connection.deadline = None
             self._await(connection, select.EPOLLIN)
 
+    def _give_back(self, connection: _Connection) -> None:
+        if self._lender and connection.descriptors:
+            self._lender.give_back(connection.descriptors)
+            connection.descriptors = []
+
     def _await(self, connection: _Connection, events: int) -> None:
         if events != connection.events:
             if connection.events:
@@ -265,6 +290,7 @@ class Server:
 
     def _close(self, connection: _Connection) -> None:
         self._await(connection, 0)
+        self._give_back(connection)
         self._paused.pop(connection, None)
         del self._connections[connection.socket.fileno()]
         connection.socket.close()

@@ -96,6 +96,7 @@ class _Folding:
         self._rewrite, self._tiers, self._forget_before_ns = rewrite, tiers, forget_before_ns
         self._slice: tuple[int, int] | None = None
         self._counters: Counter[str] | None = None
+        self._owners: Counter[str] = Counter()
         self._forgotten_on: Entry | None = None
         self._time_ns = self._sequence = self.saved = 0
 
@@ -120,7 +121,9 @@ class _Folding:
             self._forgotten_on = entry if entry.kind == "on" else None
         if self._counters is None:
             self._counters = Counter()
-        self._counters.update(entry.details["counters"] if entry.kind == "flush" else ())
+        if entry.kind == "flush":
+            self._counters.update(entry.details["counters"])
+            self._owners.update(entry.details.get("owners", ()))
         self._time_ns, self._sequence = entry.time_ns, sequence
         self.saved += 1
         return True
@@ -128,10 +131,12 @@ class _Folding:
     def interrupt(self) -> None:
         """Write what was absorbed, since something else follows."""
         if self._counters is not None:
-            self.write(Entry("flush", self._time_ns, {"counters": self._counters}), self._sequence)
+            details = {"counters": self._counters, "owners": self._owners}
+            self.write(Entry("flush", self._time_ns, details), self._sequence)
         if self._forgotten_on:
             self.write(self._forgotten_on._replace(time_ns=self._time_ns), self._sequence)
         self._counters = self._forgotten_on = None
+        self._owners = Counter()
 
     def write(self, entry: Entry, sequence: int) -> None:
         self._rewrite.write(journal.encode_entry(entry, sequence))

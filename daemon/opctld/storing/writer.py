@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 from opcore import VERSION
@@ -75,7 +75,8 @@ class SessionWriter:
                 # Only the last entry has the new number, so that a torn write commits nothing.
                 data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
                 if counters is not None:
-                    flush = Entry("flush", time.time_ns(), {"counters": counters})
+                    details = {"counters": counters, "owners": _by_owner(counts or {})}
+                    flush = Entry("flush", time.time_ns(), details)
                     data += journal.encode_entry(flush, sequence)
                 self._append_to_journal(session, data)
             except BaseException:
@@ -161,6 +162,14 @@ def _span_after(span: dict[str, Any] | None, entries: list[Entry]) -> dict[str, 
         if entry.kind in ("on", "off"):
             span = entry.details if entry.kind == "on" else None
     return span
+
+
+def _by_owner(counts: Counts) -> Counter[str]:
+    """So that each user can be told their part of the accounting."""
+    stored: Counter[str] = Counter()
+    for address, histogram in counts.items():
+        stored[layout.owner_folder(address.owner)] += histogram.samples
+    return stored
 
 
 def _encode(counts: Counts, names: Names, sequence: int) -> _Blocks:
