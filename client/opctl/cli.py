@@ -43,6 +43,7 @@ COMMANDS = {
     "diff": "compare two profiles by symbol",
     "export": "write a profile as a web page, or for pprof, speedscope or gprof",
     "archive": "pack a profile with its binaries, to read elsewhere",
+    "import": "store a perf.data file or an OProfile session, to read like any other",
     "handover": "give a job's owner its profile, from an epilog",
 }
 _INTERRUPTED = 130

@@ -13,6 +13,7 @@ from opcore.store import kept, layout, summary
 from opcore.store.folder import Folder, store_errors
 
 _LOCK_FILE = "lock"
+_IMPORT_LOCK_FILE = "import.lock"
 _PREVIOUS = "previous"
 DISCARDED = ".discarded"
 
@@ -31,7 +32,7 @@ def own(session_dir: str) -> Iterator[Folder]:
 
     The lock dies with its holder, so a crash leaves nothing to clean up.
     """
-    with _open_private(session_dir) as root:
+    with open_private(session_dir) as root:
         lock = root.open(_LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             with store_errors("lock", session_dir):
@@ -48,7 +49,27 @@ def own(session_dir: str) -> Iterator[Folder]:
             os.close(lock)
 
 
-def _open_private(path: str) -> Folder:
+@contextlib.contextmanager
+def adding_sessions(root: Folder, *, waits: bool = True) -> Iterator[bool]:
+    """Whether the lock was got. An import holds it, beside a daemon, until its session is there.
+
+    Whoever removes kept files takes it too, or those of the import would seem to be uncited.
+    """
+    lock = root.open(_IMPORT_LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        with store_errors("lock", root.path):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+                is_held = True
+            except BlockingIOError:
+                is_held = False
+        yield is_held
+    finally:
+        os.close(lock)
+
+
+def open_private(path: str) -> Folder:
+    """Like `own`, without the lock."""
     _refuse_foreign_symlinks(path)
     is_new = not os.path.isdir(path)
     with store_errors("create", path):

@@ -1,0 +1,1 @@
+"""The work of `opctl import`: other profilers' data becomes a session of a store."""
