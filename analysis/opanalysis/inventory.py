@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from opanalysis.archives import files
 from opanalysis.progress import steps
 from opanalysis.reader import Session, read_session
-from opcore.errors import StoreError
+from opcore.errors import StoreError, Withheld
 from opcore.store import kept, layout
 from opcore.store.folder import Folder
 from opcore.store.journal import Journal
@@ -57,6 +57,8 @@ def verify(session_dir: str) -> Verdict:
             verdict.files += 1
             try:
                 kept.load(root, digest)
+            except Withheld:
+                verdict.files -= 1
             except StoreError as error:
                 verdict.problems.append(error.message)
     for problem in files.check(session_dir):

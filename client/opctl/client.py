@@ -7,8 +7,8 @@ import os
 import time
 
 from opcore import locations
+from opcore.connection import Connection, encode_request
 from opcore.errors import DaemonEnded, DaemonUnavailable, OpctlError, StoreBusy, UsageError
-from opctl.connection import Connection, encode_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

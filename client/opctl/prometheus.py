@@ -27,9 +27,10 @@ _NUMBERS = {
     "overhead.percent": ("overhead_percent", "Share of busy CPUs' time that profiling takes."),
     "overhead.budget_percent": ("overhead_budget_percent", "The most overhead that is allowed."),
     "usage.cpu_seconds": ("daemon_cpu_seconds_total", "CPU time of the daemon."),
+    "usage.drain_passes": ("drain_passes_total", "Passes of the drain over the kernel's rings."),
     "usage.rss_bytes": ("daemon_resident_memory_bytes", "Resident memory of the daemon."),
 }
-_NOT_MEASUREMENTS = ("pid", "reasons", "settings", "unmatched")
+_NOT_MEASUREMENTS = ("pid", "owner", "reasons", "settings", "unmatched")
 
 
 class _Sample(NamedTuple):

@@ -67,6 +67,10 @@ class StoreBusy(StoreError):
     code = "busy"
 
 
+class Withheld(StoreError):
+    """The file is sound, but the daemon hands it to no ordinary user."""
+
+
 class SessionGone(OpctlError):
     """A session went away in mid-read. Unlike a StoreError, it is not about one file of many."""
 

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 import logging
 import os
 import resource
@@ -89,7 +88,7 @@ def serve(
         reply = {"result": result_of(job)}
         if manager:
             manager.ready(reply["result"])
-            status = functools.partial(profiler.status, is_admin=True)
+            status = profiler.status
             _start_thread("watchdog", lambda: manager.watch(lambda: profiler.drain.passes, status))
         if client:
             with contextlib.suppress(OSError):

@@ -35,7 +35,7 @@ def test_it_samples_once_systemctl_returns_and_dumps_when_stopped(node):
     stored_before = node.status()["samples"]["stored"]
     node("systemctl", "stop", "opctld")
 
-    assert line == f"Sampling cpu-clock at {FREQUENCY} Hz; 0 samples stored"
+    assert line == f"Sampling cpu-clock at {FREQUENCY} Hz"
     assert (stored_before, node.show("Result")) == (0, "success")
     symbols = node.stored("symbol")
     assert_share(symbols["hot"], symbols["hot"] + symbols["cold"], 0.75)

@@ -71,12 +71,11 @@ def test_daemon_that_is_stopped_or_waits_for_its_store_is_not_restarted(watched)
     watched(OPCTL, "start", "--flush-interval", "1d")
     watched("/opt/spin")
     watched(OPCTL, "stop")
-    stored = watched.status()["samples"]["stored"]
     with frozen(watched.process(), "opctld-control"):  # The thread that writes the store
         wait_for_feedings(watched, 5)
 
     assert watched.show("NRestarts") == "0"
-    assert watched.show("StatusText") == f"Stopped; {stored:,} samples stored"
+    assert watched.show("StatusText") == "Stopped"
 
 
 def test_stalled_journal_costs_no_sample_and_no_restart(watched):

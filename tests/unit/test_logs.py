@@ -51,7 +51,7 @@ def test_odd_file_name_stays_inside_its_field(tmp_path):
     assert fields[b"OPCTL_IMAGE"] == b"/tmp/a\nPRIORITY=0\n\\udcff"
 
 
-def test_status_line_shows_trouble_but_no_path():
+def test_status_line_shows_trouble_but_no_path_or_count():
     status = {
         "state": "running",
         "events": [{"name": "cycles", "frequency": 199}],
@@ -62,5 +62,5 @@ def test_status_line_shows_trouble_but_no_path():
 
     assert status_line(status) == (
         "Sampling cycles at 199 Hz and counting instructions; "
-        "12,000 samples stored, 3 dropped; the store cannot be written"
+        "some samples were lost; the store cannot be written"
     )

@@ -11,7 +11,7 @@ from opcore.store.merging import Merger
 from opcore.store.samplefile import Image
 
 # A span's other facts stay behind: its filter names programs that may not have been selected.
-_FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents")
+_FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents", "owner")
 
 
 def encode_session(series: list[Series], source: Journal) -> Iterator[tuple[str, bytes]]:

@@ -13,7 +13,7 @@ from opanalysis.series import Series
 from opanalysis.symbols import running
 from opanalysis.symbols.files.places import is_kernel_code
 from opanalysis.symbols.symbolizer import Files
-from opcore.errors import OpctlError, StoreError, UsageError
+from opcore.errors import OpctlError, StoreError, UsageError, Withheld
 from opcore.store import kept, layout
 from opcore.store.histogram import Histogram
 from opcore.store.samplefile import Image
@@ -121,6 +121,8 @@ def _copy_kept(root: str, store: str, digest: str | None, warnings: list[str]) -
         with layout.open_for_reading(store) as source, source.folder(layout.IMAGES) as images:
             kept.load(source, digest)
             data = images.read(name)
+    except Withheld:
+        return None
     except StoreError as error:
         warnings.append(f"left out of the archive: {error.message}")
         return None

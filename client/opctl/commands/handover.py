@@ -17,6 +17,7 @@ from opcore import jobs
 from opcore.config import read_config
 from opcore.errors import AccessDenied, DaemonUnavailable, OpctlError, UsageError
 from opcore.settings import Settings
+from opcore.store.views import journal_of
 from opcore.units import SECOND_NS
 from opctl.arguments.control import add_control, client_for
 from opctl.client import Client
@@ -49,6 +50,8 @@ def run(arguments: argparse.Namespace) -> None:
     if not profile.series:
         confirm(f"Job {job} has no samples here.")
         return
+    journals = profile.coverage.journals
+    journals.update({source: journal_of(journal, uid) for source, journal in journals.items()})
     # A job that is requeued may come to the same node again.
     run_name = "" if since_ns is None else f".{since_ns // SECOND_NS}"
     name = os.uname().nodename + run_name + TAR_SUFFIX

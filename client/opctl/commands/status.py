@@ -60,7 +60,12 @@ def _lines(status: Message) -> Iterator[tuple[str, str]]:
         yield "Counting", ", ".join(status["counted"])
     if settings := status.get("settings"):
         yield from _setting_lines(settings, status["unmatched"])
-    yield "Samples", ", ".join(f"{count:,} {fate}" for fate, count in status["samples"].items())
+    samples = status["samples"]
+    if status.get("owner") is None:
+        yield "Samples", ", ".join(f"{count:,} {fate}" for fate, count in samples.items())
+    else:
+        own = ", ".join(f"{samples[fate]:,} {fate}" for fate in ("stored", "dropped", "pending"))
+        yield "Samples", f"{own} (yours alone, as of the last flush)"
     for label, text in describe_reasons(status["reasons"]):
         yield label.capitalize(), text
     store = status.get("store") or {}

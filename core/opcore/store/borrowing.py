@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import zstandard
 
 from opcore.connection import Connection
-from opcore.errors import AccessDenied, DaemonEnded, OpctlError, SessionGone, StoreError
+from opcore.errors import AccessDenied, DaemonEnded, OpctlError, SessionGone, StoreError, Withheld
 from opcore.store import blocks, samplefile
 from opcore.store.folder import store_errors
 
@@ -87,12 +87,12 @@ class Borrower:
         with self._lock:
             try:
                 return self._claim(digest)
+            except Withheld:
+                raise
             except (AccessDenied, SessionGone, StoreError):
-                if digest in self._binaries:
-                    raise
-            # Compaction has moved the block, or the file was written after the last search.
-            self._citations.pop(digest, None)
-            self._search = None
+                # Compaction has moved the block, or it was written after the last search.
+                self._citations.pop(digest, None)
+                self._search = None
             try:
                 return self._claim(digest)
             except (AccessDenied, SessionGone) as error:
@@ -102,7 +102,7 @@ class Borrower:
         # An image that only called others has no file of its own, so look through the stacks.
         while digest not in self._citations:
             if digest in self._binaries:
-                raise StoreError(
+                raise Withheld(
                     "only administrators may read the binaries that the daemon keeps",
                     hint="give your own copy with --image-path",
                 )

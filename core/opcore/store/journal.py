@@ -163,10 +163,7 @@ def _is_pause(entry: Entry) -> bool:
 def _check(kind: str, details: dict[str, Any]) -> None:
     """Journals travel in archives, so check the shape of what readers rely on."""
     if kind == "flush":
-        counters = details.get("counters")
-        if not isinstance(counters, dict) or not all(
-            isinstance(name, str) and isinstance(count, int) for name, count in counters.items()
-        ):
+        if not (_are_counts(details.get("counters")) and _are_counts(details.get("owners", {}))):
             raise ValueError("malformed counters")
     elif kind == "expire":
         owner, *numbers = (details.get(name) for name in Cut._fields)
@@ -187,6 +184,12 @@ def _check(kind: str, details: dict[str, Any]) -> None:
             {k: v for k, v in event.items() if isinstance(k, str) and isinstance(v, _Plain)}
             for event in events
         ]
+
+
+def _are_counts(counts: object) -> bool:
+    return isinstance(counts, dict) and all(
+        isinstance(name, str) and isinstance(count, int) for name, count in counts.items()
+    )
 
 
 def _is_event(event: object) -> bool:

@@ -10,7 +10,6 @@ _SPAN_FACTS = (
     *("host", "boot", "kernel", "machine", "events", "counted"),
     *("separate", "callgraph", "dependents"),
 )
-_BARE_KINDS = ("open", "off", "close")
 
 
 def journal_of(journal: Journal, owner: int) -> Journal:
@@ -44,7 +43,9 @@ def _own_part(entry: Entry, owner: int) -> dict[str, Any] | None:
         return {"counters": {name: count for name, count in counters.items() if count}}
     if entry.kind == "expire":
         return details if details.get("owner") == owner else None
-    return {} if entry.kind in _BARE_KINDS else None
+    if entry.kind == "off":
+        return {"cause": details["cause"]} if "cause" in details else {}
+    return {} if entry.kind in ("open", "close") else None
 
 
 def _is_loss(counter: tuple[str, int]) -> bool:

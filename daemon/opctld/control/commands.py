@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from opcore import patterns
@@ -11,6 +12,7 @@ from opcore.jobs import check_id
 from opcore.locations import ADMIN_GROUP
 from opcore.store.layout import check_session_name
 from opcore.units import SECOND_NS
+from opctld.control.discretion import discreetly
 from opctld.control.pauses import Pauses
 from opctld.control.profiler import Profiler
 from opctld.counting.tallies import Query
@@ -64,6 +66,13 @@ class Job:
 
 
 def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str | None) -> Job:
+    job = _job_for(request, peer, profiler, socket)
+    if peer.is_admin:
+        return job
+    return replace(job, run=partial(discreetly, job.run, f"carry out `{request['command']}`"))
+
+
+def _job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str | None) -> Job:
     command = request.get("command")
     if not isinstance(command, str) or command not in _COMMANDS:
         raise ProtocolError(f"unknown command {str(command)[:80]!r}", _SEE_DOCS)
@@ -85,7 +94,8 @@ def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str
 
     def status() -> Result:
         pauses = [p.describe() for p in profiler.pauses.held if peer.is_admin or p.uid == peer.uid]
-        return profiler.status(is_admin=peer.is_admin) | {"pauses": pauses, "socket": socket}
+        owner = None if peer.is_admin else peer.uid
+        return profiler.status(owner=owner) | {"pauses": pauses, "socket": socket}
 
     def then_status(action: Callable[[], object]) -> Callable[[], Result]:
         def run() -> Result:

@@ -32,6 +32,7 @@ def status_for_admins(
         "usage": {
             "cpu_seconds": sum(process.cpu_times()[:2]),
             "rss_bytes": process.memory_info().rss,
+            "drain_passes": drain.passes,
         },
     }
 

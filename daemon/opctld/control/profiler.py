@@ -374,9 +374,12 @@ class Profiler:
     def _state_name(self) -> str:
         return "running" if self._sampler.active else "paused" if self._is_paused else "stopped"
 
-    def status(self, *, is_admin: bool) -> dict[str, Any]:
-        """From memory alone, so that it answers while the store hangs."""
-        samples, reasons = self._flusher.accounting()
+    def status(self, *, owner: int | None = None) -> dict[str, Any]:
+        """From memory alone, so that it answers while the store hangs.
+
+        For an `owner`, it has no figure that depends on what others run.
+        """
+        samples, reasons = self._flusher.accounting(owner)
         status: dict[str, Any] = {
             "state": self._state_name(),
             "pid": os.getpid(),
@@ -386,9 +389,11 @@ class Profiler:
             "counted": self._counted,
             "samples": samples,
             "reasons": reasons,
-            "overhead": self._governor.status(is_sampling=self._sampler.active is not None),
+            "owner": owner,
+            "overhead": None,
         }
-        if is_admin:
+        if owner is None:
+            status["overhead"] = self._governor.status(is_sampling=self._sampler.active is not None)
             status |= descriptions.status_for_admins(
                 self.settings, self.drain, self.tracker, self._flusher
             )

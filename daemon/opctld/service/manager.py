@@ -86,7 +86,7 @@ class Manager:
 
 
 def status_line(status: dict[str, Any]) -> str:
-    """Anyone can read it, so it holds only what `opctl status` tells everyone."""
+    """Anyone can read it, so it holds no path and no count."""
     doing = []
     if status["events"]:
         doing.append("sampling " + ", ".join(map(describe_event, status["events"])))
@@ -94,8 +94,8 @@ def status_line(status: dict[str, Any]) -> str:
         doing.append("counting " + ", ".join(status["counted"]))
     line = " and ".join(doing) if status["state"] == "running" else status["state"]
     samples = status["samples"]
-    line += f"; {samples['stored']:,} samples stored"
-    line += "".join(f", {samples[fate]:,} {fate}" for fate in ("dropped", "lost") if samples[fate])
+    if samples["dropped"] or samples["lost"]:
+        line += "; some samples were lost"
     if status.get("store_error"):
         line += "; the store cannot be written"
     return printable(line[0].upper() + line[1:])

@@ -1,5 +1,6 @@
 """Counts that have left the drain but are not on disk yet."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -29,8 +30,13 @@ class Backlog:
 
     def __init__(self) -> None:
         self._counts: Counts = {}
+        # Samples by owner, since the daemon started.
+        self._received: Counter[int | None] = Counter()
+        self._stored: Counter[int | None] = Counter()
+        self._dropped: Counter[int | None] = Counter()
 
     def add(self, address: Address, histogram: Histogram) -> None:
+        self._received[address.owner] += histogram.samples
         known = self._counts.setdefault(address, histogram)
         if known is not histogram:
             known.add(histogram)
@@ -43,6 +49,8 @@ class Backlog:
         }
 
     def remove(self, written: Counts) -> None:
+        for address, histogram in written.items():
+            self._stored[address.owner] += histogram.samples
         self._counts = {a: histogram for a, histogram in self._counts.items() if a not in written}
 
     def trim(self, max_rows: int = MAX_ROWS) -> int:
@@ -52,10 +60,25 @@ class Backlog:
         for address in list(self._counts) if rows > max_rows else ():
             histogram = self._counts.pop(address)
             dropped += histogram.samples
+            self._dropped[address.owner] += histogram.samples
             rows -= _rows_of(histogram)
             if rows <= max_rows:
                 break
         return dropped
+
+    def totals_of(self, owner: int) -> dict[str, int]:
+        """For any thread. Samples that were filtered or lost never got an owner."""
+        # In this order, so that a flush cannot make `pending` negative.
+        stored, dropped = self._stored[owner], self._dropped[owner]
+        received = self._received[owner]
+        return {
+            "received": received,
+            "stored": stored,
+            "filtered": 0,
+            "dropped": dropped,
+            "pending": received - stored - dropped,
+            "lost": 0,
+        }
 
 
 def _rows_of(histogram: Histogram) -> int:

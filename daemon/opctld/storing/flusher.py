@@ -95,8 +95,13 @@ class Flusher:
         self._drop("dropped_by_reset", self._backlog.trim(0))
         self._journaled["dropped_by_reset"] = self._after_drain["dropped_by_reset"]
 
-    def accounting(self) -> tuple[dict[str, int], dict[str, int]]:
-        """The totals since the daemon started, and the reasons behind them."""
+    def accounting(self, owner: int | None = None) -> tuple[dict[str, int], dict[str, int]]:
+        """The totals since the daemon started, and the reasons behind them.
+
+        One owner's are of the samples that have left the drain, as each flush makes them.
+        """
+        if owner is not None:
+            return self._backlog.totals_of(owner), {}
         after_drain = self._after_drain  # First, so that a flush cannot make `pending` negative.
         counters = Counter(self._drain.counters() | self._drain.tracer.counters()) + after_drain
 

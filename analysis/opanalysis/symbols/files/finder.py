@@ -123,7 +123,7 @@ class Finder:
     def _copies(self) -> Iterator[_Lead]:
         if self._image.binary:
             yield _Lead("the kept binary", load=lambda: self._kept_binary)
-        elif self._image.path == VDSO_IMAGE:
+        if self._image.path == VDSO_IMAGE:
             yield _Lead("the running kernel's vDSO", False, lambda: self._running_vdso)
 
     @functools.cached_property
