@@ -25,7 +25,7 @@ from tests.support.programs import run
 from tests.support.serving import Served, ask, reply_on
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as other users")
-OPEN_TO_ALL = {"status", "counters", "recent", "dump"}
+OPEN_TO_ALL = {"status", "counters", "recent", "dump", "resume"}
 
 
 @pytest.fixture

@@ -82,6 +82,8 @@ def _job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: st
             f"only root and the group {ADMIN_GROUP} may {command} the profiler",
             hint=f"use sudo, or ask to be added to the group {ADMIN_GROUP}",
         )
+    if command == "pause":
+        _require_leave_to_pause(peer, profiler)
     if unknown := request.keys() - {"version", "command", *arguments}:
         raise ProtocolError(f"{command} takes no {min(unknown)[:80]!r}", _SEE_DOCS)
 
@@ -149,6 +151,14 @@ def _job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: st
             )
 
 
+def _require_leave_to_pause(peer: Peer, profiler: Profiler) -> None:
+    if not (peer.is_admin or profiler.settings.allow_pause == "anyone"):
+        raise AccessDenied(
+            f"only root and the group {ADMIN_GROUP} may pause the profiler here",
+            hint='submit a job with --comment=hwcounters, or ask for allow_pause = "anyone"',
+        )
+
+
 def _change_of_pauses(
     request: dict[str, Any], peer: Peer, profiler: Profiler
 ) -> Callable[[Pauses], None]:
@@ -167,12 +177,7 @@ def _change_of_pauses(
         return lambda pauses: pauses.add_job(peer.uid, job, linger, profiler.settings.job_pattern)
 
     def add(pauses: Pauses) -> None:
-        # Checked at each use, since a connection may repeat a request after a reload.
-        if not (peer.is_admin or profiler.settings.allow_pause == "anyone"):
-            raise AccessDenied(
-                f"only root and the group {ADMIN_GROUP} may pause the profiler here",
-                hint='submit a job with --comment=hwcounters, or ask for allow_pause = "anyone"',
-            )
+        _require_leave_to_pause(peer, profiler)  # A connection may repeat it after a reload.
         pauses.add_process(peer.uid, peer.pid, is_admin=peer.is_admin)
 
     return (lambda pauses: pauses.end_process(peer.uid, peer.pid)) if is_end else add

@@ -147,10 +147,9 @@ def _is_held(pause: Pause, now: float) -> bool:
     if pause.pid is None:
         return bool(pause.folders) or now < pause.ends_at
     try:
-        procfs.living_task(pause.pid)  # A zombie has none.
+        with contextlib.suppress(PermissionError):
+            procfs.living_task(pause.pid)  # A zombie has none.
         return procfs.read_birth(pause.pid) == pause.birth
-    except PermissionError:
-        return True
     except OSError:
         return False
 
