@@ -16,6 +16,8 @@ class Coverage:
     """`images` gives the store of each, selected or not. `journals` is by store and session.
 
     Holding the `sources` keeps an unpacked archive on disk for as long as its profile lives.
+    `hosts` were sampling and `missing_hosts` were not. `members` has the event, host and rank of
+    all that ran a selected program.
     """
 
     sources: list[Source] = field(default_factory=list)
@@ -23,6 +25,9 @@ class Coverage:
     journals: dict[tuple[str, str], Journal] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
     counters: Counter[str] = field(default_factory=Counter)
+    hosts: set[str] = field(default_factory=set)
+    missing_hosts: set[str] = field(default_factory=set)
+    members: set[tuple[str, str | None, int | None]] = field(default_factory=set)
 
     def add(
         self, store: str, name: str, session: Session, since_ns: int | None, until_ns: int | None
@@ -36,6 +41,18 @@ class Coverage:
             if until_ns is not None:
                 until_ns = max(until_ns, *(s.start_ns + s.duration_ns for s in session.series))
         self.counters += journal.accounting(since_ns, until_ns)
+
+    def forget_flushes(self, store: str, name: str) -> None:
+        """They are most of a journal, and once they are counted only an archive needs them."""
+        entries = self.journals[store, name].entries
+        entries[:] = [entry for entry in entries if entry.kind == "expire"]
+
+    def absorb(self, other: "Coverage") -> None:
+        for image, store in other.images.items():
+            self.images.setdefault(image, store)
+        self.journals |= other.journals
+        self.spans += other.spans
+        self.counters += other.counters
 
     def events(self) -> dict[str, dict[str, Any]]:
         """Each event's description. One that was sampled at several rates is shown with none."""

@@ -1,16 +1,18 @@
 """From session directories and archives to a Profile."""
 
-from opanalysis.coverage import Coverage
-from opanalysis.graph.recorded import cited_images
+from collections.abc import Iterable
+
+from opanalysis.cluster import absences
+from opanalysis.cluster.folding import kept_for
+from opanalysis.cluster.hosts import abbreviate
+from opanalysis.cluster.parts import Part, Request, read_part
+from opanalysis.dimensions import parse_dimensions
 from opanalysis.profile import Profile
-from opanalysis.reader import read_session
 from opanalysis.selection import Selection, Words, words_of
-from opanalysis.series import Series
 from opanalysis.sources import Path, Paths, Source, find_sources
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.times import Time
-from opcore.store import layout
 
 
 def load(
@@ -35,8 +37,13 @@ def load(
     root: Path | None = None,
     vmlinux: Path | None = None,
     guest_kallsyms: Paths = None,
+    scheduler: str | None = None,
+    by: str | Iterable[str] | None = None,
 ) -> Profile:
-    """Read stored samples. Each keyword takes what the option of the same name does."""
+    """Read stored samples. Each keyword takes what the option of the same name does.
+
+    With `by`, only these dimensions can be asked for, and the rest is added up as it is read.
+    """
     selection = Selection.of(
         image=image,
         through=through,
@@ -53,8 +60,11 @@ def load(
     warnings: list[str] = []
     search = Search.of(image_path, debug_file, debug_dir, root, vmlinux, guest_kallsyms)
     symbolizer = Symbolizer(search, warnings)
-    sources = find_sources(session_dir, archive)
-    profile = read_profile(sources, words_of(session), selection, symbolizer, warnings)
+    sources = find_sources(session_dir, archive, selection.hosts)
+    names = None if by is None else parse_dimensions(by)
+    profile = read_profile(
+        sources, words_of(session), selection, symbolizer, warnings, by=names, scheduler=scheduler
+    )
     profile.check_explicit_files()
     return profile
 
@@ -65,35 +75,46 @@ def read_profile(
     selection: Selection,
     symbolizer: Symbolizer,
     warnings: list[str],
+    *,
+    by: Iterable[str] | None = None,
+    scheduler: str | None = None,
 ) -> Profile:
     """`warnings` is the list that the symbolizer adds to."""
-    span = selection.since_ns, selection.until_ns
-    series: list[Series] = []
-    coverage = Coverage(sources)
-    has_samples = False
-    for source in sources:
-        with layout.open_for_reading(source.path) as store:
-            for name in dict.fromkeys(sessions or source.default_sessions()):
-                found = read_session(store, name, *span)
-                series += found.series
-                warnings += found.problems
-                has_samples |= bool(found.images)
-                coverage.add(source.path, name, found, *span)
+    request = Request(sessions, selection, kept_for(by))
+    if scheduler is None:
+        part = read_part(request, sources)
+    else:
+        from opanalysis.cluster.scheduling import read_on
 
-    events = {s.key.event: {"name": s.key.event} for s in series} | coverage.events()
-    selected = selection.narrow(series, events)
-    symbolizer.admit(selected)
-    coverage.images |= {image: store for store, image in cited_images(series)}
-    why_empty = ""
-    if not selected:
-        why_empty = selection.why_empty(series) if has_samples else coverage.why_empty()
-        if not series:
-            why_empty = coverage.why_none_between(*span) or why_empty
+        part = read_on(scheduler, request, sources)
+    absences.require_something(part, len(sources))
+    coverage = part.coverage
+    coverage.sources, coverage.members = sources, part.members()
+    coverage.hosts = {h for h in part.sampled_hosts if not selection.hosts or h in selection.hosts}
+    coverage.missing_hosts = absences.missing_hosts(part, len(sources))
+    warnings += absences.warnings_of(part) + part.problems
+
+    specimens = list(part.specimens.values())
+    events = {s.key.event: {"name": s.key.event} for s in specimens} | coverage.events()
+    if not coverage.journals and part.known_hosts:  # All that is stored is of other hosts.
+        why_empty = f"none of those hosts is among the stored ones, {abbreviate(part.known_hosts)}"
+        return Profile([], [], coverage, symbolizer, warnings, why_empty, request.kept)
+    selected = selection.narrow(part.fold.series(), specimens, events)
+    symbolizer.admit(selected, [store for store, _ in coverage.journals], coverage.images)
     return Profile(
         selected,
         [events[name] for name in selection.matching_events(events)],
         coverage,
         symbolizer,
         warnings,
-        why_empty,
+        "" if selected else _why_empty(part),
+        request.kept,
     )
+
+
+def _why_empty(part: Part) -> str:
+    selection, coverage = part.request.selection, part.coverage
+    specimens = list(part.specimens.values())
+    if not specimens and (why := coverage.why_none_between(selection.since_ns, selection.until_ns)):
+        return why
+    return selection.why_empty(specimens, part.cited) if part.has_samples else coverage.why_empty()

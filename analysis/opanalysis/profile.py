@@ -1,40 +1,34 @@
 """The one model that every report, export and Python caller reads."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, repeat
-from operator import itemgetter
+from collections.abc import Iterable
 from typing import Any
 
 from opanalysis.arranging.symbols import Globs, symbol_test
+from opanalysis.cluster.folding import Kept
+from opanalysis.cluster.hosts import in_order
 from opanalysis.coverage import Coverage
-from opanalysis.dimensions import DIMENSIONS, parse_dimensions, require_recorded
+from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.graph.branches import Shape, tree_report
 from opanalysis.graph.calls import calls_report
 from opanalysis.graph.grouping import FRAME_DIMENSIONS
 from opanalysis.graph.inclusive import inclusive_counts
 from opanalysis.graph.recorded import completeness, has_stacks, require_stacks
 from opanalysis.graph.rows import Total
-from opanalysis.progress import steps
+from opanalysis.labels import Counts, Labels, SymbolTest, Values
 from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.timeline import describe_gaps, divide
 from opanalysis.times import format_utc
+from opcore.errors import UsageError
 from opcore.patterns import is_pseudo
-from opcore.store.histogram import Histogram
 from opcore.store.samplefile import Image
 
-Row = dict[str, Any]
-SymbolTest = Callable[[str], bool]
-# A value for each dimension.
-_Values = tuple[object, ...]
-# What tells rows apart: values, build and event.
-_Label = tuple[_Values, str | None, str]
-# Samples and events, by image, event and values.
-Counts = dict[tuple[Image, str, _Values], list[int]]
+__all__ = ["Counts", "Profile", "Row", "SymbolTest"]
 
-# The dimensions for which the name that JIT code was given stands in.
-_FUNCTIONS = ("symbol", "inlined")
+Row = dict[str, Any]
+# What tells rows apart: values, build and event.
+_Label = tuple[Values, str | None, str]
 
 
 class Profile:
@@ -51,6 +45,7 @@ class Profile:
         symbolizer: Symbolizer,
         warnings: list[str],
         why_empty: str,
+        kept: Kept = None,
     ) -> None:
         self.series = series
         self.coverage = coverage
@@ -58,6 +53,7 @@ class Profile:
         self.warnings = warnings
         self.why_empty = None if series else why_empty
         self._events = events
+        self._kept = kept
 
     @property
     def total(self) -> int:
@@ -78,12 +74,14 @@ class Profile:
         that and orders by it, and False leaves it out.
         """
         names = self._recorded(by)
+        if symbol or exclude_symbol:
+            self._recorded("symbol")
         if inclusive:
             require_stacks(self)
         passes = symbol_test(symbol, exclude_symbol)
         has_image = "image" in names
 
-        def label_of(image: Image, event: str, values: _Values) -> _Label:
+        def label_of(image: Image, event: str, values: Values) -> _Label:
             # Two builds at one path are two images. The kernel stays one across upgrades.
             return values, image.build if has_image and not is_pseudo(image.path) else None, event
 
@@ -172,6 +170,7 @@ class Profile:
         self, symbol: Globs, *, threshold: float = 0, limit: int | None = None, inline: bool = True
     ) -> dict[str, Any]:
         """Functions with their callers and callees, as `opctl report --calls --json` has them."""
+        self._recorded("symbol")
         require_stacks(self, or_arcs=True)
         return calls_report(self, symbol, threshold=threshold, limit=limit, inline=inline)
 
@@ -181,7 +180,9 @@ class Profile:
         if self.series:
             start_ns, end_ns = self.span_ns()
             span = {"start": format_utc(start_ns), "end": format_utc(end_ns)}
-        return {
+        hosts, missing = self.coverage.hosts, self.coverage.missing_hosts
+        nodes = {"hosts": in_order(hosts), "missing_hosts": in_order(missing)}
+        return (nodes if len(hosts | missing) > 1 else {}) | {
             "total": self.total,
             "events": self.event_totals(),
             "span": span,
@@ -205,33 +206,7 @@ class Profile:
         self, names: list[str], series: list[Series], passes: SymbolTest | None = None
     ) -> Counts:
         """The sums over some of this profile's series, without the symbols that do not pass."""
-        counts: Counts = {}
-        by_offset = [index for index, name in enumerate(names) if DIMENSIONS[name].of is None]
-        merged = _merge(names, series)
-        for group, histogram in steps(merged.items(), "Naming samples"):
-            store, image, event, fixed, jit_name = group
-            if not (by_offset or passes):
-                _add(counts, (image, event, fixed), histogram.samples, histogram.events)
-                continue
-            namer = self.symbolizer.namer_for(store, image)
-            items = histogram.items()
-            if passes:
-                items = [item for item in items if passes(jit_name or namer.symbol(item[0]))]
-            offsets = [item[0] for item in items]
-            columns: list[Iterable[object]] = [repeat(value) for value in fixed]
-            for index in by_offset:
-                is_given = jit_name and names[index] in _FUNCTIONS
-                look_up = getattr(namer, names[index])
-                columns[index] = repeat(jit_name) if is_given else map(look_up, offsets)
-            # Neighbouring offsets mostly share their values, so add up each run of them at once.
-            labels = zip(*columns, strict=False) if columns else repeat(())
-            for values, run in groupby(zip(labels, items, strict=False), itemgetter(0)):
-                samples = events = 0
-                for _, item in run:
-                    samples += item[1]
-                    events += item[2]
-                _add(counts, (image, event, values), samples, events)
-        return counts
+        return Labels(self.symbolizer, names, series, passes).counts(series)
 
     def event_totals(self) -> list[dict[str, Any]]:
         totals = {event["name"]: {**event, "samples": 0, "events": 0} for event in self._events}
@@ -243,45 +218,16 @@ class Profile:
     def _recorded(self, by: str | Iterable[str]) -> list[str]:
         names = parse_dimensions(by)
         for name in names:
+            if self._kept is not None and name not in self._kept:
+                raise UsageError(
+                    f"this profile was loaded without {name}", hint="add it to `by` of opctl.load"
+                )
             require_recorded(name, self.series)
         return names
 
     def _has_inclusive_cost(self, names: list[str]) -> bool:
         """Whether it can differ from a row's own."""
         return any(name in FRAME_DIMENSIONS for name in names) and has_stacks(self.series)
-
-
-def _merge(
-    names: list[str], listed: list[Series]
-) -> dict[tuple[str, Image, str, _Values, str | None], Histogram]:
-    """Add up what no dimension tells apart, so that each offset is named as seldom as can be."""
-    getters = [DIMENSIONS[name].of for name in names]
-    merged: dict[tuple[str, Image, str, _Values, str | None], Histogram] = defaultdict(Histogram)
-    for series in listed:
-        fixed = tuple([getter and getter(series) for getter in getters])
-        for jit_name, histogram in _by_jit_name(series):
-            group = series.store, series.image, series.key.event, fixed, jit_name
-            merged[group].add(histogram, with_stacks=False)
-    return merged
-
-
-def _by_jit_name(series: Series) -> Iterator[tuple[str | None, Histogram]]:
-    if not series.names:
-        yield None, series.histogram
-        return
-    parts = defaultdict(list)
-    for item in series.histogram.items():
-        parts[series.names.get(item[0])].append(item)
-    for name, items in parts.items():
-        yield name, Histogram(items)
-
-
-def _add(counts: Counts, label: tuple[Image, str, _Values], samples: int, events: int) -> None:
-    if both := counts.get(label):
-        both[0] += samples
-        both[1] += events
-    else:
-        counts[label] = [samples, events]
 
 
 def _left_out(rows: list[Row], totals: list[dict[str, Any]]) -> list[Row]:

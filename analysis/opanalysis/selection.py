@@ -1,14 +1,13 @@
 """Which of a session's samples to read."""
 
-import fnmatch
-import functools
 import os
 import pwd
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from opanalysis.cluster.hosts import Hosts
 from opanalysis.dimensions import DIMENSIONS, UNKNOWN_USER, require_recorded
-from opanalysis.graph.recorded import CALLGRAPH_CURE, cited_images, has_stacks, passing_through
+from opanalysis.graph.recorded import CALLGRAPH_CURE, has_stacks, passing_through
 from opanalysis.series import Series
 from opanalysis.sources import Paths
 from opanalysis.times import Time, parse_span_ns
@@ -29,18 +28,25 @@ def words_of(
     return [word.strip() for item in items for word in split(str(item))]
 
 
+class _NamedPaths:
+    """Whether an image or an application is one of those given. It can be sent to a worker."""
+
+    def __init__(self, spellings: set[str], base_names: set[str]) -> None:
+        self._spellings, self._base_names = spellings, base_names
+        self._verdicts: dict[str, bool] = {}
+
+    def __call__(self, path: str) -> bool:
+        if path not in self._verdicts:
+            name = path[1:-1] if patterns.is_pseudo(path) else path.rpartition("/")[2]
+            is_named = name in self._base_names or patterns.matches(path, self._spellings)
+            self._verdicts[path] = is_named
+        return self._verdicts[path]
+
+
 def _path_test(image: Paths) -> PathTest | None:
-    """Whether an image or an application is one of those given. None stands for all."""
-    spellings, base_names = patterns.spellings_of(image), _base_names(image)
-    if spellings is None:
-        return None
-
-    @functools.cache
-    def is_named(path: str) -> bool:
-        name = path[1:-1] if patterns.is_pseudo(path) else path.rpartition("/")[2]
-        return name in base_names or patterns.matches(path, spellings)
-
-    return is_named
+    """None stands for all."""
+    spellings = patterns.spellings_of(image)
+    return None if spellings is None else _NamedPaths(spellings, _base_names(image))
 
 
 @dataclass
@@ -51,7 +57,7 @@ class Selection:
     through: PathTest | None = None
     events: list[str] = field(default_factory=list)
     owners: set[int | None] = field(default_factory=set)
-    hosts: list[str] = field(default_factory=list)
+    hosts: Hosts = field(default_factory=Hosts)
     values: dict[str, set[object]] = field(default_factory=dict)
     since_ns: int | None = None
     until_ns: int | None = None
@@ -84,27 +90,33 @@ class Selection:
             through=_path_test(through),
             events=words_of(event, split_events),
             owners={parse_owner(word) for word in words_of(user)},
-            hosts=words_of(host),
+            hosts=Hosts.of(words_of(host, lambda text: [text])),
             values={name: wanted for name, wanted in values.items() if wanted},
             since_ns=since_ns,
             until_ns=until_ns,
         )
 
-    def narrow(self, series: list[Series], recorded_events: Iterable[str]) -> list[Series]:
+    def admitted(self, series: list[Series]) -> list[Series]:
+        """Applies what can be judged of each series alone. `narrow` does the rest."""
         tests: list[Callable[[Series], bool]] = []
         if is_named := self.image:
             tests.append(lambda s: is_named(s.image.path) or is_named(s.key.app))
-        if self.events:
-            events = self.matching_events(recorded_events)
-            tests.append(lambda s: s.key.event in events)
         if self.owners:
             tests.append(lambda s: s.owner in self.owners)
         if self.hosts:
-            tests.append(lambda s: any(fnmatch.fnmatch(s.host or "", host) for host in self.hosts))
-        for name, wanted in self.values.items():
-            require_recorded(name, series)
-            tests.append(_has_value(name, wanted))
-        selected = [s for s in series if all(test(s) for test in tests)]
+            hosts = {host for host in {s.host for s in series} if host in self.hosts}
+            tests.append(lambda s: s.host in hosts)
+        tests += [_has_value(name, wanted) for name, wanted in self.values.items()]
+        return [s for s in series if all(test(s) for test in tests)] if tests else series
+
+    def narrow(
+        self, admitted: list[Series], specimens: list[Series], recorded_events: Iterable[str]
+    ) -> list[Series]:
+        """`specimens` stand for all that was read, admitted or not."""
+        events = self.matching_events(recorded_events)
+        for name in self.values:
+            require_recorded(name, specimens)
+        selected = [s for s in admitted if s.key.event in events]
         if not (self.through and selected):
             return selected
         if not has_stacks(selected):
@@ -113,10 +125,9 @@ class Selection:
             )
         return list(passing_through(selected, self.through))
 
-    def why_empty(self, series: list[Series]) -> str:
-        """For a selection that left none of these."""
+    def why_empty(self, series: list[Series], cited: set[str]) -> str:
+        """For a selection that left none of these, whose stacks pass through the `cited` paths."""
         sampled = {path for s in series for path in (s.image.path, s.key.app)}
-        cited = {image.path for _, image in cited_images(series)}
         if self.image and any(map(self.image, cited)) and not any(map(self.image, sampled)):
             return "that image only called others; --through selects the samples taken under it"
         return "none of the stored samples is in the selection"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from opanalysis.archives import marker
+from opanalysis.cluster.hosts import Hosts, in_order
 from opcore.errors import StoreError
 from opcore.locations import RECORD_DIR, session_directory
 from opcore.store import layout
@@ -15,15 +16,33 @@ from opcore.store import layout
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path] | None
 
+_HOST_MARK = "%H"
+
 
 @dataclass(frozen=True)
 class Source:
-    """A folder laid out as a session directory. An unpacked one lasts as long as this object."""
+    """A folder laid out as a session directory. An unpacked one lasts as long as this object.
+
+    One that could not be opened has a `failure`, and must not hold up the others.
+    """
 
     path: str
     is_archive: bool
+    unpacked_from: str | None = None
+    failure: StoreError | None = None
+
+    @property
+    def name(self) -> str:
+        return self.unpacked_from or self.path
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the path may mean the same to another process."""
+        return not (self.unpacked_from or self.failure)
 
     def sessions(self) -> list[str]:
+        if self.failure:
+            return []
         with layout.open_for_reading(self.path) as root:
             return layout.session_names(root)
 
@@ -32,18 +51,52 @@ class Source:
         return (self.is_archive and self.sessions()) or [layout.CURRENT]
 
 
-def find_sources(session_dir: Paths, archive: Paths = None) -> list[Source]:
-    """Each once, with globs expanded. With none given, `record`'s directory comes before /var."""
-    directories = [session_directory(path) for path in _listed(session_dir)]
+def find_sources(
+    session_dir: Paths, archive: Paths = None, hosts: Hosts | None = None
+) -> list[Source]:
+    """Each once, with globs expanded. With none given, `record`'s directory comes before /var.
+
+    With `hosts`, %H stands for each of them.
+    """
+    given = _listed(session_dir)
+    if session_dir is None and not archive:
+        given = _listed(os.environ.get("OPCTL_SESSION_DIR") or None)
+    directories = [path for one in given for path in _for_hosts(os.fspath(one), hosts)]
     archives = [os.path.abspath(os.path.expanduser(path)) for path in _listed(archive)]
-    if session_dir is None and not archives:
-        is_local = not os.environ.get("OPCTL_SESSION_DIR") and os.path.isdir(RECORD_DIR)
-        directories = [session_directory(RECORD_DIR if is_local else None)]
+    if session_dir is None and not (archives or directories):
+        directories = [session_directory(RECORD_DIR if os.path.isdir(RECORD_DIR) else None)]
     found = _expand(directories, os.path.isdir, "--session-dir")
     archived = _expand(archives, os.path.exists, "--archive")
-    return [open_directory(path) for real, path in found.items() if real not in archived] + [
-        open_archive(path) for path in archived.values()
-    ]
+    wanted = [(open_directory, path) for real, path in found.items() if real not in archived]
+    wanted += [(open_archive, path) for path in archived.values()]
+    sources = []
+    for opener, path in wanted:
+        try:
+            sources.append(opener(path))
+        except StoreError as error:
+            if len(wanted) == 1:
+                raise
+            sources.append(Source(path, opener is open_archive, failure=error))
+    return sources
+
+
+def _for_hosts(template: str, hosts: Hosts | None) -> list[str]:
+    """Those that exist. Which hosts are missing is told once the journals have been read."""
+    if not (hosts and _HOST_MARK in template):
+        return [session_directory(template)]
+
+    def matches(host: str) -> list[str]:
+        path = session_directory(template.replace(_HOST_MARK, host))
+        return sorted(filter(os.path.isdir, glob.glob(path)))
+
+    paths = [path for pattern in hosts.globs for path in matches(pattern)]
+    for host in map(glob.escape, in_order(hosts.names)):
+        paths += matches(host) or matches(f"{host}.*")
+    if not paths:
+        raise StoreError(
+            f"none of those hosts has a directory {template}", hint="check --host and --session-dir"
+        )
+    return paths
 
 
 def open_directory(path: str) -> Source:
@@ -66,7 +119,7 @@ def open_archive(path: str) -> Source:
 
     scratch = tempfile.mkdtemp(prefix="opctl-archive-")
     try:
-        source = Source(unpack(path, scratch), True)
+        source = Source(unpack(path, scratch), True, unpacked_from=path)
         marker.check(source.path, path)
     except BaseException:
         _remove(scratch, os.getpid())

@@ -72,11 +72,14 @@ class CallTree:
 
         Nodes keep their numbers, so adding a profile part by part splits it by time or by label.
         """
+        stores: dict[Image, str] = {}
         merged: dict[tuple[str, Image, frozenset[tuple[int, str]]], Histogram]
         merged = defaultdict(Histogram)
         for one in series:
             if one.key.event == self.event:
-                merged[one.store, one.image, frozenset(one.names.items())].add(one.histogram)
+                # A build is named once, however many nodes ran it.
+                store = stores.setdefault(one.image, one.store)
+                merged[store, one.image, frozenset(one.names.items())].add(one.histogram)
         counts: Counts = defaultdict(lambda: [0, 0])
         for (store, image, names), histogram in steps(merged.items(), "Naming stacks"):
             for node, samples, events in self._graft(store, image, dict(names), histogram):

@@ -13,7 +13,6 @@ from opanalysis.symbols.surroundings import Surroundings
 from opcore.errors import StoreError
 from opcore.kallsyms import KERNEL_IMAGE
 from opcore.patterns import is_pseudo
-from opcore.store import kept, layout
 from opcore.store.samplefile import Image
 from opcore.symboltable import Symbol, SymbolTable
 
@@ -21,14 +20,6 @@ from opcore.symboltable import Symbol, SymbolTable
 if TYPE_CHECKING:
     from opanalysis.symbols.dwarf.lines import Lines
     from opanalysis.symbols.placement import Placement
-
-
-def kept_table(store: str, image: Image) -> SymbolTable | None:
-    """Raises StoreError or ValueError if it is unusable."""
-    if not image.symbols:
-        return None
-    with layout.open_for_reading(store) as root:
-        return SymbolTable.from_bytes(kept.load(root, image.symbols))
 
 
 class Material:
@@ -48,7 +39,7 @@ class Material:
             self.finder.note(f"--guest-kallsyms: taken, with {len(table)} functions")
             return table
         try:
-            if (table := kept_table(self._store, image)) is not None:
+            if (table := self._surroundings.kept_tables.of(self._store, image)) is not None:
                 self.finder.note(f"the kept symbols: taken, with {len(table)} functions")
                 if problem := table.facts.get("problem"):
                     self._warn(f"lacks some names: {problem!s}")

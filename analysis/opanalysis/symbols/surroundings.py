@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from opanalysis.symbols.files.catalog import Catalog
 from opanalysis.symbols.guests import Guests
+from opanalysis.symbols.kepttables import KeptTables
 from opanalysis.symbols.search import Search
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ class Surroundings:
         self.search = search
         self.warnings = warnings
         self.carried: list[str] = []  # the `files` folder of each archive
+        self.kept_tables = KeptTables(warnings)
         self.catalog = Catalog()
         self.guests = Guests(search.guest_kallsyms, warnings)
 

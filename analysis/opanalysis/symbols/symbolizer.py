@@ -9,7 +9,7 @@ from opanalysis.symbols.files import explicit
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import carried_files, is_build_id
 from opanalysis.symbols.frames import Frame
-from opanalysis.symbols.material import Material, kept_table
+from opanalysis.symbols.material import Material
 from opanalysis.symbols.namer import Namer
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.surroundings import Surroundings
@@ -34,14 +34,20 @@ class Symbolizer:
     def __init__(self, search: Search, warnings: list[str]) -> None:
         search.validate()
         self._surroundings = Surroundings(search, warnings)
-        self._stores: set[str] = set()
+        self._homes: dict[Image, str] = {}
         self._materials: dict[Image, Material] = {}
         self._namers: dict[Material, Namer] = {}
 
-    def admit(self, selected: Sequence[Series]) -> None:
-        """Learn of a profile's samples, by which `check_explicit_files` judges a guest's file."""
-        for store in dict.fromkeys(series.store for series in selected):
+    def admit(
+        self, selected: Sequence[Series], stores: Iterable[str], homes: Mapping[Image, str]
+    ) -> None:
+        """Learn of a profile's samples, by which `check_explicit_files` judges a guest's file.
+
+        `homes` has a store that cites each image, since a series may be the sum of many stores.
+        """
+        for store in stores:
             self._meet(store)
+        self._homes = {**homes, **self._homes}
         self._surroundings.guests.admit(selected)
 
     def namer_for(self, store: str, image: Image) -> Namer:
@@ -68,7 +74,7 @@ class Symbolizer:
         def identity_of(image: Image) -> Identity | None:
             if store := stores.get(image):
                 with contextlib.suppress(StoreError, ValueError):
-                    if (table := kept_table(store, image)) is not None:
+                    if (table := self._surroundings.kept_tables.of(store, image)) is not None:
                         return Identity.of(image, table)
             return Identity(image.build) if is_build_id(image.build) else None
 
@@ -83,11 +89,12 @@ class Symbolizer:
     def _material_for(self, store: str, image: Image) -> Material:
         self._meet(store)
         if image not in self._materials:
-            self._materials[image] = Material(self._surroundings, store, image)
+            home = self._homes.get(image, store)
+            self._materials[image] = Material(self._surroundings, home, image)
         return self._materials[image]
 
     def _meet(self, store: str) -> None:
         """What one archive carries serves all that are read with it, so a build is named alike."""
-        if store not in self._stores:
-            self._stores.add(store)
+        if store not in (stores := self._surroundings.kept_tables.stores):
+            stores[store] = None
             self._surroundings.carried += filter(None, [carried_files(store)])

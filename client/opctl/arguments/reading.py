@@ -4,8 +4,10 @@ import argparse
 import contextlib
 import functools
 import os
+from collections.abc import Iterable
 
 from opanalysis import progress
+from opanalysis.cluster.hosts import Hosts
 from opanalysis.comparing.operands import resolve
 from opanalysis.dimensions import DIMENSIONS
 from opanalysis.loading import read_profile
@@ -24,7 +26,7 @@ _SELECTORS = {
     "session": ("NAME", "these sessions, added up (default: current, or all of an archive)"),
     "event": ("NAME", "only this event"),
     "user": ("USER", "only this user's processes, by name or uid"),
-    "host": ("NAME", "only this host; may be a glob"),
+    "host": ("HOSTS", "only these hosts: names, a glob, or a node set such as node[001-512]"),
     "job": ("ID", "only this batch job"),
     "pid": ("PID", "only this process; needs --separate process when sampling"),
     "cpu": ("LIST", "only these CPUs; needs --separate cpu when sampling"),
@@ -84,6 +86,11 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         )
     group.add_argument(
         "--at", metavar="TIME", help="the day, hour or minute named, as in 'last tuesday 3am'"
+    )
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="read and merge on the workers of this Dask scheduler",
     )
     group = parser.add_argument_group("finding files")
     for name, (metavar, text) in (_PLACES | _SINGLE_PLACES).items():
@@ -170,9 +177,9 @@ def show_progress() -> None:
         progress.listener.set(Bars())
 
 
-def sources_from(arguments: argparse.Namespace) -> list[Source]:
+def sources_from(arguments: argparse.Namespace, hosts: Hosts | None = None) -> list[Source]:
     show_progress()
-    sources = find_sources(arguments.session_dir, arguments.archive)
+    sources = find_sources(arguments.session_dir, arguments.archive, hosts)
     is_implied = not (arguments.session_dir or arguments.archive)
     if is_implied and sources[0].path == os.path.abspath(RECORD_DIR) and os.isatty(2):
         print_notes([f"opctl: reading ./{RECORD_DIR}; --session-dir chooses another directory"])
@@ -199,12 +206,16 @@ def search_from(arguments: argparse.Namespace) -> Search:
     return Search.of(**{name: getattr(arguments, name) for name in _PLACES | _SINGLE_PLACES})
 
 
-def profile_from(arguments: argparse.Namespace) -> Profile:
+def profile_from(arguments: argparse.Namespace, by: Iterable[str] | None = None) -> Profile:
+    """With `by`, all other dimensions are added up while reading."""
     selection = selection_from(arguments)
     warnings: list[str] = []
     symbolizer = Symbolizer(search_from(arguments), warnings)
     sessions = words_of(arguments.session)
-    profile = read_profile(sources_from(arguments), sessions, selection, symbolizer, warnings)
+    sources = sources_from(arguments, selection.hosts)
+    profile = read_profile(
+        sources, sessions, selection, symbolizer, warnings, by=by, scheduler=arguments.scheduler
+    )
     profile.check_explicit_files()
     return profile
 
@@ -212,16 +223,19 @@ def profile_from(arguments: argparse.Namespace) -> Profile:
 def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Profile, Profile]:
     """The two sides of a comparison. Without a name, the new one is what the options select."""
     show_progress()
-    sources = functools.cache(lambda: sources_from(arguments))
     sessions, selection = words_of(arguments.session), selection_from(arguments)
+    sources = functools.cache(lambda: sources_from(arguments, selection.hosts))
     warnings: list[str] = []
     # One for both sides, so that a build that they share is named alike in both.
     symbolizer = Symbolizer(search_from(arguments), warnings)
 
     def read(name: str | None) -> Profile:
-        if name is None:
-            return read_profile(sources(), sessions, selection, symbolizer, warnings)
-        return read_profile(*resolve(name, sources, sessions, selection), symbolizer, warnings)
+        operand = (
+            (sources(), sessions, selection)
+            if name is None
+            else resolve(name, sources, sessions, selection)
+        )
+        return read_profile(*operand, symbolizer, warnings, scheduler=arguments.scheduler)
 
     before, after = read(old), read(new)
     before.check_explicit_files(after)

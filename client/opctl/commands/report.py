@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from opanalysis.arranging.view import View, has_inclusive
+from opanalysis.dimensions import parse_dimensions
 from opanalysis.profile import Profile
 from opanalysis.render import table, timeline
 from opanalysis.render.spreadsheet import write_csv
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     stacks.check_stacks(arguments)
-    profile = profile_from(arguments)
+    profile = profile_from(arguments, _dimensions(arguments))
     if arguments.tree:
         stacks.print_tree(profile, arguments)
     elif arguments.calls:
@@ -42,6 +43,14 @@ def run(arguments: argparse.Namespace) -> None:
         print_notes(table.trails(profile))
     for warning in profile.warnings:
         warn(warning)
+
+
+def _dimensions(arguments: argparse.Namespace) -> list[str]:
+    """All that the report will tell apart."""
+    names = parse_dimensions("image" if arguments.by is None else arguments.by)
+    names += ["app"] if "time" in names else []  # A timeline names the busiest.
+    views = arguments.symbol, arguments.exclude_symbol, arguments.tree, arguments.calls
+    return [*names, "symbol"] if any(views) else names
 
 
 def _print_table(profile: Profile, arguments: argparse.Namespace) -> None:

@@ -29,5 +29,11 @@ class Histogram:
         """Varint columns of offset deltas and samples, then either events or their one period."""
 
     def add(self, other: Histogram, *, with_stacks: bool = True) -> None: ...
+    def grouped(self, starts: bytes, numbers: bytes) -> Histogram:
+        """The sums by run of offsets, with each run's number in place of an offset.
+
+        Both hold a native 64-bit number for each run. The starts ascend.
+        """
+
     def items(self) -> list[tuple[int, int, int]]: ...
     def __len__(self) -> int: ...

@@ -198,6 +198,26 @@ cdef class Histogram:
                 theirs += 1
         self.take(rows, total)
 
+    def grouped(self, bytes starts not None, bytes numbers not None):
+        cdef size_t runs = len(starts) // sizeof(uint64_t), run = 0, index, count = 0
+        if len(starts) != len(numbers) or (self.count and not runs):
+            raise ValueError("each run needs a start and a number")
+        cdef const uint64_t *run_starts = <const uint64_t *><const char *>starts
+        cdef const uint64_t *run_numbers = <const uint64_t *><const char *>numbers
+        cdef Histogram result = Histogram.__new__(Histogram)
+        self = self.with_rows()
+        cdef Row *rows = allocate(min(self.count, runs))
+        for index in range(self.count):
+            while run + 1 < runs and run_starts[run + 1] <= self.rows[index].offset:
+                run += 1
+            if not count or rows[count - 1].offset != run_numbers[run]:
+                rows[count] = Row(run_numbers[run], 0, 0)
+                count += 1
+            rows[count - 1].samples += self.rows[index].samples
+            rows[count - 1].events += self.rows[index].events
+        result.take(rows, count)
+        return result
+
     def items(self):
         self = self.with_rows()
         cdef size_t index

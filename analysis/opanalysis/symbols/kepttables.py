@@ -1,0 +1,41 @@
+"""Reads each kept symbol table once, from whichever store has it whole."""
+
+import contextlib
+
+from opcore.errors import StoreError
+from opcore.store import kept, layout
+from opcore.store.samplefile import Image
+from opcore.symboltable import SymbolTable
+
+
+class KeptTables:
+    """A table is named by its own hash, so one node's copy can stand in for another's."""
+
+    def __init__(self, warnings: list[str]) -> None:
+        self.stores: dict[str, None] = {}
+        self._warnings = warnings
+        self._tables: dict[str, SymbolTable] = {}
+
+    def of(self, store: str, image: Image) -> SymbolTable | None:
+        """Raises StoreError or ValueError if it is unusable."""
+        if not (digest := image.symbols):
+            return None
+        if digest not in self._tables:
+            self._tables[digest] = SymbolTable.from_bytes(self._content(store, digest))
+        return self._tables[digest]
+
+    def _content(self, store: str, digest: str) -> bytes:
+        try:
+            return _load(store, digest)
+        except StoreError as error:
+            for other in self.stores:
+                with contextlib.suppress(StoreError):
+                    content = _load(other, digest)
+                    self._warnings.append(f"{error.message}; the copy in {other} was used")
+                    return content
+            raise
+
+
+def _load(store: str, digest: str) -> bytes:
+    with layout.open_for_reading(store) as root:
+        return kept.load(root, digest)
