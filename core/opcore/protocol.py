@@ -52,8 +52,12 @@ def whole_body(data: bytes, limit: int) -> bytes | None:
     if length > limit:
         raise ProtocolError(f"a message of {length} bytes exceeds the limit of {limit}", _CURE)
     if len(data) > PREFIX.size + length:
-        raise ProtocolError("a message came before the last one was answered", _CURE)
+        raise too_early()
     return data[PREFIX.size :] if len(data) == PREFIX.size + length else None
+
+
+def too_early() -> ProtocolError:
+    return ProtocolError("a message came before the last one was answered", _CURE)
 
 
 def decode(body: bytes) -> Message:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 from opcore import protocol
 from opcore.settings import Settings
+from opctld.control.lending import Lender
 from opctld.control.server import Server
 from opctld.control.worker import Worker
 
@@ -49,7 +50,7 @@ class IdleProfiler:
 
 
 class Served:
-    def __init__(self, path):
+    def __init__(self, path, root=None):
         self.path = str(path)
         self.profiler = IdleProfiler()
         self._sockets = contextlib.ExitStack()
@@ -58,7 +59,10 @@ class Served:
         os.chmod(self.path, 0o666)
         listener.listen(128)
         worker = Worker(self.profiler)
-        self._server = Server(self.profiler, worker, listener, None)
+        lender = Lender(root) if root else None
+        if lender:
+            threading.Thread(target=lender.run, daemon=True).start()
+        self._server = Server(self.profiler, worker, listener, None, lender)
         self._serving = threading.Thread(target=self._server.run, daemon=True)
         self._serving.start()
         threading.Thread(target=worker.run, daemon=True).start()

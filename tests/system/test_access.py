@@ -6,8 +6,10 @@ import os
 import pwd
 import re
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import zstandard
@@ -17,6 +19,7 @@ from opcore.store import blocks
 from tests.support.checks import assert_balanced, assert_refused, wait_until
 from tests.support.command import ALICE, BOB, Opctl
 from tests.support.programs import compile_c, inside, run, waiting
+from tests.support.stores import counts, writing
 from tests.support.users import User
 
 pytestmark = pytest.mark.needs_perf
@@ -290,6 +293,27 @@ def test_names_outlive_the_binary(cli, scratch, spin):
     os.unlink(copy)
 
     assert alice.json("report", "-l")["rows"][0]["symbol"] == "hot"
+
+
+def test_thousands_of_files_need_few_descriptors(cli, scratch):
+    files = 2500  # More than one page of the listing
+    with writing(cli.session_dir) as store, mock.patch("os.fdatasync"), mock.patch("os.fsync"):
+        series, now = {}, time.time_ns()
+        for number in range(files):
+            image = store.image(f"/bin/p{number}", [(0, 9, f"f{number % 300}")], f"{number:040x}")
+            series |= counts(image, {1: 1}, owner=ALICE, start=now)
+        store.begin(at=now)
+        store.flush(series, at=now + 1)
+    cli.start()
+    alice = User(ALICE, scratch, cli.session_dir)
+    alice.limits = ["--nofile=64"]
+
+    report = alice.json("report", "--by", "symbol")
+
+    assert (report["total"], report["warnings"]) == (files, [])
+    assert {row["symbol"] for row in report["rows"]} == {f"f{number}" for number in range(300)}
+    alice.limits = ["--nofile=24"]
+    assert_refused(alice.attempt("report"), 1, "ulimit -n")
 
 
 def test_without_a_daemon_the_error_names_the_cure(cli, scratch):

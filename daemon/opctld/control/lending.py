@@ -4,8 +4,11 @@ It is a thread of its own so that no reader delays a flush, and no flush a reade
 """
 
 import contextlib
+import fcntl
 import os
 import queue
+import socket
+import termios
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -113,6 +116,11 @@ class Lender:
             _close(list(opened.values()))
             raise
         return {"files": list(opened), "descriptors": list(opened.values())}
+
+
+def has_unread(connection: socket.socket) -> bool:
+    """Whether some of what was sent still waits in the kernel for the client."""
+    return any(fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)))
 
 
 def _close(descriptors: list[int]) -> None:

@@ -14,7 +14,7 @@ from opcore.errors import OpctlError, ProtocolError
 from opctld.control import limits
 from opctld.control.admission import Admission, is_full
 from opctld.control.commands import Job, Peer, job_for
-from opctld.control.lending import Lender, Loan
+from opctld.control.lending import Lender, Loan, has_unread
 from opctld.control.limits import MESSAGE_SECONDS, Account
 from opctld.control.profiler import Profiler
 from opctld.control.turns import Turns
@@ -23,6 +23,7 @@ from opctld.control.worker import Reply, Worker, reply_to
 _MAX_EVENTS = 16
 _MAX_ACCEPTS = 128
 _READ_BYTES = 16384
+_LINGER_SECONDS = 0.5
 
 
 @dataclass(eq=False)
@@ -38,6 +39,7 @@ class _Connection:
     descriptors: list[int] = field(default_factory=list)  # go with the first of `unsent`
     deadline: float | None = None  # for a message that is on its way, in either direction
     is_waiting: bool = False  # for the control thread or the lender
+    has_borrowed: bool = False
     is_last_reply: bool = False
     is_lifeline: bool = False
 
@@ -183,6 +185,8 @@ class Server:
             if body is None:
                 connection.deadline = connection.deadline or time.monotonic() + MESSAGE_SECONDS
                 return
+            if connection.has_borrowed and has_unread(connection.socket):
+                raise protocol.too_early()
             # A scheduler sends one request over and over, so it is decoded and checked only once.
             is_repeated = connection.last_job is not None and body == connection.last_body
             request = None if is_repeated else protocol.decode(body)
@@ -257,6 +261,7 @@ class Server:
                 sent = socket.send_fds(
                     connection.socket, [connection.unsent], connection.descriptors
                 )
+                connection.has_borrowed = True
                 self._give_back(connection)
             else:
                 sent = connection.socket.send(connection.unsent)
@@ -292,6 +297,13 @@ class Server:
         self._await(connection, 0)
         self._give_back(connection)
         self._paused.pop(connection, None)
+        # The kernel counts descriptors in flight against their sender, which is root. So that
+        # nobody can pile them up, a connection keeps its place until they are taken or dropped.
+        if connection.has_borrowed and has_unread(connection.socket):
+            with contextlib.suppress(OSError):
+                connection.socket.shutdown(socket.SHUT_RDWR)
+            connection.deadline = time.monotonic() + _LINGER_SECONDS
+            return
         del self._connections[connection.socket.fileno()]
         connection.socket.close()
         if connection.is_lifeline:

@@ -1,0 +1,89 @@
+"""Finds the archives that a scheduler's epilog has left for a job's owner."""
+
+import contextlib
+import os
+from collections.abc import Collection
+
+from opcore import jobs
+from opcore.config import read_config
+from opcore.errors import OpctlError, StoreError, UsageError
+from opcore.locations import RECORD_DIR, session_directory
+from opcore.settings import Settings
+
+_SUFFIX = ".tar.zst"
+
+
+def archives_of(job_ids: Collection[str], owners: Collection[int | None] = ()) -> list[str]:
+    """Those of all these jobs; none if the node's own store is to be read instead.
+
+    The two are never added up, since an archive repeats what its node's store holds.
+    """
+    template = _template()
+    folders = {job: _folders(template, job, owners) for job in sorted(job_ids)}
+    found = {
+        job: [path for folder, uid in listed for path in _archives_in(folder, uid)]
+        for job, listed in folders.items()
+    }
+    lacking = [job for job in found if not found[job]]
+    has_store = os.path.exists(session_directory()) or os.path.isdir(RECORD_DIR)
+    if lacking and (len(lacking) < len(found) or not has_store):
+        places = " or ".join(folder for folder, _ in folders[lacking[0]]) or template
+        raise StoreError(
+            f"job {lacking[0]} has no profile in {places}",
+            hint="it is written there when the job ends; until then, ask for that job alone on "
+            "one of its nodes. `opctl jobs` lists those that have one",
+        )
+    return [path for paths in found.values() for path in paths]
+
+
+def archived_jobs(owners: Collection[int | None] = (), since_ns: int | None = None) -> list[str]:
+    """The jobs that have archives, apart from those that had ended by that time."""
+    listed = set()
+    for any_job, uid in _folders(_template(), "0", owners):
+        top = os.path.dirname(any_job)
+        for name in _names_in(top):
+            with contextlib.suppress(OSError, UsageError):
+                is_late = since_ns is None or os.stat(f"{top}/{name}").st_mtime_ns >= since_ns
+                if is_late and _archives_in(f"{top}/{jobs.check_id(name)}", uid):
+                    listed.add(name)
+    return sorted(listed)
+
+
+def _template() -> str:
+    """A config file that is private or wrong is no reason to refuse a report."""
+    with contextlib.suppress(UsageError):
+        return Settings.parse(read_config(None)).job_archives
+    return Settings().job_archives
+
+
+def _folders(template: str, job: str, owners: Collection[int | None]) -> list[tuple[str, int]]:
+    folders = []
+    for uid in sorted(uid for uid in owners or [os.geteuid()] if uid is not None):
+        with contextlib.suppress(OpctlError):  # No account, or an ID that no job can have.
+            folders.append((jobs.archive_folder(template, uid, job), uid))
+    return folders
+
+
+def _archives_in(folder: str, uid: int) -> list[str]:
+    paths = [f"{folder}/{name}" for name in _names_in(folder) if name.endswith(_SUFFIX)]
+    # In a shared folder such as /scratch, someone else may have taken the name first.
+    for path in [folder, *paths] if paths else ():
+        with contextlib.suppress(OSError):
+            if (maker := os.stat(path).st_uid) not in (0, uid):
+                raise StoreError(
+                    f"{path} belongs to uid {maker}, so the job did not leave it",
+                    hint="have it removed; to read it all the same, give it with --archive",
+                )
+    return paths
+
+
+def _names_in(folder: str) -> list[str]:
+    """Names that begin with a dot are unfinished work."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    except OSError as error:
+        raise StoreError(
+            f"cannot list {folder}: {error.strerror}", hint="see to that file system"
+        ) from error
