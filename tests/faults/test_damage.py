@@ -92,6 +92,33 @@ def test_file_cut_short_anywhere_swallows_nothing_that_is_appended_later(cli, pa
         assert "but its journal says" in verify(str(cli.session_dir)).problems[0], size
 
 
+def test_file_cut_short_under_the_writer_swallows_nothing_either(cli, path):
+    sound, listed = path.read_bytes(), counts_blocks(path)
+    with writing(cli.session_dir) as store:
+        store.flush(counts("/a", {1: 50}))
+        for size in [blocks.PREAMBLE_SIZE, *range(0, len(sound), 7)]:
+            path.write_bytes(sound[:size])
+            spared = (n for n, block in zip(SAMPLES, listed, strict=True) if block.end <= size)
+
+            store.flush(counts("/a", {1: 100}))
+
+            rows = opctl.load(cli.session_dir).rows("image")
+            images = {row["image"]: row["samples"] for row in rows}
+            assert images == {"/a": sum(spared) + 100, "/b": OTHERS}, size
+
+
+@pytest.mark.usefixtures("path")
+def test_journal_cut_short_under_the_writer_costs_no_acknowledged_flush(cli):
+    journal = cli.session_dir / "samples/current/journal"
+    with writing(cli.session_dir) as store:
+        store.flush(counts("/a", {1: 100}))
+        journal.write_bytes(journal.read_bytes()[:-5])
+
+        store.flush(counts("/a", {1: 1000}))
+
+    assert opctl.load(cli.session_dir).total == OTHERS + sum(SAMPLES) + 1100
+
+
 def test_report_warns_and_verify_names_the_block(cli, path):
     block = counts_blocks(path)[1]
     path.write_bytes(flipped(path.read_bytes(), block.end - 1))

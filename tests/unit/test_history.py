@@ -427,6 +427,21 @@ def test_disk_too_full_to_rewrite_costs_no_more_samples_than_need_go(store):
     assert 0.8 * MB < status.bytes <= MB
 
 
+def test_file_that_is_removed_during_its_rewrite_keeps_what_is_flushed_afterwards(store):
+    for minute in range(2):
+        put(store, "/a", {1: 1}, NOON + minute * MINUTE)
+    work = steps(store, NOON + 2 * DAY)
+    while not list(store.path.rglob(".draft*")):
+        next(work)
+
+    sample_file(store, "a").unlink()
+    put(store, "/a", noise(0), NOON + 2 * DAY)
+    list(work)
+
+    assert opctl.load(store.path).total == len(noise(0))
+    assert "replaced" in store.upkeep.status().problem
+
+
 def test_save_in_the_middle_of_a_pass_ends_it(store):
     some_history(store)
     settings = Settings()

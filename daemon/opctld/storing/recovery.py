@@ -58,6 +58,19 @@ def recover(session: Folder, committed: int) -> int:
     return committed if trusts_journal else newest
 
 
+def cut_torn_end(folder: Folder, name: str) -> bool:
+    """Whether the file ended inside a block."""
+    with layout.reading(folder, name) as reader:
+        for _ in reader.headers():
+            pass
+    end = reader.size if reader.torn_at is None else reader.torn_at
+    if blocks.PREAMBLE_SIZE < end == reader.size:
+        return False
+    log.warning("%s was cut short; its sound blocks are kept", reader.name)
+    truncate(folder, name, end)
+    return True
+
+
 def truncate(folder: Folder, name: str, size: int) -> None:
     """Cut a file back, for good. One that is left with no block is removed."""
     if size <= blocks.PREAMBLE_SIZE:

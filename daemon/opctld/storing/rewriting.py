@@ -15,6 +15,7 @@ Steps = Generator[None, None, _Result]
 
 _DRAFT = f"{DRAFT_PREFIX}compaction"
 _COPY_BYTES = 1 << 20
+_COMPARED_BYTES = 4096
 # No single sync has more than this to write.
 _SYNC_BYTES = 4 << 20
 
@@ -57,9 +58,11 @@ class Rewrite:
         settle()
         descriptor = self._folder.open(self._name, os.O_RDONLY)
         with store_errors("compact", self._source.name), open(descriptor, "rb") as live:
-            if os.fstat(live.fileno()).st_size < self._source.size:
+            # Someone may have cut it, or removed it and left a flush to begin another.
+            start = live.seek(max(self._source.size - _COMPARED_BYTES, 0))
+            length = self._source.size - start
+            if len(end := live.read(length)) < length or end != self._source.read(start, length):
                 raise self._changed()
-            live.seek(self._source.size)
             while data := live.read(_COPY_BYTES):
                 self.write(data)
         self._sync()
@@ -72,7 +75,7 @@ class Rewrite:
         self._unsynced = 0
 
     def _changed(self) -> StoreError:
-        return StoreError(f"{self._source.name} shrank while it was being compacted")
+        return StoreError(f"{self._source.name} was cut or replaced while it was being compacted")
 
 
 @contextlib.contextmanager

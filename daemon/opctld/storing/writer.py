@@ -19,6 +19,9 @@ from opctld.tracking.jit import Names
 from opctld.tracking.wallclock import WALL_CLOCK
 
 _Blocks = dict[int | None, dict[Image, bytes]]
+# A file's inode and size as we left it.
+_Mark = tuple[int, int]
+_MAX_MARKS = 16384
 
 
 class SessionWriter:
@@ -27,8 +30,8 @@ class SessionWriter:
     def __init__(self, root: Folder) -> None:
         self.root = root
         self._sequence = 0
-        # The journal's inode and size as we left it. Anything else means another session.
-        self._journal_mark: tuple[int, int] | None = None
+        self._journal_mark: _Mark | None = None  # Another inode means another session.
+        self._marks: dict[tuple[str, str], _Mark] = {}  # of sample files, by folder and name
         self._unwritten: list[Entry] = []
         self._span: dict[str, Any] | None = None
         self._written_at_ns = self._step_noted_at_ns = 0
@@ -105,6 +108,11 @@ class SessionWriter:
 
     def _open(self, session: Folder) -> None:
         found = recovery.read_journal_end(session)
+        left, mark = self._journal_mark, _mark_of(session)
+        if left and mark and left[0] == mark[0] and found.committed < self._sequence:
+            # It was cut short under us, so the flush after its end is no unfinished one.
+            found.committed = journal.EVERYTHING
+        self._marks.clear()
         # After a clean end too: a file that was cut short since would swallow what is appended to
         # it, and one of a newer format is better refused now than at a flush.
         self._sequence = recovery.recover(session, found.committed)
@@ -123,7 +131,19 @@ class SessionWriter:
                 for image, data in images.items():
                     name = samplefile.file_name(image)
                     start = samplefile.encode_start(image, sequence)
-                    self._append(folder, folder_name, name, samplefile.MAGIC, start, data)
+                    self._check_end(folder, name, self._marks.pop((folder_name, name), None))
+                    mark = self._append(folder, folder_name, name, samplefile.MAGIC, start, data)
+                    self._marks[folder_name, name] = mark
+                    if len(self._marks) > _MAX_MARKS:
+                        del self._marks[next(iter(self._marks))]
+
+    def _check_end(self, folder: Folder, name: str, left: _Mark | None) -> None:
+        """A file that someone has cut inside a block would swallow what is appended to it."""
+        mark = _mark_of(folder, name)
+        if mark is not None and mark != left:
+            was_torn = recovery.cut_torn_end(folder, name)
+            if was_torn or (left and left[0] == mark[0] and left[1] > mark[1]):
+                self.generation += 1  # Upkeep may be copying from it.
 
     def _append_to_journal(self, session: Folder, data: bytes) -> None:
         start = blocks.preamble(journal.MAGIC)
@@ -133,7 +153,7 @@ class SessionWriter:
 
     def _append(
         self, folder: Folder, folder_name: str, name: str, magic: bytes, start: bytes, data: bytes
-    ) -> None:
+    ) -> _Mark:
         path = f"{folder.path}/{name}"
         descriptor = folder.open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND)
         with store_errors("write", path), open(descriptor, "ab") as file:
@@ -143,14 +163,17 @@ class SessionWriter:
             file.write(data if size else start + data)
             file.flush()
             os.fdatasync(descriptor)
+            mark = os.fstat(descriptor).st_ino, file.tell()
         self.written_bytes += len(data) if size else len(data) + DISK_BLOCK_BYTES
         if not size:
             folder.sync()
+        return mark
 
     def _roll_back(self, session: Folder) -> None:
         """The journal goes first, so that it never vouches for blocks that are gone."""
         while self._undo:
             folder_name, name, size = self._undo[-1]
+            self._marks.pop((folder_name, name), None)
             with session.folder(folder_name, create=True) as folder:
                 recovery.truncate(folder, name, size)
             self._undo.pop()
@@ -186,10 +209,10 @@ def _encode(counts: Counts, names: Names, sequence: int) -> _Blocks:
     return encoded
 
 
-def _mark_of(session: Folder) -> tuple[int, int] | None:
+def _mark_of(folder: Folder, name: str = journal.FILE_NAME) -> _Mark | None:
     try:
-        with store_errors("look at", f"{session.path}/{journal.FILE_NAME}"):
-            status = os.stat(journal.FILE_NAME, dir_fd=session.descriptor, follow_symlinks=False)
+        with store_errors("look at", f"{folder.path}/{name}"):
+            status = os.stat(name, dir_fd=folder.descriptor, follow_symlinks=False)
     except StoreError:
         return None
     return status.st_ino, status.st_size
