@@ -236,6 +236,26 @@ def test_inlined_functions_have_frames_of_their_own(tmp_path):
     assert (calls(middle, "callers"), calls(middle, "callees")) == ({"outer": 4}, {"innermost": 4})
 
 
+def test_recursion_through_inlined_frames_is_shown_once(tmp_path):
+    program = compile_c(tmp_path / "app", "inlined.c")
+    counted = {"main" + " in_header" * depth + " in_rare": depth for depth in (1, 2, 5)}
+    with writing(tmp_path / "store") as store:
+        store.begin()
+        store.flush(named_stacks(places_in(store, program), counted))
+    profile = opctl.load(tmp_path / "store")
+
+    assert [
+        (r["symbol"], r["inclusive_samples"], r["is_recursive"]) for r in profile.tree()["rows"]
+    ] == [
+        ("main", 8, False),
+        ("outer", 8, True),
+        ("middle", 8, False),
+        ("innermost", 8, False),
+        ("rare", 8, False),
+    ]
+    assert len(profile.tree(keep_recursion=True)["rows"]) == 1 + 5 * 3 + 3
+
+
 def test_imported_arcs_give_calls_but_no_inclusive_cost(tmp_path):
     with writing(tmp_path) as store:
         at = places(store)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
@@ -11,8 +12,9 @@ from opanalysis.graph.recorded import has_stacks
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opcore.store.histogram import Histogram
+from opcore.store.named import NamedTree
 from opcore.store.samplefile import Image
-from opcore.store.stacks import ARC, TRUNCATED, WHOLE
+from opcore.store.stacks import ARC, Stacks
 
 if TYPE_CHECKING:
     from opanalysis.profile import Profile
@@ -23,7 +25,6 @@ NO_PARENT = -1
 # Samples and events by node.
 Counts = dict[int, list[int]]
 _Label = TypeVar("_Label", bound=Hashable)
-_IN_AN_ARC = -2
 
 
 class CallTree:
@@ -53,13 +54,13 @@ class CallTree:
             with_stacks = has_stacks(s for s in profile.series if s.key.event == event)
         self.has_stacks = with_stacks
         self.frames = self._naming.frames
-        self.parents: list[int] = []
-        self.frame_numbers: list[int] = []
+        self.named = NamedTree(folds=self._naming.folds)
+        self.parents = self.named.parents
+        self.frame_numbers = self.named.frame_numbers
+        self.recursive = self.named.recursive
         self.samples: list[int] = []
         self.events: list[int] = []
         self.arcs: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0])
-        self.recursive: set[int] = set()
-        self._nodes: dict[int, int] = {}
 
     def __len__(self) -> int:
         return len(self.parents)
@@ -144,29 +145,17 @@ class CallTree:
         self, store: str, image: Image, names: dict[int, str], histogram: Histogram
     ) -> Iterator[tuple[int, int, int]]:
         """The node, samples and events of each stack. They all end in `image`."""
-        naming = self._naming
-        descend = self._fold if naming.folds else self._descend
+        naming, descend = self._naming, self.named.descend
+        look_up = partial(naming.chain, store)
+        truncated_root = partial(naming.number, TRUNCATED_FRAME)
         rest = {offset: [samples, events] for offset, samples, events in histogram.items()}
-        stored = histogram.stacks.nodes() if histogram.stacks else []
-        images = histogram.stacks.images if histogram.stacks else []
-        known = list(map(naming.known, images))
-        # The node of each stored one. A JIT name is only ever given to the end of a stack.
-        placed: list[int] = []
-        for parent, index, offset, samples, events in stored:
-            chain = known[index].get(offset) or naming.chain(store, images[index], offset)
-            above = placed[parent] if parent >= 0 else self._root(parent)
-            if above == _IN_AN_ARC:
-                placed.append(_IN_AN_ARC)
-                if samples and parent >= 0:
-                    _, caller, call, _, _ = stored[parent]
-                    both = self.arcs[known[caller][call][0], chain[0]]
-                    both[0] += samples
-                    both[1] += events
-                continue
-            placed.append(node := descend(above, chain))
-            if samples:
-                if offset in names:
-                    node = descend(above, (naming.given(image, offset, names[offset]),))
+        if stacks := histogram.stacks:
+            self._add_arcs(store, stacks)
+            known = list(map(naming.known, stacks.images))
+            ends = self.named.graft(stacks, known, look_up, truncated_root)
+            for caller, node, offset, samples, events in ends:
+                if offset in names:  # A JIT name is only ever given to the end of a stack.
+                    node = descend(caller, (naming.given(image, offset, names[offset]),))
                 yield node, samples, events
                 if left := rest.get(offset):
                     left[0] -= samples
@@ -174,32 +163,21 @@ class CallTree:
         for offset, (samples, events) in rest.items():
             if samples > 0:
                 if offset in names:
-                    chain = (naming.given(image, offset, names[offset]),)
+                    chain: tuple[int, ...] = (naming.given(image, offset, names[offset]),)
                 else:
-                    chain = naming.chain(store, image, offset)
-                above = self._root(TRUNCATED if self.has_stacks else WHOLE)
+                    chain = look_up(image, offset)
+                above = descend(NO_PARENT, (truncated_root(),)) if self.has_stacks else NO_PARENT
                 yield descend(above, chain), samples, max(events, 0)
 
-    def _root(self, kind: int) -> int:
-        if kind == TRUNCATED:
-            return self._descend(NO_PARENT, (self._naming.number(TRUNCATED_FRAME),))
-        return _IN_AN_ARC if kind == ARC else NO_PARENT
-
-    def _fold(self, node: int, chain: tuple[int, ...]) -> int:
-        if node != NO_PARENT and self.frame_numbers[node] == chain[0]:
-            self.recursive.add(node)
-            chain = chain[1:]
-        return self._descend(node, chain)
-
-    def _descend(self, node: int, chain: tuple[int, ...]) -> int:
-        nodes, parents = self._nodes, self.parents
-        for number in chain:
-            child = nodes.setdefault(node << 32 | number, len(parents))
-            if child == len(parents):
-                parents.append(node)
-                self.frame_numbers.append(number)
-            node = child
-        return node
+    def _add_arcs(self, store: str, stacks: Stacks) -> None:
+        if ARC not in stacks.samples_by_root():
+            return
+        for (root, frames), (samples, events) in stacks.counts().items():
+            if root == ARC and frames[1:]:
+                caller, callee = (self._naming.chain(store, *frame)[0] for frame in frames[-2:])
+                both = self.arcs[caller, callee]
+                both[0] += samples
+                both[1] += events
 
 
 def call_tree(

@@ -11,6 +11,7 @@ from opanalysis.graph.tree import NO_PARENT, CallTree, Counts, Detail
 from opanalysis.profile import Profile
 from opanalysis.series import Series
 from opanalysis.timeline import Bar
+from opcore.store.named import NamedTree
 
 _ROOT = 0
 
@@ -28,10 +29,9 @@ class PageTree:
         self._functions = functions
         self._has_stacks = has_stacks
         self._by_application = by_application or not has_stacks
-        self._nodes: dict[int, int] = {}
-        self._parents = [_ROOT]
-        self._numbers = [0]
-        self._inlined = [False]
+        self._nodes = NamedTree()
+        self._child(NO_PARENT, 0)
+        self._inlined: list[bool | None] = [None]
 
     def add(self, profile: Profile, bars: list[Bar], *, inline: bool) -> dict[str, Column]:
         """Returns a side's cells: those of bar `n` run from `starts[n]` to `starts[n + 1]`."""
@@ -55,15 +55,18 @@ class PageTree:
             samples += [cells[node][0] for node in nodes]
             events += [cells[node][1] for node in nodes]
             starts.append(len(steps))
+        for known in placed.values():
+            self._note_inlining(tree, known)
         columns = {"starts": starts, "nodeSteps": steps, "samples": samples, "events": events}
         return {name: Column(values) for name, values in columns.items()}
 
     def describe(self) -> dict[str, Any]:
         """Most nodes follow their parent, so the distance compresses far better than the index."""
+        parents = [_ROOT, *self._nodes.parents[1:]]
         return {
-            "parentSteps": Column([node - parent for node, parent in enumerate(self._parents)]),
-            "functions": Column(self._numbers),
-            "inlined": Column(self._inlined),
+            "parentSteps": Column([node - parent for node, parent in enumerate(parents)]),
+            "functions": Column(self._nodes.frame_numbers),
+            "inlined": Column(list(map(bool, self._inlined))),
         }
 
     def _by_top(self, listed: list[Series]) -> dict[int, list[Series]]:
@@ -86,22 +89,15 @@ class PageTree:
             image = self._child(known[NO_PARENT], self._functions.of_image(tree.frame(node)))
             known[node] = self._child(image, numbers[tree.frame_numbers[node]])
             return known[node]
-        missing = []
-        while node not in known:
-            missing.append(node)
-            node = tree.parents[node]
-        here = known[node]
-        for node in reversed(missing):
-            frame = tree.frame_numbers[node]
-            here = known[node] = self._child(here, numbers[frame], tree.frames[frame].inlined)
-        return here
+        return self._nodes.copy_path(tree.named, node, numbers, known)
 
-    def _child(self, parent: int, function: int, inlined: bool = False) -> int:
-        node = self._nodes.setdefault(parent << 32 | function, len(self._parents))
-        if node == len(self._parents):
-            self._parents.append(parent)
-            self._numbers.append(function)
-            self._inlined.append(inlined)
-        elif not inlined:  # Its caller both inlines it and calls it.
-            self._inlined[node] = False
-        return node
+    def _child(self, parent: int, function: int) -> int:
+        return self._nodes.descend(parent, (function,))
+
+    def _note_inlining(self, tree: CallTree, known: dict[int, int]) -> None:
+        """A function that its caller both inlines and calls counts as called."""
+        is_inlined, numbers = [frame.inlined for frame in tree.frames], tree.frame_numbers
+        self._inlined += [None] * (len(self._nodes.parents) - len(self._inlined))
+        for node, here in known.items():
+            if node != NO_PARENT and self._inlined[here] is not False:
+                self._inlined[here] = is_inlined[numbers[node]]
