@@ -18,7 +18,7 @@ from opanalysis.graph.rows import Total
 from opanalysis.labels import Counts, Labels, SymbolTest, Values
 from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Symbolizer
-from opanalysis.timeline import describe_gaps, divide
+from opanalysis.timeline import describe_gaps, describe_pauses, divide
 from opanalysis.times import format_utc
 from opcore.errors import UsageError
 from opcore.patterns import is_pseudo
@@ -186,6 +186,7 @@ class Profile:
             "total": self.total,
             "events": self.event_totals(),
             "span": span,
+            "pauses": describe_pauses(self),
             "accounting": self.coverage.accounting(),
             "stacks": completeness(self),
         }
