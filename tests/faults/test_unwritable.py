@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import itertools
+import random
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from tests.faults.saboteur import Sabotaged
 from tests.support.checks import assert_balanced, assert_refused, wait_until
 from tests.support.command import has_ended
 from tests.support.programs import compile_c, run
+from tests.support.stores import MINUTE, counts, writing
 
 pytestmark = pytest.mark.needs_perf
 
@@ -48,8 +51,8 @@ def held_by(process):
             yield str(link.readlink())
 
 
-def fill(cli, by):
-    folder = cli.seen(cli.session_dir) / "filler"
+def fill(cli, by, disk=None):
+    folder = cli.seen(disk or cli.session_dir) / "filler"
     folder.mkdir()
     with contextlib.suppress(OSError):
         for number in itertools.count():
@@ -96,6 +99,42 @@ def test_reset_makes_room_on_a_full_disk_and_counts_what_it_gave_up(mounted, scr
     status = mounted.client.status()
     assert status["reasons"]["dropped_by_reset"] == status["samples"]["dropped"] == pending > 0
     assert mounted.json("report")["total"] == 0
+
+
+@pytest.fixture
+def on_a_shared_disk(scratch, public):
+    with confined(scratch / "disk/session", f"{public}/*") as cli:
+        cli.mount_tmpfs(scratch / "disk")
+        yield cli
+
+
+def test_max_disk_makes_room_on_a_disk_that_is_quite_full(on_a_shared_disk, spin):
+    mounted, disk = on_a_shared_disk, on_a_shared_disk.session_dir.parent
+    began, rng = (time.time_ns() // MINUTE - 200) * MINUTE, random.Random(0)
+    with writing(mounted.seen(mounted.session_dir)) as store:
+        store.begin(at=began)
+        for start in range(began, began + 100 * MINUTE, MINUTE):
+            offsets = dict.fromkeys(rng.sample(range(1 << 40), 5000), 1)
+            store.flush(counts("/old", offsets, start=start), at=start + MINUTE)
+    mounted.start("--flush-interval", "100ms", "--dependents", "none")
+    wait_until(lambda: mounted.client.status()["store"]["passes"])
+    fill(mounted, "bytes", disk)
+    run(spin, 0.1)
+    assert "No space left" in wait_until(lambda: mounted.client.status()["store_error"])
+
+    mounted("start", "--max-disk", "1M")
+
+    wait_until(
+        lambda: (now := mounted.client.status())["store"]["expired"] and not now["store_error"]
+    )
+    wait_until(lambda: not mounted.client.status()["store"]["problem"])
+    mounted("stop")
+    status = mounted.client.status()
+    assert samples_in(mounted, "hot") > 0
+    assert 0 < status["store"]["expired"] < 500_000
+    total = 500_000 - status["store"]["expired"] + status["samples"]["stored"]
+    assert (mounted.json("report")["total"], status["samples"]["dropped"]) == (total, 0)
+    assert mounted.json("verify")["ok"]
 
 
 def test_crash_on_a_full_disk_keeps_what_was_acknowledged(mounted, spin, faults):

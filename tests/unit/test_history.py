@@ -1,10 +1,12 @@
 """Compaction and expiry change what they should, whatever comes between their steps."""
 
+import contextlib
 import errno
 import os
 import random
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -18,10 +20,10 @@ from opcore.store.samplefile import ANON_IMAGE, Image
 from opctld.storing import compaction
 from opctld.storing.tiers import DAY_NS as DAY
 from opctld.storing.tiers import HOUR_NS as HOUR
-from opctld.storing.tiers import WaryClock
 from opctld.storing.upkeep import Upkeep
+from opctld.storing.waryclock import WaryClock
 from opctld.tracking.images import Images
-from tests.support.stores import MINUTE, NOON, counts, stacks, writing
+from tests.support.stores import MINUTE, NOON, clock_at, counts, stacks, writing
 
 MB = 1 << 20
 
@@ -314,6 +316,44 @@ def test_journal_shrinks_with_its_totals_and_spans_unchanged(store):
     assert told()[0] == 14
 
 
+def test_changes_of_rate_age_with_their_slices_and_stops_stay(store):
+    def note(kind, at, frequency=None):
+        on = {
+            "host": "node1",
+            "events": [{"name": "cpu-clock", "frequency": frequency}],
+            "filter": {},
+        }
+        with clock_at(at):
+            store.writer.note(kind, on if frequency else None)
+
+    for minute in range(180):
+        at = NOON + HOUR + minute * MINUTE
+        if minute != 100:
+            note("on", at + 1, 100 + minute)
+            put(store, "/a", {1: 1}, at)
+            note("off", at + MINUTE - 1)
+    store.writer.commit()
+
+    def spans(now):
+        assert tend(store, now).problem is None
+        profile = sound(store.path)
+        assert profile.total == profile.report()["accounting"]["stored"] == 179
+        return [
+            (
+                (span.start_ns - NOON - HOUR) // MINUTE,
+                (span.end_ns + 1 - NOON - HOUR) // MINUTE,
+                span.details["events"][0]["frequency"],
+            )
+            for span in profile.coverage.spans[1:]
+        ]
+
+    assert len(spans(NOON + DAY)) == 179
+    hours = [(0, 60, None), (60, 100, None), (101, 120, None), (120, 180, None)]
+    assert spans(NOON + 2 * DAY) == hours
+    assert spans(NOON + 40 * DAY) == [(0, 100, None), (101, 180, None)]
+    assert (store.path / "samples/current/journal").stat().st_size < 1500
+
+
 def test_retention_bounds_the_journal_and_accounts_for_what_it_removes(store):
     sizes = []
     for day in range(12):
@@ -458,16 +498,48 @@ def test_save_in_the_middle_of_a_pass_ends_it(store):
     assert not list(store.path.rglob(".*"))
 
 
-def test_step_forward_of_the_clock_is_believed_only_after_an_hour():
-    def at(since_boot, wall, action):
-        with mock.patch.multiple(
-            "time", time_ns=lambda: wall, clock_gettime_ns=lambda _: since_boot
-        ):
-            return action()
+@contextlib.contextmanager
+def clocks(since_boot, wall, boot="first"):
+    shown = SimpleNamespace(
+        time_ns=lambda: wall, clock_gettime_ns=lambda _: since_boot, CLOCK_BOOTTIME=0
+    )
+    with (
+        mock.patch("opctld.storing.waryclock.time", shown),
+        mock.patch("opctld.tracking.procfs.boot_id", return_value=boot),
+    ):
+        yield
 
-    clock = at(0, NOON, WaryClock)
 
-    assert at(MINUTE, NOON + 999 * DAY, clock.now_ns) == NOON + MINUTE
-    assert at(2 * MINUTE, NOON - DAY, clock.now_ns) == NOON - DAY
-    assert at(3 * MINUTE, NOON + DAY, clock.now_ns) == NOON - DAY + MINUTE
-    assert at(63 * MINUTE, NOON + DAY + HOUR, clock.now_ns) == NOON + DAY + HOUR
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(("step", "doubt"), [(5 * HOUR, HOUR), (999 * DAY, 3 * DAY)])
+def test_step_of_the_clock_is_believed_only_once_it_has_lasted(store, restarts, step, doubt):
+    clock = WaryClock(store.root)
+
+    def error_at(since_boot, shown_error):
+        with clocks(since_boot, NOON + since_boot + shown_error):
+            return (WaryClock(store.root) if restarts else clock).now_ns() - NOON - since_boot
+
+    assert error_at(0, 0) == 0
+    assert error_at(MINUTE, step) == 0
+    assert error_at(2 * MINUTE, -step) == -step
+    assert error_at(3 * MINUTE, 0) == 0
+    assert error_at(DAY, step) == error_at(DAY + doubt - 1, step) == 0
+    assert error_at(DAY + doubt, step) == step
+
+
+def test_boot_with_a_clock_years_ahead_expires_nothing(store):
+    put(store, "/a", {1: 1}, NOON)
+
+    def expired(upkeep, retention="30d"):
+        while not upkeep.step(Settings.parse({"retention": retention})):
+            pass
+        return upkeep.status().expired
+
+    with clocks(9 * DAY, NOON + DAY):
+        assert expired(store.upkeep) == 0
+    for boot in ("second", "third"):
+        with clocks(MINUTE, NOON + 999 * DAY, boot):
+            upkeep = Upkeep(store.root, store.writer, store.images, list)
+            assert expired(upkeep) == 0
+    with clocks(HOUR, NOON + 999 * DAY, "third"):
+        assert expired(upkeep, "31d") == 1

@@ -38,7 +38,7 @@ def _has_one_rate(sides: list[Profile], event: str) -> bool:
         for described in span.details["events"]
         if described["name"] == event
     }
-    return len(rates) <= 1
+    return len(rates) <= 1 and (None, None) not in rates  # An aged span may stand for several.
 
 
 def _sampled_spans(profile: Profile) -> list[Span]:

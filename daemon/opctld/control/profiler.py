@@ -29,6 +29,7 @@ from opctld.counting.tallies import Query
 from opctld.drain.drain import Drain
 from opctld.sampling import cgroups, probes
 from opctld.sampling.sampler import Plan, Sampler
+from opctld.storing import reserve
 from opctld.storing.backlog import Address
 from opctld.storing.flusher import Flusher
 from opctld.storing.writer import SessionWriter
@@ -109,9 +110,8 @@ class Profiler:
             count_plan = self._counting.prepare(settings) if recounts else None
             if self._command and not self._command.appends:
                 owned.set_current_aside(self._root)
-            self._writer.commit()  # Proves that the store can be written.
-            if not self._command:
-                state.save(self._root)
+            with_bound = bool(settings.retention or settings.max_disk)
+            reserve.spend_if_needed(self._root, partial(self._save, state), may_spend=with_bound)
         except BaseException:
             if plan is not self._sampler.active:
                 plan.ring_set.close()
@@ -135,6 +135,11 @@ class Profiler:
         self._cgroups = groups
         if recounts:
             self._counting.begin(count_plan)
+
+    def _save(self, state: State) -> None:
+        self._writer.commit()  # Proves that the store can be written.
+        if not self._command:
+            state.save(self._root)
 
     def reload(self) -> list[str]:
         """Read the config file again. If it is refused, everything stays as it was.

@@ -8,8 +8,9 @@ from opcore.store import blocks, journal, layout
 from opcore.store.blocks import Header, Reader
 from opcore.store.folder import Folder
 from opcore.store.journal import Cut, Entry
+from opctld.storing.rates import RateChanges, without_rates
 from opctld.storing.rewriting import Rewrite, Steps, paced, rewriting
-from opctld.storing.tiers import MINUTE_NS, Tiers
+from opctld.storing.tiers import Tiers
 
 # These say nothing of the session as a whole, so they go when their time has expired.
 _TRANSIENT = ("open", "on", "off", "counts", "close")
@@ -63,6 +64,12 @@ def compact_journal(
         layout.reading(session, journal.FILE_NAME) as reader,
         rewriting(session, journal.FILE_NAME, reader) as rewrite,
     ):
+        changes = RateChanges(tiers)
+        for header in paced(reader):
+            if header is None:
+                yield
+            else:
+                changes.add(header.position, _entry_at(reader, header))
         folding = _Folding(rewrite, tiers, forget_before_ns)
         end = blocks.PREAMBLE_SIZE
         yield from rewrite.copy(0, end)
@@ -78,7 +85,13 @@ def compact_journal(
                 yield from rewrite.copy(end, header.position)
             end = header.end
             entry = _entry_at(reader, header)
-            if not (entry and folding.absorb(entry, header.sequence)):
+            if header.position in changes.needless:
+                folding.saved += 1
+            elif entry and header.position in changes.mixed:
+                folding.replace(
+                    entry._replace(details=without_rates(entry.details)), header.sequence
+                )
+            elif not (entry and folding.absorb(entry, header.sequence)):
                 folding.interrupt()
                 yield from rewrite.copy(header.position, header.end)
         folding.interrupt()
@@ -112,7 +125,7 @@ class _Folding:
         if self._forget_before_ns is None:
             if entry.kind != "flush":
                 return False
-            last, self._slice = self._slice, self._slice_of(entry.time_ns)
+            last, self._slice = self._slice, self._tiers.slice_at(entry.time_ns)
             # A slice's first flush stays by itself: it holds the end of the slice before, and
             # would make the accounting of either take in the whole of the other.
             if self._slice != last:
@@ -142,8 +155,12 @@ class _Folding:
         self._rewrite.write(journal.encode_entry(entry, sequence))
         self.saved -= 1
 
-    def _slice_of(self, time_ns: int) -> tuple[int, int]:
-        return self._tiers.slice_for(time_ns - time_ns % MINUTE_NS, MINUTE_NS)
+    def replace(self, entry: Entry, sequence: int) -> None:
+        """Put it in the place of the one that was read."""
+        if not self.absorb(entry, sequence):
+            self.interrupt()
+            self.write(entry, sequence)
+            self.saved += 1
 
 
 def _entry_at(reader: Reader, header: Header) -> Entry | None:

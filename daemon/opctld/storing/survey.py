@@ -35,6 +35,7 @@ class Survey:
 
     total: int = 0
     overdue: int = 0
+    largest: int = 0  # of the sample files of `current`
     oldest_ns: int | None = None
     owners: dict[int | None, Holdings] = field(default_factory=lambda: defaultdict(Holdings))
     kept: dict[str, int] = field(default_factory=dict)
@@ -104,6 +105,7 @@ def _add_file(
                 freed[header.end_ns] += header.end - header.position
                 if survey.oldest_ns is None or header.start_ns < survey.oldest_ns:
                     survey.oldest_ns = header.start_ns
+    survey.largest = max(survey.largest, reader.size)
     # The rest of a sound file goes with its last slice.
     rest = 0 if reader.damage else max(_size_of(folder, name)[0] - freed.total() - overdue, 0)
     if freed:

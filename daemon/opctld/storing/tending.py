@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from opcore.errors import StoreError
 from opcore.settings import Settings
 from opcore.store import journal, layout, owned
-from opcore.store.folder import Folder
+from opcore.store.folder import DISK_BLOCK_BYTES, Folder
 from opcore.store.journal import Entry
 from opcore.store.samplefile import Image
 from opcore.units import format_size
-from opctld.storing import compaction, expiry
+from opctld.storing import compaction, expiry, reserve
 from opctld.storing.ledger import Ledger, compact_journal, read_ledger
 from opctld.storing.rewriting import Steps
 from opctld.storing.survey import Survey, take_survey
@@ -42,7 +42,7 @@ class Pass:
         self.ledger = Ledger()
         self.survey: Survey | None = None
         self.problems: list[str] = []
-        self.awaits_programs = False
+        self.awaits_programs = self.lacks_room = False
         self.growth = 0
         self.headroom: int | None = None
 
@@ -51,6 +51,8 @@ class Pass:
         self._prunes |= must_prune
         self._writer.commit()  # Recovers from a crash, and writes any cut that is still queued.
         yield from self._remove_drafts()
+        if self._root.size_of(reserve.FILE_NAME) > self._settings.max_disk // 20 > 0:
+            reserve.spend(self._root)  # It was made under a higher bound.
         with layout.open_session(self._root, layout.CURRENT) as session:
             self.ledger = yield from read_ledger(session)
             horizons: expiry.Horizons = {}
@@ -63,6 +65,15 @@ class Pass:
                 if not horizons:
                     break
                 survey = yield from self._tend(session, horizons)
+        if not self.lacks_room:
+            size = reserve.size_for(survey.largest, self._settings.max_disk)
+            # It grows only into room that is free, so that it never takes the store over the bound.
+            if self._settings.max_disk:
+                room = max(self._settings.max_disk - survey.total, 0)
+                size = min(
+                    size, self._root.size_of(reserve.FILE_NAME) + room - room % DISK_BLOCK_BYTES
+                )
+            survey.total += reserve.hold(self._root, size)
         if self._settings.max_disk:
             shares = expiry.Shares(survey)
             room = self._allowance(survey, shares) - shares.total
@@ -75,6 +86,10 @@ class Pass:
                 "`opctl remove`"
             )
 
+    def note(self, error: StoreError) -> None:
+        self.problems.append(error.message)
+        self.lacks_room |= reserve.is_out_of_room(error)
+
     def _tend(self, session: Folder, horizons: expiry.Horizons) -> Steps[Survey]:
         tiers = Tiers(self._now_ns, self.ledger.host_changes)
         yield from self._expire(session, horizons)
@@ -83,13 +98,16 @@ class Pass:
             try:
                 yield from compaction.compact(folder, name, tiers, cuts, self._writer.settle)
             except StoreError as error:
-                self.problems.append(error.message)
+                self.note(error)
             yield
         self.growth = self._writer.written_bytes + self._images.written_bytes
         survey = yield from self._survey_and_prune()
         self.problems += survey.unreadable
         self.survey = survey
-        survey.total -= yield from self._compact_journal(session, tiers, survey.oldest_ns)
+        try:
+            survey.total -= yield from self._compact_journal(session, tiers, survey.oldest_ns)
+        except StoreError as error:  # Expiry must go on, as it may make the room for this.
+            self.note(error)
         return survey
 
     def _survey_and_prune(self) -> Steps[Survey]:

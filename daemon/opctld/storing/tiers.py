@@ -1,7 +1,6 @@
-"""How wide a time slice is at each age, and which time it is."""
+"""How wide a time slice is at each age."""
 
 import bisect
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,27 +30,5 @@ class Tiers(NamedTuple):
                     return wide_ns, width_ns
         return start_ns, duration_ns
 
-
-class WaryClock:
-    """The time of day, but a step forward is believed only once it has lasted an hour.
-
-    What is merged or has expired cannot be brought back when a wrong clock is put right.
-    """
-
-    def __init__(self) -> None:
-        self._offset_ns = time.time_ns() - _since_boot_ns()
-        self._stepped_at_ns: int | None = None
-
-    def now_ns(self) -> int:
-        since_boot_ns = _since_boot_ns()
-        offset_ns = time.time_ns() - since_boot_ns
-        if self._stepped_at_ns is None:
-            self._stepped_at_ns = since_boot_ns
-        has_lasted = since_boot_ns - self._stepped_at_ns >= HOUR_NS
-        if offset_ns < self._offset_ns + MINUTE_NS or has_lasted:
-            self._offset_ns, self._stepped_at_ns = offset_ns, None
-        return since_boot_ns + self._offset_ns
-
-
-def _since_boot_ns() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    def slice_at(self, time_ns: int) -> tuple[int, int]:
+        return self.slice_for(time_ns - time_ns % MINUTE_NS, MINUTE_NS)

@@ -5,6 +5,7 @@ while it changes a file, and none waits long for it.
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -14,9 +15,10 @@ from opcore.settings import Settings
 from opcore.store.folder import Folder
 from opcore.store.samplefile import Image
 from opcore.units import SECOND_NS
+from opctld.storing import reserve
 from opctld.storing.rewriting import Steps
 from opctld.storing.tending import Pass
-from opctld.storing.tiers import WaryClock
+from opctld.storing.waryclock import WaryClock
 from opctld.storing.writer import SessionWriter
 from opctld.tracking.images import Images
 
@@ -49,7 +51,7 @@ class Upkeep:
     ) -> None:
         self._root, self._writer, self._images = root, writer, images
         self._needed_images = needed_images
-        self._clock = WaryClock()
+        self._clock = WaryClock(root)
         self._status = Status()
         self._steps: Steps[None] | None = None
         # What the last pass began with. Any change calls for another.
@@ -57,6 +59,7 @@ class Upkeep:
         self._due_at = 0.0
         self._patience_seconds = 1.0
         self._must_prune = False
+        self._cramped_bytes = math.inf  # The store's size when a pass last ran out of room
         self._surveyed_growth = 0
         self._headroom: int | None = None
 
@@ -72,6 +75,8 @@ class Upkeep:
         premises = settings.retention, settings.max_disk, self._writer.generation
         if premises != self._premises:
             self.restart()
+            if self._premises and self._premises[0] != settings.retention:
+                self._clock.believe()  # Whoever changes it expects to see it take effect.
         if self._steps is None:
             growth = self._growth() - self._surveyed_growth
             is_full = self._headroom is not None and growth > self._headroom
@@ -100,11 +105,21 @@ class Upkeep:
             yield from work.run(must_prune=self._must_prune)
             self._must_prune = False
         except StoreError as error:
-            work.problems.insert(0, error.message)
+            work.note(error)
+            work.problems.reverse()
             wait_seconds = min(wait_seconds, _RETRY_SECONDS)
         except Exception as error:  # Sampling matters more than tidiness.
             log.exception("upkeep failed")
             work.problems.insert(0, f"upkeep failed, which is a fault in opctl: {error!r}")
+        if work.lacks_room:
+            size = work.survey.total if work.survey else math.inf
+            is_bounded = bool(settings.retention or settings.max_disk)
+            # Each file that shrinks makes room for the copy of a larger one.
+            may_fit = (is_bounded and reserve.spend(self._root)) or size < self._cramped_bytes
+            wait_seconds, self._cramped_bytes = (
+                0 if may_fit else min(wait_seconds, _RETRY_SECONDS),
+                size,
+            )
         problem = work.problems[0] if work.problems else None
         if problem and problem != self._status.problem:
             log.warning("%s", problem)

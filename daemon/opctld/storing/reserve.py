@@ -1,0 +1,64 @@
+"""Disk space that is held back, because expiry has to write before it can free any."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable
+
+from opcore.errors import StoreError
+from opcore.store.folder import DISK_BLOCK_BYTES, Folder, release, store_errors
+
+FILE_NAME = "reserve"
+# For the saved options, the journal's entries and a flush.
+_LEAST_BYTES = 64 << 10
+_MOST_BYTES = 256 << 20
+
+
+def is_out_of_room(error: StoreError) -> bool:
+    cause = error.__cause__
+    return isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def size_for(largest_file_bytes: int, max_disk: int) -> int:
+    """Room for a copy of the largest file, unless that would cost much of the history."""
+    size = min(largest_file_bytes + _LEAST_BYTES, max_disk // 20 or _MOST_BYTES, _MOST_BYTES)
+    return size - size % DISK_BLOCK_BYTES
+
+
+def hold(root: Folder, size: int) -> int:
+    """Returns by how much the store grew. The last free space is left to the samples."""
+    path, before = f"{root.path}/{FILE_NAME}", root.size_of(FILE_NAME)
+    if size == before:
+        return 0
+    with contextlib.suppress(StoreError), store_errors("reserve space in", path):
+        disk = os.fstatvfs(root.descriptor)
+        if 2 * (size - before) <= disk.f_bavail * disk.f_frsize:
+            descriptor = root.open(FILE_NAME, os.O_RDWR | os.O_CREAT, 0o600)
+            try:
+                os.ftruncate(descriptor, min(size, before))
+                if size > before:
+                    os.posix_fallocate(descriptor, before, size - before)
+            except OSError:  # As under a quota, which the free space does not show.
+                os.ftruncate(descriptor, before)
+            finally:
+                release(descriptor, path)
+    return root.size_of(FILE_NAME) - before
+
+
+def spend(root: Folder) -> bool:
+    """Whether there was any."""
+    with contextlib.suppress(StoreError):
+        if root.size_of(FILE_NAME):
+            root.remove(FILE_NAME)
+            root.sync()  # Some file systems hand out freed blocks only after a commit.
+            return True
+    return False
+
+
+def spend_if_needed(root: Folder, write: Callable[[], None], *, may_spend: bool) -> None:
+    try:
+        write()
+    except StoreError as error:
+        if not (may_spend and is_out_of_room(error) and spend(root)):
+            raise
+        write()
