@@ -430,6 +430,17 @@ def test_kept_file_that_comes_into_use_during_a_pass_stays(store):
     assert (wanted in store.images, unwanted in store.images) == (True, False)
 
 
+def test_kept_files_of_an_import_that_is_under_way_stay(store):
+    with owned.adding_sessions(store.root):
+        image = keep(store, "/imported", 10)
+        tend(store, NOON, retention="1d")
+        owned.prune_kept(store.root)
+        assert [path.stem for path in store.path.glob("images/*")] == [image.binary]
+
+    tend(store, NOON, retention="1d")
+    assert not list(store.path.glob("images/*"))
+
+
 def test_saved_session_stays_whole_until_it_is_removed(tmp_path):
     with writing(tmp_path) as store:
         store.upkeep = Upkeep(store.root, store.writer, Images(store.root), list)

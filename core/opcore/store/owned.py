@@ -161,9 +161,13 @@ def _discard(root: Folder, name: str) -> None:
 
 def prune_kept(root: Folder, in_use: Collection[str | None] = ()) -> None:
     """Remove what was kept of binaries that neither a session nor the caller still cites."""
-    if not root.has(layout.IMAGES):
-        return
-    cited = set(in_use)
+    if root.has(layout.IMAGES):
+        with adding_sessions(root, waits=False) as is_held:
+            if is_held:
+                _prune_uncited(root, set(in_use))
+
+
+def _prune_uncited(root: Folder, cited: set[str | None]) -> None:
     try:
         for name in layout.session_names(root):
             with layout.open_session(root, name) as session:

@@ -113,9 +113,12 @@ class Pass:
     def _survey_and_prune(self) -> Steps[Survey]:
         if not self._prunes:
             return (yield from take_survey(self._root, self.ledger.cuts, with_citations=False))
-        with self._images.pruning(self._needed_images) as prune:
+        with (
+            owned.adding_sessions(self._root, waits=False) as is_held,
+            self._images.pruning(self._needed_images) as prune,
+        ):
             survey = yield from take_survey(self._root, self.ledger.cuts, with_citations=True)
-            for digest in () if survey.unreadable else survey.uncited():
+            for digest in survey.uncited() if is_held and not survey.unreadable else ():
                 if prune(digest):
                     survey.total -= survey.kept.pop(digest)
                 yield
