@@ -103,6 +103,12 @@ class Coverage:
         held = f"{format_local(first_ns)} to {format_local(last_ns)}"
         return f"nothing is stored{when}, only from {held}"
 
+    def only_owner(self) -> int | None:
+        """The user whose samples alone the journals tell of, if that is so."""
+        owners = [span.details.get("owner") for span in self.spans]
+        is_one = owners and isinstance(owners[0], int) and owners.count(owners[0]) == len(owners)
+        return owners[0] if is_one else None
+
     def why_empty(self) -> str:
         """Why a profile from which nothing was deselected has no samples."""
         accounting = self.accounting()
@@ -114,6 +120,11 @@ class Coverage:
         if self.spans and not self.spans[-1].details["events"]:
             return (
                 "the daemon was only counting; see `opctl counters`, or start it with --event too"
+            )
+        if self.only_owner() is not None:
+            return (
+                "none of yours is stored; `opctl dump` stores the last seconds, and an "
+                "administrator can tell whether the daemon's filter leaves your programs out"
             )
         missing = accounting["dropped"] + accounting["lost"]
         if filters and (accounting.get("filtered_image") or accounting.get("filtered_pid")):

@@ -60,13 +60,25 @@ def load(
     warnings: list[str] = []
     search = Search.of(image_path, debug_file, debug_dir, root, vmlinux, guest_kallsyms)
     symbolizer = Symbolizer(search, warnings)
-    sources = find_sources(session_dir, archive, selection.hosts)
+    sources = sources_for(session_dir, archive, words_of(session), selection)
     names = None if by is None else parse_dimensions(by)
     profile = read_profile(
         sources, words_of(session), selection, symbolizer, warnings, by=names, scheduler=scheduler
     )
     profile.check_explicit_files()
     return profile
+
+
+def sources_for(
+    session_dir: Paths, archive: Paths, sessions: list[str], selection: Selection
+) -> list[Source]:
+    """Where no place is given, a job that has ended is read from its owner's archives."""
+    jobs = selection.values.get("job")
+    if jobs and session_dir is None and not (archive or sessions):
+        from opanalysis.archives.finding import archives_of
+
+        archive = archives_of(list(map(str, jobs)), selection.owners)
+    return find_sources(session_dir, archive, selection.hosts)
 
 
 def read_profile(

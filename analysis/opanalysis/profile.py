@@ -182,7 +182,10 @@ class Profile:
             span = {"start": format_utc(start_ns), "end": format_utc(end_ns)}
         hosts, missing = self.coverage.hosts, self.coverage.missing_hosts
         nodes = {"hosts": in_order(hosts), "missing_hosts": in_order(missing)}
-        return (nodes if len(hosts | missing) > 1 else {}) | {
+        scope: dict[str, Any] = nodes if len(hosts | missing) > 1 else {}
+        if (owner := self.coverage.only_owner()) is not None:
+            scope["owner"] = owner
+        return scope | {
             "total": self.total,
             "events": self.event_totals(),
             "span": span,

@@ -38,7 +38,7 @@ class Source:
     @property
     def is_shared(self) -> bool:
         """Whether the path may mean the same to another process."""
-        return not (self.unpacked_from or self.failure)
+        return not (self.unpacked_from or self.failure or layout.is_closed(self.path))
 
     def sessions(self) -> list[str]:
         if self.failure:

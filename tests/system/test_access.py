@@ -72,7 +72,8 @@ def test_report_is_exactly_the_users_own(node, uid):
         "dropped": 0,
         "lost": 0,
     }
-    assert report["warnings"] == []
+    assert (report["owner"], report["warnings"]) == (uid, [])
+    assert f"{report['total']:,} stored, those of {uid} alone" in user("report")
 
 
 def test_python_reads_the_same(node):

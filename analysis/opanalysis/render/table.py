@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opanalysis.arranging.view import has_inclusive, lines_of
-from opanalysis.dimensions import DIMENSIONS
+from opanalysis.dimensions import DIMENSIONS, user_name
 from opanalysis.graph.recorded import cited_images
 from opanalysis.profile import Profile, Row
 from opanalysis.render.columns import align
@@ -85,7 +85,9 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     if pauses := report.get("pauses"):
         yield "Paused", _describe_pauses(pauses)
     accounting = report["accounting"]
-    fates = (f"{accounting[fate]:,} {fate}" for fate in ("stored", "filtered", "dropped", "lost"))
+    fates = [f"{accounting[fate]:,} {fate}" for fate in ("stored", "filtered", "dropped", "lost")]
+    if "owner" in report:  # The other fates have no owner.
+        fates[1:] = [f"those of {user_name(report['owner'])} alone"]
     held = accounting["stored"] - accounting.get("expired", 0)
     shown = f"{report['total']:,} selected of " if report["total"] != held else ""
     yield "Samples", shown + ", ".join(fates)

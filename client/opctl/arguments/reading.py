@@ -5,15 +5,15 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 
 from opanalysis import progress
-from opanalysis.cluster.hosts import Hosts
 from opanalysis.comparing.operands import resolve
 from opanalysis.dimensions import DIMENSIONS
-from opanalysis.loading import read_profile
+from opanalysis.loading import read_profile, sources_for
 from opanalysis.profile import Profile
 from opanalysis.selection import Selection, words_of
-from opanalysis.sources import Source, find_sources
+from opanalysis.sources import Source
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import UsageError
@@ -21,6 +21,8 @@ from opcore.locations import DEFAULT_SESSION_DIR, RECORD_DIR
 from opcore.patterns import split_images
 from opctl.output import print_notes
 
+# A side of a comparison that is a job. No session has a space in its name.
+JOB_OPERAND = "job "
 # Each may be repeated, and is also a keyword argument of opctl.load().
 _SELECTORS = {
     "session": ("NAME", "these sessions, added up (default: current, or all of an archive)"),
@@ -57,7 +59,7 @@ def add_source(parser: argparse.ArgumentParser) -> None:
 
 
 def single_source(arguments: argparse.Namespace) -> Source:
-    sources = sources_from(arguments)
+    sources = sources_from(arguments, [], Selection())
     if len(sources) > 1:
         raise UsageError("this command reads one directory or archive", hint="run it once for each")
     return sources[0]
@@ -177,12 +179,17 @@ def show_progress() -> None:
         progress.listener.set(Bars())
 
 
-def sources_from(arguments: argparse.Namespace, hosts: Hosts | None = None) -> list[Source]:
+def sources_from(
+    arguments: argparse.Namespace, sessions: list[str], selection: Selection
+) -> list[Source]:
     show_progress()
-    sources = find_sources(arguments.session_dir, arguments.archive, hosts)
-    is_implied = not (arguments.session_dir or arguments.archive)
-    if is_implied and sources[0].path == os.path.abspath(RECORD_DIR) and os.isatty(2):
-        print_notes([f"opctl: reading ./{RECORD_DIR}; --session-dir chooses another directory"])
+    sources = sources_for(arguments.session_dir, arguments.archive, sessions, selection)
+    if os.isatty(2) and not (arguments.session_dir or arguments.archive):
+        if sources[0].path == os.path.abspath(RECORD_DIR):
+            print_notes([f"opctl: reading ./{RECORD_DIR}; --session-dir chooses another directory"])
+        elif sources[0].unpacked_from:
+            folder = os.path.commonpath([os.path.dirname(source.name) for source in sources])
+            print_notes([f"opctl: reading the archives in {folder}"])
     return sources
 
 
@@ -212,7 +219,7 @@ def profile_from(arguments: argparse.Namespace, by: Iterable[str] | None = None)
     warnings: list[str] = []
     symbolizer = Symbolizer(search_from(arguments), warnings)
     sessions = words_of(arguments.session)
-    sources = sources_from(arguments, selection.hosts)
+    sources = sources_from(arguments, sessions, selection)
     profile = read_profile(
         sources, sessions, selection, symbolizer, warnings, by=by, scheduler=arguments.scheduler
     )
@@ -224,17 +231,23 @@ def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple
     """The two sides of a comparison. Without a name, the new one is what the options select."""
     show_progress()
     sessions, selection = words_of(arguments.session), selection_from(arguments)
-    sources = functools.cache(lambda: sources_from(arguments, selection.hosts))
+    sources = functools.cache(lambda: sources_from(arguments, sessions, selection))
+    # The sessions of a job are in the node's store, and not in the job's archives.
+    stores = functools.cache(lambda: sources_from(arguments, sessions or [old], selection))
     warnings: list[str] = []
     # One for both sides, so that a build that they share is named alike in both.
     symbolizer = Symbolizer(search_from(arguments), warnings)
 
     def read(name: str | None) -> Profile:
-        operand = (
-            (sources(), sessions, selection)
-            if name is None
-            else resolve(name, sources, sessions, selection)
-        )
+        if name is None:
+            operand = sources(), sessions, selection
+        elif name.startswith(JOB_OPERAND):
+            values = selection.values | {"job": {name.removeprefix(JOB_OPERAND)}}
+            one_job = replace(selection, values=values)
+            operand = sources_from(arguments, sessions, one_job), sessions, one_job
+        else:
+            is_stored = arguments.job and ".." not in name
+            operand = resolve(name, stores if is_stored else sources, sessions, selection)
         return read_profile(*operand, symbolizer, warnings, scheduler=arguments.scheduler)
 
     before, after = read(old), read(new)

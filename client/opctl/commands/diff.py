@@ -4,6 +4,7 @@ OLD and NEW are each a session, an archive, a session directory, or a range SINC
 
   opctl diff                                the sessions previous and current
   opctl diff before.tar.zst after.tar.zst
+  opctl diff --job 4711 --job 4712
   opctl diff yesterday..today today..
 """
 
@@ -70,4 +71,6 @@ def _operands(arguments: argparse.Namespace) -> list[str]:
                 return [path if "/" in path else f"./{path}" for path in given]
         if len(sessions := words_of(arguments.session)) == 2:
             return sessions
+        if len(jobs := words_of(arguments.job)) == 2:
+            return [reading.JOB_OPERAND + job for job in jobs]
     return [arguments.old or _PREVIOUS, arguments.new or CURRENT]

@@ -38,22 +38,29 @@ def open_for_reading(session_dir: str) -> Folder:
 
     Then they get their own part of it from the daemon.
     """
+    if is_closed(session_dir):
+        from opcore.store.served import open_served
+
+        return open_served(session_dir)
     with store_errors("read", session_dir):
         try:
-            # An administrator may have made the directory, and left it open to all.
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                os.close(os.open(f"{session_dir}/{SAMPLES}", os.O_DIRECTORY | os.O_NOFOLLOW))
             return Folder(os.open(session_dir, os.O_RDONLY | os.O_DIRECTORY), session_dir)
         except FileNotFoundError:
             raise StoreError(
                 f"there is no session directory {session_dir}",
                 hint="run `opctl start` first, or give the --session-dir that was used then",
             ) from None
-        except PermissionError:
-            pass
-    from opcore.store.served import open_served
 
-    return open_served(session_dir)
+
+def is_closed(session_dir: str) -> bool:
+    """Whether the caller lacks the permission to read it."""
+    try:
+        # An administrator may have made the directory itself, and left it open to all.
+        for path in (session_dir, f"{session_dir}/{SAMPLES}"):
+            os.close(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def session_names(root: Folder) -> list[str]:

@@ -122,6 +122,7 @@ def is_sample_file(name: object) -> bool:
     return (
         isinstance(name, str)
         and name.endswith(samplefile.SUFFIX)
+        and name.isascii()
         and len(name) < 256
         and not name.startswith(".")
         and not {"/", "\0"} & set(name)
