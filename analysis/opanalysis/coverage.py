@@ -24,6 +24,7 @@ class Coverage:
     images: dict[Image, str] = field(default_factory=dict)
     journals: dict[tuple[str, str], Journal] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
+    pauses: list[tuple[int, int | None]] = field(default_factory=list)
     counters: Counter[str] = field(default_factory=Counter)
     hosts: set[str] = field(default_factory=set)
     missing_hosts: set[str] = field(default_factory=set)
@@ -35,6 +36,7 @@ class Coverage:
         journal = self.journals[store, name] = session.journal
         self.images |= dict.fromkeys(session.images, store)
         self.spans += journal.spans()
+        self.pauses += journal.pauses()
         if session.series:  # Slices are taken whole, and so must their accounting be.
             if since_ns is not None:
                 since_ns = min(since_ns, *(one.start_ns for one in session.series))
@@ -52,6 +54,7 @@ class Coverage:
             self.images.setdefault(image, store)
         self.journals |= other.journals
         self.spans += other.spans
+        self.pauses += other.pauses
         self.counters += other.counters
 
     def events(self) -> dict[str, dict[str, Any]]:

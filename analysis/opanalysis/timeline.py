@@ -76,8 +76,7 @@ def describe_gaps(profile: "Profile", timeline: Timeline) -> list[tuple[int, int
 
 def describe_pauses(profile: "Profile") -> list[dict[str, Any]]:
     """Those during the profile's time slices, on any host, or all if there are no samples."""
-    journals = profile.coverage.journals.values()
-    pauses = [pause for journal in journals for pause in journal.pauses()]
+    pauses = profile.coverage.pauses
     if pauses and profile.series:
         starts, ends = zip(*map(_slice, profile.series), strict=True)
         first_ns, last_ns = min(starts), max(ends)

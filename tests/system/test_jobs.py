@@ -3,6 +3,8 @@
 import os
 import shutil
 import stat
+import time
+from datetime import UTC, datetime
 
 import pytest
 
@@ -70,6 +72,22 @@ def test_counted_process_follows_its_move_into_a_job(cli, scheduler, spin):
     assert 0.2e9 <= in_job["value"] < whole["value"]
 
 
+@pytest.mark.parametrize("scheduler", ["v1"], indirect=True)
+def test_without_the_tracepoint_a_move_is_found_in_proc(cli, scheduler, spin):
+    hide = 'for d in tracing debug; do mount -t tmpfs none /sys/kernel/$d; done; exec "$@"'
+    no_mounting = "setpriv", "--bounding-set=-sys_admin"
+    cli.start(
+        *scheduler.options, prefix=["unshare", "--mount", "sh", "-c", hide, "sh", *no_mounting]
+    )
+    with waiting(spin, 0.1, "wait") as process:
+        process.step()
+        (scheduler.cgroup("job_3") / "cgroup.procs").write_text(str(process.pid))
+        wait_until(lambda: process.step() or cli.client.counters(job=3)["rows"])
+        process.finish()
+
+    assert cli.dumped("job").keys() == {None, "3"}
+
+
 def test_cgroup_that_a_user_could_make_puts_nothing_into_a_job(cli, scheduler, spin):
     cli.start("--job-pattern", rf"/{scheduler.folder.name}/(?:.*/)?job_(\d+)")
     run(*inside(scheduler.cgroup(f"user@{BOB}.service/job_1"), spin, 0.1))
@@ -114,6 +132,20 @@ def test_jobs_are_listed_and_each_is_handed_to_its_owner_alone(cli, scheduler, s
     assert list(shared.rglob("*.zst")) == [archive]
     denied = cli.attempt("handover", "--job", 9, "--user", ALICE, prefix=unprivileged(BOB))
     assert_refused(denied, 1, "only root")
+
+
+def test_job_that_spans_a_save_is_handed_over_whole(cli, scheduler, spin, scratch):
+    cli.start(*scheduler.options, "--job-archives", f"{scratch}/%U")
+    began = int(time.time())
+    run(*inside(scheduler.cgroup("job_9"), spin, 0.1))
+    cli.client.save("nightly")
+    run(*inside(scheduler.cgroup("job_9"), spin, 0.1))
+
+    since = datetime.fromtimestamp(began, UTC).isoformat()
+    cli("handover", "--job", 9, "--user", "root", "--since", since)
+
+    archive = scratch / f"0/9/{os.uname().nodename}.{began}.tar.zst"
+    assert opctl.load(archive=archive).total == cli.stored("job", session="current,nightly")["9"]
 
 
 def test_ranks_of_a_real_mpirun_are_told_apart_and_no_other_variable_is_kept(cli, spin, scratch):

@@ -5,6 +5,7 @@ read it, into the folder that the setting job_archives names. A job with no samp
 """
 
 import argparse
+import contextlib
 import os
 import tempfile
 
@@ -17,6 +18,7 @@ from opcore import jobs
 from opcore.config import read_config
 from opcore.errors import AccessDenied, DaemonUnavailable, OpctlError, UsageError
 from opcore.settings import Settings
+from opcore.store import journal, layout
 from opcore.store.views import journal_of
 from opcore.units import SECOND_NS
 from opctl.arguments.control import add_control, client_for
@@ -44,7 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
     since_ns, _ = parse_span_ns(arguments.since, None, None)
     with client_for(arguments) as client:
         folder = jobs.archive_folder(_dump(client).job_archives, uid, job)
-    profile = load(client.session_dir, since=arguments.since, user=uid)
+    sessions = _sessions_since(client.session_dir, since_ns or 0)
+    profile = load(client.session_dir, session=sessions, since=arguments.since, user=uid)
     # Not by selection, to which it is an error if no sample has any job.
     profile.series = [series for series in profile.series if series.key.job == job]
     if not profile.series:
@@ -65,6 +68,18 @@ def run(arguments: argparse.Namespace) -> None:
     for warning in profile.warnings:
         warn(warning)
     confirm(f"Wrote {profile.total:,} samples to {folder}/{name}.")
+
+
+def _sessions_since(session_dir: str, since_ns: int) -> list[str]:
+    """Those that were written to since then: a nightly `save` may have cut the job in two."""
+    names = []
+    with layout.open_for_reading(session_dir) as root:
+        for name in layout.session_names(root):
+            path = f"{session_dir}/{layout.SAMPLES}/{name}/{journal.FILE_NAME}"
+            with contextlib.suppress(FileNotFoundError):
+                if os.stat(path).st_mtime_ns >= since_ns:
+                    names.append(name)
+    return names
 
 
 def _dump(client: Client) -> Settings:
