@@ -16,7 +16,9 @@ KERNEL_IMAGE = "[kernel]"
 
 _PROC, _SYS = "/proc", "/sys"
 _TEXT_KINDS = frozenset((b"t", b"T", b"w", b"W"))
-_LANDMARKS = frozenset((b"_stext", b"_etext", b"__cpuidle_text_start", b"__cpuidle_text_end"))
+_LANDMARKS = frozenset(
+    (b"_text", b"_stext", b"_etext", b"__cpuidle_text_start", b"__cpuidle_text_end")
+)
 # These end the function before them, but are none themselves.
 _PADDING_PREFIXES = (b"__cfi_", b"__pfx_", b"$", b".L")
 _BORDER_SUFFIXES = (b"_text_start", b"_text_end")

@@ -1,0 +1,29 @@
+"""Takes one request on standard input, and answers it on standard output. `opctl import` runs it."""
+
+import gc
+import os
+import resource
+import sys
+
+import msgpack
+
+from opcore.errors import OpctlError
+from opctld.importing.conversion import Request, convert
+
+
+def main() -> None:
+    gc.set_threshold(100_000)
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    fields = msgpack.unpackb(sys.stdin.buffer.read(), unicode_errors="surrogateescape")
+    try:
+        reply = convert(Request(**fields))
+    except OpctlError as error:
+        reply = {"error": [error.code, error.message, error.hint]}
+    sys.stdout.buffer.write(msgpack.packb(reply, unicode_errors="surrogateescape"))
+    sys.stdout.flush()
+    os._exit(0)  # Every file is closed, and freeing the rest would only take time.
+
+
+if __name__ == "__main__":
+    main()

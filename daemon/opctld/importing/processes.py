@@ -1,0 +1,127 @@
+"""Gives the drain a file's records about processes as a live kernel would have."""
+
+import struct
+from collections import defaultdict
+from typing import NamedTuple
+
+MMAP, LOST, COMM, EXIT, THROTTLE, FORK, MMAP2 = 1, 2, 3, 4, 5, 7, 10
+LOST_SAMPLES, KSYMBOL, CGROUP, DEFERRED_CHAIN = 13, 17, 19, 22
+ORDERED = frozenset((MMAP, COMM, EXIT, FORK, MMAP2, KSYMBOL, CGROUP))
+KERNEL_MODE, USER_MODE = 1, 2
+
+_CPU_MODE = 7
+# One bit, by the kind of record: a mapping is of data, a name comes from an exec, or a fork is
+# only perf's way to tell of a process that was running already.
+_IS_DATA = IS_EXEC = _IS_MADE_UP = 1 << 13
+_HAS_BUILD_ID = 1 << 14
+_USUAL_BUILD_ID_SIZES = (16, 20)
+_MAX_NAME_BYTES = 4096
+_PLACE = struct.Struct("=IIQQQ")
+_TASK = struct.Struct("=IIII")
+_INODE = struct.Struct("=IIQQ")
+
+# Time, kind, flags and body.
+Record = tuple[int, int, int, bytes]
+
+
+class File(NamedTuple):
+    """What a mapping's record says of its file: a build ID, or an inode, or only a name."""
+
+    name: bytes
+    build_id: str | None = None
+    major: int = 0
+    minor: int = 0
+    inode: int = 0
+    generation: int = 0
+
+
+class Mapping(NamedTuple):
+    mode: int
+    pid: int
+    start: int
+    length: int
+    file_offset: int
+    file: File
+
+
+def code_mapping(kind: int, flags: int, body: bytes, *, has_build_ids: bool) -> Mapping | None:
+    """None for a mapping of data, which perf records when it copies stacks."""
+    if flags & _IS_DATA:
+        return None
+    pid, _, start, length, file_offset = _PLACE.unpack_from(body)
+    name_at = _PLACE.size + (32 if kind == MMAP2 else 0)
+    name = body[name_at : name_at + _MAX_NAME_BYTES].partition(b"\0")[0]
+    if kind == MMAP:
+        file = File(name)
+    else:
+        size, build_id = struct.unpack_from("=B3x20s", body, _PLACE.size)
+        # Some kernels leave the bit set when it was another listener that asked for build IDs.
+        if flags & _HAS_BUILD_ID and (has_build_ids or size in _USUAL_BUILD_ID_SIZES):
+            file = File(name, build_id[:size].hex() or None)
+        else:
+            file = File(name, None, *_INODE.unpack_from(body, _PLACE.size))
+    return Mapping(flags & _CPU_MODE, pid, start, length, file_offset, file)
+
+
+class Translator:
+    """Takes records in the order of their times. For the drain, a file's inode is its number."""
+
+    def __init__(self, *, has_build_ids: bool) -> None:
+        self.files: list[File] = []
+        self._numbers: dict[File, int] = {}
+        self._has_build_ids = has_build_ids
+        self._threads: dict[int, set[int]] = defaultdict(set)
+
+    def translate(self, record: Record, time: int) -> bytes:
+        """`time` is the drain's. Empty if the drain need not know of it."""
+        own_time, kind, flags, body = record
+        if kind in (MMAP, MMAP2):
+            return self._map(kind, flags, body, time)
+        if kind == COMM:
+            pid, tid = struct.unpack_from("=II", body)
+            if flags & IS_EXEC:
+                self._threads[pid] = {tid}
+            elif pid not in self._threads or not own_time:
+                # It was running already. Its mappings follow, with the program's first.
+                is_new = pid not in self._threads
+                self._threads[pid].add(tid)
+                if not is_new or (own_time and pid != tid):
+                    return b""
+            else:
+                return b""
+            return _encode(COMM, IS_EXEC, body[:8] + bytes(8), time)
+        if kind == FORK:
+            pid, parent, tid, _ = _TASK.unpack_from(body)
+            if flags & _IS_MADE_UP or not own_time:
+                return b""
+            if pid != parent:
+                self._threads[pid] = set()
+            self._threads[pid].add(tid)
+            return _encode(FORK, 0, body[:16] + bytes(8), time) if pid != parent else b""
+        if kind == EXIT:
+            # A live drain asks the kernel whether other threads outlive the first. This one cannot.
+            pid, _, tid, _ = _TASK.unpack_from(body)
+            self._threads[pid].discard(tid)
+            if self._threads[pid]:
+                return b""
+            del self._threads[pid]
+            return _encode(EXIT, 0, _TASK.pack(pid, 0, pid, 0) + bytes(8), time)
+        return _encode(kind, flags, body[:_MAX_NAME_BYTES], time)
+
+    def _map(self, kind: int, flags: int, body: bytes, time: int) -> bytes:
+        mapping = code_mapping(kind, flags, body, has_build_ids=self._has_build_ids)
+        if mapping is None or mapping.mode != USER_MODE:
+            return b""
+        _, pid, start, length, file_offset, file = mapping
+        number = self._numbers.setdefault(file, len(self.files))
+        if number == len(self.files):
+            self.files.append(file)
+        place = _PLACE.pack(pid, pid, start, length, file_offset)
+        name = file.name + bytes(8 - len(file.name) % 8)
+        return _encode(
+            MMAP2, USER_MODE, place + _INODE.pack(0, 0, number, 0) + bytes(8) + name, time
+        )
+
+
+def _encode(kind: int, flags: int, body: bytes, time: int) -> bytes:
+    return struct.pack("=IHH", kind, flags, len(body) + 24) + body + struct.pack("=8xQ", time)
