@@ -200,7 +200,7 @@ def test_failure_of_the_store_names_its_file_to_administrators_alone(cli, scratc
     path.rmdir()
 
 
-def test_stacks_are_named_through_a_library_that_has_no_samples(cli, scratch, cgroup):
+def test_stacks_are_named_through_a_deleted_library(cli, scratch, cgroup):
     library = compile_c(scratch / "librelay.so", "callers.c", "-DLIBRARY", "-shared", "-fPIC")
     program = compile_c(scratch / "callers", "callers.c", library)
     cli.start("--callgraph", "dwarf", "--cgroup", cgroup, "--frequency", 1000)
