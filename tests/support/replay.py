@@ -73,6 +73,13 @@ def new_cgroup(time, number, path):
     return _with_trailer(19, 0, struct.pack("=Q", number) + _padded(path), time)
 
 
+def move(time, pid, hierarchy, path, *, path_at=12):
+    """For a drain that was told `moves.expect(0, 4, 8)`."""
+    data = struct.pack("=III", hierarchy, pid, path_at) + path.encode() + b"\0"
+    data += b"\0" * (-(len(data) + 4) % 8)
+    return record(9, 1, struct.pack("=QIIQI", 0, 1, 1, time, len(data)) + data)
+
+
 def launch(time, pid, program, start=0x1000, length=0x1000):
     """The records of an exec that maps one program."""
     return execute(time, pid) + mmap(time + 1, pid, start, length, program)

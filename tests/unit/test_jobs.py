@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import struct
 
 import pytest
 
@@ -14,7 +13,7 @@ from opctld.sampling.moves import parse_format
 from opctld.tracking import placements
 from opctld.tracking.placements import Placements
 from opctld.tracking.ranks import rank_in
-from tests.support.replay import SECOND, Machine, fork, launch, leave, lost, record, sample
+from tests.support.replay import SECOND, Machine, fork, launch, leave, lost, move, sample
 from tests.support.replay import snapshot as snapshot_of
 
 SLURM = "/system.slice/slurmstepd.scope"
@@ -110,12 +109,6 @@ def test_tracepoints_fields_are_found_by_name():
 
     assert parse_format("ID: 490\n" + "".join(lines)) == (490, 8, 24, 28)
     assert parse_format("ID: 490\n" + "".join(lines[:-1])) is None
-
-
-def move(time, pid, hierarchy, path, *, path_at=12):
-    data = struct.pack("=III", hierarchy, pid, path_at) + path.encode() + b"\0"
-    data += b"\0" * (-(len(data) + 4) % 8)
-    return record(9, 1, struct.pack("=QIIQI", 0, 1, 1, time, len(data)) + data)
 
 
 class Node(Machine):

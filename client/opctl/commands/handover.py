@@ -84,12 +84,11 @@ def _sessions_since(session_dir: str, since_ns: int) -> list[str]:
 
 def _dump(client: Client) -> Settings:
     """Have the job's last samples stored, and return the settings that hold."""
+    settings = None
     try:
-        settings = Settings.parse(client.status()["settings"])
-    except DaemonUnavailable:
-        return Settings.parse(read_config(None))
-    try:
+        settings = client.status()["settings"]
         client.dump()
     except OpctlError as error:
-        warn(f"the job's last samples may be missing: {error.message}")
-    return settings
+        if settings or not isinstance(error, DaemonUnavailable):
+            warn(f"the job's last samples may be missing: {error.message}")
+    return Settings.parse(settings or read_config(None))

@@ -20,6 +20,7 @@ def seeds():
         ("processes", 0, replay.fork(30, 8, 7) + replay.fork(31, 8, 8, tid=9)),
         ("processes", 0, replay.ksymbol(32, _TEXT + 0x20000, 64, "bpf_prog_1")),
         ("processes", 1, replay.new_cgroup(33, 5, "/job")),
+        ("processes", 1, replay.move(33, 8, 6, "/slurm/uid_0/job_1")),
         ("owner", 34, bytes([8, 100])),
         *(
             ("samples", mode % 2, replay.sample(40, 8, address, mode=mode, extras=(1000, 5)))
@@ -43,7 +44,8 @@ def _machine(position, flags):
         size=_SIZE, position=position & ~7 & 2**62 - 1, period=flags & 1, has_cgroup=flags & 2
     )
     machine.filter(*(["/bin/*", "[guest-kernel:8]"] if flags & 4 else []))
-    machine.drain.samples.configure(separate=("thread", "cpu") if flags & 8 else ())
+    machine.drain.samples.configure(separate=("thread", "cpu", "rank") if flags & 8 else ())
+    machine.drain.sideband.moves.expect(0, 4, 8)
     machine.drain.kernel.map(Kind.KERNEL, b"[kernel]", 1, 0, _TEXT, _TEXT + 0x10000)
     machine.drain.adopt(replay.snapshot(1, 1, "/bin/init"))
     return machine
@@ -55,6 +57,7 @@ def _flush(machine, now):
     drain.seal()
     _resolve(drain)
     drain.sideband.take_new_cgroups()
+    drain.sideband.moves.take()
     drain.processes.take_wanted()
     return sum(series.histogram.samples for series in drain.collect())
 
