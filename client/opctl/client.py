@@ -54,13 +54,18 @@ class Client:
             self._connection.close()
             self._connection = None
 
-    def start(self, *, config: Path | None = None, **options: object) -> Message:
-        """Start the daemon if need be, change these settings, and sample. Returns the status."""
+    def start(
+        self, *, config: Path | None = None, idle: bool = False, **options: object
+    ) -> Message:
+        """Start the daemon if need be, change these settings, and sample. Returns the status.
+
+        With `idle`, sampling that is off stays off until the next start.
+        """
         from opctl import service
         from opctl.launch import launch
         from opctl.options import start_request
 
-        request = start_request(options, config)
+        request = start_request(options, config) | ({"idle": True} if idle else {})
 
         def start_daemon(deadline: float) -> Message:
             if (status := service.call(self.session_dir, request, deadline)) is not None:

@@ -25,9 +25,11 @@ class Settings:
     separate: tuple[str, ...] = ()
     callgraph: str = "none"
     stack_size: int = 16 * 1024
+    stack_depth: int = 0
     buffer_size: int = 0
     keep: str = "symbols"
     keep_limit: int = 256 * 1024**2
+    vmlinux: str = "none"
     flush_interval: int = 10 * SECOND_NS
     slice: int = 60 * SECOND_NS
     retention: int = 0
@@ -78,6 +80,12 @@ def _images(value: object) -> tuple[str, ...]:
                 hint=f"give the full path, or '*/{entry}' for that name in any folder",
             )
     return entries
+
+
+def _kernel_file(value: object) -> str:
+    if not isinstance(value, str) or "\0" in value or not (value == "none" or value[:1] == "/"):
+        raise UsageError(f"{value!r} is not a full path", hint="begin it with /, or give 'none'")
+    return value
 
 
 def _numbers(value: object) -> tuple[int, ...]:
@@ -188,6 +196,12 @@ SETTINGS = {
         _within(units.parse_size, "512", "60K"),
         units.format_size,
     ),
+    "stack_depth": _limit(
+        "FRAMES",
+        "have --callgraph fp follow at most this many frames",
+        _within(units.parse_count, "2", "65535"),
+        str,
+    ),
     "buffer_size": Setting(
         "SIZE",
         "size of each kernel ring (default: auto, from the rate)",
@@ -204,6 +218,11 @@ SETTINGS = {
         "most that is kept of one binary, before compression (default: 256M)",
         _within(units.parse_size, "1K", "1G"),
         units.format_size,
+    ),
+    "vmlinux": Setting(
+        "FILE",
+        "where reports will find the kernel with its debug data, or 'none' (the default)",
+        _kernel_file,
     ),
     "flush_interval": Setting(
         "TIME",

@@ -53,6 +53,10 @@ def parse_rate_hz(value: object) -> int:
     return _scaled(value, _RATE_UNITS, "a rate", "199 or 10kHz")
 
 
+def parse_count(value: object) -> int:
+    return _scaled(value, {"": 1}, "a number", "16")
+
+
 def parse_share_ppm(value: object) -> int:
     """A percentage such as `0.5%`, in millionths. A bare number is a percentage too."""
     text = value.strip().removesuffix("%") if isinstance(value, str) else value

@@ -59,7 +59,7 @@ def serve(
             logs.log_to_stderr()
         listener, command = None, None
         if arguments.command_pid:
-            command = Command(arguments.command_pid, arguments.append)
+            command = Command(arguments.command_pid, arguments.append, arguments.unfiltered)
         else:
             listener = resources.enter_context(listening(session_dir))
         profiler = Profiler(root, config, command)

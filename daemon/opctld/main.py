@@ -98,4 +98,5 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--launch-fd", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--command-pid", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--append", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--unfiltered", action="store_true", help=argparse.SUPPRESS)
     return parser

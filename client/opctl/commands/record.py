@@ -40,12 +40,18 @@ def run(arguments: argparse.Namespace) -> int:
     session_dir = session_directory(arguments.session_dir, default=RECORD_DIR)
     timeout = timeout_from(arguments) or COMMAND_SECONDS
     recording = Recording(command, session_dir, request, timeout, appends=arguments.append)
-    exit_status = recording.run()
+    return conclude(recording, recording.run(), session_dir)
+
+
+def conclude(
+    recording: Recording, exit_status: int, session_dir: str, program: str = "opctl"
+) -> int:
+    """Finish it, say what is amiss, and return the status to exit with."""
     try:
         status = recording.finish()
     except OpctlError as error:
         lost = OpctlError(f"the last samples are lost: {error.message}", error.hint)
-        tell(describe_error("opctl", lost))
+        tell(describe_error(program, lost))
         return exit_status or lost.exit_status
     for label, text in describe_reasons(status["samples"] | status["reasons"]):
         if label in ("dropped", "kernel"):
@@ -54,5 +60,5 @@ def run(arguments: argparse.Namespace) -> int:
     if not stored:
         warn("0 samples: nothing that passes the filters ran for a whole period; raise --frequency")
     elif os.isatty(2):
-        tell(printable(f"opctl: {stored:,} samples are in {session_dir}"))
+        tell(printable(f"{program}: {stored:,} samples are in {session_dir}"))
     return exit_status

@@ -21,6 +21,7 @@ def _sampled_side(settings: Settings) -> tuple[object, ...]:
         settings.buffer_size,
         settings.callgraph,
         settings.stack_size,
+        settings.stack_depth,
         settings.max_overhead,
     )
 

@@ -33,7 +33,7 @@ _COMMANDS = {
     "dump": (("image",), True),
     "pause": (("job", "linger_ns"), True),
     "resume": (("job",), True),
-    "start": (("options", "config"), False),
+    "start": (("options", "config", "idle"), False),
     "stop": ((), False),
     "reload": ((), False),
     "reset": ((), False),
@@ -44,7 +44,7 @@ _COMMANDS = {
 _MAX_ITEMS = 1024
 _MAX_PATH = 4096
 _MAX_LINGER_NS = 86400 * SECOND_NS
-_KINDS: dict[type, str] = {dict: "map", list: "list", int: "number", str: "path"}
+_KINDS: dict[type, str] = {dict: "map", list: "list", int: "number", str: "path", bool: "boolean"}
 _SEE_DOCS = "see docs/protocol.md; after an upgrade, restart the daemon"
 
 
@@ -131,8 +131,9 @@ def _job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: st
             change = _change_of_pauses(request, peer, profiler)
             return Job(then_status(lambda: profiler.change_pauses(change)), syncs=True)
         case "start":
-            options, config = (_argument(request, name, dict) for name in arguments)
-            return Job(then_status(lambda: profiler.start(options or {}, config)))
+            options, config = (_argument(request, name, dict) for name in ("options", "config"))
+            idle = bool(_argument(request, "idle", bool))
+            return Job(then_status(lambda: profiler.start(options or {}, config, idle=idle)))
         case "stop":
             return Job(then_status(profiler.stop))
         case "reload":

@@ -52,6 +52,7 @@ def on_entry(
         "separate": written["separate"],
         "callgraph": settings.callgraph,
         "dependents": written["dependents"],
+        "vmlinux": None if settings.vmlinux == "none" else os.fsencode(settings.vmlinux),
         "filter": {
             name: [printable(str(value)) for value in values]
             for name in _FILTERS

@@ -27,7 +27,7 @@ from opctld.control.state import State
 from opctld.counting.estimates import estimates
 from opctld.counting.tallies import Query
 from opctld.drain.drain import Drain
-from opctld.sampling import cgroups, probes
+from opctld.sampling import cgroups, probes, refusals
 from opctld.sampling.sampler import Plan, Sampler
 from opctld.storing import reserve
 from opctld.storing.backlog import Address
@@ -42,10 +42,14 @@ _RESUME_RETRY_SECONDS = 2
 
 
 class Command(NamedTuple):
-    """The child that `opctl record` holds before its exec."""
+    """The child that `opctl record` holds before its exec.
+
+    A recording that `is_unfiltered` has no child, and takes the whole machine or its --pid.
+    """
 
     pid: int
     appends: bool
+    is_unfiltered: bool = False
 
 
 class Profiler:
@@ -58,6 +62,7 @@ class Profiler:
         self._default_config = default_config
         self.config_path: str | None = None  # The file given to opctld, in place of the default
         self._command = command
+        self._is_unfiltered = bool(command and command.is_unfiltered)
         self._state = State() if command else State.load(root)
         self._has_started = False
         self._selected_pids: tuple[int, ...] = ()
@@ -84,8 +89,13 @@ class Profiler:
             self._sampler, self._counting, self._governor, self._reopened, self._end
         )
 
-    def start(self, options: dict[str, object], config: dict[str, object] | None) -> None:
-        """Apply the options and sample. If they are refused, everything stays as it was."""
+    def start(
+        self, options: dict[str, object], config: dict[str, object] | None, *, idle: bool = False
+    ) -> None:
+        """Apply the options and sample. If they are refused, everything stays as it was.
+
+        With `idle`, sampling that is off stays off.
+        """
         self._require_directory()
         state = replace(
             self._state,
@@ -95,6 +105,8 @@ class Profiler:
         settings = state.settings(self._default_config)
         if self._command and settings.count:
             raise UsageError("count: `record` only samples", hint="use `opctl stat` to count")
+        if self._sampler.is_of_one_task and self._is_unfiltered and not settings.pid:
+            raise refusals.not_permitted("sampling the whole machine needs whole CPUs")
         if set(map(str, settings.pid)) != state.pid_starts.keys():
             state = state.with_pids(settings.pid)
         plan = self._sampler.active
@@ -118,14 +130,16 @@ class Profiler:
             if count_plan:
                 count_plan.close()
             raise
-        if self.pauses.held and not self._command:  # The options wait for the last of them to end.
+        stays_off = idle and not (self._sampler.active or self._is_paused)
+        if stays_off or (self.pauses.held and not self._command):  # The options wait.
             plan.ring_set.close()
             if count_plan:
                 count_plan.close()
             self._state, self.settings = state, settings
             self._events = [event.describe() for event in plan.events]
             self._counted = [event.name for event in count_plan.events] if count_plan else []
-            self._pause()
+            if not stays_off:
+                self._pause()
             return
         if recounts and self._sampler.active:
             self._end_counting()
@@ -173,7 +187,7 @@ class Profiler:
             if plan is not self._sampler.active:
                 self._sampler.end()
             self.drain.drain()  # Samples so far count under the filters that they were taken with.
-        command = None if settings.pid or settings.cgroup else self._command
+        command = None if settings.pid or settings.cgroup or self._is_unfiltered else self._command
         if not self._has_started:
             self.tracker.kernel.scan()
             if not command:

@@ -11,6 +11,7 @@ from opctld.sampling.events import Attributes
 from opctld.unwinding.rules import NATIVE
 
 _USUAL_MAX_CHAIN = 127
+_LONGEST_CHAIN = 0xFFFF  # perf_event_attr has 16 bits for it.
 _FLAT_SAMPLE_BYTES = 48
 _USUAL_CHAIN_BYTES = 32 * 8
 _MIN_SAMPLES_IN_RING = 4
@@ -21,7 +22,8 @@ def with_stacks(attributes: Attributes, settings: Settings) -> Attributes:
         return attributes
     attributes = replace(attributes, max_chain=_max_chain())
     if settings.callgraph == "fp":
-        return attributes
+        depth = min(settings.stack_depth or attributes.max_chain, attributes.max_chain)
+        return replace(attributes, max_chain=depth)
     if NATIVE is None:
         raise UsageError(
             f"callgraph: stacks of {os.uname().machine} cannot be unwound from .eh_frame",
@@ -49,5 +51,5 @@ def smallest_ring(attributes: Attributes) -> int:
 def _max_chain() -> int:
     """The kernel cuts a chain at this length, and does not say so."""
     with contextlib.suppress(OSError), open("/proc/sys/kernel/perf_event_max_stack") as file:
-        return max(int(file.read()), 1)
+        return min(max(int(file.read()), 1), _LONGEST_CHAIN)
     return _USUAL_MAX_CHAIN

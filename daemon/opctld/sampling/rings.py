@@ -78,6 +78,8 @@ class RingSet:
                         attributes, task if cgroup is None else cgroup, cpu, cgroup is not None
                     )
                 except OSError as error:
+                    if error.errno == errno.ESRCH and len({place.task for place in places}) > 1:
+                        continue  # One of several threads has ended since they were listed.
                     if self._skips_offline and error.errno == errno.ENODEV:
                         continue
                     if cgroup is not None and probes.is_hidden_cgroup(cgroup):

@@ -10,7 +10,7 @@ from opcore.errors import UsageError
 from opcore.settings import Settings
 from opcore.units import parse_numbers
 from opctld.drain.drain import Drain
-from opctld.sampling import callgraph, cgroups, moves, probes, refusals
+from opctld.sampling import callgraph, cgroups, moves, probes, refusals, threads
 from opctld.sampling.events import DUMMY, Event, parse_events
 from opctld.sampling.rings import Place, RingSet, Wish
 
@@ -18,6 +18,7 @@ _KIB = 1024
 _PROCESS_RING, _SMALLEST_PROCESS_RING = 512 * _KIB, 32 * _KIB
 _SMALLEST_AUTO_RING, _LARGEST_AUTO_RING = 64 * _KIB, 1024 * _KIB
 _LARGEST_RING_OF_STACKS = 8192 * _KIB
+_THREAD_RING = 16 * _KIB
 
 
 @dataclass
@@ -36,12 +37,16 @@ def online_cpus() -> tuple[int, ...]:
 
 
 class Sampler:
-    """Samples whole CPUs or, given a `task` that has yet to exec, that task's family alone."""
+    """Samples whole CPUs or, given a `task` that has yet to exec, that task's family alone.
+
+    With --pid, the running threads of those processes take the place of that task.
+    """
 
     def __init__(self, drain: Drain, task: int = -1, *, follows_moves: bool = False) -> None:
         """Without `follows_moves`, a move into a job under cgroup v1 may be missed."""
         self._drain = drain
         self._task = task
+        self._threads: list[int] = []
         self.is_of_one_task = task > 0
         self._follows_moves = follows_moves and not cgroups.samples_tell_all()
         self._process_rings: list[RingSet] = []
@@ -62,8 +67,10 @@ class Sampler:
         Unless it `is_strict`, CPUs that are offline are left out, and a frequency gives way to
         the kernel's limit, which the kernel lowers by itself when interrupts take too long.
         """
-        if self._task > 0 and (settings.pid or settings.cgroup):
-            raise refusals.not_permitted("--pid and --cgroup need whole CPUs")
+        if self._task > 0 and settings.cgroup:
+            raise refusals.not_permitted("--cgroup needs whole CPUs")
+        if self._task > 0 and settings.pid:
+            self._threads = threads.of_own_families(settings.pid)
         asked = parse_events(settings.event, settings.frequency)
         if not (asked or settings.count):
             asked = [probes.default_event(settings.frequency)]
@@ -81,8 +88,9 @@ class Sampler:
                 for folder in cgroups.outermost_folders(settings.cgroup)
             ]
             places = [
-                Place(cpu, self._task, group)
+                Place(cpu, task, group)
                 for cpu in cpus
+                for task in self._threads or [self._task]
                 for group in list[int | None](groups) or [None]
             ]
             self._follow_processes(events[0].name if events else "process records")
@@ -93,10 +101,11 @@ class Sampler:
             rate_share = rate_share_for(asked)
             events = [event.slowed(rate_share) for event in asked]
             wishes = [Wish(event, wish.number) for event, wish in zip(events, wishes, strict=True)]
-            size = settings.buffer_size or max(map(_ring_size_for, events), default=0)
+            size = settings.buffer_size or self._shared(max(map(_ring_size_for, events), default=0))
             smallest_size = settings.buffer_size or max(
                 (callgraph.smallest_ring(event.attributes) for event in events), default=0
             )
+            size = max(size, smallest_size)
             ring_set = RingSet(wishes, places, size, smallest_size, skips_offline=not is_strict)
         return Plan(events, ring_set, asked, rate_share)
 
@@ -140,13 +149,14 @@ class Sampler:
                 cgroup_records=self._task < 0 and probes.supports("cgroup_records"),
             )
             self.followed_cpus = online_cpus()
-            places = [Place(cpu, self._task) for cpu in self.followed_cpus]
+            tasks = self._threads or [self._task]
+            places = [Place(cpu, task) for cpu in self.followed_cpus for task in tasks]
             size = _PROCESS_RING if os.geteuid() == 0 else _PROCESS_RING // 2
             records = RingSet(
                 [Wish(Event(name, attributes))],
                 places,
-                size,
-                _SMALLEST_PROCESS_RING,
+                self._shared(size),
+                self._shared(_SMALLEST_PROCESS_RING),
                 skips_offline=True,
             )
             moved = moves.open_rings(self._drain, places) if self._follows_moves else None
@@ -157,11 +167,15 @@ class Sampler:
             for ring_set in self._process_rings:
                 self._connect(ring_set)
 
+    def _shared(self, size: int) -> int:
+        """Each thread has rings of its own, and all draw on one user's locked memory."""
+        return max(size >> max(len(self._threads) - 1, 0).bit_length(), min(size, _THREAD_RING))
+
     def _connect(self, ring_set: RingSet) -> None:
         self._show_rings()
         for descriptor in ring_set.descriptors:
             self._drain.watch(descriptor)
-        if self._task < 0:  # A task's events enable themselves when it execs.
+        if self._task < 0 or self._threads:  # A held task's are enabled by its exec.
             ring_set.set_enabled(True)
 
     def _show_rings(self) -> None:

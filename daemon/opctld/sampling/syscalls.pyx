@@ -22,6 +22,7 @@ cdef extern from "<linux/perf_event.h>" nogil:
         bint exclude_callchain_user
         uint64_t sample_regs_user
         uint32_t wakeup_watermark, sample_stack_user
+        unsigned short sample_max_stack
         int clockid
     enum:
         PERF_SAMPLE_IP, PERF_SAMPLE_TID, PERF_SAMPLE_TIME, PERF_SAMPLE_PERIOD, PERF_SAMPLE_RAW
@@ -114,6 +115,7 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
         attr.sample_type |= PERF_SAMPLE_PERIOD
     if attributes.max_chain:
         attr.sample_type |= PERF_SAMPLE_CALLCHAIN
+        attr.sample_max_stack = attributes.max_chain
     if attributes.stack_bytes:
         attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER
         attr.sample_regs_user = sample_mask(attributes.architecture)

@@ -41,15 +41,16 @@ def _row(listing: catalog.Listing, has_interrupt: bool) -> Message:
         # Some hypervisors let every hardware event open for sampling, and never interrupt.
         if not refusal and (has_interrupt or event.attributes.type == SOFTWARE):
             can_sample = probes.refusal_of(event) is None
+    return describe(listing) | {"sample": can_sample, "count": reason is None, "reason": reason}
+
+
+def describe(listing: catalog.Listing) -> Message:
     return {
         **listing._asdict(),
         "masks": [
             {"name": name, "value": value, "description": description}
             for name, value, description in listing.masks
         ],
-        "sample": can_sample,
-        "count": reason is None,
-        "reason": reason,
     }
 
 

@@ -4,21 +4,27 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from opcore.errors import AccessDenied, OpctlError, UsageError
+from opcore.errors import OpctlError, UsageError
 from opcore.metrics import metrics_of
 from opcore.units import parse_numbers
 from opctld.counting.counter import Counter, Reading
-from opctld.sampling import probes
+from opctld.sampling import probes, threads
 from opctld.sampling.events import Event, parse_counted_events
+from opctld.sampling.sampler import online_cpus
 from opctld.tools.serving import Message, serve
 
 _SOFTWARE = "task-clock", "context-switches", "cpu-migrations", "page-faults"
 _HARDWARE = "cycles", "instructions", "branches", "branch-misses"
 # These happen in kernel mode alone, so in user mode they would always read zero.
 _BLIND = "context-switches:u", "cpu-migrations:u"
+
+
+class _NoProcess(OpctlError):
+    def __init__(self, pid: int) -> None:
+        super().__init__(f"there is no process {pid}", hint="give the pid of one that is running")
 
 
 @dataclass
@@ -45,11 +51,22 @@ class Stat:
     def _open(self, request: Message) -> Message:
         events, notes = choose_events(request["events"])
         self._names = [event.name for event in events]
+        # Rows are for each process, or for all the CPUs together, unless this says otherwise.
+        rows_for = request.get("rows_for")
         if request["pids"]:
             processes = dict.fromkeys(map(_process_of, request["pids"]))
-            self._targets = [_count_process(events, pid) for pid in processes]
+            if rows_for == "thread":
+                self._targets = [t for pid in processes for t in _count_threads_of(events, pid)]
+            else:
+                self._targets = [_count_process(events, pid) for pid in processes]
+        elif request.get("threads"):
+            self._targets = [_count_thread(events, thread) for thread in request["threads"]]
         elif request["cpus"]:
-            self._targets = [_count_cpus(events, request["cpus"])]
+            cpus = list(online_cpus()) if request["cpus"] == "all" else request["cpus"]
+            if rows_for == "cpu":
+                self._targets = [_count_cpu(events, cpu) for cpu in cpus]
+            else:
+                self._targets = [_count_cpus(events, cpus)]
         else:
             counter = Counter(events)
             try:
@@ -58,6 +75,8 @@ class Stat:
                 raise OpctlError("the command was killed before it ran", "try again") from None
             self._targets = [_Target({"app": request["app"]}, [counter])]
             self._starts_at_exec = True
+        if rows_for == "all":
+            self._targets = [_Target({}, [c for target in self._targets for c in target.counters])]
         return {"notes": notes}
 
     def _enable(self) -> Message:
@@ -118,6 +137,10 @@ def rows_of(label: Message, readings: dict[str, Reading]) -> list[Message]:
 
 def choose_events(specs: Sequence[str]) -> tuple[list[Event], list[str]]:
     """The events, and what a person should know about the choice."""
+    if list(specs) == ["default"]:
+        if cycles := _if_it_opens("cycles"):
+            return [cycles], list(filter(None, [cycles.note]))
+        return _parse(["task-clock"]), ["no PMU here counts cycles, so this counts nanoseconds"]
     events = _parse(specs or _SOFTWARE)
     notes = list(dict.fromkeys(event.note for event in events if event.note))
     if blind := [event.name for event in events if event.name in _BLIND]:
@@ -155,21 +178,13 @@ def _process_of(thread: int) -> int:
         with open(f"/proc/{thread}/status", "rb") as file:
             return next(int(line.split()[1]) for line in file if line.startswith(b"Tgid:"))
     except OSError:
-        raise _no_process(thread) from None
+        raise _NoProcess(thread) from None
 
 
 def _count_process(events: list[Event], pid: int) -> _Target:
     counter = Counter(events)
-    try:
+    with _attaching_to(pid):
         counter.add_process(pid, inherit=True)
-    except ProcessLookupError:
-        raise _no_process(pid) from None
-    except OpctlError:
-        if _is_out_of_reach(pid):  # No setting of perf_event_paranoid would help.
-            raise AccessDenied(
-                f"process {pid} is another user's, or forbids tracing", hint="run this as root"
-            ) from None
-        raise
     try:
         app = os.readlink(f"/proc/{pid}/exe")
     except OSError:  # A kernel thread has none.
@@ -177,17 +192,33 @@ def _count_process(events: list[Event], pid: int) -> _Target:
     return _Target({"app": app, "pid": pid}, [counter])
 
 
-def _is_out_of_reach(pid: int) -> bool:
-    """The kernel guards this link by the same check as a process's counters."""
+def _count_thread(events: list[Event], thread: int, *, inherit: bool = False) -> _Target:
+    counter = Counter(events)
+    with _attaching_to(thread):
+        counter.add_thread(thread, inherit=inherit)
+    return _Target({"thread": thread}, [counter])
+
+
+def _count_threads_of(events: list[Event], pid: int) -> Iterator[_Target]:
+    """Each with the threads and processes that it starts from now on."""
+    for thread in threads.of_process(pid):
+        with contextlib.suppress(_NoProcess):
+            yield _count_thread(events, thread, inherit=True)
+
+
+@contextlib.contextmanager
+def _attaching_to(pid: int) -> Iterator[None]:
     try:
-        os.readlink(f"/proc/{pid}/exe")
-    except OSError as error:
-        return isinstance(error, PermissionError) and os.geteuid() != 0
-    return False
+        yield
+    except ProcessLookupError:
+        raise _NoProcess(pid) from None
+    except OpctlError:
+        threads.require_in_reach(pid)
+        raise
 
 
-def _no_process(pid: int) -> OpctlError:
-    return OpctlError(f"there is no process {pid}", hint="give the pid of one that is running")
+def _count_cpu(events: list[Event], cpu: int) -> _Target:
+    return _Target({"cpu": cpu}, _count_cpus(events, [cpu]).counters)
 
 
 def _count_cpus(events: list[Event], cpus: list[int]) -> _Target:

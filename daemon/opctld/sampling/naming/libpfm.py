@@ -20,12 +20,14 @@ class Pmu(NamedTuple):
     name: str
     is_core: bool
     first_event: int
+    description: str = ""
 
 
 class Mask(NamedTuple):
     name: str
     description: str
     code: int
+    is_default: bool = False
 
 
 class Entry(NamedTuple):
@@ -36,6 +38,7 @@ class Entry(NamedTuple):
     description: str
     masks: list[Mask]
     modifiers: list[str]
+    code: int = 0
 
 
 class Refused(Exception):
@@ -73,7 +76,8 @@ class _AttributeInfo(ctypes.Structure):
         ("size", c_size_t),
         ("code", c_uint64),
         ("type", c_int),
-        ("unused", c_int * 3),
+        ("unused", c_int * 2),
+        ("is_default", c_uint32, 1),
         ("default", c_uint64),
     )
 
@@ -140,20 +144,23 @@ class Library:
             info = _PmuInfo(size=sizeof(_PmuInfo))
             status = self._library.pfm_get_pmu_info(number, byref(info))
             if status == 0 and info.is_present and info.type in (_CORE_PMU, _UNCORE_PMU):
-                yield number, Pmu(_text(info.name), info.type == _CORE_PMU, info.first_event)
+                name, is_core = _text(info.name), info.type == _CORE_PMU
+                yield number, Pmu(name, is_core, info.first_event, _text(info.description))
 
     def _entry(self, index: int) -> Entry | None:
         info = _EventInfo(size=sizeof(_EventInfo))
         status = self._library.pfm_get_event_info(index, _OS_NONE, byref(info))
         if status != 0 or info.pmu not in self.pmus:
             return None
-        entry = Entry(self.pmus[info.pmu], _text(info.name), _text(info.description), [], [])
+        pmu = self.pmus[info.pmu]
+        entry = Entry(pmu, _text(info.name), _text(info.description), [], [], info.code)
         for number in range(info.attributes):
             part = _AttributeInfo(size=sizeof(_AttributeInfo))
             if self._library.pfm_get_event_attr_info(index, number, _OS_NONE, byref(part)) != 0:
                 continue
             if part.type == _UNIT_MASK:
-                entry.masks.append(Mask(_text(part.name), _text(part.description), part.code))
+                words = _text(part.name), _text(part.description)
+                entry.masks.append(Mask(*words, part.code, bool(part.is_default)))
             else:
                 entry.modifiers.append(_text(part.name))
         return entry
