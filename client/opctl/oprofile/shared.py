@@ -9,6 +9,7 @@ from opcore.errors import OpctlError
 from opcore.locations import DEFAULT_SESSION_DIR, RECORD_DIR, session_directory
 from opcore.text import printable
 from opctl.cli import Parser, guarded
+from opctl.oprofile.daemonrc import Daemonrc
 from opctl.streams import tell
 
 # Where OProfile's own tools left their samples. These are read, and never written.
@@ -38,6 +39,15 @@ def make_parser(program: str, description: str | None, *help_flags: str) -> Pars
         "-v", "--version", action="version", version=version, help="show the version"
     )
     return parser
+
+
+def add_usage(parser: argparse.ArgumentParser) -> None:
+    class Usage(argparse.Action):
+        def __call__(self, *_: object, **__: object) -> None:
+            print(parser.format_usage(), end="", flush=True)
+            parser.exit()
+
+    parser.add_argument("-u", "--usage", action=Usage, nargs=0, help="show the usage line")
 
 
 def add_ignored(parser: argparse.ArgumentParser, *flags: str, why: str, metavar: str = "") -> None:
@@ -76,5 +86,7 @@ def reading_directory(given: str | None) -> str:
     for local in (RECORD_DIR, OLD_LOCAL_DIR):
         if os.path.isdir(local):
             return session_directory(local)
+    if remembered := Daemonrc.load().live_session_dir():
+        return remembered
     is_old = not os.path.isdir(DEFAULT_SESSION_DIR) and os.path.isdir(OLD_SYSTEM_DIR)
     return OLD_SYSTEM_DIR if is_old else DEFAULT_SESSION_DIR
