@@ -108,6 +108,8 @@ def open_directory(path: str) -> Source:
 def open_archive(path: str) -> Source:
     path = os.path.abspath(path)
     if os.path.isdir(path):
+        if not marker.is_in(path) and marker.is_in(inner := os.path.join(path, marker.IN_A_MIRROR)):
+            path = inner
         marker.check(path, path)
         return Source(path, True)
     if not os.path.isfile(path):

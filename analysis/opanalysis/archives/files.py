@@ -23,6 +23,12 @@ def copy_into(root: str, path: str) -> None:
         shutil.copyfile(path, os.path.join(folder, os.path.basename(path)))
 
 
+def copy_of(root: str, path: str) -> str | None:
+    """The archive's own copy of a file, if it has one."""
+    folder = os.path.join(root, STORE_FILES, _digest(path))
+    return os.path.join(folder, os.listdir(folder)[0]) if os.path.isdir(folder) else None
+
+
 def remove_superseded(root: str, added: Sequence[str]) -> None:
     """Remove the earlier debug files of the added ones' builds, which may have been damaged."""
     builds = {file.build_id for file in map(_with_dwarf, added) if file and file.build_id}

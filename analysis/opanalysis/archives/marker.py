@@ -8,6 +8,8 @@ from opcore.store import layout
 
 FILE_NAME = "archive.json"
 FORMAT_VERSION = 1
+# Where the archive proper lies in a tree that `oparchive` wrote.
+IN_A_MIRROR = "var/lib/oprofile"
 NOT_AN_ARCHIVE_CURE = "give a folder or a .tar.zst that `opctl archive` wrote"
 _MAX_BYTES = 64 * 1024
 

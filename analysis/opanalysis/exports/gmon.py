@@ -62,6 +62,8 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
             hint="choose another binary with --image, or give its names with --debug-file",
         )
     unit = _unit_for(event, costs.total() / samples)
+    if options.threshold:
+        costs = _without_small(costs, options.threshold)
     pointer = "I" if namer.machine in _NARROW_MACHINES else "Q"
     file.write(_HEADER)
     file.writelines(_histograms(costs, unit, pointer))
@@ -127,6 +129,18 @@ def _function_of(frame: Frame, image: Image, namer: Namer) -> Symbol | None:
     """
     symbol = namer.function(frame.offset) if (frame.image, frame.build) == image[:2] else None
     return symbol if symbol and symbol.name and not symbol.name.endswith("@plt") else None
+
+
+def _without_small(
+    costs: Counter[tuple[int, Symbol]], threshold: float
+) -> Counter[tuple[int, Symbol]]:
+    totals: Counter[Symbol] = Counter()
+    for (_, function), cost in costs.items():
+        totals[function] += cost
+    least = costs.total() * threshold / 100
+    if max(totals.values()) < least:
+        raise OpctlError(f"no function has {threshold:g}% of the samples", hint="lower --threshold")
+    return Counter({place: cost for place, cost in costs.items() if totals[place[1]] >= least})
 
 
 def _unit_for(event: str, period: float) -> _Unit:

@@ -13,6 +13,7 @@ class Options(NamedTuple):
 
     The names are what the user called the two. `inline` expands inlined functions.
     `source` puts annotated source in a page, found as `annotate` finds it.
+    `threshold` is the least share of its binary that a function needs to be in a gmon file.
     """
 
     baseline: Profile | None = None
@@ -22,6 +23,7 @@ class Options(NamedTuple):
     source: bool = True
     source_dir: Sequence[str] = ()
     root: str | None = None
+    threshold: float = 0
 
 
 def first_event(profile: Profile, options: Options) -> str:

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from opanalysis.archives.marker import IN_A_MIRROR
 from opcore.errors import OpctlError
 from opcore.text import nearest
-
-ARCHIVED_SESSION_DIR = "var/lib/oprofile"
 
 _TOPS = ("{root}", "{kern}")
 _NUMBER = r"(\d{1,10}|all)"
@@ -67,7 +66,7 @@ def directory_at(path: str) -> Directory | None:
 def archive_at(path: str) -> Directory | None:
     """If it is an oparchive tree. Early releases put the samples under their own path."""
     top = os.path.abspath(path)
-    if found := directory_at(os.path.join(top, ARCHIVED_SESSION_DIR)):
+    if found := directory_at(os.path.join(top, IN_A_MIRROR)):
         return found._replace(archive=top)
     for parent, folders, _ in os.walk(top):
         folders.sort()

@@ -1,0 +1,1 @@
+"""What opreport, opannotate, oparchive and opgprof share: their options, and OProfile's layouts."""
