@@ -142,6 +142,6 @@ def _is_running(pid: int) -> bool:
 def _timeout() -> DaemonTimeout:
     return DaemonTimeout(
         "the daemon did not answer in time",
-        hint="it may be stopped, or waiting for its disk, and may still do as asked; "
+        hint="it may be stopped, or waiting for its disk, and will finish only what it had begun; "
         "look at `opctl status`, or allow longer with --timeout",
     )

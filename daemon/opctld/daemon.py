@@ -26,6 +26,7 @@ from opctld.control.server import Server
 from opctld.control.worker import Worker, result_of
 from opctld.service import first_request
 from opctld.service.manager import Manager
+from opctld.service.stopnote import StopNote
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +39,14 @@ def serve(
     session_dir = locations.session_directory(arguments.session_dir)
     client = manager.client if manager else launcher
     request: dict[str, object] = {"command": "start"}
+    stop_note = StopNote(session_dir) if manager else None
     if launcher:
         deadline = time.monotonic() + _LAUNCH_SECONDS
         request = protocol.receive(launcher, protocol.MAX_REQUEST_BYTES, deadline)
     elif client:
         request = first_request.receive(client)
+    elif stop_note and stop_note.exists():
+        request = {"command": "stop"}
     if manager and manager.start_socket:
         first_request.require_same_directory(manager.start_socket, session_dir)
     config_path = None if arguments.config is None else os.path.abspath(arguments.config)
@@ -64,6 +68,8 @@ def serve(
             listener = resources.enter_context(listening(session_dir))
         profiler = Profiler(root, config, command)
         profiler.config_path = config_path
+        if stop_note:
+            profiler.note_stopped = stop_note.write
         worker = Worker(profiler)
         lender = Lender(root)
         server = Server(profiler, worker, listener, root.group, lender)
@@ -71,7 +77,8 @@ def serve(
             server.listen(manager.start_socket)  # Clients that came during the start wait there.
 
         def terminate(*_: object) -> None:
-            if manager:
+            if manager and stop_note:
+                stop_note.withdraw()
                 manager.stopping()
             server.terminate()
 

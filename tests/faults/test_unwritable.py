@@ -211,6 +211,29 @@ def test_store_that_hangs(mounted, scratch, spin):
         mounted("shutdown")
 
 
+@pytest.mark.parametrize("first", [["reset"], ["save", "late"], ["remove", "old"]], ids=" ".join)
+def test_commands_that_time_out_on_a_hung_store_are_called_off(mounted, spin, first):
+    with mounted.served_by_fuse() as server:
+        mounted.start("--flush-interval", "1h")
+        mounted("save", "old")
+        run(spin, 0.1)
+        mounted("dump")
+        acknowledged = samples_in(mounted, "hot")
+        wait_until(lambda: mounted.client.status()["store"]["passes"])
+        server.suspend()
+
+        # The first has begun when it hangs, and the others wait for their turn.
+        for command in (first, ["reset"], ["stop"], ["shutdown"]):
+            assert_refused(mounted.attempt(*command, "--timeout", "300ms"), 1, "did not answer")
+        server.resume()
+        mounted("dump")
+
+        assert mounted.json("status")["state"] == "running"
+        assert samples_in(mounted, "hot") == acknowledged > 0
+        assert {one["name"] for one in mounted.json("sessions")["sessions"]} == {"current", "old"}
+        mounted("shutdown")
+
+
 def test_daemon_outlives_a_store_that_is_gone_for_good(mounted, spin):
     with mounted.served_by_fuse() as server:
         mounted.start("--flush-interval", "100ms")

@@ -117,6 +117,40 @@ def test_options_outlast_a_crash_and_a_restart(node):
     assert node.status()["settings"]["frequency"] == 500
 
 
+def test_stop_outlasts_a_crash_but_not_a_start_that_was_asked_for(node):
+    def after_a_crash():
+        pid = node.show("MainPID")
+        node.process().kill()
+        wait_until(lambda: node.show("MainPID") not in ("0", pid))
+        wait_until(lambda: node.show("ActiveState") == "active")
+        return node.status()
+
+    node.override("RestartSec=0")
+    node(OPCTL, "start", "--retention", "9d")
+    node(OPCTL, "stop")
+    for status in (after_a_crash(), after_a_crash()):
+        assert (status["state"], status["settings"]["retention"]) == ("stopped", "9d")
+    node(OPCTL, "start")
+    assert after_a_crash()["state"] == "running"
+
+    for verbs in (["restart"], ["stop", "start"]):
+        node(OPCTL, "stop")
+        for verb in verbs:
+            node("systemctl", verb, "opctld")
+        assert node.status()["state"] == "running"
+
+
+def test_reload_while_stopped_changes_the_bounds_of_the_store(node):
+    node.configure(retention="1d")
+    node(OPCTL, "start")
+    node(OPCTL, "stop")
+    node.configure(retention="90d")
+    node("systemctl", "reload", "opctld")
+
+    status = node.status()
+    assert (status["state"], status["settings"]["retention"]) == ("stopped", "90d")
+
+
 @pytest.mark.parametrize(("command", "state"), [("shutdown", "inactive"), ("stop", "active")])
 def test_restart_that_is_pending_does_not_undo_a_command(node, command, state):
     node.override("RestartSec=2s")

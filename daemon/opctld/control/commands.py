@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from opcore import patterns
-from opcore.errors import AccessDenied, ProtocolError, UsageError
+from opcore.errors import AccessDenied, OpctlError, ProtocolError, UsageError
 from opcore.jobs import check_id
 from opcore.locations import ADMIN_GROUP
 from opcore.store.layout import check_session_name
@@ -53,6 +53,7 @@ class Peer:
     uid: int
     is_admin: bool
     pid: int = 0
+    has_left: Callable[[], bool] = field(default=lambda: False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,15 @@ def _job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: st
         owner = None if peer.is_admin else peer.uid
         return profiler.status(owner=owner) | {"pauses": pauses, "socket": socket}
 
+    def confirm() -> None:
+        """A client that gave up has reported a failure, so a late `reset` would surprise."""
+        if command != "resume" and peer.has_left():
+            log.warning("%s is not carried out: uid %d has stopped waiting", command, peer.uid)
+            raise OpctlError(f"{command} was called off")
+
     def then_status(action: Callable[[], object]) -> Callable[[], Result]:
         def run() -> Result:
+            confirm()
             action()
             return status()
 
@@ -137,15 +145,20 @@ def _job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: st
         case "stop":
             return Job(then_status(profiler.stop))
         case "reload":
-            return Job(lambda: {"overridden": profiler.reload()})
+
+            def reload() -> Result:
+                confirm()
+                return {"overridden": profiler.reload()}
+
+            return Job(reload)
         case "reset":
-            return Job(then_status(profiler.reset))
+            return Job(then_status(lambda: profiler.reset(confirm)))
         case "remove":
             name = check_session_name(request.get("name"))
-            return Job(then_status(lambda: profiler.remove(name)))
+            return Job(then_status(lambda: profiler.remove(name, confirm)))
         case "save":
             name = check_session_name(request.get("name"))
-            return Job(then_status(lambda: profiler.save(name)))
+            return Job(then_status(lambda: profiler.save(name, confirm)))
         case _:
             return Job(
                 then_status(lambda: profiler.shut_down(forget_options=True)), ends_daemon=True

@@ -61,6 +61,7 @@ class Profiler:
         self._root = root
         self._default_config = default_config
         self.config_path: str | None = None  # The file given to opctld, in place of the default
+        self.note_stopped: Callable[[bool], None] = lambda _: None
         self._command = command
         self._is_unfiltered = bool(command and command.is_unfiltered)
         self._state = State() if command else State.load(root)
@@ -131,6 +132,7 @@ class Profiler:
                 count_plan.close()
             raise
         stays_off = idle and not (self._sampler.active or self._is_paused)
+        self.note_stopped(stays_off)
         if stays_off or (self.pauses.held and not self._command):  # The options wait.
             plan.ring_set.close()
             if count_plan:
@@ -173,7 +175,7 @@ class Profiler:
                 self._sampler.prepare(settings).ring_set.close()
                 if count_plan := self._counting.prepare(settings):
                     count_plan.close()
-                self._state = state
+                self._state, self.settings = state, settings  # Upkeep goes on while it is stopped.
         except OpctlError as error:
             self._default_config = before
             log.error("not reloaded: %s", error.message, extra=logs.fields("reload-refused"))
@@ -279,6 +281,10 @@ class Profiler:
             self._resume_at = time.monotonic() + _RESUME_RETRY_SECONDS
 
     def stop(self) -> None:
+        self.note_stopped(True)
+        if not (self._has_started or self._is_paused):  # It is the first request.
+            with contextlib.suppress(OpctlError):  # The next start says what is wrong.
+                self.settings = self._state.settings(self._default_config)
         if self._sampler.active:
             self.tracker.catch_up()
         self._end()
@@ -329,25 +335,29 @@ class Profiler:
             return math.inf
         return self._flusher.upkeep.step(self.settings)
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, confirm: Callable[[], None]) -> None:
         self._require_directory()
+        confirm()
         owned.remove_saved(self._root, name)
         self._flusher.upkeep.restart(with_pruning=True)
 
-    def reset(self) -> None:
+    def reset(self, confirm: Callable[[], None]) -> None:
+        """As for `save` and `remove`, `confirm` may call it off, after a wait for the store."""
         self._require_directory()
         with contextlib.suppress(StoreError):  # A full disk is a good reason to reset.
             self._flusher.flush()
+        confirm()
         owned.discard_current(self._root)
         self._writer.forget_session()
         self._flusher.discard_pending()
         self.tracker.images.prune_kept(self.tracker.images_in_use)
         self._writer.commit()
 
-    def save(self, name: str) -> None:
+    def save(self, name: str, confirm: Callable[[], None]) -> None:
         self._require_directory()
         owned.check_can_save(self._root, name)
         self.dump()
+        confirm()
         owned.save_current(self._root, name)
         self._writer.forget_session()
         with contextlib.suppress(StoreError):  # It is saved; the next flush tries this again.

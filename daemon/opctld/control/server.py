@@ -6,7 +6,7 @@ import queue
 import select
 import socket
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from opcore import protocol
@@ -42,6 +42,13 @@ class _Connection:
     has_borrowed: bool = False
     is_last_reply: bool = False
     is_lifeline: bool = False
+
+
+def _is_closed_by_peer(connected: socket.socket) -> bool:
+    """One that has only shut down its sending side still waits for the reply."""
+    poller = select.poll()
+    poller.register(connected, select.POLLHUP)
+    return bool(poller.poll(0))
 
 
 class Server:
@@ -151,6 +158,7 @@ class Server:
     def _admit(self, accepted: socket.socket, peer: Peer) -> _Connection:
         accepted.setblocking(False)
         account = None if peer.is_admin else self._admission.accounts[peer.uid]
+        peer = replace(peer, has_left=partial(_is_closed_by_peer, accepted))
         connection = _Connection(accepted, peer, account)
         self._connections[accepted.fileno()] = connection
         self._await(connection, select.EPOLLIN)
