@@ -2,14 +2,19 @@
 
 import pytest
 
+from opcore.symboltable import Segment
 from opctld.drain.files import Kind
 from opctld.drain.support import Lock
+from opctld.unwinding.rows import Rows
+from opctld.unwinding.rules import Architecture, RuleKind
 from opctld.unwinding.tables import Tables
 from tests.support import replay
 from tests.support.replay import KERNEL, SECOND, launch, mmap, sample
 from tests.support.unwinding import (
     KERNEL_CONTEXT,
     MAX_CHAIN,
+    RIP,
+    RSP,
     USER_CONTEXT,
     Unwinder,
     chain,
@@ -125,6 +130,16 @@ def test_stack_that_ends_early_says_why(machine, words, callers, reason):
     assert machine.outcomes() == {f"truncated_{reason}": 1}
 
 
+def test_return_address_that_was_planted_at_a_functions_start_gives_no_caller(machine):
+    rows = Rows(Architecture.X86_64, [Segment(0, 0x1000, 0)])
+    rows.infer(0x200, 0x280, RuleKind.ORDINARY, (RSP, 8), {RIP: -8})
+    machine.tables["/lib"] = rows.pack()
+    machine.samples[0].write(user_sample(20, PID, APP + 0x300, [LIB + 0x200, APP + 0x11]))
+
+    assert machine.stacks() == {(False, ("/app", 0x300)): 1}
+    assert machine.outcomes() == {"truncated_no_information": 1}
+
+
 def test_part_of_the_copy_that_the_kernel_left_unfilled_is_not_read(machine):
     extras = chain() + copy(THROUGH_LIB, pc=APP + 0x300)
     extras[-1] = 8
@@ -159,6 +174,15 @@ def test_kernel_frames_lead_on_to_the_users(machine, rcx, offset):
 
     kernel = ("[kernel]", 5), ("[kernel]", 0x20)
     assert machine.stacks() == {(True, *kernel, ("/app", offset), *WHOLE_STACK[2:]): 1}
+
+
+def test_registers_of_the_old_program_are_not_looked_up_during_an_exec(machine):
+    machine.drain.kernel.set_program_loader([(TEXT + 0x20, TEXT + 0x40)])
+    extras = chain(KERNEL_CONTEXT, TEXT + 5, TEXT + 0x21) + copy(THROUGH_LIB, pc=APP + 0x300)
+    machine.samples[0].write(sample(20, PID, TEXT + 5, mode=KERNEL, extras=extras))
+
+    assert machine.stacks() == {(False, ("[kernel]", 5), ("[kernel]", 0x20)): 1}
+    assert machine.outcomes() == {"truncated_no_information": 1}
 
 
 def test_kernel_chain_at_the_limit_is_not_joined_to_the_users(machine):

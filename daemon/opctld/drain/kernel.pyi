@@ -10,4 +10,7 @@ class KernelSpace:
     def set_idle_loop(self, ranges: Iterable[tuple[int, int]]) -> None:
         """The addresses at which a sample of pid 0 means that the CPU was idle."""
 
+    def set_program_loader(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """The code that replaces a program. Stacks that pass through it get no user frames."""
+
     def images_in_use(self) -> set[int]: ...

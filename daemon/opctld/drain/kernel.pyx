@@ -5,6 +5,14 @@ from opctld.drain.files cimport File
 from opctld.drain.spaces cimport collect_images, drop_space, new_space, overlay
 
 
+cdef int fill(Ranges *ranges, given) except -1:
+    listed = list(given)[:MAX_RANGES]
+    for index, (start, end) in enumerate(listed):
+        ranges.items[index][0], ranges.items[index][1] = start, end
+    ranges.count = len(listed)
+    return 0
+
+
 @cython.no_gc_clear  # __dealloc__ needs self.files.
 cdef class KernelSpace:
     def __cinit__(self, Lock lock, Files files):
@@ -25,11 +33,7 @@ cdef class KernelSpace:
         self.files.drop(file)
 
     cdef bint is_idle_loop(self, uint64_t runtime_address) noexcept nogil:
-        cdef size_t index
-        for index in range(self.idle_count):
-            if self.idle[index][0] <= runtime_address < self.idle[index][1]:
-                return True
-        return False
+        return holds(&self.idle_loop, runtime_address)
 
     def map(self, Kind kind, bytes name not None, serial, since, start, end):
         with self.lock:
@@ -40,11 +44,12 @@ cdef class KernelSpace:
             self.put(Kind.KERNEL, NULL, 0, since, start, end)
 
     def set_idle_loop(self, ranges):
-        listed = list(ranges)[:MAX_IDLE_RANGES]
         with self.lock:
-            for index, (start, end) in enumerate(listed):
-                self.idle[index][0], self.idle[index][1] = start, end
-            self.idle_count = len(listed)
+            fill(&self.idle_loop, ranges)
+
+    def set_program_loader(self, ranges):
+        with self.lock:
+            fill(&self.program_loader, ranges)
 
     def images_in_use(self):
         images = set()

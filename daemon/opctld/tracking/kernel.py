@@ -32,6 +32,8 @@ _IDLE_FUNCTION = re.compile(
     r"|default_idle(_call)?|(pv_)?native_safe_halt|acpi_(safe_halt|idle_do_entry|idle_enter)"
     r"|intel_idle\w*|mwait_idle\w*|poll_idle|cpu_idle_poll|xen_safe_halt)(\..*)?"
 )
+# Two deep, since a walk by frame pointers can miss the innermost caller.
+_LOADER_FUNCTIONS = ("load_elf_binary", "search_binary_handler", "bprm_execve")
 # How long after its unloading a module's last samples may still ask for its symbols.
 _LINGER_NS = 60 * SECOND_NS
 _FOR_EVER = 2**64
@@ -99,6 +101,7 @@ class KernelTracker:
         piece = self._add(Image(kallsyms.KERNEL_IMAGE, kallsyms.kernel_build_id()), 0, start, end)
         piece.symbols, piece.vouched_until = kept.compress(symbols.text.to_bytes()), _FOR_EVER
         self._drain.kernel.set_idle_loop(_idle_loop(symbols, start))
+        self._drain.kernel.set_program_loader(_program_loader(symbols, start))
         self._name_modules(symbols)
         self._map_bpf_programs(symbols)
 
@@ -211,6 +214,15 @@ class KernelTracker:
             image = self._images.keep(image, lambda: [symbols])
         numbers = [ticket.number for ticket in tickets]
         self._drain.tickets.resolve(numbers, self._images.number_of(image))
+
+
+def _program_loader(symbols: Kallsyms, start: int) -> list[tuple[int, int]]:
+    return [
+        (start + symbol.start, start + symbol.end)
+        for name in _LOADER_FUNCTIONS
+        for symbol in symbols.text.with_name_containing(name.encode())
+        if symbol.name.partition(".")[0] == name
+    ]
 
 
 def _idle_loop(symbols: Kallsyms, text_start: int) -> list[tuple[int, int]]:

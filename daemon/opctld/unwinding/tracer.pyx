@@ -10,11 +10,12 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from opctld.drain.files cimport ANON_IMAGE, KERNEL_IMAGE
+from opctld.drain.kernel cimport holds
 from opctld.drain.perf_abi cimport *
 from opctld.drain.spaces cimport Mapping, covers, drop_space, mapping_at
 from opctld.drain.tickets cimport Stub
 from opctld.unwinding.paths cimport add_path
-from opctld.unwinding.rules cimport PC_COLUMN, SIGNAL, X86_64, Rule
+from opctld.unwinding.rules cimport NO_RULE, PC_COLUMN, SIGNAL, X86_64, Rule
 from opctld.unwinding.tables cimport HAS_NO_TABLE, Table, rule_at, table_numbered
 from opctld.unwinding.walk cimport *
 
@@ -113,6 +114,15 @@ cdef Outcome follow_kernel(Tracer self, Trace *trace, Chain chain) noexcept nogi
     return outcome
 
 
+cdef bint is_in_exec(Tracer self, Chain kernel) noexcept nogil:
+    """The user registers are then the old program's, while the mappings may be the new one's."""
+    cdef size_t index
+    for index in range(kernel.count):
+        if holds(&self.kernel.program_loader, kernel.addresses[index]):
+            return True
+    return False
+
+
 cdef Outcome follow_frame_pointers(Tracer self, Trace *trace, Chain chain) noexcept nogil:
     cdef Outcome outcome = GOES_ON
     cdef Mapping *mapping
@@ -155,6 +165,10 @@ cdef Outcome find_table(
     return GOES_ON
 
 
+cdef inline bint is_described(const Rule *rule) noexcept nogil:
+    return rule != NULL and rule.kind != NO_RULE
+
+
 cdef Outcome follow_tables(Tracer self, Trace *trace, bint may_wait) noexcept nogil:
     cdef Walk *walk = &trace.walk
     cdef Mapping *mapping = NULL
@@ -175,6 +189,12 @@ cdef Outcome follow_tables(Tracer self, Trace *trace, bint may_wait) noexcept no
                 return WAITS
         rule = rule_at(self.tables, table, address - mapping.bias) if outcome == GOES_ON else NULL
         if not trace.is_at_leaf:
+            if (
+                outcome == GOES_ON and not walk.was_interrupted and not is_described(rule)
+                and is_described(rule_at(self.tables, table, address + 1 - mapping.bias))
+            ):
+                # makecontext plants a function's start. What lies before that called nothing.
+                return NO_INFORMATION
             # A handler returns to the start of the signal trampoline, which called nothing.
             address += rule != NULL and rule.kind == SIGNAL and not walk.was_interrupted
             pushed = push_mapped(self, trace, mapping, address)
@@ -188,7 +208,6 @@ cdef Outcome follow_tables(Tracer self, Trace *trace, bint may_wait) noexcept no
 
 cdef Outcome begin_walk(Trace *trace, const Cursor *ring, const Body *body) noexcept nogil:
     cdef Walk *walk = &trace.walk
-    # In an exec, the registers are still the old program's, and its stack is gone.
     if body.abi != PERF_SAMPLE_REGS_ABI_64 or body.copy_size == 0:
         return NO_INFORMATION
     trace.is_copy_short = body.is_copy_short
@@ -226,6 +245,8 @@ cdef Outcome follow_chains(
     if trace.leaf.space == NULL or trace.leaf.space.present.count == 0:
         # It is whole if it is a kernel thread's, which has no user side.
         return NO_INFORMATION if trace.is_at_leaf or body.user.count or body.abi else WHOLE
+    if is_in_exec(self, body.kernel):
+        return NO_INFORMATION
     if ring.machine != NULL:
         return begin_walk(trace, ring, &body)
     outcome = follow_frame_pointers(self, trace, body.user)
