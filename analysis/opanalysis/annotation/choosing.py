@@ -1,5 +1,6 @@
 """Gathers a profile's samples by function, and picks the functions that were asked for."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,12 +39,14 @@ class SampledFunction:
 
 def sampled_functions(profile: Profile) -> list[SampledFunction]:
     found: dict[tuple[str, str | None, Symbol | str], SampledFunction] = {}
+    # Most addresses recur in every time slice.
+    function_at = functools.cache(Namer.function)
     for series in steps(profile.series, "Naming samples"):
         image, end_ns = series.image, series.start_ns + series.duration_ns
         namer = profile.symbolizer.namer_for(series.store, image)
         for offset, samples, events in series.histogram.items():
             jit_name = series.names.get(offset)
-            symbol = None if jit_name else namer.function(offset)
+            symbol = None if jit_name else function_at(namer, offset)
             key = image.path, image.build, symbol or jit_name or namer.symbol(offset)
             if key not in found:
                 name = jit_name or namer.symbol(offset)
