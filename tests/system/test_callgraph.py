@@ -2,14 +2,15 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.support import frames
 from tests.support.checks import assert_refused, assert_share
-from tests.support.command import Opctl
+from tests.support.command import ALICE, Opctl, unprivileged
 from tests.support.frames import EXPECTED, assert_none_invented, samples_like, stacks_of
-from tests.support.programs import inside, run, waiting
+from tests.support.programs import compile_c, inside, run, waiting
 
 pytestmark = pytest.mark.needs_perf
 
@@ -77,6 +78,30 @@ def test_short_processes_get_whole_stacks_after_their_exit(cli, program):
 
     in_leaf = samples_like(stacks, r".*;leaf")
     assert samples_like(stacks, EXPECTED["leaf"]) == in_leaf > 100
+
+
+@pytest.mark.parametrize("mode", ["fp", "dwarf"])
+def test_caller_of_exec_is_not_named_from_the_new_program(cli, scratch, mode):
+    plain = compile_c(scratch / "plain", "reexec.c", "-static")
+    padded = compile_c(scratch / "padded", "reexec.c", "-static", "-DPADDED")
+
+    stacks = recorded(cli, plain, 1500, padded, options=("--callgraph", mode))
+
+    assert samples_like(stacks, r".*;load_elf_binary.*") >= AT_LEAST
+    assert samples_like(stacks, r".*never_called.*") == 0
+
+
+@pytest.mark.parametrize("mode", ["fp", "dwarf"])
+def test_stacks_without_root(cli, scratch, mode):
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
+        pytest.skip("kernel.perf_event_paranoid lets root alone sample")
+    program = frames.compile_frames(scratch / "frames", *frames.FRAME_POINTERS, compiler="clang")
+    os.chown(scratch, ALICE, ALICE)
+    options = "--event", "cpu-clock", "--callgraph", mode
+
+    cli("record", *options, "--", program, SECONDS, "leaf", prefix=unprivileged(ALICE))
+
+    assert samples_like(stacks_of(cli), r".*;main;repeat;via_leaf;leaf") >= AT_LEAST
 
 
 def test_running_daemon_takes_up_stacks_and_drops_them_again(cli, cgroup, spin):

@@ -19,7 +19,7 @@ cdef extern from "<linux/perf_event.h>" nogil:
         bint disabled, inherit, exclude_user, exclude_kernel, exclude_hv, freq, enable_on_exec
         bint exclude_host, exclude_guest
         bint mmap, mmap2, comm, comm_exec, task, watermark, sample_id_all, use_clockid
-        bint exclude_callchain_user
+        bint exclude_callchain_kernel, exclude_callchain_user
         uint64_t sample_regs_user
         uint32_t wakeup_watermark, sample_stack_user
         unsigned short sample_max_stack
@@ -96,6 +96,8 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
     attr.type, attr.config = attributes.type, attributes.config
     attr.config1, attr.config2 = attributes.config1, attributes.config2
     attr.exclude_user, attr.exclude_kernel = attributes.exclude_user, attributes.exclude_kernel
+    # Newer kernels refuse an ordinary user any chain that could have kernel frames.
+    attr.exclude_callchain_kernel = attributes.exclude_kernel
     attr.exclude_hv = attributes.exclude_hypervisor
     attr.disabled = True
     attr.exclude_host, attr.exclude_guest = attributes.exclude_host, attributes.exclude_guest
