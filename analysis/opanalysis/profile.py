@@ -152,7 +152,7 @@ class Profile:
         bottom_up: bool = False,
         symbol: Globs = None,
         exclude_symbol: Globs = None,
-        threshold: float = 0,
+        threshold: float | None = 0,
         depth: int | None = None,
         limit: int | None = None,
         inline: bool = True,

@@ -213,6 +213,25 @@ def test_what_a_tree_hides_is_accounted_for(known):
     }
 
 
+@pytest.mark.parametrize(
+    ("arguments", "functions", "threshold"),
+    [("--tree", 0, 2), ("--tree -t 0.5", 80, None)],
+)
+def test_a_long_tree_gets_a_higher_threshold_unless_one_is_given(
+    tmp_path, arguments, functions, threshold
+):
+    names = [f"small{number}" for number in range(80)]
+    with writing(tmp_path) as store:
+        at = places(store, {"/opt/app": ["main", "solve", "exp", *names]})
+        store.begin()
+        store.flush(named_stacks(at, {"main": 20} | {f"main {n} solve exp": 1 for n in names}))
+
+    text = Opctl(tmp_path)("report", *arguments.split())
+
+    assert text.count("small") == functions
+    assert ("The threshold is 2%" in text) == bool(threshold)
+
+
 def test_inlined_functions_have_frames_of_their_own(tmp_path):
     program = compile_c(tmp_path / "app", "inlined.c")
     with writing(tmp_path / "store") as store:

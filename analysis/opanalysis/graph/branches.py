@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opanalysis.arranging.symbols import Globs, symbol_test
@@ -21,17 +22,20 @@ if TYPE_CHECKING:
     from opanalysis.profile import Profile
 
 TOP_DOWN, BOTTOM_UP = "top-down", "bottom-up"
+# To be read, a tree gets the first of these thresholds that leaves it so few rows.
+READABLE_THRESHOLDS = 0.5, 1, 2, 3, 5
+READABLE_ROWS = 200
 # A node, and the samples and events that it brings to a branch.
 _Part = tuple[int, int, int]
 
 
 class Shape(NamedTuple):
-    """Each field is the option of the same name."""
+    """Each field is the option of the same name. Without a threshold, a readable one is chosen."""
 
     bottom_up: bool = False
     symbol: Globs = None
     exclude_symbol: Globs = None
-    threshold: float = 0
+    threshold: float | None = 0
     depth: int | None = None
     limit: int | None = None
     inline: bool = True
@@ -59,8 +63,12 @@ def tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, A
     trees = list(trees_by(profile, names, profile.series, naming))
     order = list(totals)
     trees.sort(key=lambda t: (order.index(t[1].event), t[0].get("time", ""), -sum(t[1].events)))
-    for shared, tree in trees:
-        for depth, branch, costs in _Walk(tree, shape, totals[tree.event], hidden).branches():
+    walks = [_Walk(tree, shape, totals[tree.event]) for _, tree in trees]
+    threshold = shape.threshold
+    if threshold is None:
+        threshold = max(map(_Walk.readable_threshold, walks), default=READABLE_THRESHOLDS[0])
+    for (shared, tree), walk in zip(trees, walks, strict=True):
+        for depth, branch, costs in walk.branches(threshold, hidden):
             frame = tree.frames[branch.frame_number]
             row = {"depth": depth, **shared, **identity(frame), "is_inlined": frame.inlined}
             is_recursive = any(part[0] in tree.recursive for part in branch.parts)
@@ -75,6 +83,7 @@ def tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, A
     return context | {
         "tree": BOTTOM_UP if shape.bottom_up else TOP_DOWN,
         "by": [*shared_names, "image", *([] if is_by_image else ["symbol"]), *places],
+        "threshold": threshold,
         "why_empty": profile.why_empty,
         "hidden": hidden.by_option(),
         "warnings": list(profile.warnings),
@@ -83,8 +92,8 @@ def tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, A
 
 
 class _Walk:
-    def __init__(self, tree: CallTree, shape: Shape, total: Total, hidden: Hidden) -> None:
-        self._tree, self._shape, self._total, self._hidden = tree, shape, total, hidden
+    def __init__(self, tree: CallTree, shape: Shape, total: Total) -> None:
+        self._tree, self._shape, self._total = tree, shape, total
         self._own = tree.samples, tree.events
         if shape.exclude_symbol:
             is_out = self._at_or_below(self._matching(shape.exclude_symbol))
@@ -94,21 +103,31 @@ class _Walk:
             )
             self._own = samples, events
 
-    def branches(self) -> Iterator[tuple[int, _Branch, Row]]:
+    def readable_threshold(self) -> float:
+        """It stops short of one that would hide everything."""
+        chosen = READABLE_THRESHOLDS[0]
+        for threshold in READABLE_THRESHOLDS:
+            rows = len(list(islice(self.branches(threshold, Hidden()), READABLE_ROWS + 1)))
+            chosen = threshold if rows else chosen
+            if rows <= READABLE_ROWS:
+                break
+        return chosen
+
+    def branches(self, threshold: float, hidden: Hidden) -> Iterator[tuple[int, _Branch, Row]]:
         """Each that is shown, with its depth and its costs, the largest of its siblings first."""
-        roots = self._roots()
+        roots = self._roots
         samples = sum(self._tree.samples) - sum(part[1] for part in roots)
         if samples:
             events = sum(self._tree.events) - sum(part[2] for part in roots)
-            self._hidden.add("symbol", self._total, samples, events)
+            hidden.add("symbol", self._total, samples, events)
         # Of this tree, so that one function or one thread is shown as finely as a whole profile.
-        least = self._shape.threshold * sum(part[2] for part in roots) / 100
+        least = threshold * sum(part[2] for part in roots) / 100
         step = self._callers if self._shape.bottom_up else self._callees
-        pending = [(0, branch) for branch in reversed(self._shown(roots, 0, least))]
+        pending = [(0, branch) for branch in reversed(self._shown(roots, 0, least, hidden))]
         while pending:
             depth, branch = pending.pop()
             yield depth, branch, self._costs(branch)
-            below = self._shown(step(branch.parts), depth + 1, least)
+            below = self._shown(step(branch.parts), depth + 1, least, hidden)
             pending += [(depth + 1, one) for one in reversed(below)]
 
     def _costs(self, branch: _Branch) -> Row:
@@ -118,6 +137,7 @@ class _Walk:
         own = [sum([column[part[0]] for part in branch.parts]) for column in self._own]
         return self._total.cost(own) | self._total.cost(whole, "inclusive_")
 
+    @cached_property
     def _roots(self) -> list[_Part]:
         parents = self._tree.parents
         if self._shape.symbol:
@@ -137,7 +157,9 @@ class _Walk:
         parents = self._tree.parents
         return [(parents[node], s, e) for node, s, e in parts if parents[node] != NO_PARENT]
 
-    def _shown(self, parts: list[_Part], depth: int, least_events: float) -> list[_Branch]:
+    def _shown(
+        self, parts: list[_Part], depth: int, least_events: float, hidden: Hidden
+    ) -> list[_Branch]:
         numbers, frames, shape = self._tree.frame_numbers, self._tree.frames, self._shape
         by_frame = defaultdict(list)
         for part in parts:
@@ -158,7 +180,7 @@ class _Walk:
             else:
                 shown.append(branch)
                 continue
-            self._hidden.add(option, self._total, branch.samples, branch.events, rows=1)
+            hidden.add(option, self._total, branch.samples, branch.events, rows=1)
         return shown
 
     def _whole(self, nodes: Iterable[int]) -> list[_Part]:

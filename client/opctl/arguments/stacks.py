@@ -4,7 +4,7 @@ import argparse
 import codecs
 import sys
 
-from opanalysis.graph.branches import BOTTOM_UP, TOP_DOWN
+from opanalysis.graph.branches import BOTTOM_UP, READABLE_THRESHOLDS, TOP_DOWN
 from opanalysis.graph.calls import flattened
 from opanalysis.profile import Profile
 from opanalysis.render import stacks
@@ -15,8 +15,6 @@ from opctl.output import print_json
 
 COST_COLUMNS = ("samples", "events", "percent")
 INCLUSIVE_COLUMNS = tuple(f"inclusive_{name}" for name in COST_COLUMNS)
-# A whole tree is too long to read. JSON and CSV still hold every row.
-_TEXT_THRESHOLD = 0.5
 
 
 def add_stacks(parser: argparse.ArgumentParser) -> None:
@@ -74,8 +72,8 @@ def check_stacks(arguments: argparse.Namespace) -> None:
 
 def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
     threshold = arguments.threshold
-    if threshold is None:
-        threshold = 0 if arguments.json or arguments.csv else _TEXT_THRESHOLD
+    if threshold is None and (arguments.json or arguments.csv):
+        threshold = 0  # It is only for people that a whole tree is too long.
     report = profile.tree(
         arguments.by or "symbol",
         bottom_up=arguments.tree == BOTTOM_UP,
@@ -97,6 +95,8 @@ def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
         is_unicode = codecs.lookup(sys.stdout.encoding).name == "utf-8"
         strokes = stacks.BOXES if is_unicode else stacks.ASCII
         lines = stacks.render_tree(report, full_names=arguments.full_names, strokes=strokes)
+        if threshold is None and report["threshold"] > READABLE_THRESHOLDS[0]:
+            lines.append(f"The threshold is {report['threshold']:g}%; a lower -t shows more.")
         print("\n".join(lines))
 
 
