@@ -26,7 +26,7 @@ $(VENV)/built: pyproject.toml setup.py $(NATIVE)
 
 $(VENV)/tools: $(VENV)/built
 	$(NEED) test
-	$(BIN)/pip install --quiet --editable '.[dev,packager,systemd]'
+	$(BIN)/pip install --quiet --editable '.[cluster,dev,packager,systemd]'
 	touch $@
 
 demo: build

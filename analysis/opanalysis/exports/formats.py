@@ -33,6 +33,7 @@ FORMATS = {
         Format("pprof", (".pb.gz", ".pprof", ".pprof.gz")),
         Format("folded", (".folded", ".collapsed"), is_text=True, takes_baseline=True),
         Format("gmon", ("gmon.out", ".gmon")),
+        Format("parquet", (".parquet",)),
     )
 }
 

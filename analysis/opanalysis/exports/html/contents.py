@@ -4,6 +4,7 @@ from typing import Any
 
 from opanalysis.exports.html.changes import Changes
 from opanalysis.exports.html.functions import Functions
+from opanalysis.exports.html.imbalance import imbalances
 from opanalysis.exports.html.listings import annotated_source
 from opanalysis.exports.html.stacks import PageTree
 from opanalysis.exports.options import Options
@@ -30,6 +31,9 @@ def gather(profile: Profile, options: Options) -> dict[str, Any]:
     if changes:
         for event in events:
             event |= changes.marks(event["name"], functions, inclusive=event["hasStacks"])
+    else:
+        for event in events:
+            event["imbalance"] = imbalances(profile, event["name"], functions)
     return {
         "version": VERSION,
         "sides": [

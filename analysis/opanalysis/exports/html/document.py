@@ -25,10 +25,11 @@ SCRIPTS = (
     "table.js",
     "functions.js",
     "source.js",
+    "imbalance.js",
     "accounting.js",
     "main.js",
 )
-STYLES = ("theme.css", "layout.css", "panels.css")
+STYLES = ("theme.css", "layout.css", "panels.css", "imbalance.css")
 
 
 def document(packed: str) -> str:
