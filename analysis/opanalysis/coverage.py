@@ -47,7 +47,7 @@ class Coverage:
     def forget_flushes(self, store: str, name: str) -> None:
         """They are most of a journal, and once they are counted only an archive needs them."""
         entries = self.journals[store, name].entries
-        entries[:] = [entry for entry in entries if entry.kind == "expire"]
+        entries[:] = [entry for entry in entries if entry.kind != "flush"]
 
     def absorb(self, other: "Coverage") -> None:
         for image, store in other.images.items():

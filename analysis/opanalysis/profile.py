@@ -7,6 +7,7 @@ from typing import Any
 from opanalysis.arranging.symbols import Globs, symbol_test
 from opanalysis.cluster.folding import Kept
 from opanalysis.cluster.hosts import in_order
+from opanalysis.cluster.imbalance import NEEDED_DIMENSIONS, choose_unit, imbalance_report
 from opanalysis.coverage import Coverage
 from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.graph.branches import Shape, tree_report
@@ -174,6 +175,20 @@ class Profile:
         require_stacks(self, or_arcs=True)
         return calls_report(self, symbol, threshold=threshold, limit=limit, inline=inline)
 
+    def imbalance(
+        self,
+        across: str | None = None,
+        by: str | Iterable[str] = "image,symbol",
+        *,
+        symbol: Globs = None,
+        exclude_symbol: Globs = None,
+    ) -> dict[str, Any]:
+        """Each row's spread over hosts or ranks, as `opctl report --imbalance --json` prints it."""
+        names = self._recorded(by)
+        self._require_kept([*NEEDED_DIMENSIONS, *["symbol"] * bool(symbol or exclude_symbol)])
+        (across,) = self._recorded(choose_unit(self, across))
+        return imbalance_report(self, across, names, symbol_test(symbol, exclude_symbol))
+
     def context(self) -> dict[str, Any]:
         """What a report says above its rows."""
         span = None
@@ -221,13 +236,17 @@ class Profile:
 
     def _recorded(self, by: str | Iterable[str]) -> list[str]:
         names = parse_dimensions(by)
+        self._require_kept(names)
         for name in names:
-            if self._kept is not None and name not in self._kept:
-                raise UsageError(
-                    f"this profile was loaded without {name}", hint="add it to `by` of opctl.load"
-                )
             require_recorded(name, self.series)
         return names
+
+    def _require_kept(self, names: list[str]) -> None:
+        if self._kept is not None and (lost := [name for name in names if name not in self._kept]):
+            raise UsageError(
+                f"this profile was loaded without {', '.join(lost)}",
+                hint="add that to `by` of opctl.load",
+            )
 
     def _has_inclusive_cost(self, names: list[str]) -> bool:
         """Whether it can differ from a row's own."""

@@ -27,6 +27,7 @@ from opctld.control.worker import Worker, result_of
 from opctld.service import first_request
 from opctld.service.manager import Manager
 from opctld.service.stopnote import StopNote
+from opctld.storing.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ def serve(
         profiler.config_path = config_path
         if stop_note:
             profiler.note_stopped = stop_note.write
-        worker = Worker(profiler)
+        worker = Worker(profiler, Turns(root.path))
         lender = Lender(root)
         server = Server(profiler, worker, listener, root.group, lender)
         if manager and manager.start_socket:

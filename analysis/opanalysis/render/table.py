@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opanalysis.arranging.view import has_inclusive, lines_of
+from opanalysis.cluster.hosts import abbreviate
 from opanalysis.dimensions import DIMENSIONS, user_name
 from opanalysis.graph.recorded import cited_images
 from opanalysis.profile import Profile, Row
@@ -82,6 +83,9 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "Event", describe_event(event)
     if span := report["span"]:
         yield "Span", f"{format_local(span['start'])} to {format_local(span['end'])}"
+    for label, key in (("Hosts", "hosts"), ("Missing", "missing_hosts")):
+        if hosts := report.get(key):
+            yield label, f"{len(hosts):,}: {abbreviate(hosts)}"
     if pauses := report.get("pauses"):
         yield "Paused", _describe_pauses(pauses)
     accounting = report["accounting"]

@@ -3,6 +3,7 @@
 opctl export -o profile.html
 opctl export -o change.html --baseline previous
 opctl export --format pprof -o profile.pb.gz
+opctl export -o profile.parquet
 opctl export --format folded -o - | flamegraph.pl > flames.svg
 """
 

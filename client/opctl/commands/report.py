@@ -4,13 +4,14 @@ import argparse
 import sys
 
 from opanalysis.arranging.view import View, has_inclusive
+from opanalysis.cluster.imbalance import NEEDED_DIMENSIONS
 from opanalysis.dimensions import parse_dimensions
 from opanalysis.profile import Profile
 from opanalysis.render import table, timeline
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.selection import words_of
 from opcore.errors import UsageError
-from opctl.arguments import stacks
+from opctl.arguments import imbalance, stacks
 from opctl.arguments.reading import add_reading, add_table, profile_from
 from opctl.output import print_json, print_notes, warn
 
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="order by samples, percent, inclusive, an event, or a dimension of --by",
     )
     group.add_argument("-r", "--reverse", action="store_true", help="turn the order round")
+    imbalance.add_imbalance(parser)
     stacks.add_stacks(parser)
     add_reading(parser)
     # A tree has other defaults than a table.
@@ -31,9 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    imbalance.check_imbalance(arguments)
     stacks.check_stacks(arguments)
     profile = profile_from(arguments, _dimensions(arguments))
-    if arguments.tree:
+    if arguments.imbalance:
+        imbalance.print_imbalance(profile, arguments)
+    elif arguments.tree:
         stacks.print_tree(profile, arguments)
     elif arguments.calls:
         stacks.print_calls(profile, arguments)
@@ -47,7 +52,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _dimensions(arguments: argparse.Namespace) -> list[str]:
     """All that the report will tell apart."""
-    names = parse_dimensions("image" if arguments.by is None else arguments.by)
+    default = imbalance.DEFAULT_GROUPING if arguments.imbalance else "image"
+    names = parse_dimensions(default if arguments.by is None else arguments.by)
+    names += NEEDED_DIMENSIONS if arguments.imbalance else ()
     names += ["app"] if "time" in names else []  # A timeline names the busiest.
     views = arguments.symbol, arguments.exclude_symbol, arguments.tree, arguments.calls
     return [*names, "symbol"] if any(views) else names

@@ -13,6 +13,7 @@ from opcore.units import SECOND_NS
 from opctld.budget.governor import review_seconds
 from opctld.control.commands import Job
 from opctld.control.profiler import Profiler
+from opctld.storing.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +40,9 @@ def result_of(job: Job) -> Reply:
 
 
 class Worker:
-    def __init__(self, profiler: Profiler) -> None:
+    def __init__(self, profiler: Profiler, turns: Turns | None = None) -> None:
         self._profiler = profiler
+        self._turns = turns or Turns()
         self._jobs: queue.SimpleQueue[tuple[Job, Callable[[Reply], None]] | None]
         self._jobs = queue.SimpleQueue()
         self._is_flush_due = False
@@ -64,14 +66,16 @@ class Worker:
 
     def run(self) -> NoReturn:
         flushed_at = reviewed_at = time.monotonic()
+        flushed_on_clock = time.time()
         while True:
             review_at = reviewed_at + review_seconds(self._profiler.settings)
             if time.monotonic() >= review_at:
                 reviewed_at = time.monotonic()
                 self._profiler.review()
-            due_at = flushed_at + self._profiler.settings.flush_interval / SECOND_NS
+            interval_seconds = self._profiler.settings.flush_interval / SECOND_NS
+            due_at = flushed_at + self._turns.wait_seconds(interval_seconds, flushed_on_clock)
             if self._is_flush_due or time.monotonic() >= due_at:
-                flushed_at = time.monotonic()
+                flushed_at, flushed_on_clock = time.monotonic(), time.time()
                 self._profiler.flush_periodically()
                 self._is_flush_due = False
             idle_seconds = min(due_at, review_at) - time.monotonic()

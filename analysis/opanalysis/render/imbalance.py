@@ -1,0 +1,59 @@
+"""The imbalance report as text."""
+
+from opanalysis.profile import Row
+from opanalysis.render import table
+from opanalysis.render.columns import align
+from opcore.units import SECOND_NS
+
+_CLOCKS = ("cpu-clock", "task-clock")
+_NUMBERS = ("min", "mean", "max", "excess")
+
+
+def render(report: table.Report, *, full_names: bool = False) -> list[str]:
+    if not report["total"]:
+        return table.render(report)
+    lines = table.header(report)
+    across, names = report["across"], [name for name in report["by"] if name != "event"]
+    images = table.image_labels(report["rows"], short=bool(names[1:])) if "image" in names else {}
+
+    def labels(row: Row) -> list[str]:
+        return [
+            images[row[name], row["build"]]
+            if name == "image"
+            else table.cell(row, name, full_names)
+            for name in names
+        ]
+
+    for whole in report["wholes"]:
+        event = whole["event"]
+        amount = f"Seconds of {event}" if _is_clock(event) else f"Counts of {event}"
+        rows = [
+            ["%", *_NUMBERS, "outlier", *names],
+            _numbers(whole, report) + [("(all)" if i == 0 else "") for i in range(len(names))],
+            *(_numbers(r, report) + labels(r) for r in report["rows"] if r["event"] == event),
+        ]
+        title = f"{amount} for each of {whole['units']:,} {across}s:"
+        lines += ["", title, *align(rows, right=range(1 + len(_NUMBERS)))]
+    lines += ["", "The excess is max - mean. An outlier with * is beyond sampling noise."]
+    return lines + table.footer(report["hidden"], [whole["event"] for whole in report["wholes"]])
+
+
+def _is_clock(event: str) -> bool:
+    return event.partition(":")[0] in _CLOCKS
+
+
+def _numbers(row: Row, report: table.Report) -> list[str]:
+    is_clock = _is_clock(row["event"])
+    amounts = (f"{row[n] / SECOND_NS:,.3f}" if is_clock else f"{row[n]:,.0f}" for n in _NUMBERS)
+    return [f"{row['percent']:.2f}", *amounts, _outlier(row, report)]
+
+
+def _outlier(row: Row, report: table.Report) -> str:
+    if row["outlier"] is None:
+        return "-"
+    name = str(row["outlier"])
+    if report["across"] == "rank":
+        name = f"rank {name}"
+        name += f" on {row['outlier_host']}" if "hosts" in report and row["outlier_host"] else ""
+    side = "high" if row["outlier"] == row["max_at"] else "low"
+    return f"{name} {side}{' *' if row['is_significant'] else ''}"
