@@ -226,7 +226,8 @@ cdef bint read_cie(Reader reader, Cie *cie) noexcept:
     cie.data_factor = leb128(&reader, True)
     cie.return_register = fixed(&reader, 1) if version == 1 else leb128(&reader, False)
     cie.pointer_encoding = 0
-    cie.initial = State(leaving_all_as_it_is(cie.machine), False, 0)
+    cie.initial.rule = leaving_all_as_it_is(cie.machine)
+    cie.initial.has_no_caller, cie.initial.plt_push_end = False, 0
     cdef uint64_t letter = fixed(&letters, 1)
     cie.has_augmentation_data = letter == c'z'
     data = take(&reader, leb128(&reader, False) if cie.has_augmentation_data else 0)

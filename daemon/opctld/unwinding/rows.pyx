@@ -131,7 +131,7 @@ cdef class Rows:
             count = add_row(starts, rules, count, this.start, this.rule)
             last = this
         count = add_row(starts, rules, count, last.end, 0)
-        header = TableHeader(self.machine.architecture, self.rule_count, count)
+        header = TableHeader(<uint32_t>self.machine.architecture, self.rule_count, count)
         try:
             return b"".join([
                 (<char *>&header)[:sizeof(header)],
