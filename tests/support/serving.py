@@ -35,7 +35,7 @@ class IdleProfiler:
     def dump(self, is_wanted):
         return 0
 
-    def start(self, options, config):
+    def start(self, options, config, **_):
         Settings.parse((config or {}) | options)
         self.changes.append("start")
 

@@ -99,6 +99,17 @@ def test_nightly_removes_its_own_old_sessions_only_when_asked(cli, job, tmp_path
     assert set(saved(cli)) == {today, yesterday, *others}
 
 
+def test_nightly_with_a_clock_years_ahead_leaves_the_newest_sessions(cli, job, tmp_path):
+    cli.start()
+    earlier = [f"nightly-2001-01-0{day}" for day in (1, 2, 3)]
+    for name in earlier:
+        cli.client.save(name)
+
+    assert job("nightly", tmp_path, KEEP_DAYS="3") == (0, "")
+
+    assert sorted(saved(cli))[:-1] == earlier[1:]
+
+
 def test_a_night_without_samples_is_no_failure(cli, job, tmp_path):
     cli.start()
 
