@@ -43,7 +43,9 @@ Shape = dict[Image, dict[int, float]]
 def measure(bench: Bench, days: int = DAYS) -> Iterator[Figure]:
     session_dir = bench.new_folder()
     end_ns = time.time_ns() // HOUR_NS * HOUR_NS
-    samples = _simulate(session_dir, _shape(bench, session_dir), end_ns - days * DAY_NS, end_ns)
+    samples = _simulate(
+        session_dir, recorded_shape(bench, session_dir), end_ns - days * DAY_NS, end_ns
+    )
     if (found := opctl.load(session_dir).total) != samples:
         raise RuntimeError(f"{samples:,} samples were written, and {found:,} read")
     sizes = [path.stat().st_size for path in session_dir.glob("samples/current/*/*")]
@@ -64,7 +66,7 @@ def measure(bench: Bench, days: int = DAYS) -> Iterator[Figure]:
     yield Figure("seconds for a report on all of it", seconds, 5, "wall clock, -l")
 
 
-def _shape(bench: Bench, session_dir: Path) -> Shape:
+def recorded_shape(bench: Bench, session_dir: Path) -> Shape:
     """The recording leaves its kept symbols in the store, and is then removed.
 
     It is too short to reach every instruction of the rare functions. They are all alike, so each
@@ -104,7 +106,7 @@ def _simulate(session_dir: Path, shape: Shape, start_ns: int, end_ns: int) -> in
     """Returns the number of samples written."""
     rng = random.Random(0)
     pools = {
-        length_ns: [_draw(rng, shape, length_ns) for _ in range(_POOL)]
+        length_ns: [draw(rng, shape, length_ns) for _ in range(_POOL)]
         for length_ns in (MINUTE_NS, _SETTINGS.flush_interval)
     }
     key = Key("cpu-clock", max(shape, key=lambda image: len(shape[image])).path, "/")
@@ -136,7 +138,7 @@ def _simulate(session_dir: Path, shape: Shape, start_ns: int, end_ns: int) -> in
     return total
 
 
-def _draw(rng: random.Random, shape: Shape, length_ns: int) -> dict[Image, Histogram]:
+def draw(rng: random.Random, shape: Shape, length_ns: int) -> dict[Image, Histogram]:
     samples = CPUS * length_ns / _PERIOD_NS
     drawn = {}
     for image, shares in shape.items():
