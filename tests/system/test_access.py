@@ -188,16 +188,17 @@ def test_failure_of_the_store_names_its_file_to_administrators_alone(cli, scratc
     spin_as(ALICE, spin, 0.1)
     cli.client.dump()
     spin_as(ALICE, spin, 0.1)
-    (path,) = cli.session_dir.glob(f"samples/current/{ALICE}/spin-*")
-    path.unlink()
-    path.mkdir()
+    path = cli.session_dir / f"samples/current/{ALICE}"
+    path.rename(scratch / "aside")
+    path.touch()
 
     result = User(ALICE, scratch, cli.session_dir).attempt("dump")
 
-    assert_refused(result, 1, "Is a directory", "ask an administrator")
+    assert_refused(result, 1, "Not a directory", "ask an administrator")
     assert str(cli.session_dir) not in result.stderr
     assert_refused(cli.attempt("dump"), 1, str(path))
-    path.rmdir()
+    path.unlink()
+    (scratch / "aside").rename(path)
 
 
 def test_stacks_are_named_through_a_deleted_library(cli, scratch, cgroup):

@@ -242,8 +242,8 @@ def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple
         if name is None:
             operand = sources(), sessions, selection
         elif name.startswith(JOB_OPERAND):
-            values = selection.values | {"job": {name.removeprefix(JOB_OPERAND)}}
-            one_job = replace(selection, values=values)
+            job: set[object] = {name.removeprefix(JOB_OPERAND)}
+            one_job = replace(selection, values=selection.values | {"job": job})
             operand = sources_from(arguments, sessions, one_job), sessions, one_job
         else:
             is_stored = arguments.job and ".." not in name

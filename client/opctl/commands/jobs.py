@@ -60,7 +60,7 @@ def _listed(arguments: argparse.Namespace) -> tuple[list[dict[str, Any]], str]:
     profile = profile_from(arguments)
     for warning in profile.warnings:
         warn(warning)
-    return list_jobs(profile), profile.why_empty
+    return list_jobs(profile), profile.why_empty or ""
 
 
 def _cells(job: dict[str, Any]) -> list[str]:
