@@ -112,6 +112,7 @@ def read_profile(
         why_empty = f"none of those hosts is among the stored ones, {abbreviate(part.known_hosts)}"
         return Profile([], [], coverage, symbolizer, warnings, why_empty, request.kept)
     selected = selection.narrow(part.fold.series(), specimens, events)
+    symbolizer.note_kernels(coverage.spans)
     symbolizer.admit(selected, [store for store, _ in coverage.journals], coverage.images)
     return Profile(
         selected,

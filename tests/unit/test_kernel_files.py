@@ -2,15 +2,18 @@
 
 import gzip
 import lzma
+import os
 from pathlib import Path
 
 import pytest
 import zstandard
 
+import opctl
 from opanalysis.symbols.files.places import is_build_id
 from opcore import kallsyms
 from opcore.elf.file import ElfFile
 from opcore.errors import OpctlError
+from opcore.store.samplefile import Image
 from opcore.symboltable import SymbolTable
 from tests.support.debugging import (
     Sampled,
@@ -23,6 +26,7 @@ from tests.support.debugging import (
     split,
 )
 from tests.support.programs import compile_c, run
+from tests.support.stores import NOON, clock_at, counts, writing
 
 TEXT_START = 0xFFFFFFFF81000000
 RARE_OFFSET = 0x700
@@ -93,6 +97,22 @@ def test_vmlinux_is_found_where_debug_packages_put_it(tmp_path):
     kernel = Sampled(tmp_path / "store", "[kernel]", build_id(vmlinux), [offset])
 
     assert kernel.namer(root=tmp_path / "root").line(offset) == line_of("HEADER")
+
+
+@pytest.mark.parametrize("is_the_build", [True, False])
+def test_vmlinux_named_for_the_sampling_is_used_if_it_is_the_build(tmp_path, is_the_build):
+    vmlinux = build_kernel(tmp_path)
+    offset = label(vmlinux, "in_header") - label(vmlinux, "_stext")
+    image = Image("[kernel]", build_id(vmlinux) if is_the_build else "aa" * 20, None, None)
+    with writing(tmp_path / "store") as store:
+        span = {"host": "a", "events": [], "filter": {}, "vmlinux": os.fsencode(vmlinux)}
+        with clock_at(NOON):
+            store.writer.note("on", span)
+        store.flush(counts(image, {offset: 1}))
+
+    (row,) = opctl.load(tmp_path / "store").rows("symbol")
+
+    assert row["symbol"] == ("outer" if is_the_build else f"[kernel]+{offset:#x}")
 
 
 def test_another_kernels_vmlinux_is_refused(tmp_path):

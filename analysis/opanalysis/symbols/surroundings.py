@@ -19,6 +19,7 @@ class Surroundings:
         self.search = search
         self.warnings = warnings
         self.carried: list[str] = []  # the `files` folder of each archive
+        self.noted_kernels: list[str] = []  # each --vmlinux that was given for the sampling
         self.kept_tables = KeptTables(warnings)
         self.catalog = Catalog()
         self.guests = Guests(search.guest_kallsyms, warnings)

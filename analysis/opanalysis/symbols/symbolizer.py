@@ -1,6 +1,7 @@
 """Gives each image of a profile its Namer and its files."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from opanalysis.symbols.namer import Namer
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.surroundings import Surroundings
 from opcore.errors import StoreError
+from opcore.store.journal import Span
 from opcore.store.samplefile import Image
 
 __all__ = ["Files", "Frame", "Namer", "Symbolizer"]
@@ -49,6 +51,15 @@ class Symbolizer:
             self._meet(store)
         self._homes = {**homes, **self._homes}
         self._surroundings.guests.admit(selected)
+
+    def note_kernels(self, spans: Iterable[Span]) -> None:
+        """Also try the files that these name. Like any other, one must prove to be the build."""
+        known = self._surroundings.noted_kernels
+        for span in spans:
+            noted = span.details.get("vmlinux")
+            path = os.fsdecode(noted) if isinstance(noted, bytes) else ""
+            if path.startswith("/") and "\0" not in path and path not in known:
+                known.append(path)
 
     def namer_for(self, store: str, image: Image) -> Namer:
         material = self._material_for(store, image)

@@ -9,6 +9,7 @@ from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import VDSO_IMAGE, Places, Tree, is_build_id, stem_of
 from opanalysis.symbols.surroundings import Surroundings
 from opcore.errors import StoreError
+from opcore.kallsyms import KERNEL_IMAGE
 from opcore.store import kept, layout
 from opcore.store.samplefile import Image
 from opcore.vdso import own_vdso
@@ -152,6 +153,8 @@ class Finder:
             yield _Lead(path, is_expected=is_unchecked or stem_of(path) in stems)
 
     def _installed_with_kernels(self) -> Iterator[_Lead]:
+        if self._image.path == KERNEL_IMAGE:
+            yield from map(_Lead, self._surroundings.noted_kernels)
         for path in self._places.installed_with_kernels(self._image):
             yield _Lead(path, is_expected=False)
         for tree in self._places.module_trees(self._image):
