@@ -45,8 +45,9 @@ class Daemonrc:
     def load(cls) -> "Daemonrc":
         path = source = os.path.join(_home(), ".oprofile", "daemonrc")
         # OProfile put changes there while its daemon ran, and may never have moved them over.
-        if _changed_at(f"{path}_new") > _changed_at(path):
-            source = f"{path}_new"
+        with contextlib.suppress(OSError):
+            if os.stat(f"{path}_new").st_mtime_ns > os.stat(path).st_mtime_ns:
+                source = f"{path}_new"
         loaded = cls(path, _read(source))
         loaded._source = source
         return loaded
@@ -216,14 +217,7 @@ def _home() -> str:
     try:
         return pwd.getpwuid(os.geteuid()).pw_dir
     except KeyError:
-        return "/nonexistent"
-
-
-def _changed_at(path: str) -> float:
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:
-        return float("-inf")
+        return "/nonexistent" if os.geteuid() else "/root"
 
 
 def _read(path: str) -> str:
