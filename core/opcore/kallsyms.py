@@ -10,18 +10,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opcore.elf.notes import build_id_in
+from opcore.kallsymtext import TableBuilder, read_lines
 from opcore.symboltable import SymbolTable
 
 KERNEL_IMAGE = "[kernel]"
 
 _PROC, _SYS = "/proc", "/sys"
-_TEXT_KINDS = frozenset((b"t", b"T", b"w", b"W"))
-_LANDMARKS = frozenset(
-    (b"_text", b"_stext", b"_etext", b"__cpuidle_text_start", b"__cpuidle_text_end")
-)
-# These end the function before them, but are none themselves.
-_PADDING_PREFIXES = (b"__cfi_", b"__pfx_", b"$", b".L")
-_BORDER_SUFFIXES = (b"_text_start", b"_text_end")
 
 
 class Module(NamedTuple):
@@ -62,64 +56,10 @@ class Kallsyms:
         return table
 
 
-class TableBuilder:
-    """Takes symbols in order of address. Each runs up to the next, as kallsyms has no sizes."""
-
-    def __init__(self, table: SymbolTable, base: int) -> None:
-        self._table, self._base = table, base
-        self.address = base
-        self._name = b""
-
-    def add(self, address: int, kind: bytes, name: bytes) -> None:
-        if address > self.address:
-            self.finish(address)
-        elif address < self.address:
-            return
-        if (
-            kind in _TEXT_KINDS
-            and not name.startswith(_PADDING_PREFIXES)
-            and not name.endswith(_BORDER_SUFFIXES)
-            and (not self._name or _awkwardness(name) < _awkwardness(self._name))
-        ):
-            self._name = name
-
-    def finish(self, end: int) -> None:
-        if self._name:
-            self._table.append(self.address - self._base, end - self.address, self._name)
-        self.address, self._name = end, b""
-
-
-def _awkwardness(name: bytes) -> tuple[bool, int]:
-    """Of several names for one address, the lowest is shown."""
-    return name in (b"init_module", b"cleanup_module"), len(name) - len(name.lstrip(b"_"))
-
-
 def parse_kallsyms(lines: Iterable[bytes], *, with_text: bool = True) -> Kallsyms:
     """Reads a line at a time, so that the daemon never holds the 100,000 of them."""
     found = Kallsyms()
-    builder: TableBuilder | None = None
-    for line in lines:
-        if not with_text and not line.endswith(b"]\n"):
-            continue
-        try:
-            digits, kind, name, *owner = line.split()
-            address = int(digits, 16)
-        except ValueError:
-            continue
-        if address == 0:
-            continue
-        if owner:
-            found.outside[os.fsdecode(owner[0].strip(b"[]"))].append((address, kind, name))
-            continue
-        if name in _LANDMARKS:
-            found.landmarks[name] = address
-        if name == b"_stext":
-            builder = TableBuilder(found.text, address)
-        elif builder and name == b"_etext":
-            builder.finish(address)
-            builder = None
-        elif builder:
-            builder.add(address, kind, name)
+    read_lines(found, lines, with_text)
     return found
 
 

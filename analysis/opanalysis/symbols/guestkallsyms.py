@@ -6,7 +6,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from opcore.errors import OpctlError
-from opcore.kallsyms import TableBuilder, parse_kallsyms
+from opcore.kallsyms import parse_kallsyms
+from opcore.kallsymtext import TableBuilder
 from opcore.symboltable import SymbolTable
 
 OPTION = "--guest-kallsyms"
