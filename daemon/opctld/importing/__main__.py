@@ -1,4 +1,4 @@
-"""Takes one request on standard input, and answers it on standard output. `opctl import` runs it."""
+"""Answers the one request of `opctl import`, from standard input to standard output."""
 
 import gc
 import os

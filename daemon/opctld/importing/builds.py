@@ -78,7 +78,8 @@ class Builds:
     def _replaced_at(self, path: str) -> int:
         """perf lists what each path holds as it ends, which is not always what ran."""
         with contextlib.suppress(OSError):
-            written_ns = os.stat(path).st_mtime_ns
+            # It takes more than a guess at the clock to overrule a build ID.
+            written_ns = os.stat(path).st_mtime_ns - self._origin.doubt_ns
             if self._origin.is_this_boot and written_ns <= self._origin.end_ns:
                 return written_ns
         return 0
@@ -122,7 +123,7 @@ class Builds:
 def _opened(paths: list[str]) -> Iterator[Iterator[BinaryIO]]:
     with contextlib.ExitStack() as stack:
         descriptors = (found for path in paths if (found := open_regular(path)) is not None)
-        yield (stack.enter_context(open(found, "rb")) for found in descriptors)  # noqa: SIM115
+        yield (stack.enter_context(open(found, "rb")) for found in descriptors)
 
 
 def _is_inode_of(file: File, stream: BinaryIO) -> bool:

@@ -51,7 +51,7 @@ def convert(request: Request) -> dict[str, Any]:
         header = Header.read(file)
         streams = [Stream(file, header.data)]
         if FOLDER in header.features:
-            streams += (_whole(stack.enter_context(open(p, "rb", 0))) for p in _parts_beside(path))  # noqa: SIM115
+            streams += (_whole(stack.enter_context(open(p, "rb", 0))) for p in _parts_beside(path))
         survey = take_survey(header, streams)
         written_ns = os.fstat(file.fileno()).st_mtime_ns
         origin = Origin.of(header, survey, written_ns, request.root, request.cache)

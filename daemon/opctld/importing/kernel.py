@@ -86,13 +86,12 @@ class Kernel:
     def _symbols(self) -> Kallsyms:
         if self._build_id is None:
             return Kallsyms()
-        if self._build_id == kallsyms.kernel_build_id() and self._running.text:
-            return self._running
         for path in self._origin.cached(self._build_id, "kallsyms"):
             if (descriptor := open_regular(path)) is not None:
                 with open(descriptor, "rb") as lines:
-                    return kallsyms.parse_kallsyms(lines)
-        return Kallsyms()
+                    if (cached := kallsyms.parse_kallsyms(lines)).text:
+                        return cached
+        return self._running if self._build_id == kallsyms.kernel_build_id() else Kallsyms()
 
     def _distance_to_stext(self) -> int | None:
         """Stored offsets count from _stext, and perf's from _text, which only x86 puts there."""

@@ -11,7 +11,7 @@ from opctld.importing.survey import Survey
 
 # perf's clock is not steered as the system's is, and does not start at quite the same moment.
 _CLOCK_SLACK_NS = SECOND_NS // 10
-_CLOCK_DRIFT = 200e-6
+_CLOCK_DRIFT = 500e-6
 _FAR_FUTURE_NS = 1 << 62
 
 
@@ -19,10 +19,12 @@ _FAR_FUTURE_NS = 1 << 62
 class Origin:
     """`shift` turns the file's times into UTC. Where it is a guess, it errs towards the late.
 
+    By the file's own age alone, it would be greater by `doubt_ns`.
     `root` stands for / of that machine, and `cache` is where perf keeps binaries by build ID.
     """
 
     shift: int
+    doubt_ns: int
     start_ns: int
     end_ns: int
     is_this_host: bool
@@ -44,6 +46,7 @@ class Origin:
             and header.release == system.release
             and shift + survey.first_time > booted_ns
         )
+        by_age = shift
         # A copy is younger than its recording. But perf's clock counts from the boot.
         if header.clock_shift is None and is_this_boot and survey.first_time > SECOND_NS:
             shift = min(shift, booted_ns + slack_ns)
@@ -51,7 +54,7 @@ class Origin:
         if shift + survey.last_time > _FAR_FUTURE_NS:
             raise ValueError("its clock is impossible")
         span = shift + survey.first_time, shift + survey.last_time + 1
-        return cls(shift, *span, is_this_host, is_this_boot, root, cache)
+        return cls(shift, max(by_age - shift, 0), *span, is_this_host, is_this_boot, root, cache)
 
     def cached(self, build_id: str, name: str) -> list[str]:
         """Where perf may have kept a build. An older perf has a file in place of the folder."""

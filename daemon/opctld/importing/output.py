@@ -4,6 +4,8 @@ import os
 from collections import Counter, defaultdict
 from typing import Any
 
+import zstandard
+
 from opcore.digest import sha256_hex
 from opcore.patterns import is_pseudo
 from opcore.store import blocks, journal, kept, layout, samplefile
@@ -28,7 +30,8 @@ class Output:
             os.makedirs(folder)
 
     def keep(self, image: Image, symbols: SymbolTable) -> Image:
-        content = kept.compress(symbols.to_bytes())
+        # The kernel's table is large, and at the usual level would take a tenth of an import.
+        content = zstandard.ZstdCompressor(level=-1).compress(symbols.to_bytes())
         digest = sha256_hex([content])
         with open(f"{self._kept}/{digest}{kept.SUFFIX}", "wb") as file:
             file.write(content)

@@ -17,6 +17,7 @@ from opctld.importing.survey import Survey
 
 # Enough for two rounds of perf's usual rings on a thousand CPUs.
 MAX_HELD_BYTES = 1024**3
+_BATCH_BYTES = 256 * 1024
 _BYTES_A_RECORD = 300
 _RECORDS_A_LOAD = lanes.MAX_LOAD_BYTES // 8192
 _time_of = itemgetter(0)
@@ -58,7 +59,11 @@ class Replay:
             if position + 2 < len(horizons[index]):
                 heapq.heappush(waiting, (horizons[index][position + 1], index, position + 1))
             # What stays is gone through each time, so wait until as much again has come.
-            if waiting and waiting[0][0] and self._held() >= min(2 * left, MAX_HELD_BYTES):
+            if (
+                waiting
+                and waiting[0][0]
+                and self._held() >= min(2 * left + _BATCH_BYTES, MAX_HELD_BYTES)
+            ):
                 self._advance(min(waiting[0][0] - 1, self._survey.last_time))
                 left = self._held()
             if self._held() > MAX_HELD_BYTES:
@@ -94,16 +99,19 @@ class Replay:
 
     def _translate(self, record: Record) -> bytes:
         time, kind, _, body = record
-        if not time and kind == processes.COMM:
-            if int.from_bytes(body[:4], "little") in self._survey.kernel_threads:
-                return b""
+        is_announcement = not time and kind == processes.COMM
+        if is_announcement and int.from_bytes(body[:4], "little") in self._survey.kernel_threads:
+            return b""
         return self._translator.translate(record, time + self._shift if time else 1)
 
     def _adopt_kernel_threads(self) -> None:
         for pid in self._survey.kernel_threads - {0, 2**32 - 1}:
             snapshot: Any = SimpleNamespace(
                 **dict.fromkeys(("started_ns", "parent_pid", "real_uid", "effective_uid"), 0),
-                **{"pid": pid, "begun_ns": 1, "ended_ns": 1, "membership": 0},
+                pid=pid,
+                begun_ns=1,
+                ended_ns=1,
+                membership=0,
                 app=None,
                 mappings=(),
             )

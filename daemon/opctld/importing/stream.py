@@ -12,7 +12,8 @@ from opctld.importing.records import end_of_run
 Listener = Callable[[int, int, bytes], None]
 
 _RECORD = struct.Struct("=IHH")
-_RUN_BYTES = 256 * 1024
+# Small enough to stay in the cache, and for malloc to reuse its memory.
+_RUN_BYTES = 64 * 1024
 # Each 4 bytes can unpack to 128 kB, so this bounds what one step takes.
 _PACKED_BYTES = 2048
 _FIRST_OF_PERFS_OWN = 64
