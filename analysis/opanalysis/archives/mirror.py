@@ -55,12 +55,12 @@ def _link(source: str, top: str, place: str) -> None:
     """Of two builds at one path, the first gets the name. Readers go by content."""
     relative = os.path.normpath(place).lstrip("/")
     if relative == marker.FILE_NAME or relative.startswith(f"{marker.IN_A_MIRROR}/"):
-        return None
+        return
     target = os.path.join(top, relative)
     with contextlib.suppress(FileExistsError, NotADirectoryError):
         os.makedirs(os.path.dirname(target), exist_ok=True)
         if os.path.lexists(target):
-            return None
+            return
         if source.startswith(top):  # Never the user's own file, whose mode would then be changed.
             with contextlib.suppress(OSError):
                 os.link(source, target)
