@@ -23,7 +23,7 @@ def test_debug_file_anywhere_in_a_moved_archive_gives_names_and_lines(scratch):
 
     app = compile_c(scratch / "work" / "stripped_app", "spin.c")
     debug_file = split(app, scratch / "symbols")
-    shell(f"opctl record -- ./stripped_app; oparchive -o {scratch}/a", app.parent)
+    shell(f"operf ./stripped_app; oparchive -o {scratch}/a", app.parent)
     shutil.rmtree(app.parent)
     archive = move(scratch / "a", scratch / "far" / "b")
     report = f"opreport archive:{archive} -l -dg stripped_app"
