@@ -1,6 +1,6 @@
 """A report by symbol over a thousand nodes, each with an hour that upkeep has compacted.
 
-A few nodes go through the real writer and upkeep. The others are copies under their own names.
+A few nodes go through the real writer and upkeep, without syncs. The others are renamed copies.
 """
 
 import json
@@ -86,7 +86,12 @@ def _write_hour(session_dir: Path, shape: Shape, start_ns: int, rng: random.Rand
     key = Key("cpu-clock", max(shape, key=lambda image: len(shape[image])).path, "/")
     now_ns, total = start_ns, 0
     clock = SimpleNamespace(time_ns=lambda: now_ns)
-    with mock.patch("opctld.storing.writer.time", clock), owned.own(str(session_dir)) as root:
+    with (
+        mock.patch("opctld.storing.writer.time", clock),
+        mock.patch("os.fdatasync"),
+        mock.patch("os.fsync"),
+        owned.own(str(session_dir)) as root,
+    ):
         writer = SessionWriter(root)
         events = [{"name": "cpu-clock", "frequency": _SETTINGS.frequency}]
         writer.note("on", {"host": "model", "events": events, "filter": {}})

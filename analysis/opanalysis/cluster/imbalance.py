@@ -121,7 +121,7 @@ class Imbalance:
         for index, sums in enumerate(self.costs()):
             for label, (samples, events) in sums.items():
                 spreads[label].add(index, samples, events)
-        rows = [
+        rows: list[Row] = [
             dict(zip(self._names, values, strict=True))
             | ({"build": build} if "image" in self._names else {})
             | self._describe(spread, len(spreads))

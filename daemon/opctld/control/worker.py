@@ -40,9 +40,9 @@ def result_of(job: Job) -> Reply:
 
 
 class Worker:
-    def __init__(self, profiler: Profiler, turns: Turns | None = None) -> None:
+    def __init__(self, profiler: Profiler, turns: Turns) -> None:
         self._profiler = profiler
-        self._turns = turns or Turns()
+        self._turns = turns
         self._jobs: queue.SimpleQueue[tuple[Job, Callable[[Reply], None]] | None]
         self._jobs = queue.SimpleQueue()
         self._is_flush_due = False

@@ -15,7 +15,7 @@ class Turns:
 
     def __init__(self, session_dir: str, host: str | None = None) -> None:
         host = host or os.uname().nodename
-        self._phase = _phase_of(host) if host in session_dir else None
+        self._phase = _phase_of(host) if host in os.path.realpath(session_dir) else None
 
     def wait_seconds(self, interval_seconds: float, since_seconds: float) -> float:
         """From one turn, at that time of day, to the next. It never exceeds the interval."""

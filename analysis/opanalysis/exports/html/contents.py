@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from opanalysis.cluster.hosts import abbreviate, in_order
 from opanalysis.exports.html.changes import Changes
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.imbalance import imbalances
@@ -49,9 +50,11 @@ def gather(profile: Profile, options: Options) -> dict[str, Any]:
 
 def _side(name: str, profile: Profile, timeline: Timeline) -> dict[str, Any]:
     context = profile.context()
+    hosts = in_order({series.host for series in profile.series if series.host})
     return {
         "name": name,
-        "hosts": sorted({series.host for series in profile.series if series.host}),
+        "hosts": hosts,
+        "hostSet": abbreviate(hosts),
         "applications": len({series.key.app for series in profile.series}),
         "selected": context["total"],
         "events": [describe_event(event) for event in context["events"]],

@@ -31,6 +31,7 @@ function sideAccounting({
   completeness,
   events,
   hosts,
+  hostSet,
   selected,
   bars,
   gaps,
@@ -71,7 +72,7 @@ function sideAccounting({
         "Gaps",
         `sampling was off ${gaps.length > 1 ? `${gaps.length} times` : "once"}, for ${formatDuration(off)}`,
       ],
-      hosts.length > 0 && [hosts.length > 1 ? "Hosts" : "Host", hosts.join(", ")],
+      hosts.length > 0 && [hosts.length > 1 ? "Hosts" : "Host", hostSet],
     ]),
   ];
 }

@@ -12,7 +12,7 @@ addPanel({
     );
     state.across = kinds[0];
     const [count, chart, note] = [h("span.muted"), h("div.units"), h("p.status")];
-    const choices = kinds.map((kind) => [kind, sentence(`${kind}s `).trim()]);
+    const choices = kinds.map((kind) => [kind, kind === "rank" ? "Ranks" : "Hosts"]);
     fill(tools, count, kinds.length > 1 && switcher(state, "across", "Compare", choices));
     body.append(chart);
     const table = new SortableTable(body, (row) => state.set({ selected: row.function }));
@@ -115,7 +115,7 @@ function unitChart(state, units, row) {
     h(
       "p.caption",
       {},
-      h("span.name", {}, state.shortNameOf(row.function)),
+      h("b", {}, state.shortNameOf(row.function)),
       h("span.muted", {}, ` from ${units[0]} to ${units.at(-1)}${mean}`),
     ),
     h("div.bars", {}, bars, h("span.mean", { style: { bottom: height(row.mean) } })),
