@@ -107,7 +107,8 @@ def test_stacks_without_root(cli, scratch, mode):
 def test_running_daemon_takes_up_stacks_and_drops_them_again(cli, cgroup, spin):
     cli.start("--cgroup", cgroup, "--frequency", 2000)
     with waiting(*inside(cgroup, spin, SECONDS, "wait")) as process:
-        cli.start("--callgraph", "dwarf", "--frequency", 2000)
+        # The rings hold the whole run, however long a busy machine keeps the daemon waiting.
+        cli.start("--callgraph", "dwarf", "--frequency", 2000, "--buffer-size", "16M")
         process.finish()
     cli.start("--callgraph", "none", "--frequency", 2000)
     run(*inside(cgroup, spin, SECONDS))
