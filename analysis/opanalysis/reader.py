@@ -76,6 +76,10 @@ def read_session(
             session.files += 1
         if session.files and not session.journal.entries:
             session.problems.append(f"{journal_path} is missing or empty")
+        if not session.files and (folder.has("{root}") or folder.has("{kern}")):
+            session.problems.append(
+                f"{folder.path} is in OProfile's format: use opreport, or `opctl import` it"
+            )
     return session
 
 

@@ -180,6 +180,31 @@ def test_specification(tool, made, words, total):
     assert sum(int(samples) for row in rows for samples in row[:-1:2]) == total
 
 
+def test_pooled_library_has_its_callers_in_their_own_images(tool):
+    subjects = [line for line in tool("opreport -cn -m lib").out.splitlines() if line[0].isdigit()]
+
+    assert [line.split()[2:] for line in subjects] == [
+        ["libgrid.so", "relax"],
+        ["libgrid.so", "residual"],
+        ["heat", "checksum"],
+        ["heat", "main"],
+        ["heat", "solve"],
+    ]
+
+
+def test_kernel_of_no_known_build_and_a_missing_module_folder(tool, made):
+    old.write(made, "{kern}/no-vmlinux", {1: 2, 9: 1}, kernel=(1, 0))
+
+    result = tool("opreport -ln --image-path no/modules")
+
+    assert result.rows == [["3", "100.000", "no-vmlinux", "(no", "symbols)"]]
+    assert "no/modules does not exist" in result.err
+
+
+def test_opctl_says_how_to_read_oprofiles_directory(tool):
+    assert "is in OProfile's format" in tool("opctl report --session-dir oprofile_data").err
+
+
 def test_comparison_shows_the_change_of_each_share(tool, made):
     old.write(made, LIBRARY, {RELAX: 80, RESIDUAL: 20}, session="previous")
     old.write(made, LIBRARY, {RELAX: 30})
@@ -354,3 +379,11 @@ def test_archive_of_oprofiles_own_is_read(capfd, heat, tmp_path):
     rows = old.call(capfd, "opreport", f"archive:{tmp_path / 'root'}", "-lgn").rows
 
     assert rows[0] == ["655", "67.8054", "grid.c:3", "libgrid.so", "relax"]
+
+
+def test_unit_masks_are_columns_until_they_are_merged(tool, made):
+    old.write(made, APP, {MAIN: 1}, leaf="MISSES.50.1.all.all.all")
+    old.write(made, APP, {MAIN: 2}, leaf="MISSES.50.2.all.all.all")
+
+    assert tool("opreport -n").rows == [["1", "100.000", "2", "100.000", "heat"]]
+    assert tool("opreport -n -m unitmask").rows == [["3", "100.000", "heat"]]

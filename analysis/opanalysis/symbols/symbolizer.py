@@ -73,6 +73,9 @@ class Symbolizer:
         supplement = material.finder.supplement_of(debug) if debug else None
         return Files(*(file.path if file else None for file in (binary, debug, supplement)))
 
+    def is_temporary(self, path: str) -> bool:
+        return self._surroundings.catalog.scratch.holds(path)
+
     def check_explicit_files(self, images: Iterable[Image] | Mapping[Image, str | None]) -> None:
         """Raise OpctlError if a --debug-file or the --vmlinux belongs to none of the images.
 

@@ -39,7 +39,8 @@ def _run() -> None:
     with reader.telling():
         profile = reader.only()
         if arguments.list_files:
-            print(*map(printable, [*reader.folders, *archived_files(profile)]), sep="\n")
+            files = [f for f in archived_files(profile) if not profile.symbolizer.is_temporary(f)]
+            print(*map(printable, [*reader.folders, *files]), sep="\n")
         elif output.endswith(TAR_SUFFIX):
             write_archive(profile, output)
         else:

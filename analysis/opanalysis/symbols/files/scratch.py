@@ -12,6 +12,9 @@ class Scratch:
     def __init__(self) -> None:
         self._folder: str | None = None
 
+    def holds(self, path: str) -> bool:
+        return self._folder is not None and path.startswith(f"{self._folder}/")
+
     def create(self, name: str) -> BinaryIO:
         """A new file with this base name, open for writing. Its `name` is its path."""
         import shutil

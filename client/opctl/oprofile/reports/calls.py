@@ -56,4 +56,6 @@ class Calls:
         store, image = self._images[frame.image, frame.build]
         is_named_jit = image.path == ANON_IMAGE and not frame.function.startswith(ANON_IMAGE)
         jit_name = frame.function if is_named_jit else None
+        if self._functions.columns.pools_libraries and image.path != ANON_IMAGE:
+            app = image.path
         return self._functions.find(app, store, image, frame.offset, jit_name)

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterable
 
-from opcore.kallsyms import KERNEL_IMAGE
-from opcore.patterns import is_pseudo
 from opcore.text import printable
 
 
@@ -54,11 +52,6 @@ def percent(value: float, sign: str = "") -> str:
 
 
 def file_label(path: str, *, is_long: bool) -> str:
-    """Scripts look for the kernel and its modules under the names of their files."""
-    if path == KERNEL_IMAGE:
-        return "vmlinux"
-    if is_pseudo(path):
-        return printable(path if path == "[vdso]" else path[1:-1])
     return printable(path if is_long else os.path.basename(path))
 
 

@@ -8,8 +8,12 @@ from typing import NamedTuple
 from opanalysis.profile import Profile
 from opanalysis.series import Series
 from opanalysis.specification import EventName, period_of
+from opanalysis.symbols.files.places import VDSO_IMAGE
 from opcore.errors import OpctlError
+from opcore.kallsyms import KERNEL_IMAGE
+from opcore.patterns import is_pseudo
 from opcore.text import printable
+from opctl.oprofile.reports.cells import file_label
 from opctl.oprofile.reports.reading import pooled
 
 # Each axis, by its word for --merge: what varies along it, and the line that describes a column.
@@ -62,6 +66,12 @@ class Columns:
         ordinary = [s for s in profile.series if not s.image.path.startswith(("[anon", "[guest"))]
         if all(one.key.pid is None for one in ordinary):
             merged.add("tgid")
+        names = {EventName.of(event) for event in {one.key.event for one in profile.series}}
+        if len(names) == len({(name.event, name.rest) for name in names}):
+            merged.discard("unitmask")  # Each event has one, which the heading can then tell.
+        self.pools_libraries = "lib" in merged
+        kernels = (image for image in profile.coverage.images if image.path == KERNEL_IMAGE)
+        self._kernel = "vmlinux" if any(image.build for image in kernels) else "no-vmlinux"
         by_place = defaultdict(list)
         for one in profile.series:
             by_place[_place_of(one, merged)].append(pooled(one) if "lib" in merged else one)
@@ -78,6 +88,14 @@ class Columns:
 
     def __len__(self) -> int:
         return len(self.listed)
+
+    def label(self, path: str, *, is_long: bool) -> str:
+        """Of an image or an application. Scripts know kernel code by the names of its files."""
+        if path == KERNEL_IMAGE:
+            return self._kernel
+        if is_pseudo(path):
+            return printable(path if path == VDSO_IMAGE else path[1:-1])
+        return file_label(path, is_long=is_long)
 
     def numbered_series(self) -> Iterator[tuple[int, Series]]:
         return ((at, one) for at, column in enumerate(self.listed) for one in column.series)

@@ -67,7 +67,11 @@ class Reader:
         """It has samples."""
         show_progress()
         given = self._arguments
-        search = Search.of(given.image_path, given.debug_file, None, given.root, given.vmlinux)
+        # Scripts name /lib/modules/RELEASE whether or not this machine has one.
+        absent = [folder for folder in given.image_path if not os.path.lexists(folder)]
+        self.warnings += [f"--image-path {folder} does not exist" for folder in absent]
+        folders = [folder for folder in given.image_path if folder not in absent]
+        search = Search.of(folders, given.debug_file, None, given.root, given.vmlinux)
         search.validate()
         old, sources = self._find(wanted)
         if wanted.archive and os.path.isdir(top := os.path.abspath(wanted.archive)):

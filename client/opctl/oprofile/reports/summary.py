@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from opcore.text import printable
-from opctl.oprofile.reports.cells import Cells, file_label
+from opctl.oprofile.reports.cells import Cells
 from opctl.oprofile.reports.columns import Columns
 
 _TITLE_WIDTH = 17
@@ -25,7 +25,7 @@ def render(columns: Columns, arguments: argparse.Namespace) -> Iterator[str]:
         order = sorted(counted, key=lambda path: (counted[path].largest_first(), path))
         for path in reversed(order) if arguments.reverse_sort else order:
             if counted[path].reaches(arguments.threshold, whole):
-                label = file_label(path, is_long=arguments.long_filenames)
+                label = columns.label(path, is_long=arguments.long_filenames)
                 yield path, " ".join([*counted[path].pairs(whole, 9), label])
 
     yield from header

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from opanalysis.symbols.frames import Frame
 from opctl.oprofile.reports.calls import Calls
 from opctl.oprofile.reports.cells import Cells, aligned, file_label, percent
+from opctl.oprofile.reports.columns import Columns
 from opctl.oprofile.reports.functions import Function, Functions, ordered
 
 _Fields = list[tuple[str, int]]
@@ -29,8 +30,14 @@ class _Layout:
     """The columns for the image and the application appear only where they tell something."""
 
     def __init__(
-        self, functions: list[Function], arguments: argparse.Namespace, *, compares: bool = False
+        self,
+        columns: Columns,
+        functions: list[Function],
+        arguments: argparse.Namespace,
+        *,
+        compares: bool = False,
     ) -> None:
+        self._columns = columns
         self._given = arguments
         self._compares = compares
         self._has_vma = arguments.show_address or arguments.details
@@ -38,8 +45,10 @@ class _Layout:
         self._has_image = any(function.image.path != function.app for function in functions)
         self._has_app = len({function.app for function in functions}) > 1
 
-    def header(self, width: int) -> list[str]:
-        counts = self._counts("samples", "cum. samples", "%", "cum. %", "diff %") * width
+    def header(self) -> list[str]:
+        counts = self._counts("samples", "cum. samples", "%", "cum. %", "diff %") * len(
+            self._columns
+        )
         names = "image name", "app name", "symbol name"
         return [] if self._given.no_header else [self._line("vma", counts, "linenr info", names)]
 
@@ -61,7 +70,9 @@ class _Layout:
 
     def row(self, function: Function, counts: _Fields, suffix: str = "") -> str:
         is_long = self._given.long_filenames
-        image, app = (file_label(p, is_long=is_long) for p in (function.image.path, function.app))
+        image, app = (
+            self._columns.label(p, is_long=is_long) for p in (function.image.path, function.app)
+        )
         place = self._place(function.place) if self._given.debug_info else ""
         names = image, app, function.label + suffix
         return self._line(f"{function.vma:0{self._digits}x}", counts, place, names)
@@ -95,8 +106,8 @@ class _Layout:
 
 def render(functions: Functions, arguments: argparse.Namespace) -> Iterator[str]:
     rows, width = shown(functions, arguments), len(functions.columns)
-    layout, running = _Layout(rows, arguments), Cells(width)
-    yield from layout.header(width)
+    layout, running = _Layout(functions.columns, rows, arguments), Cells(width)
+    yield from layout.header()
     for function in rows:
         yield layout.row(function, layout.counts(function.cells, functions.total, running))
         whole, inside = (
@@ -109,7 +120,7 @@ def render(functions: Functions, arguments: argparse.Namespace) -> Iterator[str]
 
 def render_calls(functions: Functions, arguments: argparse.Namespace) -> Iterator[str]:
     calls, width = Calls(functions), len(functions.columns)
-    layout, running = _Layout(functions.listed(), arguments), Cells(width)
+    layout, running = _Layout(functions.columns, functions.listed(), arguments), Cells(width)
 
     def group(entries: list[tuple[Function, Cells, str]]) -> Iterator[str]:
         whole, inside = Cells(width, (cells for _, cells, _ in entries)), Cells(width)
@@ -121,7 +132,7 @@ def render_calls(functions: Functions, arguments: argparse.Namespace) -> Iterato
     def weight(entry: tuple[Function, Cells, str]) -> tuple[object, ...]:
         return entry[1].largest_first(), entry[2], entry[0].label, entry[0].image.path
 
-    yield from layout.header(width)
+    yield from layout.header()
     yield _RULE
     for subject in shown(functions, arguments):
         callers, callees = (
@@ -147,8 +158,8 @@ def render_changes(old: Functions, new: Functions, arguments: argparse.Namespace
             for side, whole in ((before, old), (after, new))
         )
     ]
-    layout, running = _Layout(rows, arguments, compares=True), Cells(width)
-    yield from layout.header(width)
+    layout, running = _Layout(new.columns, rows, arguments, compares=True), Cells(width)
+    yield from layout.header()
     for function in _in_order(rows, arguments):
         if function in gone:
             counts = layout.counts(function.cells, old.total, None, [_ONLY_OLD] * width)

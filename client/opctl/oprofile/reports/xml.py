@@ -9,7 +9,7 @@ from html import escape
 
 from opcore.text import printable
 from opctl.oprofile.reports.calls import Calls
-from opctl.oprofile.reports.cells import Cells, file_label
+from opctl.oprofile.reports.cells import Cells
 from opctl.oprofile.reports.functions import Function, Functions
 from opctl.oprofile.reports.symbols import shown
 
@@ -117,7 +117,7 @@ class Document:
             own = [function for function in functions if function.image.path == app]
             others = [function for function in functions if function.image.path != app]
             children = itertools.chain(self._symbols(own, columns), self._modules(others, columns))
-            yield from _element("binary", children, name=file_label(app, is_long=True))
+            yield from _element("binary", children, name=self._columns.label(app, is_long=True))
 
     def _processes(self) -> Iterator[str]:
         threads: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -133,7 +133,7 @@ class Document:
                 if own := self._sampled_in(numbers):
                     counts = self._counts((function.cells for function in own), numbers)
                     children += _element("thread", [*counts, *self._modules(own, numbers)], tid=tid)
-            name = file_label(functions[0].app, is_long=True)
+            name = self._columns.label(functions[0].app, is_long=True)
             yield from _element("process", children, pid=pid, name=name)
 
     def _sampled_in(self, columns: list[int]) -> list[Function]:
@@ -141,7 +141,7 @@ class Document:
 
     def _modules(self, functions: list[Function], columns: list[int]) -> Iterator[str]:
         for path, own in _grouped(functions, lambda function: function.image.path).items():
-            name = file_label(path, is_long=True)
+            name = self._columns.label(path, is_long=True)
             yield from _element("module", self._symbols(own, columns), name=name)
 
     def _symbols(self, functions: list[Function], columns: list[int]) -> Iterator[str]:
@@ -169,7 +169,7 @@ class Document:
             for function in functions:
                 counts = self._counts([counted[function]], columns)
                 children += _element("symbol", counts, idref=self._id(function), self=is_self)
-            yield from _element("module", children, name=file_label(path, is_long=True))
+            yield from _element("module", children, name=self._columns.label(path, is_long=True))
 
     def _id(self, function: Function) -> int:
         return self._ids.setdefault(function, len(self._ids))
