@@ -1,0 +1,162 @@
+"""Real srun and sbatch jobs on a node with the package, its service and its Slurm hooks."""
+
+import json
+import shlex
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import opctl
+from tests.guests.rig.guest import GuestError
+from tests.support.command import ALICE, BOB, Opctl
+from tests.support.programs import compile_c
+
+pytestmark = pytest.mark.timeout(1500)
+
+PACKAGES = "iproute2", "munge", "slurm-client", "slurmctld", "slurmd"
+PROGRAMS = [f"/usr/local/bin/{name}" for name in ("brief", "solver", "other")]
+# The filter spares the emulated CPU from reading every binary that Slurm and Python run.
+SETTINGS = [
+    'separate = ["rank"]',
+    "frequency = 99",
+    'image = ["/usr/local/*"]',
+    'dependents = "none"',
+]
+CGROUP_CONF = "CgroupAutomount=yes ConstrainCores=no ConstrainRAMSpace=yes"
+SLURM_CONF = """
+    ClusterName=rig SlurmctldHost=localhost SlurmUser=slurm MailProg=/bin/true MpiDefault=none
+    StateSaveLocation=/var/lib/slurm/slurmctld SlurmdSpoolDir=/var/lib/slurm/slurmd
+    SlurmctldPidFile=/run/slurmctld.pid SlurmdPidFile=/run/slurmd.pid
+    ProctrackType=proctrack/cgroup TaskPlugin=task/cgroup JobAcctGatherType=jobacct_gather/cgroup
+    SelectType=select/cons_tres ReturnToService=2 SlurmdParameters=config_overrides
+    MessageTimeout=100 BatchStartTimeout=200 SchedulerParameters=batch_sched_delay=0
+    Prolog=/etc/opctl/slurm/prolog Epilog=/etc/opctl/slurm/epilog
+    'NodeName=localhost CPUs=2 RealMemory=500 Features=hwcounters'
+    'PartitionName=p Nodes=ALL Default=YES State=UP'
+"""
+
+
+class Node:
+    def __init__(self, guest, share, cgroups):
+        self.run, self._share, self.cgroups = guest.run, share, cgroups
+
+    def as_user(self, name, script):
+        script = shlex.quote(f"cd /home/{name}; PATH=$PATH:/usr/local/bin; {script}")
+        return self.run(f"runuser -u {name} -- sh -ec {script}")
+
+    def wait_for(self, condition):
+        """At the lowest priority, or it would starve the epilog of the guest's one CPU."""
+        self.run(f"renice 19 $$; until {condition}; do sleep 2; done")
+
+    def copy_out(self, path):
+        """For the host's opctl, which reports a hundred times faster."""
+        copy = Path(tempfile.mkdtemp(dir=self._share), Path(path).name)
+        self.run(f"cp -r {path} {copy}")
+        return copy
+
+    def archive_of(self, name, job):
+        pattern = f"/home/{name}/.opctl/jobs/{job}/localhost.*.tar.zst"
+        self.wait_for(f"[ -e {pattern} ]")
+        return self.run(f"echo {pattern}").strip()
+
+    def wait_for_hooks(self):
+        self.wait_for('[ -z "$(squeue -h)" ] && ! grep -qs "slurm/epilo[g]" /proc/[0-9]*/cmdline')
+
+
+@pytest.fixture(scope="module", params=["v2", "v1"])
+def node(request, booted_with_systemd, package, share):
+    spin = compile_c(share / "slurm-spin", "spin.c")
+    deb = package("deb")
+    with booted_with_systemd(*PACKAGES, cgroup_v1=request.param == "v1") as guest:
+        kind = guest.run("stat -f -c %T /sys/fs/cgroup").strip()
+        assert kind == {"v2": "cgroup2fs", "v1": "tmpfs"}[request.param]
+        guest.run(f"""
+            dpkg -i {deb}
+            useradd -m -u {ALICE} alice; useradd -m -u {BOB} bob; chmod 755 /home/*
+            for path in {" ".join(PROGRAMS)}; do install {spin} $path; done
+            printf '%s\\n' {CGROUP_CONF} >/etc/slurm/cgroup.conf
+            printf '%s\\n' {" ".join(SLURM_CONF.split())} >/etc/slurm/slurm.conf
+            # Python starts slowly under emulation.
+            echo PATIENCE=100 >/etc/opctl/slurm/environment
+            printf '%s\\n' {shlex.join(SETTINGS)} >>/etc/opctl/opctl.toml
+            # A test holds the daemon still.
+            mkdir /etc/systemd/system/opctld.service.d
+            printf '[Service]\\nWatchdogSec=0\\n' >/etc/systemd/system/opctld.service.d/test.conf
+            systemctl daemon-reload
+            # Slurm's getaddrinfo fails on a machine that has only a loopback address.
+            ip addr add 192.0.2.1/32 dev lo
+        """)
+        guest.run("systemctl start opctld")
+        # Outside any job. It also has their symbols read while the guest has nothing else to do.
+        script = "; ".join(f"{program} 0.3" for program in PROGRAMS)
+        guest.run(f"systemd-run --wait --unit=outside sh -c '{script}'; opctl dump --timeout 200")
+        guest.run("systemctl restart munge slurmctld slurmd")
+        node = Node(guest, share, request.param)
+        node.wait_for('[ "$(sinfo -h -o %t)" = idle ]')
+        yield node
+
+
+def samples(archive, by):
+    rows = opctl.load(archive=archive).rows(by)
+    return Counter({tuple(row[name] for name in by.split(",")): row["samples"] for row in rows})
+
+
+def test_each_owner_gets_the_profile_of_their_job(node):
+    script = "for n in $(seq 30); do brief 0.01; done; srun -n2 solver 1"
+    alices = node.as_user("alice", f"sbatch --parsable -n2 --wrap {shlex.quote(script)}").strip()
+    # A task that is moved into its job, and ends too soon for /proc to be relied on.
+    bobs = node.as_user("bob", "srun sh -c 'echo $SLURM_JOB_ID; exec other 0.08'").strip()
+    path = node.archive_of("alice", alices)
+
+    assert node.run(f"stat -c '%U %a' {path} $(dirname {path})") == "alice 600\nalice 700\n"
+    with pytest.raises(GuestError, match="Permission denied"):
+        node.as_user("bob", f"cat {path}")
+    archive = node.copy_out(path)
+    assert samples(archive, "job,user").keys() == {(alices, str(ALICE))}
+    found = samples(archive, "app,symbol,rank")
+    assert found["/usr/local/bin/brief", "hot", None] > 0
+    for rank in (0, 1):
+        hot, cold = (found["/usr/local/bin/solver", name, rank] for name in ("hot", "cold"))
+        assert hot > cold > 0
+    archive = node.copy_out(node.archive_of("bob", bobs))
+    assert samples(archive, "job,user").keys() == {(bobs, str(BOB))}
+
+    live = json.loads(node.run(f"opctl counters --json --timeout 200 --job {bobs}"))["rows"]
+    assert "/usr/local/bin/other" in {row["app"] for row in live}
+    store = Opctl(node.copy_out("/var/lib/opctl"))
+    assert store.stored("app,job,user").keys() == {
+        *((program, None, "root") for program in PROGRAMS),
+        ("/usr/local/bin/brief", alices, str(ALICE)),
+        ("/usr/local/bin/solver", alices, str(ALICE)),
+        ("/usr/local/bin/other", bobs, str(BOB)),
+    }
+    listed = {job["job"]: job["uid"] for job in store.json("jobs")["jobs"]}
+    assert (listed[alices], listed[bobs]) == (ALICE, BOB)
+    assert store.stored("cgroup", user=0).keys() == {"/system.slice/outside.service"}
+
+
+def test_job_that_asks_has_the_counters_until_it_ends(node):
+    # The way of asking has nothing to do with cgroups, so each guest tries one.
+    option = {"v2": "--comment=a,hwcounters", "v1": "--constraint=hwcounters"}[node.cgroups]
+    status = "opctl status --json --timeout 200"
+
+    assert json.loads(node.as_user("alice", f"srun {option} {status}"))["state"] == "paused"
+
+    node.wait_for_hooks()
+    after = json.loads(node.run(status))
+    assert (after["state"], after["pauses"]) == ("running", [])
+
+
+def test_daemon_that_hangs_neither_fails_a_job_nor_holds_up_the_node(node):
+    node.run("echo PATIENCE=1 >/etc/opctl/slurm/environment")
+    node.run("systemctl kill --kill-whom=main --signal=STOP opctld")
+    try:
+        assert node.as_user("bob", "srun --comment=hwcounters echo ran") == "ran\n"
+        node.wait_for('[ "$(sinfo -h -o %t)" = idle ]')
+        # The node is free while the epilog's work still waits for the daemon.
+        node.run('grep -qs "slurm/epilo[g]" /proc/[0-9]*/cmdline')
+        assert "took too long" in node.run("journalctl -t opctl-prolog")
+    finally:
+        node.run("systemctl kill --kill-whom=main --signal=CONT opctld")
