@@ -54,9 +54,10 @@ def perf_report(path):
         elif row and not row.startswith("#"):
             _, samples, image, symbol = (cell.strip() for cell in row.split("\x1f")[:4])
             image = "[anon]" if image.startswith("[JIT]") else _IMAGES.get(image, image)
+            image = "[kernel]" if (image, symbol[:3]) == ("[unknown]", "[k]") else image
             name = None if re.fullmatch(r"(0x)?[0-9a-f]{8,}", symbol[4:]) else symbol[4:]
             events[-1][image, name] += int(samples)
-    return [counts for counts in events if counts]
+    return [+counts for counts in events if counts.total()]
 
 
 def opctl_report(session_dir):
@@ -67,7 +68,7 @@ def opctl_report(session_dir):
         image = os.path.basename(row["image"])
         is_named = not row["symbol"].startswith(f"{image}+0x")
         events[row["event"]][image, row["symbol"] if is_named else None] += row["samples"]
-    return [counts for counts in events.values() if counts]
+    return [+counts for counts in events.values() if counts.total()]
 
 
 def by_image(counts):
