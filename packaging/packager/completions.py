@@ -27,9 +27,11 @@ def scripts(program: Program) -> dict[str, str]:
                 parents=[_with_hints(command.parser)],
                 add_help=False,
             )
+    # shtab leaves option names unquoted, and zsh would take this one for a glob that fails.
+    for_zsh = re.sub(r"(?<=[{,])-\?(?=[,}])", r"-\\?", shtab.complete(parser, "zsh"))
     return {
         f"bash-completion/completions/{program.name}": shtab.complete(parser, "bash"),
-        f"zsh/site-functions/_{program.name}": shtab.complete(parser, "zsh"),
+        f"zsh/site-functions/_{program.name}": for_zsh,
     }
 
 

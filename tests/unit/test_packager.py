@@ -21,6 +21,7 @@ def main():
     parser = argparse.ArgumentParser(prog="opnew", description="Do news.\\n\\n.so is a suffix.")
     parser.add_argument("--into", metavar="DIR", help="./here by default")
     parser.add_argument("--mode", help="'none', [a:b] or `$(odd)`")
+    parser.add_argument("-?", "--what", action="store_true", help="a glob, to a shell")
     parser.add_argument("--secret", help=argparse.SUPPRESS)
     parser.parse_args()
     raise AssertionError("the packager ran the program")
@@ -90,7 +91,7 @@ def test_new_program_gets_a_launcher_a_page_and_completion(root):
     assert "from opnew import main" in (root / "usr/bin/opnew").read_text()
     for text in ("opnew - do news", ".so is a suffix.", "./here by", "'none', [a:b] or `$(odd)`"):
         assert text in page
-    assert complete_in_bash(root, "opnew --") == ["--help", "--into", "--mode"]
+    assert complete_in_bash(root, "opnew --") == ["--help", "--into", "--mode", "--what"]
 
 
 def test_program_with_no_parser_stops_the_build(root, monkeypatch):
