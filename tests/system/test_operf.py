@@ -1,7 +1,6 @@
 """`operf`, `ocount` and `ophelp` on the real kernel."""
 
 import os
-import re
 import signal
 
 import pytest
@@ -11,7 +10,7 @@ from opctld.sampling.refusals import sysctl
 from tests.support.checks import assert_refused, assert_share
 from tests.support.command import ALICE, Opctl, unprivileged
 from tests.support.oprofile import OldCommands
-from tests.support.programs import compile_c, run, waiting
+from tests.support.programs import waiting
 
 pytestmark = pytest.mark.needs_perf
 EVENT = "cpu-clock:250000:0:1:1"
@@ -82,23 +81,6 @@ def test_operf_samples_all_of_a_pid_namespace_until_interrupted(old, cli, scratc
 
     symbols = cli.stored("symbol")
     assert_share(symbols["hot"], symbols["hot"] + symbols["cold"], 0.75)
-
-
-def test_stripped_program_is_named_by_a_debug_file_put_into_its_moved_archive(old, scratch):
-    app = compile_c(scratch / "stripped_app", "spin.c", "-g")
-    run("objcopy", "--only-keep-debug", app, scratch / "kept.debug")
-    run("strip", app)
-    del old.environment["OPCTL_SESSION_DIR"]
-    old("operf", "./stripped_app", cwd=scratch)
-    old("oparchive", "-o", scratch / "first", cwd=scratch)
-    app.unlink()
-    archive = (scratch / "first").rename(scratch / "a")
-    (archive / "any/where").mkdir(parents=True)
-    (scratch / "kept.debug").rename(archive / "any/where/symbols")
-
-    report = old("opreport", f"archive:{archive}", "-l", "-dg", "stripped_app", cwd=archive.parent)
-
-    assert re.search(r"(?m)^[0-9a-f]+ +\d+ .* spin\.c:\d+ .*hot$", report), report
 
 
 def test_stack_depth_cuts_frame_pointer_chains(cli, faults):

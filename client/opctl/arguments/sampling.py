@@ -1,6 +1,7 @@
 """The options that change the daemon's settings."""
 
 import argparse
+from typing import Any
 
 from opcore.config import DEFAULT_CONFIG
 from opcore.patterns import split_images
@@ -21,7 +22,7 @@ def add_settings(
             group.add_argument(option, action=action, metavar=setting.metavar, help=help)
 
 
-def settings_from(arguments: argparse.Namespace) -> dict[str, object]:
+def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
     options = {name: getattr(arguments, name) for name in SETTINGS}
     options["image"] = split_images(arguments.image)
     return {name: value for name, value in options.items() if value is not None}
