@@ -3,30 +3,75 @@
 import contextlib
 import os
 import pwd
+import re
 import shutil
 import stat
-from typing import BinaryIO
+import time
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple
 
+from opanalysis.archives.writing import TAR_SUFFIX
 from opcore.errors import StoreError
 
 _NO_GROUP = 65534
 _HINT = "the setting job_archives must name a folder that each user may make, or owns"
 
 
+class Handed(NamedTuple):
+    """An archive with a node's samples of a job, from the second `since` until it was written."""
+
+    name: str
+    since: int | None
+    written_ns: int
+
+
+def archive_name(host: str, since: int | None) -> str:
+    """A job that is requeued may come to the same node again."""
+    return host + ("" if since is None else f".{since}") + TAR_SUFFIX
+
+
+def handed_before(uid: int, folder: str, host: str) -> list[Handed]:
+    """The latest first. It looks with the user's rights, and at names and times alone."""
+    pattern = re.compile(rf"{re.escape(host)}(?:\.([0-9]{{1,10}}))?{re.escape(TAR_SUFFIX)}")
+    found = []
+    own_gid, own_groups = os.getegid(), os.getgroups()
+    gid, groups = _groups_of(uid)
+    try:
+        os.setgroups(groups)
+        os.setegid(gid)
+        os.seteuid(uid)
+        with contextlib.suppress(OSError):  # Writing there says what is wrong.
+            for match in filter(None, map(pattern.fullmatch, os.listdir(folder))):
+                written_ns = os.lstat(f"{folder}/{match[0]}").st_mtime_ns
+                found.append(Handed(match[0], int(match[1]) if match[1] else None, written_ns))
+    finally:
+        os.seteuid(0)
+        os.setegid(own_gid)
+        os.setgroups(own_groups)
+    return sorted(found, key=lambda handed: -handed.written_ns)
+
+
 def become(uid: int) -> None:
     """For good. The user's rights then bound all that follows, and NFS does not squash them."""
-    try:
-        account = pwd.getpwuid(uid)
-        gid, groups = account.pw_gid, os.getgrouplist(account.pw_name, account.pw_gid)
-    except KeyError:
-        gid, groups = _NO_GROUP, []
+    gid, groups = _groups_of(uid)
     os.setgroups(groups)
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
 
 
-def write_private(source: BinaryIO, folder: str, name: str) -> None:
-    """It appears whole or not at all, in place of an earlier one, and for this user alone."""
+def _groups_of(uid: int) -> tuple[int, list[int]]:
+    try:
+        account = pwd.getpwuid(uid)
+    except KeyError:
+        return _NO_GROUP, []
+    return account.pw_gid, os.getgrouplist(account.pw_name, account.pw_gid)
+
+
+def write_private(source: BinaryIO, folder: str, name: str, replaced: Iterable[str]) -> None:
+    """It appears whole or not at all, and for this user alone.
+
+    Those that it replaces are only renamed, since they may have samples that have expired here.
+    """
     os.umask(0o077)
     draft = f".draft-{name}-{os.getpid()}"
     try:
@@ -45,7 +90,12 @@ def write_private(source: BinaryIO, folder: str, name: str) -> None:
                 cleanup.callback(_discard, draft, inside)
                 shutil.copyfileobj(source, file)
                 file.flush()
+                # By the clock of the samples, and not by a file server's.
+                os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
                 os.fsync(file.fileno())
+            for old in replaced:
+                with contextlib.suppress(FileNotFoundError):
+                    os.rename(old, f"{old}.replaced", src_dir_fd=inside, dst_dir_fd=inside)
             os.rename(draft, name, src_dir_fd=inside, dst_dir_fd=inside)
     except OSError as error:
         message = f"cannot write {folder}/{name} as uid {os.geteuid()}: {error.strerror}"

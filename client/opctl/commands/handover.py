@@ -9,9 +9,10 @@ import contextlib
 import os
 import tempfile
 
-from opanalysis.archives.handing import become, write_private
-from opanalysis.archives.writing import TAR_SUFFIX, write_archive
+from opanalysis.archives.handing import archive_name, become, handed_before, write_private
+from opanalysis.archives.writing import write_archive
 from opanalysis.loading import load
+from opanalysis.profile import Profile
 from opanalysis.selection import parse_owner
 from opanalysis.times import parse_span_ns
 from opcore import jobs
@@ -46,28 +47,48 @@ def run(arguments: argparse.Namespace) -> None:
     since_ns, _ = parse_span_ns(arguments.since, None, None)
     with client_for(arguments) as client:
         folder = jobs.archive_folder(_dump(client).job_archives, uid, job)
-    sessions = _sessions_since(client.session_dir, since_ns or 0)
-    profile = load(client.session_dir, session=sessions, since=arguments.since, user=uid)
-    # Not by selection, to which it is an error if no sample has any job.
-    profile.series = [series for series in profile.series if series.key.job == job]
+    since = None if since_ns is None else since_ns // SECOND_NS
+    profile = _load_job(client.session_dir, job, uid, since)
     if not profile.series:
         confirm(f"Job {job} has no samples here.")
         return
+    # Readers add archives up, so no two may have the same samples. They would after an epilog
+    # that is repeated, or if a requeued job comes back within one time slice.
+    host, replaced = os.uname().nodename, []
+    for earlier in handed_before(uid, folder, host):
+        if earlier.written_ns > _start_ns(profile):
+            replaced.append(earlier.name)
+            if since is not None and (earlier.since or 0) < since:
+                since = earlier.since
+                profile = _load_job(client.session_dir, job, uid, since)
     journals = profile.coverage.journals
     journals.update({source: journal_of(journal, uid) for source, journal in journals.items()})
-    # A job that is requeued may come to the same node again.
-    run_name = "" if since_ns is None else f".{since_ns // SECOND_NS}"
-    name = os.uname().nodename + run_name + TAR_SUFFIX
+    name = archive_name(host, since)
     with tempfile.TemporaryDirectory(prefix="opctl-") as scratch:
         # With no binaries, root opens no path that the job chose.
         write_archive(profile, f"{scratch}/{name}", with_binaries=False)
         archive = open(f"{scratch}/{name}", "rb")  # noqa: SIM115 - it outlives its folder
     with archive:
         become(uid)
-        write_private(archive, folder, name)
+        write_private(archive, folder, name, replaced)
     for warning in profile.warnings:
         warn(warning)
     confirm(f"Wrote {profile.total:,} samples to {folder}/{name}.")
+
+
+def _load_job(session_dir: str, job: str, uid: int, since: int | None) -> Profile:
+    sessions = _sessions_since(session_dir, (since or 0) * SECOND_NS)
+    profile = load(session_dir, session=sessions, since=since, user=uid)
+    # Not by selection, to which it is an error if no sample has any job.
+    profile.series = [series for series in profile.series if series.key.job == job]
+    return profile
+
+
+def _start_ns(profile: Profile) -> int:
+    """No sample of it is older. A slice may begin before the sampling did, as after a reset."""
+    journals = profile.coverage.journals.values()
+    began = [span.start_ns for journal in journals for span in journal.spans()]
+    return max(min((one.start_ns for one in profile.series), default=0), min(began, default=0))
 
 
 def _sessions_since(session_dir: str, since_ns: int) -> list[str]:

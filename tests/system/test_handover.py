@@ -1,0 +1,77 @@
+"""However often a node hands a job over, its owner's report has each sample once."""
+
+import os
+
+import pytest
+
+import opctl
+from tests.support.command import ALICE, OPCTL
+from tests.support.stores import MINUTE, NOON, counts, writing
+from tests.support.users import User
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+
+SECOND = 10**9
+
+
+class Node:
+    """Times are in seconds after noon, and slices are a minute long."""
+
+    def __init__(self, top):
+        self.store = top / "store"
+        passwd = top / "passwd"
+        passwd.write_text(f"alice:x:{ALICE}:{ALICE}::{top}/home-{ALICE}:\n")
+        self.folder = User(ALICE, top).home / ".opctl/jobs/7"
+        self._root = User(0, top, self.store, {"/etc/passwd": passwd})
+
+    def sample(self, samples, start, end):
+        with writing(self.store) as store:
+            store.begin(at=NOON + start * SECOND)
+            in_slice = NOON + start // 60 * MINUTE
+            series = counts("/app", {1: samples}, owner=ALICE, job="7", start=in_slice)
+            store.flush(series, at=NOON + end * SECOND)
+
+    def hand_over(self, since, at):
+        options = () if since is None else ("--since", f"@{NOON // SECOND + since}")
+        result = self._root.run(OPCTL, "handover", "--job", 7, "--user", ALICE, *options)
+        assert result.returncode == 0, result.stderr
+        latest = max(self.archives(), key=os.path.getmtime)
+        os.utime(latest, ns=(NOON + at * SECOND,) * 2)
+
+    def archives(self):
+        return list(self.folder.glob("*.tar.zst"))
+
+    def total(self):
+        return opctl.load(archive=self.archives()).total
+
+
+@pytest.fixture
+def node(scratch):
+    """A run from second 10 to 70 has been handed over."""
+    node = Node(scratch)
+    node.sample(100, 10, 59)
+    node.sample(20, 60, 70)
+    node.hand_over(since=10, at=71)
+    return node
+
+
+def test_epilog_that_is_repeated_without_the_prologs_note_doubles_nothing(node):
+    node.hand_over(since=None, at=80)
+
+    assert node.total() == 120
+
+
+@pytest.mark.parametrize(("start", "archives"), [(90, 1), (130, 2)])
+def test_requeued_job_has_each_run_once_even_if_they_share_a_slice(node, start, archives):
+    node.sample(3, start, start + 5)
+    node.hand_over(since=start, at=start + 6)
+
+    assert (node.total(), len(node.archives())) == (123, archives)
+
+
+def test_run_that_the_store_has_forgotten_keeps_its_archive(node):
+    (node.store / "samples/current").rename(node.store / "gone")
+    node.sample(3, 90, 95)
+    node.hand_over(since=90, at=96)
+
+    assert node.total() == 123
