@@ -12,6 +12,7 @@ import time
 from typing import NamedTuple
 
 from opanalysis.importing.conversion import Converted, open_scratch
+from opanalysis.importing.kinds import STANDARD_INPUT
 from opcore import VERSION
 from opcore.errors import StoreBusy, StoreError
 from opcore.store import blocks, journal, layout, owned
@@ -83,8 +84,9 @@ def _refuse_repeat(root: Folder, path: str, fingerprint: str) -> None:
                 break
     else:
         return
+    label = "this data" if path == STANDARD_INPUT else path
     raise StoreError(
-        f"{path} was already imported, as the session {name!r} of {root.path}",
+        f"{label} was already imported, as the session {name!r} of {root.path}",
         hint=f"read it with --session {name}, or give --force to import a second copy",
     )
 
