@@ -6,6 +6,7 @@ import pytest
 
 from opcore.store import journal
 from opctld.control import commands
+from opctld.storing import shelf
 from tests.fuzz import catalog, seeded
 
 ROUNDS = 3000
@@ -28,3 +29,10 @@ def test_pass_finds_a_check_taken_out_of_the_product(name, fault):
         seeded.run(catalog.load(name), ROUNDS)
 
     assert "the input" in found.value.__notes__[0]
+
+
+def test_pass_finds_symbols_lent_to_a_user_whose_samples_do_not_cite_them():
+    anything = mock.MagicMock(**{"__contains__.return_value": True})
+    fault = mock.patch.object(shelf, "_symbols_cited", return_value=anything)
+    with fault, pytest.raises(AssertionError):
+        seeded.run(catalog.load("lending"), ROUNDS)

@@ -25,7 +25,12 @@ def seeds():
         {"command": "dump", "image": ["/lib/*", "/\udcff"]},
         {"command": "recent", "after": 1, "image": None},
         {"command": "pause", "job": "4711", "linger_ns": 10**9},
+        {"command": "resume", "job": "4711"},
+        {"command": "pause"},
+        {"command": "counters", "job": ["4711", "815[3]"]},
+        {"command": "start", "idle": True},
         {"command": "save", "name": "monday"},
+        {"command": "remove", "name": "monday"},
         *({"command": command} for command in ("status", "stop", "reload", "reset", "shutdown")),
     ):
         yield protocol.encode(request)[protocol.PREFIX.size :]
