@@ -2,6 +2,8 @@
 
 import os
 import pwd
+import shutil
+import subprocess
 
 import pytest
 
@@ -12,7 +14,7 @@ from opctld.drain.processes import Wanted
 from opctld.sampling.moves import parse_format
 from opctld.tracking import placements
 from opctld.tracking.placements import Placements
-from opctld.tracking.ranks import rank_in
+from opctld.tracking.ranks import rank_in, read_rank
 from tests.support.replay import SECOND, Machine, fork, launch, leave, lost, move, sample
 from tests.support.replay import snapshot as snapshot_of
 
@@ -92,6 +94,8 @@ def test_archives_lie_in_a_folder_of_the_users_own():
         ("SLURM_PROCID=3 SLURM_STEP_ID=0", 3),
         ("SLURM_PROCID=0 SLURM_JOB_ID=9", None),
         ("SLURM_PROCID=1 SLURM_STEP_ID=0 OMPI_COMM_WORLD_RANK=17", 17),
+        ("SLURM_PROCID=0 SLURM_STEP_ID=4294967290", None),
+        ("SLURM_PROCID=1 SLURM_STEP_ID=0 PMIX_RANK=1 PMI_RANK=17", 17),
         ("PMI_RANK=0", 0),
         ("PMIX_RANK=5", 5),
         ("MY_PMI_RANK=1 A=PMI_RANK=2 PMI_RANK=-1 PMIX_RANK=99999999999 PMI_RANK=1x", None),
@@ -100,6 +104,17 @@ def test_archives_lie_in_a_folder_of_the_users_own():
 )
 def test_rank_comes_from_the_launchers_variables(variables, rank):
     assert rank_in(b"".join(word.encode() + b"\0" for word in variables.split())) == rank
+
+
+@pytest.mark.parametrize(("name", "rank"), [("solver", 1), ("orted", None)])
+def test_launchers_helper_is_no_rank_though_srun_numbers_it(tmp_path, name, rank):
+    program = shutil.copy("/bin/sh", tmp_path / name)
+    task = {"SLURM_PROCID": "1", "SLURM_STEP_ID": "0"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([program, "-c", "echo; read _"], env=task, **pipes) as process:
+        process.stdout.readline()
+
+        assert read_rank(process.pid) == rank
 
 
 def test_tracepoints_fields_are_found_by_name():
