@@ -170,6 +170,27 @@ def test_program_that_is_replaced_while_perf_runs_is_not_misnamed(cli, scratch, 
     assert len(named) <= 1
 
 
+@pytest.mark.parametrize(("how", "options"), [("mv", []), ("mv", ["-N"]), ("cp -p", ["-N"])])
+def test_older_file_that_takes_the_path_before_perf_ends_lends_no_names(cli, scratch, how, options):
+    os.utime(compile_c(scratch / "impostor", "spin.c", "-DHOT=impostor"), (1, 1))
+    compile_c(scratch / "spin", "spin.c")
+    script = f"./spin 0.1; sleep 0.05; {how} impostor spin"
+    imported(cli, record(scratch, ["sh", "-c", script], *options, "-k", "monotonic"))
+
+    assert cli.stored("image")[str(scratch / "spin")] > 0
+    assert "impostor" not in cli.stored("symbol")
+
+
+def test_file_of_the_host_lends_no_names_to_a_container_that_has_ended(cli, scratch):
+    compile_c(scratch / "spin", "spin.c", "-DHOT=impostor")
+    compile_c(scratch / "inside", "spin.c")
+    script = "mount --bind inside spin && ./spin 0.1"
+    imported(cli, record(scratch, ["unshare", "--mount", "sh", "-c", script]))
+
+    assert cli.stored("image")[str(scratch / "spin")] > 0
+    assert "impostor" not in cli.stored("symbol")
+
+
 def test_names_outlive_the_binary_and_root_finds_one_that_has_moved(cli, scratch):
     spin = compile_c(scratch / "spin", "spin.c")
     data = record(scratch, [spin, 0.05], "-N")

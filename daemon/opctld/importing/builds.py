@@ -20,7 +20,7 @@ from opctld.importing.header import Header
 from opctld.importing.origin import Origin, open_regular
 from opctld.importing.output import Output
 from opctld.importing.processes import File
-from opctld.importing.survey import Survey
+from opctld.importing.survey import NEVER, Survey
 
 DELETED = b" (deleted)"
 _VDSO = b"[vdso]"
@@ -51,8 +51,11 @@ class Builds:
         if file.build_id:
             return self._by_build_id(Image(path, file.build_id))
         if (listed := self._listed(file.name)) and len(self._survey.versions[file.name]) == 1:
+            moved_ns = self._moved_in_at(file, path, listed)
+            if moved_ns == NEVER:
+                return Build(Image(path))
             build = self._by_build_id(Image(path, listed))
-            return build._replace(since_ns=self._replaced_at(path))
+            return build._replace(since_ns=max(self._replaced_at(path), moved_ns))
         with _opened([path] if self._origin.is_this_host else []) as streams:
             for stream in streams:
                 if _is_inode_of(file, stream):
@@ -82,6 +85,28 @@ class Builds:
             written_ns = os.stat(path).st_mtime_ns - self._origin.doubt_ns
             if self._origin.is_this_boot and written_ns <= self._origin.end_ns:
                 return written_ns
+        return 0
+
+    def _moved_in_at(self, file: File, path: str, listed: str) -> int:
+        """As _replaced_at, for `mv` and `cp -p`, which bring an old mtime along.
+
+        NEVER if perf read another file than the one that was mapped: one that took its path, or
+        the host's in place of a container's.
+        """
+        origin = self._origin
+        with _opened([path] if origin.is_this_boot and file.inode else []) as streams:
+            for stream in streams:
+                status = os.fstat(stream.fileno())
+                if (
+                    status.st_ctime_ns <= origin.written_ns
+                    and status.st_mtime_ns <= origin.end_ns
+                    and build_of(stream)[:_MAX_BUILD_ID] == listed
+                ):
+                    if not _is_inode_of(file, stream):
+                        return NEVER
+                    # With a second link, the ctime may be that of perf's own link into its cache.
+                    if status.st_nlink == 1:
+                        return status.st_ctime_ns - origin.doubt_ns
         return 0
 
     def _changed_at(self, image: Image, status: os.stat_result) -> int:

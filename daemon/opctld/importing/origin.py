@@ -19,7 +19,8 @@ _FAR_FUTURE_NS = 1 << 62
 class Origin:
     """`shift` turns the file's times into UTC. Where it is a guess, it errs towards the late.
 
-    By the file's own age alone, it would be greater by `doubt_ns`.
+    By the file's own age alone, it would be greater by `doubt_ns`. perf had finished at
+    `written_ns`.
     `root` stands for / of that machine, and `cache` is where perf keeps binaries by build ID.
     """
 
@@ -27,6 +28,7 @@ class Origin:
     doubt_ns: int
     start_ns: int
     end_ns: int
+    written_ns: int
     is_this_host: bool
     is_this_boot: bool
     root: str | None
@@ -53,8 +55,8 @@ class Origin:
         shift = max(shift, SECOND_NS - survey.first_time)
         if shift + survey.last_time > _FAR_FUTURE_NS:
             raise ValueError("its clock is impossible")
-        span = shift + survey.first_time, shift + survey.last_time + 1
-        return cls(shift, max(by_age - shift, 0), *span, is_this_host, is_this_boot, root, cache)
+        times = shift + survey.first_time, shift + survey.last_time + 1, written_ns
+        return cls(shift, max(by_age - shift, 0), *times, is_this_host, is_this_boot, root, cache)
 
     def cached(self, build_id: str, name: str) -> list[str]:
         """Where perf may have kept a build. An older perf has a file in place of the folder."""
