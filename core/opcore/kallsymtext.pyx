@@ -47,6 +47,8 @@ cdef size_t awkwardness(Word name) noexcept:
         underscores += 1
     cdef bint is_alias = (
         equals(name, "init_module") or equals(name, "cleanup_module") or starts_with(name, "__pi_")
+        # A system call with no arguments has one entry point for 32-bit and 64-bit programs.
+        or starts_with(name, "__ia32_")
     )
     return underscores + (<size_t>is_alias << 30)
 

@@ -157,3 +157,15 @@ def test_modules_with_hidden_addresses_are_left_out(system):
 def test_kernel_without_these_files_has_nothing(system):
     assert (len(kallsyms.read_kallsyms().text), kallsyms.loaded_modules()) == (0, [])
     assert kallsyms.kernel_build_id() is kallsyms.module_build_id("burn") is None
+
+
+def test_system_call_that_both_word_sizes_share_is_not_named_as_the_32_bit_one():
+    lines = (
+        b"ffffffff81000000 T _stext\n"
+        b"ffffffff81000010 T __ia32_sys_getppid\n"
+        b"ffffffff81000010 T __x64_sys_getppid\n"
+        b"ffffffff81000020 T __ia32_sys_read\n"
+        b"ffffffff81000030 T _etext\n"
+    )
+
+    assert bytes(parsed(lines).text.names).endswith(b"__x64_sys_getppid__ia32_sys_read")
