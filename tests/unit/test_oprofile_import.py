@@ -1,5 +1,6 @@
 """`opctl import` of OProfile's sessions."""
 
+import errno
 import os
 import shutil
 from collections import Counter
@@ -7,6 +8,7 @@ from collections import Counter
 import pytest
 
 import opctl
+from opcore.store import journal
 from tests.support import oldsessions as old
 from tests.support.binaries import functions_of
 from tests.support.oldsessions import APP, CHECKSUM, LIBRARY, MAIN, RELAX, SOLVE
@@ -192,3 +194,24 @@ def test_folder_of_something_else_is_refused(take, heat, tmp_path):
     assert "holds no samples of OProfile's" in take(heat / "expected").err
     assert "did you mean current?" in take(heat / "oprofile_data", "--from-session", "curent").err
     assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize("refused", ["previous", "current", ".importing"])
+def test_rename_that_fails_leaves_each_session_its_name(take, heat, tmp_path, monkeypatch, refused):
+    def journals():
+        sessions = (tmp_path / "store/samples").iterdir()
+        return {folder.name: (folder / journal.FILE_NAME).read_bytes() for folder in sessions}
+
+    def rename(source, target, **places):
+        if source == refused:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real(source, target, **places)
+
+    for _ in range(2):
+        take(heat / "oprofile_data", "--force")
+    before, real = journals(), os.rename
+    monkeypatch.setattr(os, "rename", rename)
+
+    assert take(heat / "oprofile_data", "--force")[0] == 1
+    assert journals() == before
+    assert set(before) == {"current", "previous"}

@@ -55,6 +55,7 @@ def adopt(
         samples = stack.enter_context(root.folder(layout.SAMPLES, create=True))
         samples.remove(_DRAFT)  # What a killed import left.
         added: list[str] = []
+        names_before = layout.session_names(root)
         try:
             with samples.folder(_DRAFT, create=True) as draft:
                 stored = _copy_session(source, draft, path, converted)
@@ -65,6 +66,8 @@ def adopt(
         except BaseException:
             # A daemon may have come to cite the same kept files. It prunes those that it does not.
             with contextlib.suppress(StoreError):
+                if moves_current and samples.has(_DRAFT):
+                    _put_back(root, samples, names_before)
                 _undo(root, samples, added if is_alone else [])
             raise
     return Adopted(name, stored, moves_current)
@@ -153,6 +156,14 @@ def _write(folder: Folder, name: str, data: bytes) -> None:
         file.write(data)
         file.flush()
         os.fsync(descriptor)
+
+
+def _put_back(root: Folder, samples: Folder, names_before: list[str]) -> None:
+    """Reverses as much of set_current_aside as was done."""
+    if not samples.has(layout.CURRENT):
+        samples.rename(owned.PREVIOUS, layout.CURRENT)
+    for name in set(layout.session_names(root)) - set(names_before):
+        samples.rename(name, owned.PREVIOUS)
 
 
 def _undo(root: Folder, samples: Folder, added: list[str]) -> None:

@@ -14,7 +14,7 @@ from opcore.store.folder import Folder, store_errors
 
 _LOCK_FILE = "lock"
 _IMPORT_LOCK_FILE = "import.lock"
-_PREVIOUS = "previous"
+PREVIOUS = "previous"
 DISCARDED = ".discarded"
 
 
@@ -132,10 +132,10 @@ def set_current_aside(root: Folder) -> None:
     names = layout.session_names(root)
     if layout.CURRENT in names:
         with root.folder(layout.SAMPLES) as samples:
-            if _PREVIOUS in names:
-                numbered = (f"{_PREVIOUS}-{number}" for number in itertools.count(1))
-                samples.rename(_PREVIOUS, next(name for name in numbered if name not in names))
-            samples.rename(layout.CURRENT, _PREVIOUS)
+            if PREVIOUS in names:
+                numbered = (f"{PREVIOUS}-{number}" for number in itertools.count(1))
+                samples.rename(PREVIOUS, next(name for name in numbered if name not in names))
+            samples.rename(layout.CURRENT, PREVIOUS)
 
 
 def discard_current(root: Folder) -> None:
