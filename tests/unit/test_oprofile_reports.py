@@ -12,7 +12,7 @@ from opctl.oprofile.reports.cells import percent
 from tests.support import oldsessions as old
 from tests.support.oldsessions import APP, CHECKSUM, LIBRARY, MAIN, RELAX, RESIDUAL
 from tests.support.programs import run
-from tests.support.stores import counts, stacks, writing
+from tests.support.stores import NOON, clock_at, counts, stacks, writing
 
 OTHER = "/opt/other"
 
@@ -292,6 +292,25 @@ def test_own_store_with_stacks_and_mangled_names(tool, tmp_path, monkeypatch):
         ["6", "60.0000", "int)"],
         ["6", "50.0000", "int)"],
         ["6", "50.0000", "[self]"],
+    ]
+
+
+def test_unseparated_caller_is_one_function_whichever_image_it_calls(tool, tmp_path, monkeypatch):
+    with writing(tmp_path / "store") as store:
+        app = store.image("/opt/app", [(0, 16, "main"), (16, 16, "hot")])
+        library = store.image("/opt/libm.so", [(0, 16, "sin")], "b2" * 20)
+        with clock_at(NOON):
+            events = [{"name": "cpu-clock", "frequency": 199}]
+            facts = {"host": "node1", "events": events, "filter": {}, "dependents": "none"}
+            store.writer.note("on", facts)
+        store.flush(stacks({((app, 0), (app, 16)): 3, ((app, 0), (library, 0)): 1}))
+    monkeypatch.setenv("OPCTL_SESSION_DIR", str(tmp_path / "store"))
+
+    assert tool("opreport -cn").rows[-5:-1] == [
+        ["0", "0", "app", "main"],
+        ["3", "75.0000", "app", "hot"],
+        ["1", "25.0000", "libm.so", "sin"],
+        ["0", "0", "app", "main", "[self]"],
     ]
 
 

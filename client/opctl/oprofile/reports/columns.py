@@ -14,7 +14,7 @@ from opcore.kallsyms import KERNEL_IMAGE
 from opcore.patterns import is_pseudo
 from opcore.text import printable
 from opctl.oprofile.reports.cells import file_label
-from opctl.oprofile.reports.reading import pooled
+from opctl.oprofile.reports.reading import is_unseparated, pooled
 
 # Each axis, by its word for --merge: what varies along it, and the line that describes a column.
 _AXES = {
@@ -69,7 +69,7 @@ class Columns:
         names = {EventName.of(event) for event in {one.key.event for one in profile.series}}
         if len(names) == len({(name.event, name.rest) for name in names}):
             merged.discard("unitmask")  # Each event has one, which the heading can then tell.
-        self.pools_libraries = "lib" in merged
+        self.pools_libraries = "lib" in merged or is_unseparated(profile)
         kernels = (image for image in profile.coverage.images if image.path == KERNEL_IMAGE)
         self._kernel = "vmlinux" if any(image.build for image in kernels) else "no-vmlinux"
         by_place = defaultdict(list)

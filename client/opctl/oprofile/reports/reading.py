@@ -33,6 +33,7 @@ _SHOWN = ("app", "symbol", "pid", "thread", "cpu")
 _OWN_WORDS = {
     "--source-dir": "--search-dirs",
     "give --session one of": "give session: one of",
+    "an archive with --archive": "an archive as archive:PATH, or run `opctl import` on a perf.data",
     "--image a library": "a library",
     "with --image,": "by its name,",
     "give --image one": "give one",
@@ -179,10 +180,13 @@ def pooled(series: Series) -> Series:
     return series._replace(key=series.key._replace(app=series.image.path))
 
 
-def _as_separated(profile: Profile) -> list[Series]:
+def is_unseparated(profile: Profile) -> bool:
     """opctl always knows the application, but `opcontrol --separate=none` asks not to see it."""
-    settings = {span.details.get("dependents") for span in profile.coverage.spans}
-    return list(map(pooled, profile.series)) if settings == {"none"} else profile.series
+    return {span.details.get("dependents") for span in profile.coverage.spans} == {"none"}
+
+
+def _as_separated(profile: Profile) -> list[Series]:
+    return list(map(pooled, profile.series)) if is_unseparated(profile) else profile.series
 
 
 def _joined(parts: list[Profile]) -> Profile:
