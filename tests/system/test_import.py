@@ -203,6 +203,13 @@ def test_names_outlive_the_binary_and_root_finds_one_that_has_moved(cli, scratch
     assert cli.stored("symbol")["hot"] > 0
 
 
+@pytest.mark.parametrize(("option", "is_told"), [("--no-timestamp", True), ("--per-thread", False)])
+def test_records_that_cannot_be_put_in_order_are_told_of(cli, scratch, spin, option, is_told):
+    warnings = imported(cli, record(scratch, [spin, 0.05], option))["warnings"]
+
+    assert any("have no times" in warning for warning in warnings) == is_told
+
+
 def test_perf_can_be_piped_in(cli, scratch, spin):
     line = f"perf record -q -e cpu-clock -o - -- {spin} 0.1 | {OPCTL} import - && {OPCTL} report -l"
     environment = {k: v for k, v in at_home(scratch).items() if k != "OPCTL_SESSION_DIR"}

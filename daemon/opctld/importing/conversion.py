@@ -151,6 +151,15 @@ def _warnings(header: Header, survey: Survey, output: Output) -> Iterator[str]:
             f"perf lost {lost:,} records. If one told of an exec or a mapping, later samples of "
             "that process are unknown or misplaced; record with a larger --mmap-pages"
         )
+    # --per-thread has no times either, but nothing is inherited, so each ring is a whole story.
+    if any(
+        event.attributes.is_inherited and not event.attributes.sample_type & events.SAMPLE_TIME
+        for event in header.events
+    ):
+        yield (
+            "its records have no times, so samples that come before their process's mappings are "
+            "unknown or misplaced; record without --no-timestamp"
+        )
     if counted["strays"]:
         yield f"{counted['strays']:,} samples are left out, since they are of no event in the file"
     if unidentified := output.unidentified():
