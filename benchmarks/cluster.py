@@ -4,6 +4,7 @@ A few nodes go through the real writer and upkeep, without syncs. The others are
 """
 
 import json
+import os
 import random
 import shutil
 import statistics
@@ -75,10 +76,18 @@ def generate(bench: Bench, folder: Path, nodes: int) -> int:
     total = 0
     for number in range(nodes):
         model, samples = models[number // 10 % _MODELS]
-        shutil.copytree(model, node := folder / f"node{number:04}")
+        shutil.copytree(model, node := folder / f"node{number:04}", copy_function=_copy)
         _rename_host(node / "samples/current/journal", node.name)
         total += samples
     return total
+
+
+def _copy(source: str, target: str) -> None:
+    """What is read of every node is its own. Links for the rest save most of a gigabyte."""
+    if "/samples/" in source:
+        shutil.copy(source, target)
+    else:
+        os.link(source, target)
 
 
 def _write_hour(session_dir: Path, shape: Shape, start_ns: int, rng: random.Random) -> int:

@@ -18,6 +18,7 @@ SymbolTest = Callable[[str], bool]
 Values = tuple[object, ...]
 # Samples and events, by image, event and values.
 Counts = dict[tuple[Image, str, Values], list[int]]
+_Sum = tuple[Values, int, int]
 
 # The dimensions for which the name that JIT code was given stands in.
 _FUNCTIONS = ("symbol", "inlined")
@@ -93,33 +94,43 @@ class Labels:
 
     def counts(self, series: Iterable[Series]) -> Counts:
         """Of series that it was made with, and without the symbols that do not pass."""
-        groups: dict[tuple[Image, str, Values], list[Series]] = defaultdict(list)
-        for one in series:
-            fixed = tuple([getter(one) for getter in self._getters])
-            groups[one.image, one.key.event, fixed].append(one)
         counts: Counts = {}
-        for (image, event, fixed), listed in groups.items():
-            for found, samples, events in self._sums(image, listed):
-                values = self._arrange(fixed + found) if self._arrange else fixed + found
+        for image, event, sums in self.groups(series):
+            for values, samples, events in sums:
                 both = counts.setdefault((image, event, values), [0, 0])
                 both[0] += samples
                 both[1] += events
         return counts
 
-    def _sums(self, image: Image, listed: list[Series]) -> Iterator[tuple[Values, int, int]]:
+    def groups(self, series: Iterable[Series]) -> Iterator[tuple[Image, str, list[_Sum]]]:
+        """The same sums, some at a time. An image and event may come again, and so may values."""
+        groups: dict[tuple[Image, str, Values], list[Series]] = defaultdict(list)
+        for one in series:
+            fixed = tuple([getter(one) for getter in self._getters])
+            groups[one.image, one.key.event, fixed].append(one)
+        for (image, event, fixed), listed in groups.items():
+            sums = self._sums(image, fixed, listed)
+            if arrange := self._arrange:
+                sums = [(arrange(values), samples, events) for values, samples, events in sums]
+            yield image, event, sums
+
+    def _sums(self, image: Image, fixed: Values, listed: list[Series]) -> list[_Sum]:
         if not self._needs_offsets:
             histograms = [one.histogram for one in listed]
-            yield (), sum(h.samples for h in histograms), sum(h.events for h in histograms)
-            return
+            return [(fixed, sum(h.samples for h in histograms), sum(h.events for h in histograms))]
         merged: dict[str | None, Histogram] = defaultdict(Histogram)
         for one in listed:
             for jit_name, histogram in _by_jit_name(one):
                 merged[jit_name].add(histogram, with_stacks=False)
+        sums: list[_Sum] = []
         for jit_name, histogram in merged.items():
             runs = self._runs[image, jit_name]
-            for number, samples, events in runs.sums(histogram):
-                if (values := runs.values[number]) is not None:
-                    yield values, samples, events
+            sums += [
+                (fixed + values, samples, events)
+                for number, samples, events in runs.sums(histogram)
+                if (values := runs.values[number]) is not None
+            ]
+        return sums
 
 
 def _by_jit_name(series: Series) -> Iterator[tuple[str | None, Histogram]]:

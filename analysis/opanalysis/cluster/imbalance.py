@@ -57,7 +57,8 @@ class _Spread:
         self.low: float = math.inf
 
     def add(self, index: int, samples: int, events: int) -> None:
-        self.pass_over(index)
+        if self.following < index:
+            self.pass_over(index)
         self.following = index + 1
         self.samples += samples
         self.events += events
@@ -103,13 +104,13 @@ class Imbalance:
         has_image = "image" in self._names
         for listed in steps(self._series.values(), "Comparing"):
             sums: dict[Label, list[int]] = {}
-            for (image, _, values), both in self._labels.counts(listed).items():
+            for image, _, parts in self._labels.groups(listed):
                 # Two builds at one path are two images. The kernel is one, whatever a node runs.
                 build = image.build if has_image and not is_pseudo(image.path) else None
-                known = sums.setdefault((values, build), both)
-                if known is not both:
-                    known[0] += both[0]
-                    known[1] += both[1]
+                for values, samples, events in parts:
+                    both = sums.setdefault((values, build), [0, 0])
+                    both[0] += samples
+                    both[1] += events
             yield sums
 
     def whole(self) -> Row:

@@ -18,6 +18,7 @@ from opcore.text import describe_event, describe_reasons, printable
 
 Report = dict[str, Any]
 
+_LONGEST_NODE_SET = 80
 _HIDERS = {
     "symbol": "The symbol filter",
     "threshold": "--threshold",
@@ -83,9 +84,11 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "Event", describe_event(event)
     if span := report["span"]:
         yield "Span", f"{format_local(span['start'])} to {format_local(span['end'])}"
-    for label, key in (("Hosts", "hosts"), ("Missing", "missing_hosts")):
-        if hosts := report.get(key):
-            yield label, f"{len(hosts):,}: {abbreviate(hosts)}"
+    if hosts := report.get("hosts"):
+        names = abbreviate(hosts)
+        yield "Hosts", f"{len(hosts):,}" + (f": {names}" if len(names) <= _LONGEST_NODE_SET else "")
+    if missing := report.get("missing_hosts"):
+        yield "Missing", f"{len(missing):,}: {abbreviate(missing)}"
     if pauses := report.get("pauses"):
         yield "Paused", _describe_pauses(pauses)
     accounting = report["accounting"]
