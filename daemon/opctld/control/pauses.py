@@ -155,11 +155,12 @@ def _is_held(pause: Pause, now: float) -> bool:
 
 
 def _job_folders(patterns: tuple[str, ...]) -> dict[str, list[str]]:
+    def may_hold_jobs(path: str) -> bool:
+        return not (job_of(path, patterns) or os.path.basename(path).startswith("user@"))
+
     found: dict[str, list[str]] = {}
     for root in cgroups.hierarchies():
-        for folder, inner, _ in os.walk(root):
-            if job := job_of(folder.removeprefix(root) or "/", patterns):
-                found.setdefault(job, []).append(folder)
-            if job or os.path.basename(folder).startswith("user@"):
-                inner.clear()
+        for path, _ in cgroups.descend(root, may_hold_jobs):
+            if job := job_of(path, patterns):
+                found.setdefault(job, []).append(root + path)
     return found

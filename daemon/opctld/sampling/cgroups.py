@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import psutil
 
@@ -106,11 +106,29 @@ def opened(folder: str) -> Iterator[int]:
         os.close(descriptor)
 
 
+def descend(root: str, enters: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, int]]:
+    """The path and ID of each group in a hierarchy. An ID is the inode of the group's folder.
+
+    Not by os.walk, which recurses: users can nest their own groups deeper than Python's stack.
+    """
+    waiting = [""]
+    while waiting:
+        path = waiting.pop()
+        with contextlib.suppress(OSError):
+            yield path or "/", os.stat(root + path).st_ino
+            if enters(path or "/"):
+                with os.scandir(root + path) as entries:
+                    waiting += [f"{path}/{entry.name}" for entry in entries if entry.is_dir()]
+
+
 class CgroupNames:
     """Paths by the kernel's ID, which is what a sample carries."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        # Those of the last walk, however many, so that no crowd of others can push a job's out.
+        self._existing: dict[int, str] = {}
+        # The latest of those that were announced, or are gone.
         self._paths: dict[int, str | None] = {}
 
     def learn(self, paths: dict[int, bytes]) -> None:
@@ -118,17 +136,20 @@ class CgroupNames:
             self._remember(number, os.fsdecode(path))
 
     def path_of(self, number: int) -> str | None:
-        if number and number not in self._paths:
-            self._remember(number, None)  # So that a group that is gone costs one walk.
+        if number and number not in self._existing and number not in self._paths:
             self.walk()
-        return self._paths.get(number)
+            if number not in self._existing and number not in self._paths:
+                self._remember(number, None)  # So that a group that is gone costs one walk.
+        return self._existing.get(number) or self._paths.get(number)
 
     def walk(self) -> None:
-        """Learn the groups that exist. A group's ID is the inode of its folder."""
+        """Learn the groups that exist."""
         root, _ = _hierarchy()
-        for folder, _, _ in os.walk(root) if root else ():
-            with contextlib.suppress(OSError):
-                self._remember(os.stat(folder).st_ino, folder.removeprefix(root or "") or "/")
+        found = {number: path for path, number in descend(root)} if root else {}
+        for number, path in self._existing.items():
+            if number not in found:
+                self._remember(number, path)
+        self._existing = found
 
     def _remember(self, number: int, path: str | None) -> None:
         with self._lock:
