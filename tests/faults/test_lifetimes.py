@@ -6,8 +6,10 @@ import sys
 import psutil
 
 import opctl
+from opcore.jobs import job_of
 from opcore.store import owned
 from opctld.sampling import cgroups
+from opctld.storing import writer
 from opctld.tracking import identifier, images, reach
 from tests.support.lifetimes import A_FLUSH, SAMPLES_A_LIFE, Node
 
@@ -18,13 +20,16 @@ def test_nothing_is_left_of_processes_that_have_gone(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "_SPARE_IMAGES", 128)
     monkeypatch.setattr(identifier, "_MAX_KNOWN", 64)
     monkeypatch.setattr(cgroups, "_MAX_NAMES", 2048)
+    monkeypatch.setattr(writer, "_MAX_MARKS", 64)
     readings = []
 
     with owned.own(str(tmp_path / "store")) as root:
         node = Node(root, tmp_path, NOVEL_EVERY)
         for _ in range(9):
             node.run_until_flushed()
-            reach.true_path.cache_clear()  # Its bound cannot be lowered.
+            for cache in (reach.true_path, job_of):  # Their bounds cannot be lowered.
+                assert cache.cache_info().maxsize
+                cache.cache_clear()
             gc.collect()
             counts = sys.getallocatedblocks(), psutil.Process().num_fds(), node.processes_known
             readings.append(counts)
