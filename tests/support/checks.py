@@ -6,11 +6,11 @@ import time
 import pytest
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, *, every=0.01):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        time.sleep(every)
     return result
 
 

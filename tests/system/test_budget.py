@@ -91,7 +91,7 @@ def test_rate_follows_the_daemons_load_and_a_known_split_survives(cli, scratch, 
         low = wait_until(lambda: rate(cli) < high / 3 and rate(cli))
         run("taskset", "-c", CPU, slow, 3)
     lowest = min(low, rate(cli))
-    wait_until(lambda: rate(cli) > 1.2 * lowest)
+    wait_until(lambda: rate(cli) > 1.2 * lowest, every=1)  # Or the asking would be the load.
 
     assert_balanced(cli.client.status()["samples"])
     cli("dump")

@@ -8,6 +8,7 @@ import pytest
 
 import opctl
 from opctld.sampling import probes
+from opctld.sampling.sampler import online_cpus
 from tests.support.checks import assert_balanced, assert_refused, assert_share, wait_until
 from tests.support.command import FREQUENCY, has_ended
 from tests.support.programs import hpcc_in, run
@@ -164,7 +165,9 @@ def test_stop_releases_the_events_and_start_adds_to_the_session(cli, spin):
     before = cli.stored("symbol")
     run(spin)
     assert (cli.json("status")["state"], cli.dumped("symbol")) == ("stopped", before)
-    assert open_events() == while_running // 2  # Those for process records stay.
+    assert (
+        open_events() == while_running - len(online_cpus()) > 0
+    )  # Those for process records stay.
     cli("start")
     run(spin)
     assert cli.dumped("symbol")["hot"] > before["hot"] > 0
