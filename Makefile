@@ -58,7 +58,7 @@ fuzz: $(VENV)/tools
 bench: build
 	$(NEED) test
 	test -x $(PLAIN)/bin/pip || $(BIN)/python -m venv $(PLAIN)
-	$(PLAIN)/bin/pip install --quiet .
+	$(PLAIN)/bin/pip install --quiet . playwright
 	$(AS_ROOT) $(PLAIN)/bin/python -m benchmarks $(BENCH_ARGS)
 
 $(PACKAGER)/ready: pyproject.toml setup.py packaging/prepare-packager $(SOURCES)
