@@ -1,7 +1,6 @@
 """Measures what one sample costs the program that it interrupts."""
 
 import os
-import statistics
 from collections import deque
 from dataclasses import replace
 
@@ -31,7 +30,7 @@ class Costs:
         if stand_ins not in self._measured:
             self.measure([event])
         known = self._measured[stand_ins]
-        return round(statistics.median(known)) if known else None
+        return sorted(known)[len(known) // 2] if known else None
 
     def measure(self, events: list[Event]) -> None:
         for stand_ins in set(map(_stand_ins, events)):
@@ -77,5 +76,7 @@ def _time(attributes: Attributes) -> int | None:
         return None
     # On a busy machine the scheduler often takes the same interrupt to run another task, and the
     # hypervisor another guest. That time is not the sample's.
-    longest_ns = 3 * statistics.quantiles(delays_ns)[0]
-    return round(statistics.mean(delay for delay in delays_ns if delay <= longest_ns))
+    # Not by `statistics`, whose import would add over a megabyte to the daemon.
+    longest_ns = 3 * sorted(delays_ns)[len(delays_ns) // 4]
+    usual = [delay for delay in delays_ns if delay <= longest_ns]
+    return round(sum(usual) / len(usual))
