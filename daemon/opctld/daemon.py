@@ -24,6 +24,7 @@ from opctld.control.listener import listening
 from opctld.control.profiler import Command, Profiler
 from opctld.control.server import Server
 from opctld.control.worker import Worker, result_of
+from opctld.sampling import syscalls
 from opctld.service import first_request
 from opctld.service.manager import Manager
 from opctld.service.stopnote import StopNote
@@ -127,6 +128,7 @@ def _owning(session_dir: str, manager: Manager | None) -> Iterator[Folder]:
 
 
 def _prepare_process() -> None:
+    syscalls.return_large_blocks()
     with contextlib.suppress(OSError):
         if os.readlink("/proc/self") == str(os.getpid()):
             os.chdir("/")

@@ -16,6 +16,7 @@ import psutil
 
 from opcore.settings import Settings
 from opcore.store import owned
+from opctld.sampling import syscalls
 from opctld.storing.flusher import Flusher
 from opctld.storing.writer import SessionWriter
 from opctld.tracking.tracker import Tracker
@@ -107,6 +108,7 @@ class Node:
 
 
 def main(folder, count, novel_every):
+    syscalls.return_large_blocks()  # As the daemon does.
     process = psutil.Process()
     with owned.own(str(folder / "store")) as root:
         node = Node(root, folder, novel_every)

@@ -17,4 +17,11 @@ def set_thread_file_identity(uid: int, gid: int, groups: Sequence[int]) -> None:
     """Make the calling thread, and no other, open files as this user."""
 
 def forbid_new_privileges_and_tracing() -> None: ...
+def return_large_blocks() -> None:
+    """Have free() give them back to the kernel.
+
+    glibc otherwise raises its threshold to the largest block freed so far, and each thread's
+    arena then keeps megabytes that it needed once.
+    """
+
 def address_of(memory: mmap.mmap) -> int: ...

@@ -56,6 +56,16 @@ cdef extern from "<linux/filter.h>":
         unsigned short len
         sock_filter *filter
 
+cdef extern from "<malloc.h>":
+    """
+    #ifdef M_MMAP_THRESHOLD
+    #define fix_mmap_threshold(bytes) mallopt(M_MMAP_THRESHOLD, bytes)
+    #else
+    #define fix_mmap_threshold(bytes) (void)0
+    #endif
+    """
+    void fix_mmap_threshold(int size)
+
 # Newer than the 4.18 headers that the extension must build with.
 cdef enum:
     SAMPLE_CGROUP = 1 << 21
@@ -180,6 +190,10 @@ def set_thread_file_identity(unsigned int uid, unsigned int gid, groups):
 def forbid_new_privileges_and_tracing():
     check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))
+
+
+def return_large_blocks():
+    fix_mmap_threshold(128 * 1024)
 
 
 def address_of(memory):
