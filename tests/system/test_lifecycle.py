@@ -115,7 +115,13 @@ def test_shutdown_fails_if_the_daemon_dies_instead_of_answering(cli):
 
 def test_daemon_whose_directory_was_removed_says_so_and_can_be_shut_down(cli):
     daemon = cli.start()
-    shutil.rmtree(cli.session_dir)
+
+    def is_removed():
+        """Upkeep may be adding a file just then."""
+        shutil.rmtree(cli.session_dir, ignore_errors=True)
+        return not cli.session_dir.exists()
+
+    wait_until(is_removed)
 
     for command in ("dump", "start", "reset"):
         assert_refused(cli.attempt(command), 1, "was removed", "opctl shutdown")
