@@ -21,8 +21,8 @@ from benchmarks.harness import (
     own_cgroup,
     perf_samples,
     pinned,
+    process_ns,
     pss_while,
-    schedstat_ns,
     size_of,
 )
 
@@ -89,10 +89,10 @@ def _opctl(bench: Bench, program: list[object]) -> _Cost:
         for seconds in (SHORT_SECONDS, SECONDS):
             subprocess.run(group.around(pinned(WORKLOAD_CPU, *program, seconds)), check=True)
             client.dump()
-            readings.append((schedstat_ns(pid), client.status()["samples"]["stored"]))
+            readings.append((process_ns(pid), client.status()["samples"]["stored"]))
     (before, few), (after, many) = readings
-    spent = sum(ns - before.get(task, 0) for task, ns in after.items())
-    return _Cost(spent / (many - few), size_of(Path(client.session_dir, "samples")) / many)
+    size = size_of(Path(client.session_dir, "samples"))
+    return _Cost((after - before) / (many - few), size / many)
 
 
 def _perf(bench: Bench, program: list[object]) -> _Cost:

@@ -18,7 +18,7 @@ from benchmarks.harness import (
     Figure,
     output_of,
     pinned,
-    schedstat_ns,
+    process_ns,
 )
 
 RATE_HZ = 100
@@ -96,7 +96,7 @@ def _paced(call: Callable[[], object], server: int) -> tuple[float, float]:
     """The median latency, and the share of a core that client and server take together."""
 
     def cpu_seconds() -> float:
-        return sum(schedstat_ns(server).values()) / 1e9 + time.process_time()
+        return process_ns(server) / 1e9 + time.process_time()
 
     latencies = []
     cpu_before, start = cpu_seconds(), time.perf_counter()

@@ -26,19 +26,19 @@ COLLECTOR_CPU, WORKLOAD_CPU = min(os.sched_getaffinity(0)), max(os.sched_getaffi
 class Figure:
     name: str
     values: Sequence[float]
-    target: float
+    target: float | None
     detail: str
     higher_is_better: bool = False
 
     def __str__(self) -> str:
         median = statistics.median(self.values)
-        is_met = median >= self.target if self.higher_is_better else median <= self.target
         spread = f" ({min(self.values):.4g} to {max(self.values):.4g})" if self.values[1:] else ""
-        bound = "at least" if self.higher_is_better else "at most"
-        return (
-            f"{'met   ' if is_met else 'MISSED'} {self.name}: {median:.4g}{spread}, "
-            f"target {bound} {self.target:.4g}\n       {self.detail}"
-        )
+        verdict, goal = "", ""
+        if self.target is not None:
+            is_met = median >= self.target if self.higher_is_better else median <= self.target
+            verdict = "met" if is_met else "MISSED"
+            goal = f", target at {'least' if self.higher_is_better else 'most'} {self.target:.4g}"
+        return f"{verdict:6} {self.name}: {median:.4g}{spread}{goal}\n       {self.detail}"
 
 
 @dataclass
@@ -112,13 +112,24 @@ def family(pid: int) -> list[psutil.Process]:
     return [process, *process.children()]
 
 
-def schedstat_ns(pid: int) -> dict[str, int]:
-    """The CPU time of each living thread of a process."""
-    times = {}
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        with contextlib.suppress(OSError):
-            times[task.name] = int((task / "schedstat").read_text().split()[0])
-    return times
+def pin_daemon(client: opctl.Client, cpu: int) -> int:
+    """Returns its pid."""
+    pid = int(client.status()["pid"])
+    for thread in psutil.Process(pid).threads():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, {cpu})
+    return pid
+
+
+def process_ns(pid: int) -> int:
+    """The CPU time of a process, with its threads that have ended."""
+    return time.clock_gettime_ns(~pid << 3 | 2)  # What clock_getcpuclockid(3) gives.
+
+
+def daemon_ns(pid: int) -> int:
+    """With its inspectors. The kernel rounds those that have been reaped to its ticks."""
+    reaped = psutil.Process(pid).cpu_times()[2:4]
+    return round(sum(reaped) * 1e9) + sum(process_ns(process.pid) for process in family(pid))
 
 
 def cpu_seconds_of(*command: object) -> float:

@@ -1,78 +1,111 @@
-"""How much slower HPL runs while it is profiled, from interleaved pairs of runs.
+"""How much slower HPL runs while it is profiled, beside a reader that only discards the ring.
 
-At the default rate the effect is far below the noise. So it is measured at 10 kHz and scaled by
-the rate, since the cost is that of each interrupt.
+Each reader shares HPL's CPU, as it does on a machine whose CPUs are all busy. At the default rate
+the effect is below the noise. So it is measured at 10 kHz and scaled by the rate, since the cost
+is that of each interrupt.
 """
 
-import math
-import re
-import statistics
+import contextlib
+import functools
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import opctl
-from benchmarks.harness import WORKLOAD_CPU, Bench, Figure, output_of, pinned
+from benchmarks import hpl
+from benchmarks.harness import WORKLOAD_CPU, Bench, Figure, pin_daemon, pinned
+from benchmarks.workloads import compile_c
 from opcore.settings import Settings
 
-HPCC = "/usr/bin/hpcc"
 RATE_HZ = 10_000
-PAIRS_A_ROUND = 8
-_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
+CYCLES_A_ROUND = 80
+
+# Samples one CPU, with the least that any profiler asks for, and reads nothing of it.
+# Each byte on its input switches the event, and is echoed.
+_DISCARDER = f"""
+#include <linux/perf_event.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int main(void) {{
+    struct perf_event_attr wanted = {{
+        .size = sizeof wanted, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK,
+        .sample_period = 1000000000 / {RATE_HZ}, .disabled = 1,
+        .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME,
+    }};
+    int event = syscall(SYS_perf_event_open, &wanted, -1, {WORKLOAD_CPU}, -1, 0);
+    struct perf_event_mmap_page *ring =
+        mmap(0, getpagesize() + (512 << 10), PROT_READ | PROT_WRITE, MAP_SHARED, event, 0);
+    struct pollfd sources[] = {{{{0, POLLIN}}, {{event, POLLIN}}}};
+    while (ring != MAP_FAILED && poll(sources, 2, -1) > 0) {{
+        char is_on;
+        ring->data_tail = __atomic_load_n(&ring->data_head, __ATOMIC_ACQUIRE);
+        if (!sources[0].revents) continue;
+        if (read(0, &is_on, 1) != 1) return 0;
+        if (ioctl(event, is_on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0)) break;
+        if (write(1, &is_on, 1) != 1) break;
+    }}
+    return 1;
+}}"""
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
     folder = bench.new_folder()
-    (folder / "hpccinf.txt").write_text(re.sub(r"(?m)^2( +[PQ]s)", r"1\1", _INPUT.read_text()))
-    pairs = PAIRS_A_ROUND * bench.rounds
-
-    mean, error = _slowdown(bench, folder, pairs, {"frequency": RATE_HZ})
+    counting = {"event": "default", "count": "task-clock,page-faults"}
+    with (
+        hpl.solving(folder) as solver,
+        _discarder(folder) as discarding,
+        bench.daemon(image=hpl.HPCC, frequency=RATE_HZ, cpu=WORKLOAD_CPU) as sampler,
+        bench.daemon(image=hpl.HPCC, **counting) as counter,
+    ):
+        conditions = {"floor": discarding}
+        for name, client in (("sampling", sampler), ("counting", counter)):
+            client.stop()
+            pin_daemon(client, WORKLOAD_CPU)
+            conditions[name] = functools.partial(hpl.started, client)
+        rounds = [hpl.log_ratios(solver, conditions, CYCLES_A_ROUND) for _ in range(bench.rounds)]
+    each = [{name: hpl.slowdown(one[name]).mean for name in conditions} for one in rounds]
+    pooled = {name: hpl.slowdown([r for one in rounds for r in one[name]]) for name in conditions}
+    cycles = f"at 95% over {CYCLES_A_ROUND * bench.rounds} cycles"
+    yield Figure(
+        f"HPL's slowdown at {RATE_HZ} Hz, as a multiple of that under a reader that discards",
+        [one["sampling"] / one["floor"] for one in each],
+        1.1,
+        f"{pooled['sampling']} against {pooled['floor']}, {cycles}",
+    )
     scale = Settings().frequency / RATE_HZ
     yield Figure(
         "percent by which HPL slows at the default rate",
-        [mean * scale],
+        [one["sampling"] * scale for one in each],
         0.2,
-        f"+-{error * scale:.3f} at 95%; scaled from {mean:.2f} +-{error:.2f} at {RATE_HZ} Hz, "
-        f"over {pairs} pairs",
+        f"scaled from the above; the reader that discards comes to "
+        f"{pooled['floor'].mean * scale:.2f}",
     )
-    counting = {"event": "default", "count": "task-clock,page-faults"}
-    mean, error = _slowdown(bench, folder, pairs, counting)
     yield Figure(
         "percent by which HPL slows in counting mode, at the least",
-        [mean - error],
+        [pooled["counting"].mean - pooled["counting"].error],
         0,
-        f"{mean:.2f} +-{error:.2f} at 95%, over {pairs} pairs",
+        f"{pooled['counting']}, {cycles}",
     )
 
 
-def _slowdown(
-    bench: Bench, folder: Path, pairs: int, options: dict[str, Any]
-) -> tuple[float, float]:
-    """The mean in percent, and half the width of its 95% confidence interval."""
-    with bench.daemon(image=HPCC, **options) as client:
-        logs = []
-        for pair in range(pairs):
-            order = (True, False) if pair % 2 else (False, True)  # So that a drift cancels out.
-            seconds = {is_on: _hpl_seconds(client, folder, is_on=is_on) for is_on in order}
-            logs.append(math.log(seconds[True] / seconds[False]))
-    z = statistics.NormalDist().inv_cdf(0.975)
-    # Student's t, by its expansion in the degrees of freedom.
-    student = (
-        z
-        + (z**3 + z) / (4 * (pairs - 1))
-        + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * (pairs - 1) ** 2)
-    )
-    error = student * statistics.stdev(logs) / math.sqrt(pairs)
-    return 100 * math.expm1(statistics.mean(logs)), 100 * error
+@contextlib.contextmanager
+def _discarder(folder: Path) -> Iterator[hpl.Condition]:
+    command = pinned(WORKLOAD_CPU, compile_c(folder / "discarder", _DISCARDER))
+    with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
 
+        def switch(state: bytes) -> None:
+            assert reader.stdin
+            assert reader.stdout
+            reader.stdin.write(state)
+            if reader.stdout.read(1) != state:
+                raise RuntimeError("the reader that discards could not sample")
 
-def _hpl_seconds(client: opctl.Client, folder: Path, *, is_on: bool) -> float:
-    """HPL's own timing of its solve, without the other tests of hpcc."""
-    if is_on:
-        client.start()
-    else:
-        client.stop()
-    results = folder / "hpccoutf.txt"
-    results.unlink(missing_ok=True)
-    output_of(*pinned(WORKLOAD_CPU, HPCC), cwd=folder)
-    return float(re.findall(r"(?m)^HPL_time=(\S+)", results.read_text())[0])
+        @contextlib.contextmanager
+        def discarding() -> Iterator[None]:
+            switch(b"\1")
+            yield
+            switch(b"\0")
+
+        yield discarding

@@ -7,7 +7,6 @@ It is a process of its own, so that its memory is that of the daemon's parts and
 import json
 import os
 import shutil
-import struct
 import sys
 import time
 from pathlib import Path
@@ -29,13 +28,6 @@ SAMPLES_A_LIFE = 3
 _PARENT = 1 << 23
 _PROGRAM, _LIBRARY, _JIT_CODE = 0x1000, 0x7000_0000, 0x9000_0000
 _OWNERS = 4
-
-
-def _mapping(time_ns, pid, start, path, status):
-    device = os.major(status.st_dev), os.minor(status.st_dev)
-    record = bytearray(replay.mmap(time_ns, pid, start, 0x1000, str(path), inode=status.st_ino))
-    struct.pack_into("=II", record, 40, *device)
-    return record
 
 
 class Node:
@@ -91,8 +83,8 @@ class Node:
         records = [
             replay.fork(now, pid, _PARENT),
             replay.execute(now + 2, pid),
-            _mapping(now + 3, pid, _PROGRAM, program, self._status),
-            _mapping(now + 4, pid, _LIBRARY, self._library, self._library_status),
+            replay.mmap_of(now + 3, pid, _PROGRAM, 0x1000, program, self._status),
+            replay.mmap_of(now + 4, pid, _LIBRARY, 0x1000, self._library, self._library_status),
         ]
         if is_novel:
             records.append(replay.mmap(now + 5, pid, _JIT_CODE, 0x1000, "//anon"))

@@ -1,5 +1,6 @@
 """Builds perf records, and feeds them to the real drain through rings in plain memory."""
 
+import os
 import struct
 from collections import Counter
 
@@ -36,6 +37,13 @@ def sample(time, pid, address, *, mode=USER, tid=None, extras=()):
 def mmap(time, pid, start, length, name, *, offset=0, inode=1, misc=USER):
     body = struct.pack("=IIQQQIIQQII", pid, pid, start, length, offset, 8, 1, inode, 0, 5, 2)
     return _with_trailer(10, misc, body + _padded(name), time, pid)
+
+
+def mmap_of(time, pid, start, length, path, status):
+    """Of a real file, which the identifier can find."""
+    mapping = bytearray(mmap(time, pid, start, length, str(path), inode=status.st_ino))
+    struct.pack_into("=II", mapping, 40, os.major(status.st_dev), os.minor(status.st_dev))
+    return mapping
 
 
 def comm(time, pid, *, is_exec):

@@ -67,22 +67,26 @@ class Tracker:
             if self._cpu_news and netlink.cpus_changed(self._cpu_news):
                 follow_cpus()
             needs = self._drain.take_needs()
-            if needs & Need.ARRIVALS:
-                self.counting.attached.attach_arrivals()
-            if needs & Need.SWEEP:
-                self.counting.attached.sweep()
-            if needs & Need.PROCESSES:
-                self.census.answer()
-            if needs & Need.FILTER:
-                self.image_filter.refresh(then=self._resume_after_census)
-            elif needs & Need.RESUME:
-                self._resume_after_census()
-            if needs & Need.KERNEL:
-                self.kernel.refresh()
-            if needs & Need.TICKETS:
-                self._dispatch_tickets()
+            self.answer(needs)
             if needs & Need.FLUSH:
                 flush_early()
+
+    def answer(self, needs: int) -> None:
+        """Start on what the drain has asked for."""
+        if needs & Need.ARRIVALS:
+            self.counting.attached.attach_arrivals()
+        if needs & Need.SWEEP:
+            self.counting.attached.sweep()
+        if needs & Need.PROCESSES:
+            self.census.answer()
+        if needs & Need.FILTER:
+            self.image_filter.refresh(then=self._resume_after_census)
+        elif needs & Need.RESUME:
+            self._resume_after_census()
+        if needs & Need.KERNEL:
+            self.kernel.refresh()
+        if needs & Need.TICKETS:
+            self._dispatch_tickets()
 
     def catch_up(self) -> None:
         """Learn what could change how the samples that are still in the rings count."""
