@@ -88,7 +88,7 @@ def serve(
             signal.signal(number, terminate)
         _start_thread("drain", profiler.drain.run)
         _start_thread(
-            "tracker", lambda: profiler.tracker.run(worker.flush_early, worker.follow_cpus)
+            "tracker", lambda: profiler.tracker.run(worker.make_room, worker.follow_cpus)
         )
 
         # If the first request fails, so does the daemon, and nothing is left running.

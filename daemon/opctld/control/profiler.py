@@ -329,6 +329,10 @@ class Profiler:
             if error.message != last_error:
                 log.error("%s", error.message, extra=logs.fields("store-error"))
 
+    def make_room(self) -> None:
+        if not self._flusher.take_into_backlog():
+            self.flush_periodically()
+
     def tend_store(self) -> float:
         """Do a little upkeep, if any is due. Returns in how many seconds more will be."""
         if self._command and not (self.settings.retention or self.settings.max_disk):

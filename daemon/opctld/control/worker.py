@@ -45,14 +45,14 @@ class Worker:
         self._turns = turns
         self._jobs: queue.SimpleQueue[tuple[Job, Callable[[Reply], None]] | None]
         self._jobs = queue.SimpleQueue()
-        self._is_flush_due = False
+        self._is_drain_crowded = False
 
     def submit(self, job: Job, deliver: Callable[[Reply], None]) -> None:
         self._jobs.put((job, deliver))
 
-    def flush_early(self) -> None:
-        if not self._is_flush_due:
-            self._is_flush_due = True
+    def make_room(self) -> None:
+        if not self._is_drain_crowded:
+            self._is_drain_crowded = True
             self._jobs.put(None)
 
     def follow_cpus(self) -> None:
@@ -74,10 +74,13 @@ class Worker:
                 self._profiler.review()
             interval_seconds = self._profiler.settings.flush_interval / SECOND_NS
             due_at = flushed_at + self._turns.wait_seconds(interval_seconds, flushed_on_clock)
-            if self._is_flush_due or time.monotonic() >= due_at:
+            if time.monotonic() >= due_at:
                 flushed_at, flushed_on_clock = time.monotonic(), time.time()
                 self._profiler.flush_periodically()
-                self._is_flush_due = False
+                self._is_drain_crowded = False
+            elif self._is_drain_crowded:
+                self._profiler.make_room()
+                self._is_drain_crowded = False
             idle_seconds = min(due_at, review_at) - time.monotonic()
             idle_seconds = min(idle_seconds, self._profiler.tend_store())
             idle_seconds = min(idle_seconds, self._profiler.tend_pauses())

@@ -20,7 +20,7 @@ class Need(enum.IntFlag):
     PROCESSES = 2
     FILTER = 4
     KERNEL = 8
-    FLUSH = 16
+    ROOM = 16
     RESUME = 32
     ARRIVALS = 64
     SWEEP = 128

@@ -42,7 +42,7 @@ cpdef enum Need:
     PROCESSES = 2
     FILTER = 4
     KERNEL = 8
-    FLUSH = 16
+    ROOM = 16
     RESUME = 32
     ARRIVALS = 64
     SWEEP = 128
@@ -55,8 +55,10 @@ cdef enum:
     MAX_HOLD_MS = 30
     # How long a sample may wait for the record that names its program.
     MAX_DEFERRAL = 150 * MILLISECOND
-    EARLY_FLUSH_ROWS = 1 << 17
-    EARLY_FLUSH_CONTEXTS = 1 << 15
+    # A tally of this size is collected early, with room left for the samples of the meantime.
+    CROWDED_ROWS = 7 << 15
+    CROWDED_NODES = 1 << 17
+    CROWDED_CONTEXTS = 1 << 15
     # Paths of cgroups otherwise wait for the next flush.
     EARLY_NEWS_BYTES = 1 << 16
 
@@ -168,11 +170,11 @@ cdef class Drain:
         if self.samples.wants_kernel:
             needs |= KERNEL
         if (
-            self.samples.tally.used > EARLY_FLUSH_ROWS
-            or self.samples.tally.paths.count > EARLY_FLUSH_ROWS
-            or self.samples.tally.context_count > EARLY_FLUSH_CONTEXTS
+            self.samples.tally.counts.used > CROWDED_ROWS
+            or self.samples.tally.paths.count > CROWDED_NODES
+            or self.samples.tally.context_count > CROWDED_CONTEXTS
         ):
-            needs |= FLUSH
+            needs |= ROOM
         self.files.met_unlisted = self.samples.wants_kernel = False
         self.needs |= needs
         if needs and self.is_live:
@@ -264,7 +266,7 @@ cdef class Drain:
     def seal(self):
         if self.sealed is not None:
             raise RuntimeError("the last sealed tally was not collected")
-        cdef Tally fresh = Tally(self.files, self.samples.tally.used)
+        cdef Tally fresh = Tally(self.files, self.samples.tally.counts.used)
         with self.lock:
             self.sealed, self.samples.tally = self.samples.tally, fresh
             self.tickets.first_open = self.tickets.first + self.tickets.count

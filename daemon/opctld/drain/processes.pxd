@@ -11,7 +11,7 @@ cdef extern from "<stdint.h>":
     const uint32_t RELEASED_PID "UINT32_MAX"
 
 cdef enum:
-    PROCESS_BUCKETS = 8192
+    PROCESS_BUCKETS = 16384
 
 cpdef enum Wanted:
     OWNER = 1

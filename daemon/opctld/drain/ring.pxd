@@ -16,7 +16,7 @@ cdef enum:
     # A record's size is a 16-bit number.
     SCRATCH_WORDS = 65536 // 8
 
-ctypedef struct Cursor:
+cdef struct Cursor:
     perf_event_mmap_page *page
     const uint8_t *data
     uint64_t size
@@ -33,6 +33,7 @@ ctypedef struct Cursor:
     uint64_t lost
     bint was_full
     # Process rings.
+    Cursor *next_busy
     uint64_t next_time
     uint64_t last_time
     bint loss_foreseen

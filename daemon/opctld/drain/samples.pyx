@@ -4,18 +4,23 @@ cimport cython
 from libc.stdio cimport snprintf
 from libc.string cimport memset
 
+from opctld.drain.counts cimport add_sample
 from opctld.drain.files cimport (
     ANON_IMAGE, GUEST_KERNEL_IMAGE, GUEST_USER_IMAGE, HYPERVISOR_IMAGE, KERNEL_IMAGE,
     KERNEL, UNKNOWN_IMAGE, USER, File,
 )
+from opctld.drain.lookahead cimport look_ahead
 from opctld.drain.perf_abi cimport *
 from opctld.drain.processes cimport NO_OWNER, RANK, Process
 from opctld.drain.ring cimport peek, release_tail, skip_to_head
 from opctld.drain.spaces cimport Space, covers, mapping_at
 from opctld.drain.support cimport NEVER, SECOND
-from opctld.drain.tally cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST, add_sample
+from opctld.drain.tally cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST
 from opctld.drain.totals cimport Subject
 from opctld.unwinding.tracer cimport Leaf
+
+cdef enum:
+    MANY_PROCESSES = 1000  # Fewer stay in the cache.
 
 
 cdef inline bint is_wanted(
@@ -56,7 +61,7 @@ cdef inline bint keep(
     Samples self, Memo *memo, uint32_t context, uint32_t site, uint64_t offset, uint64_t period
 ) noexcept nogil:
     memo.series, memo.offset = <uint64_t>context << 32 | site, offset
-    if context and site and add_sample(self.tally, memo.series, offset, period):
+    if context and site and add_sample(&self.tally.counts, memo.series, offset, period):
         self.counters.kept += 1
         memo.kept += 1
         memo.events += period
@@ -174,7 +179,7 @@ cdef class Samples:
         cdef const SampleRecord *sample
         cdef bint has_period = ring.period == 0
         cdef size_t sample_size = sizeof(SampleRecord) + 8 * (has_period + ring.has_cgroup)
-        cdef uint64_t cgroup, period, kept
+        cdef uint64_t cgroup, period, kept, fetched_until = 0
         cdef Memo memo
         memset(&memo, 0, sizeof(memo))
         while ring.tail != ring.head:
@@ -192,6 +197,8 @@ cdef class Samples:
                     and memo.since <= sample.time < memo.until
                 ):
                     add_to_totals(self, &memo)
+                    if ring.tail >= fetched_until and self.processes.count > MANY_PROCESSES:
+                        fetched_until = look_ahead(ring, self.processes, self.by_process)
                     if not self.recall(&memo, ring, sample, cgroup):
                         break
                 kept = memo.kept

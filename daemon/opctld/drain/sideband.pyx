@@ -70,18 +70,24 @@ cdef class Sideband:
         cdef size_t index, changes_done = 0
         cdef Cursor *ring
         cdef Cursor *earliest
+        cdef Cursor *busy = NULL
         cdef const perf_event_header *record
         self.read_connector(cutoff)
         for index in range(count):
-            note_head(rings[index])
-            self.find_next_time(rings[index], cutoff)
+            ring = rings[index]
+            note_head(ring)
+            self.find_next_time(ring, cutoff)
+            if ring.next_time != NEVER:
+                ring.next_busy, busy = busy, ring
         while True:
-            earliest = NULL
-            for index in range(count):
-                if rings[index].next_time != NEVER and (
-                    earliest == NULL or rings[index].next_time < earliest.next_time
+            earliest, ring = NULL, busy
+            while ring != NULL:
+                # The list runs backwards, so of equal times this takes the first CPU's.
+                if ring.next_time != NEVER and (
+                    earliest == NULL or ring.next_time <= earliest.next_time
                 ):
-                    earliest = rings[index]
+                    earliest = ring
+                ring = ring.next_busy
             if earliest == NULL:
                 break
             changes_done = self.apply_changes(changes_done, earliest.next_time)

@@ -36,22 +36,25 @@ cdef bint overlay(
 cdef void forget_past(Space *space, Files files, uint64_t horizon) noexcept nogil
 cdef int collect_images(const Space *space, set images) except -1
 
-cdef inline size_t first_ending_after(const Mappings *mappings, uint64_t address) noexcept nogil:
-    cdef size_t low = 0, high = mappings.count, middle
-    while low < high:
-        middle = (low + high) // 2
-        if mappings.items[middle].end <= address:
-            low = middle + 1
-        else:
-            high = middle
+cdef inline size_t last_starting_by(const Mappings *mappings, uint64_t address) noexcept nogil:
+    """Or 0. It has no branch to mispredict, and lookahead.pyx takes the same steps."""
+    cdef size_t low = 0, count = mappings.count, half
+    while count > 1:
+        half = count // 2
+        low += half * (mappings.items[low + half].start <= address)
+        count -= half
     return low
+
+cdef inline size_t first_ending_after(const Mappings *mappings, uint64_t address) noexcept nogil:
+    cdef size_t index = last_starting_by(mappings, address)
+    return index + (index < mappings.count and mappings.items[index].end <= address)
 
 cdef inline bint covers(const Mapping *mapping, uint64_t address, uint64_t time) noexcept nogil:
     return mapping.start <= address < mapping.end and mapping.since <= time < mapping.until
 
 cdef inline Mapping *mapping_at(const Space *space, uint64_t address, uint64_t time) noexcept nogil:
     """The mapping that held the address at that time, or NULL."""
-    cdef size_t index = first_ending_after(&space.present, address)
+    cdef size_t index = last_starting_by(&space.present, address)
     if index < space.present.count and covers(&space.present.items[index], address, time):
         return &space.present.items[index]
     if time < space.replaced_at:

@@ -10,6 +10,9 @@ cdef extern from "<pthread.h>" nogil:
 cdef extern from "<stdint.h>":
     const uint64_t NEVER "UINT64_MAX"
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch" (const void *address) nogil
+
 cdef enum:
     MILLISECOND = 1000000
     SECOND = 1000000000

@@ -1,11 +1,12 @@
-"""The counts since the last flush: a hash table by context, site and offset."""
+"""The counts since the last flush: by context, site and offset."""
 
-from libc.stdlib cimport calloc, free, qsort
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memmove
 
+from opctld.drain.counts cimport Count, free_counts, make_counts, pack, sort_packed
 from opctld.drain.files cimport BPF, share
 from opctld.drain.processes cimport NO_OWNER
-from opctld.drain.support cimport reserve
+from opctld.drain.support cimport mix, reserve
 from opctld.drain.tickets cimport TICKET_FLAG, Stub
 from opctld.unwinding.paths cimport PathNode, free_paths, stacks_by_series
 
@@ -15,8 +16,6 @@ from collections import namedtuple
 from opcore.store.histogram import Histogram
 
 cdef enum:
-    # With the store stuck, the table stops at 32 MB and further new keys are counted as dropped.
-    MAX_SLOTS = 1 << 20
     MAX_CONTEXTS = 1 << 17
 
 Series = namedtuple(
@@ -24,14 +23,6 @@ Series = namedtuple(
     "image event slice_start_ns slice_length_ns app app_inode owner cgroup in_guest"
     " pid started_at tid cpu membership rank histogram",
 )
-
-
-cdef int by_series_and_offset(const void *left, const void *right) noexcept nogil:
-    cdef const Count *a = <const Count *>left
-    cdef const Count *b = <const Count *>right
-    if a.series != b.series:
-        return 1 if a.series > b.series else -1
-    return (a.offset > b.offset) - (a.offset < b.offset)
 
 
 cdef uint64_t hash_context(uint64_t state, const Context *context) noexcept nogil:
@@ -61,16 +52,13 @@ cdef class Tally:
     def __cinit__(self, Files files, size_t expected_rows):
         self.files = files
         self.seed = self.paths.seed = int.from_bytes(os.urandom(8), "little")
-        self.mask, self.context_mask = 1023, 63
-        while self.mask < 2 * expected_rows and self.mask + 1 < MAX_SLOTS // 8:
-            self.mask = 2 * self.mask + 1
-        self.slots = <Count *>calloc(self.mask + 1, sizeof(Count))
+        self.context_mask = 63
         self.context_slots = <uint32_t *>calloc(self.context_mask + 1, sizeof(uint32_t))
-        if self.slots == NULL or self.context_slots == NULL:
+        if self.context_slots == NULL or not make_counts(&self.counts, expected_rows, self.seed):
             raise MemoryError
 
     def __dealloc__(self):
-        free(self.slots)
+        free_counts(&self.counts)
         free(self.contexts)
         free(self.context_slots)
         free_paths(&self.paths)
@@ -108,31 +96,16 @@ cdef class Tally:
         self.context_slots, self.context_mask = slots, mask
         return True
 
-    cdef bint grow(self) noexcept nogil:
-        cdef size_t mask = 2 * self.mask + 1, index
-        cdef Count *slots = <Count *>calloc(mask + 1, sizeof(Count)) if mask < MAX_SLOTS else NULL
-        cdef Count *count
-        if slots == NULL:
-            return False
-        for index in range(self.mask + 1):
-            count = &self.slots[index]
-            if count.series:
-                slot_for(slots, mask, self.seed, count.series, count.offset)[0] = count[0]
-        free(self.slots)
-        self.slots, self.mask = slots, mask
-        return True
-
     cdef void replace_tickets(self, Tickets tickets, dict unresolved) except *:
-        """Pack the counts together and put images for tickets. It is no hash table after this."""
-        cdef size_t index, packed = 0
-        cdef Count count
+        """Put images for tickets. Nothing can be counted after this."""
+        cdef size_t index
+        cdef Count *count
         cdef PathNode *node
-        for index in range(self.mask + 1):
-            count = self.slots[index]
-            if count.series:
+        pack(&self.counts)
+        for index in range(self.counts.used):
+            count = &self.counts.slots[index]
+            if count.series & TICKET_FLAG:
                 count.series = settled_series(count.series, tickets, unresolved)
-                self.slots[packed] = count
-                packed += 1
         for index in range(self.paths.count):
             node = &self.paths.nodes[index]
             if node.parent:
@@ -145,16 +118,17 @@ cdef class Tally:
         cdef uint64_t key
         cdef uint32_t site
         cdef const Context *context
+        cdef Count *rows = self.counts.slots
         cdef char *packed
         cdef list found = []
         cdef dict stacks = stacks_by_series(&self.paths, unresolved)
         with nogil:
-            qsort(self.slots, self.used, sizeof(Count), by_series_and_offset)
-        while first < self.used:
-            key, packed, after = self.slots[first].series, <char *>&self.slots[first], first
+            sort_packed(&self.counts)
+        while first < self.counts.used:
+            key, packed, after = rows[first].series, <char *>&rows[first], first
             # Close up the rows without their series, in place, as Histogram wants them.
-            while after < self.used and self.slots[after].series == key:
-                memmove(packed + 24 * (after - first), &self.slots[after].offset, 24)
+            while after < self.counts.used and rows[after].series == key:
+                memmove(packed + 24 * (after - first), &rows[after].offset, 24)
                 after += 1
             site, context = <uint32_t>key, &self.contexts[(key >> 32) - 1]
             histogram = Histogram.from_packed(packed[:24 * (after - first)])

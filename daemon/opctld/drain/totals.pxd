@@ -5,7 +5,7 @@ from opctld.drain.processes cimport Processes
 from opctld.drain.support cimport Lock
 
 cdef enum:
-    TOTAL_BUCKETS = 2048
+    TOTAL_BUCKETS = 16384
 
 # It has no padding, and is compared as bytes.
 ctypedef struct Subject:
@@ -29,7 +29,7 @@ cdef struct Total:
 cdef class Totals:
     cdef Lock lock
     cdef Files files
-    cdef Total *buckets[TOTAL_BUCKETS]
+    cdef Total **buckets
     cdef Total *first
     cdef readonly size_t count
 

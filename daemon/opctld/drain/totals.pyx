@@ -15,24 +15,36 @@ cdef enum:
 cdef class Totals:
     def __cinit__(self, Lock lock, Files files):
         self.lock, self.files = lock, files
+        self.buckets = <Total **>calloc(TOTAL_BUCKETS, sizeof(Total *))
+        if self.buckets == NULL:
+            raise MemoryError
 
     def __dealloc__(self):
         cdef Total *total
         while self.first != NULL:
             total, self.first = self.first, self.first.next
             free(total)
+        free(self.buckets)
 
     cdef Total **bucket_of(self, const Subject *subject) noexcept nogil:
-        cdef uint64_t hash = mix(mix(subject.app.hash, subject.cgroup ^ subject.membership), subject.pid)
-        return &self.buckets[mix(hash, subject.owner + subject.event) % TOTAL_BUCKETS]
+        """A process's goes by its pid alone, so that it can be fetched ahead."""
+        cdef uint64_t hash = subject.pid
+        if hash == 0:
+            hash = mix(subject.app.hash, subject.cgroup ^ subject.membership)
+            hash = mix(hash, subject.owner + subject.event)
+        return &self.buckets[hash % TOTAL_BUCKETS]
 
     cdef void add(
         self, const Subject *subject, uint64_t samples, uint64_t events, uint64_t time
     ) noexcept nogil:
         cdef Total **bucket = self.bucket_of(subject)
-        cdef Total *total = bucket[0]
-        while total != NULL and memcmp(&total.subject, subject, sizeof(Subject)):
-            total = total.next_in_bucket
+        cdef Total **link = bucket
+        while link[0] != NULL and memcmp(&link[0].subject, subject, sizeof(Subject)):
+            link = &link[0].next_in_bucket
+        cdef Total *total = link[0]
+        if total != NULL and link != bucket:  # To the front, since one pid can run many programs.
+            link[0] = total.next_in_bucket
+            total.next_in_bucket, bucket[0] = bucket[0], total
         if total == NULL:
             total = <Total *>calloc(1, sizeof(Total)) if self.count < MAX_TOTALS else NULL
             if total == NULL:

@@ -51,7 +51,7 @@ class Collector:
                 self._answer(source, tickets)
             self._drain.drain(now)
         self._drain.processes.take_wanted()  # There is no /proc to ask.
-        if self._drain.take_needs() & Need.FLUSH or self._tickets > _MAX_TICKETS:
+        if self._drain.take_needs() & Need.ROOM or self._tickets > _MAX_TICKETS:
             self.flush()
 
     def learn_cgroups(self) -> None:

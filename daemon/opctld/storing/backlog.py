@@ -26,7 +26,7 @@ Counts = dict[Address, Histogram]
 
 
 class Backlog:
-    """Holds what a dump for one application left over, and what a failing store did not take."""
+    """Holds what a crowded drain or a selective dump left over, or a failing store refused."""
 
     def __init__(self) -> None:
         self._counts: Counts = {}
@@ -53,9 +53,12 @@ class Backlog:
             self._stored[address.owner] += histogram.samples
         self._counts = {a: histogram for a, histogram in self._counts.items() if a not in written}
 
+    def rows(self) -> int:
+        return sum(map(_rows_of, self._counts.values()))
+
     def trim(self, max_rows: int = MAX_ROWS) -> int:
         """Drop the oldest counts beyond the bound, and return how many samples they held."""
-        rows = sum(map(_rows_of, self._counts.values()))
+        rows = self.rows()
         dropped = 0
         for address in list(self._counts) if rows > max_rows else ():
             histogram = self._counts.pop(address)

@@ -13,7 +13,7 @@ from opcore.store.samplefile import ANON_IMAGE, Image, Key
 from opctld.drain.drain import Drain
 from opctld.drain.tally import Series
 from opctld.logs import fields
-from opctld.storing.backlog import Address, Backlog, Counts
+from opctld.storing.backlog import MAX_ROWS, Address, Backlog, Counts
 from opctld.storing.recent import Recent
 from opctld.storing.upkeep import Upkeep
 from opctld.storing.writer import SessionWriter
@@ -78,6 +78,11 @@ class Flusher:
         stored = written["stored"]
         log.debug("%d samples are synced", stored, extra=fields("flush", samples=stored))
         return stored
+
+    def take_into_backlog(self) -> bool:
+        """Empty the drain, which costs less than a flush. False if a flush had better follow."""
+        self._collect()
+        return self._backlog.rows() < MAX_ROWS * 3 // 4
 
     def recent(
         self, after: int | None, is_wanted: Callable[[Address], bool] | None

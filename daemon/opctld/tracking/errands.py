@@ -30,31 +30,34 @@ class Errands:
     def __init__(self, name: str, patience_seconds: float) -> None:
         self._name = name
         self._patience = patience_seconds
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._has_work = threading.Condition(self._lock)
+        self._has_finished = threading.Condition(self._lock)
         self._queues: dict[Hashable, deque[_Job]] = {}
         self._running: dict[Hashable, _Job] = {}
         self._threads = 0
+        self._overtakers = 0  # Idle threads that have set themselves a time to look again.
         self._submitted = 0
 
     def submit(self, lane: Hashable, work: Callable[[], None]) -> bool:
         """False if the lane is hopelessly behind, and the job will not run."""
-        with self._changed:
+        with self._lock:
             queue = self._queues.setdefault(lane, deque())
             if len(queue) >= _MAX_QUEUED_IN_LANE:
                 return False
             self._submitted += 1
             queue.append(_Job(work, self._submitted))
-            self._keep_a_spare_thread()
-            self._changed.notify_all()
+            if len(queue) == 1:
+                self._alert_one()
         return True
 
     def wait(self) -> None:
         """Wait for the jobs submitted so far, except in lanes that have used up our patience."""
-        with self._changed:
+        with self._lock:
             last = self._submitted
             deadline = time.monotonic() + max(self._patience, _MAX_WAIT_SECONDS)
             while (now := time.monotonic()) < deadline and self._is_working_on(last, now):
-                self._changed.wait(min(deadline - now, _OVERTAKE_SECONDS))
+                self._has_finished.wait(min(deadline - now, _OVERTAKE_SECONDS))
 
     def _is_working_on(self, last: int, now: float) -> bool:
         return any(
@@ -65,10 +68,14 @@ class Errands:
             for lane, queue in self._queues.items()
         )
 
-    def _keep_a_spare_thread(self) -> None:
+    def _alert_one(self) -> None:
+        """See that a thread will look at each free lane. Waking one costs more than most jobs."""
+        if self._overtakers or self._queues.keys() <= self._running.keys():
+            return
         if self._threads == len(self._running) < _MAX_THREADS:
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
             self._threads += 1
+        self._has_work.notify()
 
     def _serve(self) -> None:
         while taken := self._take():
@@ -78,12 +85,12 @@ class Errands:
             except Exception:
                 log.exception("a %s job failed", self._name)
             del taken, work  # It may hold a descriptor.
-            with self._changed:
+            with self._lock:
                 del self._running[lane]
-                self._changed.notify_all()
+                self._has_finished.notify_all()
 
     def _take(self) -> tuple[Hashable, Callable[[], None]] | None:
-        with self._changed:
+        with self._lock:
             while True:
                 lane = next((lane for lane in self._queues if lane not in self._running), self)
                 now = time.monotonic()
@@ -92,9 +99,11 @@ class Errands:
                     if self._threads - len(self._running) > 2:
                         self._threads -= 1
                         return None
-                    self._changed.wait()
+                    self._has_work.wait()
                 elif now < newest + _OVERTAKE_SECONDS:
-                    self._changed.wait(newest + _OVERTAKE_SECONDS - now)
+                    self._overtakers += 1
+                    self._has_work.wait(newest + _OVERTAKE_SECONDS - now)
+                    self._overtakers -= 1
                 else:
                     break
             queue = self._queues.pop(lane)
@@ -102,5 +111,5 @@ class Errands:
             if queue:
                 self._queues[lane] = queue  # At the back, so that lanes take turns.
             job.started_at = now
-            self._keep_a_spare_thread()
+            self._alert_one()
             return lane, job.work

@@ -54,7 +54,7 @@ class Tracker:
             pid_zero_is_foreign=procfs.in_pid_namespace(),
         )
 
-    def run(self, flush_early: Callable[[], None], follow_cpus: Callable[[], None]) -> NoReturn:
+    def run(self, make_room: Callable[[], None], follow_cpus: Callable[[], None]) -> NoReturn:
         """Wait for questions, for ever. This thread only hands them on, so nothing can hang it."""
         poller = select.poll()
         poller.register(self._drain, select.POLLIN)
@@ -68,8 +68,8 @@ class Tracker:
                 follow_cpus()
             needs = self._drain.take_needs()
             self.answer(needs)
-            if needs & Need.FLUSH:
-                flush_early()
+            if needs & Need.ROOM:
+                make_room()
 
     def answer(self, needs: int) -> None:
         """Start on what the drain has asked for."""
