@@ -92,7 +92,7 @@ def assert_books_agree(load, flusher, session_dir, reason):
     assert profile.context()["accounting"][reason] == reasons[reason] == totals["dropped"] > 0
 
 
-@pytest.mark.parametrize(("kind", "bound"), [("addresses", 2**19), ("mappings", 2**18)])
+@pytest.mark.parametrize(("kind", "bound"), [("addresses", 2**20), ("mappings", 2**18)])
 def test_drain_stops_growing_while_a_flush_hangs(load, flusher, tmp_path, kind, bound):
     memory = psutil.Process().memory_info
     getattr(load, kind)(bound + BATCH)
@@ -118,6 +118,19 @@ def test_backlog_gives_up_its_oldest_while_flushes_fail(load, flusher, tmp_path)
     flusher.flush()
 
     assert_books_agree(load, flusher, tmp_path, "dropped_store_behind")
+
+
+def test_a_full_backlog_asks_for_a_flush_and_drops_nothing_if_the_store_works(load, flusher):
+    load.addresses(MAX_ROWS // 2)
+    flusher.make_room()
+    assert not flusher.is_overdue
+
+    load.addresses(MAX_ROWS // 2 + BATCH)
+    flusher.recent(None, None)
+    assert flusher.is_overdue
+
+    assert flusher.flush() == load.taken
+    assert not flusher.is_overdue
 
 
 def test_files_that_wait_behind_a_stuck_one_hold_a_bounded_number_of_descriptors(load, store):

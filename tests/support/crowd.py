@@ -78,9 +78,9 @@ class Node:
             self._drain.drain(self._now, is_final=False)
             needs = self._drain.take_needs()
             self.tracker.answer(needs)
-            if self._passes % (FLUSH_SECONDS * PASSES_A_SECOND) == 0 or (
-                needs & Need.ROOM and not self.flusher.take_into_backlog()
-            ):
+            if needs & Need.ROOM:
+                self.flusher.make_room()
+            if self._passes % (FLUSH_SECONDS * PASSES_A_SECOND) == 0 or self.flusher.is_overdue:
                 self.flusher.flush(is_periodic=True)
         return self._cpu_seconds() - before - own
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import msgpack
@@ -60,6 +60,7 @@ _TEXT_COLUMNS = frozenset({"event", "app", "cgroup", "job", "guest"})
 _COLUMNS = (*Key._fields, "offsets", "samples", "events", "period", "stacks", "names")
 
 
+@lru_cache(maxsize=1024)
 def file_name(image: Image) -> str:
     """A name that tells a person which binary it is, and is unique to the build."""
     label = re.sub(r"[^A-Za-z0-9_.+-]", "_", os.path.basename(image.path.strip("[]")))

@@ -330,8 +330,10 @@ class Profiler:
                 log.error("%s", error.message, extra=logs.fields("store-error"))
 
     def make_room(self) -> None:
-        if not self._flusher.take_into_backlog():
-            self.flush_periodically()
+        self._flusher.make_room()
+
+    def is_flush_overdue(self) -> bool:
+        return self._flusher.is_overdue
 
     def tend_store(self) -> float:
         """Do a little upkeep, if any is due. Returns in how many seconds more will be."""

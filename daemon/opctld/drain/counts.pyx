@@ -13,8 +13,8 @@ from posix.mman cimport (
 
 cdef enum:
     MIN_SLOTS = 1 << 10
-    # With the store stuck, the table stops at 32 MB and further new keys are counted as dropped.
-    MAX_SLOTS = 1 << 20
+    # With the store stuck, the table stops at 64 MB and further new keys are counted as dropped.
+    MAX_SLOTS = 1 << 21
     POPULATE_WRITE = 23  # From Linux 5.14. An older kernel refuses it, which does no harm.
     FEW = 32
     # Words of a Count.

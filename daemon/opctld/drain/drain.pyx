@@ -50,13 +50,16 @@ cpdef enum Need:
 cdef enum:
     # Short enough to reach the files of most short-lived processes, long enough to cost little.
     PASS_INTERVAL_MS = 100
+    # A pass starts with cold caches, and that is most of its cost where the same programs run on.
+    CALM_INTERVAL_MS = 250
+    CALM_AFTER = 2 * SECOND
     # Counters are attached within 50 ms of an exec.
     COUNTING_INTERVAL_MS = 20
     MAX_HOLD_MS = 30
     # How long a sample may wait for the record that names its program.
     MAX_DEFERRAL = 150 * MILLISECOND
     # A tally of this size is collected early, with room left for the samples of the meantime.
-    CROWDED_ROWS = 7 << 15
+    CROWDED_ROWS = 15 << 15
     CROWDED_NODES = 1 << 17
     CROWDED_CONTEXTS = 1 << 15
     # Paths of cgroups otherwise wait for the next flush.
@@ -74,6 +77,7 @@ cdef class Drain:
     cdef readonly Samples samples
     cdef readonly Tracer tracer
     cdef Tally sealed
+    cdef size_t usual_rows
     cdef bint is_live
     cdef list rings
     cdef Cursor **cursors  # process rings, then sample rings
@@ -193,13 +197,13 @@ cdef class Drain:
         cdef epoll_event[64] ready
         cdef pollfd resume = pollfd(self.resume_signal, POLLIN, 0)
         cdef uint64_t now, ignored
-        cdef bint is_counting
+        cdef bint is_counting, is_calm = False
+        cdef int interval
         with nogil:
             while True:
                 is_counting = self.processes.arrivals.is_on
-                epoll_wait(
-                    poller, ready, 64, COUNTING_INTERVAL_MS if is_counting else PASS_INTERVAL_MS
-                )
+                interval = CALM_INTERVAL_MS if is_calm else PASS_INTERVAL_MS
+                epoll_wait(poller, ready, 64, COUNTING_INTERVAL_MS if is_counting else interval)
                 self.lock.acquire()
                 now = self.merge(0)
                 if self.should_hold():
@@ -212,6 +216,7 @@ cdef class Drain:
                 self.consume(now, False)
                 self.announce(0)
                 self.passes += 1
+                is_calm = now > self.sideband.mapped_at + CALM_AFTER
                 self.lock.release()
 
     def resume(self):
@@ -266,7 +271,8 @@ cdef class Drain:
     def seal(self):
         if self.sealed is not None:
             raise RuntimeError("the last sealed tally was not collected")
-        cdef Tally fresh = Tally(self.files, self.samples.tally.counts.used)
+        self.usual_rows = max(self.samples.tally.counts.used, self.usual_rows * 3 // 4)
+        cdef Tally fresh = Tally(self.files, self.usual_rows)
         with self.lock:
             self.sealed, self.samples.tally = self.samples.tally, fresh
             self.tickets.first_open = self.tickets.first + self.tickets.count

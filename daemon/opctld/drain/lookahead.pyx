@@ -7,7 +7,7 @@ wait for memory. Here each link is followed for many samples at once, so that th
 from libc.stdint cimport uint32_t
 
 from opctld.drain.perf_abi cimport *
-from opctld.drain.processes cimport PROCESS_BUCKETS, Process
+from opctld.drain.processes cimport PROCESS_BUCKETS, Life, Process
 from opctld.drain.spaces cimport Mapping, Space
 from opctld.drain.support cimport prefetch
 from opctld.drain.totals cimport TOTAL_BUCKETS, Total
@@ -57,24 +57,38 @@ cdef uint64_t read_window(const Cursor *ring, Window *window) noexcept nogil:
     return at
 
 
+cdef inline void fetch(const void *item, size_t size) noexcept nogil:
+    """All of an item that has at most two cache lines' worth of bytes."""
+    prefetch(item)
+    prefetch(<const char *>item + size // 2)
+    prefetch(<const char *>item + size - 1)
+
+
+cdef inline const Mapping *last_hit_of(const Process *process) noexcept nogil:
+    cdef const Space *space = NULL if process == NULL else process.life.space
+    if space == NULL or space.last_hit >= space.present.count:
+        return NULL
+    return &space.present.items[space.last_hit]
+
+
 cdef void fetch_processes(Window *window, Processes processes, Totals by_process) noexcept nogil:
     cdef size_t index
     cdef const Process *process
-    cdef const Total *total
+    cdef const Mapping *mapping
     for index in range(window.task_count):
-        prefetch(processes.buckets[window.pids[index] % PROCESS_BUCKETS])
-        total = by_process.buckets[window.pids[index] % TOTAL_BUCKETS]
-        prefetch(total)
-        prefetch(<const char *>total + sizeof(Total) - 1)
+        fetch(processes.buckets[window.pids[index] % PROCESS_BUCKETS], sizeof(Process))
     for index in range(window.task_count):
         process = window.processes[index] = processes.find(window.pids[index])
         if process != NULL:
-            prefetch(process.life)
-            prefetch(<const char *>(process.life + 1) - 1)
+            fetch(process.life, sizeof(Life))
     for index in range(window.task_count):
         if window.processes[index] != NULL:
-            prefetch(window.processes[index].life.space)
-            prefetch(&window.processes[index].life.space.present.count)
+            fetch(window.processes[index].life.space, sizeof(Space))
+        fetch(by_process.buckets[window.pids[index] % TOTAL_BUCKETS], sizeof(Total))
+    for index in range(window.task_count):
+        mapping = last_hit_of(window.processes[index])
+        if mapping != NULL:
+            fetch(mapping, sizeof(Mapping))
 
 
 cdef void fetch_mappings(Window *window) noexcept nogil:
@@ -84,7 +98,8 @@ cdef void fetch_mappings(Window *window) noexcept nogil:
     for index in range(window.search_count):
         search = &window.searches[index]
         search.count = 0
-        if window.processes[search.task] != NULL:
+        search.low = last_hit_of(window.processes[search.task])
+        if search.low != NULL and not search.low.start <= search.address < search.low.end:
             space = window.processes[search.task].life.space
             search.low, search.count = space.present.items, space.present.count
             longest = max(longest, search.count)

@@ -25,6 +25,7 @@ cdef class Sideband:
     cdef size_t cgroups_size
     cdef size_t cgroups_capacity
     cdef uint64_t merged_until
+    cdef uint64_t mapped_at  # when any process last mapped code
     cdef uint64_t loss_since
     cdef uint64_t loss_until
     cdef uint64_t lost_records

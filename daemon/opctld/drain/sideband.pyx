@@ -142,6 +142,7 @@ cdef class Sideband:
         if record.type == PERF_RECORD_MMAP2:
             # Build IDs are never asked for, so the bit that announces one is another listener's.
             name = name_after(record, sizeof(MmapRecord))
+            self.mapped_at = time
             if name != NULL:
                 self.processes.map(
                     mmap.pid, time, mmap.start, mmap.start + mmap.length, mmap.file_offset,

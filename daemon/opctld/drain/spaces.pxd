@@ -21,6 +21,7 @@ ctypedef struct Mappings:
 ctypedef struct Space:
     size_t references
     Mappings present  # sorted, and disjoint
+    size_t last_hit  # a guess at which of those the next sample is in
     Mappings past  # replaced, but perhaps sampled before that
     uint64_t replaced_at
     uint64_t anon_start
@@ -52,9 +53,12 @@ cdef inline size_t first_ending_after(const Mappings *mappings, uint64_t address
 cdef inline bint covers(const Mapping *mapping, uint64_t address, uint64_t time) noexcept nogil:
     return mapping.start <= address < mapping.end and mapping.since <= time < mapping.until
 
-cdef inline Mapping *mapping_at(const Space *space, uint64_t address, uint64_t time) noexcept nogil:
+cdef inline Mapping *mapping_at(Space *space, uint64_t address, uint64_t time) noexcept nogil:
     """The mapping that held the address at that time, or NULL."""
-    cdef size_t index = last_starting_by(&space.present, address)
+    cdef size_t index = space.last_hit
+    if index < space.present.count and covers(&space.present.items[index], address, time):
+        return &space.present.items[index]
+    index = space.last_hit = last_starting_by(&space.present, address)
     if index < space.present.count and covers(&space.present.items[index], address, time):
         return &space.present.items[index]
     if time < space.replaced_at:

@@ -25,7 +25,7 @@ Ticket = namedtuple(
 )
 
 
-cdef void teach(const Space *space, const Stub *stub, uint64_t number) noexcept nogil:
+cdef void teach(Space *space, const Stub *stub, uint64_t number) noexcept nogil:
     cdef Mapping *mapping = mapping_at(space, stub.runtime_address, stub.first_sample_at)
     # It may have drawn a newer ticket since, if a flush came between.
     if (

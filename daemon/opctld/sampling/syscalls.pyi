@@ -17,6 +17,9 @@ def set_thread_file_identity(uid: int, gid: int, groups: Sequence[int]) -> None:
     """Make the calling thread, and no other, open files as this user."""
 
 def forbid_new_privileges_and_tracing() -> None: ...
+def start_writeback(descriptor: int) -> None:
+    """A hint that a sync will follow. That sync reports any error."""
+
 def return_large_blocks() -> None:
     """Have free() give them back to the kernel.
 

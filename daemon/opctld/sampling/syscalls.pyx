@@ -37,6 +37,10 @@ cdef extern from "<sys/syscall.h>":
 cdef extern from "<unistd.h>" nogil:
     long syscall(long number, ...)
 
+cdef extern from "<fcntl.h>" nogil:
+    int sync_file_range(int, long long, long long, unsigned int)
+    enum: SYNC_FILE_RANGE_WRITE
+
 cdef extern from "<sys/fsuid.h>" nogil:
     int setfsuid(unsigned int)
     int setfsgid(unsigned int)
@@ -190,6 +194,11 @@ def set_thread_file_identity(unsigned int uid, unsigned int gid, groups):
 def forbid_new_privileges_and_tracing():
     check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))
+
+
+def start_writeback(int descriptor):
+    with nogil:
+        sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE)
 
 
 def return_large_blocks():

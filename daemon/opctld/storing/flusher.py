@@ -43,6 +43,7 @@ class Flusher:
         self._journaled: Counter[str] = Counter()
         self._journaled_at = time.monotonic()
         self.error: str | None = None
+        self.is_overdue = False  # The backlog cannot wait for the next periodic flush.
 
     def flush(
         self, is_wanted: Callable[[Address], bool] | None = None, *, is_periodic: bool = False
@@ -54,6 +55,7 @@ class Flusher:
         is_recent = time.monotonic() < self._journaled_at + _QUIET_SECONDS
         # Anyone may ask for a selective dump, so an empty one must not grow the journal.
         if not (counts or names) and (is_wanted or (is_periodic and is_recent)):
+            self._bound_backlog()
             return 0
         written: Counter[str] = Counter()
         for address, histogram in counts.items():
@@ -74,22 +76,21 @@ class Flusher:
             self._after_drain = self._after_drain + written
             self._journaled, self._journaled_at, self.error = totals, time.monotonic(), None
         finally:
-            self._drop("dropped_store_behind", self._backlog.trim())
+            self._bound_backlog()
         stored = written["stored"]
         log.debug("%d samples are synced", stored, extra=fields("flush", samples=stored))
         return stored
 
-    def take_into_backlog(self) -> bool:
-        """Empty the drain, which costs less than a flush. False if a flush had better follow."""
+    def make_room(self) -> None:
+        """Empty the drain into the backlog, which costs less than a flush."""
         self._collect()
-        return self._backlog.rows() < MAX_ROWS * 3 // 4
+        self._bound_backlog()
 
     def recent(
         self, after: int | None, is_wanted: Callable[[Address], bool] | None
     ) -> dict[str, object]:
         """The counts since an earlier call's serial. They stay pending: nothing is written."""
-        self._collect()
-        self._drop("dropped_store_behind", self._backlog.trim())
+        self.make_room()
         return {"serial": self._recent.serial, "series": self._recent.since(after, is_wanted)}
 
     def store_status(self) -> dict[str, object]:
@@ -148,11 +149,16 @@ class Flusher:
         self._tracker.images.forget_unused(self._tracker.images_in_use)
         return counters
 
+    def _bound_backlog(self) -> None:
+        """Nothing is dropped while the store would take it."""
+        if self.error:
+            self._drop("dropped_store_behind", self._backlog.trim())
+        self.is_overdue = not self.error and self._backlog.rows() > MAX_ROWS
+
     def _needed_images(self) -> set[Image]:
         # In this order, or the counts of a process that ends in between would be missed.
         needed = set(self._tracker.images.known(self._tracker.images_in_use()))
-        self._collect()
-        self._drop("dropped_store_behind", self._backlog.trim())
+        self.make_room()
         for address, histogram in self._backlog.select(None).items():
             needed.update([address.image], histogram.stacks.images if histogram.stacks else ())
         return needed

@@ -4,23 +4,23 @@ import contextlib
 import os
 import time
 from collections import Counter, defaultdict
+from functools import partial
 from typing import Any
 
 from opcore import VERSION
 from opcore.errors import StoreError
 from opcore.store import blocks, journal, layout, samplefile
-from opcore.store.folder import DISK_BLOCK_BYTES, Folder, store_errors
+from opcore.store.folder import Folder, store_errors
 from opcore.store.histogram import Histogram
 from opcore.store.journal import Entry
 from opcore.store.samplefile import ANON_IMAGE, Image, Key
 from opctld.storing import recovery
+from opctld.storing.appends import Appends, Mark, Undo
 from opctld.storing.backlog import Counts
 from opctld.tracking.jit import Names
 from opctld.tracking.wallclock import WALL_CLOCK
 
 _Blocks = dict[int | None, dict[Image, bytes]]
-# A file's inode and size as we left it.
-_Mark = tuple[int, int]
 _MAX_MARKS = 16384
 
 
@@ -30,13 +30,12 @@ class SessionWriter:
     def __init__(self, root: Folder) -> None:
         self.root = root
         self._sequence = 0
-        self._journal_mark: _Mark | None = None  # Another inode means another session.
-        self._marks: dict[tuple[str, str], _Mark] = {}  # of sample files, by folder and name
+        self._journal_mark: Mark | None = None  # Another inode means another session.
+        self._marks: dict[tuple[str, str], Mark] = {}  # of sample files, by folder and name
         self._unwritten: list[Entry] = []
         self._span: dict[str, Any] | None = None
         self._written_at_ns = self._step_noted_at_ns = 0
-        # The folder, name and earlier size of each file that an unfinished flush has touched.
-        self._undo: list[tuple[str, str, int]] = []
+        self._undo: Undo = []
         # For upkeep: how often the session has changed under it, and how much the store grew.
         self.generation = 0
         self.written_bytes = 0
@@ -125,19 +124,22 @@ class SessionWriter:
         self.generation += 1
 
     def _write_blocks(self, session: Folder, encoded: _Blocks, sequence: int) -> None:
-        for owner, images in encoded.items():
-            folder_name = layout.owner_folder(owner)
-            with session.folder(folder_name, create=True) as folder:
-                for image, data in images.items():
-                    name = samplefile.file_name(image)
-                    start = samplefile.encode_start(image, sequence)
-                    self._check_end(folder, name, self._marks.pop((folder_name, name), None))
-                    mark = self._append(folder, folder_name, name, samplefile.MAGIC, start, data)
-                    self._marks[folder_name, name] = mark
-                    if len(self._marks) > _MAX_MARKS:
-                        del self._marks[next(iter(self._marks))]
+        with Appends(session, self._undo) as appends:
+            for owner, images in encoded.items():
+                folder_name = layout.owner_folder(owner)
+                with session.folder(folder_name, create=True) as folder:
+                    for image, data in images.items():
+                        name = samplefile.file_name(image)
+                        self._check_end(folder, name, self._marks.pop((folder_name, name), None))
+                        start = partial(samplefile.encode_start, image, sequence)
+                        self._marks[folder_name, name] = appends.add(
+                            folder, folder_name, name, samplefile.MAGIC, start, data
+                        )
+                        if len(self._marks) > _MAX_MARKS:
+                            del self._marks[next(iter(self._marks))]
+        self.written_bytes += appends.written_bytes
 
-    def _check_end(self, folder: Folder, name: str, left: _Mark | None) -> None:
+    def _check_end(self, folder: Folder, name: str, left: Mark | None) -> None:
         """A file that someone has cut inside a block would swallow what is appended to it."""
         mark = _mark_of(folder, name)
         if mark is not None and mark != left:
@@ -146,28 +148,12 @@ class SessionWriter:
                 self.generation += 1  # Upkeep may be copying from it.
 
     def _append_to_journal(self, session: Folder, data: bytes) -> None:
-        start = blocks.preamble(journal.MAGIC)
-        self._append(session, ".", journal.FILE_NAME, journal.MAGIC, start, data)
+        start = partial(blocks.preamble, journal.MAGIC)
+        with Appends(session, self._undo) as appends:
+            mark = appends.add(session, ".", journal.FILE_NAME, journal.MAGIC, start, data)
         self._undo.clear()
-        self._journal_mark = _mark_of(session)
-
-    def _append(
-        self, folder: Folder, folder_name: str, name: str, magic: bytes, start: bytes, data: bytes
-    ) -> _Mark:
-        path = f"{folder.path}/{name}"
-        descriptor = folder.open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND)
-        with store_errors("write", path), open(descriptor, "ab") as file:
-            size = file.tell()
-            blocks.check_preamble(os.pread(descriptor, blocks.PREAMBLE_SIZE, 0), magic, path)
-            self._undo.append((folder_name, name, size))
-            file.write(data if size else start + data)
-            file.flush()
-            os.fdatasync(descriptor)
-            mark = os.fstat(descriptor).st_ino, file.tell()
-        self.written_bytes += len(data) if size else len(data) + DISK_BLOCK_BYTES
-        if not size:
-            folder.sync()
-        return mark
+        self._journal_mark = mark
+        self.written_bytes += appends.written_bytes
 
     def _roll_back(self, session: Folder) -> None:
         """The journal goes first, so that it never vouches for blocks that are gone."""
@@ -209,7 +195,7 @@ def _encode(counts: Counts, names: Names, sequence: int) -> _Blocks:
     return encoded
 
 
-def _mark_of(folder: Folder, name: str = journal.FILE_NAME) -> _Mark | None:
+def _mark_of(folder: Folder, name: str = journal.FILE_NAME) -> Mark | None:
     try:
         with store_errors("look at", f"{folder.path}/{name}"):
             status = os.stat(name, dir_fd=folder.descriptor, follow_symlinks=False)

@@ -18,7 +18,7 @@ from opctld.logs import fields
 from opctld.tracking import procfs
 from opctld.tracking.errands import Errands
 from opctld.tracking.images import Images
-from opctld.tracking.reach import Handle, Reacher, true_path
+from opctld.tracking.reach import Reacher, split_by_times, status_at_own_path, true_path
 from opctld.unwinding.tables import NO_TABLE
 
 log = logging.getLogger(__name__)
@@ -76,12 +76,26 @@ class Identifier:
 
     def _reach(self, source: Source, tickets: list[Ticket]) -> None:
         path = true_path(source.name, source.inode)
+        if not (tickets := self._settle_if_known(path, source, tickets)):
+            return
         unsettled = set(tickets)
         for handle, settled in self._reacher.files_of(source, tickets):
             with contextlib.suppress(OSError):
-                self._settle(path, _version_of(handle), settled, handle.open, handle.status.st_uid)
+                status = handle.status
+                self._settle(path, _version_of(status), settled, handle.open, status.st_uid)
                 unsettled.difference_update(settled)
         self._resolve(list(unsettled), _Answer(Image(path)))
+
+    def _settle_if_known(self, path: str, source: Source, tickets: list[Ticket]) -> list[Ticket]:
+        """The short way, for each further process that maps a file. Returns the tickets left."""
+        if not (status := status_at_own_path(source)):
+            return tickets
+        known = self._known.get(_key_of(path, _version_of(status), self.settings))
+        if not (known and self._still_holds(known)):
+            return tickets
+        settled, rest = split_by_times(tickets, status)
+        self._resolve(settled, known)
+        return rest
 
     def _identify_pseudo_file(self, source: Source, tickets: list[Ticket]) -> None:
         """Our own vDSO is that of every 64-bit process. One mapped below 4 GB is the other kind."""
@@ -95,7 +109,7 @@ class Identifier:
         self, path: str, version: _Version, tickets: list[Ticket], open_file: _Opener, uid: int
     ) -> None:
         settings = self.settings
-        version = (path, settings.keep, settings.keep_limit, settings.callgraph, *version)
+        version = _key_of(path, version, settings)
         with self._lock:
             self._lock.wait_for(
                 lambda: version in self._known or len(self._waiting) < _MAX_WAITING_FILES,
@@ -173,8 +187,11 @@ class Identifier:
             self._tickets.resolve(numbers, self._images.number_of(answer.image), answer.table)
 
 
-def _version_of(handle: Handle) -> _Version:
-    status = handle.status
+def _key_of(path: str, version: _Version, settings: Settings) -> _Version:
+    return path, settings.keep, settings.keep_limit, settings.callgraph, *version
+
+
+def _version_of(status: os.stat_result) -> _Version:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

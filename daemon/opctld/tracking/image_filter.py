@@ -32,13 +32,14 @@ class ImageFilter:
         self._errands.submit(entries, self._expand)
         self._errands.wait()
 
-    def refresh(self, then: Callable[[], None] = lambda: None) -> None:
+    def refresh(self, then: Callable[[], None] | None = None) -> None:
         """Look at the file system again, in the background."""
         entries = tuple(self._spellings)
         if entries and time.monotonic() >= self._rested_at:
             self._errands.submit(entries, self._expand)
-            self._errands.submit(entries, then)
-        else:
+            if then:
+                self._errands.submit(entries, then)
+        elif then:
             then()
 
     def wait(self) -> None:

@@ -68,11 +68,10 @@ class Handle:
         return os.lstat(path).st_uid
 
     def is_inode_of(self, source: Source) -> bool:
-        device = os.major(self.status.st_dev) << 32 | os.minor(self.status.st_dev)
-        if (device, self.status.st_ino) == (source.device, source.inode):
+        if _has_numbers_of(source, self.status):
             return True
         # On btrfs and overlayfs, stat gives other numbers than a mapping does.
-        version = device, self.status.st_ino, self.status.st_ctime_ns
+        version = self.status.st_dev, self.status.st_ino, self.status.st_ctime_ns
         if version not in _mapped_numbers:
             if len(_mapped_numbers) >= _MAX_REMEMBERED:
                 _mapped_numbers.clear()
@@ -91,6 +90,20 @@ class Handle:
                 if mapping.start == address:
                     return mapping.device, mapping.inode
         return None
+
+
+def status_at_own_path(source: Source) -> os.stat_result | None:
+    """If the mapped file is plainly there."""
+    try:
+        status = os.lstat(source.name)
+    except OSError:
+        return None
+    return status if _has_numbers_of(source, status) else None
+
+
+def _has_numbers_of(source: Source, status: os.stat_result) -> bool:
+    device = os.major(status.st_dev) << 32 | os.minor(status.st_dev)
+    return (device, status.st_ino) == (source.device, source.inode)
 
 
 @contextlib.contextmanager
@@ -125,7 +138,7 @@ class Reacher:
         for root in roots:
             if tickets and (handle := _verified(root + source.name, source, tickets[-1].pid)):
                 with handle:
-                    settled, tickets = _split(tickets, handle.status)
+                    settled, tickets = split_by_times(tickets, handle.status)
                     if settled:
                         yield handle, settled
         while tickets:
@@ -135,7 +148,7 @@ class Reacher:
                     self._witnesses[source.device] = ticket.pid
                     self._drain.track()  # It may have been mapped anew just now, at that address.
                     live = ticket if self._is_still_mapped(ticket) else None
-                    settled, tickets = _split(tickets, handle.status, still_mapped=live)
+                    settled, tickets = split_by_times(tickets, handle.status, still_mapped=live)
                     if settled:
                         yield handle, settled
             if tickets and tickets[-1] is ticket:
@@ -178,7 +191,7 @@ def _through_process(source: Source, ticket: Ticket) -> Handle | None:
     return _verified(process + b"root" + source.name, source, task)
 
 
-def _split(
+def split_by_times(
     tickets: list[Ticket], status: os.stat_result, still_mapped: Ticket | None = None
 ) -> tuple[list[Ticket], list[Ticket]]:
     """The tickets that a file with these times settles, and the rest."""
