@@ -87,9 +87,7 @@ def serve(
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, terminate)
         _start_thread("drain", profiler.drain.run)
-        _start_thread(
-            "tracker", lambda: profiler.tracker.run(worker.make_room, worker.follow_cpus)
-        )
+        _start_thread("tracker", lambda: profiler.tracker.run(worker.make_room, worker.follow_cpus))
 
         # If the first request fails, so does the daemon, and nothing is left running.
         path = listener.getsockname() if listener else None

@@ -22,6 +22,7 @@ ctypedef struct Paths:
     uint32_t *slots
     size_t mask
     uint64_t seed
+    uint32_t last_path[MAX_FRAMES]  # its nodes, outermost first: the next most likely begins alike
 
 cdef bint add_path(
     Paths *paths, uint64_t series, bint is_whole, const Frame *frames, size_t depth, uint64_t period

@@ -11,15 +11,19 @@ cdef enum:
     MAX_NODES = 1 << 19
 
 
+cdef inline bint is_child(
+    const PathNode *node, uint32_t parent, uint32_t site, uint64_t offset
+) noexcept nogil:
+    return node.offset == offset and node.parent == parent and node.site == site
+
+
 cdef inline uint32_t *slot_of(
     const Paths *paths, uint32_t parent, uint32_t site, uint64_t offset
 ) noexcept nogil:
     cdef size_t index = mix(mix(paths.seed, <uint64_t>parent << 32 | site), offset) & paths.mask
-    cdef const PathNode *node
-    while paths.slots[index]:
-        node = &paths.nodes[paths.slots[index] - 1]
-        if node.offset == offset and node.parent == parent and node.site == site:
-            break
+    while paths.slots[index] and not is_child(
+        &paths.nodes[paths.slots[index] - 1], parent, site, offset
+    ):
         index = (index + 1) & paths.mask
     return &paths.slots[index]
 
@@ -60,9 +64,15 @@ cdef bint add_path(
     if not make_room(paths, paths.count + depth + 1):
         return False
     cdef uint32_t node = child(paths, 0, is_whole, series)
+    cdef uint32_t *guess = paths.last_path
+    cdef Frame frame
     while depth:
         depth -= 1
-        node = child(paths, node, frames[depth].site, frames[depth].offset)
+        frame = frames[depth]
+        if not (guess[0] and is_child(&paths.nodes[guess[0] - 1], node, frame.site, frame.offset)):
+            guess[0] = child(paths, node, frame.site, frame.offset)
+        node = guess[0]
+        guess += 1
     paths.nodes[node - 1].samples += 1
     paths.nodes[node - 1].events += period
     return True

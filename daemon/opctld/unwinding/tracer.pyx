@@ -13,6 +13,7 @@ from opctld.drain.files cimport ANON_IMAGE, KERNEL_IMAGE
 from opctld.drain.kernel cimport holds
 from opctld.drain.perf_abi cimport *
 from opctld.drain.spaces cimport Mapping, covers, drop_space, mapping_at
+from opctld.drain.support cimport prefetch
 from opctld.drain.tickets cimport Stub
 from opctld.unwinding.body cimport Body, Chain, parse
 from opctld.unwinding.paths cimport add_path
@@ -22,6 +23,8 @@ from opctld.unwinding.walk cimport *
 
 cdef enum:
     X86_RCX = 2  # in a sample
+    CACHE_LINE = 64
+    LIKELY_STACK_BYTES = 2048
 
 
 cdef inline Outcome push(Tracer self, Trace *trace, uint32_t site, uint64_t offset) noexcept nogil:
@@ -158,8 +161,12 @@ cdef Outcome follow_tables(Tracer self, Trace *trace, bint may_wait) noexcept no
 
 cdef Outcome begin_walk(Trace *trace, const Cursor *ring, const Body *body) noexcept nogil:
     cdef Walk *walk = &trace.walk
+    cdef uint64_t line
     if body.abi != PERF_SAMPLE_REGS_ABI_64 or body.copy_size == 0:
         return NO_INFORMATION
+    # Another CPU wrote it, and each step of the walk would wait for the one before.
+    for line in range(min(body.copy_size, <uint64_t>LIKELY_STACK_BYTES) // CACHE_LINE):
+        prefetch(body.copy + line * CACHE_LINE)
     trace.is_copy_short = body.is_copy_short
     walk.machine, walk.was_interrupted = ring.machine, True
     memcpy(walk.registers, body.registers, 8 * ring.machine.register_count)
