@@ -1,7 +1,6 @@
 """What the journals say of a profile: its events, its span, and the samples that it lacks."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import Any
 
 from opanalysis.reader import Session
@@ -11,7 +10,6 @@ from opcore.store.journal import Journal, Span
 from opcore.store.samplefile import Image
 
 
-@dataclass
 class Coverage:
     """`images` gives the store of each, selected or not. `journals` is by store and session.
 
@@ -20,15 +18,16 @@ class Coverage:
     all that ran a selected program.
     """
 
-    sources: list[Source] = field(default_factory=list)
-    images: dict[Image, str] = field(default_factory=dict)
-    journals: dict[tuple[str, str], Journal] = field(default_factory=dict)
-    spans: list[Span] = field(default_factory=list)
-    pauses: list[tuple[int, int | None]] = field(default_factory=list)
-    counters: Counter[str] = field(default_factory=Counter)
-    hosts: set[str] = field(default_factory=set)
-    missing_hosts: set[str] = field(default_factory=set)
-    members: set[tuple[str, str | None, int | None]] = field(default_factory=set)
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self.images: dict[Image, str] = {}
+        self.journals: dict[tuple[str, str], Journal] = {}
+        self.spans: list[Span] = []
+        self.pauses: list[tuple[int, int | None]] = []
+        self.counters: Counter[str] = Counter()
+        self.hosts: set[str] = set()
+        self.missing_hosts: set[str] = set()
+        self.members: set[tuple[str, str | None, int | None]] = set()
 
     def add(
         self, store: str, name: str, session: Session, since_ns: int | None, until_ns: int | None

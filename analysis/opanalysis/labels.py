@@ -3,7 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, repeat
+from itertools import groupby
 from operator import itemgetter
 
 from opanalysis.dimensions import DIMENSIONS
@@ -38,18 +38,20 @@ class _Runs:
         jit_name: str | None,
         passes: SymbolTest | None,
     ) -> None:
-        verdicts: Iterable[bool] = repeat(True)
-        if passes:
-            verdicts = [passes(jit_name or namer.symbol(offset)) for offset in offsets]
         look_ups = [
             (lambda _: jit_name) if jit_name and name in _FUNCTIONS else getattr(namer, name)
             for name in names
         ]
-        # What does not pass is not looked up: lines cost far more than symbols.
-        labels = (
-            tuple([look_up(offset) for look_up in look_ups]) if verdict else None
-            for offset, verdict in zip(offsets, verdicts, strict=False)
-        )
+        labels: Iterable[Values | None]
+        if passes:
+            verdicts = [passes(jit_name or namer.symbol(offset)) for offset in offsets]
+            # What does not pass is not looked up: lines cost far more than symbols.
+            labels = (
+                tuple([look_up(offset) for look_up in look_ups]) if verdict else None
+                for offset, verdict in zip(offsets, verdicts, strict=True)
+            )
+        else:
+            labels = zip(*(map(look_up, offsets) for look_up in look_ups), strict=True)
         numbers: dict[Values | None, int] = {}
         self._starts, self._numbers = array("Q"), array("Q")
         for values, run in groupby(zip(labels, offsets, strict=True), itemgetter(0)):

@@ -3,7 +3,6 @@
 import bisect
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
 from opanalysis.progress import steps
 from opanalysis.series import Series
@@ -16,15 +15,15 @@ from opcore.store.samplefile import Image, SampleFile
 from opcore.text import nearest
 
 
-@dataclass
 class Session:
     """`problems` name the files whose samples are missing from `series`, in part or whole."""
 
-    journal: Journal
-    series: list[Series] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    images: list[Image] = field(default_factory=list)
-    files: int = 0
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.series: list[Series] = []
+        self.problems: list[str] = []
+        self.images: list[Image] = []
+        self.files = 0
 
 
 def read_session(

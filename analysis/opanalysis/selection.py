@@ -2,8 +2,9 @@
 
 import os
 import pwd
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
 
 from opanalysis.cluster.hosts import Hosts
 from opanalysis.dimensions import DIMENSIONS, UNKNOWN_USER, require_recorded
@@ -49,16 +50,15 @@ def _path_test(image: Paths) -> PathTest | None:
     return None if spellings is None else _NamedPaths(spellings, _base_names(image))
 
 
-@dataclass
-class Selection:
+class Selection(NamedTuple):
     """An empty field selects everything. `values` holds the wanted values of a dimension."""
 
     image: PathTest | None = None
     through: PathTest | None = None
-    events: list[str] = field(default_factory=list)
-    owners: set[int | None] = field(default_factory=set)
-    hosts: Hosts = field(default_factory=Hosts)
-    values: dict[str, set[object]] = field(default_factory=dict)
+    events: Sequence[str] = ()
+    owners: Collection[int | None] = ()
+    hosts: Hosts = Hosts()
+    values: Mapping[str, set[object]] = MappingProxyType({})
     since_ns: int | None = None
     until_ns: int | None = None
 

@@ -2,10 +2,8 @@
 
 import glob
 import os
-import shutil
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 from opanalysis.archives import marker
 from opanalysis.cluster.hosts import Hosts, in_order
@@ -19,17 +17,21 @@ Paths = Path | Sequence[Path] | None
 _HOST_MARK = "%H"
 
 
-@dataclass(frozen=True)
 class Source:
     """A folder laid out as a session directory. An unpacked one lasts as long as this object.
 
     One that could not be opened has a `failure`, and must not hold up the others.
     """
 
-    path: str
-    is_archive: bool
-    unpacked_from: str | None = None
-    failure: StoreError | None = None
+    def __init__(
+        self,
+        path: str,
+        is_archive: bool,
+        unpacked_from: str | None = None,
+        failure: StoreError | None = None,
+    ) -> None:
+        self.path, self.is_archive = path, is_archive
+        self.unpacked_from, self.failure = unpacked_from, failure
 
     @property
     def name(self) -> str:
@@ -132,6 +134,8 @@ def open_archive(path: str) -> Source:
 
 def _remove(scratch: str, maker_pid: int) -> None:
     if os.getpid() == maker_pid:  # A forked child must leave it to its parent.
+        import shutil
+
         shutil.rmtree(scratch, ignore_errors=True)
 
 

@@ -4,7 +4,6 @@ import fnmatch
 import functools
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from opanalysis.dimensions import DIMENSIONS, require_recorded
@@ -52,8 +51,7 @@ def _plain_mask(mask: str) -> str:
         return mask.lower()
 
 
-@dataclass(frozen=True)
-class Specification:
+class Specification(NamedTuple):
     """Each word is a tag and its values. All words must hold, and one value of each."""
 
     words: tuple[tuple[str, tuple[str, ...]], ...] = ()

@@ -6,7 +6,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opcore.elf.notes import build_id_in
@@ -26,16 +25,14 @@ class Module(NamedTuple):
     instance: int = 0
 
 
-@dataclass
 class Kallsyms:
     """Empty if the addresses are hidden. `text` counts from the start of the kernel's text."""
 
-    text: SymbolTable = field(default_factory=SymbolTable)
-    landmarks: dict[bytes, int] = field(default_factory=dict)
-    # The unsorted (address, kind, name) of each module, and of "bpf".
-    outside: dict[str, list[tuple[int, bytes, bytes]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
+    def __init__(self) -> None:
+        self.text = SymbolTable()
+        self.landmarks: dict[bytes, int] = {}
+        # The unsorted (address, kind, name) of each module, and of "bpf".
+        self.outside: dict[str, list[tuple[int, bytes, bytes]]] = defaultdict(list)
 
     def module_table(self, module: Module) -> SymbolTable:
         """A module's functions, by offset from its start."""

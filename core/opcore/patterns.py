@@ -6,7 +6,6 @@ import glob
 import itertools
 import os
 import re
-import shutil
 from collections.abc import Iterable
 
 from opcore.errors import UsageError
@@ -66,6 +65,8 @@ def anchor(entry: str) -> str:
     if "/" not in entry and not os.path.isfile(entry):
         if is_glob(entry):
             return f"*/{entry}"
+        import shutil  # It brings three compressors, which a report need not wait for.
+
         entry = shutil.which(entry) or entry
     return os.path.join(os.getcwd(), entry) if ".." in entry else os.path.abspath(entry)
 

@@ -3,8 +3,7 @@
 import bisect
 import sys
 from array import array
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgpack
@@ -12,6 +11,10 @@ import msgpack
 _VERSION = 1
 # How many symbols back to look for one that encloses a shorter symbol.
 _MAX_NESTING = 16
+
+
+# What helps to find and match a file's debug file. docs/format.md lists them.
+Facts = dict[str, str | int | bytes]
 
 
 class Segment(NamedTuple):
@@ -30,20 +33,19 @@ class Symbol(NamedTuple):
     name: str
 
 
-@dataclass
 class SymbolTable:
     """Symbols in columns, sorted by start, so that a large table loads without a loop.
 
     Kernel tables have no segments: their addresses are the stored offsets themselves.
     """
 
-    segments: list[Segment] = field(default_factory=list)
-    # Facts about the file that help to find and match its debug file. docs/format.md lists them.
-    facts: dict[str, str | int | bytes] = field(default_factory=dict)
-    starts: "array[int]" = field(default_factory=lambda: array("Q"))
-    sizes: "array[int]" = field(default_factory=lambda: array("I"))
-    name_ends: "array[int]" = field(default_factory=lambda: array("I"))
-    names: bytearray = field(default_factory=bytearray)
+    def __init__(self, segments: Iterable[Segment] = (), facts: Facts | None = None) -> None:
+        self.segments, self.facts = list(segments), dict(facts or {})
+        self.starts, self.sizes, self.name_ends = array("Q"), array("I"), array("I")
+        self.names = bytearray()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SymbolTable) and vars(self) == vars(other)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -111,14 +113,12 @@ class SymbolTable:
             fields = msgpack.unpackb(data)
             if fields["version"] != _VERSION:
                 raise ValueError(f"symbol table version {fields['version']} needs a newer opctl")
-            table = cls(
-                [Segment(*map(int, segment)) for segment in fields["segments"]],
-                dict(fields["facts"]),
-                _little_endian(array("Q", fields["starts"])),
-                _little_endian(array("I", fields["sizes"])),
-                _little_endian(array("I", fields["name_ends"])),
-                bytearray(memoryview(fields["names"])),
-            )
+            segments = [Segment(*map(int, segment)) for segment in fields["segments"]]
+            table = cls(segments, dict(fields["facts"]))
+            table.starts = _little_endian(array("Q", fields["starts"]))
+            table.sizes = _little_endian(array("I", fields["sizes"]))
+            table.name_ends = _little_endian(array("I", fields["name_ends"]))
+            table.names = bytearray(memoryview(fields["names"]))
         except (KeyError, TypeError, OverflowError, msgpack.UnpackException) as error:
             raise ValueError("malformed symbol table") from error
         if not (

@@ -248,7 +248,7 @@ def test_a_report_from_kept_symbols_opens_no_file_and_imports_no_parser(tmp_path
     app = SampledBinary(tmp_path / "store", path, [label(path, "in_header")])
     script = (
         "import opctl, sys; print(opctl.load(sys.argv[1]).rows('symbol')[0]['symbol'], "
-        "*{'elftools', 'ctypes', 'urllib.request'} & sys.modules.keys())"
+        "*{'elftools', 'ctypes', 'urllib.request', 'dataclasses'} & sys.modules.keys())"
     )
 
     assert run(sys.executable, "-c", script, app.store) == "outer\n"

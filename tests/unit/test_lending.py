@@ -113,7 +113,8 @@ def test_journal_keeps_only_what_is_the_owners():
         Entry("off", 7, {"cause": "paused", "job": "secret"}),
     ]
 
-    assert journal_of(Journal(entries, committed=3), 7) == Journal(
+    shown = journal_of(Journal(entries, committed=3), 7)
+    assert (shown.entries, shown.committed) == (
         [
             Entry("on", 1, {"host": "n1", "events": [], "filter": {}, "owner": 7}),
             Entry("flush", 3, {"counters": {}}),
@@ -121,7 +122,7 @@ def test_journal_keeps_only_what_is_the_owners():
             Entry("expire", 6, cut | {"owner": 7}),
             Entry("off", 7, {"cause": "paused"}),
         ],
-        committed=3,
+        3,
     )
 
 

@@ -1,6 +1,5 @@
 """The file that tells an archive from any other session directory."""
 
-import json
 import os
 
 from opcore.errors import NewerFormat, StoreError
@@ -15,7 +14,7 @@ _MAX_BYTES = 64 * 1024
 
 
 def encode() -> bytes:
-    return json.dumps({"format": FORMAT_VERSION}).encode() + b"\n"
+    return b'{"format": %d}\n' % FORMAT_VERSION
 
 
 def is_in(folder: str) -> bool:
@@ -24,6 +23,8 @@ def is_in(folder: str) -> bool:
 
 def check(folder: str, archive: str) -> None:
     """`archive` is what the user called it."""
+    import json  # A report on a session directory need not wait for it.
+
     with layout.open_for_reading(folder) as root:
         if not root.has(FILE_NAME):
             raise StoreError(f"{archive} is not an opctl archive", hint=NOT_AN_ARCHIVE_CURE)

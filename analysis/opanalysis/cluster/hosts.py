@@ -4,7 +4,6 @@ import fnmatch
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from opanalysis.cluster.extra import needed_for
 from opcore.errors import UsageError
@@ -17,12 +16,11 @@ _OPERATOR = re.compile(r"[\[\]@!&^]")
 _CURE = "give names, a glob, or a node set such as 'node[001-512]' or 'node[1-8]!node3'"
 
 
-@dataclass(frozen=True)
 class Hosts:
     """A host answers to its full name, and to the part before the first dot."""
 
-    names: frozenset[str] = frozenset()
-    globs: tuple[str, ...] = ()
+    def __init__(self, names: frozenset[str] = frozenset(), globs: tuple[str, ...] = ()) -> None:
+        self.names, self.globs = names, globs
 
     @classmethod
     def of(cls, given: Iterable[str]) -> "Hosts":

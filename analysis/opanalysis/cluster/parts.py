@@ -1,7 +1,6 @@
 """What was read of some of a profile's sources. Parts add up alike here and on Dask."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from opanalysis.cluster.folding import Fold, Kept
@@ -147,7 +146,7 @@ class Part:
             return
         if selection.image:
             self._selected_apps |= {series.key.app for series in admitted}
-            admitted = replace(selection, image=None).admitted(listed)
+            admitted = selection._replace(image=None).admitted(listed)
         self._members |= {
             (s.key.event, s.host, s.key.rank, s.key.app if selection.image else None)
             for s in admitted

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from opanalysis.selection import Selection
@@ -31,8 +30,7 @@ def resolve(
         return Operand(sources(), [word], selection)
     since, _, until = word.partition("..")
     since_ns, until_ns = parse_span_ns(since or None, until or None)
-    selection = replace(
-        selection,
+    selection = selection._replace(
         since_ns=selection.since_ns if since_ns is None else since_ns,
         until_ns=selection.until_ns if until_ns is None else until_ns,
     )

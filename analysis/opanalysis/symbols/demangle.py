@@ -58,7 +58,8 @@ def demangle(raw: str, *, is_intel_fortran: bool = False) -> str:
     if is_intel_fortran and (match := _INTEL.fullmatch(raw.removesuffix(_PLT))):
         *scopes, suffix = match.groups()
         return _with_clone("::".join(filter(None, scopes)), suffix) + raw[match.end() :]
-    if len(raw) > _MAX_MANGLED_LENGTH:
+    is_plain = "." not in raw and not raw.startswith("_")
+    if is_plain or len(raw) > _MAX_MANGLED_LENGTH:
         return raw
     name = raw.removesuffix(_PLT)
     stub = raw[len(name) :]

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opcore.errors import OpctlError
 
@@ -11,8 +11,7 @@ Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path] | None
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(NamedTuple):
     """Each field is the option of the same name."""
 
     image_path: tuple[str, ...] = ()

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 
 from opanalysis import progress
 from opanalysis.comparing.operands import resolve
@@ -243,7 +242,7 @@ def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple
             operand = sources(), sessions, selection
         elif name.startswith(JOB_OPERAND):
             job: set[object] = {name.removeprefix(JOB_OPERAND)}
-            one_job = replace(selection, values=selection.values | {"job": job})
+            one_job = selection._replace(values={**selection.values, "job": job})
             operand = sources_from(arguments, sessions, one_job), sessions, one_job
         else:
             is_stored = arguments.job and ".." not in name

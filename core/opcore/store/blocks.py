@@ -4,7 +4,6 @@ import struct
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgpack
@@ -83,14 +82,13 @@ class Block(NamedTuple):
         return content
 
 
-@dataclass
-class Scan:
+class Scan(NamedTuple):
     """What a file holds. A tail that is merely cut short is `torn`, as a crash leaves it."""
 
-    blocks: list[Block] = field(default_factory=list)
-    damage: list[str] = field(default_factory=list)
-    torn_at: int | None = None
-    torn_sequence: int | None = None
+    blocks: list[Block]
+    damage: list[str]
+    torn_at: int | None
+    torn_sequence: int | None
 
 
 def preamble(magic: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """A session's journal: where and when it sampled, what became of each sample, and each commit."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from opcore.store import blocks
@@ -22,17 +22,16 @@ class Entry(NamedTuple):
     details: dict[str, Any]
 
 
-@dataclass
 class Span:
     """A stretch of sampling with fixed settings. After a crash, it ends at its last flush.
 
     Its `ending` is `stopped`, `paused` or `crashed`, or None while nothing follows it.
     """
 
-    start_ns: int
-    end_ns: int
-    details: dict[str, Any]
-    ending: str | None = None
+    def __init__(self, start_ns: int, details: dict[str, Any]) -> None:
+        self.start_ns = self.end_ns = start_ns
+        self.details = details
+        self.ending: str | None = None
 
 
 class Cut(NamedTuple):
@@ -74,14 +73,12 @@ def encode_entry(entry: Entry, sequence: int) -> bytes:
     return blocks.encode_block(_ENTRY_BLOCK, sequence, content, entry.time_ns)
 
 
-@dataclass
 class Journal:
     """`committed` is the number of the last finished flush; `length` is where sound data ends."""
 
-    entries: list[Entry] = field(default_factory=list)
-    committed: int = 0
-    length: int = 0
-    damage: list[str] = field(default_factory=list)
+    def __init__(self, entries: Iterable[Entry] = (), committed: int = 0, length: int = 0) -> None:
+        self.entries, self.committed, self.length = list(entries), committed, length
+        self.damage: list[str] = []
 
     @classmethod
     def parse(cls, data: bytes, name: str) -> "Journal":
@@ -105,7 +102,7 @@ class Journal:
         is_on = False
         for entry in self.entries:
             if entry.kind == "on":
-                spans.append(Span(entry.time_ns, entry.time_ns, entry.details))
+                spans.append(Span(entry.time_ns, entry.details))
                 is_on = True
             elif is_on and entry.kind == "open":
                 spans[-1].ending, is_on = "crashed", False

@@ -5,7 +5,6 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -238,13 +237,11 @@ def _to_stored(value: object) -> object:
     return os.fsencode(value) if isinstance(value, str) else value
 
 
-@dataclass
 class SampleFile:
     """The committed part of a sample file. `damage` grows as blocks are decoded."""
 
-    image: Image | None
-    blocks: list[Block]
-    damage: list[str]
+    def __init__(self, image: Image | None, counted: list[Block], damage: list[str]) -> None:
+        self.image, self.blocks, self.damage = image, counted, damage
 
     @classmethod
     def parse(cls, data: bytes, name: str, committed: int) -> "SampleFile":

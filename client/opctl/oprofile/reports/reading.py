@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import copy
-import dataclasses
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -77,8 +76,7 @@ class Reader:
         old, sources = self._find(wanted)
         if wanted.archive and os.path.isdir(top := os.path.abspath(wanted.archive)):
             # A debug file may have been put anywhere in it.
-            search = dataclasses.replace(
-                search,
+            search = search._replace(
                 image_path=(*search.image_path, top),
                 root=search.root or (old.archive if old else None),
             )
