@@ -255,7 +255,7 @@ def test_journal_shrinks_with_its_totals_and_spans_unchanged(store):
         with layout.open_session(store.root, "current") as session:
             journal = layout.read_journal(session)
         hours = [journal.accounting(NOON + n * HOUR, NOON + (n + 1) * HOUR) for n in range(5)]
-        return len(journal.entries), (journal.spans(), hours, journal.entries[-1])
+        return len(journal.entries), ([*map(vars, journal.spans())], hours, journal.entries[-1])
 
     entries, facts = told()
     tend(store, NOON + 2 * DAY)
