@@ -28,7 +28,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory(prefix="opctl-bench-") as folder:
         bench = Bench(Path(folder).resolve(), arguments.rounds)
-        for name in arguments.names or NAMES:
+        for name in arguments.names or [name for name in NAMES if name != "soak"]:
             for figure in importlib.import_module(f"benchmarks.{name}").measure(bench):
                 print(figure, flush=True)
 

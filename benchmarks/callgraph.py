@@ -28,13 +28,6 @@ from benchmarks.harness import (
 
 RATE_HZ = 5000
 SECONDS, SHORT_SECONDS = 20, 1
-# About 25 frames deep, in tens of thousands of distinct stacks.
-_PYTHON = """
-import json, re, sys, time
-while time.process_time() < float(sys.argv[1]):
-    text = json.dumps([{"a": [n, {"b": str(n)}]} for n in range(500)])
-    sorted(re.findall("[0-9]+", text), key=int), json.loads(text)
-"""
 _USES_LLVM = """
 import ctypes, sys, time
 llvm = ctypes.CDLL(sys.argv[1])
@@ -54,7 +47,7 @@ class _Cost(NamedTuple):
 def measure(bench: Bench) -> Iterator[Figure]:
     programs: dict[str, list[object]] = {
         "2,000 functions": [workloads.skewed(bench.folder)],
-        "CPython": [sys.executable, "-S", "-c", _PYTHON],
+        "CPython": [*workloads.DEEP_PYTHON],
     }
     for name, program in programs.items():
         pairs = [(_opctl(bench, program), _perf(bench, program)) for _ in range(bench.rounds)]

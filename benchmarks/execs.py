@@ -42,8 +42,11 @@ class Storm(NamedTuple):
         briefs = [compile_c(folder / f"brief{n}", _BRIEF.format(count=50000 + n)) for n in (1, 2)]
         return cls(compile_c(folder / "driver", _DRIVER), briefs)
 
-    def command(self, group: Cgroup, execs: int = EXECS) -> list[str]:
-        return group.around([str(self.driver), str(execs), *map(str, self.programs)])
+    def words(self, execs: int) -> list[object]:
+        return [self.driver, execs, *self.programs]
+
+    def command(self, group: Cgroup) -> list[str]:
+        return group.around(list(map(str, self.words(EXECS))))
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
@@ -53,7 +56,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
 
 def _cost(bench: Bench, storm: Storm) -> Figure:
-    rounds = [(*opctl_ns(bench, storm), _perf_ns(bench, storm)) for _ in range(bench.rounds)]
+    rounds = [(*_opctl_ns(bench, storm), _perf_ns(bench, storm)) for _ in range(bench.rounds)]
     daemon, with_inspectors, perf = (
         statistics.median(ns) / 1e6 for ns in zip(*rounds, strict=True)
     )
@@ -66,12 +69,12 @@ def _cost(bench: Bench, storm: Storm) -> Figure:
     )
 
 
-def opctl_ns(bench: Bench, storm: Storm, execs: int = EXECS) -> tuple[int, int]:
+def _opctl_ns(bench: Bench, storm: Storm) -> tuple[int, int]:
     """The daemon's CPU up to the end of the last flush, alone and with its inspectors."""
     with own_cgroup() as group, bench.daemon(cgroup=group.path, frequency=RATE_HZ) as client:
         pid = client.status()["pid"]
         alone, together = process_ns(pid), daemon_ns(pid)
-        output_of(*storm.command(group, execs))
+        output_of(*storm.command(group))
         client.dump()
         return process_ns(pid) - alone, daemon_ns(pid) - together
 

@@ -132,6 +132,11 @@ def daemon_ns(pid: int) -> int:
     return round(sum(reaped) * 1e9) + sum(process_ns(process.pid) for process in family(pid))
 
 
+def peak_rss(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
 def cpu_seconds_of(*command: object) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     wall_seconds_of(*command)

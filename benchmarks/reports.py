@@ -10,7 +10,15 @@ from pathlib import Path
 import psutil
 
 from benchmarks import million, workloads
-from benchmarks.harness import OPCTL, Bench, Figure, cpu_seconds_of, output_of, wall_seconds_of
+from benchmarks.harness import (
+    OPCTL,
+    Bench,
+    Figure,
+    cpu_seconds_of,
+    output_of,
+    peak_rss,
+    wall_seconds_of,
+)
 
 REPEATS = 3
 
@@ -57,7 +65,7 @@ def _much_debug_data(bench: Bench) -> Figure:
         raise RuntimeError("annotate did not show the function's source")
     return Figure(
         "peak RSS of annotating one function of a large debug build, in MB",
-        [_peak_rss(annotate) / 1e6 for _ in range(bench.rounds)],
+        [_summed_peak_rss(annotate) / 1e6 for _ in range(bench.rounds)],
         200,
         f"the file has {program.stat().st_size / 1e6:.0f} MB in {workloads.DEBUG_UNITS} units; "
         f"it takes {wall_seconds_of(*annotate):.2f} s",
@@ -70,14 +78,13 @@ def _record(bench: Bench, program: Path, *options: str) -> Path:
     return session_dir
 
 
-def _peak_rss(command: list[str]) -> int:
+def _summed_peak_rss(command: list[str]) -> int:
     """The sum of the high-water marks of the command and its children."""
     peaks = {}
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, OSError, IndexError):
                 for member in (process, *process.children(recursive=True)):
-                    status = Path(f"/proc/{member.pid}/status").read_text()
-                    peaks[member.pid] = int(status.split("VmHWM:")[1].split()[0]) * 1024
+                    peaks[member.pid] = peak_rss(member.pid)
             time.sleep(0.002)
     return sum(peaks.values())

@@ -1,6 +1,7 @@
 """The programs that the benchmarks profile."""
 
 import functools
+import sys
 from pathlib import Path
 
 from benchmarks.harness import output_of
@@ -8,6 +9,15 @@ from benchmarks.harness import output_of
 FUNCTIONS = 2000
 MANY_SYMBOLS = 150_000
 DEBUG_UNITS = 600
+
+# About 25 frames deep, in tens of thousands of distinct stacks.
+_PYTHON = """
+import json, re, sys, time
+while time.process_time() < float(sys.argv[1]):
+    text = json.dumps([{"a": [n, {"b": str(n)}]} for n in range(500)])
+    sorted(re.findall("[0-9]+", text), key=int), json.loads(text)
+"""
+DEEP_PYTHON = sys.executable, "-S", "-c", _PYTHON
 
 _NEEDLE = """
 __attribute__((noinline)) unsigned long needle(unsigned long state) {

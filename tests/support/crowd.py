@@ -180,6 +180,7 @@ def main(folder, cpus, processes, seconds):
         and ("/program-" not in row["image"] or row["image"] == row["app"])
     )
     reading = {
+        "session_dir": str(folder / "store"),
         "cpu_seconds": cpu_seconds,
         "peak_rss": peak_rss,
         "timed_samples": node.written - untimed,
