@@ -10,6 +10,7 @@ from opcore.settings import parse_value
 
 DEFAULT_CONFIG = "/etc/opctl/opctl.toml"
 _MAX_BYTES = 1024 * 1024
+_SHOWN_LENGTH = 80
 
 
 def read_config(path: str | None) -> dict[str, object]:
@@ -22,9 +23,7 @@ def read_config(path: str | None) -> dict[str, object]:
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f"{path}: {error}", hint='write each setting as name = "value", with text in quotes'
-        ) from error
+        raise _syntax_error(path, text, str(error)) from error
     values: dict[str, object] = {}
     for key, value in table.items():
         name = key.replace("-", "_")
@@ -36,6 +35,20 @@ def read_config(path: str | None) -> dict[str, object]:
             raise UsageError(f"{_place(path, text, key)}: {error.message}", error.hint) from None
         values[name] = value
     return values
+
+
+def _syntax_error(path: str, text: str, complaint: str) -> UsageError:
+    """tomllib has no line for what is left open at the end, so that is put on the last."""
+    lines = text.rstrip().split("\n")
+    place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", complaint)
+    number = min(int(place[1]), len(lines)) if place and place[1] else len(lines)
+    line, cause = lines[number - 1].strip(), complaint[: place.start() if place else None]
+    hint = 'write each setting once, as name = "value", with text in straight quotes'
+    if unquoted := re.fullmatch(r"([\w-]+)\s*[=:]\s*([\w ./%~*-]+?)\s*(#.*)?", line, re.ASCII):
+        name, value = unquoted[1], unquoted[2]
+        value = value.lower() if value.lower() in ("true", "false") else f'"{value}"'
+        hint = hint if "overwrite" in cause else f"write {name} = {value}"
+    return UsageError(f"{path}:{number}: cannot read {line[:_SHOWN_LENGTH]!r}: {cause}", hint)
 
 
 def _read_text(path: str) -> str:
@@ -51,7 +64,7 @@ def _read_text(path: str) -> str:
         raise UsageError(f"{path} is too large for a config file", hint="check the path")
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_utf16 else "utf-8-sig"))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}:{line}: not UTF-8", hint="save the file as UTF-8") from error

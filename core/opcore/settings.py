@@ -281,7 +281,7 @@ def parse_value(name: str, value: object) -> Any:
     if name not in SETTINGS:
         raise UsageError(
             f"unknown setting {name!r}",
-            hint=nearest(name, list(SETTINGS)) or f"the settings are {', '.join(SETTINGS)}",
+            hint=nearest(name.lower(), list(SETTINGS)) or f"the settings are {', '.join(SETTINGS)}",
         )
     try:
         return SETTINGS[name].parse(value)

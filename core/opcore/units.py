@@ -16,6 +16,7 @@ _DURATION_UNITS = {
         ("h hr hour hours", 3600 * SECOND_NS),
         ("d day days", 86400 * SECOND_NS),
         ("w week weeks", 7 * 86400 * SECOND_NS),
+        ("y year years", 365 * 86400 * SECOND_NS),
     )
     for name in names.split()
 } | {"": SECOND_NS}
@@ -40,6 +41,9 @@ def _scaled(value: object, units: dict[str, int], what: str, examples: str) -> i
 
 def parse_duration_ns(value: object) -> int:
     """A duration such as `10s`, `10 s` or `1.5h`. A bare number is in seconds."""
+    if (match := _QUANTITY.fullmatch(str(value))) and match[2] == "M":  # To systemd it is a month.
+        hint = "write m for minutes, or days such as 30d"
+        raise UsageError(f"{value!r} could mean minutes or months", hint)
     return _scaled(value, _DURATION_UNITS, "a duration", "500ms, 10s, 5m, 2h or 30d")
 
 

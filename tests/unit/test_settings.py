@@ -63,6 +63,7 @@ def test_bad_value_is_refused_by_name_with_a_cure(name, value):
     [
         b'frequency = 99\nflush_interval = "10s"\n',
         b'\xef\xbb\xbffrequency = 99\r\nflush-interval = "10 s"\r\n',
+        b'# a note\rfrequency = 99\rflush_interval = "10 seconds"\r',
         'frequency = "99 Hz"\nflush_interval = 10'.encode("utf-16"),
     ],
 )
@@ -72,13 +73,27 @@ def test_config_is_read_however_it_was_saved(tmp_path, saved):
     assert Settings.parse(read_config(str(tmp_path / "c.toml"))) == Settings(frequency=99)
 
 
+@pytest.mark.parametrize("size", ["1G", "1GB", "1 GiB", "1gb", "1024M", 2**30])
+def test_a_size_is_the_same_however_it_is_spelt(size):
+    assert Settings.parse({"max_disk": size, "retention": "1y"}) == Settings(
+        max_disk=2**30, retention=365 * 86400 * 10**9
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "message", "hint"),
     [
         ("# note\nfrequncy = 5\n", "c.toml:2: unknown setting 'frequncy'", "frequency"),
         ('\n\nslice = "soon"\n', "c.toml:3: slice: 'soon' is not a duration", "10s"),
         ("[daemon]\nfrequency = 5\n", "c.toml:1: unknown setting 'daemon'", "frequency"),
-        ("slice = 1m\n", "line 1", "quotes"),
+        ("slice = 1m\n", "c.toml:1: cannot read 'slice = 1m'", 'write slice = "1m"'),
+        ("\r\nmax_disk: 1 GiB  # all\r\n", "c.toml:2: ", 'write max_disk = "1 GiB"'),
+        ("verbose = True", "c.toml:1: ", "write verbose = true"),
+        ("frequency = 5\nfrequency = 6\n", "c.toml:2: ", "once"),
+        ("keep = \u201cnone\u201d\n", "c.toml:1: ", "straight quotes"),
+        ('slice = "1m"\nimage = [\n\n', "c.toml:2: cannot read 'image = ['", "quotes"),
+        ('MAX_DISK = "1G"', "c.toml:1: unknown setting", "did you mean"),
+        ('retention = "1M"', "c.toml:1: retention: '1M' could mean minutes or months", "30d"),
     ],
 )
 def test_bad_config_names_its_line(tmp_path, text, message, hint):
