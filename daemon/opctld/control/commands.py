@@ -152,13 +152,13 @@ def _job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: st
 
             return Job(reload)
         case "reset":
-            return Job(then_status(lambda: profiler.reset(confirm)))
+            return Job(then_status(lambda: profiler.sessions.reset(confirm)))
         case "remove":
             name = check_session_name(request.get("name"))
-            return Job(then_status(lambda: profiler.remove(name, confirm)))
+            return Job(then_status(lambda: profiler.sessions.remove(name, confirm)))
         case "save":
             name = check_session_name(request.get("name"))
-            return Job(then_status(lambda: profiler.save(name, confirm)))
+            return Job(then_status(lambda: profiler.sessions.save(name, confirm)))
         case _:
             return Job(
                 then_status(lambda: profiler.shut_down(forget_options=True)), ends_daemon=True

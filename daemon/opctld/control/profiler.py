@@ -1,4 +1,4 @@
-"""What the control commands do. One thread calls all of it, apart from `status` and `counters`."""
+"""Starts, changes, pauses and stops sampling. One thread calls all but `status` and `counters`."""
 
 import contextlib
 import logging
@@ -23,6 +23,7 @@ from opctld.budget.governor import Governor
 from opctld.control import changes, descriptions
 from opctld.control.following import Follower
 from opctld.control.pauses import Pauses
+from opctld.control.sessions import Sessions, is_directory_gone, require_directory
 from opctld.control.state import State
 from opctld.counting.estimates import estimates
 from opctld.counting.tallies import Query
@@ -82,7 +83,8 @@ class Profiler:
         self._counted: list[str] = []
         self._cgroups: list[int] | None = None
         self._writer = SessionWriter(root)
-        self._flusher = Flusher(self.drain, self.tracker, self._writer, self._sampler.event_names)
+        self.flusher = Flusher(self.drain, self.tracker, self._writer, self._sampler.event_names)
+        self.sessions = Sessions(root, self._writer, self.flusher, self.tracker, self.dump)
         self._governor = Governor(
             lambda: time.process_time() + self.tracker.inspectors.cpu_seconds()
         )
@@ -97,7 +99,7 @@ class Profiler:
 
         With `idle`, sampling that is off stays off.
         """
-        self._require_directory()
+        require_directory(self._root)
         state = replace(
             self._state,
             config=self._state.config if config is None else config,
@@ -291,9 +293,9 @@ class Profiler:
         self.dump()
 
     def dump(self, is_wanted: Callable[[Address], bool] | None = None) -> int:
-        self._require_directory()
+        require_directory(self._root)
         try:
-            return self._flusher.flush(is_wanted)
+            return self.flusher.flush(is_wanted)
         except StoreError as error:
             if not self._command:
                 state = "goes on sampling" if self._sampler.active else "has stopped sampling"
@@ -322,74 +324,28 @@ class Profiler:
 
     def flush_periodically(self) -> None:
         self._follow_cgroups()
-        last_error = self._flusher.error
+        last_error = self.flusher.error
         try:
-            self._flusher.flush(is_periodic=True)
+            self.flusher.flush(is_periodic=True)
         except StoreError as error:
             if error.message != last_error:
                 log.error("%s", error.message, extra=logs.fields("store-error"))
-
-    def make_room(self) -> None:
-        self._flusher.make_room()
-
-    def is_flush_overdue(self) -> bool:
-        return self._flusher.is_overdue
 
     def tend_store(self) -> float:
         """Do a little upkeep, if any is due. Returns in how many seconds more will be."""
         if self._command and not (self.settings.retention or self.settings.max_disk):
             return math.inf
-        return self._flusher.upkeep.step(self.settings)
-
-    def remove(self, name: str, confirm: Callable[[], None]) -> None:
-        self._require_directory()
-        confirm()
-        owned.remove_saved(self._root, name)
-        self._flusher.upkeep.restart(with_pruning=True)
-
-    def reset(self, confirm: Callable[[], None]) -> None:
-        """As for `save` and `remove`, `confirm` may call it off, after a wait for the store."""
-        self._require_directory()
-        with contextlib.suppress(StoreError):  # A full disk is a good reason to reset.
-            self._flusher.flush()
-        confirm()
-        owned.discard_current(self._root)
-        self._writer.forget_session()
-        self._flusher.discard_pending()
-        self.tracker.images.prune_kept(self.tracker.images_in_use)
-        self._writer.commit()
-
-    def save(self, name: str, confirm: Callable[[], None]) -> None:
-        self._require_directory()
-        owned.check_can_save(self._root, name)
-        self.dump()
-        confirm()
-        owned.save_current(self._root, name)
-        self._writer.forget_session()
-        with contextlib.suppress(StoreError):  # It is saved; the next flush tries this again.
-            self._writer.commit()
+        return self.flusher.upkeep.step(self.settings)
 
     def shut_down(self, *, forget_options: bool) -> None:
-        if self._command or not self._is_directory_gone():
-            self._flusher.upkeep.restart()  # Removes its draft, which may be taking the room.
+        if self._command or not is_directory_gone(self._root):
+            self.flusher.upkeep.restart()  # Removes its draft, which may be taking the room.
             self.stop()
             self._writer.note("close")
             self._writer.commit()
             if forget_options and not self._command:
                 self._root.remove(STATE_FILE)
         self.tracker.inspectors.close()
-
-    def _is_directory_gone(self) -> bool:
-        with contextlib.suppress(StoreError):  # Whatever is tried next says what is wrong.
-            return self._root.is_removed()
-        return False
-
-    def _require_directory(self) -> None:
-        if self._is_directory_gone():
-            raise StoreError(
-                f"{self._root.path} was removed while it was in use",
-                hint="run `opctl shutdown`, then start again; `opctl reset` empties it safely",
-            )
 
     def counters(self, query: Query) -> dict[str, Any]:
         """From memory alone, like `status`."""
@@ -403,7 +359,7 @@ class Profiler:
     def recent(
         self, after: int | None, is_wanted: Callable[[Address], bool] | None
     ) -> dict[str, Any]:
-        recent = self._flusher.recent(after, is_wanted)
+        recent = self.flusher.recent(after, is_wanted)
         return {"state": self._state_name(), "events": self._events, **recent}
 
     def _state_name(self) -> str:
@@ -414,7 +370,7 @@ class Profiler:
 
         For an `owner`, it has no figure that depends on what others run.
         """
-        samples, reasons = self._flusher.accounting(owner)
+        samples, reasons = self.flusher.accounting(owner)
         status: dict[str, Any] = {
             "state": self._state_name(),
             "pid": os.getpid(),
@@ -430,7 +386,7 @@ class Profiler:
         if owner is None:
             status["overhead"] = self._governor.status(is_sampling=self._sampler.active is not None)
             status |= descriptions.status_for_admins(
-                self.settings, self.drain, self.tracker, self._flusher
+                self.settings, self.drain, self.tracker, self.flusher
             )
             status["resume_error"] = self._resume_error
         return status

@@ -75,9 +75,9 @@ class Worker:
             interval_seconds = self._profiler.settings.flush_interval / SECOND_NS
             due_at = flushed_at + self._turns.wait_seconds(interval_seconds, flushed_on_clock)
             if self._is_drain_crowded:
-                self._profiler.make_room()
+                self._profiler.flusher.make_room()
                 self._is_drain_crowded = False
-            if time.monotonic() >= due_at or self._profiler.is_flush_overdue():
+            if time.monotonic() >= due_at or self._profiler.flusher.is_overdue:
                 flushed_at, flushed_on_clock = time.monotonic(), time.time()
                 self._profiler.flush_periodically()
             idle_seconds = min(due_at, review_at) - time.monotonic()
