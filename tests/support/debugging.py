@@ -7,22 +7,13 @@ from pathlib import Path
 
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
-from opcore.elf.file import ElfFile, build_of
-from opcore.elf.symbols import read_symbols
+from opcore.elf.file import ElfFile
 from opcore.store import kept
 from opcore.store.samplefile import Image
+from tests.support.binaries import build_at as build_id
+from tests.support.binaries import table_of
 from tests.support.programs import WORKLOADS, compile_c, run
 from tests.support.stores import counts, writing
-
-
-def build_id(path):
-    with open(path, "rb") as file:
-        return build_of(file)
-
-
-def table_of(path):
-    with open(path, "rb") as file:
-        return read_symbols(ElfFile(file))
 
 
 def functions_of(path):
