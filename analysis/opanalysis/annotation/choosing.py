@@ -1,16 +1,18 @@
 """Gathers a profile's samples by function, and picks the functions that were asked for."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from opanalysis.annotation.counts import Counts
 from opanalysis.arranging.symbols import base_names, symbol_test
 from opanalysis.profile import Profile
 from opanalysis.progress import steps
+from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Namer
 from opcore.errors import OpctlError
+from opcore.store.histogram import Histogram
 from opcore.store.samplefile import Image
 from opcore.symboltable import Symbol
 from opcore.text import nearest
@@ -39,24 +41,40 @@ class SampledFunction:
 
 def sampled_functions(profile: Profile) -> list[SampledFunction]:
     found: dict[tuple[str, str | None, Symbol | str], SampledFunction] = {}
-    # Most addresses recur in every time slice.
-    function_at = functools.cache(Namer.function)
-    for series in steps(profile.series, "Naming samples"):
-        image, end_ns = series.image, series.start_ns + series.duration_ns
-        namer = profile.symbolizer.namer_for(series.store, image)
-        for offset, samples, events in series.histogram.items():
-            jit_name = series.names.get(offset)
-            symbol = None if jit_name else function_at(namer, offset)
+    for alike in steps(_alike(profile.series), "Naming samples"):
+        store, image, event = alike[0].store, alike[0].image, alike[0].key.event
+        namer = profile.symbolizer.namer_for(store, image)
+        # Most addresses recur in every time slice, so they are added up before they are named.
+        total, first_ends_ns = Histogram(), {}
+        for series in sorted(alike, key=_end_ns, reverse=True):
+            total.add(series.histogram, with_stacks=False)
+            offsets = map(itemgetter(0), series.histogram.items())
+            first_ends_ns.update(dict.fromkeys(offsets, _end_ns(series)))
+        for offset, samples, events in total.items():
+            jit_name, end_ns = alike[0].names.get(offset), first_ends_ns[offset]
+            symbol = None if jit_name else namer.function(offset)
             key = image.path, image.build, symbol or jit_name or namer.symbol(offset)
             if key not in found:
                 name = jit_name or namer.symbol(offset)
-                found[key] = SampledFunction(name, symbol, series.store, image, namer, end_ns)
+                found[key] = SampledFunction(name, symbol, store, image, namer, end_ns)
             function = found[key]
             function.ran_by_ns = min(function.ran_by_ns, end_ns)
-            function.total.count(series.key.event, samples, events)
+            function.total.count(event, samples, events)
             if symbol and (elf_address := namer.elf_address(offset)) is not None:
-                function.at[elf_address].count(series.key.event, samples, events)
+                function.at[elf_address].count(event, samples, events)
     return list(found.values())
+
+
+def _alike(listed: list[Series]) -> list[list[Series]]:
+    """In groups within which an offset has one name, and counts one event."""
+    groups: dict[object, list[Series]] = defaultdict(list)
+    for one in listed:
+        groups[one.store, one.image, one.key.event, frozenset(one.names.items())].append(one)
+    return list(groups.values())
+
+
+def _end_ns(series: Series) -> int:
+    return series.start_ns + series.duration_ns
 
 
 def choose(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, TypeVar
 
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
@@ -19,11 +20,22 @@ from opcore.store.stacks import ARC, Stacks
 if TYPE_CHECKING:
     from opanalysis.profile import Profile
 
-__all__ = ["NO_PARENT", "TRUNCATED_FRAME", "CallTree", "Counts", "Detail", "Frame", "call_tree"]
+__all__ = [
+    "NO_PARENT",
+    "TRUNCATED_FRAME",
+    "CallTree",
+    "Counts",
+    "Detail",
+    "End",
+    "Frame",
+    "call_tree",
+]
 
 NO_PARENT = -1
 # Samples and events by node.
 Counts = dict[int, list[int]]
+# A node at which stacks end, with their samples and events. A node may come again.
+End = tuple[int, int, int]
 _Label = TypeVar("_Label", bound=Hashable)
 
 
@@ -73,26 +85,32 @@ class CallTree:
 
         Nodes keep their numbers, so adding a profile part by part splits it by time or by label.
         """
-        stores: dict[Image, str] = {}
-        merged: dict[tuple[str, Image, frozenset[tuple[int, str]]], Histogram]
-        merged = defaultdict(Histogram)
-        for one in series:
-            if one.key.event == self.event:
-                # A build is named once, however many nodes ran it.
-                store = stores.setdefault(one.image, one.store)
-                merged[store, one.image, frozenset(one.names.items())].add(one.histogram)
         counts: Counts = defaultdict(lambda: [0, 0])
-        for (store, image, names), histogram in steps(merged.items(), "Naming stacks"):
-            for node, samples, events in self._graft(store, image, dict(names), histogram):
-                both = counts[node]
-                both[0] += samples
-                both[1] += events
+        for node, samples, events in self.ends(series):
+            both = counts[node]
+            both[0] += samples
+            both[1] += events
         for column in (self.samples, self.events):
             column += [0] * (len(self) - len(column))
         for node, (samples, events) in counts.items():
             self.samples[node] += samples
             self.events[node] += events
         return dict(counts)
+
+    def ends(self, series: Iterable[Series]) -> list[End]:
+        """As `add`, for a caller that keeps its own sums: the tree gains nodes, and no counts."""
+        stores: dict[Image, str] = {}
+        alike: dict[tuple[str, Image, frozenset[tuple[int, str]]], list[Histogram]] = {}
+        for one in series:
+            if one.key.event == self.event:
+                # A build is named once, however many nodes ran it.
+                store = stores.setdefault(one.image, one.store)
+                key = store, one.image, frozenset(one.names.items())
+                alike.setdefault(key, []).append(one.histogram)
+        found: list[End] = []
+        for (store, image, names), histograms in steps(alike.items(), "Naming stacks"):
+            found += self._graft(store, image, dict(names), _sum_of(histograms))
+        return found
 
     def inclusive(self, own: Sequence[int]) -> list[int]:
         """For a column such as `samples`: each node's value with those of all below it."""
@@ -143,23 +161,27 @@ class CallTree:
 
     def _graft(
         self, store: str, image: Image, names: dict[int, str], histogram: Histogram
-    ) -> Iterator[tuple[int, int, int]]:
-        """The node, samples and events of each stack. They all end in `image`."""
+    ) -> Iterator[End]:
+        """Each stack, and each offset that has samples without one. They all end in `image`."""
         naming, descend = self._naming, self.named.descend
         look_up = partial(naming.chain, store)
         truncated_root = partial(naming.number, TRUNCATED_FRAME)
-        rest = {offset: [samples, events] for offset, samples, events in histogram.items()}
+        ends = []
         if stacks := histogram.stacks:
             self._add_arcs(store, stacks)
             known = list(map(naming.known, stacks.images))
             ends = self.named.graft(stacks, known, look_up, truncated_root)
-            for caller, node, offset, samples, events in ends:
-                if offset in names:  # A JIT name is only ever given to the end of a stack.
-                    node = descend(caller, (naming.given(image, offset, names[offset]),))
-                yield node, samples, events
-                if left := rest.get(offset):
-                    left[0] -= samples
-                    left[1] -= events
+        if not names and sum(map(itemgetter(3), ends)) == histogram.samples:
+            yield from map(itemgetter(1, 3, 4), ends)  # As is usual, every sample has a stack.
+            return
+        rest = {offset: [samples, events] for offset, samples, events in histogram.items()}
+        for caller, node, offset, samples, events in ends:
+            if offset in names:  # A JIT name is only ever given to the end of a stack.
+                node = descend(caller, (naming.given(image, offset, names[offset]),))
+            yield node, samples, events
+            if left := rest.get(offset):
+                left[0] -= samples
+                left[1] -= events
         for offset, (samples, events) in rest.items():
             if samples > 0:
                 if offset in names:
@@ -178,6 +200,16 @@ class CallTree:
                 both = self.arcs[caller, callee]
                 both[0] += samples
                 both[1] += events
+
+
+def _sum_of(histograms: list[Histogram]) -> Histogram:
+    """Only to be read, since one alone is not copied."""
+    if len(histograms) == 1:
+        return histograms[0]
+    total = Histogram()
+    for histogram in histograms:
+        total.add(histogram)
+    return total
 
 
 def call_tree(

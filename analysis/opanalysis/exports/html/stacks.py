@@ -1,19 +1,27 @@
 """One event's tree as the page draws it, and what each bar of the timeline gave to its nodes."""
 
 from collections import defaultdict
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from operator import itemgetter, not_, sub
 from typing import Any
 
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.packing import Column
 from opanalysis.graph.naming import Naming
-from opanalysis.graph.tree import NO_PARENT, CallTree, Counts, Detail
+from opanalysis.graph.recorded import has_stacks
+from opanalysis.graph.tree import NO_PARENT, CallTree, Detail, End
 from opanalysis.profile import Profile
+from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.timeline import Bar
 from opcore.store.named import NamedTree
 
 _ROOT = 0
+# The stacks of one bar, by the node that they go under.
+_Ends = dict[int, list[End]]
+# For each node of a CallTree, that of the page.
+_Places = Sequence[int] | Mapping[int, int]
 
 
 class PageTree:
@@ -31,42 +39,36 @@ class PageTree:
         self._by_application = by_application or not has_stacks
         self._nodes = NamedTree()
         self._child(NO_PARENT, 0)
-        self._inlined: list[bool | None] = [None]
+        self._inlined = bytearray(1)
 
     def add(self, profile: Profile, bars: list[Bar], *, inline: bool) -> dict[str, Column]:
         """Returns a side's cells: those of bar `n` run from `starts[n]` to `starts[n + 1]`."""
         naming = Naming(profile, Detail.FUNCTION, inline=inline and self._has_stacks)
-        tree = CallTree(profile, self._event, naming)
-        numbers: list[int] = []
-        placed: dict[int, dict[int, int]] = {}
-        starts, steps, samples, events = [0], [], [], []
-        for bar in bars:
-            cells: Counts = defaultdict(lambda: [0, 0])
+        with_stacks = has_stacks(one for one in profile.series if one.key.event == self._event)
+        trees: dict[int, CallTree] = {}
+        by_bar: list[_Ends] = [{} for _ in bars]
+        for bar, ends in zip(steps(bars, "Dividing by time"), by_bar, strict=True):
             for top, series in self._by_top(bar.series).items():
-                counts = tree.add(series)
-                numbers += map(self._functions.of_frame, tree.frames[len(numbers) :])
-                known = placed.setdefault(top, {NO_PARENT: top})
-                for node, (more_samples, more_events) in counts.items():
-                    both = cells[known.get(node) or self._place(tree, node, numbers, known)]
-                    both[0] += more_samples
-                    both[1] += more_events
-            nodes = sorted(cells)
-            steps += [node - before for before, node in pairwise([0, *nodes])]
-            samples += [cells[node][0] for node in nodes]
-            events += [cells[node][1] for node in nodes]
-            starts.append(len(steps))
-        for known in placed.values():
-            self._note_inlining(tree, known)
-        columns = {"starts": starts, "nodeSteps": steps, "samples": samples, "events": events}
-        return {name: Column(values) for name, values in columns.items()}
+                if top not in trees:
+                    trees[top] = CallTree(profile, self._event, naming, with_stacks=with_stacks)
+                ends[top] = trees[top].ends(series)
+        functions = list(map(self._functions.of_frame, naming.frames))
+        places: dict[int, _Places] = {}
+        for top, tree in trees.items():
+            if self._has_stacks:
+                places[top] = self._copy(tree, top, functions)
+            else:
+                sampled = dict.fromkeys(end[0] for ends in by_bar for end in ends.get(top, ()))
+                places[top] = {node: self._flat(tree, node, top, functions) for node in sampled}
+        return _cells(by_bar, places)
 
     def describe(self) -> dict[str, Any]:
         """Most nodes follow their parent, so the distance compresses far better than the index."""
         parents = [_ROOT, *self._nodes.parents[1:]]
         return {
-            "parentSteps": Column([node - parent for node, parent in enumerate(parents)]),
+            "parentSteps": Column(list(map(sub, range(len(parents)), parents))),
             "functions": Column(self._nodes.frame_numbers),
-            "inlined": Column(list(map(bool, self._inlined))),
+            "inlined": Column(list(self._inlined.ljust(len(parents), b"\0"))),
         }
 
     def _by_top(self, listed: list[Series]) -> dict[int, list[Series]]:
@@ -83,21 +85,54 @@ class PageTree:
             by_top[top] += some
         return by_top
 
-    def _place(self, tree: CallTree, node: int, numbers: list[int], known: dict[int, int]) -> int:
-        """`numbers` has the function of each of the tree's frames, and `known` its nodes here."""
-        if not self._has_stacks:
-            image = self._child(known[NO_PARENT], self._functions.of_image(tree.frame(node)))
-            known[node] = self._child(image, numbers[tree.frame_numbers[node]])
-            return known[node]
-        return self._nodes.copy_path(tree.named, node, numbers, known)
+    def _copy(self, tree: CallTree, top: int, functions: list[int]) -> list[int]:
+        """Where each of the tree's nodes is here. `functions` has the number of each frame."""
+        descend, chains = self._nodes.descend, [(function,) for function in functions]
+        first_new = len(self._nodes.parents)
+        places = [top] * (len(tree) + 1)  # The last is NO_PARENT's.
+        for node, (parent, frame) in enumerate(zip(tree.parents, tree.frame_numbers, strict=True)):
+            places[node] = descend(places[parent], chains[frame])
+        self._note_inlining(tree, places, first_new)
+        return places
+
+    def _flat(self, tree: CallTree, node: int, top: int, functions: list[int]) -> int:
+        image = self._child(top, self._functions.of_image(tree.frame(node)))
+        return self._child(image, functions[tree.frame_numbers[node]])
 
     def _child(self, parent: int, function: int) -> int:
         return self._nodes.descend(parent, (function,))
 
-    def _note_inlining(self, tree: CallTree, known: dict[int, int]) -> None:
+    def _note_inlining(self, tree: CallTree, places: list[int], first_new: int) -> None:
         """A function that its caller both inlines and calls counts as called."""
-        is_inlined, numbers = [frame.inlined for frame in tree.frames], tree.frame_numbers
-        self._inlined += [None] * (len(self._nodes.parents) - len(self._inlined))
-        for node, here in known.items():
-            if node != NO_PARENT and self._inlined[here] is not False:
-                self._inlined[here] = is_inlined[numbers[node]]
+        is_inlined = [frame.inlined for frame in tree.frames]
+        if not (any(is_inlined) or any(self._inlined)):
+            return
+        self._inlined = self._inlined.ljust(first_new, b"\0").ljust(len(self._nodes.parents), b"\1")
+        for place in compress(places, map(not_, map(is_inlined.__getitem__, tree.frame_numbers))):
+            self._inlined[place] = False
+
+
+def _cells(by_bar: list[_Ends], places: dict[int, _Places]) -> dict[str, Column]:
+    starts: list[int] = [0]
+    node_steps: list[int] = []
+    samples: list[int] = []
+    events: list[int] = []
+    for ends in by_bar:
+        placed = [
+            (places[top][node], more_samples, more_events)
+            for top, some in ends.items()
+            for node, more_samples, more_events in some
+        ]
+        before = _ROOT  # No stack ends there.
+        for node, more_samples, more_events in sorted(placed, key=itemgetter(0)):
+            if node == before:
+                samples[-1] += more_samples
+                events[-1] += more_events
+            else:
+                node_steps.append(node - before)
+                samples.append(more_samples)
+                events.append(more_events)
+            before = node
+        starts.append(len(node_steps))
+    columns = {"starts": starts, "nodeSteps": node_steps, "samples": samples, "events": events}
+    return {name: Column(values) for name, values in columns.items()}
