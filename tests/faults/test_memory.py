@@ -122,6 +122,9 @@ def test_backlog_gives_up_its_oldest_while_flushes_fail(load, flusher, tmp_path)
 
 def test_a_full_backlog_asks_for_a_flush_and_drops_nothing_if_the_store_works(load, flusher):
     load.addresses(MAX_ROWS // 2)
+    once = OSError(errno.EIO, os.strerror(errno.EIO))
+    with mock.patch("os.fdatasync", side_effect=once), pytest.raises(StoreError):
+        flusher.flush()
     flusher.make_room()
     assert not flusher.is_overdue
 

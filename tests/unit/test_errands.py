@@ -1,6 +1,7 @@
 import threading
 
 from opctld.tracking.errands import Errands
+from tests.support.checks import wait_until
 
 
 def test_jobs_of_one_lane_run_in_order():
@@ -25,3 +26,21 @@ def test_hung_lane_holds_up_neither_other_lanes_nor_the_caller():
     assert ran.wait(60)
     assert done == []
     recovered.set()
+
+
+def test_a_job_does_not_wait_for_a_thread_that_stood_by_for_an_earlier_one(monkeypatch):
+    monkeypatch.setattr("opctld.tracking.errands._OVERTAKE_SECONDS", 3600)
+    errands, release, ran = (
+        Errands("test", patience_seconds=60),
+        threading.Event(),
+        threading.Event(),
+    )
+    errands.submit("slow", release.wait)
+    errands.submit("other", lambda: None)
+    wait_until(lambda: errands._overtakers)
+    release.set()
+    errands.wait()
+
+    errands.submit("slow", ran.set)
+
+    assert ran.wait(60)

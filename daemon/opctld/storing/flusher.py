@@ -55,7 +55,7 @@ class Flusher:
         is_recent = time.monotonic() < self._journaled_at + _QUIET_SECONDS
         # Anyone may ask for a selective dump, so an empty one must not grow the journal.
         if not (counts or names) and (is_wanted or (is_periodic and is_recent)):
-            self._bound_backlog()
+            self._weigh_backlog()
             return 0
         written: Counter[str] = Counter()
         for address, histogram in counts.items():
@@ -69,6 +69,7 @@ class Flusher:
             self._writer.commit(counts, dict(totals - self._journaled), names)
         except StoreError as error:
             self.error = error.message
+            self._drop("dropped_store_behind", self._backlog.trim())
             raise
         else:
             self._backlog.remove(counts)
@@ -76,7 +77,7 @@ class Flusher:
             self._after_drain = self._after_drain + written
             self._journaled, self._journaled_at, self.error = totals, time.monotonic(), None
         finally:
-            self._bound_backlog()
+            self._weigh_backlog()
         stored = written["stored"]
         log.debug("%d samples are synced", stored, extra=fields("flush", samples=stored))
         return stored
@@ -84,7 +85,7 @@ class Flusher:
     def make_room(self) -> None:
         """Empty the drain into the backlog, which costs less than a flush."""
         self._collect()
-        self._bound_backlog()
+        self._weigh_backlog()
 
     def recent(
         self, after: int | None, is_wanted: Callable[[Address], bool] | None
@@ -149,11 +150,8 @@ class Flusher:
         self._tracker.images.forget_unused(self._tracker.images_in_use)
         return counters
 
-    def _bound_backlog(self) -> None:
-        """Nothing is dropped while the store would take it."""
-        if self.error:
-            self._drop("dropped_store_behind", self._backlog.trim())
-        self.is_overdue = not self.error and self._backlog.rows() > MAX_ROWS
+    def _weigh_backlog(self) -> None:
+        self.is_overdue = self._backlog.rows() > MAX_ROWS
 
     def _needed_images(self) -> set[Image]:
         # In this order, or the counts of a process that ends in between would be missed.

@@ -1,6 +1,7 @@
 """Runs jobs that may hang for ever, as any look at a user's files or processes can."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -70,12 +71,18 @@ class Errands:
 
     def _alert_one(self) -> None:
         """See that a thread will look at each free lane. Waking one costs more than most jobs."""
-        if self._overtakers or self._queues.keys() <= self._running.keys():
+        if self._queues.keys() <= self._running.keys():
             return
+        if self._overtakers and time.monotonic() < self._overtake_at():
+            return  # A job is under way, and a thread stands by in case it hangs.
         if self._threads == len(self._running) < _MAX_THREADS:
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
             self._threads += 1
         self._has_work.notify()
+
+    def _overtake_at(self) -> float:
+        starts = (job.started_at for job in self._running.values())
+        return max(starts, default=-math.inf) + _OVERTAKE_SECONDS
 
     def _serve(self) -> None:
         while taken := self._take():
@@ -94,15 +101,14 @@ class Errands:
             while True:
                 lane = next((lane for lane in self._queues if lane not in self._running), self)
                 now = time.monotonic()
-                newest = max((job.started_at for job in self._running.values()), default=0.0)
                 if lane is self:
                     if self._threads - len(self._running) > 2:
                         self._threads -= 1
                         return None
                     self._has_work.wait()
-                elif now < newest + _OVERTAKE_SECONDS:
+                elif now < self._overtake_at():
                     self._overtakers += 1
-                    self._has_work.wait(newest + _OVERTAKE_SECONDS - now)
+                    self._has_work.wait(self._overtake_at() - now)
                     self._overtakers -= 1
                 else:
                     break
