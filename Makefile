@@ -22,6 +22,8 @@ $(VENV)/built: pyproject.toml setup.py $(NATIVE)
 	$(NEED) build
 	test -x $(BIN)/pip || "$$($(NEED) --find-python $(PYTHON))" -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
+	@# Now, or sudo would make folders for bytecode that the clone's owner could not remove.
+	@$(BIN)/python -m compileall -q core daemon analysis client tests benchmarks
 	touch $@
 
 $(VENV)/tools: $(VENV)/built
