@@ -28,7 +28,7 @@ from opctld.sampling import syscalls
 from opctld.service import first_request
 from opctld.service.manager import Manager
 from opctld.service.stopnote import StopNote
-from opctld.storing.turns import Turns
+from opctld.storing.stagger import Stagger
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def serve(
         profiler.config_path = config_path
         if stop_note:
             profiler.note_stopped = stop_note.write
-        worker = Worker(profiler, Turns(root.path))
+        worker = Worker(profiler, Stagger(root.path))
         lender = Lender(root)
         server = Server(profiler, worker, listener, root.group, lender)
         if manager and manager.start_socket:

@@ -13,7 +13,7 @@ from opcore.settings import Settings
 from opctld.control.lending import Lender
 from opctld.control.server import Server
 from opctld.control.worker import Worker
-from opctld.storing.turns import Turns
+from opctld.storing.stagger import Stagger
 
 
 class IdleProfiler:
@@ -59,7 +59,7 @@ class Served:
         listener.bind(self.path)
         os.chmod(self.path, 0o666)
         listener.listen(128)
-        worker = Worker(self.profiler, Turns(self.path))
+        worker = Worker(self.profiler, Stagger(self.path))
         lender = Lender(root) if root else None
         if lender:
             threading.Thread(target=lender.run, daemon=True).start()

@@ -16,7 +16,7 @@ import pytest
 import opctl
 from opanalysis.cluster.hosts import Hosts, abbreviate
 from opcore.store import kept
-from opctld.storing.turns import Turns
+from opctld.storing.stagger import Stagger
 from tests.support.clusters import LOG, PERIOD, SECOND, SOLVE, WAIT, write_cluster, write_node
 from tests.support.command import Opctl
 from tests.support.graphs import write_known
@@ -259,15 +259,15 @@ def test_parquet_is_read_back_by_duckdb(nodes, tmp_path):
 
 def test_nodes_started_together_flush_at_different_times():
     hosts = [f"node{number:03}" for number in range(1000)]
-    waits = [Turns(f"/shared/{host}", host).wait_seconds(10, 1e9) for host in hosts]
+    waits = [Stagger(f"/shared/{host}", host).wait_seconds(10, 1e9) for host in hosts]
     assert all(0 < wait <= 10 for wait in waits)
     assert max(Counter(int(wait) % 10 for wait in waits).values()) < 150
-    assert Turns("/var/lib/opctl", "node001").wait_seconds(10, 1e9 + 3) == 10
+    assert Stagger("/var/lib/opctl", "node001").wait_seconds(10, 1e9 + 3) == 10
 
 
 def test_a_node_keeps_its_turn_however_late_it_wakes():
-    turns, times = Turns("/shared/node7", "node7"), [1e9]
+    stagger, times = Stagger("/shared/node7", "node7"), [1e9]
     for lateness in (0, 0.3, -0.01, 4, 0):
-        times.append(times[-1] + turns.wait_seconds(10, times[-1]) + lateness)
+        times.append(times[-1] + stagger.wait_seconds(10, times[-1]) + lateness)
     gaps = [after - before for before, after in itertools.pairwise(times[1:])]
     assert gaps == pytest.approx([10.3, 9.69, 14, 6.01], abs=1e-3)

@@ -23,14 +23,6 @@ class NamedTree:
     def descend(self, node: int, chain: Chain) -> int:
         """The node that these frames lead to. Those on the way are added if they are new."""
 
-    def copy_path(
-        self, other: NamedTree, node: int, numbers: list[int], copies: dict[int, int]
-    ) -> int:
-        """Add the way to another tree's node, with `numbers` in place of its frames' numbers.
-
-        `copies` gains the node here for each of the other's. It starts with one for -1.
-        """
-
     def graft(
         self,
         stacks: Stacks,

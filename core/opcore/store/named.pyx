@@ -60,18 +60,6 @@ cdef class NamedTree:
         self.check(node)
         return self.follow(node, chain)
 
-    def copy_path(self, NamedTree other not None, node, list numbers not None, dict copies not None):
-        cdef list missing = []
-        while node not in copies:
-            missing.append(node)
-            node = other.parents[node]
-        cdef Py_ssize_t here = copies[node]
-        self.check(here)
-        for node in reversed(missing):
-            here = self.child(here, numbers[other.frame_numbers[node]])
-            copies[node] = here
-        return here
-
     def graft(self, Stacks stacks not None, list known not None, look_up, truncated_root):
         cdef int32_t *places = <int32_t *>malloc((stacks.count + 1) * sizeof(int32_t))
         cdef int32_t above

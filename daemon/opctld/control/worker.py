@@ -13,7 +13,7 @@ from opcore.units import SECOND_NS
 from opctld.budget.governor import review_seconds
 from opctld.control.commands import Job
 from opctld.control.profiler import Profiler
-from opctld.storing.turns import Turns
+from opctld.storing.stagger import Stagger
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +40,9 @@ def result_of(job: Job) -> Reply:
 
 
 class Worker:
-    def __init__(self, profiler: Profiler, turns: Turns) -> None:
+    def __init__(self, profiler: Profiler, stagger: Stagger) -> None:
         self._profiler = profiler
-        self._turns = turns
+        self._stagger = stagger
         self._jobs: queue.SimpleQueue[tuple[Job, Callable[[Reply], None]] | None]
         self._jobs = queue.SimpleQueue()
         self._is_drain_crowded = False
@@ -73,7 +73,7 @@ class Worker:
                 reviewed_at = time.monotonic()
                 self._profiler.review()
             interval_seconds = self._profiler.settings.flush_interval / SECOND_NS
-            due_at = flushed_at + self._turns.wait_seconds(interval_seconds, flushed_on_clock)
+            due_at = flushed_at + self._stagger.wait_seconds(interval_seconds, flushed_on_clock)
             if self._is_drain_crowded:
                 self._profiler.flusher.make_room()
                 self._is_drain_crowded = False

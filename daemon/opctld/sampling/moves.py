@@ -14,10 +14,10 @@ from opcore.errors import OpctlError
 from opctld.drain.drain import Drain
 from opctld.sampling import syscalls
 from opctld.sampling.events import Attributes, Event
+from opctld.sampling.naming.codes import TRACEPOINT
 from opctld.sampling.rings import Place, RingSet, Wish
 from opctld.tracking import procfs
 
-_PERF_TYPE_TRACEPOINT = 2
 _MOUNTS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
 _FORMAT = "events/cgroup/cgroup_attach_task/format"
 # About 1,000 moves, of which starting a task takes ten.
@@ -37,7 +37,7 @@ def open_rings(drain: Drain, places: Sequence[Place]) -> RingSet | None:
     """None if the kernel does not offer or allow it."""
     if not (tracepoint := find_tracepoint()):
         return None
-    attributes = Attributes(_PERF_TYPE_TRACEPOINT, tracepoint.number, period=1, sample_raw=True)
+    attributes = Attributes(TRACEPOINT, tracepoint.number, period=1, sample_raw=True)
     wish = Wish(Event("moves between cgroups", attributes))
     drain.sideband.moves.expect(*tracepoint[1:])
     with contextlib.suppress(OpctlError):

@@ -111,9 +111,14 @@ def _delivers_a_sample(event: Event) -> bool:
             rings.append(Ring(descriptor, size=os.sysconf("SC_PAGE_SIZE")))
             poller.register(descriptor, select.POLLIN)
             syscalls.set_enabled(descriptor, True)
-        deadline = time.thread_time() + _PROBE_SECONDS
-        while time.thread_time() < deadline:
-            sum(range(10_000))
-            if poller.poll(0):
-                return True
+        return spin_until_ready(poller, _PROBE_SECONDS)
+
+
+def spin_until_ready(poller: "select.poll", cpu_seconds: float) -> bool:
+    """Be sampled until a ring has something, or this much CPU time is spent."""
+    deadline = time.thread_time() + cpu_seconds
+    while time.thread_time() < deadline:
+        sum(range(10_000))
+        if poller.poll(0):
+            return True
     return False

@@ -17,8 +17,8 @@ from opcore.store.samplefile import Image
 from opcore.units import SECOND_NS
 from opctld.storing import reserve
 from opctld.storing.rewriting import Steps
+from opctld.storing.stagger import Stagger
 from opctld.storing.tending import Pass
-from opctld.storing.turns import Turns
 from opctld.storing.waryclock import WaryClock
 from opctld.storing.writer import SessionWriter
 from opctld.tracking.images import Images
@@ -53,7 +53,7 @@ class Upkeep:
         self._root, self._writer, self._images = root, writer, images
         self._needed_images = needed_images
         self._clock = WaryClock(root)
-        self._turns = Turns(root.path)
+        self._stagger = Stagger(root.path)
         self._status = Status()
         self._steps: Steps[None] | None = None
         # What the last pass began with. Any change calls for another.
@@ -103,7 +103,7 @@ class Upkeep:
         """One whole pass. Close it if the session is saved or reset in one of its pauses."""
         work = Pass(self._root, self._writer, self._images, self._needed_images, settings, now_ns)
         wait_seconds = min(settings.retention / SECOND_NS / 10 or _PASS_SECONDS, _PASS_SECONDS)
-        wait_seconds = self._turns.wait_seconds(wait_seconds, time.time())
+        wait_seconds = self._stagger.wait_seconds(wait_seconds, time.time())
         try:
             yield from work.run(must_prune=self._must_prune)
             self._must_prune = False

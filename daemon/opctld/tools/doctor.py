@@ -10,7 +10,6 @@ import os
 import resource
 import select
 import tempfile
-import time
 from dataclasses import replace
 
 from opcore.diagnosis import installation, machine
@@ -76,11 +75,8 @@ def check_sampling() -> Finding:
         poller = select.poll()
         poller.register(descriptor, select.POLLIN)
         syscalls.set_enabled(descriptor, True)
-        deadline = time.thread_time() + _PATIENCE_CPU_SECONDS
-        while time.thread_time() < deadline:
-            sum(range(10_000))
-            if poller.poll(0):
-                return Finding("perf-events", "ok", "cpu-clock delivers samples")
+        if probes.spin_until_ready(poller, _PATIENCE_CPU_SECONDS):
+            return Finding("perf-events", "ok", "cpu-clock delivers samples")
     return Finding(
         "perf-events",
         "failed",

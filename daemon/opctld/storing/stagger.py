@@ -7,7 +7,7 @@ import zlib
 _SLACK = 0.02
 
 
-class Turns:
+class Stagger:
     """A node's turn comes at a point of each interval that its name and the time of day fix.
 
     Only a directory that is named after its host, as by %H, is taken to be shared.
