@@ -69,6 +69,29 @@ def test_other_commands_find_them_too(cluster):
     assert listed == [("11", 120, ["n1", "n2"]), ("12", 7, ["n1"])]
 
 
+def test_jobs_unpacks_an_archive_only_once(cluster):
+    alice = cluster.alice
+    cache, archive = alice.home / ".cache/opctl/jobs.json", alice.home / ".opctl/jobs/11/n2.tar.zst"
+    unable_to_unpack = (
+        "import sys; sys.modules['opanalysis.archives.tarball'] = None; "
+        "sys.argv[1:] = 'jobs', '--json'; from opctl.cli import main; sys.exit(main())"
+    )
+    listed = alice("jobs", "--json")
+
+    assert alice.python(unable_to_unpack) == listed
+    assert cache.stat().st_mode & 0o777 == 0o600
+    assert [job["samples"] for job in alice.json("jobs", "--host", "n2")["jobs"]] == [20]
+
+    cache.write_text(cache.read_text().replace('"samples": 120', '"samples": 121'))
+    assert alice("jobs", "--json") == listed
+
+    aside = archive.rename(archive.with_suffix(".aside"))
+    try:
+        assert [job["samples"] for job in alice.json("jobs")["jobs"]] == [100, 7]
+    finally:
+        aside.rename(archive)
+
+
 @pytest.mark.parametrize("options", [(), ("--user", "alice")])
 def test_job_of_another_user_is_as_one_that_never_ran(cluster, options):
     theirs, never = (cluster.bob.attempt("report", "--job", job, *options) for job in (11, 99))

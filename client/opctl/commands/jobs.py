@@ -6,16 +6,18 @@ seconds.
 
 import argparse
 import os
+from collections.abc import Collection
 from typing import Any
 
 from opanalysis.archives.finding import archived_jobs, archives_of
+from opanalysis.archives.summaries import Rows, Summaries, key_of
 from opanalysis.jobs import list_jobs
 from opanalysis.render.columns import align
 from opanalysis.times import format_local
 from opcore.errors import OpctlError, StoreError
 from opcore.locations import session_directory
 from opctl.arguments.control import add_json
-from opctl.arguments.reading import add_reading, profile_from, selection_from
+from opctl.arguments.reading import add_reading, profile_from, selection_from, selectors_given
 from opctl.output import print_json, warn
 
 
@@ -28,10 +30,10 @@ def run(arguments: argparse.Namespace) -> None:
     selection = selection_from(arguments)
     is_told = arguments.session_dir or arguments.archive or arguments.session or arguments.job
     archived = [] if is_told else archived_jobs(selection.owners, selection.since_ns)
-    jobs: list[dict[str, Any]] = []
+    jobs: Rows = []
     why_empty = ""
     try:
-        jobs, why_empty = _listed(arguments)
+        jobs, why_empty, _ = _listed(arguments)
     except StoreError as error:
         if not archived:
             raise
@@ -39,12 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
             warn(error.message)
     # An archive repeats what its node's store holds, and those of a job cover all its nodes.
     jobs = [job for job in jobs if job["job"] not in archived]
-    for job in archived:
-        try:  # One at a time, which bounds the memory and the room for unpacking.
-            one = {"job": [job], "archive": archives_of([job], selection.owners)}
-            jobs += _listed(argparse.Namespace(**vars(arguments) | one))[0]
-        except OpctlError as error:
-            warn(f"job {job}: {error.message}")
+    jobs += _finished(arguments, archived, selection.owners) if archived else []
     jobs.sort(key=lambda job: job["start"])
     if arguments.json:
         print_json({"jobs": jobs})
@@ -56,11 +53,38 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"There are no jobs: {why_empty or cure}.")
 
 
-def _listed(arguments: argparse.Namespace) -> tuple[list[dict[str, Any]], str]:
+def _finished(
+    arguments: argparse.Namespace, archived: list[str], owners: Collection[int | None]
+) -> Rows:
+    """One job at a time, which bounds the memory and the room for unpacking."""
+    summaries = None if selectors_given(arguments) else Summaries()
+    jobs: Rows = []
+    for job in archived:
+        try:
+            archives = archives_of([job], owners)
+            key = key_of(job, archives)
+            rows = summaries.get(key) if summaries else None
+            if rows is None:
+                one = {"job": [job], "archive": archives}
+                rows, _, has_warned = _listed(argparse.Namespace(**vars(arguments) | one))
+                if summaries and archives and not has_warned:
+                    summaries.put(key, rows)
+            jobs += rows
+        except OpctlError as error:
+            warn(f"job {job}: {error.message}")
+        except OSError as error:
+            warn(f"job {job}: cannot read {error.filename}: {error.strerror}")
+    if summaries:
+        summaries.save()
+    return jobs
+
+
+def _listed(arguments: argparse.Namespace) -> tuple[Rows, str, bool]:
+    """The rows, why there are no samples, and whether there was a warning."""
     profile = profile_from(arguments)
     for warning in profile.warnings:
         warn(warning)
-    return list_jobs(profile), profile.why_empty or ""
+    return list_jobs(profile), profile.why_empty or "", bool(profile.warnings)
 
 
 def _cells(job: dict[str, Any]) -> list[str]:
