@@ -295,3 +295,26 @@ def test_no_samples_is_no_error(tmp_path):
         store.begin()
 
     assert "There are 0 samples" in Opctl(tmp_path)("annotate")
+
+
+def test_line_numbers_without_source_stand_together(subject):
+    subject.source.unlink()
+
+    result = subject.cli.attempt("annotate")
+
+    assert "annotated.c is not there; " in result.stderr
+    assert re.search(rf" {CALL}\n.* {PUTS}\n", result.stdout)
+
+
+def test_file_that_is_not_named_like_a_source_is_called_so(subject, tmp_path):
+    subject.source.symlink_to(subject.source.rename(tmp_path / "id_rsa"))
+
+    assert "is not named like a source" in subject.json()["warnings"][0]
+
+
+def test_name_of_a_fortran_program_leads_to_its_symbol(tmp_path):
+    with writing(tmp_path) as store:
+        store.begin()
+        store.flush(counts(store.image("/opt/ocean", [(0, 8, "MAIN__")]), {4: 10}))
+
+    assert_refused(Opctl(tmp_path).attempt("annotate", "ocean"), 1, "main program is MAIN__")

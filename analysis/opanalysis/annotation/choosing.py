@@ -17,6 +17,8 @@ from opcore.store.samplefile import Image
 from opcore.symboltable import Symbol
 from opcore.text import nearest
 
+_FORTRAN_MAIN = "MAIN__"
+
 
 @dataclass
 class SampledFunction:
@@ -104,6 +106,8 @@ def _advice(pattern: str, functions: list[SampledFunction]) -> str:
     if close := nearest(pattern, sorted({base_names(f.name)[1] for f in functions})):
         return close
     advice = "`opctl report -l` lists those that have some"
+    if any(function.answers_to(_FORTRAN_MAIN) for function in functions):
+        advice += f"; a Fortran main program is {_FORTRAN_MAIN}"
     if any(not (function.symbol and function.symbol.name) for function in functions):
         advice += "; to name stripped code, give --debug-file"
     return advice

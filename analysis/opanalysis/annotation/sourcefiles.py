@@ -69,25 +69,31 @@ class SourceFiles:
                 pass
             except OSError as error:
                 refusals.append(f"cannot read the source {path}: {error.strerror}")
-        cause = (
-            refusals[0]
-            if refusals
-            else f"the source {compiled_as} is not there, or is not named like one"
-        )
+        if refusals:
+            cause = refusals[0]
+        elif all(map(_may_be_tried, self._named_by_binary(compiled_as))):
+            cause = f"the source {compiled_as} is not there"
+        else:
+            cause = f"{compiled_as} is not named like a source, so it is not read from there"
         self._warn(f"{cause}; say where it is with --source-dir")
         return None
 
     def _candidates(self, compiled_as: str) -> Iterator[str]:
         """Under each folder, the longest tail of the path first."""
-        parts = [
-            part for part in os.path.normpath(compiled_as).split("/") if part not in ("", "..")
-        ]
+        parts = _parts(compiled_as)
         for skipped in range(len(parts)):
             for directory in self._directories:
                 yield os.path.join(directory, *parts[skipped:])
         # Whoever built the binary chose this path, and could have named the reader's private key.
-        rooted = [os.path.join(self._root, *parts)] if self._root else []
-        yield from filter(_may_be_tried, (*rooted, compiled_as))
+        yield from filter(_may_be_tried, self._named_by_binary(compiled_as))
+
+    def _named_by_binary(self, compiled_as: str) -> list[str]:
+        rooted = [os.path.join(self._root, *_parts(compiled_as))] if self._root else []
+        return [*rooted, compiled_as]
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in os.path.normpath(path).split("/") if part not in ("", "..")]
 
 
 def _may_be_tried(path: str) -> bool:

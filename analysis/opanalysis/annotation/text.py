@@ -71,7 +71,7 @@ def _source(function: _Part, events: list[str], named: _Namer) -> Iterator[_Line
             continue
         previous = None
         for row in listing["lines"]:
-            if previous and row["line"] > previous + 1:
+            if listing["found_at"] and previous and row["line"] > previous + 1:
                 yield [], f"{'...':>7}"
             previous = row["line"]
             text = (row["text"] or "").expandtabs() if previous else "(code without a line)"
