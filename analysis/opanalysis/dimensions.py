@@ -30,7 +30,7 @@ def user_name(uid: int | None) -> str:
 
 
 def _separately(what: str) -> str:
-    return f"sample with --separate {what}, as in `opctl start --separate {what}`"
+    return f"sample with `opctl record --separate {what}` or `opctl start --separate {what}`"
 
 
 DIMENSIONS = {
@@ -62,6 +62,8 @@ def parse_dimensions(given: str | Iterable[str]) -> list[str]:
                 f"cannot group by {name!r}",
                 hint=nearest(name, list(DIMENSIONS)) or f"choose from {', '.join(DIMENSIONS)}",
             )
+    if "address" in names and "image" not in names:  # It means nothing without its image.
+        names.insert(min(names.index(n) for n in names if DIMENSIONS[n].of is None), "image")
     return names
 
 

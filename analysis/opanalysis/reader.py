@@ -111,5 +111,5 @@ def _require_session(root: Folder, name: str) -> None:
         )
     raise StoreError(
         f"{root.path} has no session {name!r}",
-        hint=nearest(name, names) or f"give --session one of {', '.join(names[:20])}",
+        hint=nearest(name, names) or f"its sessions are {', '.join(names[:20])}",
     )

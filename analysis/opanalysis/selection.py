@@ -130,6 +130,8 @@ class Selection(NamedTuple):
         sampled = {path for s in series for path in (s.image.path, s.key.app)}
         if self.image and any(map(self.image, cited)) and not any(map(self.image, sampled)):
             return "that image only called others; --through selects the samples taken under it"
+        if self.image and not any(map(self.image, sampled)):
+            return "no sample is of that image; `opctl report --by app,image` lists the names"
         return "none of the stored samples is in the selection"
 
     def matching_events(self, recorded: Iterable[str]) -> list[str]:

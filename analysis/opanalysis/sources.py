@@ -112,6 +112,10 @@ def open_archive(path: str) -> Source:
     if os.path.isdir(path):
         if not marker.is_in(path) and marker.is_in(inner := os.path.join(path, marker.IN_A_MIRROR)):
             path = inner
+        if not marker.is_in(path) and os.path.isdir(os.path.join(path, layout.SAMPLES)):
+            raise StoreError(
+                f"{path} is not an opctl archive", hint="give a store with --session-dir"
+            )
         marker.check(path, path)
         return Source(path, True)
     if not os.path.isfile(path):

@@ -70,6 +70,24 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, hint=f"see `{self.prog} --help`")
 
+    def cure_for(self, word: str) -> str | None:
+        """What may have been meant by a word that this command does not take."""
+        options = [option for option in self._option_string_actions if option.startswith("--")]
+        if word == "--no-vmlinux" and "--vmlinux" in options:
+            return "leave it out: the kernel's functions are named without a vmlinux"
+        if word.startswith("--") and (name := word[2:].partition("=")[0]):
+            from difflib import get_close_matches
+
+            # Without the dashes, which would make all options look alike.
+            names = [option[2:] for option in options]
+            meant = [n for n in names if n.startswith(name)] or get_close_matches(
+                name, names, 2, 0.75
+            )
+            return f"did you mean --{' or --'.join(meant)}?" if meant else None
+        if not word.startswith("-") and {"--image", "--archive"} <= set(options):
+            return "write --image PROGRAM, --session-dir DIR or --archive PATH"
+        return None
+
     def print_help(self, file: object = None) -> None:
         print(self.format_help(), end="", flush=True)  # While main() can still handle a failure.
 
@@ -128,7 +146,11 @@ def _run(arguments: list[str]) -> int:
         return 0
     parser = Parser(f"opctl {name}", module.__doc__ or "")
     module.add_arguments(parser)
-    return int(module.run(parser.parse_args(rest)) or 0)
+    parsed, unknown = parser.parse_known_args(rest)
+    if unknown:
+        hint = parser.cure_for(unknown[0]) or f"see `{parser.prog} --help`"
+        raise UsageError(f"unrecognized arguments: {' '.join(unknown)}", hint)
+    return int(module.run(parsed) or 0)
 
 
 def _broken_installation(error: ImportError, lead: str = "") -> OpctlError:

@@ -204,3 +204,21 @@ def test_p_value_is_close_to_that_of_fishers_exact_test():
     ways = [math.comb(1000, k) * math.comb(1000, 40 - k) for k in range(41)]
 
     assert p_value(old, total, new, total) == pytest.approx(2 * sum(ways[:11]) / sum(ways), rel=0.1)
+
+
+def test_address_pairs_by_build_under_any_name(tmp_path):
+    command = Opctl(tmp_path)
+    for path in ("/opt/before", "/opt/after"):
+        with writing(tmp_path) as store:
+            store.begin()
+            store.flush(counts(store.image(path, [(0, 8, "solve")]), {4: 10}))
+        if path == "/opt/before":
+            command("save", "previous")
+
+    (row,) = command.json("diff", "--by", "address")["rows"]
+
+    assert (row["image"], row["old_samples"], row["new_samples"]) == ("after", 10, 10)
+
+
+def test_missing_side_lists_the_sessions(builds):
+    assert_refused(builds.attempt("diff", "monday"), 1, "its sessions are current, previous")

@@ -392,3 +392,15 @@ def test_verify_misses_the_kept_symbols_of_an_image_that_only_calls(known):
     result = known.attempt("verify")
     assert result.returncode == 1
     assert libc.symbols in result.stdout + result.stderr
+
+
+def test_text_follows_a_function_with_its_callees_over_time(known):
+    text = known("report", "--by", "time", "--symbol", "solve", "--inclusive")
+
+    titles, row = text.split("\n\n")[1].splitlines()
+    assert titles.split() == ["self", "%", "inclusive", "%", "time"]
+    assert row.split()[:4] == ["10", "10.00", "47", "47.00"]
+
+
+def test_hidden_rows_that_only_call_are_not_told_as_0_samples(known):
+    assert "--limit hid 2 rows with no self cost." in known("report", "--by", "symbol", "-n", 6)

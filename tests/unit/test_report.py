@@ -349,3 +349,40 @@ def test_plain_report_imports_nothing_that_only_other_work_needs(stored):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "opanalysis.profile" in imported
     assert not imported & {"rich", "tarfile", "csv", "opanalysis.render.bars"}
+
+
+def test_one_address_in_two_images_is_two_rows(tmp_path):
+    with writing(tmp_path) as store:
+        store.begin()
+        store.flush(counts("/opt/a", {0x40: 5}) | counts("/opt/b", {0x40: 3}))
+
+    report = Opctl(tmp_path).json("report", "--by", "user,address")
+
+    assert report["by"] == ["user", "image", "address"]
+    rows = [(row["image"], row["address"], row["samples"]) for row in report["rows"]]
+    assert rows == [("/opt/a", "0x40", 5), ("/opt/b", "0x40", 3)]
+
+
+@pytest.mark.parametrize(
+    ("word", "cure"),
+    [
+        ("--treshold=1", "did you mean --threshold?"),
+        ("--exclude", "did you mean --exclude-symbol?"),
+        ("./app", "--image PROGRAM"),
+        ("--no-vmlinux", "leave it out"),
+        ("--zzz", "see `opctl report --help`"),
+    ],
+)
+def test_word_that_is_not_taken_gets_a_cure(stored, word, cure):
+    assert_refused(stored.attempt("report", word), 2, word, cure)
+
+
+def test_choice_of_nothing_says_where_the_names_are(stored):
+    assert "`opctl report -l` lists" in stored("report", "-l", "--symbol", "absent")
+    assert "`opctl report --by app,image` lists" in stored("report", "--image", "absent")
+
+
+def test_store_given_as_an_archive(stored):
+    result = stored.attempt("report", "--archive", stored.session_dir)
+
+    assert_refused(result, 1, "not an opctl archive", "--session-dir")

@@ -60,6 +60,8 @@ class Side:
             nameless = DIMENSIONS[name].of is None and NAMELESS.search(str(value))
             if nameless or name == "address":
                 build = self._build(image)
+            if name == "image" and "address" in self._by:
+                continue  # A build is the same under any name.
             paired.append(nameless[1] if nameless else without_folder(name, value))
         label = Label(event, build, tuple(paired))
         self.shown.setdefault(label, tuple(map(without_folder, self._by, values)))

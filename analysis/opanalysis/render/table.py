@@ -32,6 +32,9 @@ def render(report: Report, *, full_names: bool = False) -> list[str]:
     if not report["total"]:
         return [*lines, printable(f"There are 0 samples: {report['why_empty']}.")]
     events = [event["name"] for event in report["events"] if event["samples"]]
+    if not report["rows"] and list(report["hidden"]) == ["symbol"]:
+        cure = "`opctl report -l` lists those with samples, and a glob such as '*part*' finds more"
+        return [*lines, f"No function passes the symbol filter: {cure}."]
     names = [name for name in report["by"] if name != "event"]
     is_short = any(DIMENSIONS[name].of is None for name in names)
     images = image_labels(report["rows"], short=is_short) if "image" in names else {}
@@ -146,6 +149,8 @@ def footer(hidden: dict[str, list[Row]], events: list[str], noun: str = "row") -
             rows = f" in {_several(part['rows'], noun)}" if "rows" in part else ""
             event = f" of {part['event']}" if events[1:] else ""
             amount = f"{_several(part['samples'], 'sample')}{rows} ({part['percent']:.2f}%{event})"
+            if "rows" in part and not part["samples"]:
+                amount = f"{_several(part['rows'], noun)}{event} with no self cost"
             lines.append(printable(f"{_HIDERS[option]} hid {amount}."))
     return ["", *lines, "Percentages are shares of all selected samples."] if lines else []
 

@@ -73,6 +73,7 @@ def _print_table(profile: Profile, arguments: argparse.Namespace) -> None:
             inclusive=True if "inclusive" in sort else arguments.inclusive,
         )
     )
+    is_timeline = set(report["by"]) - {"event"} == {"time"} and view == View()
     if arguments.json:
         print_json(report)
     elif arguments.csv:
@@ -80,7 +81,7 @@ def _print_table(profile: Profile, arguments: argparse.Namespace) -> None:
         columns = [*report["by"], *build, "event", *stacks.COST_COLUMNS]
         columns += stacks.INCLUSIVE_COLUMNS if has_inclusive(report) else ()
         write_csv(columns, report["rows"], sys.stdout)
-    elif set(report["by"]) - {"event"} == {"time"} and view == View() and report["rows"]:
+    elif is_timeline and report["rows"] and not has_inclusive(report):
         print("\n".join(timeline.render(report, profile)))
     else:
         print("\n".join(table.render(report, full_names=arguments.full_names)))
