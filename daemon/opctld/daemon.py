@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from opcore import locations, protocol
 from opcore.config import read_config
-from opcore.errors import OpctlError, StoreBusy
+from opcore.errors import OpctlError, StoreBusy, StoreError
 from opcore.store import owned
 from opcore.store.folder import Folder
 from opctld import logs
@@ -122,6 +122,11 @@ def _owning(session_dir: str, manager: Manager | None) -> Iterator[Folder]:
     except StoreBusy as error:
         if manager:
             error.hint = "if `opctl start` started a daemon outside systemd, run `opctl shutdown`"
+        raise
+    except StoreError as error:
+        is_refused = isinstance(error.__cause__, PermissionError) and os.geteuid() != 0
+        if is_refused and session_dir == locations.DEFAULT_SESSION_DIR:
+            error.hint = "use sudo, or profile one command without root: `opctl record -- COMMAND`"
         raise
 
 

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 import opctl
+from opcore import locations
 from opcore.locations import socket_name
+from opctld import daemon
 from opctld.control.limits import MAX_CONNECTIONS_A_USER
 from tests.support.checks import assert_refused, wait_until
 from tests.support.command import ALICE, BOB, as_user
@@ -227,3 +229,15 @@ def test_daemon_runs_nothing_from_the_callers_paths(cli, scratch, spin, monkeypa
 
     assert cli.dumped("symbol")["hot"] > 0
     assert not marker.exists()
+
+
+def test_ordinary_user_who_starts_the_default_daemon_hears_of_sudo_and_record(scratch, monkeypatch):
+    monkeypatch.setattr(locations, "DEFAULT_SESSION_DIR", str(scratch / "closed" / "opctl"))
+    (scratch / "closed").mkdir(0o755)
+
+    outcome = as_user(
+        ALICE, lambda: daemon._owning(locations.DEFAULT_SESSION_DIR, None).__enter__()
+    )
+
+    assert "sudo" in outcome.hint
+    assert "opctl record" in outcome.hint
