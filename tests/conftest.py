@@ -23,6 +23,7 @@ def pytest_addoption(parser):
 def pytest_configure():
     # A shell's background job ignores it, and every command under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.pop("DEBUGINFOD_URLS", None)  # No test may ask a real server.
 
 
 def pytest_runtest_setup(item):

@@ -7,9 +7,10 @@ from opanalysis.cluster.folding import kept_for
 from opanalysis.cluster.hosts import abbreviate
 from opanalysis.cluster.parts import Part, Request, read_part
 from opanalysis.dimensions import parse_dimensions
+from opanalysis.paths import Path, Paths
 from opanalysis.profile import Profile
 from opanalysis.selection import Selection, Words, words_of
-from opanalysis.sources import Path, Paths, Source, find_sources
+from opanalysis.sources import Source, find_sources
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.times import Time

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from opanalysis.cluster.hosts import Hosts
 from opanalysis.dimensions import DIMENSIONS, UNKNOWN_USER, require_recorded
 from opanalysis.graph.recorded import CALLGRAPH_CURE, has_stacks, passing_through
+from opanalysis.paths import Paths
 from opanalysis.series import Series
-from opanalysis.sources import Paths
 from opanalysis.times import Time, parse_span_ns
 from opcore import patterns
 from opcore.errors import OpctlError, UsageError

@@ -3,16 +3,14 @@
 import glob
 import os
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from opanalysis.archives import marker
 from opanalysis.cluster.hosts import Hosts, in_order
+from opanalysis.paths import Paths, listed
 from opcore.errors import StoreError
 from opcore.locations import RECORD_DIR, session_directory
 from opcore.store import layout
-
-Path = str | os.PathLike[str]
-Paths = Path | Sequence[Path] | None
 
 _HOST_MARK = "%H"
 
@@ -60,11 +58,11 @@ def find_sources(
 
     With `hosts`, %H stands for each of them.
     """
-    given = _listed(session_dir)
+    given = listed(session_dir)
     if session_dir is None and not archive:
-        given = _listed(os.environ.get("OPCTL_SESSION_DIR") or None)
+        given = listed(os.environ.get("OPCTL_SESSION_DIR") or None)
     directories = [path for one in given for path in _for_hosts(os.fspath(one), hosts)]
-    archives = [os.path.abspath(os.path.expanduser(path)) for path in _listed(archive)]
+    archives = [os.path.abspath(os.path.expanduser(path)) for path in listed(archive)]
     if session_dir is None and not (archives or directories):
         directories = [session_directory(RECORD_DIR if os.path.isdir(RECORD_DIR) else None)]
     found = _expand(directories, os.path.isdir, "--session-dir")
@@ -141,10 +139,6 @@ def _remove(scratch: str, maker_pid: int) -> None:
         import shutil
 
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _listed(given: Paths) -> Sequence[Path]:
-    return [given] if isinstance(given, str | os.PathLike) else given or []
 
 
 def _expand(patterns: Iterable[str], fits: Callable[[str], bool], option: str) -> dict[str, str]:

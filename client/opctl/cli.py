@@ -18,35 +18,49 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 # Each is a module with add_arguments() and run(). Only the one that is needed is imported.
-COMMANDS = {
-    "start": "start the daemon if needed, and sample",
-    "stop": "stop sampling and release the counters; the daemon stays",
-    "pause": "lend the hardware counters to a command or a job",
-    "dump": "write the samples taken so far to disk",
-    "shutdown": "stop sampling and end the daemon",
-    "reload": "make the daemon read its config file again",
-    "status": "show the daemon's state, and what became of each sample",
-    "reset": "empty the session 'current'",
-    "save": "rename the session 'current', and go on in a new one",
-    "remove": "delete saved sessions",
-    "sessions": "list the stored sessions",
-    "jobs": "list the batch jobs that have samples",
-    "verify": "check every stored file",
-    "counters": "show live totals from the daemon's memory",
-    "top": "watch where the time is going",
-    "events": "list what can be measured here",
-    "doctor": "find out why something cannot be measured, and the cure",
-    "stat": "count events in one command, some processes or some CPUs",
-    "record": "sample one command, with no service",
-    "report": "show where the time went",
-    "annotate": "show samples beside source or assembly",
-    "diff": "compare two profiles by symbol",
-    "export": "write a profile as a web page, or for pprof, speedscope or gprof",
-    "archive": "pack a profile with its binaries, to read elsewhere",
-    "import": "store a perf.data file or an OProfile session, to read like any other",
-    "handover": "give a job's owner its profile, from an epilog",
+_GROUPS = {
+    "Profile one command": {
+        "record": "sample one command, with no service",
+        "stat": "count events in one command, some processes or some CPUs",
+    },
+    "Read a profile": {
+        "report": "show where the time went",
+        "annotate": "show samples beside source or assembly",
+        "diff": "compare two profiles by symbol",
+        "export": "write a profile as a web page, or for pprof, speedscope or gprof",
+        "archive": "pack a profile with its binaries, to read elsewhere",
+        "import": "store a perf.data file or an OProfile session, to read like any other",
+        "sessions": "list the stored sessions",
+        "jobs": "list the batch jobs that have samples",
+        "verify": "check every stored file",
+    },
+    "Watch a running daemon": {
+        "status": "show the daemon's state, and what became of each sample",
+        "top": "watch where the time is going",
+        "counters": "show live totals from the daemon's memory",
+    },
+    "Control the daemon": {
+        "start": "start the daemon if needed, and sample",
+        "stop": "stop sampling and release the counters; the daemon stays",
+        "dump": "write the samples taken so far to disk",
+        "shutdown": "stop sampling and end the daemon",
+        "reload": "make the daemon read its config file again",
+        "pause": "lend the hardware counters to a command or a job",
+        "handover": "give a job's owner its profile, from an epilog",
+    },
+    "Manage sessions": {
+        "save": "rename the session 'current', and go on in a new one",
+        "reset": "empty the session 'current'",
+        "remove": "delete saved sessions",
+    },
+    "Look at this machine": {
+        "doctor": "find out why something cannot be measured, and the cure",
+        "events": "list what can be measured here",
+    },
 }
+COMMANDS = {name: summary for group in _GROUPS.values() for name, summary in group.items()}
 _INTERRUPTED = 130
+_MAX_USAGE_LINES = 2  # A longer one would only repeat the list of options below it.
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -89,6 +103,11 @@ class Parser(argparse.ArgumentParser):
         return None
 
     def print_help(self, file: object = None) -> None:
+        if self.format_usage().count("\n") > _MAX_USAGE_LINES and not self.usage:
+            operands = [action for action in self._actions if not action.option_strings]
+            formatter = _Formatter(f"{self.prog} [OPTIONS]")
+            formatter.add_usage(None, operands, [], prefix="")
+            self.usage = formatter.format_help().strip()
         print(self.format_help(), end="", flush=True)  # While main() can still handle a failure.
 
 
@@ -167,10 +186,10 @@ def _without_command(word: str | None) -> int:
         assert word is not None
         hint = nearest(word.lstrip("-"), list(COMMANDS)) or "see `opctl --help`"
         raise UsageError(f"unknown command {word!r}", hint)
-    lines = [
-        "usage: opctl COMMAND [OPTIONS]\n\nAn always-on profiler for Linux.\n",
-        *(f"  {name:<10}{summary}" for name, summary in COMMANDS.items()),
-        "\n`opctl COMMAND --help` lists a command's options.",
-    ]
+    lines = ["usage: opctl COMMAND [OPTIONS]\n\nAn always-on profiler for Linux."]
+    for title, group in _GROUPS.items():
+        lines += [f"\n{title}:", *(f"  {name:<10}{summary}" for name, summary in group.items())]
+    lines.append("\nTo begin: opctl record -- ./program; opctl report -l")
+    lines.append("`opctl COMMAND --help` lists a command's options.")
     (print if word else streams.tell)("\n".join(lines))
     return 0 if word else UsageError.exit_status

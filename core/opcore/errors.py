@@ -11,6 +11,8 @@ class OpctlError(Exception):
         super().__init__(message)
         self.message = message
         self.hint = hint
+        if hint:
+            self.add_note(hint)  # For a traceback.
 
 
 class UsageError(OpctlError):

@@ -34,11 +34,6 @@ from tests.support.programs import compile_c, run
 NO_ID = "-Wl,--build-id=none"
 
 
-@pytest.fixture(autouse=True)
-def _no_servers(monkeypatch):
-    monkeypatch.delenv("DEBUGINFOD_URLS", raising=False)
-
-
 @pytest.fixture
 def app(tmp_path):
     return Stripped(tmp_path)

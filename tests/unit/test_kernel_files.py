@@ -32,11 +32,6 @@ TEXT_START = 0xFFFFFFFF81000000
 RARE_OFFSET = 0x700
 
 
-@pytest.fixture(autouse=True)
-def _no_servers(monkeypatch):
-    monkeypatch.delenv("DEBUGINFOD_URLS", raising=False)
-
-
 def section_bytes(path, name):
     with open(path, "rb") as file:
         elf = ElfFile(file)

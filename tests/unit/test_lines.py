@@ -28,11 +28,6 @@ from tests.support.debugging import (
 from tests.support.programs import compile_c, run
 
 
-@pytest.fixture(autouse=True)
-def _no_servers(monkeypatch):
-    monkeypatch.delenv("DEBUGINFOD_URLS", raising=False)
-
-
 class App(SampledBinary):
     def __init__(self, folder, *flags, compiler="gcc"):
         self.path = compile_c(folder / "app", "inlined.c", *flags, compiler=compiler)

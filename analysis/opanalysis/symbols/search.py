@@ -2,13 +2,10 @@
 
 import os
 import stat
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from opanalysis.paths import Path, Paths, listed
 from opcore.errors import OpctlError
-
-Path = str | os.PathLike[str]
-Paths = Path | Sequence[Path] | None
 
 
 class Search(NamedTuple):
@@ -37,7 +34,7 @@ class Search(NamedTuple):
             _absolute(debug_dir),
             None if root is None else os.path.abspath(root),
             None if vmlinux is None else os.path.abspath(vmlinux),
-            tuple(os.fspath(given) for given in _listed(guest_kallsyms)),
+            tuple(os.fspath(given) for given in listed(guest_kallsyms)),
         )
 
     def explicit_files(self) -> dict[str, str]:
@@ -84,8 +81,4 @@ def _mode_of(option: str, path: str) -> int:
 
 
 def _absolute(given: Paths) -> tuple[str, ...]:
-    return tuple(os.path.abspath(path) for path in _listed(given))
-
-
-def _listed(given: Paths) -> Sequence[Path]:
-    return [given] if isinstance(given, str | os.PathLike) else given or []
+    return tuple(os.path.abspath(path) for path in listed(given))

@@ -72,8 +72,6 @@ class Candidate:
             self.machine = elf.machine
             self.is_relocatable = elf.type == "ET_REL"
             self.contents = frozenset(_contents_of(elf))
-            text = elf.section(".text")
-            self.text_address = text.elf_address if text else None
             self.supplement = _supplement_of(elf)
 
     @contextlib.contextmanager
