@@ -48,7 +48,7 @@ def open_for_reading(session_dir: str) -> Folder:
         except FileNotFoundError:
             raise StoreError(
                 f"there is no session directory {session_dir}",
-                hint="run `opctl start` or `opctl record` first, or give the --session-dir they had",
+                hint="run `opctl start` or `opctl record` first, or give their --session-dir",
             ) from None
 
 
