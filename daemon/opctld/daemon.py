@@ -131,7 +131,7 @@ def _owning(session_dir: str, manager: Manager | None) -> Iterator[Folder]:
 
 
 def _prepare_process() -> None:
-    syscalls.return_large_blocks()
+    syscalls.keep_heap_small()
     with contextlib.suppress(OSError):
         if os.readlink("/proc/self") == str(os.getpid()):
             os.chdir("/")

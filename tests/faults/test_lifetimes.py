@@ -20,7 +20,7 @@ def test_nothing_is_left_of_processes_that_have_gone(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "_SPARE_IMAGES", 128)
     monkeypatch.setattr(identifier, "_MAX_KNOWN", 64)
     monkeypatch.setattr(cgroups, "_MAX_NAMES", 2048)
-    monkeypatch.setattr(writer, "_MAX_MARKS", 64)
+    monkeypatch.setattr(writer, "_SPARE_MARKS", 64)
     readings = []
 
     with owned.own(str(tmp_path / "store")) as root:

@@ -162,7 +162,7 @@ def _header(place):
 
 
 def main(folder, cpus, processes, seconds):
-    syscalls.return_large_blocks()  # As the daemon does.
+    syscalls.keep_heap_small()  # As the daemon does.
     with owned.own(str(folder / "store")) as root:
         node = Node(root, folder, cpus, processes)
         node.run(FLUSH_SECONDS)

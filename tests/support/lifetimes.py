@@ -100,7 +100,7 @@ class Node:
 
 
 def main(folder, count, novel_every):
-    syscalls.return_large_blocks()  # As the daemon does.
+    syscalls.keep_heap_small()  # As the daemon does.
     process = psutil.Process()
     with owned.own(str(folder / "store")) as root:
         node = Node(root, folder, novel_every)

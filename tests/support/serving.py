@@ -19,6 +19,8 @@ from opctld.storing.stagger import Stagger
 class IdleProfiler:
     """`changes` lists the commands that only administrators may give, as they were carried out."""
 
+    flusher = SimpleNamespace(is_overdue=False)
+
     def __init__(self):
         self.settings = Settings()
         self.changes = []

@@ -25,7 +25,7 @@ def main() -> None:
     # Everything is imported by now, because the installation may be private to root.
     connection = socket.socket(fileno=0)
     _confine()
-    syscalls.return_large_blocks()
+    syscalls.keep_heap_small()
     connection.send(msgpack.packb({"ready": True}))
     connection.settimeout(IDLE_SECONDS)
     with contextlib.suppress(TimeoutError, ConnectionError):

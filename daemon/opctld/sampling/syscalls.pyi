@@ -20,8 +20,8 @@ def forbid_new_privileges_and_tracing() -> None: ...
 def start_writeback(descriptor: int) -> None:
     """A hint that a sync will follow. That sync reports any error."""
 
-def return_large_blocks() -> None:
-    """Have free() give them back to the kernel.
+def keep_heap_small() -> None:
+    """Have all threads share one arena, and free() give large blocks back to the kernel.
 
     glibc otherwise raises its threshold to the largest block freed so far, and each thread's
     arena then keeps megabytes that it needed once.

@@ -62,13 +62,13 @@ cdef extern from "<linux/filter.h>":
 
 cdef extern from "<malloc.h>":
     """
-    #ifdef M_MMAP_THRESHOLD
-    #define fix_mmap_threshold(bytes) mallopt(M_MMAP_THRESHOLD, bytes)
+    #ifdef M_ARENA_MAX
+    #define set_malloc_options(bytes) (mallopt(M_MMAP_THRESHOLD, bytes), mallopt(M_ARENA_MAX, 1))
     #else
-    #define fix_mmap_threshold(bytes) (void)0
+    #define set_malloc_options(bytes) (void)0
     #endif
     """
-    void fix_mmap_threshold(int size)
+    void set_malloc_options(int mmap_threshold)
 
 # Newer than the 4.18 headers that the extension must build with.
 cdef enum:
@@ -201,8 +201,8 @@ def start_writeback(int descriptor):
         sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE)
 
 
-def return_large_blocks():
-    fix_mmap_threshold(128 * 1024)
+def keep_heap_small():
+    set_malloc_options(128 * 1024)
 
 
 def address_of(memory):

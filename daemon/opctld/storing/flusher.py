@@ -128,6 +128,8 @@ class Flusher:
 
     def _collect(self) -> Counter[str]:
         self._tracker.catch_up()
+        # Before the seal, since a process may be sampled after it and be gone by the end of this.
+        in_use = self._tracker.images_in_use() if self._tracker.images.is_crowded else None
         self._drain.drain()
         counters = Counter(self._drain.seal())
         try:
@@ -147,7 +149,8 @@ class Flusher:
         self._recent.add(counts)
         for address, histogram in counts:
             self._backlog.add(address, histogram)
-        self._tracker.images.forget_unused(self._tracker.images_in_use)
+        if in_use is not None:
+            self._tracker.images.forget_unused(in_use | self._tracker.images_in_use())
         return counters
 
     def _weigh_backlog(self) -> None:

@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter, defaultdict
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from opcore import VERSION
@@ -21,7 +22,8 @@ from opctld.tracking.jit import Names
 from opctld.tracking.wallclock import WALL_CLOCK
 
 _Blocks = dict[int | None, dict[Image, bytes]]
-_MAX_MARKS = 16384
+# Beyond those of the last few flushes. A file without a mark is read before it is appended to.
+_SPARE_MARKS = 1024
 
 
 class SessionWriter:
@@ -32,6 +34,7 @@ class SessionWriter:
         self._sequence = 0
         self._journal_mark: Mark | None = None  # Another inode means another session.
         self._marks: dict[tuple[str, str], Mark] = {}  # of sample files, by folder and name
+        self._busiest = 0  # the most files in a recent flush
         self._unwritten: list[Entry] = []
         self._span: dict[str, Any] | None = None
         self._written_at_ns = self._step_noted_at_ns = 0
@@ -135,9 +138,11 @@ class SessionWriter:
                         self._marks[folder_name, name] = appends.add(
                             folder, folder_name, name, samplefile.MAGIC, start, data
                         )
-                        if len(self._marks) > _MAX_MARKS:
-                            del self._marks[next(iter(self._marks))]
         self.written_bytes += appends.written_bytes
+        self._busiest = max(sum(map(len, encoded.values())), self._busiest * 7 // 8)
+        surplus = len(self._marks) - _SPARE_MARKS - 2 * self._busiest
+        for oldest in list(islice(self._marks, max(surplus, 0))):
+            del self._marks[oldest]
 
     def _check_end(self, folder: Folder, name: str, left: Mark | None) -> None:
         """A file that someone has cut inside a block would swallow what is appended to it."""

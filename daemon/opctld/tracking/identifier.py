@@ -24,7 +24,8 @@ from opctld.unwinding.tables import NO_TABLE
 log = logging.getLogger(__name__)
 
 _VDSO = b"[vdso]"
-_MAX_KNOWN = 4096
+# The files that ran most recently. With its table and image, each costs about 4 KB.
+_MAX_KNOWN = 1024
 # Files wait open for their inspector. A descriptor blocks unmounting, so hold few.
 _MAX_WAITING_FILES = 32
 # More are let in slowly while those are stuck, as behind a large binary and a store that hangs.
@@ -90,9 +91,9 @@ class Identifier:
         """The short way, for each further process that maps a file. Returns the tickets left."""
         if not (status := status_at_own_path(source)):
             return tickets
-        known = self._known.get(_key_of(path, _version_of(status), self.settings))
-        if not (known and self._still_holds(known)):
-            return tickets
+        with self._lock:
+            if not (known := self._recall(_key_of(path, _version_of(status), self.settings))):
+                return tickets
         settled, rest = split_by_times(tickets, status)
         self._resolve(settled, known)
         return rest
@@ -115,8 +116,7 @@ class Identifier:
                 lambda: version in self._known or len(self._waiting) < _MAX_WAITING_FILES,
                 _MAX_WAIT_SECONDS,
             )
-            known = self._known.get(version)
-            if known and self._still_holds(known):
+            if known := self._recall(version):
                 self._resolve(tickets, known)
                 return
             if version in self._waiting:
@@ -134,9 +134,15 @@ class Identifier:
         work = functools.partial(self._inspect, version, Image(path), descriptor, uid, settings)
         self._inspecting.submit(uid, work)
 
-    def _still_holds(self, answer: _Answer) -> bool:
-        has_table = answer.table in (0, NO_TABLE) or answer.table in self._tables
-        return has_table and answer.image in self._images
+    def _recall(self, version: _Version) -> _Answer | None:
+        """Unless its table or its image has been put away. The caller holds the lock."""
+        answer = self._known.pop(version, None)
+        if not answer or answer.image not in self._images:
+            return None
+        if answer.table not in (0, NO_TABLE) and answer.table not in self._tables:
+            return None
+        self._known[version] = answer
+        return answer
 
     def _inspect(
         self, version: _Version, image: Image, descriptor: int, uid: int, settings: Settings

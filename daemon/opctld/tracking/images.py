@@ -18,7 +18,7 @@ from opctld.tracking.errands import Errands
 log = logging.getLogger(__name__)
 
 Content = Callable[[], Iterable[bytes]]
-_SPARE_IMAGES = 4096
+_SPARE_IMAGES = 1024
 _MAX_UNSTORED_BYTES = 16 * 1024**2
 
 
@@ -151,11 +151,13 @@ class Images:
         if (spared := self._spared) is not None:
             spared.update((image.symbols, image.binary))
 
-    def forget_unused(self, in_use: Callable[[], Collection[int]]) -> None:
+    @property
+    def is_crowded(self) -> bool:
+        return len(self._by_number) >= self._crowded_at
+
+    def forget_unused(self, in_use: Collection[int]) -> None:
         """Bound the table. Call it between flushes; the newest stay, as counts may cite them."""
-        if len(self._by_number) < self._crowded_at:
-            return
-        needed = {*in_use(), *FIXED_IMAGES}
+        needed = {*in_use, *FIXED_IMAGES}
         with self._lock:
             for number, image in list(self._by_number.items())[:-_SPARE_IMAGES]:
                 if number not in needed:

@@ -7,7 +7,7 @@ from opctld.unwinding.rules cimport Rule
 cdef enum:
     # In place of a table's number: the file was looked at, and has none. 0 is "not asked for".
     HAS_NO_TABLE = 1
-    SHELF_SLOTS = 4096
+    SHELF_SLOTS = 1024
     CACHE_SLOTS = 8192
 
 ctypedef struct Table:
