@@ -19,12 +19,12 @@ from opctld.storing.stagger import Stagger
 class IdleProfiler:
     """`changes` lists the commands that only administrators may give, as they were carried out."""
 
-    flusher = SimpleNamespace(is_overdue=False)
-
     def __init__(self):
         self.settings = Settings()
         self.changes = []
         self.pauses = SimpleNamespace(held=[])
+        self.flusher = SimpleNamespace(is_overdue=False)
+        self.sessions = self
 
     def status(self, **_):
         return {"state": "running"}
@@ -48,7 +48,7 @@ class IdleProfiler:
     tend_pauses = tend_store
 
     def __getattr__(self, name):
-        is_change = name in ("stop", "reset", "save", "shut_down")
+        is_change = name in ("stop", "reset", "save", "remove", "shut_down")
         return lambda *_, **__: self.changes.append(name) if is_change else None
 
 

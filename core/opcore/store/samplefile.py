@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgpack
@@ -59,7 +59,6 @@ _TEXT_COLUMNS = frozenset({"event", "app", "cgroup", "job", "guest"})
 _COLUMNS = (*Key._fields, "offsets", "samples", "events", "period", "stacks", "names")
 
 
-@lru_cache(maxsize=1024)
 def file_name(image: Image) -> str:
     """A name that tells a person which binary it is, and is unique to the build."""
     label = re.sub(r"[^A-Za-z0-9_.+-]", "_", os.path.basename(image.path.strip("[]")))
