@@ -89,9 +89,10 @@ cdef class Drain:
     cdef object poller
     cdef int needs_signal
     cdef int resume_signal
+    cdef int wake_signal
 
     def __cinit__(self, *, bint is_live=False):
-        self.needs_signal = self.resume_signal = -1
+        self.needs_signal = self.resume_signal = self.wake_signal = -1
         self.lock, self.is_live, self.rings = Lock(), is_live, []
         self.files = Files(self.lock)
         self.processes = Processes(self.lock, self.files, is_live)
@@ -106,6 +107,8 @@ cdef class Drain:
             self.poller = select.epoll()
             self.needs_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
             self.resume_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self.wake_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self.watch(self.wake_signal)
 
     def __dealloc__(self):
         free(self.cursors)
@@ -251,6 +254,8 @@ cdef class Drain:
         with self.lock:
             self.processes.arrivals.is_on = is_on
             self.processes.announce_all()
+        if is_on and self.is_live:
+            eventfd_write(self.wake_signal, 1)  # The thread may have just begun a longer wait.
 
     def count_lost(self, uint64_t samples, *, bint was_full):
         with self.lock:
