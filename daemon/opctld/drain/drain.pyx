@@ -84,6 +84,7 @@ cdef class Drain:
     cdef size_t process_count
     cdef size_t ring_count
     cdef uint64_t tidied_at
+    cdef uint64_t roused_at
     cdef readonly uint64_t passes
     cdef int needs
     cdef object poller
@@ -125,6 +126,14 @@ cdef class Drain:
             self.cursors, self.ring_count = cursors, len(rings)
             self.process_count = len(process_rings)
             rings, self.rings = self.rings, rings  # Unmapping is slow, so leave it until after.
+        self.rouse()
+
+    cdef void rouse(self) noexcept:
+        """End a calm and its long wait, since a program often follows a start at once."""
+        if self.is_live:
+            with self.lock:
+                self.roused_at = monotonic_ns()
+            eventfd_write(self.wake_signal, 1)
 
     def watch(self, descriptor):
         # Edge-triggered, or the event of a task that has exited would report HUP for ever.
@@ -219,7 +228,7 @@ cdef class Drain:
                 self.consume(now, False)
                 self.announce(0)
                 self.passes += 1
-                is_calm = now > self.sideband.mapped_at + CALM_AFTER
+                is_calm = now > max(self.sideband.mapped_at, self.roused_at) + CALM_AFTER
                 self.lock.release()
 
     def resume(self):
@@ -254,8 +263,7 @@ cdef class Drain:
         with self.lock:
             self.processes.arrivals.is_on = is_on
             self.processes.announce_all()
-        if is_on and self.is_live:
-            eventfd_write(self.wake_signal, 1)  # The thread may have just begun a longer wait.
+        self.rouse()
 
     def count_lost(self, uint64_t samples, *, bint was_full):
         with self.lock:
