@@ -20,13 +20,19 @@ MB = 1 << 20
 def tended(tmp_path):
     with writing(tmp_path / "store") as store:
         store.path = tmp_path / "store"
-        store.images, store.needed = Images(store.root), []
-        store.upkeep = Upkeep(store.root, store.writer, store.images, lambda: store.needed)
+        _give_upkeep(store)
         store.begin()
         yield store
 
 
+def _give_upkeep(store):
+    store.images, store.needed = Images(store.root), []
+    store.upkeep = Upkeep(store.root, store.writer, store.images, lambda: store.needed)
+
+
 def steps(store, now, **settings):
+    if not hasattr(store, "upkeep"):
+        _give_upkeep(store)
     return store.upkeep.run(Settings.parse(settings), now)
 
 

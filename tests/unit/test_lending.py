@@ -14,7 +14,6 @@ import opctl
 from opanalysis.inventory import list_sessions, verify
 from opcore import protocol
 from opcore.errors import SessionGone
-from opcore.settings import Settings
 from opcore.store import blocks, kept, layout, owned, samplefile, served
 from opcore.store.borrowing import borrower_for
 from opcore.store.journal import Entry, Journal
@@ -22,12 +21,11 @@ from opcore.store.samplefile import SampleFile
 from opcore.store.views import journal_of
 from opctld.control import limits
 from opctld.storing.tiers import DAY_NS as DAY
-from opctld.storing.upkeep import Upkeep
-from opctld.tracking.images import Images
 from tests.support.checks import wait_until
 from tests.support.command import ALICE
 from tests.support.serving import Served, ask
 from tests.support.stores import MINUTE, NOON, counts, stacks, writing
+from tests.support.upkeep import tend
 
 ME, OTHER = os.geteuid(), os.geteuid() + 1
 FUNCTIONS = [(0, 16, "work")]
@@ -51,12 +49,6 @@ def store(scratch):
         store.begin(filters={"image": ["/secret"]})
         yield store
         borrower_for(path).connect().close()
-
-
-def tend(store, now, **settings):
-    upkeep = Upkeep(store.root, store.writer, Images(store.root), list)
-    for _ in upkeep.run(Settings.parse(settings), now):
-        pass
 
 
 def many(number, owner=ME, **key):

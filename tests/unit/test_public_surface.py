@@ -137,7 +137,8 @@ def test_python(keeps):
         kind = getattr(opctl, name)
         if isinstance(kind, type) and issubclass(kind, opctl.OpctlError):
             lines += [f"{name}: is an OpctlError", f"{name}: exit status {kind.exit_status}"]
-            lines += [f"{name}: has {field}" for field in vars(kind("cause", "cure"))]
+            fields = vars(kind("cause", "cure"))
+            lines += [f"{name}: has {field}" for field in fields if not field.startswith("_")]
 
     keeps("python", lines)
 

@@ -7,25 +7,17 @@ import pytest
 import opctl
 from opanalysis.times import parse_period_ns
 from opcore.errors import UsageError
-from opcore.settings import Settings
 from opctld.storing.tiers import DAY_NS as DAY
 from opctld.storing.tiers import HOUR_NS as HOUR
-from opctld.storing.upkeep import Upkeep
-from opctld.tracking.images import Images
 from tests.support.command import Opctl
 from tests.support.stores import MINUTE, NOON, clock_at, counts, writing
+from tests.support.upkeep import tend
 
 
 def sample(store, minutes, samples, app="/opt/xhpl"):
     for minute in minutes:
         start = NOON + minute * MINUTE
         store.flush(counts(app, {1: samples}, start=start), at=start + MINUTE)
-
-
-def tend(store, now, **settings):
-    upkeep = Upkeep(store.root, store.writer, Images(store.root), list)
-    for _ in upkeep.run(Settings.parse(settings), now):
-        pass
 
 
 @pytest.fixture
