@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -65,6 +66,18 @@ def imported(cli, data, *options):
     return json.loads(cli("import", "--json", data, *options, env=at_home(data.parent)))
 
 
+def recorded_and_reported(folder, command, options):
+    """perf 6.1 now and then crashes on its own record of an exec from a thread. Record anew."""
+    data = record(folder, command, *options)
+    try:
+        return data, perf_report(data)
+    except subprocess.CalledProcessError as error:
+        if error.returncode != -signal.SIGSEGV:
+            raise
+    data = record(folder, command, *options)
+    return data, perf_report(data)
+
+
 @pytest.fixture(scope="module")
 def kernel_aliases():
     """Leads from each name to one of those that share an address with it."""
@@ -85,7 +98,7 @@ def kernel_aliases():
 @pytest.mark.parametrize("case", CASES)
 def test_counts_equal_those_of_perf_report(cli, scratch, kernel_aliases, case):
     build, options = CASES[case]
-    data = record(scratch, build(scratch), *options.split())
+    data, reported = recorded_and_reported(scratch, build(scratch), options.split())
     imported(cli, data, "--separate", "process")
 
     def comparable(counts):
@@ -98,7 +111,7 @@ def test_counts_equal_those_of_perf_report(cli, scratch, kernel_aliases, case):
                 named[image, symbol] += samples
         return sorted(by_image(counts).items()), sorted(named.items())
 
-    theirs = sorted(map(comparable, perf_report(data)))
+    theirs = sorted(map(comparable, reported))
     assert sorted(map(comparable, opctl_report(cli.session_dir))) == theirs
     assert all(named for _, named in theirs)
     assert cli.json("verify")["ok"]
