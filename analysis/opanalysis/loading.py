@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from opanalysis import interruptions
 from opanalysis.cluster import absences
 from opanalysis.cluster.folding import kept_for
 from opanalysis.cluster.hosts import abbreviate
@@ -105,7 +106,7 @@ def read_profile(
     coverage.sources, coverage.members = sources, part.members()
     coverage.hosts = {h for h in part.sampled_hosts if not selection.hosts or h in selection.hosts}
     coverage.missing_hosts = absences.missing_hosts(part, len(sources))
-    warnings += absences.warnings_of(part) + part.problems
+    warnings += absences.warnings_of(part) + interruptions.warnings_of(coverage) + part.problems
 
     specimens = list(part.specimens.values())
     events = {s.key.event: {"name": s.key.event} for s in specimens} | coverage.events()

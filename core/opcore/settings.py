@@ -210,8 +210,9 @@ SETTINGS = {
     ),
     "keep": Setting(
         "WHAT",
-        "what to keep of each sampled binary: none, symbols (the default) or binaries",
-        _one_of("none", "symbols", "binaries"),
+        "what to keep of each sampled binary: none, symbols (the default), debug (also whole "
+        "files that have DWARF; record's default) or binaries",
+        _one_of("none", "symbols", "debug", "binaries"),
     ),
     "keep_limit": Setting(
         "SIZE",

@@ -20,7 +20,7 @@ from opctl.recording import Recording
 from opctl.streams import tell
 
 # A command runs for minutes, not months, so it can afford more detail than the service.
-DEFAULTS = {"frequency": 1999, "slice": "1s"}
+DEFAULTS = {"frequency": 1999, "slice": "1s", "keep": "debug"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +56,10 @@ def conclude(
     for label, text in describe_reasons(status["samples"] | status["reasons"]):
         if label in ("dropped", "kernel"):
             warn(f"{label}: {text}")
+    from opanalysis.annotation.snapshots import keep_sources  # The command need not wait for it.
+
+    for warning in keep_sources(session_dir):
+        warn(warning)
     stored = status["samples"]["stored"]
     if not stored:
         warn("0 samples: nothing that passes the filters ran for a whole period; raise --frequency")

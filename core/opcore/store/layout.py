@@ -12,6 +12,8 @@ from opcore.store.journal import Journal
 
 SAMPLES = "samples"
 IMAGES = "images"
+PARTS = "parts"
+HOSTS = "hosts"
 CURRENT = "current"
 UNKNOWN_OWNER = "unknown"
 
@@ -73,6 +75,31 @@ def session_names(root: Folder) -> list[str]:
 def open_session(root: Folder, name: str, *, create: bool = False) -> Folder:
     with root.folder(SAMPLES, create=create) as samples:
         return samples.folder(name, create=create)
+
+
+def session_parts(session: Folder) -> Iterator[tuple[str, Folder]]:
+    """The name and folder of each writer's part of a session, with a journal and sample files.
+
+    The session's own folder is the part "". Recordings that run side by side, such as the ranks of
+    an MPI job, each write a folder in `parts/`, so that they need no lock.
+    """
+    has_parts = session.has(PARTS)
+    if not has_parts or session.has(journal.FILE_NAME):
+        yield "", session
+    if has_parts:
+        with session.folder(PARTS) as parts:
+            for name in filter(_SESSION_NAME.fullmatch, parts.names()):
+                with parts.folder(name) as part:
+                    yield name, part
+
+
+def host_directories(session_dir: str) -> list[str]:
+    """The session directories that further hosts' daemons keep inside this one, in `hosts/`."""
+    try:
+        names = sorted(os.listdir(f"{session_dir}/{HOSTS}"))
+    except OSError:
+        return []
+    return [f"{session_dir}/{HOSTS}/{name}" for name in names if _SESSION_NAME.fullmatch(name)]
 
 
 def read_journal(session: Folder) -> Journal:

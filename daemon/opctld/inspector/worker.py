@@ -5,15 +5,12 @@ import os
 import pwd
 import resource
 import socket
-from typing import BinaryIO
 
 import msgpack
-import zstandard
 
 from opcore.elf.file import DamagedElf, ElfFile, build_of
-from opcore.elf.symbols import read_symbols
-from opcore.store import kept
 from opctld.inspector import perfmap
+from opctld.inspector.keeping import keep
 from opctld.inspector.limits import IDLE_SECONDS, MAX_MEMORY_BYTES, MAX_MESSAGE_BYTES
 from opctld.sampling import syscalls
 from opctld.unwinding.builder import build_table
@@ -71,7 +68,7 @@ def _serve_one(connection: socket.socket) -> bool:
         reply: dict[str, object]
         if request["task"] == "identify":
             build = build_of(file)
-            problem = _keep(file, request["keep"], request["limit"], first, second)
+            problem = keep(file, request["keep"], request["limit"], first, second)
             if request["unwind"]:
                 with contextlib.suppress(DamagedElf):  # Its stacks end there, and say so.
                     third.write(build_table(ElfFile(file)))
@@ -83,26 +80,6 @@ def _serve_one(connection: socket.socket) -> bool:
             reply = {"read": read}
     connection.send(msgpack.packb(reply))
     return True
-
-
-def _keep(file: BinaryIO, what: str, limit: int, symbols: BinaryIO, binary: BinaryIO) -> str | None:
-    """Write what is to be kept, compressed. Returns why something is missing from it."""
-    if what == "none":
-        return None
-    try:
-        elf = ElfFile(file)
-        table = read_symbols(elf).to_bytes()
-    except DamagedElf as error:
-        return f"no symbols are kept, because it is not a sound ELF file: {error}"
-    if len(table) > limit:
-        return "no symbols are kept, because they exceed keep_limit"
-    symbols.write(kept.compress(table))
-    if what == "binaries":
-        if elf.size > limit:
-            return "only its symbols are kept, because it exceeds keep_limit"
-        file.seek(0)
-        zstandard.ZstdCompressor().copy_stream(file, binary, size=elf.size)
-    return None
 
 
 if __name__ == "__main__":
