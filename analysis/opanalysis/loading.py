@@ -101,9 +101,9 @@ def read_profile(
         from opanalysis.cluster.scheduling import read_on
 
         part = read_on(scheduler, request, sources)
-    absences.require_something(part, len(sources))
     coverage = part.coverage
     coverage.sources, coverage.members = sources, part.members()
+    absences.require_something(part, len(sources))
     coverage.hosts = {h for h in part.sampled_hosts if not selection.hosts or h in selection.hosts}
     coverage.missing_hosts = absences.missing_hosts(part, len(sources))
     warnings += absences.warnings_of(part) + interruptions.warnings_of(coverage) + part.problems

@@ -26,59 +26,80 @@ class Session:
         self.files = 0
 
 
-def read_session(
-    root: Folder, name: str, since_ns: int | None = None, until_ns: int | None = None
-) -> Session:
+def parts_of(name: str, folder: Folder) -> Iterator[tuple[str, Folder]]:
+    """Yield each writer's part of a session: its path below `samples/`, and its folder."""
+    for part, opened in layout.session_parts(folder):
+        yield f"{name}/{layout.PARTS}/{part}" if part else name, opened
+
+
+def open_session(root: Folder, name: str) -> Folder:
+    """Open a session, or say which ones there are."""
     _require_session(root, name)
-    with layout.open_session(root, name) as folder:
-        # The journal comes first: what it has committed is in the files by then.
-        session = Session(layout.read_journal(folder))
-        journal_path = f"{folder.path}/{journal.FILE_NAME}"
-        session.problems += [f"{journal_path}: {damage}" for damage in session.journal.damage]
-        spans = session.journal.spans()
-        starts = [span.start_ns for span in spans]
-        cuts = session.journal.cuts()
-        for owner, owner_folder, file_name in _sample_files(folder):
-            path = f"{owner_folder.path}/{file_name}"
-            is_wanted = _slice_test(since_ns, until_ns, cuts.get(owner, []))
-            try:
-                with layout.reading(owner_folder, file_name) as reader:
-                    file = SampleFile.read(reader, session.journal.committed, is_wanted)
-            except NewerFormat:
-                raise
-            except StoreError as error:
-                if owner_folder.has(file_name):  # Otherwise it was just undone, or has expired.
-                    session.problems.append(error.message)
-                continue
-            for block, key, histogram in file.series():
-                assert file.image is not None
-                span = max(bisect.bisect_left(starts, block.start_ns + block.duration_ns) - 1, 0)
-                host = spans[span].details["host"] if spans else None
-                names = file.names_for(block.sequence, key, histogram)
-                session.series.append(
-                    Series(
-                        root.path,
-                        host,
-                        owner,
-                        file.image,
-                        block.start_ns,
-                        block.duration_ns,
-                        key,
-                        histogram,
-                        names,
-                        name,
-                        block.sequence,
-                    )
+    return layout.open_session(root, name)
+
+
+def read_session(root: Folder, name: str) -> Session:
+    """Read the whole of a session that has a single writer."""
+    with open_session(root, name) as folder:
+        return read_samples(root.path, name, folder, layout.read_journal(folder))
+
+
+def read_samples(
+    store: str,
+    name: str,
+    folder: Folder,
+    its_journal: Journal,
+    since_ns: int | None = None,
+    until_ns: int | None = None,
+) -> Session:
+    """Read one of `parts_of`. Read its journal first: what that commits is in the files by then."""
+    session = Session(its_journal)
+    journal_path = f"{folder.path}/{journal.FILE_NAME}"
+    session.problems += [f"{journal_path}: {damage}" for damage in session.journal.damage]
+    spans = session.journal.spans()
+    starts = [span.start_ns for span in spans]
+    cuts = session.journal.cuts()
+    for owner, owner_folder, file_name in _sample_files(folder):
+        path = f"{owner_folder.path}/{file_name}"
+        is_wanted = _slice_test(since_ns, until_ns, cuts.get(owner, []))
+        try:
+            with layout.reading(owner_folder, file_name) as reader:
+                file = SampleFile.read(reader, session.journal.committed, is_wanted)
+        except NewerFormat:
+            raise
+        except StoreError as error:
+            if owner_folder.has(file_name):  # Otherwise it was just undone, or has expired.
+                session.problems.append(error.message)
+            continue
+        for block, key, histogram in file.series():
+            assert file.image is not None
+            span = max(bisect.bisect_left(starts, block.start_ns + block.duration_ns) - 1, 0)
+            host = spans[span].details["host"] if spans else None
+            names = file.names_for(block.sequence, key, histogram)
+            session.series.append(
+                Series(
+                    store,
+                    host,
+                    owner,
+                    file.image,
+                    block.start_ns,
+                    block.duration_ns,
+                    key,
+                    histogram,
+                    names,
+                    name,
+                    block.sequence,
                 )
-            session.images += [file.image] if file.image else []
-            session.problems += [f"{path}: {damage}" for damage in file.damage]
-            session.files += 1
-        if session.files and not session.journal.entries:
-            session.problems.append(f"{journal_path} is missing or empty")
-        if not session.files and (folder.has("{root}") or folder.has("{kern}")):
-            session.problems.append(
-                f"{folder.path} is in OProfile's format: use opreport, or `opctl import` it"
             )
+        session.images += [file.image] if file.image else []
+        session.problems += [f"{path}: {damage}" for damage in file.damage]
+        session.files += 1
+    if session.files and not session.journal.entries:
+        session.problems.append(f"{journal_path} is missing or empty")
+    if not session.files and (folder.has("{root}") or folder.has("{kern}")):
+        session.problems.append(
+            f"{folder.path} is in OProfile's format: use opreport, or `opctl import` it"
+        )
     return session
 
 

@@ -13,6 +13,7 @@ class Series(NamedTuple):
     """`store` is the session directory whose kept files `image` cites.
 
     `names` holds the symbols of JIT code, which belong to one process and not to the image.
+    `session` is the folder of its journal below `samples/`: a session, or a part of one.
     `sequence` is the number of the flush that wrote it.
     """
 

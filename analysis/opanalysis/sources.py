@@ -40,11 +40,20 @@ class Source:
         """Whether the path may mean the same to another process."""
         return not (self.unpacked_from or self.failure or layout.is_closed(self.path))
 
+    def directories(self) -> list[str]:
+        """Return its own path, and the session directories of further hosts inside it."""
+        return [self.path, *layout.host_directories(self.path)]
+
     def sessions(self) -> list[str]:
-        if self.failure:
-            return []
-        with layout.open_for_reading(self.path) as root:
-            return layout.session_names(root)
+        names: set[str] = set()
+        for directory in [] if self.failure else self.directories():
+            try:
+                with layout.open_for_reading(directory) as root:
+                    names.update(layout.session_names(root))
+            except StoreError:
+                if directory == self.path:  # Reading its samples reports a host that fails.
+                    raise
+        return sorted(names)
 
     def default_sessions(self) -> list[str]:
         """An archive holds only what was selected for it, so all of it is meant."""
@@ -67,7 +76,10 @@ def find_sources(
         directories = [session_directory(RECORD_DIR if os.path.isdir(RECORD_DIR) else None)]
     found = _expand(directories, os.path.isdir, "--session-dir")
     archived = _expand(archives, os.path.exists, "--archive")
-    wanted = [(open_directory, path) for real, path in found.items() if real not in archived]
+    # A host's directory is read with the one that holds it.
+    inner = {os.path.realpath(path) for top in found for path in layout.host_directories(top)}
+    taken = inner.union(archived)
+    wanted = [(open_directory, path) for real, path in found.items() if real not in taken]
     wanted += [(open_archive, path) for path in archived.values()]
     sources = []
     for opener, path in wanted:

@@ -10,7 +10,8 @@ def require_something(part: Part, sources: int) -> None:
         is_nowhere = (
             failure.session in part.request.sessions and failure.session not in part.sessions
         )
-        if sources == 1 or not part.sessions or is_nowhere:
+        is_only = sources == 1 and failure.source == part.coverage.sources[0].name
+        if is_only or not part.sessions or is_nowhere:
             raise failure.error
 
 

@@ -7,7 +7,7 @@ from opanalysis.cluster.folding import Fold, Kept
 from opanalysis.coverage import Coverage
 from opanalysis.graph.recorded import cited_images
 from opanalysis.progress import steps
-from opanalysis.reader import Session, read_session
+from opanalysis.reader import Session, open_session, parts_of, read_samples
 from opanalysis.selection import Selection
 from opanalysis.series import Series
 from opanalysis.sources import Source
@@ -15,6 +15,7 @@ from opcore.errors import StoreError
 from opcore.store import layout
 from opcore.store.folder import Folder
 from opcore.store.histogram import Histogram
+from opcore.store.journal import Journal
 
 _NO_SAMPLES = Histogram()
 
@@ -85,38 +86,53 @@ class Part:
             self.failures.append(Failure(source.name, None, source.failure))
             return
         try:
-            names = dict.fromkeys(self.request.sessions or source.default_sessions())
-            with layout.open_for_reading(source.path) as store:
-                for name in names:
-                    try:
-                        self._read_session(source, store, name)
-                    except StoreError as error:
-                        self.failures.append(Failure(source.name, name, error))
+            names = list(dict.fromkeys(self.request.sessions or source.default_sessions()))
+            held = source.sessions()
         except StoreError as error:
             self.failures.append(Failure(source.name, None, error))
+            return
+        for directory in source.directories():
+            label = directory.replace(source.path, source.name, 1)
+            try:
+                with layout.open_for_reading(directory) as store:
+                    own = layout.session_names(store)
+                    for name in names:
+                        # Each host saves and resets by itself, so it need not have every session.
+                        if name in own or (name not in held and directory == source.path):
+                            self._read_session(label, store, name)
+            except StoreError as error:
+                self.failures.append(Failure(label, None, error))
         self.fold.pack()
 
-    def _read_session(self, source: Source, store: Folder, name: str) -> None:
-        selection = self.request.selection
-        if not self._is_of_other_hosts(store, name):
-            span = selection.since_ns, selection.until_ns
-            session = read_session(store, name, *span)
-            self.coverage.add(source.path, name, session, *span)
-            self.problems += [text.replace(source.path, source.name) for text in session.problems]
-            self.has_samples |= bool(session.images)
-            self._note_hosts(session)
-            self._take(session.series)
-            if self.request.kept is not None:
-                self.coverage.forget_flushes(source.path, name)
-        self.sessions.add(name)
+    def _read_session(self, label: str, store: Folder, name: str) -> None:
+        try:
+            with open_session(store, name) as folder:
+                for path, part in parts_of(name, folder):
+                    self._read_part(label, store.path, path, part)
+        except StoreError as error:
+            self.failures.append(Failure(label, name, error))
+        else:
+            self.sessions.add(name)
 
-    def _is_of_other_hosts(self, store: Folder, name: str) -> bool:
+    def _read_part(self, label: str, store: str, name: str, folder: Folder) -> None:
+        journal = layout.read_journal(folder)
+        if self._is_of_other_hosts(journal):
+            return
+        span = self.request.selection.since_ns, self.request.selection.until_ns
+        session = read_samples(store, name, folder, journal, *span)
+        self.coverage.add(store, name, session, *span)
+        self.problems += [text.replace(store, label) for text in session.problems]
+        self.has_samples |= bool(session.images)
+        self._note_hosts(session)
+        self._take(session.series)
+        if self.request.kept is not None:
+            self.coverage.forget_flushes(store, name)
+
+    def _is_of_other_hosts(self, journal: Journal) -> bool:
         """Then its sample files need not be opened, and its accounting is not the profile's."""
         wanted = self.request.selection.hosts
-        if not wanted or name not in layout.session_names(store):
+        if not wanted:
             return False
-        with layout.open_session(store, name) as folder:
-            journal = layout.read_journal(folder)
         hosts = {span.details["host"] for span in journal.spans()}
         self.known_hosts |= hosts
         return bool(hosts) and not journal.damage and not any(host in wanted for host in hosts)
