@@ -118,17 +118,24 @@ def main() -> int:
 def guarded(program: str, run: Callable[[], int]) -> int:
     """The exit status of a whole program, whose failure is told here and nowhere else."""
     gc.set_threshold(100_000)  # Imports and reports make many objects, and hardly any cycles.
-    streams.open_missing()
+    streams.open_standard()
     try:
-        status = run()
+        try:
+            status = run()
+        except SystemExit:  # As argparse ends --help and --version.
+            streams.finish_output()
+            raise
         gc.freeze()  # Spares the exit a last collection of every module.
-        with streams.ReaderMayLeave():
-            sys.stdout.flush()
+        streams.finish_output()
     except OpctlError as error:
         streams.tell(describe_error(program, error))
         return error.exit_status
     except ImportError as error:
         streams.tell(describe_error(program, _broken_installation(error)))
+        return 1
+    except MemoryError:
+        cure = "allow more, as with `ulimit -v`, or select fewer samples, as with --since"
+        streams.tell(describe_error(program, OpctlError("out of memory", cure)))
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED

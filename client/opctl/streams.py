@@ -1,16 +1,54 @@
-"""Standard streams that are closed, or whose reader has gone, as under cron or before `head`."""
+"""Standard streams that deliver all they are given, also when closed or read by nobody."""
 
+from __future__ import annotations
+
+import io
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
-def open_missing() -> None:
-    """Or a socket would get the number of one, and with it whatever is printed."""
+
+class _WaitingFile(io.FileIO):
+    """A file whose writes wait for room, even if another process has made it non-blocking."""
+
+    def write(self, data: ReadableBuffer, /) -> int:
+        while (written := super().write(data)) is None:
+            import select
+
+            select.select([], [self], [])
+        return written
+
+
+def open_standard() -> None:
+    """Open the standard streams, so that a write either delivers every byte or raises.
+
+    Under PYTHONUNBUFFERED, Python's own streams drop the rest of a write that a signal cut short.
+    A buffer writes that rest, so these always have one, and flush each line instead.
+    """
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
-            discard(descriptor)
+            discard(descriptor)  # Or a socket would get its number, and whatever is printed.
             mode = "w" if descriptor else "r"
             setattr(sys, name, os.fdopen(descriptor, mode, errors="replace", closefd=False))
+        elif descriptor and (given := getattr(sys, name)) is getattr(sys, f"__{name}__"):
+            given.flush()
+            stream = io.TextIOWrapper(
+                io.BufferedWriter(_WaitingFile(descriptor, "w", closefd=False)),
+                given.encoding,
+                given.errors,
+                line_buffering=given.line_buffering or given.write_through,
+            )
+            setattr(sys, name, stream)
+
+
+def finish_output() -> None:
+    """Deliver the rest of standard output, or raise OSError."""
+    with ReaderMayLeave():
+        sys.stdout.flush()
+    os.close(os.dup(1))  # NFS may report a full disk or quota only when a descriptor is closed.
 
 
 def discard(descriptor: int) -> None:

@@ -16,7 +16,7 @@ STANDARD_OUTPUT = "-"
 @contextlib.contextmanager
 def opened(output: str) -> Iterator[BinaryIO]:
     """A file appears whole, or stays as it was. A pipe or a device is written as it is."""
-    if output == STANDARD_OUTPUT:
+    if output in (STANDARD_OUTPUT, "/dev/stdout"):  # The latter may be a file opened with >>.
         yield sys.stdout.buffer
         return
     if os.path.isdir(output) or output.endswith("/"):
