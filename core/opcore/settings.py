@@ -12,7 +12,10 @@ from opcore.units import SECOND_NS
 
 @dataclass(frozen=True)
 class Settings:
-    """Checked values. An empty filter lets everything through; no event means the default one."""
+    """Checked values. An empty filter lets everything through; no event means the default one.
+
+    A bound of None is `auto`, which `opcore.store.bounds` resolves for each store.
+    """
 
     event: tuple[str, ...] = ()
     frequency: int = 199
@@ -33,10 +36,12 @@ class Settings:
     flush_interval: int = 10 * SECOND_NS
     slice: int = 60 * SECOND_NS
     retention: int = 0
-    max_disk: int = 0
+    max_disk: int | None = None
+    bounded_sessions: tuple[str, ...] | None = None
     max_overhead: int = 0  # in millionths
     job_pattern: tuple[str, ...] = ()
     job_archives: str = "~/.opctl/jobs"
+    max_job_archives: int | None = None
     allow_pause: str = "admins"
     verbose: bool = False
 
@@ -142,6 +147,17 @@ def _limit(
     )
 
 
+def _disk_limit(help: str) -> Setting:
+    """A size that may also be 'none', or 'auto' for the store's own default."""
+    limit = _limit("SIZE", help, _within(units.parse_size, "1M", "1024T"), units.format_size)
+    return Setting(
+        "SIZE",
+        help,
+        lambda value: None if value == "auto" else limit.parse(value),
+        lambda size: "auto" if size is None else limit.write(size),
+    )
+
+
 SETTINGS = {
     "event": Setting(
         "SPEC",
@@ -239,15 +255,21 @@ SETTINGS = {
     ),
     "retention": _limit(
         "TIME",
-        "remove samples of the session 'current' that are older than this",
+        "remove samples of 'current' and of --bounded-sessions that are older than this",
         _within(units.parse_duration_ns, "1m", "36500d"),
         units.format_duration,
     ),
-    "max_disk": _limit(
-        "SIZE",
-        "keep the store within this size, by removing the oldest samples of the largest user",
-        _within(units.parse_size, "1M", "1024T"),
-        units.format_size,
+    "max_disk": _disk_limit(
+        "keep the store within this size, by removing the oldest samples of the largest user; or "
+        "'none' (default: auto, which is 2G for a new store without --retention; record: none)"
+    ),
+    "bounded_sessions": Setting(
+        "GLOB",
+        "saved sessions that age and expire as 'current' does, or 'none' (default: auto, which is "
+        "those of the nightly cron job in a new store)",
+        lambda value: None if value in ("auto", ["auto"]) else _words(value, "none"),
+        lambda globs: "auto" if globs is None else globs,
+        is_list=True,
     ),
     "max_overhead": _limit(
         "PERCENT",
@@ -265,6 +287,10 @@ SETTINGS = {
         "DIR",
         "where `opctl handover` puts a user's job profiles (default: ~/.opctl/jobs)",
         jobs.check_archive_template,
+    ),
+    "max_job_archives": _disk_limit(
+        "keep each user's job profiles within this size, by removing their oldest jobs; or 'none' "
+        "(default: auto, which is 1G where the store is new)"
     ),
     "allow_pause": Setting(
         "WHO",

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from opcore.store.floor import Disk
 from opcore.store.folder import Folder
 from opctld.control.limits import Pace
 from opctld.service import journal
@@ -23,6 +24,7 @@ LOG_FILE = "opctld.log"
 RATE, BURST = 10, 100
 MAX_WAITING = 256
 _MAX_BYTES = 1024 * 1024
+_MAX_BYTES_NEAR_FLOOR = 8 * 1024
 _LAST_WORDS_SECONDS = 2.0
 _SUMMARY_SECONDS = 1.0
 
@@ -115,7 +117,8 @@ def log_to_file(root: Folder) -> None:
 
     def write(record: logging.LogRecord) -> None:
         # Afresh when it is full, since any user can cause a warning.
-        if os.fstat(sys.stderr.fileno()).st_size > _MAX_BYTES:
+        size = os.fstat(sys.stderr.fileno()).st_size
+        if size > _MAX_BYTES or (size > _MAX_BYTES_NEAR_FLOOR and _is_near_floor()):
             os.ftruncate(sys.stderr.fileno(), 0)
         _write_line(f"{formatter.formatTime(record)} {record.levelname} {record.getMessage()}")
 
@@ -134,6 +137,10 @@ def flush() -> None:
 
 def _install(write: Write) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[Relay(write)])
+
+
+def _is_near_floor() -> bool:
+    return Disk.of(os.fstatvfs(sys.stderr.fileno())).spare.bytes < 0
 
 
 def _write_line(text: str) -> None:

@@ -5,8 +5,10 @@ import os
 import pytest
 
 import opctl
+from opcore.store.bounds import Bounds
 from tests.support.command import ALICE, OPCTL
 from tests.support.stores import MINUTE, NOON, counts, writing
+from tests.support.upkeep import noise
 from tests.support.users import User
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
@@ -22,7 +24,7 @@ class Node:
         passwd = top / "passwd"
         passwd.write_text(f"alice:x:{ALICE}:{ALICE}::{top}/home-{ALICE}:\n")
         self.folder = User(ALICE, top).home / ".opctl/jobs/7"
-        self._root = User(0, top, self.store, {"/etc/passwd": passwd})
+        self.root = User(0, top, self.store, {"/etc/passwd": passwd})
 
     def sample(self, samples, start, end):
         with writing(self.store) as store:
@@ -33,7 +35,7 @@ class Node:
 
     def hand_over(self, since, at):
         options = () if since is None else ("--since", f"@{NOON // SECOND + since}")
-        result = self._root.run(OPCTL, "handover", "--job", 7, "--user", ALICE, *options)
+        result = self.root.run(OPCTL, "handover", "--job", 7, "--user", ALICE, *options)
         assert result.returncode == 0, result.stderr
         latest = max(self.archives(), key=os.path.getmtime)
         os.utime(latest, ns=(NOON + at * SECOND,) * 2)
@@ -75,3 +77,21 @@ def test_run_that_the_store_has_forgotten_keeps_its_archive(node):
     node.hand_over(since=90, at=96)
 
     assert node.total() == 123
+
+
+@pytest.mark.parametrize("is_new_store", [False, True])
+def test_only_a_new_store_bounds_the_archives_and_spares_those_from_before(node, is_new_store):
+    if is_new_store:
+        with writing(node.store) as store:
+            Bounds.for_new_store(store.root)._replace(max_job_archives=1 << 20).save(store.root)
+    for job in (8, 9, 10):
+        offsets = noise(job, rows=130_000)
+        with writing(node.store) as store:
+            store.flush(counts("/app", offsets, owner=ALICE, job=str(job)))
+        result = node.root.run(OPCTL, "handover", "--job", job, "--user", ALICE)
+        assert (result.returncode, result.stderr.count("max_job_archives")) == (0, 0)
+
+    top = node.folder.parent
+    left = {path.parent.name for path in top.glob("[0-9]*/*.tar.zst")}
+    assert left == ({"7", "9", "10"} if is_new_store else {"7", "8", "9", "10"})
+    assert {path.stat().st_uid for path in top.rglob("*")} == {ALICE}

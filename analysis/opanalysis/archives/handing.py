@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 from opanalysis.archives.writing import TAR_SUFFIX
 from opcore.errors import StoreError
 
+REPLACED_SUFFIX = ".replaced"
 _NO_GROUP = 65534
 _HINT = "the setting job_archives must name a folder that each user may make, or owns"
 
@@ -57,6 +58,7 @@ def become(uid: int) -> None:
     os.setgroups(groups)
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
+    os.umask(0o077)
 
 
 def _groups_of(uid: int) -> tuple[int, list[int]]:
@@ -72,7 +74,6 @@ def write_private(source: BinaryIO, folder: str, name: str, replaced: Iterable[s
 
     Those that it replaces are only renamed, since they may have samples that have expired here.
     """
-    os.umask(0o077)
     draft = f".draft-{name}-{os.getpid()}"
     try:
         with contextlib.ExitStack() as cleanup:
@@ -95,7 +96,7 @@ def write_private(source: BinaryIO, folder: str, name: str, replaced: Iterable[s
                 os.fsync(file.fileno())
             for old in replaced:
                 with contextlib.suppress(FileNotFoundError):
-                    os.rename(old, f"{old}.replaced", src_dir_fd=inside, dst_dir_fd=inside)
+                    os.rename(old, old + REPLACED_SUFFIX, src_dir_fd=inside, dst_dir_fd=inside)
             os.rename(draft, name, src_dir_fd=inside, dst_dir_fd=inside)
     except OSError as error:
         message = f"cannot write {folder}/{name} as uid {os.geteuid()}: {error.strerror}"

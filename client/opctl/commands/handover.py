@@ -2,13 +2,16 @@
 
 The archive holds that user's samples of that job. It is written as the user, where only they can
 read it, into the folder that the setting job_archives names. A job with no samples gets none.
+The user's oldest jobs are removed when their archives outgrow the setting max_job_archives.
 """
 
 import argparse
 import contextlib
 import os
 import tempfile
+from typing import BinaryIO
 
+from opanalysis.archives import retention
 from opanalysis.archives.handing import archive_name, become, handed_before, write_private
 from opanalysis.archives.writing import write_archive
 from opanalysis.loading import load
@@ -17,9 +20,10 @@ from opanalysis.selection import parse_owner
 from opanalysis.times import parse_span_ns
 from opcore import jobs
 from opcore.config import read_config
-from opcore.errors import AccessDenied, DaemonUnavailable, OpctlError, UsageError
+from opcore.errors import AccessDenied, DaemonUnavailable, OpctlError, StoreError, UsageError
 from opcore.settings import Settings
 from opcore.store import journal, layout
+from opcore.store.bounds import Bounds
 from opcore.store.views import journal_of
 from opcore.units import SECOND_NS
 from opctl.arguments.control import add_control, client_for
@@ -46,7 +50,8 @@ def run(arguments: argparse.Namespace) -> None:
         )
     since_ns, _ = parse_span_ns(arguments.since, None, None)
     with client_for(arguments) as client:
-        folder = jobs.archive_folder(_dump(client).job_archives, uid, job)
+        settings = _dump(client)
+    folder = jobs.archive_folder(settings.job_archives, uid, job)
     since = None if since_ns is None else since_ns // SECOND_NS
     profile = _load_job(client.session_dir, job, uid, since)
     if not profile.series:
@@ -69,11 +74,25 @@ def run(arguments: argparse.Namespace) -> None:
         write_archive(profile, f"{scratch}/{name}", with_binaries=False)
         archive = open(f"{scratch}/{name}", "rb")  # noqa: SIM115 - it outlives its folder
     with archive:
+        with layout.open_for_reading(client.session_dir) as root:
+            bounds = (Bounds.load(root) or Bounds()).under(settings)
         become(uid)
+        if bounds.max_job_archives:
+            _make_room(archive, folder, name, bounds.max_job_archives)
         write_private(archive, folder, name, replaced)
     for warning in profile.warnings:
         warn(warning)
     confirm(f"Wrote {profile.total:,} samples to {folder}/{name}.")
+
+
+def _make_room(archive: BinaryIO, folder: str, name: str, max_bytes: int) -> None:
+    """It comes before the writing, which may need the quota, and its failure costs no profile."""
+    top, job = os.path.split(folder)
+    try:
+        for removed in retention.make_room(top, retention.Entry.of(archive, job, name), max_bytes):
+            confirm(f"Removed the profile of job {removed}, to stay within max_job_archives.")
+    except StoreError as error:
+        warn(f"the archives in {top} may exceed max_job_archives: {error.message}")
 
 
 def _load_job(session_dir: str, job: str, uid: int, since: int | None) -> Profile:

@@ -9,6 +9,7 @@ from typing import Self
 
 from opcore.errors import StoreError
 from opcore.store import stalls
+from opcore.store.floor import Disk, Space
 
 DRAFT_PREFIX = ".draft-"
 # The least that a file takes, on most file systems.
@@ -51,12 +52,17 @@ def release(descriptor: int, path: str) -> None:
 
 
 class Folder:
-    """Owns its descriptor. What it creates is readable by `group`, if any, and not by others."""
+    """Owns its descriptor. What it creates is readable by `group`, if any, and not by others.
+
+    With `keeps_floor`, files in its subfolders are not written into the file system's floor. Its
+    own are few and small, and hold the state that commands need in order to make room.
+    """
 
     def __init__(self, descriptor: int, path: str, group: int | None = None) -> None:
         self.descriptor = descriptor
         self.path = path
         self.group = group
+        self.keeps_floor = self._is_floored = False
 
     def __enter__(self) -> Self:
         return self
@@ -90,6 +96,10 @@ class Folder:
         with store_errors("look at", self.path):
             return os.fstat(self.descriptor).st_nlink == 0
 
+    def disk(self) -> Disk:
+        with store_errors("measure the file system of", self.path):
+            return Disk.of(os.fstatvfs(self.descriptor))
+
     def folder(self, name: str, *, create: bool = False) -> "Folder":
         path = f"{self.path}/{name}"
         is_new = False
@@ -99,6 +109,7 @@ class Folder:
                 is_new = True
         with store_errors("open", path):
             child = Folder(os.open(name, _OPEN_FOLDER, dir_fd=self.descriptor), path, self.group)
+            child.keeps_floor = child._is_floored = self.keeps_floor
             try:
                 if is_new or (create and child._is_half_made()):
                     self.share(child.descriptor, 0o750)
@@ -141,17 +152,24 @@ class Folder:
     def replace(self, name: str, pieces: Iterable[bytes], mode: int = 0o640) -> None:
         """Write a whole file, so that a crash leaves either the old one or the new."""
         draft = f"{DRAFT_PREFIX}{os.urandom(8).hex()}"
+        self._require(Space(DISK_BLOCK_BYTES, 1))
         try:
             descriptor = self.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             with store_errors("write", f"{self.path}/{name}"), open(descriptor, "wb") as file:
-                file.writelines(pieces)
-                file.flush()
+                for piece in pieces:
+                    self._require(Space(len(piece) + DISK_BLOCK_BYTES))
+                    file.write(piece)
+                    file.flush()
                 os.fsync(descriptor)
             self.rename(draft, name)
         except BaseException:
             with contextlib.suppress(StoreError):
                 self.remove(draft)
             raise
+
+    def _require(self, needed: Space) -> None:
+        if self._is_floored:
+            self.disk().require(needed, self.path)
 
     def rename(self, old: str, new: str) -> None:
         with store_errors("rename", f"{self.path}/{old}"):

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Self
 
 from opcore.errors import StoreError
-from opcore.store import blocks
+from opcore.store import blocks, journal
+from opcore.store.floor import Disk, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder, release, store_errors
 from opctld.sampling import syscalls
 
@@ -19,12 +20,17 @@ _MAX_OPEN_FILES = 32
 
 
 class Appends:
-    """All is on disk once its `with` block has ended without an error."""
+    """All is on disk once its `with` block has ended without an error.
+
+    Samples are refused at the file system's floor. The journal is not, since expiry, `reset` and
+    `shutdown` each need an entry.
+    """
 
     def __init__(self, session: Folder, undo: Undo) -> None:
         self._session, self._undo = session, undo
         self._unsynced: dict[int, str] = {}
         self._grown_folders: set[str] = set()
+        self._disk: Disk | None = None  # Measured once, and then reduced by each write
         self.written_bytes = 0
 
     def __enter__(self) -> Self:
@@ -54,6 +60,8 @@ class Appends:
         """`start` gives what a new file begins with."""
         if len(self._unsynced) == _MAX_OPEN_FILES:
             self._sync_files()
+        if name != journal.FILE_NAME:
+            self._take_room(Space(len(data) + DISK_BLOCK_BYTES, not folder.has(name)))
         descriptor = folder.open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND)
         path = self._unsynced[descriptor] = f"{folder.path}/{name}"
         with store_errors("write", path):
@@ -70,6 +78,11 @@ class Appends:
                 written += os.write(descriptor, data[written:])
             syscalls.start_writeback(descriptor)
         return status.st_ino, status.st_size + written
+
+    def _take_room(self, needed: Space) -> None:
+        disk = self._disk or self._session.disk()
+        disk.require(needed, self._session.path)
+        self._disk = disk._replace(free=disk.free.minus(needed))
 
     def _sync_files(self) -> None:
         for descriptor, path in list(self._unsynced.items()):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from opcore.store import blocks, layout, samplefile
 from opcore.store.blocks import Header, Reader
+from opcore.store.floor import BelowFloor
 from opcore.store.folder import Folder
 from opcore.store.histogram import Histogram
 from opcore.store.journal import Cut
@@ -30,9 +31,17 @@ MAX_NAMES = 50_000
 
 
 def compact(
-    folder: Folder, name: str, tiers: Tiers, cuts: Sequence[Cut], settle: Callable[[], object]
+    folder: Folder,
+    name: str,
+    tiers: Tiers,
+    cuts: Sequence[Cut],
+    settle: Callable[[], object],
+    credit_bytes: int,
 ) -> Steps[None]:
-    """`settle` must see to it that no file ends in an unfinished flush. Raises StoreError."""
+    """`settle` must see to it that no file ends in an unfinished flush. Raises StoreError.
+
+    Near the floor a file is rewritten only if some of it has expired, and merging waits.
+    """
     is_done = False
     while not is_done:
         settle()
@@ -45,9 +54,15 @@ def compact(
             if plan.is_empty and _size_now(folder, name) == reader.size:
                 folder.remove(name)
                 return
-            with rewriting(folder, name, reader) as rewrite:
-                yield from _Compactor(plan, rewrite).write()
-                yield from rewrite.finish(plan.end, settle)
+            try:
+                credit = credit_bytes if plan.has_expired_slices else None
+                with rewriting(folder, name, reader, credit) as rewrite:
+                    yield from _Compactor(plan, rewrite).write()
+                    yield from rewrite.finish(plan.end, settle)
+            except BelowFloor:
+                if plan.has_expired_slices:
+                    raise
+                return
             is_done = not plan.has_more
 
 
@@ -71,6 +86,7 @@ class _Plan:
     end: int = blocks.PREAMBLE_SIZE
     sequence: int = 0
     has_more: bool = False
+    has_expired_slices: bool = False
     is_empty: bool = True
     untouched: list[tuple[int, int]] = field(default_factory=list)
     slices: dict[tuple[int, int], list[Header]] = field(default_factory=lambda: defaultdict(list))
@@ -86,14 +102,15 @@ class _Plan:
                 yield
             elif header.kind == COUNTS_BLOCK:
                 own = header.start_ns, header.duration_ns
-                is_overdue |= self._has_expired(header) or self.tiers.slice_for(*own) != own
+                self.has_expired_slices |= self._has_expired(header)
+                is_overdue |= self.tiers.slice_for(*own) != own
                 has_new_work |= own == last_slice
                 last_slice = own
             elif header.kind == NAMES_BLOCK:
                 has_new_work = True
             elif header.kind == SUMMARY_BLOCK and (summary := Summary.read(self.reader, header)):
                 self.summary, self.settled_end, has_new_work = summary, header.end, False
-        return is_overdue or has_new_work
+        return self.has_expired_slices or is_overdue or has_new_work
 
     def fill(self) -> Steps[None]:
         new_blocks = 0

@@ -44,6 +44,9 @@ class Shares:
             for index in citers:
                 self._charged[index] += self._sizes[digest] / len(citers)
 
+    def by_owner(self) -> dict[int | None, int]:
+        return dict(zip(self._owners, map(round, self._charged), strict=True))
+
     def shrink_to(self, target: int) -> Steps[Horizons]:
         """Take the oldest slices of whoever is the largest, until all fits."""
         horizons: Horizons = {}

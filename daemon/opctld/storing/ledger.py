@@ -20,6 +20,7 @@ _TRANSIENT = ("open", "on", "off", "counts", "close")
 class Ledger:
     cuts: dict[int | None, list[Cut]] = field(default_factory=dict)
     host_changes: list[int] = field(default_factory=list)
+    last_flush_ns: int = 0
 
     @property
     def expired(self) -> int:
@@ -40,6 +41,8 @@ def read_ledger(session: Folder) -> Steps[Ledger]:
                 yield
             elif entry.kind == "expire":
                 journal.add_cut(ledger.cuts, entry)
+            elif entry.kind == "flush":
+                ledger.last_flush_ns = entry.time_ns
             elif entry.kind == "on":
                 if host not in (None, entry.details["host"]):
                     ledger.host_changes.append(entry.time_ns)
@@ -62,7 +65,7 @@ def compact_journal(
     settle()
     with (
         layout.reading(session, journal.FILE_NAME) as reader,
-        rewriting(session, journal.FILE_NAME, reader) as rewrite,
+        rewriting(session, journal.FILE_NAME, reader, credit_bytes=0) as rewrite,
     ):
         changes = RateChanges(tiers)
         for header in paced(reader):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 
 from opcore.errors import StoreError
+from opcore.store.floor import BelowFloor, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder, release, store_errors
 
 FILE_NAME = "reserve"
@@ -16,7 +17,8 @@ _MOST_BYTES = 256 << 20
 
 def is_out_of_room(error: StoreError) -> bool:
     cause = error.__cause__
-    return isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+    is_full = isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+    return is_full or isinstance(error, BelowFloor)
 
 
 def size_for(largest_file_bytes: int, max_disk: int) -> int:
@@ -31,8 +33,7 @@ def hold(root: Folder, size: int) -> int:
     if size == before:
         return 0
     with contextlib.suppress(StoreError), store_errors("reserve space in", path):
-        disk = os.fstatvfs(root.descriptor)
-        if 2 * (size - before) <= disk.f_bavail * disk.f_frsize:
+        if size < before or root.disk().spare.holds(Space(2 * (size - before), 1)):
             descriptor = root.open(FILE_NAME, os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 os.ftruncate(descriptor, min(size, before))

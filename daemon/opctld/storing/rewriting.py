@@ -1,4 +1,4 @@
-"""Replaces a file of the live session in small steps, between which flushes may append to it."""
+"""Replaces a file of a session in small steps, between which flushes may append to it."""
 
 import contextlib
 import os
@@ -7,7 +7,8 @@ from typing import BinaryIO, TypeVar
 
 from opcore.errors import StoreError
 from opcore.store.blocks import Header, Reader
-from opcore.store.folder import DRAFT_PREFIX, Folder, store_errors
+from opcore.store.floor import BelowFloor, Disk, Space
+from opcore.store.folder import DISK_BLOCK_BYTES, DRAFT_PREFIX, Folder, store_errors
 
 _Result = TypeVar("_Result")
 # Work that pauses at each yield, so that the control thread can serve commands and flush.
@@ -31,11 +32,17 @@ def paced(reader: Reader) -> Iterator[Header | None]:
 class Rewrite:
     """A crash leaves the old file or the new one, and a reader that has the old one keeps it."""
 
-    def __init__(self, folder: Folder, name: str, source: Reader, draft: BinaryIO) -> None:
+    def __init__(
+        self, folder: Folder, name: str, source: Reader, draft: BinaryIO, borrowed_bytes: int
+    ) -> None:
         self._folder, self._name, self._source, self._draft = folder, name, source, draft
+        self._borrowed_bytes = borrowed_bytes
+        self._granted_bytes = 0  # The size up to which the copy is known to fit
         self._unsynced = self.size = 0
 
     def write(self, data: bytes) -> None:
+        if self.size + len(data) > self._granted_bytes:
+            self._find_room(len(data))
         with store_errors("compact", self._source.name):
             self._draft.write(data)
         self.size += len(data)
@@ -68,6 +75,16 @@ class Rewrite:
         self._sync()
         self._folder.rename(_DRAFT, self._name)
 
+    def _find_room(self, needed_bytes: int) -> None:
+        """Flushes go on meanwhile, so the file system is measured again after each megabyte."""
+        with store_errors("compact", self._source.name):
+            self._draft.flush()
+        disk = self._folder.disk()
+        room_bytes = max(disk.spare.bytes, self._borrowed_bytes - self.size) - DISK_BLOCK_BYTES
+        if room_bytes < needed_bytes:
+            raise BelowFloor(self._source.name, disk.floor)
+        self._granted_bytes = self.size + min(room_bytes, max(needed_bytes, _COPY_BYTES))
+
     def _sync(self) -> None:
         with store_errors("compact", self._source.name):
             self._draft.flush()
@@ -79,14 +96,28 @@ class Rewrite:
 
 
 @contextlib.contextmanager
-def rewriting(folder: Folder, name: str, source: Reader) -> Iterator[Rewrite]:
-    """Unless it is finished, the file stays as it was."""
+def rewriting(
+    folder: Folder, name: str, source: Reader, credit_bytes: int | None
+) -> Iterator[Rewrite]:
+    """Unless it is finished, the file stays as it was. Raises BelowFloor if there is no room.
+
+    A rewrite that makes room has `credit_bytes`, which are what spending the reserve has freed.
+    Its copy may take those or half of what is free, at the floor too. Any other needs spare room.
+    """
     folder.remove(_DRAFT)
+    disk = folder.disk()
+    if credit_bytes is None and not disk.spare.holds(Space(inodes=1)):
+        raise BelowFloor(source.name, disk.floor)
+    borrowed_bytes = 0 if credit_bytes is None else _borrowable(disk, credit_bytes)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(_quietly, folder.remove, _DRAFT)
         draft = os.fdopen(folder.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb")
         cleanup.callback(_quietly, draft.close)
-        yield Rewrite(folder, name, source, draft)
+        yield Rewrite(folder, name, source, draft, borrowed_bytes)
+
+
+def _borrowable(disk: Disk, credit_bytes: int) -> int:
+    return max(disk.room.bytes, disk.free.bytes // 2, credit_bytes)
 
 
 def _quietly(action: Callable[..., object], *arguments: object) -> None:

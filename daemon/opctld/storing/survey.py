@@ -4,6 +4,7 @@ import contextlib
 import os
 import stat
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from opcore.errors import StoreError
@@ -19,7 +20,7 @@ Cuts = dict[int | None, list[Cut]]
 
 @dataclass
 class Holdings:
-    """One owner's part of `current`. `freed` has the bytes that go with the slices of each end."""
+    """One owner's part of the history. `freed` has the bytes that go with each end of slices."""
 
     freed: Counter[int] = field(default_factory=Counter)
     cited: Citations = field(default_factory=dict)
@@ -29,13 +30,13 @@ class Holdings:
 class Survey:
     """Sizes are of the disk blocks taken, so that many small files count in full.
 
-    `saved` names the kept files that saved sessions cite. An `unreadable` file may cite any.
+    `saved` names the kept files that are cited for good. An `unreadable` file may cite any.
     `overdue` bytes have expired, but their files could not be rewritten yet.
     """
 
     total: int = 0
     overdue: int = 0
-    largest: int = 0  # of the sample files of `current`
+    largest: int = 0  # of the sample files that can expire
     oldest_ns: int | None = None
     owners: dict[int | None, Holdings] = field(default_factory=lambda: defaultdict(Holdings))
     kept: dict[str, int] = field(default_factory=dict)
@@ -47,19 +48,21 @@ class Survey:
         return [digest for digest in self.kept if digest not in cited]
 
 
-def take_survey(root: Folder, cuts: Cuts, *, with_citations: bool) -> Steps[Survey]:
+def take_survey(root: Folder, history: Mapping[str, Cuts]) -> Steps[Survey]:
+    """`history` has the cuts of each session that can expire. The parts of a session never do."""
     survey = Survey()
-    survey.total = yield from _size_of_tree(root)
+    # Another host's daemon has its own bounds, and its own kept files.
+    survey.total = yield from _size_of_tree(root, without=layout.HOSTS)
     for name in layout.session_names(root):
-        if name == layout.CURRENT or with_citations:
-            try:
-                with layout.open_session(root, name) as session:
-                    yield from _add_session(
-                        survey, session, cuts if name == layout.CURRENT else None, with_citations
-                    )
-            except StoreError as error:
-                survey.unreadable.append(error.message)
-    if with_citations and root.has(layout.IMAGES):
+        try:
+            with layout.open_session(root, name) as session:
+                yield from _add_session(survey, session, history.get(name))
+                for part_name, part in layout.session_parts(session):
+                    if part_name:
+                        yield from _add_session(survey, part, None)
+        except StoreError as error:
+            survey.unreadable.append(error.message)
+    if root.has(layout.IMAGES):
         with root.folder(layout.IMAGES) as images:
             for name in images.names():
                 if name.endswith(kept.SUFFIX):
@@ -68,16 +71,13 @@ def take_survey(root: Folder, cuts: Cuts, *, with_citations: bool) -> Steps[Surv
     return survey
 
 
-def _add_session(
-    survey: Survey, session: Folder, cuts: Cuts | None, with_citations: bool
-) -> Steps[None]:
-    """A saved session has no `cuts`."""
+def _add_session(survey: Survey, session: Folder, cuts: Cuts | None) -> Steps[None]:
+    """One that cannot expire has no `cuts`."""
     for owner, folder, file in layout.sample_files(session):
         try:
             cited: Citations = {}
-            if with_citations:
-                with layout.reading(folder, file) as reader:
-                    yield from summary.gather_citations(reader, cited)
+            with layout.reading(folder, file) as reader:
+                yield from summary.gather_citations(reader, cited)
             if cuts is not None:
                 holdings = survey.owners[owner]
                 yield from _add_file(survey, holdings, folder, file, cuts.get(owner, []))
@@ -114,9 +114,9 @@ def _add_file(
     survey.overdue += overdue if freed else overdue + rest
 
 
-def _size_of_tree(folder: Folder) -> Steps[int]:
+def _size_of_tree(folder: Folder, without: str | None = None) -> Steps[int]:
     total = 0
-    for name in folder.names():
+    for name in (name for name in folder.names() if name != without):
         size, is_folder = _size_of(folder, name)
         total += size
         if is_folder:

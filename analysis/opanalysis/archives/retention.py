@@ -1,0 +1,143 @@
+"""Keeps one user's job archives within a size, by removing their oldest jobs.
+
+It runs as that user. Only a listed archive is ever removed, and only while it has the content that
+was listed. The list is a folder of empty files whose names are the entries: many nodes can add to
+it with no lock, and each learns the total from one listing, without a look at any archive.
+"""
+
+import contextlib
+import os
+import re
+import stat
+import time
+from collections import defaultdict
+from typing import BinaryIO, NamedTuple, Self
+
+from opanalysis.archives.handing import REPLACED_SUFFIX
+from opanalysis.archives.writing import TAR_SUFFIX
+from opcore.digest import sha256_hex
+from opcore.errors import StoreError
+from opcore.store.folder import Folder, release, store_errors
+
+LIST_FOLDER = ".expiring"
+# So that the bound also limits the number of files, as quotas do.
+_LEAST_CHARGE_BYTES = 64 << 10
+# An entry comes before its archive, which another node may be writing for this long.
+_WRITING_SECONDS = 3600
+_ENTRY = re.compile(r"(\d{1,20}),(\d{1,20}),([0-9a-f]{32}),(\w[^,]*),(\w.*)", re.ASCII)
+
+
+class Entry(NamedTuple):
+    """An archive that may expire."""
+
+    written_ns: int
+    size: int
+    digest: str
+    job: str
+    name: str
+
+    @classmethod
+    def of(cls, archive: BinaryIO, job: str, name: str) -> Self:
+        digest, size = _digest_of(archive), archive.tell()
+        archive.seek(0)
+        return cls(time.time_ns(), size, digest, job, name)
+
+    @property
+    def charge(self) -> int:
+        return max(self.size, _LEAST_CHARGE_BYTES)
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self))
+
+
+def make_room(top: str, new: Entry, max_bytes: int) -> list[str]:
+    """List an archive that is about to be written, and return the jobs that were removed for it.
+
+    `top` holds the folders of the user's jobs. Raises StoreError.
+    """
+    with store_errors("open", top):
+        os.makedirs(top, 0o700, exist_ok=True)
+        jobs = Folder(os.open(top, os.O_RDONLY | os.O_DIRECTORY), top)
+    with jobs, jobs.folder(LIST_FOLDER, create=True) as listed:
+        if (maker := os.fstat(listed.descriptor).st_uid) != os.geteuid():
+            raise StoreError(f"{listed.path} belongs to uid {maker}", hint="have it removed")
+        entries = [
+            Entry(int(match[1]), int(match[2]), match[3], match[4], match[5])
+            for match in filter(None, map(_ENTRY.fullmatch, listed.names()))
+        ]
+        removed = []
+        if new.charge + sum(entry.charge for entry in entries) > max_bytes:
+            removed = _shrink(jobs, listed, entries, new, max_bytes)
+        release(listed.open(str(new), os.O_WRONLY | os.O_CREAT), listed.path)
+    return removed
+
+
+def _shrink(
+    jobs: Folder, listed: Folder, entries: list[Entry], new: Entry, max_bytes: int
+) -> list[str]:
+    """Free a tenth, so that the next handovers need not look at every archive again."""
+    by_job: dict[str, list[Entry]] = defaultdict(list)
+    for entry in sorted(entries):
+        by_job[entry.job].append(entry)
+    charges = {job: _charge_of(jobs, own) for job, own in by_job.items()}
+    total = new.charge + sum(charges.values())
+    target = max_bytes * 9 // 10 if total > max_bytes else max_bytes
+    removed = []
+    for job, own in sorted(by_job.items(), key=lambda item: item[1][-1].written_ns):
+        is_gone = not charges[job] and own[-1].written_ns < new.written_ns - _WRITING_SECONDS * 1e9
+        if job != new.job and (is_gone or (charges[job] and total > target)):
+            if charges[job] and _remove_job(jobs, own):
+                removed.append(job)
+            total -= charges[job]
+            for entry in own:
+                listed.remove(str(entry))
+    return removed
+
+
+def _charge_of(jobs: Folder, entries: list[Entry]) -> int:
+    """What the user has removed or renamed does not count."""
+    found = {}
+    with contextlib.suppress(StoreError), jobs.folder(entries[0].job) as folder:
+        for entry in entries:
+            for name in (entry.name, entry.name + REPLACED_SUFFIX):
+                if folder.size_of(name) == entry.size:
+                    found[name] = entry.charge
+    return sum(found.values())
+
+
+def _remove_job(jobs: Folder, entries: list[Entry]) -> bool:
+    """Remove all of a job's archives or none, since a report on the rest would mislead."""
+    job, digests = entries[0].job, {(entry.name, entry.digest) for entry in entries}
+    try:
+        with jobs.folder(job) as folder:
+            names = [
+                name
+                for name in folder.names()
+                if name.removesuffix(REPLACED_SUFFIX).endswith(TAR_SUFFIX) and name[0] != "."
+            ]
+            ours = [name for name in names if _is_listed(folder, name, digests)]
+            if any(name.endswith(TAR_SUFFIX) for name in set(names) - set(ours)):
+                return False
+            for name in ours:
+                folder.remove(name)
+    except StoreError:
+        if jobs.has(job):  # Otherwise another node has just removed it.
+            raise
+    with contextlib.suppress(OSError):  # The user may keep files of their own in it.
+        os.rmdir(job, dir_fd=jobs.descriptor)
+    return True
+
+
+def _is_listed(folder: Folder, name: str, digests: set[tuple[str, str]]) -> bool:
+    try:
+        status = os.lstat(name, dir_fd=folder.descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_uid != os.geteuid():
+            return False
+        with open(folder.open(name, os.O_RDONLY), "rb") as file:
+            return (name.removesuffix(REPLACED_SUFFIX), _digest_of(file)) in digests
+    except (OSError, StoreError):
+        return False
+
+
+def _digest_of(file: BinaryIO) -> str:
+    return sha256_hex(iter(lambda: file.read(1 << 20), b""))[:32]
