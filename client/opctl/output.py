@@ -1,6 +1,7 @@
 """What commands print."""
 
 import os
+from collections.abc import Iterator
 
 from opcore.text import printable
 from opctl.streams import tell
@@ -20,6 +21,26 @@ def print_json(data: object, *, on_one_line: bool = False) -> None:
     import json
 
     print(json.dumps(data, indent=2 if os.isatty(1) and not on_one_line else None), flush=True)
+
+
+def print_streamed_json(data: dict[str, object]) -> None:
+    """Print an object of which some values are iterators, as arrays, without holding those whole."""
+    import json
+    from itertools import islice
+
+    print("{", end="")
+    for index, (key, value) in enumerate(data.items()):
+        print(", " * bool(index) + json.dumps(key), end=": ")
+        if not isinstance(value, Iterator):
+            print(json.dumps(value), end="")
+            continue
+        print("[", end="")
+        separator = ""
+        while batch := list(islice(value, 1000)):
+            print(separator + json.dumps(batch, indent=2 if os.isatty(1) else None)[1:-1], end="")
+            separator = ", "
+        print("]", end="")
+    print("}", flush=True)
 
 
 def print_notes(lines: list[str]) -> None:

@@ -13,7 +13,7 @@ from tests.support.stores import MINUTE, NOON, counts, stacks, writing
 
 def stacks_of(tree, samples=None):
     found = Counter()
-    for node, count in enumerate(tree.samples) if samples is None else samples:
+    for node, count in tree.samples.items() if samples is None else samples:
         found[" ".join(tree.frames[n].function for n in reversed(tree.path(node)))] += count
     return +found
 
@@ -52,8 +52,11 @@ def test_a_stack_may_be_deeper_than_python_can_recurse(tmp_path):
         store.flush(named_stacks(places(store), {"main" + " walk" * depth: 3}))
     tree = tree_in(tmp_path)
 
-    assert tree.inclusive(tree.samples) == [3] * (depth + 1)
-    assert tree.outermost(tree.frame_numbers) == [0, 1]
+    assert len(tree) == depth + 1
+    assert tree.frame_totals(lambda _, number: tree.frames[number].function) == {
+        "main": [3, 3 * 10**6],
+        "walk": [3, 3 * 10**6],
+    }
 
 
 def test_parts_that_are_added_share_their_nodes(tmp_path):
@@ -64,13 +67,13 @@ def test_parts_that_are_added_share_their_nodes(tmp_path):
         store.flush(named_stacks(at, {"main solve": 4, "main": 1}, start=NOON + MINUTE))
     profile = opctl.load(tmp_path)
     tree = CallTree(profile, "cpu-clock")
-    parts = [tree.add([series]) for series in profile.series]
+    parts = [tree.ends([series]) for series in profile.series]
 
-    assert [stacks_of(tree, [(n, both[0]) for n, both in part.items()]) for part in parts] == [
+    assert [stacks_of(tree, [end[:2] for end in part]) for part in parts] == [
         {"main solve": 3},
         {"main solve": 4, "main": 1},
     ]
-    assert tree.samples == [1, 7]
+    assert len(tree) == 2
 
 
 def test_jit_code_has_the_name_that_its_process_gave_it(tmp_path):

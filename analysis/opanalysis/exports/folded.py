@@ -1,6 +1,7 @@
 """Folded stacks, as speedscope and FlameGraph read them: `main;solve;dgemm_ 450`."""
 
 import re
+from array import array
 from collections import Counter
 from typing import BinaryIO
 
@@ -19,11 +20,12 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
     event = first_event(profile, options)
     sides = [options.baseline, profile] if options.baseline else [profile]
     by_events = not _has_one_rate(sides, event)
-    columns = [_fold(side, event, by_events, options.inline) for side in sides]
-    file.writelines(
-        f"{stack} {' '.join([str(column[stack]) for column in columns])}\n".encode()
-        for stack in sorted(set().union(*columns))
-    )
+    names: dict[str, int] = {}
+    columns = [_fold(side, event, by_events, options.inline, names) for side in sides]
+    listed = list(names)
+    for stack in _in_order(set().union(*columns), listed):
+        frames = ";".join(map(listed.__getitem__, array("I", stack)))
+        file.write(f"{frames} {' '.join([str(column[stack]) for column in columns])}\n".encode())
     if by_events:
         profile.warnings.append(
             f"the samples were taken at several rates, so the counts are of {event}, not of samples"
@@ -48,14 +50,26 @@ def _sampled_spans(profile: Profile) -> list[Span]:
     return [span for span in spans if span.start_ns < end_ns and span.end_ns > start_ns]
 
 
-def _fold(profile: Profile, event: str, by_events: bool, inline: bool) -> Counter[str]:
+def _fold(
+    profile: Profile, event: str, by_events: bool, inline: bool, names: dict[str, int]
+) -> Counter[bytes]:
+    """Count by stack, which is the packed numbers of its `names`: as text it could be gigabytes."""
     tree = call_tree(profile, event, inline=inline)
-    names = [_plain(frame.function) for frame in tree.frames]
-    folded: Counter[str] = Counter()
-    for node, count in enumerate(tree.events if by_events else tree.samples):
+    numbers = [names.setdefault(_plain(frame.function), len(names)) for frame in tree.frames]
+    folded: Counter[bytes] = Counter()
+    for node, count in (tree.events if by_events else tree.samples).items():
         if count:
-            folded[";".join([names[number] for number in reversed(tree.path(node))])] += count
+            stack = array("I", map(numbers.__getitem__, reversed(tree.path(node))))
+            folded[stack.tobytes()] += count
     return folded
+
+
+def _in_order(stacks: set[bytes], names: list[str]) -> list[bytes]:
+    """Sort stacks by the names of their frames, from the outermost on."""
+    ranks = [b""] * len(names)
+    for rank, number in enumerate(sorted(range(len(names)), key=names.__getitem__)):
+        ranks[number] = rank.to_bytes(4)
+    return sorted(stacks, key=lambda stack: b"".join(map(ranks.__getitem__, array("I", stack))))
 
 
 def _plain(function: str) -> str:

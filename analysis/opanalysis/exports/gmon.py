@@ -52,10 +52,10 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
     functions = [_function_of(frame, image, namer) for frame in tree.frames]
     costs: Counter[tuple[int, Symbol]] = Counter()
     samples = 0
-    for node, number in enumerate(tree.frame_numbers):
-        if tree.samples[node] and (function := functions[number]):
-            costs[tree.frames[number].address, function] += tree.events[node]
-            samples += tree.samples[node]
+    for node, own_samples, events in tree.counted():
+        if function := functions[tree.frame_numbers[node]]:
+            costs[tree.frame(node).address, function] += events
+            samples += own_samples
     if not costs.total():
         raise OpctlError(
             f"no sample lies in a named function of {image.path}, and gprof can show no others",
@@ -73,7 +73,7 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
             file.write(struct.pack(f"<B2{pointer}I", _ARC, call, callee, count))
 
     warn = profile.warnings.append
-    own, total = sum(tree.samples), sum(one.histogram.samples for one in selected)
+    own, total = tree.samples.total(), sum(one.histogram.samples for one in selected)
     if elsewhere := total - own:
         warn(f"gmon holds {image.path} alone, so {elsewhere:,} samples elsewhere are left out")
     if nameless := own - samples:
@@ -184,18 +184,17 @@ def _ranges(functions: Iterable[Symbol]) -> list[list[int]]:
 
 def _arcs(tree: CallTree, functions: list[Symbol | None]) -> Counter[tuple[int, int]]:
     """Events by the address of a call and the start of its callee, once for each stack."""
-    numbers = tree.frame_numbers
-    callers = [None if parent == NO_PARENT else numbers[parent] for parent in tree.parents]
-    pairs = [
-        (None if caller is None else functions[caller], functions[callee])
-        for caller, callee in zip(callers, numbers, strict=True)
-    ]
-    inclusive = tree.inclusive(tree.events)
-    calls = [(callers[node], numbers[node], inclusive[node]) for node in tree.outermost(pairs)]
+    pairs = tree.subtrees().totals(
+        lambda caller, callee: (
+            None if caller == NO_PARENT else functions[caller],
+            functions[callee],
+        )
+    )
+    calls = [(caller, callee, events) for _, caller, callee, _, events in pairs]
     calls += [(caller, callee, both[1]) for (caller, callee), both in tree.arcs.items()]
     arcs: Counter[tuple[int, int]] = Counter()
     for caller, callee, events in calls:
-        if events and caller is not None and functions[caller] and (called := functions[callee]):
+        if events and caller != NO_PARENT and functions[caller] and (called := functions[callee]):
             arcs[tree.frames[caller].address, called.start] += events
     return arcs
 

@@ -2,6 +2,7 @@
 
 import enum
 import gzip
+import io
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -11,7 +12,7 @@ from opanalysis.exports.protobuf import field, message, packed, varint
 from opanalysis.graph.grouping import trees_by
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
 from opanalysis.graph.recorded import cited_images
-from opanalysis.graph.tree import NO_PARENT, CallTree
+from opanalysis.graph.tree import CallTree
 from opanalysis.profile import Profile
 from opanalysis.render.table import header
 from opanalysis.symbols.files.places import is_build_id
@@ -47,18 +48,18 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
     names = [event["name"] for event in events]
     naming = Naming(profile, Detail.ADDRESS, inline=options.inline)
     tables = _Tables(profile, naming.frames)
+    locations = _Locations(naming, tables)
     # No name and no time in the gzip header, so that the same profile gives the same bytes.
-    with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packing:
+    compressed = gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+    with io.BufferedWriter(compressed) as packing:
         packing.write(b"".join(_preamble(profile, events, tables)))
         for shared, tree in trees_by(profile, _LABELS, profile.series, naming):
             labels = b"".join(tables.label(*item) for item in shared.items())
             column = names.index(tree.event)
             before, after = bytes(2 * column), bytes(2 * (len(names) - column - 1))
-            packing.write(
-                b"".join(
-                    field(_Tag.SAMPLE, message(stack, before + packed(counts) + after) + labels)
-                    for stack, counts in _stacks(tree, tables)
-                )
+            packing.writelines(
+                field(_Tag.SAMPLE, message(stack, before + packed(counts) + after) + labels)
+                for stack, counts in _stacks(tree, locations)
             )
         packing.write(b"".join(tables.encode()))
 
@@ -82,25 +83,27 @@ def _preamble(profile: Profile, events: list[dict[str, Any]], tables: "_Tables")
     yield field(_Tag.COMMENT, packed(map(text, header(profile.context()))))
 
 
-def _stacks(tree: CallTree, tables: "_Tables") -> Iterator[tuple[bytes, tuple[int, int]]]:
-    """The packed location IDs of each stack, innermost first, with its samples and events.
+class _Locations(dict[int, bytes]):
+    """The packed location ID of each frame, by its number.
 
-    pprof has one location for a function and all that is inlined into it at that address.
+    pprof has one location for a function and all that is inlined into it at that address. It is
+    given to the function's frame, and the inlined frames have none.
     """
-    frames = tree.frames
-    # For each node, the frames of its location so far, and the locations of its callers.
-    chains: list[tuple[int, ...]] = []
-    callers: list[bytes] = []
 
-    def stack(node: int) -> bytes:
-        return b"" if node == NO_PARENT else tables.location(chains[node]) + callers[node]
+    def __init__(self, naming: Naming, tables: "_Tables") -> None:
+        self._naming, self._tables = naming, tables
 
-    for node, (parent, number) in enumerate(zip(tree.parents, tree.frame_numbers, strict=True)):
-        is_inlined = frames[number].inlined
-        chains.append((number, *chains[parent]) if is_inlined else (number,))
-        callers.append(callers[parent] if is_inlined else stack(parent))
-        if tree.samples[node]:
-            yield stack(node), (tree.samples[node], tree.events[node])
+    def __missing__(self, number: int) -> bytes:
+        is_inlined = self._naming.frames[number].inlined
+        chain = self._naming.chain_from(number)
+        self[number] = b"" if is_inlined else self._tables.location(chain[::-1])
+        return self[number]
+
+
+def _stacks(tree: CallTree, locations: _Locations) -> Iterator[tuple[bytes, tuple[int, int]]]:
+    """Yield the packed location IDs of each stack, innermost first, with its samples and events."""
+    for node, samples, events in tree.counted():
+        yield b"".join(map(locations.__getitem__, tree.path(node))), (samples, events)
 
 
 class _Code(NamedTuple):
@@ -131,7 +134,6 @@ class _Tables:
         self._strings = {"": 0}
         self._functions: dict[tuple[str, str, str], int] = {}
         self._mappings: dict[tuple[int, int], _Mapping] = {}
-        self._location_ids: dict[tuple[int, ...], bytes] = {}
         self._locations: list[bytes] = []
         self._code: dict[tuple[str, str | None], _Code] = {}
         weights = {row["app"]: row["samples"] for row in reversed(profile.rows("app"))}
@@ -158,14 +160,12 @@ class _Tables:
         return field(3, message(key, self.string(str(value))))
 
     def location(self, chain: tuple[int, ...]) -> bytes:
-        """The packed ID for these frames of one address, innermost first."""
-        if chain not in self._location_ids:
-            frames = [self._frames[number] for number in chain]
-            number = len(self._locations) + 1
-            lines = (field(4, message(self._function(frame), frame.line)) for frame in frames)
-            self._locations.append(message(number, *self._place(frames[-1])) + b"".join(lines))
-            self._location_ids[chain] = varint(number)
-        return self._location_ids[chain]
+        """Add the frames of one address, innermost first, and return their packed ID."""
+        frames = [self._frames[number] for number in chain]
+        number = len(self._locations) + 1
+        lines = (field(4, message(self._function(frame), frame.line)) for frame in frames)
+        self._locations.append(message(number, *self._place(frames[-1])) + b"".join(lines))
+        return varint(number)
 
     def encode(self) -> Iterator[bytes]:
         text = self.string

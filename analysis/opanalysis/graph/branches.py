@@ -7,7 +7,7 @@ frame of every distinct stack.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +17,7 @@ from opanalysis.graph.grouping import FRAME_DIMENSIONS, FRAME_VALUES, detail_for
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Naming
 from opanalysis.graph.rows import Hidden, Row, Total, identity
 from opanalysis.graph.tree import NO_PARENT, CallTree
+from opcore.store.subtrees import Subtrees
 
 if TYPE_CHECKING:
     from opanalysis.profile import Profile
@@ -52,6 +53,13 @@ class _Branch(NamedTuple):
 
 
 def tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, Any]:
+    """Return the report with its rows in a list."""
+    report = streamed_tree_report(profile, names, shape)
+    return report | {"rows": list(report["rows"])}
+
+
+def streamed_tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, Any]:
+    """Return the report with an iterator of its rows. `hidden` is filled in as that ends."""
     context = profile.context()
     totals = {event["name"]: Total(event["name"], event["events"]) for event in context["events"]}
     is_by_image = FRAME_DIMENSIONS.keys() & names == {"image"}
@@ -59,49 +67,51 @@ def tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, A
     detail = Detail.IMAGE if is_by_image else detail_for(names, Detail.FUNCTION)
     naming = Naming(profile, detail, inline=shape.inline, folds=not shape.keep_recursion)
     places = [name for name in ("line", "address") if name in names]
-    hidden, rows = Hidden(), []
     trees = list(trees_by(profile, names, profile.series, naming))
     order = list(totals)
-    trees.sort(key=lambda t: (order.index(t[1].event), t[0].get("time", ""), -sum(t[1].events)))
+    trees.sort(key=lambda t: (order.index(t[1].event), t[0].get("time", ""), -t[1].events.total()))
     walks = [_Walk(tree, shape, totals[tree.event]) for _, tree in trees]
     threshold = shape.threshold
     if threshold is None:
         threshold = max(map(_Walk.readable_threshold, walks), default=READABLE_THRESHOLDS[0])
-    for (shared, tree), walk in zip(trees, walks, strict=True):
-        for depth, branch, costs in walk.branches(threshold, hidden):
-            frame = tree.frames[branch.frame_number]
-            row = {"depth": depth, **shared, **identity(frame), "is_inlined": frame.inlined}
-            is_recursive = any(part[0] in tree.recursive for part in branch.parts)
-            row["is_recursive"] = is_recursive and not is_by_image
-            if is_by_image:
-                row["image"] = frame.image or frame.function
-                del row["symbol"]
-            for name in places:
-                row[name] = None if frame == TRUNCATED_FRAME else FRAME_VALUES[name](frame)
-            rows.append(row | {"event": tree.event} | costs)
+    left_out: dict[str, list[Row]] = {}
+
+    def rows(threshold: float) -> Iterator[Row]:
+        hidden = Hidden()
+        for (shared, tree), walk in zip(trees, walks, strict=True):
+            for depth, branch, costs in walk.branches(threshold, hidden):
+                frame = tree.frames[branch.frame_number]
+                row = {"depth": depth, **shared, **identity(frame), "is_inlined": frame.inlined}
+                is_recursive = any(part[0] in tree.recursive for part in branch.parts)
+                row["is_recursive"] = is_recursive and not is_by_image
+                if is_by_image:
+                    row["image"] = frame.image or frame.function
+                    del row["symbol"]
+                for name in places:
+                    row[name] = None if frame == TRUNCATED_FRAME else FRAME_VALUES[name](frame)
+                yield row | {"event": tree.event} | costs
+        left_out.update(hidden.by_option())
+
     shared_names = [name for name in names if name not in FRAME_DIMENSIONS and name != "event"]
     return context | {
         "tree": BOTTOM_UP if shape.bottom_up else TOP_DOWN,
         "by": [*shared_names, "image", *([] if is_by_image else ["symbol"]), *places],
         "threshold": threshold,
         "why_empty": profile.why_empty,
-        "hidden": hidden.by_option(),
         "warnings": list(profile.warnings),
-        "rows": rows,
+        "rows": rows(threshold),
+        "hidden": left_out,
     }
 
 
 class _Walk:
     def __init__(self, tree: CallTree, shape: Shape, total: Total) -> None:
         self._tree, self._shape, self._total = tree, shape, total
-        self._own = tree.samples, tree.events
+        self._ends = tree.counted()
         if shape.exclude_symbol:
-            is_out = self._at_or_below(self._matching(shape.exclude_symbol))
-            samples, events = (
-                [0 if out else n for n, out in zip(column, is_out, strict=True)]
-                for column in self._own
-            )
-            self._own = samples, events
+            is_out = tree.named.under(self._matching(shape.exclude_symbol))
+            self._ends = [end for end in self._ends if not is_out[end[0]]]
+        self._own = {end[0]: end for end in self._ends}
 
     def readable_threshold(self) -> float:
         """It stops short of one that would hide everything."""
@@ -116,9 +126,9 @@ class _Walk:
     def branches(self, threshold: float, hidden: Hidden) -> Iterator[tuple[int, _Branch, Row]]:
         """Each that is shown, with its depth and its costs, the largest of its siblings first."""
         roots = self._roots
-        samples = sum(self._tree.samples) - sum(part[1] for part in roots)
+        samples = self._tree.samples.total() - sum(part[1] for part in roots)
         if samples:
-            events = sum(self._tree.events) - sum(part[2] for part in roots)
+            events = self._tree.events.total() - sum(part[2] for part in roots)
             hidden.add("symbol", self._total, samples, events)
         # Of this tree, so that one function or one thread is shown as finely as a whole profile.
         least = threshold * sum(part[2] for part in roots) / 100
@@ -134,24 +144,20 @@ class _Walk:
         whole = branch.samples, branch.events
         if self._shape.bottom_up:
             return self._total.cost(whole)
-        own = [sum([column[part[0]] for part in branch.parts]) for column in self._own]
+        ends = [self._own[part[0]] for part in branch.parts if part[0] in self._own]
+        own = sum([end[1] for end in ends]), sum([end[2] for end in ends])
         return self._total.cost(own) | self._total.cost(whole, "inclusive_")
 
     @cached_property
     def _roots(self) -> list[_Part]:
-        parents = self._tree.parents
         if self._shape.symbol:
             # The outermost match alone, so that a recursive stack is counted once.
-            is_in = self._at_or_below(self._matching(self._shape.symbol))
-            nodes = [n for n, parent in enumerate(parents) if is_in[n]]
-            return self._whole(n for n in nodes if parents[n] == NO_PARENT or not is_in[parents[n]])
-        if self._shape.bottom_up:
-            return [part for part in zip(range(len(parents)), *self._own, strict=True) if part[1]]
-        return self._whole(self._children[NO_PARENT])
+            return self._subtrees.outermost(self._matching(self._shape.symbol))
+        return self._ends if self._shape.bottom_up else self._subtrees.children(NO_PARENT)
 
     def _callees(self, parts: list[_Part]) -> list[_Part]:
-        children = self._children
-        return self._whole(child for node, _, _ in parts for child in children[node])
+        children = self._subtrees.children
+        return [child for node, _, _ in parts for child in children(node)]
 
     def _callers(self, parts: list[_Part]) -> list[_Part]:
         parents = self._tree.parents
@@ -168,7 +174,8 @@ class _Walk:
             _Branch(number, sum([p[1] for p in alike]), sum([p[2] for p in alike]), alike)
             for number, alike in by_frame.items()
         ]
-        branches.sort(key=lambda one: (-one.events, str(frames[one.frame_number])))
+        if branches[1:]:
+            branches.sort(key=lambda one: (-one.events, str(frames[one.frame_number])))
         shown: list[_Branch] = []
         for branch in branches:
             if branch.events < least_events:
@@ -183,29 +190,11 @@ class _Walk:
             hidden.add(option, self._total, branch.samples, branch.events, rows=1)
         return shown
 
-    def _whole(self, nodes: Iterable[int]) -> list[_Part]:
-        samples, events = self._inclusive
-        return [(node, samples[node], events[node]) for node in nodes if samples[node]]
-
     @cached_property
-    def _inclusive(self) -> list[list[int]]:
-        return [self._tree.inclusive(column) for column in self._own]
-
-    @cached_property
-    def _children(self) -> dict[int, list[int]]:
-        children = defaultdict(list)
-        for node, parent in enumerate(self._tree.parents):
-            children[parent].append(node)
-        return children
+    def _subtrees(self) -> Subtrees:
+        return Subtrees(self._tree.named, self._ends)
 
     def _matching(self, globs: Globs) -> set[int]:
         matches, frames = symbol_test(globs, None), self._tree.frames
         numbers = set(self._tree.frame_numbers)
         return {number for number in numbers if matches and matches(frames[number].function)}
-
-    def _at_or_below(self, numbers: set[int]) -> list[bool]:
-        """For each node, whether its stack has one of these frames."""
-        found: list[bool] = []
-        for parent, number in zip(self._tree.parents, self._tree.frame_numbers, strict=True):
-            found.append(number in numbers or (parent != NO_PARENT and found[parent]))
-        return found

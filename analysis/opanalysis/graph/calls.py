@@ -73,17 +73,14 @@ def _functions(tree: CallTree, matches: SymbolTest, total: Total) -> Iterator[Ro
     functions = [frame._replace(inlined=False) for frame in tree.frames]
     firsts: dict[Frame, int] = {}
     same = [firsts.setdefault(function, number) for number, function in enumerate(functions)]
-    numbers = [same[number] for number in tree.frame_numbers]
-    own: dict[int, list[int]] = defaultdict(lambda: [0, 0])
-    for number, samples, events in zip(numbers, tree.samples, tree.events, strict=True):
-        own[number][0] += samples
-        own[number][1] += events
-    inclusive = tree.totals(numbers) if tree.has_stacks else {}
-    calls = tree.totals(
-        [
-            (NO_PARENT if parent == NO_PARENT else numbers[parent], number)
-            for parent, number in zip(tree.parents, tree.frame_numbers, strict=True)
-        ]
+    own = {same[number]: [0, 0] for number in set(tree.frame_numbers)}
+    for node, samples, events in tree.counted():
+        both = own[same[tree.frame_numbers[node]]]
+        both[0] += samples
+        both[1] += events
+    inclusive = tree.frame_totals(lambda _, number: same[number]) if tree.has_stacks else {}
+    calls = tree.call_totals(
+        lambda caller, callee: (NO_PARENT if caller == NO_PARENT else same[caller], callee)
     )
     for (caller, callee), (samples, events) in tree.arcs.items():
         both = calls.setdefault((same[caller], callee), [0, 0])
@@ -96,7 +93,7 @@ def _functions(tree: CallTree, matches: SymbolTest, total: Total) -> Iterator[Ro
             rows[number] = (
                 identity(functions[number])
                 | {"event": tree.event}
-                | total.cost(own[number])
+                | total.cost(own.get(number, [0, 0]))
                 | total.cost(inclusive.get(number), "inclusive_")
                 | {relation: [] for relation in RELATIONS}
             )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from opanalysis.graph.grouping import FRAME_VALUES, Values, detail_for, trees_by
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
-from opanalysis.graph.tree import CallTree
 from opanalysis.series import Series
 from opcore.store.samplefile import Image
 
@@ -33,28 +33,21 @@ def inclusive_counts(
     detail = detail_for(names, Detail.FUNCTION if passes else Detail.IMAGE)
     naming = Naming(profile, detail, inline="inlined" in names or "line" in names)
     sums: dict[_Label, list[int]] = defaultdict(lambda: [0, 0])
+
+    def label_at(shared: dict[str, object], event: str, outer: int, number: int) -> _Label | None:
+        frame, symbol = naming.frames[number], naming.frames[outer]
+        if frame == TRUNCATED_FRAME or (passes and not passes(symbol.function)):
+            return None
+        values = tuple([_value(name, frame, symbol, shared) for name in names])
+        return label_of(Image(frame.image, frame.build), event, values)
+
     for shared, tree in trees_by(profile, names, series, naming):
-        places = _places(tree)
-        labels: dict[tuple[int, int], _Label | None] = dict.fromkeys(places)
-        for place in labels:
-            frame, symbol = tree.frames[place[0]], tree.frames[place[1]]
-            if frame != TRUNCATED_FRAME and (not passes or passes(symbol.function)):
-                values = tuple([_value(name, frame, symbol, shared) for name in names])
-                labels[place] = label_of(Image(frame.image, frame.build), tree.event, values)
-        for label, (samples, events) in tree.totals([labels[p] for p in places]).items():
+        totals = tree.frame_totals(partial(label_at, shared, tree.event))
+        for label, (samples, events) in totals.items():
             if label is not None:
                 sums[label][0] += samples
                 sums[label][1] += events
     return sums
-
-
-def _places(tree: CallTree) -> list[tuple[int, int]]:
-    """For each node, the numbers of its frame and of the frame that it is inlined into, if any."""
-    is_inlined = [frame.inlined for frame in tree.frames]
-    places: list[tuple[int, int]] = []
-    for parent, number in zip(tree.parents, tree.frame_numbers, strict=True):
-        places.append((number, places[parent][1] if is_inlined[number] else number))
-    return places
 
 
 def _value(name: str, frame: Frame, symbol: Frame, shared: dict[str, object]) -> object:

@@ -69,6 +69,7 @@ class Naming:
         self._wants_dwarf = self._inline or detail >= Detail.LINE
         self._numbers: dict[Frame, int] = {}
         self._chains: dict[Image, dict[int, tuple[int, ...]]] = {}
+        self._inlining: dict[int, tuple[int, ...]] = {}
 
     def number(self, frame: Frame) -> int:
         number = self._numbers.setdefault(frame, len(self.frames))
@@ -76,16 +77,18 @@ class Naming:
             self.frames.append(frame)
         return number
 
-    def known(self, image: Image) -> dict[int, tuple[int, ...]]:
-        """The answers of `chain` so far, by offset, for a loop that cannot afford the call."""
-        return self._chains.setdefault(image, {})
-
     def chain(self, store: str, image: Image, offset: int) -> tuple[int, ...]:
         """The function at this offset, and then those inlined into it, outermost first."""
-        known = self.known(image)
+        known = self._chains.setdefault(image, {})
         if offset not in known:
-            known[offset] = tuple(map(self.number, self._look_up(store, image, offset)))
+            chain = known[offset] = tuple(map(self.number, self._look_up(store, image, offset)))
+            if chain[1:]:
+                self._inlining[chain[0]] = chain
         return known[offset]
+
+    def chain_from(self, number: int) -> tuple[int, ...]:
+        """Return the chain that starts with this frame. At Detail.ADDRESS there is only one."""
+        return self._inlining.get(number, (number,))
 
     def given(self, image: Image, offset: int, name: str) -> int:
         """A frame of JIT code, whose name comes with its samples."""

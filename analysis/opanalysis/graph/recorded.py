@@ -86,7 +86,7 @@ def passing_through(series: Iterable[Series], is_wanted: Callable[[str], bool]) 
         if is_wanted(one.image.path):
             yield one
         elif stacks and (kept := stacks.through(lambda image: is_wanted(image.path))):
-            histogram = Histogram(node[2:] for node in kept.nodes() if node[3])
+            histogram = Histogram(kept.innermost())
             histogram.stacks = kept
             offsets = (item[0] for item in histogram.items())
             names = {offset: one.names[offset] for offset in offsets if offset in one.names}

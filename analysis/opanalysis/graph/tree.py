@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, TypeVar
@@ -16,6 +16,7 @@ from opcore.store.histogram import Histogram
 from opcore.store.named import NamedTree
 from opcore.store.samplefile import Image
 from opcore.store.stacks import ARC, Stacks
+from opcore.store.subtrees import Subtrees
 
 if TYPE_CHECKING:
     from opanalysis.profile import Profile
@@ -24,7 +25,6 @@ __all__ = [
     "NO_PARENT",
     "TRUNCATED_FRAME",
     "CallTree",
-    "Counts",
     "Detail",
     "End",
     "Frame",
@@ -32,18 +32,16 @@ __all__ = [
 ]
 
 NO_PARENT = -1
-# Samples and events by node.
-Counts = dict[int, list[int]]
 # A node at which stacks end, with their samples and events. A node may come again.
 End = tuple[int, int, int]
 _Label = TypeVar("_Label", bound=Hashable)
 
 
 class CallTree:
-    """A node is an index into `parents`, `frame_numbers`, `samples` and `events`.
+    """A node is an index into `parents` and `frame_numbers`. A parent comes before its children.
 
-    A parent comes before its children, so one loop visits the tree from either end. `samples`
-    and `events` are those of the stacks that end at a node, and add up to the event's totals.
+    Deep stacks make millions of nodes, so nothing here keeps a Python object for each. `samples`
+    and `events` have only the nodes at which stacks end, and add up to the event's totals.
     Stacks that ended early, and samples that lack one, lie under a root of TRUNCATED_FRAME.
     Without `has_stacks`, each sampled function is a root.
 
@@ -70,8 +68,9 @@ class CallTree:
         self.parents = self.named.parents
         self.frame_numbers = self.named.frame_numbers
         self.recursive = self.named.recursive
-        self.samples: list[int] = []
-        self.events: list[int] = []
+        self.path = self.named.path
+        self.samples: Counter[int] = Counter()
+        self.events: Counter[int] = Counter()
         self.arcs: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0])
 
     def __len__(self) -> int:
@@ -80,25 +79,17 @@ class CallTree:
     def frame(self, node: int) -> Frame:
         return self.frames[self.frame_numbers[node]]
 
-    def add(self, series: Iterable[Series]) -> Counts:
-        """Add those of the tree's event, and return what they alone gave to each node.
+    def add(self, series: Iterable[Series]) -> None:
+        """Add the stacks and counts of those series that are of the tree's event."""
+        for node, samples, events in self.ends(series):
+            self.samples[node] += samples
+            self.events[node] += events
+
+    def ends(self, series: Iterable[Series]) -> list[End]:
+        """As `add`, for a caller that keeps its own sums: the tree gains nodes, and no counts.
 
         Nodes keep their numbers, so adding a profile part by part splits it by time or by label.
         """
-        counts: Counts = defaultdict(lambda: [0, 0])
-        for node, samples, events in self.ends(series):
-            both = counts[node]
-            both[0] += samples
-            both[1] += events
-        for column in (self.samples, self.events):
-            column += [0] * (len(self) - len(column))
-        for node, (samples, events) in counts.items():
-            self.samples[node] += samples
-            self.events[node] += events
-        return dict(counts)
-
-    def ends(self, series: Iterable[Series]) -> list[End]:
-        """As `add`, for a caller that keeps its own sums: the tree gains nodes, and no counts."""
         stores: dict[Image, str] = {}
         alike: dict[tuple[str, Image, frozenset[tuple[int, str]]], list[Histogram]] = {}
         for one in series:
@@ -112,52 +103,35 @@ class CallTree:
             found += self._graft(store, image, dict(names), _sum_of(histograms))
         return found
 
-    def inclusive(self, own: Sequence[int]) -> list[int]:
-        """For a column such as `samples`: each node's value with those of all below it."""
-        sums = [*own, 0]  # The last takes what the roots pass to NO_PARENT.
-        for node, parent in zip(reversed(range(len(self))), reversed(self.parents), strict=True):
-            sums[parent] += sums[node]
-        return sums[:-1]
+    def counted(self) -> list[End]:
+        """Return each node at which stacks end, in order, with their samples and events."""
+        return [(node, self.samples[node], self.events[node]) for node in sorted(self.samples)]
 
-    def path(self, node: int) -> list[int]:
-        """The numbers of the frames from a node out to its root."""
-        numbers, parents, path = self.frame_numbers, self.parents, []
-        while node != NO_PARENT:
-            path.append(numbers[node])
-            node = parents[node]
-        return path
+    def subtrees(self) -> Subtrees:
+        return Subtrees(self.named, self.counted())
 
-    def outermost(self, labels: Sequence[_Label]) -> list[int]:
-        """The nodes whose label, given for each node, none of their ancestors has.
+    def call_totals(self, label_of: Callable[[int, int], _Label]) -> dict[_Label, list[int]]:
+        """Sum the stacks that have a call with each label, counting a recursive one once.
 
-        Their subtrees do not overlap within a label, so a recursive stack is counted once.
+        `label_of` gets the numbers of the caller's frame, or NO_PARENT, and of the callee's.
         """
-        sizes = self.inclusive([1] * len(self))
-        # Lay the nodes out depth first: a subtree is then the `size` places from its root on.
-        order, places = [0] * len(self), [0] * (len(self) + 1)
-        for node, parent in enumerate(self.parents):
-            place = places[parent]
-            places[parent] = place + sizes[node]
-            places[node] = place + 1
-            order[place] = node
-        covered: dict[_Label, int] = {}
-        found = []
-        for place, node in enumerate(order):
-            if covered.get(labels[node], 0) <= place:
-                covered[labels[node]] = place + sizes[node]
-                found.append(node)
-        return found
+        return _by_label(self.subtrees().totals(label_of))
+
+    def frame_totals(self, label_of: Callable[[int, int], _Label]) -> dict[_Label, list[int]]:
+        """Sum the stacks that have a frame with each label, counting a recursive one once.
+
+        `label_of` gets the numbers of the function that holds the frame's code, and of the frame.
+        They differ where it is inlined.
+        """
+        inlined = bytes([frame.inlined for frame in self.frames])
+        return _by_label(self.subtrees().totals(label_of, inlined))
 
     def totals(self, labels: Sequence[_Label]) -> dict[_Label, list[int]]:
-        """For each label, the samples and events of the stacks that have a node with it."""
-        samples, events = self.inclusive(self.samples), self.inclusive(self.events)
-        sums: dict[_Label, list[int]] = defaultdict(lambda: [0, 0])
-        for node in self.outermost(labels):
-            if samples[node]:
-                both = sums[labels[node]]
-                both[0] += samples[node]
-                both[1] += events[node]
-        return dict(sums)
+        """As `call_totals`, with a label for each node that follows from the node's call."""
+        numbers = self.frame_numbers
+        callers = (NO_PARENT if parent == NO_PARENT else numbers[parent] for parent in self.parents)
+        by_call = dict(zip(zip(callers, numbers, strict=True), labels, strict=True))
+        return self.call_totals(lambda caller, callee: by_call[caller, callee])
 
     def _graft(
         self, store: str, image: Image, names: dict[int, str], histogram: Histogram
@@ -169,8 +143,7 @@ class CallTree:
         ends = []
         if stacks := histogram.stacks:
             self._add_arcs(store, stacks)
-            known = list(map(naming.known, stacks.images))
-            ends = self.named.graft(stacks, known, look_up, truncated_root)
+            ends = self.named.graft(stacks, look_up, truncated_root)
         if not names and sum(map(itemgetter(3), ends)) == histogram.samples:
             yield from map(itemgetter(1, 3, 4), ends)  # As is usual, every sample has a stack.
             return
@@ -200,6 +173,15 @@ class CallTree:
                 both = self.arcs[caller, callee]
                 both[0] += samples
                 both[1] += events
+
+
+def _by_label(pairs: list[tuple[_Label, int, int, int, int]]) -> dict[_Label, list[int]]:
+    sums: dict[_Label, list[int]] = {}
+    for label, _, _, samples, events in pairs:
+        both = sums.setdefault(label, [0, 0])
+        both[0] += samples
+        both[1] += events
+    return sums
 
 
 def _sum_of(histograms: list[Histogram]) -> Histogram:

@@ -3,18 +3,29 @@
 import argparse
 import codecs
 import sys
+from itertools import islice
 
-from opanalysis.graph.branches import BOTTOM_UP, READABLE_THRESHOLDS, TOP_DOWN
+from opanalysis.dimensions import parse_dimensions, require_recorded
+from opanalysis.graph.branches import (
+    BOTTOM_UP,
+    READABLE_THRESHOLDS,
+    TOP_DOWN,
+    Shape,
+    streamed_tree_report,
+)
 from opanalysis.graph.calls import flattened
+from opanalysis.graph.recorded import require_stacks
 from opanalysis.profile import Profile
 from opanalysis.render import stacks
 from opanalysis.render.spreadsheet import write_csv
 from opcore.errors import UsageError
 from opctl.arguments.reading import add_inlining, count
-from opctl.output import print_json
+from opctl.output import print_json, print_streamed_json
 
 COST_COLUMNS = ("samples", "events", "percent")
 INCLUSIVE_COLUMNS = tuple(f"inclusive_{name}" for name in COST_COLUMNS)
+# Text is aligned, so all its rows are in memory at once. JSON and CSV are written as they come.
+_MAX_DRAWN_ROWS = 200_000
 
 
 def add_stacks(parser: argparse.ArgumentParser) -> None:
@@ -74,8 +85,11 @@ def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
     threshold = arguments.threshold
     if threshold is None and (arguments.json or arguments.csv):
         threshold = 0  # It is only for people that a whole tree is too long.
-    report = profile.tree(
-        arguments.by or "symbol",
+    names = parse_dimensions(arguments.by or "symbol")
+    for name in names:
+        require_recorded(name, profile.series)
+    require_stacks(profile)
+    shape = Shape(
         bottom_up=arguments.tree == BOTTOM_UP,
         symbol=arguments.symbol,
         exclude_symbol=arguments.exclude_symbol,
@@ -85,13 +99,20 @@ def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
         inline=not arguments.no_inline,
         keep_recursion=arguments.keep_recursion,
     )
+    report = streamed_tree_report(profile, names, shape)
     if arguments.json:
-        print_json(report)
+        print_streamed_json(report)
     elif arguments.csv:
         costs = COST_COLUMNS + (INCLUSIVE_COLUMNS if arguments.tree == TOP_DOWN else ())
         columns = ["depth", *report["by"], "build", "is_inlined", "is_recursive", "event", *costs]
         write_csv(columns, report["rows"], sys.stdout)
     else:
+        report["rows"] = list(islice(report["rows"], _MAX_DRAWN_ROWS + 1))
+        if len(report["rows"]) > _MAX_DRAWN_ROWS:
+            raise UsageError(
+                f"this tree has more than {_MAX_DRAWN_ROWS:,} rows, which is too many to draw",
+                hint="give a higher --threshold or a --depth, or take it whole with --csv or --json",
+            )
         is_unicode = codecs.lookup(sys.stdout.encoding).name == "utf-8"
         strokes = stacks.BOXES if is_unicode else stacks.ASCII
         lines = stacks.render_tree(report, full_names=arguments.full_names, strokes=strokes)

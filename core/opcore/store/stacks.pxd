@@ -1,31 +1,46 @@
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
+from opcore.store.prefixtree cimport PrefixTree
+
 # What stands in for the parent of an outermost frame.
 cdef enum:
     WHOLE_ROOT = -1
     TRUNCATED_ROOT = -2
     ARC_ROOT = -3
 
-ctypedef struct Node:
-    int32_t parent
-    uint32_t image
+ctypedef struct Frame:
     uint64_t offset
+    uint32_t image
+
+# The counts of the stacks that end at a node.
+ctypedef struct End:
+    int32_t node
     uint64_t samples
     uint64_t events
 
-cdef class Stacks:
+cdef class Stacks(PrefixTree):
     cdef readonly list images
     cdef dict image_numbers
-    cdef Node *items
-    cdef size_t count
-    cdef size_t capacity
-    # A hash index of the first `indexed` nodes. A tree that is only read never builds one.
-    cdef uint32_t *slots
-    cdef size_t mask
-    cdef size_t indexed
+    # Each distinct frame once, and a hash index of them that is built when it is needed.
+    cdef Frame *frames
+    cdef size_t frame_count
+    cdef size_t frame_capacity
+    cdef uint32_t *frame_slots
+    cdef size_t frame_mask
+    # Most nodes have no counts. After `sort_ends`, these ascend by node, with one for each.
+    cdef End *ends
+    cdef size_t end_count
+    cdef size_t end_capacity
+    cdef bint is_unsorted
+    # An entry for every node, in a tree that is built with `child`.
+    cdef End *items
+    cdef size_t item_count
+    cdef size_t item_capacity
 
     cdef Py_ssize_t number_of(self, image) except -1
-    cdef int reserve(self, size_t count) except -1
-    cdef int index_all(self) except -1
+    cdef Py_ssize_t frame_of(self, uint32_t image, uint64_t offset) except -1
     cdef Py_ssize_t child(self, int32_t parent, uint32_t image, uint64_t offset) except -1
+    cdef int add_counts(self, int32_t node, uint64_t samples, uint64_t events) except -1
+    cdef int sort_ends(self) except -1
     cdef int graft(self, Stacks other, list images) except -1
+    cdef size_t write(self, unsigned char *out, const uint32_t *images) noexcept

@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from opcore.store.prefixtree import PrefixTree
 from opcore.store.samplefile import Image
 
 WHOLE: int
@@ -12,7 +13,7 @@ ARC: int
 
 Frame = tuple[Image, int]
 
-class Stacks:
+class Stacks(PrefixTree):
     """A frame is an image and an offset. That of a caller lies inside its call instruction."""
 
     @property
@@ -32,6 +33,9 @@ class Stacks:
         A parent is the index of an earlier node, or one of the roots, which are negative.
         """
 
+    def innermost(self) -> list[tuple[int, int, int]]:
+        """Return the sampled offset, the samples and the events of each stack."""
+
     def through(self, is_wanted: Callable[[Image], bool]) -> Stacks:
         """A copy of the stacks that have a frame in a wanted image. It has no arcs."""
 
@@ -47,6 +51,3 @@ class Stacks:
     @staticmethod
     def decode(data: bytes, images: list[Image]) -> Stacks:
         """The inverse of `encode`. Raises ValueError."""
-
-    def __len__(self) -> int:
-        """The number of nodes."""

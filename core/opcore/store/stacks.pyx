@@ -1,16 +1,12 @@
 """Call stacks with their counts, as a tree in which stacks share their outer frames."""
 
-from libc.stdint cimport INT32_MAX, int8_t, uint8_t
-from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.stdint cimport int8_t, uint8_t
+from libc.stdlib cimport free, qsort
 
+from opcore.store.prefixtree cimport Node, grown, hash_of, zeroed
 from opcore.store.varint cimport MAX_VARINT_BYTES, get_varint, put_varint
 
-import os
-
 WHOLE, TRUNCATED, ARC = WHOLE_ROOT, TRUNCATED_ROOT, ARC_ROOT
-
-cdef enum:
-    COLUMNS = 5
 
 # The marks of `through`.
 cdef enum:
@@ -18,32 +14,38 @@ cdef enum:
     PASSES = 2
     NEEDED = 4
 
-# Random, since users choose the addresses.
-cdef uint64_t seed = int.from_bytes(os.urandom(8), "little")
 
-
-cdef inline uint32_t *slot_of(
-    Stacks self, int32_t parent, uint32_t image, uint64_t offset
-) noexcept:
-    cdef uint64_t state = (seed ^ offset) * <uint64_t>0x9E3779B97F4A7C15ULL
-    state ^= state >> 32 ^ (<uint64_t><uint32_t>parent << 24) ^ image
-    cdef size_t index = (state * <uint64_t>0x9E3779B97F4A7C15ULL >> 32) & self.mask
-    cdef const Node *node
-    while self.slots[index]:
-        node = &self.items[self.slots[index] - 1]
-        if node.offset == offset and node.parent == parent and node.image == image:
+cdef inline uint32_t *slot_of(Stacks self, uint32_t image, uint64_t offset) noexcept:
+    cdef size_t index = hash_of(offset, image) & self.frame_mask
+    cdef const Frame *frame
+    while self.frame_slots[index]:
+        frame = &self.frames[self.frame_slots[index] - 1]
+        if frame.offset == offset and frame.image == image:
             break
-        index = (index + 1) & self.mask
-    return &self.slots[index]
+        index = (index + 1) & self.frame_mask
+    return &self.frame_slots[index]
 
 
-cdef class Stacks:
+cdef int by_node(const void *one, const void *other) noexcept nogil:
+    return (<const End *>one).node - (<const End *>other).node
+
+
+cdef inline size_t put(uint8_t *out, size_t size, uint64_t value) noexcept:
+    """Write a varint at `size`, and return the new size. Without `out`, only measure it."""
+    cdef uint8_t scratch[MAX_VARINT_BYTES]
+    cdef uint8_t *start = out + size if out else scratch
+    return size + (put_varint(start, value) - start)
+
+
+cdef class Stacks(PrefixTree):
     def __cinit__(self):
         self.images, self.image_numbers = [], {}
 
     def __dealloc__(self):
+        free(self.frames)
+        free(self.frame_slots)
+        free(self.ends)
         free(self.items)
-        free(self.slots)
 
     cdef Py_ssize_t number_of(self, image) except -1:
         number = self.image_numbers.setdefault(image, len(self.images))
@@ -51,71 +53,108 @@ cdef class Stacks:
             self.images.append(image)
         return number
 
-    cdef int reserve(self, size_t count) except -1:
-        cdef size_t capacity = max(count, 2 * self.capacity)
-        cdef Node *moved
-        if count > self.capacity:
-            moved = <Node *>realloc(self.items, capacity * sizeof(Node)) if count < INT32_MAX else NULL
-            if moved == NULL:
-                raise MemoryError
-            self.items, self.capacity = moved, capacity
-        return 0
-
-    cdef int index_all(self) except -1:
-        """Leaves room in the index for one node more."""
-        cdef size_t mask = max(self.mask, 15)
-        cdef uint32_t *slots
-        cdef const Node *node
-        while mask < 2 * self.count:
-            mask = 2 * mask + 1
-        if mask != self.mask:
-            slots = <uint32_t *>calloc(mask + 1, sizeof(uint32_t))
-            if slots == NULL:
-                raise MemoryError
-            free(self.slots)
-            self.slots, self.mask, self.indexed = slots, mask, 0
-        while self.indexed < self.count:
-            node = &self.items[self.indexed]
-            self.indexed += 1
-            slot_of(self, node.parent, node.image, node.offset)[0] = self.indexed
-        return 0
+    cdef Py_ssize_t frame_of(self, uint32_t image, uint64_t offset) except -1:
+        """Return the number of that frame, which is added if it is new."""
+        cdef size_t index, mask = 15
+        cdef uint32_t *slot
+        if 2 * self.frame_count >= self.frame_mask:
+            while mask <= 2 * self.frame_count:
+                mask = 2 * mask + 1
+            slot = <uint32_t *>zeroed(mask + 1, sizeof(uint32_t))
+            free(self.frame_slots)
+            self.frame_slots, self.frame_mask = slot, mask
+            for index in range(self.frame_count):
+                slot_of(self, self.frames[index].image, self.frames[index].offset)[0] = index + 1
+        slot = slot_of(self, image, offset)
+        if slot[0] == 0:
+            if self.frame_count == self.frame_capacity:
+                self.frames = <Frame *>grown(
+                    self.frames, &self.frame_capacity, self.frame_count + 1, sizeof(Frame)
+                )
+            self.frames[self.frame_count] = Frame(offset, image)
+            self.frame_count += 1
+            slot[0] = self.frame_count
+        return slot[0] - 1
 
     cdef Py_ssize_t child(self, int32_t parent, uint32_t image, uint64_t offset) except -1:
-        """The index of that node, which is added if it is new."""
-        self.index_all()
-        cdef uint32_t *slot = slot_of(self, parent, image, offset)
-        if slot[0] == 0:
-            self.reserve(self.count + 1)
-            self.items[self.count] = Node(parent, image, offset, 0, 0)
-            self.count += 1
-            slot[0] = self.indexed = self.count
-        return slot[0] - 1
+        """Return the index of that node, whose counts the caller may add to in `items`."""
+        cdef int32_t node = self.intern(parent, self.frame_of(image, offset))
+        if self.count > self.item_capacity:
+            self.items = <End *>grown(self.items, &self.item_capacity, self.count, sizeof(End))
+        while self.item_count < self.count:
+            self.items[self.item_count] = End(self.item_count, 0, 0)
+            self.item_count += 1
+        return node
+
+    cdef int add_counts(self, int32_t node, uint64_t samples, uint64_t events) except -1:
+        if not (samples or events):
+            return 0
+        if self.end_count == self.end_capacity:
+            self.sort_ends()  # This merges repeats, which may make room.
+            if 4 * self.end_count >= 3 * self.end_capacity:
+                self.ends = <End *>grown(
+                    self.ends, &self.end_capacity, 2 * self.end_count + 1, sizeof(End)
+                )
+        if self.end_count and node <= self.ends[self.end_count - 1].node:
+            self.is_unsorted = True
+        self.ends[self.end_count] = End(node, samples, events)
+        self.end_count += 1
+        return 0
+
+    cdef int sort_ends(self) except -1:
+        cdef size_t index, last = 0, pending = self.item_count
+        cdef const End *end
+        self.item_count = 0
+        for end in self.items[:pending]:
+            self.add_counts(end.node, end.samples, end.events)
+        if not self.is_unsorted:
+            return 0
+        qsort(self.ends, self.end_count, sizeof(End), by_node)
+        for index in range(1, self.end_count):
+            if self.ends[index].node == self.ends[last].node:
+                self.ends[last].samples += self.ends[index].samples
+                self.ends[last].events += self.ends[index].events
+            else:
+                last += 1
+                self.ends[last] = self.ends[index]
+        self.end_count, self.is_unsorted = last + 1, False
+        return 0
 
     cdef int graft(self, Stacks other, list images) except -1:
         """Add the other tree, with these in place of its images."""
         cdef size_t index, count = other.count
-        cdef int32_t *places = <int32_t *>malloc((count + len(images) + 1) * sizeof(int32_t))
-        cdef int32_t *numbers = places + count
+        cdef int32_t *places = <int32_t *>zeroed(
+            count + other.frame_count + len(images), sizeof(int32_t)
+        )
+        cdef int32_t *frames = places + count
+        cdef int32_t *numbers = frames + other.frame_count
         cdef Node node
-        if places == NULL:
-            raise MemoryError
+        cdef End end
         try:
+            other.sort_ends()
             for index, image in enumerate(images):
                 numbers[index] = self.number_of(image)
-            for index in range(count):
-                node = other.items[index]
-                places[index] = self.child(
-                    node.parent if node.parent < 0 else places[node.parent],
-                    numbers[node.image], node.offset,
+            for index in range(other.frame_count):
+                frames[index] = self.frame_of(
+                    numbers[other.frames[index].image], other.frames[index].offset
                 )
-                self.items[places[index]].samples += node.samples
-                self.items[places[index]].events += node.events
+            self.reserve(count)
+            for index in range(count):
+                node = other.links[index]
+                places[index] = self.intern(
+                    node.parent if node.parent < 0 else places[node.parent], frames[node.frame]
+                )
+            for index in range(other.end_count):
+                end = other.ends[index]
+                self.add_counts(places[end.node], end.samples, end.events)
         finally:
             free(places)
         return 0
 
     def add(self, Stacks other not None):
-        self.graft(other, list(other.images))
+        if other is self:  # Its counts would move while they are read.
+            other = self.renamed(lambda image: image)
+        self.graft(other, other.images)
 
     def renamed(self, rename):
         cdef Stacks result = Stacks()
@@ -127,121 +166,163 @@ cdef class Stacks:
         if not ARC_ROOT <= root < 0:
             raise ValueError("there is no such root")
         for image, offset in frames:
-            place = self.child(place, self.number_of(image), offset)
+            place = self.intern(place, self.frame_of(self.number_of(image), offset))
         if place < 0:
             raise ValueError("a stack must have a frame")
-        self.items[place].samples += samples
-        self.items[place].events += events
+        self.add_counts(place, samples, events)
 
     def nodes(self):
         cdef const Node *node
+        cdef const End *end
         cdef list found = []
-        for node in self.items[:self.count]:
-            found.append((node.parent, node.image, node.offset, node.samples, node.events))
+        for node in self.links[:self.count]:
+            found.append(
+                (node.parent, self.frames[node.frame].image, self.frames[node.frame].offset, 0, 0)
+            )
+        self.sort_ends()
+        for end in self.ends[:self.end_count]:
+            found[end.node] = (*found[end.node][:3], end.samples, end.events)
+        return found
+
+    def innermost(self):
+        cdef const End *end
+        cdef list found = []
+        self.sort_ends()
+        for end in self.ends[:self.end_count]:
+            if end.samples:
+                found.append(
+                    (self.frames[self.links[end.node].frame].offset, end.samples, end.events)
+                )
         return found
 
     def through(self, is_wanted):
-        cdef list wanted = [bool(is_wanted(image)) for image in self.images]
+        cdef bytes wanted = bytes([bool(is_wanted(image)) for image in self.images])
+        cdef const uint8_t *is_in = wanted
         cdef Stacks result = Stacks()
-        cdef bytearray marks = bytearray(self.count)
+        cdef int32_t *places = <int32_t *>zeroed(self.count, sizeof(int32_t) + 1)
+        cdef uint8_t *marks = <uint8_t *>(places + self.count)
         cdef Py_ssize_t index
         cdef Node node
-        for index in range(self.count):
-            node = self.items[index]
-            if node.parent < 0:
-                marks[index] = IN_AN_ARC if node.parent == ARC_ROOT else 0
-            else:
-                marks[index] = marks[node.parent]
-            if wanted[node.image] and not marks[index]:
-                marks[index] = PASSES
-        # The frames of the other stacks must not come along, even without their counts.
-        for index in reversed(range(self.count)):
-            node = self.items[index]
-            if node.samples and marks[index] & PASSES:
-                marks[index] |= NEEDED
-            if node.parent >= 0:
-                marks[node.parent] |= marks[index] & NEEDED
-        places = {}
-        for index in range(self.count):
-            node = self.items[index]
-            if marks[index] & NEEDED:
-                places[index] = place = result.child(
-                    node.parent if node.parent < 0 else places[node.parent],
-                    result.number_of(self.images[node.image]), node.offset,
-                )
-                if marks[index] & PASSES:
-                    result.items[place].samples += node.samples
-                    result.items[place].events += node.events
+        cdef Frame frame
+        cdef const End *end
+        try:
+            self.sort_ends()
+            for index in range(self.count):
+                node = self.links[index]
+                if node.parent < 0:
+                    marks[index] = IN_AN_ARC if node.parent == ARC_ROOT else 0
+                else:
+                    marks[index] = marks[node.parent]
+                if is_in[self.frames[node.frame].image] and not marks[index]:
+                    marks[index] = PASSES
+            # The frames of the other stacks must not come along, even without their counts.
+            for end in self.ends[:self.end_count]:
+                index = end.node if end.samples and marks[end.node] & PASSES else -1
+                while index >= 0 and not marks[index] & NEEDED:
+                    marks[index] |= NEEDED
+                    index = self.links[index].parent
+            for index in range(self.count):
+                if marks[index] & NEEDED:
+                    node = self.links[index]
+                    frame = self.frames[node.frame]
+                    places[index] = result.intern(
+                        node.parent if node.parent < 0 else places[node.parent],
+                        result.frame_of(result.number_of(self.images[frame.image]), frame.offset),
+                    )
+            for end in self.ends[:self.end_count]:
+                if marks[end.node] == PASSES | NEEDED:
+                    result.add_counts(places[end.node], end.samples, end.events)
+        finally:
+            free(places)
         return result
 
     def samples_by_root(self):
         cdef uint64_t sums[3]
-        cdef int8_t *roots = <int8_t *>malloc(self.count + 1)
         cdef int32_t parent
         cdef size_t index
-        if roots == NULL:
-            raise MemoryError
+        cdef const End *end
+        self.sort_ends()
+        cdef int8_t *roots = <int8_t *>zeroed(self.count, 1)
         sums[:] = [0, 0, 0]
         for index in range(self.count):
-            parent = self.items[index].parent
+            parent = self.links[index].parent
             roots[index] = parent if parent < 0 else roots[parent]
-            sums[-1 - roots[index]] += self.items[index].samples
+        for end in self.ends[:self.end_count]:
+            sums[-1 - roots[end.node]] += end.samples
         free(roots)
         return {root: sums[-1 - root] for root in (WHOLE, TRUNCATED, ARC) if sums[-1 - root]}
 
     def counts(self):
-        cdef const Node *node
+        cdef const End *end
+        cdef Frame frame
         cdef int32_t place
         cdef dict found = {}
-        for node in self.items[:self.count]:
-            if node.samples:
-                frames, place = [], node - self.items
+        self.sort_ends()
+        for end in self.ends[:self.end_count]:
+            if end.samples:
+                frames, place = [], end.node
                 while place >= 0:
-                    frames.append((self.images[self.items[place].image], self.items[place].offset))
-                    place = self.items[place].parent
-                found[place, tuple(reversed(frames))] = node.samples, node.events
+                    frame = self.frames[self.links[place].frame]
+                    frames.append((self.images[frame.image], frame.offset))
+                    place = self.links[place].parent
+                found[place, tuple(reversed(frames))] = end.samples, end.events
         return found
 
-    def encode(self, dict numbers not None):
-        cdef list own = [numbers.setdefault(image, len(numbers)) for image in self.images]
-        cdef uint8_t *start = <uint8_t *>malloc((self.count * COLUMNS + 2) * MAX_VARINT_BYTES)
-        cdef uint64_t period = 0
+    cdef size_t write(self, unsigned char *out, const uint32_t *images) noexcept:
+        """Write the stored form, and return its size. Without `out`, only measure it."""
+        cdef const End *last = self.ends + self.end_count
+        cdef const End *end
         cdef const Node *node
-        if start == NULL:
-            raise MemoryError
-        cdef uint8_t *out = put_varint(start, self.count)
+        cdef uint64_t value, period = 0
+        cdef size_t index, size
+        cdef int column
+        for end in self.ends[:self.end_count]:
+            if end.samples:
+                period = end.events // end.samples
+                break
+        for end in self.ends[:self.end_count]:
+            if end.events != end.samples * period:
+                period = 0
+                break
+        size = put(out, put(out, 0, self.count), period)
+        for node in self.links[:self.count]:
+            value = -1 - node.parent if node.parent < 0 else node - self.links - node.parent + 2
+            size = put(out, size, value)
+        for node in self.links[:self.count]:
+            size = put(out, size, images[self.frames[node.frame].image])
+        for node in self.links[:self.count]:
+            size = put(out, size, self.frames[node.frame].offset)
+        for column in range(1 if period else 2):
+            end = self.ends
+            for index in range(self.count):
+                value = 0
+                if end != last and <size_t>end.node == index:
+                    value = end.events if column else end.samples
+                    end += 1
+                size = put(out, size, value)
+        return size
+
+    def encode(self, dict numbers not None):
+        cdef uint32_t *images = <uint32_t *>zeroed(len(self.images), sizeof(uint32_t))
+        cdef uint8_t *out = NULL
+        cdef size_t index
         try:
-            for node in self.items[:self.count]:
-                if node.samples:
-                    period = node.events // node.samples
-                    break
-            for node in self.items[:self.count]:
-                if node.events != node.samples * period:
-                    period = 0
-                    break
-            out = put_varint(out, period)
-            for node in self.items[:self.count]:
-                out = put_varint(
-                    out, -1 - node.parent if node.parent < 0 else node - self.items - node.parent + 2
-                )
-            for node in self.items[:self.count]:
-                out = put_varint(out, own[node.image])
-            for node in self.items[:self.count]:
-                out = put_varint(out, node.offset)
-            for node in self.items[:self.count]:
-                out = put_varint(out, node.samples)
-            for node in self.items[:0 if period else self.count]:
-                out = put_varint(out, node.events)
-            return start[:out - start]
+            self.sort_ends()
+            for index, image in enumerate(self.images):
+                images[index] = numbers.setdefault(image, len(numbers))
+            out = <uint8_t *>zeroed(self.write(NULL, images), 1)
+            return out[:self.write(out, images)]
         finally:
-            free(start)
+            free(images)
+            free(out)
 
     @staticmethod
     def decode(bytes data not None, list images not None):
         cdef Stacks stacks = Stacks()
         cdef const uint8_t *position = data
         cdef const uint8_t *end = position + len(data)
-        cdef uint64_t count, period, value, last = 0
+        cdef const uint8_t *samples_position
+        cdef uint64_t count, period, value, events, last = 0
         cdef size_t index
         position = get_varint(get_varint(position, end, &count), end, &period)
         if count > <size_t>len(data):
@@ -251,29 +332,34 @@ cdef class Stacks:
             position = get_varint(position, end, &value)
             if value > index + 2:
                 raise ValueError("a frame has no caller")
-            stacks.items[index].parent = -1 - value if value < 3 else index + 2 - value
+            stacks.links[index].parent = -1 - value if value < 3 else index + 2 - value
+        # Until its offset is read, a node holds its image in place of its frame.
         for index in range(count):
             position = get_varint(position, end, &value)
             if value >= <size_t>len(images):
                 raise ValueError("a frame has no image")
             if index and value == last:
-                stacks.items[index].image = stacks.items[index - 1].image
+                stacks.links[index].frame = stacks.links[index - 1].frame
             else:
-                stacks.items[index].image, last = stacks.number_of(images[value]), value
+                stacks.links[index].frame, last = stacks.number_of(images[value]), value
         for index in range(count):
-            position = get_varint(position, end, &stacks.items[index].offset)
+            position = get_varint(position, end, &value)
+            stacks.links[index].frame = stacks.frame_of(stacks.links[index].frame, value)
+        samples_position = position
         for index in range(count):
-            position = get_varint(position, end, &stacks.items[index].samples)
-            stacks.items[index].events = stacks.items[index].samples * period
-        for index in range(0 if period else count):
-            position = get_varint(position, end, &stacks.items[index].events)
+            position = get_varint(position, end, &value)
+        for index in range(count):
+            samples_position = get_varint(samples_position, end, &value)
+            events = value * period
+            if not period:
+                position = get_varint(position, end, &events)
+            stacks.add_counts(index, value, events)
         if position != end:
             raise ValueError("columns differ in length")
         stacks.count = count
+        free(stacks.frame_slots)  # Most trees that are decoded are only read.
+        stacks.frame_slots, stacks.frame_mask = NULL, 0
         return stacks
-
-    def __len__(self):
-        return self.count
 
     def __eq__(self, other):
         return isinstance(other, Stacks) and self.counts() == other.counts()

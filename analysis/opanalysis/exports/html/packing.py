@@ -26,9 +26,11 @@ class Column:
 
 def pack(contents: object) -> str:
     """Takes what JSON does, and columns. Every string is made printable, as for a terminal."""
-    columns = bytearray()
+    columns: list[memoryview | bytes] = []
+    size = 0
 
     def plain(value: object) -> object:
+        nonlocal size
         if isinstance(value, str):
             return printable(value)
         if isinstance(value, dict):
@@ -36,23 +38,28 @@ def pack(contents: object) -> str:
         if isinstance(value, list | tuple):
             return list(map(plain, value))
         if isinstance(value, Column):
-            numbers, start = _narrowest(value.values), len(columns)
-            columns.extend(_aligned(numbers))
-            return {"$column": [len(numbers) // (len(value.values) or 1), start, len(value.values)]}
+            numbers, start = _narrowest(value.values), size
+            padding = bytes(-numbers.nbytes % _ALIGNMENT)
+            columns.extend((numbers, padding))
+            size += numbers.nbytes + len(padding)
+            return {"$column": [numbers.itemsize, start, len(numbers)]}
         return value
 
     text = json.dumps(plain(contents), separators=(",", ":"), allow_nan=False).encode()
     head = _aligned(len(text).to_bytes(4, "little") + text)
-    return base64.b64encode(zlib.compress(head + columns)).decode()
+    packer = zlib.compressobj()
+    packed = b"".join([*map(packer.compress, [head, *columns]), packer.flush()])
+    return base64.b64encode(packed).decode()
 
 
-def _narrowest(values: Sequence[int]) -> bytes:
+def _narrowest(values: Sequence[int]) -> memoryview:
     """Beyond 32 bits they are doubles, as all of JavaScript's numbers are."""
     bits = max(values, default=0).bit_length()
-    numbers = array("B" if bits <= 8 else "H" if bits <= 16 else "I" if bits <= 32 else "d", values)
+    code = "B" if bits <= 8 else "H" if bits <= 16 else "I" if bits <= 32 else "d"
+    numbers = array(code, iter(values))
     if sys.byteorder == "big":
         numbers.byteswap()
-    return numbers.tobytes()
+    return memoryview(numbers)
 
 
 def _aligned(data: bytes) -> bytes:

@@ -1,8 +1,9 @@
 """One event's tree as the page draws it, and what each bar of the timeline gave to its nodes."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import compress
+from itertools import chain, compress, islice
 from operator import itemgetter, not_, sub
 from typing import Any
 
@@ -64,11 +65,12 @@ class PageTree:
 
     def describe(self) -> dict[str, Any]:
         """Most nodes follow their parent, so the distance compresses far better than the index."""
-        parents = [_ROOT, *self._nodes.parents[1:]]
+        count = len(self._nodes)
+        parents = chain([_ROOT], islice(self._nodes.parents, 1, None))
         return {
-            "parentSteps": Column(list(map(sub, range(len(parents)), parents))),
-            "functions": Column(self._nodes.frame_numbers),
-            "inlined": Column(list(self._inlined.ljust(len(parents), b"\0"))),
+            "parentSteps": Column(array("I", map(sub, range(count), parents))),
+            "functions": Column(array("I", self._nodes.frame_numbers)),
+            "inlined": Column(self._inlined.ljust(count, b"\0")),
         }
 
     def _by_top(self, listed: list[Series]) -> dict[int, list[Series]]:
@@ -85,13 +87,10 @@ class PageTree:
             by_top[top] += some
         return by_top
 
-    def _copy(self, tree: CallTree, top: int, functions: list[int]) -> list[int]:
+    def _copy(self, tree: CallTree, top: int, functions: list[int]) -> Sequence[int]:
         """Where each of the tree's nodes is here. `functions` has the number of each frame."""
-        descend, chains = self._nodes.descend, [(function,) for function in functions]
-        first_new = len(self._nodes.parents)
-        places = [top] * (len(tree) + 1)  # The last is NO_PARENT's.
-        for node, (parent, frame) in enumerate(zip(tree.parents, tree.frame_numbers, strict=True)):
-            places[node] = descend(places[parent], chains[frame])
+        first_new = len(self._nodes)
+        places = self._nodes.copy_under(top, tree.named, functions)
         self._note_inlining(tree, places, first_new)
         return places
 
@@ -102,12 +101,12 @@ class PageTree:
     def _child(self, parent: int, function: int) -> int:
         return self._nodes.descend(parent, (function,))
 
-    def _note_inlining(self, tree: CallTree, places: list[int], first_new: int) -> None:
+    def _note_inlining(self, tree: CallTree, places: Sequence[int], first_new: int) -> None:
         """A function that its caller both inlines and calls counts as called."""
         is_inlined = [frame.inlined for frame in tree.frames]
         if not (any(is_inlined) or any(self._inlined)):
             return
-        self._inlined = self._inlined.ljust(first_new, b"\0").ljust(len(self._nodes.parents), b"\1")
+        self._inlined = self._inlined.ljust(first_new, b"\0").ljust(len(self._nodes), b"\1")
         for place in compress(places, map(not_, map(is_inlined.__getitem__, tree.frame_numbers))):
             self._inlined[place] = False
 
