@@ -24,7 +24,7 @@ def print_json(data: object, *, on_one_line: bool = False) -> None:
 
 
 def print_streamed_json(data: dict[str, object]) -> None:
-    """Print an object of which some values are iterators, as arrays, without holding those whole."""
+    """Print an object, with each iterator among its values as an array that is never held whole."""
     import json
     from itertools import islice
 

@@ -111,7 +111,7 @@ def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
         if len(report["rows"]) > _MAX_DRAWN_ROWS:
             raise UsageError(
                 f"this tree has more than {_MAX_DRAWN_ROWS:,} rows, which is too many to draw",
-                hint="give a higher --threshold or a --depth, or take it whole with --csv or --json",
+                hint="raise --threshold, give a --depth, or take it whole with --csv or --json",
             )
         is_unicode = codecs.lookup(sys.stdout.encoding).name == "utf-8"
         strokes = stacks.BOXES if is_unicode else stacks.ASCII
