@@ -28,12 +28,12 @@ def changed(open_page, tmp_path):
 
 def test_functions_pair_across_builds_and_real_changes_are_marked(changed):
     assert changed.table("Old", "New", "Change", "Self", "Cost") == {
-        "solve": ("60.00%", "30.00%", "-30.00*", "0.00", "-75.0%"),
-        "exp": ("60.00%", "30.00%", "-30.00*", "-30.00", "-75.0%"),
-        "walk": ("29.95%", "59.90%", "+29.95*", "+29.95", "0.0%"),
-        "visit": ("0.00%", "10.04%", "+10.04*", "+10.04", "new"),
-        "parse": ("10.00%", "0.00%", "-10.00*", "-10.00", "gone"),
-        "main": ("100.00%", "100.00%", "0.00", "+0.01", "-50.0%"),
+        "solve": ("60.00%", "30.00%", "-30.00", "0.00", "-75.0%*"),
+        "exp": ("60.00%", "30.00%", "-30.00", "-30.00", "-75.0%*"),
+        "walk": ("29.95%", "59.90%", "+29.95", "+29.95", "0.0%"),
+        "visit": ("0.00%", "10.04%", "+10.04", "+10.04", "new*"),
+        "parse": ("10.00%", "0.00%", "-10.00", "-10.00", "gone*"),
+        "main": ("100.00%", "100.00%", "0.00", "+0.01", "-50.0%*"),
     }
     assert changed.figures()["change of cost"] == "-50.0%"
 
@@ -44,11 +44,11 @@ def test_colours_tell_growth_of_share_or_of_cost(changed):
         return "red" if red > blue + 30 else "blue" if blue > red + 30 else "grey"
 
     assert [(changed.box(x, 2), tint(x)) for x in (0.3, 0.7)] == [
-        ("walk", "red"),
+        ("walk", "grey"),
         ("solve", "blue"),
     ]
-    changed.click("By cost")
-    assert [tint(0.3), tint(0.7)] == ["grey", "blue"]
+    changed.click("By share")
+    assert [tint(0.3), tint(0.7)] == ["red", "blue"]
 
 
 def test_what_is_gone_shows_with_the_old_widths_and_counts_in_its_callers(changed):
@@ -65,7 +65,7 @@ def test_noise_is_not_marked(open_page, tmp_path):
     )
 
     assert page.table("Change")["solve"] == ("+5.00",)
-    assert "No change exceeds sampling noise" in page.text("#symbols")
+    assert "No change of cost exceeds sampling noise" in page.text("#symbols")
 
 
 def test_address_is_not_paired_with_the_same_one_in_another_build(open_page, tmp_path):
@@ -75,8 +75,8 @@ def test_address_is_not_paired_with_the_same_one_in_another_build(open_page, tmp
             store.flush(counts(store.image("/opt/app", [(0, 8, "f")], build * 20), {0x500: 100}))
     page = open_page(tmp_path / "new", "--baseline", tmp_path / "old")
 
-    changes = page.tab.locator("#symbols td:nth-child(3)").all_inner_texts()
-    assert sorted(changes) == ["+100.00?", "-100.00?"]
+    changes = page.tab.locator("#symbols td:nth-child(4)").all_inner_texts()
+    assert sorted(changes) == ["gone?", "new?"]
 
 
 def test_side_without_stacks_makes_the_comparison_flat(open_page, tmp_path):

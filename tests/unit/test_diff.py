@@ -11,7 +11,7 @@ import pytest
 
 import opctl
 from opanalysis.comparing.comparison import compare
-from opanalysis.comparing.noise import Tally, beyond_noise, p_value
+from opanalysis.comparing.noise import Tally, beyond_noise, share_p_value
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl
 from tests.support.stores import MINUTE, NOON, counts, writing
@@ -50,7 +50,7 @@ def test_text(builds, golden):
 def test_functions_pair_across_builds_paths_and_rates(builds, by):
     comparison = builds.json("diff", "previous", "current", "--by", by)
 
-    assert changes(comparison) == {"solve": -20, "parse": 20}
+    assert changes(comparison) == {"solve": -20}
     (parse,) = (row for row in comparison["rows"] if row["symbol"] == "parse")
     assert parse["old_events"] == parse["new_events"] == 3000 * MILLISECOND
     assert parse["cost_change"] == 0
@@ -107,7 +107,6 @@ def test_csv_holds_the_chosen_rows_with_numbers_as_numbers(builds):
     rows = csv.DictReader(io.StringIO(builds("diff", "--csv", "--significant")))
 
     assert [(row["symbol"], row["change"], row["significant"]) for row in rows] == [
-        ("parse", "20.0", "true"),
         ("solve", "-20.0", "true"),
     ]
 
@@ -148,7 +147,7 @@ def marks(*sides):
                 rows[function].add(samples, samples * period)
                 total.add(samples, samples * period)
         tallies.append([(row, total) for row in rows])
-    return beyond_noise([p_value(*old, *new) for old, new in zip(*tallies, strict=True)])
+    return beyond_noise([share_p_value(*old, *new) for old, new in zip(*tallies, strict=True)])
 
 
 @pytest.mark.parametrize(
@@ -203,7 +202,9 @@ def test_p_value_is_close_to_that_of_fishers_exact_test():
     old, new, total = Tally(10, 10, 10), Tally(30, 30, 30), Tally(1000, 1000, 1000)
     ways = [math.comb(1000, k) * math.comb(1000, 40 - k) for k in range(41)]
 
-    assert p_value(old, total, new, total) == pytest.approx(2 * sum(ways[:11]) / sum(ways), rel=0.1)
+    assert share_p_value(old, total, new, total) == pytest.approx(
+        2 * sum(ways[:11]) / sum(ways), rel=0.1
+    )
 
 
 def test_address_pairs_by_build_under_any_name(tmp_path):

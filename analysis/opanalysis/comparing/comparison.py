@@ -2,47 +2,89 @@
 
 from typing import Any
 
-from opanalysis.comparing.noise import FALSE_ALARM_RATE, Tally, beyond_noise, p_value
+from opanalysis.comparing import noise, sampling
+from opanalysis.comparing.detail import with_common_detail
+from opanalysis.comparing.noise import DEFAULT_TOLERANCE, FALSE_ALARM_RATE, Slack, Tally
+from opanalysis.comparing.operands import range_of
+from opanalysis.comparing.overlap import shared_samples
 from opanalysis.comparing.pairing import Label, Side
+from opanalysis.comparing.views import COST, choose_view
 from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.graph.recorded import completeness, require_stacks
 from opanalysis.profile import Profile, Row, SymbolTest
 from opcore.errors import OpctlError, UsageError
 
 Comparison = dict[str, Any]
+# What to call a side, and its profile.
+Named = tuple[str, Profile]
 
-# In percentage points.
-_TRUNCATION_TOLERANCE = 1
-_SHARED_SLICE = (
-    "both sides hold some of the same samples: ranges are made of whole time slices, "
-    "so leave a gap between them, or sample with a shorter --slice"
-)
+# Smaller parts of a side that are missing are allowed for without a warning.
+_WORTH_A_WARNING = 0.01
 
 
 def compare(
-    old: tuple[str, Profile],
-    new: tuple[str, Profile],
+    old: Named,
+    new: Named,
     by: str = "symbol",
     passes: SymbolTest | None = None,
     *,
     inclusive: bool = False,
+    view: str | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
 ) -> Comparison:
-    """Each side is what to call it, and its profile. The largest change of share comes first."""
-    names = [name for name in parse_dimensions(by) if name != "event"]
+    """Compare two profiles at the detail that both have. The largest change comes first.
+
+    `view` says whether costs or shares are ranked and tested, and is chosen if it is None.
+    `tolerance` is the difference, in percent, that two runs of one program may have.
+    """
+    names = parse_dimensions(by)
     if "time" in names:
         raise UsageError(
             "cannot compare by time", hint="compare two ranges: opctl diff 2h..1h 1h.."
         )
     for source, profile in (old, new):
-        if not profile.series:
-            raise OpctlError(
-                f"{source} has no samples: {profile.why_empty}",
-                hint="`opctl sessions` lists what is stored, and when it was taken",
-            )
+        _require_samples(source, profile)
         for name in names:
             require_recorded(name, profile.series)
         if inclusive:
             require_stacks(profile, source)
+    old, new = made_comparable(old, new, names + ["symbol"] * bool(passes), callers=inclusive)
+    return compare_as_given(
+        old, new, by, passes, inclusive=inclusive, view=view, tolerance=tolerance
+    )
+
+
+def made_comparable(
+    old: Named, new: Named, names: list[str], *, callers: bool
+) -> tuple[Named, Named]:
+    """Leave out of each side what the other lacks, and add warnings that say so to the new one.
+
+    `names` are the dimensions that will be compared, and `callers` says that stacks will be.
+    """
+    before, after = sampling.with_common_events(old[1], new[1])
+    before, after = sampling.with_common_dependents(before, after)
+    _require_samples(old[0], before)
+    _require_samples(new[0], after)
+    if shared := shared_samples(before, after):
+        after.warnings.append(_describe_overlap(shared, old[0], new[0]))
+    if callers:
+        before, after = sampling.with_common_stacks(before, after)
+    before, after = with_common_detail(before, after, names, callers=callers)
+    return (old[0], before), (new[0], after)
+
+
+def compare_as_given(
+    old: Named,
+    new: Named,
+    by: str,
+    passes: SymbolTest | None = None,
+    *,
+    inclusive: bool = False,
+    view: str | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+) -> Comparison:
+    """As `compare`, for two sides that come from `made_comparable`."""
+    names = [name for name in parse_dimensions(by) if name != "event"]
     before = Side("old", old[1], names, passes, inclusive)
     after = Side("new", new[1], names, passes, inclusive)
     events = [event for event in before.totals if event in after.totals]
@@ -51,31 +93,40 @@ def compare(
             f"{old[0]} has {', '.join(before.totals)}, but {new[0]} has {', '.join(after.totals)}",
             hint="sample both with the same --event",
         )
-    labels = [label for label in before.shown | after.shown if label.event in events]
-    rows = [_row(names, label, before, after) for label in labels]
-    tested = [row for row in rows if row["p_value"] is not None]
-    for index in beyond_noise([row["p_value"] for row in tested]):
-        tested[index]["significant"] = True
-    rows.sort(
-        key=lambda row: (events.index(row["event"]), -abs(row["change"]), *map(str, row.values()))
-    )
     lone = sorted(before.totals.keys() ^ after.totals.keys())
-    warnings = [f"{event} was recorded on one side only, and is left out" for event in lone]
-    if _slices(old[1]) & _slices(new[1]):
-        warnings.append(_SHARED_SLICE)
-    if inclusive:
-        warnings += _unlike_truncation(old[1], new[1], events)
+    warnings = [f"{event} has samples on one side only, and is left out" for event in lone]
+    view, reason = (view, None) if view else choose_view(old, new)
+    ratio = 1 + tolerance / 100
+    if view == COST:
+        ratio *= _allow_for_losses(old, new, warnings)
+    slacks = {
+        event: Slack(ratio, *(_unseen(old[1], new[1], event, warnings) if inclusive else ()))
+        for event in events
+    }
+    labels = [label for label in before.shown | after.shown if label.event in events]
+    rows = [_row(names, label, before, after, view, slacks[label.event]) for label in labels]
+    tested = [row for row in rows if row["p_value"] is not None]
+    for index in noise.beyond_noise([row["p_value"] for row in tested]):
+        tested[index]["significant"] = True
+
+    def rank(row: Row) -> tuple[object, ...]:
+        change = row["new_events"] - row["old_events"] if view == COST else row["change"]
+        return events.index(row["event"]), -abs(change), *map(str, row.values())
+
     return {
         "by": names,
         "inclusive": inclusive,
+        "view": view,
+        "view_reason": reason,
         "events": events,
         "old": {"source": old[0], **old[1].context()},
         "new": {"source": new[0], **new[1].context()},
         "tested": len(tested),
         "false_alarm_rate": FALSE_ALARM_RATE,
+        "tolerance": tolerance,
         "hidden": 0,
-        "warnings": list(dict.fromkeys(old[1].warnings + new[1].warnings + warnings)),
-        "rows": rows,
+        "warnings": list(dict.fromkeys([*old[1].warnings, *new[1].warnings, *warnings])),
+        "rows": sorted(rows, key=rank),
     }
 
 
@@ -95,7 +146,15 @@ def trim(
     return comparison | {"hidden": len(comparison["rows"]) - len(rows), "rows": rows}
 
 
-def _row(names: list[str], label: Label, before: Side, after: Side) -> Row:
+def _require_samples(source: str, profile: Profile) -> None:
+    if not profile.series:
+        raise OpctlError(
+            f"{source} has no samples: {profile.why_empty}",
+            hint="`opctl sessions` lists what is stored, and when it was taken",
+        )
+
+
+def _row(names: list[str], label: Label, before: Side, after: Side, view: str, slack: Slack) -> Row:
     row: Row = dict(zip(names, after.shown.get(label) or before.shown[label], strict=True))
     is_build_known = label.build and not label.build.startswith("unknown:")
     row |= {"build": label.build if is_build_known else None, "event": label.event}
@@ -107,25 +166,53 @@ def _row(names: list[str], label: Label, before: Side, after: Side) -> Row:
     is_comparable = not label.build or (
         label.build in before.builds and label.build in after.builds
     )
+    test = noise.cost_p_value if view == COST else noise.share_p_value
     return row | {
         "change": row["new_percent"] - row["old_percent"],
         "cost_change": 100 * (new.events / old.events - 1) if old.events else None,
-        "p_value": p_value(old, old_total, new, new_total) if is_comparable else None,
+        "p_value": test(old, old_total, new, new_total, slack) if is_comparable else None,
         "significant": False,
     }
 
 
-def _unlike_truncation(old: Profile, new: Profile, events: list[str]) -> list[str]:
-    """A truncated stack adds nothing to its outer callers, which then seem to have changed."""
-    shares = [{p["event"]: p["truncated_percent"] for p in completeness(one)} for one in (old, new)]
-    return [
-        f"{before:.1f}% of the old stacks of {event} are truncated and {after:.1f}% of the new, "
-        "which alone can move an inclusive share by the difference"
-        for event in events
-        for before, after in [[side.get(event, 100) for side in shares]]
-        if abs(after - before) >= _TRUNCATION_TOLERANCE
-    ]
+def _allow_for_losses(old: Named, new: Named, warnings: list[str]) -> float:
+    """Return the factor by which lost and dropped samples alone may set two costs apart."""
+    factors = []
+    for source, profile in (old, new):
+        counted = profile.coverage.accounting()
+        missing = counted["lost"] + counted["dropped"]
+        arrived = max(counted["stored"] + counted["filtered"], profile.total, 1)
+        factors.append(1 + missing / arrived)
+        if (part := missing / (missing + arrived)) >= _WORTH_A_WARNING:
+            warnings.append(
+                f"{part:.1%} of the samples were lost or dropped while {source} was sampled, "
+                "so its costs may be low by that much; the marks allow for it"
+            )
+    return max(factors)
 
 
-def _slices(profile: Profile) -> set[tuple[str, str, int]]:
-    return {(series.store, series.session, series.start_ns) for series in profile.series}
+def _unseen(old: Profile, new: Profile, event: str, warnings: list[str]) -> tuple[float, float]:
+    """Return by what part of its samples each side has more truncated stacks than the other.
+
+    A truncated stack adds nothing to its outer callers, which would seem to have changed.
+    """
+    before, after = (
+        next((p["truncated_percent"] / 100 for p in completeness(side) if p["event"] == event), 1)
+        for side in (old, new)
+    )
+    if abs(after - before) >= _WORTH_A_WARNING:
+        warnings.append(
+            f"{before:.1%} of the old stacks of {event} are truncated and {after:.1%} of the new, "
+            "which alone can move an inclusive share by the difference; the marks allow for it"
+        )
+    return max(before - after, 0), max(after - before, 0)
+
+
+def _describe_overlap(samples: int, old: str, new: str) -> str:
+    text = f"both sides hold some of the same samples, {samples:,} in all"
+    if range_of(old) and range_of(new):
+        text += (
+            ": ranges are made of whole time slices, so leave a gap between them, "
+            "or sample with a shorter --slice"
+        )
+    return text

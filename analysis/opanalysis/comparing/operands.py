@@ -26,15 +26,22 @@ def resolve(
         return Operand([source], sessions, selection)
     if "/" in word or word.endswith(".tar.zst"):
         raise StoreError(f"there is no {word}", hint="give an archive or a session directory")
-    if ".." not in word:
+    if (window := range_of(word)) is None:
         return Operand(sources(), [word], selection)
-    since, _, until = word.partition("..")
-    since_ns, until_ns = parse_span_ns(since or None, until or None)
+    since_ns, until_ns = window
     selection = selection._replace(
         since_ns=selection.since_ns if since_ns is None else since_ns,
         until_ns=selection.until_ns if until_ns is None else until_ns,
     )
     return Operand(sources(), sessions, selection)
+
+
+def range_of(word: str) -> tuple[int | None, int | None] | None:
+    """Return the two ends of SINCE..UNTIL, or None for any other operand."""
+    if ".." not in word or "/" in word or (word != ".." and os.path.exists(word)):
+        return None
+    since, _, until = word.partition("..")
+    return parse_span_ns(since or None, until or None)
 
 
 def _is_session(word: str, sources: Callable[[], list[Source]]) -> bool:

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from typing import BinaryIO
 
+from opanalysis.comparing.sampling import quantity_of
 from opanalysis.exports.options import Options, first_event
 from opanalysis.graph.tree import call_tree
 from opanalysis.profile import Profile
@@ -38,7 +39,7 @@ def _has_one_rate(sides: list[Profile], event: str) -> bool:
         for side in sides
         for span in _sampled_spans(side)
         for described in span.details["events"]
-        if described["name"] == event
+        if quantity_of(described["name"]) == quantity_of(event)
     }
     return len(rates) <= 1 and (None, None) not in rates  # An aged span may stand for several.
 

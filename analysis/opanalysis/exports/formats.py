@@ -3,6 +3,7 @@
 import importlib
 from typing import BinaryIO, NamedTuple
 
+from opanalysis.comparing.comparison import made_comparable
 from opanalysis.exports.options import Options
 from opanalysis.profile import Profile
 from opcore.errors import OpctlError, UsageError
@@ -23,6 +24,14 @@ class Format(NamedTuple):
                     f"{name} has no samples: {side.why_empty}",
                     hint="`opctl sessions` lists what is stored, and when it was taken",
                 )
+        if options.baseline:
+            (_, baseline), (_, profile) = made_comparable(
+                (options.baseline_name, options.baseline),
+                (options.name, profile),
+                ["inlined" if options.inline else "symbol"],
+                callers=True,
+            )
+            options = options._replace(baseline=baseline)
         importlib.import_module(f"opanalysis.exports.{self.name}").write(profile, file, options)
 
 

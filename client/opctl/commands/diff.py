@@ -1,4 +1,4 @@
-"""Compare two profiles, and mark the changes that exceed sampling noise.
+"""Compare two profiles, and mark the changes that exceed noise.
 
 OLD and NEW are each a session, an archive, a session directory, or a range SINCE..UNTIL:
 
@@ -13,6 +13,8 @@ import sys
 
 from opanalysis.arranging.symbols import symbol_test
 from opanalysis.comparing.comparison import compare, trim
+from opanalysis.comparing.noise import DEFAULT_TOLERANCE
+from opanalysis.comparing.views import VIEWS
 from opanalysis.render import changes, table
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.selection import words_of
@@ -37,9 +39,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="compare costs with all that is called; needs --callgraph when sampling",
     )
-    group.add_argument(
-        "--significant", action="store_true", help="only the changes that exceed sampling noise"
+    parser.add_argument(
+        "--view",
+        choices=VIEWS,
+        help="what to rank and test (default: cost, but share for spans of time of unlike length)",
     )
+    parser.add_argument(
+        "--tolerance",
+        type=reading.percentage,
+        default=DEFAULT_TOLERANCE,
+        metavar="PERCENT",
+        help=f"how far two runs of one program may differ (default: {DEFAULT_TOLERANCE:g})",
+    )
+    group.add_argument("--significant", action="store_true", help="only the marked changes")
     reading.add_reading(parser)
 
 
@@ -48,7 +60,13 @@ def run(arguments: argparse.Namespace) -> None:
     old, new = reading.pair_from(arguments, old_name, new_name)
     passes = symbol_test(arguments.symbol, arguments.exclude_symbol)
     comparison = compare(
-        (old_name, old), (new_name, new), arguments.by, passes, inclusive=arguments.inclusive
+        (old_name, old),
+        (new_name, new),
+        arguments.by,
+        passes,
+        inclusive=arguments.inclusive,
+        view=arguments.view,
+        tolerance=arguments.tolerance,
     )
     comparison = trim(comparison, arguments.threshold, arguments.limit, arguments.significant)
     if arguments.json:
@@ -56,7 +74,10 @@ def run(arguments: argparse.Namespace) -> None:
     elif arguments.csv:
         write_csv([*comparison["by"], *_COLUMNS], comparison["rows"], sys.stdout)
     else:
-        print("\n".join(changes.render(comparison, full_names=arguments.full_names)))
+        lines = changes.render(
+            comparison, full_names=arguments.full_names, is_filtered=bool(passes)
+        )
+        print("\n".join(lines))
     if arguments.verbose:
         print_notes(table.trails(old, new))
     for warning in comparison["warnings"]:

@@ -1,6 +1,6 @@
 """Which functions of a differential page changed by more than noise, as `opctl diff` decides."""
 
-from opanalysis.comparing.comparison import Comparison, compare
+from opanalysis.comparing.comparison import Comparison, compare_as_given
 from opanalysis.exports.html.functions import Functions
 from opanalysis.profile import Profile, Row
 
@@ -10,9 +10,11 @@ class Changes:
         self._old, self._new, self._inline = old, new, inline
         self._rows: dict[bool, list[Row]] = {}
         # This one refuses two sides that cannot be compared, before any long work.
-        self.events: list[str] = self._compare("event", inclusive=False)["events"]
+        overall = self._compare("event", inclusive=False)
+        self.events: list[str] = overall["events"]
+        self._view = {"view": overall["view"], "tolerance": overall["tolerance"]}
 
-    def marks(self, event: str, functions: Functions, *, inclusive: bool) -> dict[str, list[int]]:
+    def marks(self, event: str, functions: Functions, *, inclusive: bool) -> dict[str, object]:
         """An `unpaired` function is an address in a build that the other side lacks."""
         name = "inlined" if inclusive and self._inline else "symbol"
         if inclusive not in self._rows:
@@ -23,10 +25,10 @@ class Changes:
                 number = functions.find(row[name], row["image"], row["build"])
                 if number is not None:
                     marks["significant" if row["significant"] else "unpaired"].append(number)
-        return marks
+        return {**marks, **self._view}
 
     def _compare(self, by: str, *, inclusive: bool) -> Comparison:
-        comparison = compare(self._old, self._new, by, inclusive=inclusive)
+        comparison = compare_as_given(self._old, self._new, by, inclusive=inclusive)
         warnings = self._new[1].warnings
         warnings += [one for one in comparison["warnings"] if one not in warnings]
         return comparison

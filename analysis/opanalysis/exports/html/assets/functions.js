@@ -38,7 +38,8 @@ addPanel({
         (matches ? `${formatCount(rows.length)} of ` : "") + several(sampled.length, "symbol"),
       );
       const numbers = state.isComparison ? changeColumns(state) : costColumns(state);
-      table.show([...numbers, ...nameColumns(state)], rows, state.isComparison ? "Change" : "Self");
+      const usual = !state.isComparison ? "Self" : state.event.view === "cost" ? "Cost" : "Change";
+      table.show([...numbers, ...nameColumns(state)], rows, usual);
       if (state.isComparison) fill(note, changeNotes(state));
     });
     state.watch(["selected", "event"], () => {
@@ -105,18 +106,20 @@ function changeColumns({ sums, event, isWholeRange }) {
     ...(isWholeRange ? event.significant : []).map((number) => [number, "*"]),
     ...event.unpaired.map((number) => [number, "?"]),
   ]);
+  // Only what was tested is marked and tinted: a share moves whenever another function does.
+  const isByCost = event.view === "cost";
   const tinted = (change, text) =>
     h(change > 0 ? "span.grew" : change < 0 ? "span.shrank" : "span.muted", {}, text);
-  const changes = (title, hint, part, marked) => {
+  const mark = (number) => h("span.mark", {}, marks.get(number));
+  const changes = (title, hint, part, isMarked) => {
     const change = (number) => shareOf(1, number, part) - shareOf(0, number, part);
-    const mark = (number) => marked && h("span.mark", {}, marked.get(number));
     const cell = (number) => [
-      tinted(Math.round(change(number) * 1e4), formatPoints(change(number))),
-      mark(number),
+      tinted(isByCost ? 0 : Math.round(change(number) * 1e4), formatPoints(change(number))),
+      isMarked && mark(number),
     ];
     return { title, hint, cell, value: (number) => Math.abs(change(number)) };
   };
-  const growth = (number) => costOf(1, number) / costOf(0, number) - 1 || 0;
+  const growth = (number) => costOf(1, number) - costOf(0, number);
   return [
     ...[0, 1].map((side) => ({
       title: sideLabel(side),
@@ -125,7 +128,7 @@ function changeColumns({ sums, event, isWholeRange }) {
       value: (number) => shareOf(side, number),
       cell: (number) => formatShare(shareOf(side, number)),
     })),
-    changes("Change", "Of that share, in percentage points", "functionTotal", marks),
+    changes("Change", "Of that share, in percentage points", "functionTotal", !isByCost),
     event.hasStacks && {
       ...changes(
         "Self",
@@ -137,17 +140,24 @@ function changeColumns({ sums, event, isWholeRange }) {
     {
       title: "Cost",
       hint: "Change of cost, which compares only if both sides did the same work",
-      classes: ".optional",
-      value: growth,
-      cell: (number) => tinted(growth(number), formatGrowth(costOf(0, number), costOf(1, number))),
+      classes: isByCost ? "" : ".optional",
+      value: (number) => Math.abs(growth(number)),
+      cell: (number) => [
+        tinted(
+          isByCost && (!isWholeRange || marks.get(number) === "*") ? growth(number) : 0,
+          formatGrowth(costOf(0, number), costOf(1, number)),
+        ),
+        isByCost && mark(number),
+      ],
     },
   ].filter(Boolean);
 }
 
 function changeNotes({ isWholeRange, event }) {
+  const noise = `sampling noise and a tolerance of ${event.tolerance}%`;
   const verdict = event.significant.length
-    ? "* The change of share exceeds sampling noise."
-    : "No change exceeds sampling noise.";
+    ? `* The change of ${event.view} exceeds ${noise}.`
+    : `No change of ${event.view} exceeds ${noise}.`;
   return [
     h(
       "span",

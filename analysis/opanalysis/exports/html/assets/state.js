@@ -20,7 +20,7 @@ class State {
     /** The side that gives boxes their widths. */
     this.side = data.sides.length - 1;
     /** Whether a comparison's colours follow "share" or "cost". */
-    this.measure = "share";
+    this.measure = this.event.view ?? "share";
     this.theme = "light";
   }
 
