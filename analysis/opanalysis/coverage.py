@@ -1,65 +1,124 @@
 """What the journals say of a profile: its events, its span, and the samples that it lacks."""
 
+import sys
 from collections import Counter
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
-from opanalysis.reader import Session
+from opanalysis.accounting import Account, overlaps
+from opanalysis.cluster.hosts import Hosts, in_order
+from opanalysis.snapshot import Identity
 from opanalysis.sources import Source
 from opanalysis.times import format_local
+from opcore.store.extent import Extent
 from opcore.store.journal import Journal, Span
+from opcore.store.layout import CURRENT
 from opcore.store.samplefile import Image
+
+
+class Pause(NamedTuple):
+    """A time when the counters were lent out. One that `is_live` is of the session `current`."""
+
+    start_ns: int
+    end_ns: int | None
+    host: str | None
+    is_live: bool
 
 
 class Coverage:
     """`images` gives the store of each, selected or not. `journals` is by store and session.
 
     Holding the `sources` keeps an unpacked archive on disk for as long as its profile lives.
-    `hosts` were sampling and `missing_hosts` were not. `members` has the event, host and rank of
-    all that ran a selected program.
+    `read_hosts` were sampling and `missing_hosts` were not. `hosts` are those of the selection.
+    `members` has the event, host and rank of all that ran a selected program.
+
+    `stores` has the sessions that count, by what the user calls their store, and `snapshots` all
+    sessions of each directory. `spans`, `pauses` and `counters` are of the selected time, and
+    `extents` of any. `is_wider` says that the counters tell of samples outside the selection too.
     """
 
     def __init__(self) -> None:
         self.sources: list[Source] = []
+        self.stores: dict[str, list[str]] = {}
+        self.snapshots: dict[str, dict[str, Identity]] = {}
         self.images: dict[Image, str] = {}
         self.journals: dict[tuple[str, str], Journal] = {}
         self.spans: list[Span] = []
-        self.pauses: list[tuple[int, int | None]] = []
+        self.extents: list[Extent] = []
+        self.pauses: list[Pause] = []
         self.counters: Counter[str] = Counter()
+        self.counter_names: set[str] = set()
+        self.is_wider = False
         self.hosts: set[str] = set()
+        self.read_hosts: set[str] = set()
         self.missing_hosts: set[str] = set()
         self.members: set[tuple[str, str | None, int | None]] = set()
 
-    def add(
-        self, store: str, name: str, session: Session, since_ns: int | None, until_ns: int | None
-    ) -> None:
-        journal = self.journals[store, name] = session.journal
-        self.images |= dict.fromkeys(session.images, store)
-        self.spans += journal.spans()
-        self.pauses += journal.pauses()
-        if session.series:  # Slices are taken whole, and so must their accounting be.
-            if since_ns is not None:
-                since_ns = min(since_ns, *(one.start_ns for one in session.series))
-            if until_ns is not None:
-                until_ns = max(until_ns, *(s.start_ns + s.duration_ns for s in session.series))
-        self.counters += journal.accounting(since_ns, until_ns)
+    def add(self, store: str, name: str, journal: Journal, account: Account, hosts: Hosts) -> None:
+        self.journals[store, name] = journal
+        window = account.since_ns, account.until_ns
+        spans = [span for span in journal.spans() if not hosts or span.details["host"] in hosts]
+        # Where no span has the samples' time, the clock was wrong or the journal is damaged.
+        self.spans += [s for s in spans if overlaps(s.start_ns, s.end_ns, *window)] or spans
+        host_at = {span.end_ns: span.details["host"] for span in spans}
+        self.pauses += [
+            Pause(start_ns, end_ns, host_at.get(start_ns), name.partition("/")[0] == CURRENT)
+            for start_ns, end_ns in journal.pauses()
+            if overlaps(start_ns, end_ns or sys.maxsize, *window)
+        ]
+        self.counters += account.counters
+        self.counter_names |= account.names
+        self.is_wider |= account.is_wider
+
+    def note_session(self, store: str, name: str) -> None:
+        if name not in (names := self.stores.setdefault(store, [])):
+            names.append(name)
 
     def forget_flushes(self, store: str, name: str) -> None:
         """They are most of a journal, and once they are counted only an archive needs them."""
         entries = self.journals[store, name].entries
-        entries[:] = [entry for entry in entries if entry.kind != "flush"]
+        # The last of a run may be what ends a span.
+        following = [entry.kind for entry in entries[1:]]
+        entries[:] = [
+            entry
+            for entry, kind in zip_longest(entries, following)
+            if not entry.kind == kind == "flush"
+        ]
 
     def absorb(self, other: "Coverage") -> None:
         for image, store in other.images.items():
             self.images.setdefault(image, store)
+        for store, names in other.stores.items():
+            self.stores[store] = list(dict.fromkeys([*self.stores.get(store, ()), *names]))
+        self.snapshots |= other.snapshots
         self.journals |= other.journals
         self.spans += other.spans
+        self.extents += other.extents
         self.pauses += other.pauses
         self.counters += other.counters
+        self.counter_names |= other.counter_names
+        self.is_wider |= other.is_wider
 
-    def events(self) -> dict[str, dict[str, Any]]:
+    def describe_stores(self) -> list[dict[str, Any]]:
+        """Return each store or archive that the profile is of, with its sessions."""
+        stores = self.stores or {source.name: [] for source in self.sources}
+        return [{"path": path, "sessions": stores[path]} for path in in_order(stores)]
+
+    def known_pauses(self) -> list[tuple[int, int | None]]:
+        """Return each pause once. One that a `save` cut short ends where its host goes on."""
+        ends: dict[int, int | None] = {}
+        for start_ns, end_ns, host, is_live in self.pauses:
+            if end_ns is None and not is_live:
+                starts = (span.start_ns for span in self.spans if span.details["host"] == host)
+                end_ns = min((start for start in starts if start > start_ns), default=None)
+            if end_ns is not None or is_live:
+                ends.setdefault(start_ns, end_ns)
+        return sorted(ends.items())
+
+    def events(self, spans: list[Span] | None = None) -> dict[str, dict[str, Any]]:
         """Each event's description. One that was sampled at several rates is shown with none."""
         events: dict[str, dict[str, Any]] = {}
-        for span in self.spans:
+        for span in self.spans if spans is None else spans:
             for event in span.details["events"]:
                 known = events.setdefault(event["name"], dict(event))
                 for rate in ("frequency", "period"):
@@ -78,12 +137,13 @@ class Coverage:
         )
 
     def accounting(self) -> dict[str, int]:
-        """The totals, then the reasons behind them."""
+        """The totals, then the reasons. A counter that the selection leaves nothing of is 0."""
         totals = {
             fate: sum(n for name, n in self.counters.items() if name.startswith(f"{fate}_"))
             for fate in ("filtered", "dropped")
         }
-        return {"stored": 0, **totals, "lost": 0, **self.counters}
+        zeros = dict.fromkeys(sorted(self.counter_names), 0)
+        return {"stored": 0, **totals, "lost": 0, **zeros, **self.counters}
 
     def why_none_between(self, since_ns: int | None, until_ns: int | None) -> str | None:
         """Why no slice overlaps the span, if the journals can tell."""
@@ -93,13 +153,11 @@ class Coverage:
         cuts = [cut for journal in journals for listed in journal.cuts().values() for cut in listed]
         if any(since_ns is None or since_ns < cut.before_ns for cut in cuts):
             return f"any that were taken{when} have expired under --retention or --max-disk"
-        if not (when and self.spans) or any(
-            (since_ns is None or since_ns <= span.end_ns)
-            and (until_ns is None or span.start_ns < until_ns)
-            for span in self.spans
-        ):
+        spans = [(span.start_ns, span.end_ns) for journal in journals for span in journal.spans()]
+        spans += [(extent.start_ns, extent.end_ns) for extent in self.extents]
+        if not (when and spans) or any(overlaps(a, b + 1, since_ns, until_ns) for a, b in spans):
             return None
-        first_ns, last_ns = min(s.start_ns for s in self.spans), max(s.end_ns for s in self.spans)
+        first_ns, last_ns = min(start for start, _ in spans), max(end for _, end in spans)
         if (since_ns is None or since_ns < last_ns) and (until_ns is None or until_ns > first_ns):
             return f"sampling was off{when}"
         held = f"{format_local(first_ns)} to {format_local(last_ns)}"

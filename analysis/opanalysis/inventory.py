@@ -1,10 +1,12 @@
 """Lists and checks what a session directory holds."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from opanalysis.archives import files
 from opanalysis.progress import steps
-from opanalysis.reader import Session, open_session, parts_of, read_samples
+from opanalysis.reader import Session, parts_of, read_samples
+from opanalysis.snapshot import Snapshot, changed, read_snapshot
 from opcore.errors import StoreError, Withheld
 from opcore.store import kept, layout
 from opcore.store.folder import Folder
@@ -27,64 +29,78 @@ class Verdict:
     files: int = 0
     problems: list[str] = field(default_factory=list)
 
+    def add(self, other: "Verdict") -> None:
+        self.files += other.files
+        self.problems += other.problems
+
 
 def list_sessions(session_dir: str) -> list[Summary]:
     """Sum up each session over its parts and hosts. It decodes no samples, and so stays quick."""
     summaries: dict[str, Summary] = {}
     for directory in (session_dir, *layout.host_directories(session_dir)):
-        with layout.open_for_reading(directory) as root:
-            for name in layout.session_names(root):
-                summary = summaries.setdefault(name, Summary(name, 0, 0, [], None))
-                with layout.open_session(root, name) as session:
-                    for _, part in layout.session_parts(session):
-                        _add_part(summary, part)
+        for part in read_snapshot(directory, _summarise_parts):
+            known = summaries.setdefault(part.name, Summary(part.name, 0, 0, [], None))
+            known.samples += part.samples
+            known.size += part.size
+            known.events = list(dict.fromkeys(known.events + part.events))
+            ends = [*(known.span or ()), *(part.span or ())]
+            known.span = (min(ends), max(ends)) if ends else None
     return [summaries[name] for name in sorted(summaries)]
 
 
-def _add_part(summary: Summary, part: Folder) -> None:
+def _summarise_parts(snapshot: Snapshot) -> list[Summary]:
+    summaries = []
+    for name in snapshot.sessions:
+        with snapshot.open(name) as session:
+            summaries += [_summarise(name, part) for _, part in layout.session_parts(session)]
+    return summaries
+
+
+def _summarise(name: str, part: Folder) -> Summary:
     journal = layout.read_journal(part)
-    summary.samples += _held(journal)
     sizes = (folder.size_of(file) for _, folder, file in layout.sample_files(part))
-    summary.size += journal.length + sum(sizes)
-    for span in journal.spans():
-        names = (event["name"] for event in span.details["events"])
-        summary.events = list(dict.fromkeys([*summary.events, *names]))
-        start_ns, end_ns = summary.span or (span.start_ns, span.end_ns)
-        summary.span = min(start_ns, span.start_ns), max(end_ns, span.end_ns)
+    spans = journal.spans()
+    events = {event["name"]: None for span in spans for event in span.details["events"]}
+    span = (spans[0].start_ns, spans[-1].end_ns) if spans else None
+    return Summary(name, _held(journal), journal.length + sum(sizes), [*events], span)
 
 
 def verify(session_dir: str) -> Verdict:
-    verdict = Verdict()
-    _verify_directory(session_dir, verdict)
+    verdict = read_snapshot(session_dir, _verify_snapshot)
     for directory in layout.host_directories(session_dir):
         try:
-            _verify_directory(directory, verdict, f" in {directory}")
+            verdict.add(
+                read_snapshot(directory, partial(_verify_snapshot, where=f" in {directory}"))
+            )
         except StoreError as error:
             verdict.problems.append(error.message)
     return verdict
 
 
-def _verify_directory(session_dir: str, verdict: Verdict, where: str = "") -> None:
+def _verify_snapshot(snapshot: Snapshot, where: str = "") -> Verdict:
+    verdict, root = Verdict(), snapshot.root
     cited: set[str] = set()
-    with layout.open_for_reading(session_dir) as root:
-        for name in layout.session_names(root):
-            try:
-                with open_session(root, name) as session:
-                    for path, part in parts_of(name, session):
-                        cited |= _verify_part(root.path, path + where, part, verdict)
-            except StoreError as error:
-                verdict.problems.append(error.message)
-        for digest in steps(sorted(cited), "Checking kept files"):
-            verdict.files += 1
-            try:
-                kept.load(root, digest)
-            except Withheld:
-                verdict.files -= 1
-            except StoreError as error:
-                verdict.problems.append(error.message)
-    for problem in files.check(session_dir):
+    for name in snapshot.sessions:
+        try:
+            with snapshot.open(name) as session:
+                for path, part in parts_of(name, session):
+                    cited |= _verify_part(root.path, path + where, part, verdict)
+        except StoreError as error:
+            verdict.problems.append(error.message)
+    for digest in steps(sorted(cited), "Checking kept files"):
+        verdict.files += 1
+        try:
+            kept.load(root, digest)
+        except Withheld:
+            verdict.files -= 1
+        except StoreError as error:
+            if Snapshot(root).sessions != snapshot.sessions:  # It may have gone with its session.
+                raise changed(root.path) from None
+            verdict.problems.append(error.message)
+    for problem in files.check(root.path):
         verdict.files += 1
         verdict.problems += [problem] if problem else []
+    return verdict
 
 
 def _verify_part(store: str, name: str, folder: Folder, verdict: Verdict) -> set[str]:

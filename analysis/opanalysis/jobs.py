@@ -10,6 +10,8 @@ from opanalysis.series import Series
 from opanalysis.times import format_utc
 from opcore.units import SECOND_NS
 
+# What a profile must tell apart for `list_jobs`.
+JOB_DIMENSIONS = ("job", "user", "host", "app")
 _CLOCKS = ("cpu-clock", "task-clock")
 
 
@@ -19,14 +21,11 @@ def list_jobs(profile: Profile) -> list[dict[str, Any]]:
     for series in profile.series:
         if series.key.job is not None:
             by_job[series.key.job].append(series)
-    frequencies = {name: e.get("frequency") for name, e in profile.coverage.events().items()}
-    rows = [_row(job, listed, profile.coverage, frequencies) for job, listed in by_job.items()]
+    rows = [_row(job, listed, profile.coverage) for job, listed in by_job.items()]
     return sorted(rows, key=lambda row: (row["start"], len(row["job"]), row["job"]))
 
 
-def _row(
-    job: str, listed: list[Series], coverage: Coverage, frequencies: dict[str, float | None]
-) -> dict[str, Any]:
+def _row(job: str, listed: list[Series], coverage: Coverage) -> dict[str, Any]:
     samples: Counter[str] = Counter()
     for series in listed:
         samples[series.key.event] += series.histogram.samples
@@ -45,11 +44,18 @@ def _row(
         min(series.start_ns for series in listed),
         max(series.start_ns + series.duration_ns for series in listed),
     )
+    hosts = {series.host for series in listed if series.host}
     cpu_seconds = None
     if _is_clock(event):
         cpu_seconds = apps.total() / SECOND_NS
-    elif "cycles" in event and (frequency := frequencies.get(event)):
-        cpu_seconds = samples[event] / frequency
+    elif "cycles" in event:
+        spans = [
+            span
+            for span in coverage.spans
+            if span.details["host"] in hosts and span.start_ns < end_ns and span.end_ns > start_ns
+        ]
+        frequency = coverage.events(spans).get(event, {}).get("frequency")
+        cpu_seconds = samples[event] / frequency if frequency else None
     return {
         "job": job,
         "user": user_name(owner),
@@ -58,7 +64,7 @@ def _row(
         "end": format_utc(end_ns),
         "cpu_seconds": cpu_seconds,
         "samples": samples.total(),
-        "hosts": sorted({series.host for series in listed if series.host}),
+        "hosts": sorted(hosts),
         "app": app,
         "app_percent": 100 * its_events / (apps.total() or 1),
     }

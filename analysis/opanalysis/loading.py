@@ -3,18 +3,24 @@
 from collections.abc import Iterable
 
 from opanalysis import interruptions
+from opanalysis.accounting import overlaps
 from opanalysis.cluster import absences
 from opanalysis.cluster.folding import kept_for
+from opanalysis.cluster.gathering import read_part
 from opanalysis.cluster.hosts import abbreviate
-from opanalysis.cluster.parts import Part, Request, read_part
+from opanalysis.cluster.parts import Part, Request
+from opanalysis.defaults import alternatives, sources_for
 from opanalysis.dimensions import parse_dimensions
 from opanalysis.paths import Path, Paths
+from opanalysis.planning import extents_of
 from opanalysis.profile import Profile
 from opanalysis.selection import Selection, Words, words_of
-from opanalysis.sources import Source, find_sources
+from opanalysis.sources import Source
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.times import Time
+from opanalysis.warning_list import Warnings
+from opcore.errors import OpctlError, StoreError
 
 
 def load(
@@ -59,7 +65,7 @@ def load(
         pid=pid,
         cpu=cpu,
     )
-    warnings: list[str] = []
+    warnings = Warnings()
     search = Search.of(image_path, debug_file, debug_dir, root, vmlinux, guest_kallsyms)
     symbolizer = Symbolizer(search, warnings)
     sources = sources_for(session_dir, archive, words_of(session), selection)
@@ -69,18 +75,6 @@ def load(
     )
     profile.check_explicit_files()
     return profile
-
-
-def sources_for(
-    session_dir: Paths, archive: Paths, sessions: list[str], selection: Selection
-) -> list[Source]:
-    """Where no place is given, a job that has ended is read from its owner's archives."""
-    jobs = selection.values.get("job")
-    if jobs and session_dir is None and not (archive or sessions):
-        from opanalysis.archives.finding import archives_of
-
-        archive = archives_of(list(map(str, jobs)), selection.owners)
-    return find_sources(session_dir, archive, selection.hosts)
 
 
 def read_profile(
@@ -95,36 +89,91 @@ def read_profile(
 ) -> Profile:
     """`warnings` is the list that the symbolizer adds to."""
     request = Request(sessions, selection, kept_for(by))
-    if scheduler is None:
-        part = read_part(request, sources)
-    else:
-        from opanalysis.cluster.scheduling import read_on
-
-        part = read_on(scheduler, request, sources)
+    part, notes = _read_first(request, sources, scheduler)
     coverage = part.coverage
-    coverage.sources, coverage.members = sources, part.members()
-    absences.require_something(part, len(sources))
-    coverage.hosts = {h for h in part.sampled_hosts if not selection.hosts or h in selection.hosts}
-    coverage.missing_hosts = absences.missing_hosts(part, len(sources))
-    warnings += absences.warnings_of(part) + interruptions.warnings_of(coverage) + part.problems
+    recorded = {s.key.event: {"name": s.key.event} for s in part.specimens.values()}
+    recorded |= part.others.events() | coverage.events()
+    is_empty = not part.fold.series()
+    if is_empty or not coverage.journals:
+        coverage.absorb(part.others)
+    coverage.members = part.members()
+    sampled = {h for h in part.sampled_hosts if not selection.hosts or h in selection.hosts}
+    coverage.read_hosts = sampled
+    coverage.counter_names |= part.others.counter_names
+    coverage.hosts = part.selected_hosts if selection.picks_samples and not is_empty else sampled
+    coverage.missing_hosts = absences.missing_hosts(part, len(coverage.sources))
+    warnings += notes + absences.warnings_of(part)
+    warnings += interruptions.warnings_of(coverage) + part.problems
 
-    specimens = list(part.specimens.values())
-    events = {s.key.event: {"name": s.key.event} for s in specimens} | coverage.events()
-    if not coverage.journals and part.known_hosts:  # All that is stored is of other hosts.
-        why_empty = f"none of those hosts is among the stored ones, {abbreviate(part.known_hosts)}"
+    known = part.known_hosts
+    if (
+        selection.hosts
+        and known
+        and not (coverage.journals or any(h in selection.hosts for h in known))
+    ):
+        why_empty = f"none of those hosts is among the stored ones, {abbreviate(known)}"
         return Profile([], [], coverage, symbolizer, warnings, why_empty, request.kept)
-    selected = selection.narrow(part.fold.series(), specimens, events)
+    selected = selection.narrow(part.fold.series(), list(part.specimens.values()), recorded)
     symbolizer.note_kernels(coverage.spans)
     symbolizer.admit(selected, [store for store, _ in coverage.journals], coverage.images)
+    # An event of another time, or of another job's session, has no place above these rows.
+    shown = {*coverage.events(), *(series.key.event for series in selected)}
+    names = selection.matching_events(recorded)
     return Profile(
         selected,
-        [events[name] for name in selection.matching_events(events)],
+        [recorded[name] for name in names if name in shown or selection.events],
         coverage,
         symbolizer,
         warnings,
         "" if selected else _why_empty(part),
         request.kept,
     )
+
+
+def _read_first(
+    request: Request, sources: list[Source], scheduler: str | None
+) -> tuple[Part, list[str]]:
+    """Read the first of the default stores that has an answer, and warn of the other."""
+    choices = alternatives(sources, request.sessions, request.selection)
+    parts: list[Part] = []
+    errors: list[OpctlError] = []
+    for choice in choices:
+        try:
+            parts.append(_read(request, choice, scheduler))
+        except StoreError as error:
+            errors.append(error)
+        if parts and parts[-1].fold.series():
+            del parts[:-1]
+            break
+    if not parts:
+        raise errors[0]
+    part, local = parts[0], sources[0]
+    notes = [f"one of the two default stores was not read: {error.message}" for error in errors]
+    if local.alternative and part.coverage.sources == [local]:
+        if not (choices[1:] or part.fold.series()):
+            notes.append(f"the service's store is another: --session-dir {local.alternative.name}")
+    elif local.alternative and not request.sessions and _may_answer(local, request.selection):
+        notes.append(f"a recording of that time is left out: --session-dir {local.name} reads it")
+    return part, notes
+
+
+def _may_answer(store: Source, selection: Selection) -> bool:
+    window = selection.since_ns, selection.until_ns
+    if window == (None, None) or "job" in selection.values or selection.any_job:
+        return False
+    return any(overlaps(one.start_ns, one.end_ns, *window) for one in extents_of(store))
+
+
+def _read(request: Request, sources: list[Source], scheduler: str | None) -> Part:
+    if scheduler is None:
+        part = read_part(request, sources)
+    else:
+        from opanalysis.cluster.scheduling import read_on
+
+        part = read_on(scheduler, request, sources)
+    absences.require_something(part, sources)
+    part.coverage.sources = sources
+    return part
 
 
 def _why_empty(part: Part) -> str:

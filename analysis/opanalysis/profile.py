@@ -1,26 +1,28 @@
 """The one model that every report, export and Python caller reads."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from opanalysis.arranging.symbols import Globs, symbol_test
+from opanalysis.arranging.view import View, has_inclusive
 from opanalysis.cluster.folding import Kept
 from opanalysis.cluster.hosts import in_order
 from opanalysis.cluster.imbalance import NEEDED_DIMENSIONS, choose_unit, imbalance_report
 from opanalysis.coverage import Coverage
 from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.graph.branches import Shape, tree_report
-from opanalysis.graph.calls import calls_report
+from opanalysis.graph.calls import RELATIONS, calls_report
 from opanalysis.graph.grouping import FRAME_DIMENSIONS
 from opanalysis.graph.inclusive import inclusive_counts
-from opanalysis.graph.recorded import completeness, has_stacks, require_stacks
+from opanalysis.graph.recorded import cited_images, completeness, has_stacks, require_stacks
 from opanalysis.graph.rows import Total
 from opanalysis.labels import Counts, Labels, SymbolTest, Values
 from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.timeline import describe_gaps, describe_pauses, divide
 from opanalysis.times import format_utc
+from opanalysis.warning_list import without_images
 from opcore.errors import UsageError
 from opcore.patterns import is_pseudo
 from opcore.store.samplefile import Image
@@ -74,6 +76,11 @@ class Profile:
         Where there are stacks, rows have their inclusive cost too. `inclusive=True` insists on
         that and orders by it, and False leaves it out.
         """
+        return self._rows(by, symbol, exclude_symbol, inclusive)[0]
+
+    def _rows(
+        self, by: str | Iterable[str], symbol: Globs, exclude_symbol: Globs, inclusive: bool | None
+    ) -> tuple[list[Row], Counts]:
         names = self._recorded(by)
         if symbol or exclude_symbol:
             self._recorded("symbol")
@@ -87,7 +94,8 @@ class Profile:
             return values, image.build if has_image and not is_pseudo(image.path) else None, event
 
         sums: dict[_Label, list[int]] = defaultdict(lambda: [0, 0])
-        for place, (samples, events) in self.counts(names, self.series, passes).items():
+        own = self.counts(names, self.series, passes)
+        for place, (samples, events) in own.items():
             both = sums[label_of(*place)]
             both[0] += samples
             both[1] += events
@@ -118,7 +126,7 @@ class Profile:
                 [str(row.get(name)) for name in (*names, "build")],
             )
         )
-        return rows
+        return rows, own
 
     def report(
         self,
@@ -127,10 +135,11 @@ class Profile:
         symbol: Globs = None,
         exclude_symbol: Globs = None,
         inclusive: bool | None = None,
+        view: View | None = None,
     ) -> dict[str, Any]:
         """The rows with their context, as `opctl report --json` prints them."""
         names = parse_dimensions(by)
-        rows = self.rows(names, symbol=symbol, exclude_symbol=exclude_symbol, inclusive=inclusive)
+        rows, own = self._rows(names, symbol, exclude_symbol, inclusive)
         context = self.context()
         left_out = _left_out(rows, context["events"]) if symbol or exclude_symbol else []
         if "time" in names:
@@ -138,13 +147,47 @@ class Profile:
                 {"start": format_utc(start_ns), "end": format_utc(end_ns), "cause": cause}
                 for start_ns, end_ns, cause in (describe_gaps(self, divide(self)) if rows else ())
             ]
-        return context | {
+        report: dict[str, Any] = context | {
             "by": names,
             "why_empty": self.why_empty,
             "hidden": {"symbol": left_out} if left_out else {},
             "warnings": list(self.warnings),
             "rows": rows,
         }
+        report = view.apply(report) if view else report
+        if "image" in names or has_inclusive(report) or not (report["hidden"] and self.warnings):
+            return self.warn_of_rows(report)
+        shown = {(row["event"], tuple(row[name] for name in names)) for row in report["rows"]}
+        return self._warn_of(report, {place[0].path for place in own if place[1:] in shown})
+
+    def warn_of_rows(self, report: dict[str, Any]) -> dict[str, Any]:
+        """Return a report without the warnings about images whose rows are all hidden."""
+        rows = report["rows"]
+        related = [one for row in rows for name in RELATIONS for one in row.get(name, ())]
+        if not all("image" in row for row in rows):
+            return report
+        return self._warn_of(report, {row["image"] for row in (*rows, *related)})
+
+    def warn_of_streamed_rows(self, report: dict[str, Any]) -> dict[str, Any]:
+        """Do the same for an iterator of rows. The warnings follow it, and are set as it ends."""
+        warnings = list(report["warnings"])
+
+        def rows() -> Iterator[Row]:
+            shown = set()
+            for row in report["rows"]:
+                shown.add(row["image"])
+                yield row
+            warnings[:] = self._warn_of(report, shown)["warnings"]
+
+        others = {key: value for key, value in report.items() if key != "warnings"}
+        return others | {"rows": rows(), "warnings": warnings}
+
+    def _warn_of(self, report: dict[str, Any], shown: set[str]) -> dict[str, Any]:
+        # If no row is left, an image's lack of names may be the reason.
+        if not (shown and self.warnings):
+            return report
+        hidden = {image.path for _, image in cited_images(self.series)} - shown
+        return report | {"warnings": list(without_images(self.warnings, hidden))}
 
     def tree(
         self,
@@ -165,7 +208,7 @@ class Profile:
         shape = Shape(
             bottom_up, symbol, exclude_symbol, threshold, depth, limit, inline, keep_recursion
         )
-        return tree_report(self, names, shape)
+        return self.warn_of_rows(tree_report(self, names, shape))
 
     def calls(
         self, symbol: Globs, *, threshold: float = 0, limit: int | None = None, inline: bool = True
@@ -173,7 +216,8 @@ class Profile:
         """Functions with their callers and callees, as `opctl report --calls --json` has them."""
         self._recorded("symbol")
         require_stacks(self, or_arcs=True)
-        return calls_report(self, symbol, threshold=threshold, limit=limit, inline=inline)
+        report = calls_report(self, symbol, threshold=threshold, limit=limit, inline=inline)
+        return self.warn_of_rows(report)
 
     def imbalance(
         self,
@@ -187,7 +231,8 @@ class Profile:
         names = self._recorded(by)
         self._require_kept([*NEEDED_DIMENSIONS, *["symbol"] * bool(symbol or exclude_symbol)])
         (across,) = self._recorded(choose_unit(self, across))
-        return imbalance_report(self, across, names, symbol_test(symbol, exclude_symbol))
+        passes = symbol_test(symbol, exclude_symbol)
+        return self.warn_of_rows(imbalance_report(self, across, names, passes))
 
     def context(self) -> dict[str, Any]:
         """What a report says above its rows."""
@@ -197,15 +242,17 @@ class Profile:
             span = {"start": format_utc(start_ns), "end": format_utc(end_ns)}
         hosts, missing = self.coverage.hosts, self.coverage.missing_hosts
         nodes = {"hosts": in_order(hosts), "missing_hosts": in_order(missing)}
-        scope: dict[str, Any] = nodes if len(hosts | missing) > 1 else {}
+        scope: dict[str, Any] = nodes if len(self.coverage.read_hosts | missing) > 1 else {}
         if (owner := self.coverage.only_owner()) is not None:
             scope["owner"] = owner
         return scope | {
+            "stores": self.coverage.describe_stores(),
             "total": self.total,
             "events": self.event_totals(),
             "span": span,
             "pauses": describe_pauses(self),
             "accounting": self.coverage.accounting(),
+            "accounting_scope": "machine" if self._is_accounting_wider() else "selection",
             "stacks": completeness(self),
         }
 
@@ -233,6 +280,10 @@ class Profile:
             totals[series.key.event]["samples"] += series.histogram.samples
             totals[series.key.event]["events"] += series.histogram.events
         return list(totals.values())
+
+    def _is_accounting_wider(self) -> bool:
+        held = self.coverage.counters["stored"] - self.coverage.counters["expired"]
+        return self.coverage.is_wider or self.total != held
 
     def _recorded(self, by: str | Iterable[str]) -> list[str]:
         names = parse_dimensions(by)

@@ -2,7 +2,7 @@
 
 import bisect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from opanalysis.progress import steps
 from opanalysis.series import Series
@@ -12,7 +12,6 @@ from opcore.store.blocks import Header
 from opcore.store.folder import Folder
 from opcore.store.journal import Cut, Journal
 from opcore.store.samplefile import Image, SampleFile
-from opcore.text import nearest
 
 
 class Session:
@@ -32,15 +31,9 @@ def parts_of(name: str, folder: Folder) -> Iterator[tuple[str, Folder]]:
         yield f"{name}/{layout.PARTS}/{part}" if part else name, opened
 
 
-def open_session(root: Folder, name: str) -> Folder:
-    """Open a session, or say which ones there are."""
-    _require_session(root, name)
-    return layout.open_session(root, name)
-
-
 def read_session(root: Folder, name: str) -> Session:
     """Read the whole of a session that has a single writer."""
-    with open_session(root, name) as folder:
+    with layout.open_session(root, name) as folder:
         return read_samples(root.path, name, folder, layout.read_journal(folder))
 
 
@@ -51,8 +44,12 @@ def read_samples(
     its_journal: Journal,
     since_ns: int | None = None,
     until_ns: int | None = None,
+    owners: Collection[int | None] = (),
 ) -> Session:
-    """Read one of `parts_of`. Read its journal first: what that commits is in the files by then."""
+    """Read one of `parts_of`. Read its journal first: what that commits is in the files by then.
+
+    With `owners`, damage to the files of other users is no problem.
+    """
     session = Session(its_journal)
     journal_path = f"{folder.path}/{journal.FILE_NAME}"
     session.problems += [f"{journal_path}: {damage}" for damage in session.journal.damage]
@@ -61,6 +58,7 @@ def read_samples(
     cuts = session.journal.cuts()
     for owner, owner_folder, file_name in _sample_files(folder):
         path = f"{owner_folder.path}/{file_name}"
+        problems = session.problems if not owners or owner in owners else []
         is_wanted = _slice_test(since_ns, until_ns, cuts.get(owner, []))
         try:
             with layout.reading(owner_folder, file_name) as reader:
@@ -69,7 +67,7 @@ def read_samples(
             raise
         except StoreError as error:
             if owner_folder.has(file_name):  # Otherwise it was just undone, or has expired.
-                session.problems.append(error.message)
+                problems.append(error.message)
             continue
         for block, key, histogram in file.series():
             assert file.image is not None
@@ -92,7 +90,7 @@ def read_samples(
                 )
             )
         session.images += [file.image] if file.image else []
-        session.problems += [f"{path}: {damage}" for damage in file.damage]
+        problems += [f"{path}: {damage}" for damage in file.damage]
         session.files += 1
     if session.files and not session.journal.entries:
         session.problems.append(f"{journal_path} is missing or empty")
@@ -119,18 +117,3 @@ def _sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:
     for owner, path, name in steps(listed, "Reading samples"):
         with session.folder(os.path.basename(path)) as folder:
             yield owner, folder, name
-
-
-def _require_session(root: Folder, name: str) -> None:
-    names = layout.session_names(root)
-    if layout.check_session_name(name) in names:
-        return
-    if not names:
-        raise StoreError(
-            f"{root.path} holds no samples yet",
-            hint="run `opctl start` first, or give the --session-dir that was used then",
-        )
-    raise StoreError(
-        f"{root.path} has no session {name!r}",
-        hint=nearest(name, names) or f"its sessions are {', '.join(names[:20])}",
-    )

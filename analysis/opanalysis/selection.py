@@ -51,7 +51,10 @@ def _path_test(image: Paths) -> PathTest | None:
 
 
 class Selection(NamedTuple):
-    """An empty field selects everything. `values` holds the wanted values of a dimension."""
+    """An empty field selects everything. `values` holds the wanted values of a dimension.
+
+    `any_job` selects the samples that were taken in a batch job.
+    """
 
     image: PathTest | None = None
     through: PathTest | None = None
@@ -61,6 +64,18 @@ class Selection(NamedTuple):
     values: Mapping[str, set[object]] = MappingProxyType({})
     since_ns: int | None = None
     until_ns: int | None = None
+    any_job: bool = False
+
+    @property
+    def is_historical(self) -> bool:
+        """Whether it asks about a time or a job, which any session may hold."""
+        has_time = self.since_ns is not None or self.until_ns is not None
+        return has_time or self.any_job or "job" in self.values
+
+    @property
+    def picks_samples(self) -> bool:
+        """Whether it selects by anything but time and host."""
+        return any((self.image, self.through, self.events, self.owners, self.values, self.any_job))
 
     @classmethod
     def of(
@@ -106,6 +121,8 @@ class Selection(NamedTuple):
         if self.hosts:
             hosts = {host for host in {s.host for s in series} if host in self.hosts}
             tests.append(lambda s: s.host in hosts)
+        if self.any_job:
+            tests.append(lambda s: s.key.job is not None)
         tests += [_has_value(name, wanted) for name, wanted in self.values.items()]
         return [s for s in series if all(test(s) for test in tests)] if tests else series
 
@@ -125,6 +142,14 @@ class Selection(NamedTuple):
             )
         return list(passing_through(selected, self.through))
 
+    def foreseen(self, admitted: list[Series]) -> list[Series]:
+        """Return what `narrow` will keep of one session's series, as far as they alone can tell."""
+        if self.events:
+            names = {series.key.event for series in admitted}
+            events = {name for wanted in self.events for name in _matches(wanted, names)}
+            admitted = [series for series in admitted if series.key.event in events]
+        return list(passing_through(admitted, self.through)) if self.through else admitted
+
     def why_empty(self, series: list[Series], cited: set[str]) -> str:
         """For a selection that left none of these, whose stacks pass through the `cited` paths."""
         sampled = {path for s in series for path in (s.image.path, s.key.app)}
@@ -132,6 +157,10 @@ class Selection(NamedTuple):
             return "that image only called others; --through selects the samples taken under it"
         if self.image and not any(map(self.image, sampled)):
             return "no sample is of that image; `opctl report --by app,image` lists the names"
+        if self.any_job and all(one.key.job is None for one in series):
+            return (
+                "no sample was in a job's cgroup; see `opctl report --by cgroup`, and --job-pattern"
+            )
         return "none of the stored samples is in the selection"
 
     def matching_events(self, recorded: Iterable[str]) -> list[str]:
@@ -139,8 +168,7 @@ class Selection(NamedTuple):
         names = list(recorded)
         found = []
         for wanted in (event.lower() for event in self.events):
-            exact = [name for name in names if name.lower() == wanted]
-            matches = exact or [name for name in names if name.lower().startswith(wanted + ":")]
+            matches = _matches(wanted, names)
             if not matches:
                 raise OpctlError(
                     f"the event {wanted!r} was not recorded",
@@ -148,6 +176,12 @@ class Selection(NamedTuple):
                 )
             found += matches
         return found or names
+
+
+def _matches(event: str, names: Collection[str]) -> list[str]:
+    wanted = event.lower()
+    exact = [name for name in names if name.lower() == wanted]
+    return exact or [name for name in names if name.lower().startswith(wanted + ":")]
 
 
 def _base_names(image: Paths) -> set[str]:

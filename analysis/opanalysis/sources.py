@@ -19,6 +19,8 @@ class Source:
     """A folder laid out as a session directory. An unpacked one lasts as long as this object.
 
     One that could not be opened has a `failure`, and must not hold up the others.
+    The default ./opctl_data has the service's store as its `alternative`. A store that
+    `is_optional` only completes a job's archives, from `since_ns` on, and need not be readable.
     """
 
     def __init__(
@@ -30,6 +32,9 @@ class Source:
     ) -> None:
         self.path, self.is_archive = path, is_archive
         self.unpacked_from, self.failure = unpacked_from, failure
+        self.alternative: Source | None = None
+        self.is_optional = False
+        self.since_ns: int | None = None
 
     @property
     def name(self) -> str:
@@ -63,7 +68,7 @@ class Source:
 def find_sources(
     session_dir: Paths, archive: Paths = None, hosts: Hosts | None = None
 ) -> list[Source]:
-    """Each once, with globs expanded. With none given, `record`'s directory comes before /var.
+    """Each once, with globs expanded. With none given, `record`'s directory or else the service's.
 
     With `hosts`, %H stands for each of them.
     """
@@ -73,7 +78,7 @@ def find_sources(
     directories = [path for one in given for path in _for_hosts(os.fspath(one), hosts)]
     archives = [os.path.abspath(os.path.expanduser(path)) for path in listed(archive)]
     if session_dir is None and not (archives or directories):
-        directories = [session_directory(RECORD_DIR if os.path.isdir(RECORD_DIR) else None)]
+        return [_default_source()]
     found = _expand(directories, os.path.isdir, "--session-dir")
     archived = _expand(archives, os.path.exists, "--archive")
     # A host's directory is read with the one that holds it.
@@ -90,6 +95,16 @@ def find_sources(
                 raise
             sources.append(Source(path, opener is open_archive, failure=error))
     return sources
+
+
+def _default_source() -> Source:
+    service = session_directory()
+    if not os.path.isdir(RECORD_DIR):
+        return open_directory(service)
+    source = open_directory(RECORD_DIR)
+    if os.path.isdir(service) and not os.path.samefile(service, RECORD_DIR):
+        source.alternative = Source(service, False)
+    return source
 
 
 def _for_hosts(template: str, hosts: Hosts | None) -> list[str]:

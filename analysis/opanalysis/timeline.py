@@ -76,7 +76,7 @@ def describe_gaps(profile: "Profile", timeline: Timeline) -> list[tuple[int, int
 
 def describe_pauses(profile: "Profile") -> list[dict[str, Any]]:
     """Those during the profile's time slices, on any host, or all if there are no samples."""
-    pauses = profile.coverage.pauses
+    pauses = profile.coverage.known_pauses()
     if pauses and profile.series:
         starts, ends = zip(*map(_slice, profile.series), strict=True)
         first_ns, last_ns = min(starts), max(ends)
@@ -87,7 +87,7 @@ def describe_pauses(profile: "Profile") -> list[dict[str, Any]]:
             "end": end_ns and format_utc(end_ns),
             "seconds": end_ns and (end_ns - start_ns) / SECOND_NS,
         }
-        for start_ns, end_ns in sorted(pauses, key=lambda pause: pause[0])
+        for start_ns, end_ns in pauses
     ]
 
 

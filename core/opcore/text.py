@@ -93,10 +93,16 @@ def describe_event(event: Mapping[str, Any]) -> str:
     return f"{text} ({event['note']})" if event.get("note") else text
 
 
-def describe_reasons(counters: Mapping[str, int]) -> list[tuple[str, str]]:
-    """A label and a line for each kind of counter that is not zero."""
+def describe_reasons(
+    counters: Mapping[str, int], *, are_totals_low: bool = True
+) -> list[tuple[str, str]]:
+    """A label and a line for each kind of counter that is not zero.
+
+    Without `are_totals_low`, the counters also tell of samples that the reader is not shown.
+    """
     lines: dict[str, list[str]] = {}
     for name, (label, meaning) in _REASONS.items():
         if counters.get(name):
+            meaning = meaning if are_totals_low else meaning.replace("are low", "may be low")
             lines.setdefault(label, []).append(f"{counters[name]:,} {meaning}")
     return [(label, ", ".join(parts)) for label, parts in lines.items()]

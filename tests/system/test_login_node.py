@@ -113,8 +113,7 @@ def test_archives_and_the_nodes_store_are_never_added_up(cluster, on_a_node):
     assert opctl.load(job=11, user=ALICE).total == 120
     assert opctl.load(job=12, user=ALICE).total == 7
     assert opctl.load(cluster.top / "n1", job=11, user=ALICE).total == 100
-    with pytest.raises(opctl.StoreError, match="job 12 has no profile"):
-        opctl.load(job=[11, 12], user=ALICE)
+    assert opctl.load(job=[11, 12], user=ALICE).total == 127
 
 
 def test_archive_that_someone_else_put_there_is_refused(on_a_node):

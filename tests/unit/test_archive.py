@@ -79,8 +79,9 @@ def test_archive_reports_as_its_store_did_and_is_a_sound_store(stored, tmp_path,
     stored("archive", "-o", archive)
     shutil.rmtree(stored.session_dir)
 
-    assert opctl.load(archive=archive).report(EVERYTHING) == expected
-    assert opctl.load(archive=archive, since="2026-01-01T12:01Z").report() == later
+    moved = {"stores": [{"path": str(archive), "sessions": ["current"]}]}
+    assert opctl.load(archive=archive).report(EVERYTHING) == expected | moved
+    assert opctl.load(archive=archive, since="2026-01-01T12:01Z").report() == later | moved
     assert run(OPCTL, "verify", "--archive", archive) == ""
     assert "451" in run(OPCTL, "sessions", "--archive", archive)
     assert all(path.stat().st_mode & 0o077 == 0 for path in [archive, *archive.rglob("*")])
@@ -104,7 +105,7 @@ def test_nothing_unselected_is_in_it(stored, tmp_path):
     assert Opctl(archive).json("verify")["ok"]
 
 
-def test_hosts_that_ran_at_once_stay_apart_and_archives_add_up(tmp_path):
+def test_hosts_that_ran_at_once_stay_apart_and_a_copy_counts_once(tmp_path):
     for samples, host in enumerate(("node1", "node2"), 1):
         with writing(tmp_path / host) as store:
             store.begin(host=host)
@@ -115,7 +116,7 @@ def test_hosts_that_ran_at_once_stay_apart_and_archives_add_up(tmp_path):
     run(OPCTL, "archive", "--archive", archives[0], "--host", "node1", "-o", archives[1])
 
     rows = opctl.load(archive=archives).rows("host")
-    assert {row["host"]: row["samples"] for row in rows} == {"node1": 2, "node2": 2}
+    assert {row["host"]: row["samples"] for row in rows} == {"node1": 1, "node2": 2}
 
 
 def test_jit_names_of_selected_processes_go_along_though_code_moved(tmp_path):

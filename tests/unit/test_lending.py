@@ -13,7 +13,6 @@ import pytest
 import opctl
 from opanalysis.inventory import list_sessions, verify
 from opcore import protocol
-from opcore.errors import SessionGone
 from opcore.store import blocks, kept, layout, owned, samplefile, served
 from opcore.store.borrowing import borrower_for
 from opcore.store.journal import Entry, Journal
@@ -185,16 +184,15 @@ def test_reader_keeps_to_its_session_across_a_save(store):
     assert load_with_interruption(store, save).total == 70
 
 
-def test_reset_in_mid_read_is_an_error_and_no_mixture(store):
+def test_reset_in_mid_read_gives_the_new_session_and_no_mixture(store):
     store.flush(many(70))
 
     def reset():
         owned.discard_current(store.root)
         store.writer.forget_session()
-        store.flush(many(70))
+        store.flush(many(50))
 
-    with pytest.raises(SessionGone, match="reset"):
-        load_with_interruption(store, reset)
+    assert load_with_interruption(store, reset).total == 50
 
 
 def test_file_that_cannot_be_opened_costs_only_itself(store):

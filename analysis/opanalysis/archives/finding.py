@@ -13,11 +13,10 @@ from opcore.settings import Settings
 _SUFFIX = ".tar.zst"
 
 
-def archives_of(job_ids: Collection[str], owners: Collection[int | None] = ()) -> list[str]:
-    """Those of all these jobs; none if the node's own store is to be read instead.
-
-    The two are never added up, since an archive repeats what its node's store holds.
-    """
+def archives_by_job(
+    job_ids: Collection[str], owners: Collection[int | None] = ()
+) -> dict[str, list[str]]:
+    """Return each job's archives. Fails for a job that has none, unless a store may have it."""
     template = _template()
     folders = {job: _folders(template, job, owners) for job in sorted(job_ids)}
     found = {
@@ -25,15 +24,15 @@ def archives_of(job_ids: Collection[str], owners: Collection[int | None] = ()) -
         for job, listed in folders.items()
     }
     lacking = [job for job in found if not found[job]]
-    has_store = os.path.exists(session_directory()) or os.path.isdir(RECORD_DIR)
-    if lacking and (len(lacking) < len(found) or not has_store):
+    is_recorded = os.path.isdir(RECORD_DIR) and len(lacking) == len(found)
+    if lacking and not (is_recorded or os.path.exists(session_directory())):
         places = " or ".join(folder for folder, _ in folders[lacking[0]]) or template
         raise StoreError(
             f"job {lacking[0]} has no profile in {places}",
-            hint="it is written there when the job ends; until then, ask for that job alone on "
+            hint="it is written there when the job ends; until then, ask for that job on "
             "one of its nodes. `opctl jobs` lists those that have one",
         )
-    return [path for paths in found.values() for path in paths]
+    return found
 
 
 def archived_jobs(owners: Collection[int | None] = (), since_ns: int | None = None) -> list[str]:

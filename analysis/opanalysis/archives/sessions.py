@@ -4,6 +4,7 @@ import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from opanalysis.duplicates import origin_ns
 from opanalysis.series import Series
 from opcore.store import blocks, journal, layout, samplefile
 from opcore.store.journal import Entry, Journal, Span
@@ -11,7 +12,7 @@ from opcore.store.merging import Merger
 from opcore.store.samplefile import Image
 
 # A span's other facts stay behind: its filter names programs that may not have been selected.
-_FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents", "owner")
+_FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents", "owner", "excerpt")
 
 
 def encode_session(series: list[Series], source: Journal) -> Iterator[tuple[str, bytes]]:
@@ -59,10 +60,14 @@ def _entries(series: list[Series], source: Journal) -> list[Entry]:
         return [*flushes, Entry("close", last_ns, {})]
 
     events = {one.key.event for one in series}
+    accounting = source.accounting()
+    # Then the losses that are carried over are not of these samples alone.
+    is_excerpt = stored.total() != accounting["stored"] - accounting["expired"]
     entries = []
     for index, its_flushes in sorted(flushes_by_span.items()):
         span = spans[index]
-        entries.append(Entry("on", max(span.start_ns, first_ns), _facts(span, events)))
+        facts = _facts(span, events) | ({"excerpt": True} if is_excerpt else {})
+        entries.append(Entry("on", max(span.start_ns, first_ns), facts))
         cause = {"cause": "paused"} if span.ending == "paused" and span.end_ns < last_ns else {}
         entries += [*its_flushes, Entry("off", min(span.end_ns, last_ns), cause)]
     return [*entries, Entry("close", last_ns, {})]
@@ -72,6 +77,7 @@ def _facts(span: Span, events: set[str]) -> dict[str, object]:
     return {name: span.details[name] for name in _FACTS if name in span.details} | {
         "events": [event for event in span.details["events"] if event["name"] in events],
         "filter": {},
+        "origin": origin_ns(span),
     }
 
 

@@ -2,16 +2,16 @@
 
 from opanalysis.cluster.hosts import abbreviate
 from opanalysis.cluster.parts import Part
+from opanalysis.sources import Source
 
 
-def require_something(part: Part, sources: int) -> None:
+def require_something(part: Part, sources: list[Source]) -> None:
     """One node among many may fail. A session that no source has is a mistake."""
     for failure in part.failures:
-        is_nowhere = (
-            failure.session in part.request.sessions and failure.session not in part.sessions
-        )
-        is_only = sources == 1 and failure.source == part.coverage.sources[0].name
-        if is_only or not part.sessions or is_nowhere:
+        is_named = failure.session in part.request.sessions
+        is_only = not sources[1:] and failure.source == sources[0].name
+        is_nowhere = is_named and failure.session not in part.sessions
+        if not part.sessions or is_nowhere or (is_only and failure.session is None):
             raise failure.error
 
 
@@ -24,7 +24,16 @@ def missing_hosts(part: Part, sources: int) -> set[str]:
 
 
 def warnings_of(part: Part) -> list[str]:
-    warnings = [f"{one.source} is left out: {one.error.message}" for one in part.failures]
+    warnings = []
+    for source, session, error in part.failures:
+        is_read = source in part.coverage.stores
+        what = f"the session {session} of {source}" if session and is_read else source
+        warnings.append(f"{what} is left out: {error.message}")
+    if part.fold.series():
+        absent = part.request.selection.values.get("job", set()) - part.selected_jobs
+        warnings += [
+            f"job {job} has no samples in what was read" for job in sorted(map(str, absent))
+        ]
     missing = part.coverage.missing_hosts
     if missing and part.coverage.hosts:  # Otherwise the profile says why it is empty.
         selection = part.request.selection

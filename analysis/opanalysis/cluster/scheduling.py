@@ -11,7 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opanalysis.cluster.extra import needed_for
-from opanalysis.cluster.parts import Part, Request, add_up, read_part
+from opanalysis.cluster.gathering import read_groups
+from opanalysis.cluster.parts import Part, Request, add_up
+from opanalysis.planning import group_sources
 from opanalysis.progress import steps
 from opanalysis.sources import Source
 from opcore import VERSION
@@ -32,11 +34,12 @@ _Item = TypeVar("_Item")
 
 def read_on(address: str, request: Request, sources: list[Source]) -> Part:
     """What only this process can reach, such as an archive that it unpacked, is read here."""
-    shared = [source for source in sources if source.is_shared]
-    private = [source for source in sources if not source.is_shared]
+    groups = group_sources(sources)
+    shared = [group for group in groups if all(source.is_shared for source in group)]
+    private = [group for group in groups if not all(source.is_shared for source in group)]
     with _connected(address) as client:
         parts = [_reduce(client, request, shared)] if shared else []
-    return add_up(request, [*parts, read_part(request, private)])
+    return add_up(request, [*parts, read_groups(request, private)])
 
 
 @contextlib.contextmanager
@@ -69,9 +72,9 @@ def _connected(address: str) -> Iterator[Client]:
         ) from error
 
 
-def _reduce(client: Client, request: Request, sources: list[Source]) -> Part:
+def _reduce(client: Client, request: Request, groups: list[list[Source]]) -> Part:
     _require_workers(client)
-    batches = _batches(sources, -(-len(sources) // _MOST_LEAVES))
+    batches = _batches(groups, -(-len(groups) // _MOST_LEAVES))
     # Not pure, because stores grow: two reports must not share a result.
     level = client.map(_read, [_Errand(request, batch) for batch in batches], pure=False)
     # Only the root is held, so Dask drops each part once it has been added.
@@ -112,13 +115,13 @@ def _require_workers(client: Client) -> None:
 class _Errand:
     """Neither a tuple nor a dataclass, which Dask would take apart in search of futures."""
 
-    def __init__(self, request: Request, sources: list[Source]) -> None:
+    def __init__(self, request: Request, groups: list[list[Source]]) -> None:
         self.request = request
-        self.sources = sources
+        self.groups = groups
 
 
 def _read(errand: _Errand) -> Part:
-    return read_part(errand.request, errand.sources)
+    return read_groups(errand.request, errand.groups)
 
 
 def _combine(*parts: Part) -> Part:

@@ -2,23 +2,23 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from opanalysis.arranging.view import has_inclusive, lines_of
-from opanalysis.cluster.hosts import abbreviate
-from opanalysis.dimensions import DIMENSIONS, user_name
+from opanalysis.dimensions import DIMENSIONS
 from opanalysis.graph.recorded import cited_images
 from opanalysis.profile import Profile, Row
 from opanalysis.render.columns import align
+from opanalysis.render.header import header, several
 from opanalysis.symbols.demangle import shorten
 from opanalysis.times import format_local
 from opcore.store.samplefile import Image
-from opcore.text import describe_event, describe_reasons, printable
+from opcore.text import printable
+
+__all__ = ["Report", "cell", "footer", "header", "image_labels", "render", "trails"]
 
 Report = dict[str, Any]
 
-_LONGEST_NODE_SET = 80
 _HIDERS = {
     "symbol": "The symbol filter",
     "threshold": "--threshold",
@@ -78,44 +78,6 @@ def trails(*profiles: Profile) -> list[str]:
     ]
 
 
-def header(report: Report) -> list[str]:
-    return [f"{label + ':':<10}{printable(text)}" for label, text in _facts(report)]
-
-
-def _facts(report: Report) -> Iterator[tuple[str, str]]:
-    for event in report["events"]:
-        yield "Event", describe_event(event)
-    if span := report["span"]:
-        yield "Span", f"{format_local(span['start'])} to {format_local(span['end'])}"
-    if hosts := report.get("hosts"):
-        names = abbreviate(hosts)
-        yield "Hosts", f"{len(hosts):,}" + (f": {names}" if len(names) <= _LONGEST_NODE_SET else "")
-    if missing := report.get("missing_hosts"):
-        yield "Missing", f"{len(missing):,}: {abbreviate(missing)}"
-    if pauses := report.get("pauses"):
-        yield "Paused", _describe_pauses(pauses)
-    accounting = report["accounting"]
-    fates = [f"{accounting[fate]:,} {fate}" for fate in ("stored", "filtered", "dropped", "lost")]
-    if "owner" in report:  # The other fates have no owner.
-        fates[1:] = [f"those of {user_name(report['owner'])} alone"]
-    held = accounting["stored"] - accounting.get("expired", 0)
-    shown = f"{report['total']:,} selected of " if report["total"] != held else ""
-    yield "Samples", shown + ", ".join(fates)
-    for part in report.get("stacks", ()):
-        event = f" of {part['event']}" if report["events"][1:] else ""
-        amount = f"{part['truncated']:,} of {_several(part['samples'], 'sample')}{event}"
-        yield "Stacks", f"{part['truncated_percent']:.2f}% truncated ({amount})"
-    for label, text in describe_reasons(accounting):
-        yield label.capitalize(), text
-
-
-def _describe_pauses(pauses: list[dict[str, Any]]) -> str:
-    ended = [pause["seconds"] for pause in pauses if pause["end"]]
-    parts = [f"{_several(len(ended), 'time')}, for {sum(ended):,.1f} s"] if ended else []
-    parts += [f"since {format_local(pause['start'])}" for pause in pauses if not pause["end"]][:1]
-    return f"{', and '.join(parts)}; nothing is sampled while the counters are lent out"
-
-
 def image_labels(rows: list[Row], *, short: bool) -> dict[tuple[str, str | None], str]:
     """What to call each image and build: no more than tells it from the others."""
     images = {(row["image"], row["build"]) for row in rows}
@@ -146,18 +108,13 @@ def footer(hidden: dict[str, list[Row]], events: list[str], noun: str = "row") -
     lines = []
     for option, parts in hidden.items():
         for part in parts:
-            rows = f" in {_several(part['rows'], noun)}" if "rows" in part else ""
+            rows = f" in {several(part['rows'], noun)}" if "rows" in part else ""
             event = f" of {part['event']}" if events[1:] else ""
-            amount = f"{_several(part['samples'], 'sample')}{rows} ({part['percent']:.2f}%{event})"
+            amount = f"{several(part['samples'], 'sample')}{rows} ({part['percent']:.2f}%{event})"
             if "rows" in part and not part["samples"]:
-                amount = f"{_several(part['rows'], noun)}{event} with no self cost"
+                amount = f"{several(part['rows'], noun)}{event} with no self cost"
             lines.append(printable(f"{_HIDERS[option]} hid {amount}."))
     return ["", *lines, "Percentages are shares of all selected samples."] if lines else []
-
-
-def _several(count: int, noun: str) -> str:
-    ending = "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def _numbers(row: Row | None, prefix: str) -> tuple[str, str]:

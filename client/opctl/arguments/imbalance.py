@@ -8,6 +8,7 @@ from opanalysis.cluster.imbalance import SPREAD_COLUMNS, UNITS
 from opanalysis.profile import Profile
 from opanalysis.render import imbalance
 from opanalysis.render.spreadsheet import write_csv
+from opanalysis.render.table import Report
 from opanalysis.selection import words_of
 from opcore.errors import UsageError
 from opctl.arguments.stacks import COST_COLUMNS
@@ -33,7 +34,7 @@ def check_imbalance(arguments: argparse.Namespace) -> None:
             raise UsageError(f"--imbalance does not go with --{name}", "leave one of them out")
 
 
-def print_imbalance(profile: Profile, arguments: argparse.Namespace) -> None:
+def print_imbalance(profile: Profile, arguments: argparse.Namespace) -> Report:
     sort = tuple(words_of(arguments.sort))
     view = View(arguments.threshold or 0, arguments.limit, sort, arguments.reverse)
     report = view.apply(
@@ -44,6 +45,7 @@ def print_imbalance(profile: Profile, arguments: argparse.Namespace) -> None:
             exclude_symbol=arguments.exclude_symbol,
         )
     )
+    report = profile.warn_of_rows(report)
     if arguments.json:
         print_json(report)
     elif arguments.csv:
@@ -53,3 +55,4 @@ def print_imbalance(profile: Profile, arguments: argparse.Namespace) -> None:
         write_csv(columns, report["rows"], sys.stdout)
     else:
         print("\n".join(imbalance.render(report, full_names=arguments.full_names)))
+    return report

@@ -4,27 +4,35 @@ import argparse
 import contextlib
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from opanalysis import progress
 from opanalysis.comparing.operands import resolve
+from opanalysis.defaults import settled, sources_for
 from opanalysis.dimensions import DIMENSIONS
-from opanalysis.loading import read_profile, sources_for
+from opanalysis.loading import read_profile
 from opanalysis.profile import Profile
 from opanalysis.selection import Selection, words_of
+from opanalysis.snapshot import ATTEMPTS, changed
 from opanalysis.sources import Source
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
-from opcore.errors import UsageError
-from opcore.locations import DEFAULT_SESSION_DIR, RECORD_DIR
+from opanalysis.warning_list import Warnings
+from opcore.errors import StoreError, UsageError
+from opcore.locations import DEFAULT_SESSION_DIR
 from opcore.patterns import split_images
-from opctl.output import print_notes
+from opctl.output import warn
 
+_Result = TypeVar("_Result")
 # A side of a comparison that is a job. No session has a space in its name.
 JOB_OPERAND = "job "
 # Each may be repeated, and is also a keyword argument of opctl.load().
 _SELECTORS = {
-    "session": ("NAME", "these sessions, added up (default: current, or all of an archive)"),
+    "session": (
+        "NAME",
+        "these sessions, added up (default: current; all, for a time, a job or an archive)",
+    ),
     "event": ("NAME", "only this event"),
     "user": ("USER", "only this user's processes, by name or uid"),
     "host": ("HOSTS", "only these hosts: names, a glob, or a node set such as node[001-512]"),
@@ -49,19 +57,37 @@ def add_source(parser: argparse.ArgumentParser) -> None:
         "--session-dir",
         action="append",
         metavar="DIR",
-        help="where the samples are (default: $OPCTL_SESSION_DIR, else ./opctl_data if there is "
-        f"one, else {DEFAULT_SESSION_DIR})",
+        help="where the samples are (default: $OPCTL_SESSION_DIR, else ./opctl_data or "
+        f"{DEFAULT_SESSION_DIR}, which comes first for a time or a job)",
     )
     parser.add_argument(
         "--archive", action="append", metavar="PATH", help="read what `opctl archive` wrote"
     )
 
 
-def single_source(arguments: argparse.Namespace) -> Source:
+def stores_from(arguments: argparse.Namespace) -> list[Source]:
+    """Return the one directory or archive that is named, or else each default store."""
     sources = sources_from(arguments, [], Selection())
     if len(sources) > 1:
         raise UsageError("this command reads one directory or archive", hint="run it once for each")
-    return sources[0]
+    return [*sources, *filter(None, [sources[0].alternative])]
+
+
+def each_store(
+    stores: list[Source], read: Callable[[Source], _Result]
+) -> list[tuple[Source, _Result]]:
+    """Read each of the default stores. One that fails is a warning, if the other answers."""
+    results, errors = [], []
+    for store in stores:
+        try:
+            results.append((store, read(store)))
+        except StoreError as error:
+            errors.append(error)
+    if not results:
+        raise errors[0]
+    for failure in errors:
+        warn(failure.message)
+    return results
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
@@ -182,14 +208,7 @@ def sources_from(
     arguments: argparse.Namespace, sessions: list[str], selection: Selection
 ) -> list[Source]:
     show_progress()
-    sources = sources_for(arguments.session_dir, arguments.archive, sessions, selection)
-    if os.isatty(2) and not (arguments.session_dir or arguments.archive):
-        if sources[0].path == os.path.abspath(RECORD_DIR):
-            print_notes([f"opctl: reading ./{RECORD_DIR}; --session-dir chooses another directory"])
-        elif sources[0].unpacked_from:
-            folder = os.path.commonpath([os.path.dirname(source.name) for source in sources])
-            print_notes([f"opctl: reading the archives in {folder}"])
-    return sources
+    return sources_for(arguments.session_dir, arguments.archive, sessions, selection)
 
 
 def selectors_given(arguments: argparse.Namespace) -> list[str]:
@@ -215,7 +234,7 @@ def search_from(arguments: argparse.Namespace) -> Search:
 def profile_from(arguments: argparse.Namespace, by: Iterable[str] | None = None) -> Profile:
     """With `by`, all other dimensions are added up while reading."""
     selection = selection_from(arguments)
-    warnings: list[str] = []
+    warnings = Warnings()
     symbolizer = Symbolizer(search_from(arguments), warnings)
     sessions = words_of(arguments.session)
     sources = sources_from(arguments, sessions, selection)
@@ -228,12 +247,34 @@ def profile_from(arguments: argparse.Namespace, by: Iterable[str] | None = None)
 
 def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Profile, Profile]:
     """The two sides of a comparison. Without a name, the new one is what the options select."""
+    for _ in range(ATTEMPTS):
+        before, after = _read_pair(arguments, old, new)
+        seen = before.coverage.snapshots
+        moved = [
+            path for path, now in after.coverage.snapshots.items() if seen.get(path, now) != now
+        ]
+        if not moved:  # Otherwise one session may be on both sides, under two names.
+            before.check_explicit_files(after)
+            return before, after
+    raise changed(moved[0])
+
+
+def _read_pair(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Profile, Profile]:
     show_progress()
     sessions, selection = words_of(arguments.session), selection_from(arguments)
-    sources = functools.cache(lambda: sources_from(arguments, sessions, selection))
+    # Both sides come from one of the default stores: the one that has the sessions named.
+    words = [name for name in (old, new) if name and not os.path.exists(name)]
+    named = sessions + [word for word in words if ".." not in word and " " not in word]
+    asked = selection._replace(since_ns=0) if any(".." in word for word in words) else selection
+
+    def find(wanted: list[str]) -> list[Source]:
+        found = sources_from(arguments, wanted, selection)
+        return settled(found, named, asked) if named else found
+
+    sources = functools.cache(lambda: find(sessions))
     # The sessions of a job are in the node's store, and not in the job's archives.
-    stores = functools.cache(lambda: sources_from(arguments, sessions or [old], selection))
-    warnings: list[str] = []
+    stores = functools.cache(lambda: find(sessions or [old]))
+    warnings = Warnings()
     # One for both sides, so that a build that they share is named alike in both.
     symbolizer = Symbolizer(search_from(arguments), warnings)
 
@@ -249,6 +290,4 @@ def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple
             operand = resolve(name, stores if is_stored else sources, sessions, selection)
         return read_profile(*operand, symbolizer, warnings, scheduler=arguments.scheduler)
 
-    before, after = read(old), read(new)
-    before.check_explicit_files(after)
-    return before, after
+    return read(old), read(new)

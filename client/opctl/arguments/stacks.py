@@ -18,6 +18,7 @@ from opanalysis.graph.recorded import require_stacks
 from opanalysis.profile import Profile
 from opanalysis.render import stacks
 from opanalysis.render.spreadsheet import write_csv
+from opanalysis.render.table import Report
 from opcore.errors import UsageError
 from opctl.arguments.reading import add_inlining, count
 from opctl.output import print_json, print_streamed_json
@@ -81,7 +82,7 @@ def check_stacks(arguments: argparse.Namespace) -> None:
             )
 
 
-def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
+def print_tree(profile: Profile, arguments: argparse.Namespace) -> Report:
     threshold = arguments.threshold
     if threshold is None and (arguments.json or arguments.csv):
         threshold = 0  # It is only for people that a whole tree is too long.
@@ -99,7 +100,7 @@ def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
         inline=not arguments.no_inline,
         keep_recursion=arguments.keep_recursion,
     )
-    report = streamed_tree_report(profile, names, shape)
+    report = profile.warn_of_streamed_rows(streamed_tree_report(profile, names, shape))
     if arguments.json:
         print_streamed_json(report)
     elif arguments.csv:
@@ -119,9 +120,10 @@ def print_tree(profile: Profile, arguments: argparse.Namespace) -> None:
         if threshold is None and report["threshold"] > READABLE_THRESHOLDS[0]:
             lines.append(f"The threshold is {report['threshold']:g}%; a lower -t shows more.")
         print("\n".join(lines))
+    return report
 
 
-def print_calls(profile: Profile, arguments: argparse.Namespace) -> None:
+def print_calls(profile: Profile, arguments: argparse.Namespace) -> Report:
     report = profile.calls(
         arguments.calls,
         threshold=arguments.threshold or 0,
@@ -136,3 +138,4 @@ def print_calls(profile: Profile, arguments: argparse.Namespace) -> None:
         write_csv(columns, flattened(report["rows"]), sys.stdout)
     else:
         print("\n".join(stacks.render_calls(report, full_names=arguments.full_names)))
+    return report

@@ -10,6 +10,7 @@ from opanalysis.profile import Profile
 from opanalysis.render import table, timeline
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.selection import words_of
+from opanalysis.warning_list import unfolded
 from opcore.errors import UsageError
 from opctl.arguments import imbalance, stacks
 from opctl.arguments.reading import add_reading, add_table, profile_from
@@ -37,16 +38,16 @@ def run(arguments: argparse.Namespace) -> None:
     stacks.check_stacks(arguments)
     profile = profile_from(arguments, _dimensions(arguments))
     if arguments.imbalance:
-        imbalance.print_imbalance(profile, arguments)
+        report = imbalance.print_imbalance(profile, arguments)
     elif arguments.tree:
-        stacks.print_tree(profile, arguments)
+        report = stacks.print_tree(profile, arguments)
     elif arguments.calls:
-        stacks.print_calls(profile, arguments)
+        report = stacks.print_calls(profile, arguments)
     else:
-        _print_table(profile, arguments)
+        report = _print_table(profile, arguments)
     if arguments.verbose:
         print_notes(table.trails(profile))
-    for warning in profile.warnings:
+    for warning in unfolded(profile.warnings) if arguments.verbose else report["warnings"]:
         warn(warning)
 
 
@@ -60,18 +61,17 @@ def _dimensions(arguments: argparse.Namespace) -> list[str]:
     return [*names, "symbol"] if any(views) else names
 
 
-def _print_table(profile: Profile, arguments: argparse.Namespace) -> None:
+def _print_table(profile: Profile, arguments: argparse.Namespace) -> table.Report:
     sort = tuple(words_of(arguments.sort))
     if "inclusive" in sort and arguments.inclusive is False:
         raise UsageError("--sort inclusive does not go with --flat", hint="leave one of them out")
     view = View(arguments.threshold or 0, arguments.limit, sort, arguments.reverse)
-    report = view.apply(
-        profile.report(
-            "image" if arguments.by is None else arguments.by,
-            symbol=arguments.symbol,
-            exclude_symbol=arguments.exclude_symbol,
-            inclusive=True if "inclusive" in sort else arguments.inclusive,
-        )
+    report = profile.report(
+        "image" if arguments.by is None else arguments.by,
+        symbol=arguments.symbol,
+        exclude_symbol=arguments.exclude_symbol,
+        inclusive=True if "inclusive" in sort else arguments.inclusive,
+        view=view,
     )
     is_timeline = set(report["by"]) - {"event"} == {"time"} and view == View()
     if arguments.json:
@@ -85,3 +85,4 @@ def _print_table(profile: Profile, arguments: argparse.Namespace) -> None:
         print("\n".join(timeline.render(report, profile)))
     else:
         print("\n".join(table.render(report, full_names=arguments.full_names)))
+    return report

@@ -6,7 +6,7 @@ from opanalysis.inventory import list_sessions
 from opanalysis.render.columns import align
 from opanalysis.times import format_local, format_utc
 from opctl.arguments.control import add_json
-from opctl.arguments.reading import add_source, single_source
+from opctl.arguments.reading import add_source, each_store, stores_from
 from opctl.output import print_json
 
 
@@ -16,8 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    source = single_source(arguments)
-    sessions = list_sessions(source.path)
+    stores = stores_from(arguments)
+    found = each_store(stores, lambda store: list_sessions(store.path))
+    sessions = [(store.name, session) for store, listed in found for session in listed]
     if arguments.json:
         rows = [
             {
@@ -27,14 +28,15 @@ def run(arguments: argparse.Namespace) -> None:
                 "events": session.events,
                 "start": format_utc(session.span[0]) if session.span else None,
                 "end": format_utc(session.span[1]) if session.span else None,
+                "store": store,
             }
-            for session in sessions
+            for store, session in sessions
         ]
         print_json({"sessions": rows})
         return
-    table = [["session", "samples", "bytes", "from", "to", "events"]]
-    for session in sessions:
+    table = [["session", "samples", "bytes", "from", "to", "events", "store"]]
+    for store, session in sessions:
         span = map(format_local, session.span) if session.span else ("", "")
         counts = f"{session.samples:,}", f"{session.size:,}"
-        table.append([session.name, *counts, *span, ",".join(session.events)])
+        table.append([session.name, *counts, *span, ",".join(session.events), store])
     print(*align(table, right={1, 2}), sep="\n")

@@ -14,6 +14,7 @@ from opanalysis.live.activity import symbols_for
 from opanalysis.live.feed import Feed
 from opanalysis.live.text import page_of
 from opanalysis.live.view import VIEWS, View
+from opanalysis.warning_list import Warnings
 from opcore.errors import UsageError
 from opcore.patterns import split_images
 from opcore.units import SECOND_NS, parse_duration_ns
@@ -51,14 +52,14 @@ def run(arguments: argparse.Namespace) -> None:
         lambda: client.counters(image=image)["rows"],
     )
     feed.poll()
-    warnings: list[str] = []
+    warnings = Warnings()
     symbol_of = symbols_for(client.session_dir, warnings)
     view = View(feed, symbol_of, arguments.by, _event_of(feed, arguments.event), arguments.total)
     try:
         if arguments.json or arguments.iterations or not _show_on_screen(view, interval):
             _print_frames(view, interval, arguments)
     finally:
-        for warning in dict.fromkeys(warnings):
+        for warning in warnings:
             warn(warning)
 
 

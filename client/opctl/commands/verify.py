@@ -2,10 +2,10 @@
 
 import argparse
 
-from opanalysis.inventory import verify
+from opanalysis.inventory import Verdict, verify
 from opcore.text import printable
 from opctl.arguments.control import add_json
-from opctl.arguments.reading import add_source, single_source
+from opctl.arguments.reading import add_source, each_store, stores_from
 from opctl.output import confirm, print_json
 from opctl.streams import ReaderMayLeave
 
@@ -16,8 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    source = single_source(arguments)
-    verdict = verify(source.path)
+    verdict, names = Verdict(), []
+    for store, found in each_store(stores_from(arguments), lambda store: verify(store.path)):
+        verdict.add(found)
+        names.append(store.name)
     with ReaderMayLeave():
         if arguments.json:
             print_json(
@@ -26,5 +28,5 @@ def run(arguments: argparse.Namespace) -> int:
         elif verdict.problems:
             print(*map(printable, verdict.problems), sep="\n")
         else:
-            confirm(f"All {verdict.files:,} files are sound.")
+            confirm(f"All {verdict.files:,} files of {' and '.join(names)} are sound.")
     return 1 if verdict.problems else 0

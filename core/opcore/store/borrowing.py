@@ -12,10 +12,12 @@ import zstandard
 from opcore.connection import Connection
 from opcore.errors import AccessDenied, DaemonEnded, OpctlError, SessionGone, StoreError, Withheld
 from opcore.store import blocks, samplefile
+from opcore.store.extent import Extent
 from opcore.store.folder import store_errors
 
 # A user who has asked for much lately is made to wait.
 _PATIENCE_SECONDS = 120
+_AFTER_ALL_FILES = "~"
 
 
 class _Citation(NamedTuple):
@@ -73,6 +75,11 @@ class Borrower:
             sizes.update(page["files"])
             if not page["more"]:
                 return sizes
+
+    def extent(self, handle: str) -> Extent | None:
+        """Return the session's extent, which comes with each page of files: here an empty one."""
+        fields = self._call("files", handle=handle, after=_AFTER_ALL_FILES).get("extent")
+        return Extent(*fields) if fields else None
 
     def open_files(self, handle: str, names: list[str]) -> dict[str, int]:
         """A descriptor of each that is still there."""

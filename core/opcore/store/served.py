@@ -12,6 +12,7 @@ from opcore.locations import ADMIN_GROUP
 from opcore.protocol import MAX_DESCRIPTORS
 from opcore.store import journal, kept, layout
 from opcore.store.borrowing import Borrower, borrower_for
+from opcore.store.extent import Extent, RemoteSession
 from opcore.store.folder import Folder
 
 
@@ -77,12 +78,12 @@ class _Samples(_Served):
         return _Session(self._borrower, f"{self.path}/{name}", self._borrower.open_session(name))
 
 
-class _Session(_Served):
+class _Session(_Served, RemoteSession):
     """It fetches sample files in batches, and so holds a few descriptors until it is closed."""
 
     def __init__(self, borrower: Borrower, path: str, handle: str) -> None:
         super().__init__(borrower, path)
-        self._handle = handle
+        self.handle = handle
         self._owner = layout.owner_folder(os.geteuid())
         self.sizes: dict[str, int] = {}
         self._order: list[str] = []
@@ -104,10 +105,13 @@ class _Session(_Served):
         if name != journal.FILE_NAME:
             raise self._absent(name)
         self.close()  # A file that was opened before the journal may lack what that vouches for.
-        return self._borrower.journal(self._handle)
+        return self._borrower.journal(self.handle)
+
+    def extent(self) -> Extent | None:
+        return self._borrower.extent(self.handle)
 
     def list_files(self) -> list[str]:
-        self.sizes = self._borrower.files(self._handle)
+        self.sizes = self._borrower.files(self.handle)
         self._order = list(self.sizes)
         return self._order.copy()
 
@@ -118,9 +122,9 @@ class _Session(_Served):
             start = bisect.bisect_right(self._order, name)
             following = self._order[start : start + MAX_DESCRIPTORS - 1]
             try:
-                self._fetched = self._borrower.open_files(self._handle, [name, *following])
+                self._fetched = self._borrower.open_files(self.handle, [name, *following])
             except StoreError:  # One file that cannot be opened must not take the others along.
-                self._fetched = self._borrower.open_files(self._handle, [name])
+                self._fetched = self._borrower.open_files(self.handle, [name])
         if name not in self._fetched:
             self.sizes.pop(name, None)
         return self._fetched.pop(name, None)

@@ -11,7 +11,8 @@ import zstandard
 
 from opcore import protocol
 from opcore.errors import AccessDenied, SessionGone, StoreError
-from opcore.store import blocks, journal, kept, layout, samplefile, views
+from opcore.store import blocks, journal, kept, layout, owned, samplefile, views
+from opcore.store.extent import read_extent
 from opcore.store.folder import Folder
 
 _MAX_OPEN_SESSIONS = 256
@@ -26,6 +27,7 @@ class Shelf:
         self._root = root
         # The most recently asked for come last.
         self._sessions: dict[str, Folder] = {}
+        self._current_handle: str | None = None
 
     def sessions(self, uid: int) -> list[str]:
         """A saved session's name may tell what others did, so it takes a part in it to know."""
@@ -45,8 +47,12 @@ class Shelf:
         if earlier := self._sessions.pop(handle, None):
             earlier.close()
         self._sessions[handle] = opened
+        if name == layout.CURRENT:
+            self._current_handle = handle
         if len(self._sessions) > _MAX_OPEN_SESSIONS:
-            self._sessions.pop(next(iter(self._sessions))).close()
+            # Readers take a new handle for `current` as the sign of a `save` or a `reset`.
+            oldest = next(known for known in self._sessions if known != self._current_handle)
+            self._sessions.pop(oldest).close()
         return handle
 
     def journal(self, uid: int, handle: str) -> bytes:
@@ -62,14 +68,15 @@ class Shelf:
         return data
 
     def files(self, uid: int, handle: str, after: str) -> dict[str, Any]:
-        """A page of the user's sample files, each with its size."""
+        """A page of the user's sample files, each with its size, and the session's extent."""
         session = self._session(handle)
+        extent = read_extent(session)
         if not session.has(layout.owner_folder(uid)):
-            return {"files": [], "more": False}
+            return {"files": [], "more": False, "extent": extent}
         with session.folder(layout.owner_folder(uid)) as folder:
             names = [name for name in folder.names() if name > after and is_sample_file(name)]
             page = [(name, folder.size_of(name)) for name in names[:_FILES_A_PAGE]]
-        return {"files": page, "more": len(names) > len(page)}
+        return {"files": page, "more": len(names) > len(page), "extent": extent}
 
     def open_file(self, uid: int, handle: str, name: str) -> int | None:
         """A read-only descriptor; None if the file has expired or its flush was undone."""
@@ -106,9 +113,17 @@ class Shelf:
 
     def _session(self, handle: str) -> Folder:
         session = self._sessions.get(handle)
-        if session is None or session.is_removed():
+        if session is None or session.is_removed() or self._is_being_removed(session):
             raise _gone()
         return session
+
+    def _is_being_removed(self, session: Folder) -> bool:
+        with (
+            contextlib.suppress(StoreError, OSError),
+            layout.open_session(self._root, owned.DISCARDED) as discarded,
+        ):
+            return os.path.sameopenfile(session.descriptor, discarded.descriptor)
+        return False
 
 
 def _gone() -> SessionGone:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from opanalysis.cluster.hosts import abbreviate, in_order
+from opanalysis.dimensions import user_name
 from opanalysis.exports.html.changes import Changes
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.imbalance import imbalances
@@ -11,9 +12,10 @@ from opanalysis.exports.html.stacks import PageTree
 from opanalysis.exports.options import Options
 from opanalysis.graph.recorded import events_of, has_stacks
 from opanalysis.profile import Profile
+from opanalysis.render.header import describe_accounting, describe_stores
 from opanalysis.timeline import Timeline, divide
 from opcore import VERSION
-from opcore.text import describe_event, describe_reasons
+from opcore.text import describe_event
 
 _MILLISECOND_NS = 10**6
 
@@ -59,7 +61,10 @@ def _side(name: str, profile: Profile, timeline: Timeline) -> dict[str, Any]:
         "selected": context["total"],
         "events": [describe_event(event) for event in context["events"]],
         "accounting": context["accounting"],
-        "reasons": describe_reasons(context["accounting"]),
+        "isMachineWide": context["accounting_scope"] == "machine",
+        "owner": user_name(context["owner"]) if "owner" in context else None,
+        "stores": describe_stores(context["stores"]),
+        "reasons": describe_accounting(context),
         "completeness": context["stacks"],
         "bars": [_milliseconds(bar.start_ns, bar.end_ns) for bar in timeline.bars],
         "gaps": [_milliseconds(*gap) for gap in timeline.gaps],

@@ -20,6 +20,7 @@ from opanalysis.sources import Source, find_sources
 from opanalysis.specification import Specification
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
+from opanalysis.warning_list import Warnings, unfolded
 from opcore.errors import OpctlError, UsageError
 from opcore.store.layout import CURRENT, SAMPLES
 from opcore.store.samplefile import ANON_IMAGE
@@ -53,7 +54,7 @@ class Reader:
         self._is_for_archive = is_for_archive
         self._profiles: list[Profile] = []
         self._directory: str | None = None
-        self.warnings: list[str] = []
+        self.warnings = Warnings()
         self.folders: list[str] = []
         self.root: str | None = None
         self.old, self.new = specification.parse(arguments.specification)
@@ -127,7 +128,8 @@ class Reader:
         """That a build is not known is no news once the reason has been given."""
         is_explained = any(" gets no names: " in warning for warning in self.warnings)
         echo = "the file there is not known to be the build that ran"
-        return [w for w in dict.fromkeys(self.warnings) if not (is_explained and w.endswith(echo))]
+        told = [w for w in unfolded(self.warnings) if not (is_explained and w.endswith(echo))]
+        return told if self._arguments.verbose else Warnings(told)
 
     def _find(self, wanted: Specification) -> tuple[Directory | None, list[Source]]:
         """One directory can hold sessions of both formats."""

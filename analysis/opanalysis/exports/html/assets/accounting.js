@@ -27,6 +27,9 @@ addPanel({
 
 function sideAccounting({
   accounting,
+  isMachineWide,
+  owner,
+  stores,
   reasons,
   completeness,
   events,
@@ -37,7 +40,9 @@ function sideAccounting({
   gaps,
 }) {
   const off = gaps.reduce((sum, [start, end]) => sum + end - start, 0);
-  const parts = FATES.filter((fate) => accounting[fate]).map((fate) =>
+  // The other fates have no owner, so one user's view does not know them.
+  const fates = owner === null ? FATES : ["stored"];
+  const parts = fates.filter((fate) => accounting[fate]).map((fate) =>
     h(`span.${fate}`, { style: { flexGrow: accounting[fate] } }),
   );
   const truncation = ({ event, samples, truncated }) => [
@@ -49,7 +54,7 @@ function sideAccounting({
     h(
       "div.legend",
       {},
-      FATES.map((fate) =>
+      fates.map((fate) =>
         h(
           "span",
           {},
@@ -60,6 +65,9 @@ function sideAccounting({
       ),
     ),
     factList([
+      ...stores.map((store) => ["Store", store]),
+      owner !== null && ["Scope", `the samples of ${owner} alone`],
+      owner === null && isMachineWide && ["Scope", "the counts above are machine-wide"],
       selected !== accounting.stored && [
         "Selected",
         `${several(selected, "sample")} of those stored`,

@@ -54,6 +54,10 @@ function headlineFigures(state) {
     (sum, { accounting }) => sum + accounting.dropped + accounting.lost,
     0,
   );
+  const isMachineWide = data.sides.some(
+    (side) => side.isMachineWide && side.accounting.dropped + side.accounting.lost > 0,
+  );
+  const scope = isMachineWide ? ", machine-wide" : "";
   const toAccounting = (child) => h("a", { href: "#accounting" }, child);
   return [
     figure(
@@ -72,7 +76,7 @@ function headlineFigures(state) {
         each((sum) => formatShare(truncatedShare(sum))),
         sums.some((sum) => truncatedShare(sum) > 0.05),
       ),
-    missing > 0 && toAccounting(figure("dropped or lost", formatCount(missing), true)),
+    missing > 0 && toAccounting(figure(`dropped or lost${scope}`, formatCount(missing), true)),
     data.warnings.length > 0 &&
       toAccounting(
         figure(data.warnings.length > 1 ? "warnings" : "warning", data.warnings.length, true),

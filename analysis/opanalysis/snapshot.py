@@ -1,0 +1,113 @@
+"""Reads a session directory as it was at one moment, beside `save`, `reset` and `record`.
+
+Readers take no lock. They note which folder each name stands for, and start again if a name that
+they open stands for another by then, or a session is removed under them.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from opcore.errors import SessionGone, StoreError
+from opcore.store import layout
+from opcore.store.extent import RemoteSession
+from opcore.store.folder import Folder, store_errors
+from opcore.text import nearest
+
+ATTEMPTS = 5
+# An inode number, or a daemon's handle. None stands for a session that cannot be opened.
+Identity = int | str | None
+_Result = TypeVar("_Result")
+
+
+class Snapshot:
+    """The sessions of a directory, each with the identity of its folder."""
+
+    def __init__(self, root: Folder) -> None:
+        self.root = root
+        self.sessions = _list_sessions(root)
+        if _list_sessions(root) != self.sessions:  # A listing is no atomic step.
+            raise changed(root.path)
+
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[Folder]:
+        """Open a session. Raises SessionGone if what is read of it is not of this snapshot."""
+        self._require(name)
+        listed = self.sessions[name]
+        try:
+            folder = layout.open_session(self.root, name)
+        except StoreError:
+            if _list_sessions(self.root) != self.sessions:
+                raise changed(self.root.path) from None
+            raise
+        with folder:
+            if listed is not None and _identity(folder) != listed:
+                raise changed(self.root.path)
+            try:
+                yield folder
+            except StoreError:
+                self._require_present(name, folder)
+                raise
+            self._require_present(name, folder)
+
+    def _require_present(self, name: str, folder: Folder) -> None:
+        """A session is renamed away before it is emptied. While it is open, its inode is taken."""
+        if isinstance(folder, RemoteSession):
+            folder.extent()  # The daemon makes this check at each request.
+            return
+        own = _identity(folder)
+        if _look_up(self.root, name) != own and own not in Snapshot(self.root).sessions.values():
+            raise changed(self.root.path)
+
+    def _require(self, name: str) -> None:
+        if layout.check_session_name(name) in self.sessions:
+            return
+        if not (names := list(self.sessions)):
+            raise StoreError(
+                f"{self.root.path} holds no samples yet",
+                hint="run `opctl start` first, or give the --session-dir that was used then",
+            )
+        raise StoreError(
+            f"{self.root.path} has no session {name!r}",
+            hint=nearest(name, names) or f"its sessions are {', '.join(names[:20])}",
+        )
+
+
+def read_snapshot(session_dir: str, read: Callable[[Snapshot], _Result]) -> _Result:
+    """Call `read` until it has seen one state of the directory. It must start afresh each time."""
+    with layout.open_for_reading(session_dir) as root:
+        for _ in range(ATTEMPTS - 1):
+            with contextlib.suppress(SessionGone):
+                return read(Snapshot(root))
+        return read(Snapshot(root))
+
+
+def changed(session_dir: str) -> SessionGone:
+    return SessionGone(
+        f"sessions of {session_dir} kept being saved or removed while they were read",
+        hint="run the command again",
+    )
+
+
+def _list_sessions(root: Folder) -> dict[str, Identity]:
+    names = layout.session_names(root)
+    # A daemon renames no session but `current`, so it is spared a request for each other one.
+    is_remote = root.descriptor < 0
+    return {
+        name: None if is_remote and name != layout.CURRENT else _look_up(root, name)
+        for name in names
+    }
+
+
+def _look_up(root: Folder, name: str) -> Identity:
+    with contextlib.suppress(StoreError), layout.open_session(root, name) as folder:
+        return _identity(folder)
+    return None
+
+
+def _identity(folder: Folder) -> Identity:
+    if isinstance(folder, RemoteSession):
+        return folder.handle
+    with store_errors("look at", folder.path):
+        return os.fstat(folder.descriptor).st_ino
