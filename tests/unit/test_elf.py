@@ -158,8 +158,13 @@ def test_facts_for_finding_the_debug_file(tmp_path, bounds):
     run("objcopy", "--only-keep-debug", bounds, tmp_path / "a.debug")
     assert table_of(bounds).facts["has_symtab"] == 1
     run("objcopy", "--strip-all", f"--add-gnu-debuglink={tmp_path}/a.debug", bounds)
+    code = re.findall(r"PROGBITS +(\w+) (\w+) (\w+) \w+ +AX", run("readelf", "-SW", bounds))
+    code = [[int(word, 16) for word in section] for section in code]
+    content = bounds.read_bytes()
 
     assert SymbolTable.from_bytes(table_of(bounds).to_bytes()).facts == {
+        "code_ranges": b"".join(struct.pack("<QQ", start, size) for start, _, size in code),
+        "code_crc": zlib.crc32(b"".join(content[at : at + size] for _, at, size in code)),
         "machine": f"EM_{platform.machine().upper()}",
         "has_symtab": 0,
         "text_address": int(re.search(r"\.text +\w+ +(\w+)", run("readelf", "-SW", bounds))[1], 16),

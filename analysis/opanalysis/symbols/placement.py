@@ -53,7 +53,7 @@ class Shifted:
 
     def symbols(self, elf: ElfFile) -> SymbolTable:
         """The file's functions, at the image's addresses."""
-        found = read_symbols(elf)
+        found = read_symbols(elf, with_checksums=False)
         if not self._shift:
             return found
         table = SymbolTable()

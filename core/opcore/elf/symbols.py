@@ -5,20 +5,21 @@ import itertools
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 
+from opcore.elf.checksums import checksums
 from opcore.elf.dynamic import add_dynamic_symbols
 from opcore.elf.file import DamagedElf, ElfFile, parsing
 from opcore.elf.functions import Functions
 from opcore.elf.minidebuginfo import embedded_file
 from opcore.elf.plt import plt_stubs
 from opcore.elf.unwind import unwind_ranges
-from opcore.symboltable import Segment, SymbolTable
+from opcore.symboltable import Facts, Segment, SymbolTable
 
 _BEYOND_ANY_ADDRESS = 1 << 64
 _MAX_SIZE = 0xFFFFFFFF
 _MAX_DEBUGLINK_BYTES = 4096
 
 
-def read_symbols(elf: ElfFile) -> SymbolTable:
+def read_symbols(elf: ElfFile, *, with_checksums: bool = True) -> SymbolTable:
     """Functions, PLT stubs, and with an empty name the code that only the unwind table bounds.
 
     Of a relocatable file, such as a kernel module, it takes the functions of .text.
@@ -26,7 +27,7 @@ def read_symbols(elf: ElfFile) -> SymbolTable:
     Raises DamagedElf. Damage that costs only some of the names is noted in the fact `problem`.
     """
     with parsing():
-        table = SymbolTable(elf.code_segments(), _facts(elf))
+        table = SymbolTable(elf.code_segments(), read_facts(elf, with_checksums=with_checksums))
         functions = Functions()
         unwound: dict[int, int] = {}
         functions.add_file(elf)
@@ -55,8 +56,9 @@ def _optional(table: SymbolTable, part: str) -> Iterator[None]:
         table.facts.setdefault("problem", f"its {part} is unreadable: {error}")
 
 
-def _facts(elf: ElfFile) -> dict[str, str | int | bytes]:
-    facts: dict[str, str | int | bytes] = {
+def read_facts(elf: ElfFile, *, with_checksums: bool = True) -> Facts:
+    """Return what finds and proves the file's copies and debug files. Raises DamagedElf."""
+    facts: Facts = {
         "machine": elf.machine,
         "has_symtab": int(any(section.type == "SHT_SYMTAB" for section in elf.sections)),
     }
@@ -69,7 +71,7 @@ def _facts(elf: ElfFile) -> dict[str, str | int | bytes]:
         if name and checksum_at + 4 <= len(data):
             facts["debuglink"] = name
             facts["debuglink_crc"] = struct.unpack_from(f"{elf.byte_order}I", data, checksum_at)[0]
-    return facts
+    return facts | checksums(elf) if with_checksums and elf.type != "ET_REL" else facts
 
 
 def _within(code: list[Segment], ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:

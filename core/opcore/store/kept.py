@@ -11,6 +11,8 @@ from opcore.store import layout
 from opcore.store.folder import Folder
 
 SUFFIX = ".zst"
+# The largest file that `--keep debug` copies. `record` does that at every run.
+MAX_DEBUG_BYTES = 64 * 1024**2
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _MAX_BYTES = 1024**3
 

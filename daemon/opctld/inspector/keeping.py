@@ -4,6 +4,7 @@ from typing import BinaryIO
 
 import zstandard
 
+from opcore.elf.checksums import dwarf_section
 from opcore.elf.file import DamagedElf, ElfFile
 from opcore.elf.symbols import read_symbols
 from opcore.store import kept
@@ -21,7 +22,9 @@ def keep(file: BinaryIO, what: str, limit: int, symbols: BinaryIO, binary: Binar
     if len(table) > limit:
         return "no symbols are kept, because they exceed keep_limit"
     symbols.write(kept.compress(table))
-    if what == "binaries" or (what == "debug" and elf.section(".debug_info")):
+    if what == "binaries" or (what == "debug" and dwarf_section(elf, "info")):
+        if what == "debug" and elf.size > kept.MAX_DEBUG_BYTES:
+            return "only its symbols are kept, because a file so large needs --keep binaries"
         if elf.size > limit:
             return "only its symbols are kept, because it exceeds keep_limit"
         file.seek(0)

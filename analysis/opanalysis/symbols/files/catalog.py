@@ -6,7 +6,7 @@ from typing import IO, BinaryIO
 
 from opanalysis.symbols.files.candidate import Candidate, Damaged, Unusable, open_regular
 from opanalysis.symbols.files.places import stem_of
-from opanalysis.symbols.files.scratch import MAX_EXPANSION, Scratch
+from opanalysis.symbols.files.scratch import Scratch
 
 # Distributions compress modules and their debug files.
 _PACKERS = (".xz", ".zst", ".gz")
@@ -56,6 +56,8 @@ class Catalog:
         import zlib
 
         import zstandard
+
+        from opcore.elf.compression import MAX_EXPANSION
 
         name, suffix = os.path.splitext(os.path.basename(path))
         with open_regular(path) as file, self.scratch.create(name) as plain:

@@ -4,9 +4,6 @@ import os
 import weakref
 from typing import BinaryIO
 
-# Real code and debug data never compress this well, so more means a file that is out to fill it.
-MAX_EXPANSION = 1000
-
 
 class Scratch:
     def __init__(self) -> None:
