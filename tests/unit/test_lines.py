@@ -35,6 +35,11 @@ class App(SampledBinary):
         super().__init__(folder / "store", self.path, [self.address])
         (self.offset,) = self.offsets
 
+    def damage(self, section, change):
+        """Overwrite a section and sample again, since the earlier samples are of another file."""
+        overwrite_section(self.path, section, change)
+        super().__init__(self.store, self.path, [self.address])
+
 
 def libdw_processes():
     children = psutil.Process().children()
@@ -160,7 +165,7 @@ def test_other_units_are_not_read(tmp_path, compiler):
         end = 4 + int.from_bytes(data[:4], sys.byteorder)
         return data[:end] + b"\xff" * (len(data) - end)
 
-    overwrite_section(app.path, ".debug_line", ruin_all_but_the_first_unit)
+    app.damage(".debug_line", ruin_all_but_the_first_unit)
     namer = app.namer()
 
     assert namer.frames(app.address) == frames_in_header()
@@ -172,7 +177,7 @@ def test_other_units_are_not_read(tmp_path, compiler):
 @pytest.mark.parametrize("section", [".debug_info", ".debug_abbrev", ".debug_line"])
 def test_ruined_dwarf_costs_lines_with_one_warning(tmp_path, section):
     app = App(tmp_path)
-    overwrite_section(app.path, section, lambda data: b"\xff" * len(data))
+    app.damage(section, lambda data: b"\xff" * len(data))
 
     namer = app.namer()
 
@@ -191,7 +196,7 @@ def test_random_damage_never_costs_the_symbol(tmp_path):
 
     for section in [".debug_info", ".debug_abbrev", ".debug_line", ".debug_aranges"] * 5:
         app.path.write_bytes(sound)
-        overwrite_section(app.path, section, flip_some)
+        app.damage(section, flip_some)
         namer = app.namer()
         assert [frame.function for frame in namer.frames(app.address)[-1:]] in ([], ["outer"])
         assert re.fullmatch(r"(?s).+:-?\d+", namer.line(app.offset))

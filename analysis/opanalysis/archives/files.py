@@ -8,6 +8,11 @@ from collections.abc import Iterator, Sequence
 
 from opanalysis.symbols.files.candidate import Candidate, Content, Unusable
 from opanalysis.symbols.files.places import STORE_FILES
+from opcore.errors import StoreError
+from opcore.store import kept, layout, samplefile
+from opcore.store.folder import Folder
+from opcore.store.samplefile import Image
+from opcore.symboltable import SymbolTable
 
 
 def _digest(path: str) -> str:
@@ -31,15 +36,50 @@ def copy_of(root: str, path: str) -> str | None:
 
 def remove_superseded(root: str, added: Sequence[str]) -> None:
     """Remove the earlier debug files of the added ones' builds, which may have been damaged."""
-    builds = {file.build_id for file in map(_with_dwarf, added) if file and file.build_id}
+    new = [file for file in map(_with_dwarf, added) if file and file.build_id]
     fresh = set(map(_digest, added))
     for parent, _, names in os.walk(os.path.join(root, STORE_FILES)):
         for name in () if os.path.basename(parent) in fresh else names:
             file = _with_dwarf(os.path.join(parent, name))
-            if file and file.build_id in builds and Content.CODE not in file.contents:
+            if file is None or Content.CODE in file.contents:
+                continue
+            successors = [one for one in new if one.build_id == file.build_id]
+            if successors and not _serves_another_build(root, file, successors):
                 os.unlink(file.path)
                 with contextlib.suppress(OSError):
                     os.rmdir(parent)
+
+
+def _serves_another_build(root: str, file: Candidate, successors: list[Candidate]) -> bool:
+    """Tell whether a kept symbol table accepts the file better than all of the same build ID."""
+    tables = []
+    with layout.open_for_reading(root) as store:
+        for digest in {
+            image.symbols for image in _images_in(store) if image.build == file.build_id
+        }:
+            with contextlib.suppress(StoreError, ValueError):
+                tables.append(SymbolTable.from_bytes(kept.load(store, digest or "")))
+    return any(_fit(file, table) > max(_fit(one, table) for one in successors) for table in tables)
+
+
+def _images_in(store: Folder) -> Iterator[Image]:
+    for session_name in layout.session_names(store):
+        with layout.open_session(store, session_name) as session:
+            for _, part in layout.session_parts(session):
+                for _, folder, name in layout.sample_files(part):
+                    with contextlib.suppress(StoreError), layout.reading(folder, name) as reader:
+                        for header in reader.headers():
+                            yield from samplefile.images_at(reader, header)
+
+
+def _fit(file: Candidate, table: SymbolTable) -> int:
+    """Return 0 for a file that is refused, 1 for one that is accepted, and 2 for a proven one."""
+    from opanalysis.symbols.files.matching import match
+
+    try:
+        return 1 + match(file, table, Content.DWARF)
+    except Unusable:
+        return 0
 
 
 def _with_dwarf(path: str) -> Candidate | None:

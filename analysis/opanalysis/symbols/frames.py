@@ -1,4 +1,4 @@
-"""What debug data says about one address."""
+"""What debug data says about one address, and about one source file."""
 
 from typing import NamedTuple
 
@@ -12,3 +12,14 @@ class Frame(NamedTuple):
     function: str
     file: str
     line: int
+
+
+class Compiled(NamedTuple):
+    """A source file as one compilation unit saw it.
+
+    `md5` is empty unless DWARF 5 gives it. Then `positions` has lines and columns of its code.
+    """
+
+    path: str
+    md5: bytes
+    positions: list[tuple[int, int]]

@@ -1,5 +1,6 @@
 """What names one image: its symbols, code and lines. Each is read when it is first needed."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from opanalysis.symbols.files.candidate import Candidate, Content, Unusable
 from opanalysis.symbols.files.finder import Finder, Outcome
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import is_kernel_code
-from opanalysis.symbols.frames import Frame
+from opanalysis.symbols.frames import Compiled, Frame
 from opanalysis.symbols.surroundings import Surroundings
 from opcore.errors import StoreError
 from opcore.kallsyms import KERNEL_IMAGE
@@ -79,6 +80,18 @@ class Material:
     def debug(self) -> Outcome:
         return self.finder.debug_file(self._identity, Content.DWARF)
 
+    @cached_property
+    def built_by_ns(self) -> int | None:
+        """The earliest time at which the build is known to have existed.
+
+        Any copy of its files is younger than the build, and so is every sample of it.
+        """
+        history = self._surroundings.history
+        times = [history.sampled_by_ns(self._image)]
+        times += [snapshot.built_by_ns for snapshot in history.snapshots(self._image)]
+        times += [file.modified_ns for file in (self.binary.file, self.debug.file) if file]
+        return min((time_ns for time_ns in times if time_ns is not None), default=None)
+
     @property
     def may_have_lines(self) -> bool:
         return self.table is not None and self._image.build is not None and any(self.debug)
@@ -100,6 +113,12 @@ class Material:
         lines, placement = self._lines
         location = placement.locate(elf_address)
         return lines.frames(location, with_functions=with_functions) if location else []
+
+    def compiled_sources(self, elf_addresses: Iterable[int]) -> list[Compiled]:
+        if self._lines is None:
+            return []
+        lines, placement = self._lines
+        return list(lines.sources(filter(None, map(placement.locate, elf_addresses))))
 
     @cached_property
     def _identity(self) -> Identity:
@@ -128,7 +147,15 @@ class Material:
                 f"{file.supplement.build_id}; give it with --debug-file"
             )
         shared = self._surroundings
-        return Lines(file, supplement, shared.libdw, shared.catalog.scratch, self._warn), placement
+        lines = Lines(
+            file,
+            supplement,
+            shared.libdw,
+            shared.catalog.scratch,
+            self._warn,
+            lambda: self.built_by_ns,
+        )
+        return lines, placement
 
     def _binary_table(self) -> SymbolTable | None:
         """A debug file will not do, since its segments are not where they were in the binary."""

@@ -1,10 +1,11 @@
 """Answers every question about one image's addresses."""
 
 import os
+from collections.abc import Iterable
 from functools import cached_property
 
 from opanalysis.symbols.demangle import demangle
-from opanalysis.symbols.frames import Frame
+from opanalysis.symbols.frames import Compiled, Frame
 from opanalysis.symbols.material import Material
 from opcore.patterns import is_pseudo
 from opcore.store.samplefile import Image
@@ -42,6 +43,16 @@ class Namer:
     def may_have_lines(self) -> bool:
         """False if no debug data was found or refused, so asking would only bring a warning."""
         return self._material.may_have_lines
+
+    @cached_property
+    def checksums(self) -> tuple[object, ...]:
+        """What tells this build from another that has the same build ID."""
+        keys = "code_crc", "line_crc", "str_crc", "info_crc", "debuglink_crc"
+        return tuple(map(self._table.facts.get, keys))
+
+    @property
+    def has_debuglink(self) -> bool:
+        return "debuglink" in self._table.facts
 
     def elf_address(self, offset: int) -> int | None:
         return self._table.elf_address(offset) if self._has_addresses else None
@@ -95,6 +106,10 @@ class Namer:
         if elf_address is None:
             return []
         return self._material.frames(elf_address, with_functions=with_functions)
+
+    def compiled_sources(self, elf_addresses: Iterable[int]) -> list[Compiled]:
+        """Return the sources of the compilation units that hold these addresses."""
+        return self._material.compiled_sources(elf_addresses)
 
     def line(self, offset: int) -> str:
         if offset not in self._lines:

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 from opanalysis.symbols.files.catalog import Catalog
 from opanalysis.symbols.guests import Guests
+from opanalysis.symbols.history import History
 from opanalysis.symbols.kepttables import KeptTables
 from opanalysis.symbols.search import Search
+from opcore.store.samplefile import Image
 
 if TYPE_CHECKING:
     from opanalysis.symbols.dwarf.connection import Connection
@@ -20,6 +22,8 @@ class Surroundings:
         self.warnings = warnings
         self.carried: list[str] = []  # the `files` folder of each archive
         self.noted_kernels: list[str] = []  # each --vmlinux that was given for the sampling
+        self.homes: dict[Image, str] = {}  # a store that cites each image
+        self.history = History()
         self.kept_tables = KeptTables(warnings)
         self.catalog = Catalog()
         self.guests = Guests(search.guest_kallsyms, warnings)

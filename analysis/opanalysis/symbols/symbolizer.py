@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from opanalysis.series import Series
 from opanalysis.symbols.files import explicit
+from opanalysis.symbols.files.candidate import Candidate
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import carried_files, is_build_id
+from opanalysis.symbols.files.snapshot import Snapshot
 from opanalysis.symbols.frames import Frame
+from opanalysis.symbols.history import History
 from opanalysis.symbols.material import Material
 from opanalysis.symbols.namer import Namer
 from opanalysis.symbols.search import Search
@@ -33,10 +36,13 @@ class Files(NamedTuple):
 
 
 class Symbolizer:
-    def __init__(self, search: Search, warnings: list[str]) -> None:
+    def __init__(self, search: Search, warnings: list[str], *, is_offline: bool = False) -> None:
+        """With `is_offline`, no debuginfod server is asked."""
         search.validate()
         self._surroundings = Surroundings(search, warnings)
-        self._homes: dict[Image, str] = {}
+        if is_offline:
+            self._surroundings.debuginfod = None
+        self._spans: list[Span] = []
         self._materials: dict[Image, Material] = {}
         self._namers: dict[Material, Namer] = {}
 
@@ -49,13 +55,15 @@ class Symbolizer:
         """
         for store in stores:
             self._meet(store)
-        self._homes = {**homes, **self._homes}
+        self._surroundings.homes = {**homes, **self._surroundings.homes}
+        self._surroundings.history = History(selected, self._spans)
         self._surroundings.guests.admit(selected)
 
     def note_kernels(self, spans: Iterable[Span]) -> None:
-        """Also try the files that these name. Like any other, one must prove to be the build."""
+        """Learn when sampling was on, and also try the kernel files that the spans name."""
         known = self._surroundings.noted_kernels
         for span in spans:
+            self._spans.append(span)
             noted = span.details.get("vmlinux")
             path = os.fsdecode(noted) if isinstance(noted, bytes) else ""
             if path.startswith("/") and "\0" not in path and path not in known:
@@ -72,6 +80,21 @@ class Symbolizer:
         binary, debug = material.binary.file, material.debug.file
         supplement = material.finder.supplement_of(debug) if debug else None
         return Files(*(file.path if file else None for file in (binary, debug, supplement)))
+
+    def snapshots(self, image: Image) -> list[Snapshot]:
+        """Return the folders in which sessions may have kept the image's sources."""
+        return self._surroundings.history.snapshots(image)
+
+    def has_own_lines(self, store: str, image: Image) -> bool:
+        """Tell from the kept symbols alone whether the file that ran had a line table."""
+        with contextlib.suppress(StoreError, ValueError):
+            table = self._surroundings.kept_tables.of(store, image)
+            return table is not None and "line_crc" in table.facts
+        return False
+
+    def built_by_ns(self, store: str, image: Image) -> int | None:
+        """Return the earliest time at which the build is known to have existed."""
+        return self._material_for(store, image).built_by_ns
 
     def is_temporary(self, path: str) -> bool:
         return self._surroundings.catalog.scratch.holds(path)
@@ -92,8 +115,12 @@ class Symbolizer:
                         return Identity.of(image, table)
             return Identity(image.build) if is_build_id(image.build) else None
 
+        def check(image: Image, file: Candidate) -> None:
+            if store := stores.get(image):
+                self._material_for(store, image).finder.check(file)
+
         distinct = list(dict.fromkeys(images))
-        explicit.check_explicit_files(self._surroundings, distinct, identity_of)
+        explicit.check_explicit_files(self._surroundings, distinct, identity_of, check)
         self._surroundings.guests.assign(distinct)
 
     def trails(self) -> dict[Image, list[str]]:
@@ -103,7 +130,7 @@ class Symbolizer:
     def _material_for(self, store: str, image: Image) -> Material:
         self._meet(store)
         if image not in self._materials:
-            home = self._homes.get(image, store)
+            home = self._surroundings.homes.get(image, store)
             self._materials[image] = Material(self._surroundings, home, image)
         return self._materials[image]
 

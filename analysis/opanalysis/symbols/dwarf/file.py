@@ -11,7 +11,7 @@ from functools import cached_property
 
 from opanalysis.symbols.dwarf import libdw as dw
 from opanalysis.symbols.dwarf.libdw import Die, DwarfError
-from opanalysis.symbols.dwarf.lineprogram import live_rows
+from opanalysis.symbols.dwarf.lineprogram import ByteOrder
 from opanalysis.symbols.dwarf.ranges import RangeMap, ranges_of
 from opanalysis.symbols.dwarf.unit import Unit
 
@@ -54,7 +54,7 @@ class DwarfFile:
         die = self._listed_unit(address) or self._all_units.find(address)
         if die is None:
             return None
-        unit = self._units.pop(die.addr, None) or Unit(self._libdw, die, self._live_rows)
+        unit = self._units.pop(die.addr, None) or Unit(self._libdw, die, self._line_program)
         self._units[die.addr] = unit
         if len(self._units) > _MAX_INDEXED_UNITS:
             del self._units[next(iter(self._units))]
@@ -86,8 +86,8 @@ class DwarfFile:
         self._elf = libdw.dwfl_module_getelf(module, c_uint64())
         return dwarf
 
-    def _live_rows(self, program_offset: int) -> RangeMap[tuple[int, int]]:
-        """From libdw's own copy of .debug_line, which it has decompressed."""
+    def _line_program(self, program_offset: int) -> tuple[memoryview, ByteOrder]:
+        """Return a program from libdw's own copy of .debug_line, which it has decompressed."""
         libdw, names, header = self._libdw, c_size_t(), dw.SectionHeader()
         elf, section = libdw.dwarf_getelf(self._dwarf), None
         libdw.elf_getshdrstrndx(elf, names)
@@ -96,7 +96,7 @@ class DwarfFile:
                 data = libdw.elf_getdata(section, None).contents
                 content = memoryview((ctypes.c_char * data.size).from_address(data.buffer))
                 is_big = libdw.elf_getident(elf, None)[_EI_DATA] == _ELFDATA2MSB
-                return live_rows(content.cast("B")[program_offset:], "big" if is_big else "little")
+                return content.cast("B")[program_offset:], "big" if is_big else "little"
         raise DwarfError("there is no .debug_line")
 
     def _listed_unit(self, address: int) -> Die | None:

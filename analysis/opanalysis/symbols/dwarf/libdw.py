@@ -10,10 +10,13 @@ BLOCK_TAGS = frozenset((0x0B, 0x32, 0x25))
 DW_AT_NAME = 0x03
 DW_AT_STMT_LIST = 0x10
 DW_AT_COMP_DIR = 0x1B
+DW_AT_PRODUCER = 0x25
 DW_AT_CALL_FILE = 0x58
 DW_AT_CALL_LINE = 0x59
 DW_AT_LINKAGE_NAME = 0x6E
+DW_AT_DWO_NAME = 0x76
 DW_AT_MIPS_LINKAGE_NAME = 0x2007
+DW_AT_GNU_DWO_NAME = 0x2130
 DW_UT_SKELETON = 4
 
 
@@ -76,6 +79,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dwarf_getsrcfiles": (c_int, _DIE, _HANDLE, _SIZE),
     "dwarf_getsrclines": (c_int, _DIE, _HANDLE, _SIZE),
     "dwarf_lineaddr": (c_int, c_void_p, _WORD),
+    "dwarf_linecol": (c_int, c_void_p, POINTER(c_int)),
     "dwarf_lineno": (c_int, c_void_p, POINTER(c_int)),
     "dwarf_linesrc": (c_char_p, c_void_p, c_void_p, c_void_p),
     "dwarf_offdie": (c_void_p, c_void_p, c_uint64, _DIE),

@@ -1,4 +1,4 @@
-"""Runs a unit's line program, for the one case in which libdw's table is wrong.
+"""Reads a unit's line program where libdw will not do: for its MD5 sums, and in one case its rows.
 
 Linkers leave the rows of code that they discard at address 0. libdw sorts all rows together, so
 those of a long discarded function end up among the rows of the real code at low addresses.
@@ -6,7 +6,7 @@ those of a long discarded function end up among the rows of the real code at low
 
 import itertools
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opanalysis.symbols.dwarf.libdw import DwarfError
 from opanalysis.symbols.dwarf.ranges import RangeMap
@@ -18,6 +18,25 @@ _Row = tuple[int, int, int]
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE = range(5)
 _CONST_ADD_PC, _FIXED_ADVANCE_PC = 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
+_LNCT_MD5 = 5
+_FORM_STRING, _FORM_BLOCK, _FORM_UDATA, _FORM_DATA16 = 0x08, 0x09, 0x0F, 0x1E
+# DW_FORM_strp, DW_FORM_strp_sup, DW_FORM_line_strp and DW_FORM_GNU_strp_alt.
+_OFFSET_FORMS = 0x0E, 0x1D, 0x1F, 0x1F21
+# DW_FORM_data1, data2, data4, data8 and data16.
+_FORM_SIZES = {0x0B: 1, 0x05: 2, 0x06: 4, 0x07: 8, _FORM_DATA16: 16}
+
+
+class _Header(NamedTuple):
+    """The program runs from `start` to `end`. `step` is the least length of an instruction."""
+
+    version: int
+    offset_size: int
+    start: int
+    end: int
+    step: int
+    line_base: int
+    line_range: int
+    operand_counts: list[int]
 
 
 class _Cursor:
@@ -34,6 +53,23 @@ class _Cursor:
         self.position += size
         field = self._data[self.position - size : self.position]
         return int.from_bytes(field, self._byte_order, signed=signed)
+
+    def field(self, form: int, offset_size: int) -> bytes:
+        """Read one value of an entry in the tables of directories and files."""
+        start = self.position
+        if form == _FORM_STRING:
+            while self.byte():
+                pass
+        elif form == _FORM_UDATA:
+            self.leb128()
+        elif form == _FORM_BLOCK:
+            size = self.leb128()
+            self.position += size
+        else:
+            self.position += offset_size if form in _OFFSET_FORMS else _FORM_SIZES[form]
+        if self.position > len(self._data):
+            raise IndexError
+        return bytes(self._data[start : self.position])
 
     def leb128(self, *, signed: bool = False) -> int:
         value = shift = 0
@@ -59,24 +95,45 @@ def live_rows(data: memoryview, byte_order: ByteOrder) -> RangeMap[tuple[int, in
         raise DwarfError("a line program is malformed") from error
 
 
-def _sequences(cursor: _Cursor) -> Iterator[list[_Row]]:
+def file_checksums(data: memoryview, byte_order: ByteOrder) -> dict[int, bytes]:
+    """Return the MD5 sum of each file index that has one. `data` begins with the header."""
+    cursor = _Cursor(data, byte_order)
+    try:
+        if (header := _read_header(cursor)).version < 5:
+            return {}
+        found = {}
+        for _ in ("directories", "files"):
+            formats = [(cursor.leb128(), cursor.leb128()) for _ in range(cursor.byte())]
+            for index in range(cursor.leb128() if formats else 0):
+                for kind, form in formats:
+                    value = cursor.field(form, header.offset_size)
+                    if (kind, form) == (_LNCT_MD5, _FORM_DATA16) and any(value):
+                        found[index] = value
+        return found
+    except LookupError:  # The header is malformed, or has a form that no known compiler uses.
+        return {}
+
+
+def _read_header(cursor: _Cursor) -> _Header:
+    """Read up to the table of directories."""
     length, offset_size = cursor.number(4), 4
     if length == 0xFFFFFFFF:
         length, offset_size = cursor.number(8), 8
     end = cursor.position + length
     version = cursor.number(2)
     cursor.position += 2 if version >= 5 else 0  # The sizes of addresses and segments.
-    program_start = cursor.number(offset_size) + cursor.position
+    start = cursor.number(offset_size) + cursor.position
     step = cursor.byte()
     cursor.position += 2 if version >= 4 else 1  # Operations per instruction, and is_stmt.
-    line_base, line_range, first_special = (
-        cursor.number(1, signed=True),
-        cursor.byte(),
-        cursor.byte(),
-    )
-    operand_counts = [0, *(cursor.byte() for _ in range(first_special - 1))]
+    line_base, line_range = cursor.number(1, signed=True), cursor.byte()
+    operand_counts = [0, *(cursor.byte() for _ in range(cursor.byte() - 1))]
+    return _Header(version, offset_size, start, end, step, line_base, line_range, operand_counts)
 
-    cursor.position = program_start
+
+def _sequences(cursor: _Cursor) -> Iterator[list[_Row]]:
+    _, _, start, end, step, line_base, line_range, operand_counts = _read_header(cursor)
+    first_special = len(operand_counts)
+    cursor.position = start
     rows: list[_Row] = []
     address, file, line = 0, 1, 1
     while cursor.position < end:

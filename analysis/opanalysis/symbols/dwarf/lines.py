@@ -2,19 +2,22 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from opanalysis.symbols.demangle import demangle
 from opanalysis.symbols.dwarf.connection import Connection, WorkerDied
 from opanalysis.symbols.dwarf.inflate import readable_copy
 from opanalysis.symbols.files.candidate import Candidate
 from opanalysis.symbols.files.scratch import Scratch
-from opanalysis.symbols.frames import Frame
+from opanalysis.symbols.frames import Compiled, Frame
 from opanalysis.symbols.placement import Location
 from opcore.elf.file import DamagedElf
 
 
 class Lines:
+    """`built_by_ns` gives a time by which the image had been built, if one is known."""
+
     def __init__(
         self,
         file: Candidate,
@@ -22,10 +25,13 @@ class Lines:
         connection: Connection,
         scratch: Scratch,
         warn: Callable[[str], None],
+        built_by_ns: Callable[[], int | None],
     ) -> None:
         self._origin = file.origin
         self._connection = connection
         self._warn = warn
+        self._built_by_ns = built_by_ns
+        self._is_stale: dict[tuple[bytes, bytes], bool] = {}
         self._source: tuple[bytes, bytes | None, bool] | None = None
         # Left to itself, libdw would take names from any file at the supplement's path.
         self._has_functions = supplement is not None or file.supplement is None
@@ -41,11 +47,44 @@ class Lines:
 
     def frames(self, location: Location, *, with_functions: bool) -> list[Frame]:
         """Without functions there is one frame at most, and only the line table is read."""
+        question = "frames" if with_functions and self._has_functions else "line"
+        answer = self._ask(location, question)
+        if (split_file := answer.get("split_file")) and self._is_of_later_build(*split_file):
+            answer = self._ask(location, "line")
+        frames = [
+            Frame(_function_name(linkage_name, name), os.fsdecode(file), line)
+            for linkage_name, name, file, line in answer.get("frames", ())
+        ]
+        return frames if any(frame.function or frame.file for frame in frames) else []
+
+    def sources(self, locations: Iterable[Location]) -> Iterator[Compiled]:
+        """Yield the sources of each unit that holds one of the locations."""
+        units = {self._ask(location, "key").get("key"): location for location in locations}
+        for location in units.values():
+            for path, md5, positions in self._ask(location, "sources").get("sources", ()):
+                yield Compiled(os.fsdecode(path), md5, positions)
+
+    def _is_of_later_build(self, folder: bytes, name: bytes) -> bool:
+        """Tell whether the .dwo file that libdw takes was written after the image was built."""
+        if (folder, name) not in self._is_stale:
+            assert self._source
+            beside = os.path.dirname(os.path.realpath(self._source[0]))
+            paths = os.path.join(beside, name), os.path.join(beside, folder, name)
+            path, built_by_ns = next(filter(os.path.isfile, paths), None), self._built_by_ns()
+            is_stale = bool(path and built_by_ns and os.stat(path).st_mtime_ns > built_by_ns)
+            if is_stale:
+                self._warn(
+                    "lacks inlined functions: a .dwo file is newer than it; put back those of "
+                    "that build, with their times (`cp -p`)"
+                )
+            self._is_stale[folder, name] = is_stale
+        return self._is_stale[folder, name]
+
+    def _ask(self, location: Location, question: str) -> dict[str, Any]:
         if self._source is None:
-            return []
-        with_functions &= self._has_functions
+            return {}
         try:
-            answer = self._connection.ask(self._source, *location, with_functions)
+            answer = self._connection.ask(self._source, *location, question)
         except WorkerDied as death:
             answer = {"error": str(death), "is_fatal": True}
         if answer.get("is_fatal"):
@@ -58,11 +97,7 @@ class Lines:
                 "lacks inlined functions: its split DWARF was not found; put the .dwo files back "
                 "where they were built, or the .dwp beside it (which needs libdw 0.191 or later)"
             )
-        frames = [
-            Frame(_function_name(linkage_name, name), os.fsdecode(file), line)
-            for linkage_name, name, file, line in answer.get("frames", ())
-        ]
-        return frames if any(frame.function or frame.file for frame in frames) else []
+        return answer
 
     def _give_up(self, cause: str) -> None:
         self._source = None

@@ -1,6 +1,7 @@
 """One compilation unit: its line table, and its functions with what was inlined into them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from ctypes import CDLL, c_int, c_size_t, c_uint8, c_uint64, c_void_p
 from functools import cached_property
@@ -8,14 +9,20 @@ from typing import Any
 
 from opanalysis.symbols.dwarf import libdw as dw
 from opanalysis.symbols.dwarf.libdw import Attribute, Die
+from opanalysis.symbols.dwarf.lineprogram import ByteOrder, file_checksums, live_rows
 from opanalysis.symbols.dwarf.ranges import RangeMap, ranges_of
 
 # The function's linkage name and plain name, the file, and the line.
 RawFrame = tuple[bytes, bytes, bytes, int]
+# A source's path, its MD5 sum or else nothing, and the lines and columns of its code.
+RawSource = tuple[bytes, bytes, list[tuple[int, int]]]
+_Program = tuple[memoryview, ByteOrder]
 _Rows = RangeMap[tuple[int, int]]
 
 # Discarded functions begin at 0, so their rows reach no further than the longest of them is long.
 _MAX_DISCARDED_BYTES = 256 * 1024
+# Of a longer line table, an even spread of rows is enough to tell whether a source fits it.
+_MAX_POSITIONS = 20_000
 
 
 class _Scope:
@@ -52,10 +59,10 @@ class _Scope:
 
 
 class Unit:
-    """`run_program` gives the rows of the line program at an offset, but for discarded code."""
+    """`program_at` gives the line program at an offset."""
 
-    def __init__(self, libdw: CDLL, die: Die, run_program: Callable[[int], _Rows]) -> None:
-        self._run_program = run_program
+    def __init__(self, libdw: CDLL, die: Die, program_at: Callable[[int], _Program]) -> None:
+        self._program_at = program_at
         self._libdw = libdw
         self._die = die
         self._folder = _text(libdw, die, dw.DW_AT_COMP_DIR)
@@ -89,6 +96,27 @@ class Unit:
         places = [self.line(address)[2:], *(self._call_site(scope.die) for scope in scopes[:-1])]
         return [(*scope.names, *place) for scope, place in zip(scopes, places, strict=True)]
 
+    @property
+    def key(self) -> int | None:
+        """What tells its line table from the file's others."""
+        return self._program_offset
+
+    def sources(self) -> list[RawSource]:
+        libdw, rows, count = self._libdw, c_void_p(), c_size_t()
+        if self._program_offset is None or libdw.dwarf_getsrclines(self._die, rows, count):
+            return []
+        checksums = file_checksums(*self._program_at(self._program_offset))
+        sources: list[RawSource] = [(self._file(i), md5, []) for i, md5 in checksums.items()]
+        summed = {path for path, _, _ in sources}
+        positions = defaultdict(set)
+        line, column = c_int(), c_int()
+        for index in range(0, count.value, count.value // _MAX_POSITIONS + 1):
+            row = libdw.dwarf_onesrcline(rows, index)
+            if libdw.dwarf_lineno(row, line) == 0 and libdw.dwarf_linecol(row, column) == 0:
+                path = self._path(libdw.dwarf_linesrc(row, None, None))
+                positions[path].add((line.value, column.value))
+        return sources + [(p, b"", list(at)) for p, at in positions.items() if p not in summed]
+
     @cached_property
     def root(self) -> Die | None:
         """What holds the functions. None if they were split off into a file that is gone."""
@@ -98,6 +126,20 @@ class Unit:
         if kind.value != dw.DW_UT_SKELETON:
             return self._die
         return split if split.addr else None
+
+    @cached_property
+    def unproven_split_file(self) -> tuple[bytes, bytes] | None:
+        """The folder and name of its .dwo file, if that could be a later build's.
+
+        libdw matches the two by a hash, which in LLVM leaves the lines out, and in gcc does not.
+        """
+        libdw, root = self._libdw, self.root
+        if root is None or root is self._die:
+            return None
+        if _text(libdw, root, dw.DW_AT_PRODUCER).startswith(b"GNU "):
+            return None
+        names = (_text(libdw, self._die, c) for c in (dw.DW_AT_DWO_NAME, dw.DW_AT_GNU_DWO_NAME))
+        return self._folder, b"".join(names)
 
     @cached_property
     def _functions(self) -> RangeMap[_Scope]:
@@ -126,7 +168,7 @@ class Unit:
             return None
         if libdw.dwarf_lineaddr(libdw.dwarf_onesrcline(rows, 0), lowest) or lowest.value:
             return None
-        return self._run_program(self._program_offset)
+        return live_rows(*self._program_at(self._program_offset))
 
     def _file(self, index: int) -> bytes:
         return self._path(self._libdw.dwarf_filesrc(self._files, index, None, None))

@@ -29,8 +29,9 @@ class _Worker:
         self._files: dict[_Source, DwarfFile] = {}
 
     def answer(
-        self, source: _Source, section: int | None, address: int, with_functions: bool
+        self, source: _Source, section: int | None, address: int, question: str
     ) -> dict[str, Any]:
+        """`question` is "line" or "frames" for the address, or "key" or "sources" for its unit."""
         try:
             file = self._file(source)
         except (dw.DwarfError, OSError) as error:
@@ -39,10 +40,18 @@ class _Worker:
             if section is not None:
                 address += file.section_address(section)
             if (unit := file.unit_at(address)) is None:
-                return {"frames": []}
-            if not with_functions:
+                return {}
+            if question == "key":
+                return {"key": unit.key}
+            if question == "sources":
+                return {"sources": unit.sources()}
+            if question == "line":
                 return {"frames": [unit.line(address)]}
-            return {"frames": unit.frames(address), "lacks_split_unit": unit.root is None}
+            return {
+                "frames": unit.frames(address),
+                "lacks_split_unit": unit.root is None,
+                "split_file": unit.unproven_split_file,
+            }
         except dw.DwarfError as error:
             return {"error": str(error), "is_fatal": False}
 

@@ -40,6 +40,13 @@ class Damaged(Unusable):
     pass
 
 
+class OtherBuild(Unusable):
+    """A file has the build ID of the one that ran, and is another build all the same."""
+
+    def __init__(self, difference: str) -> None:
+        super().__init__(f"it has the build ID of the file that ran, but {difference}")
+
+
 @contextlib.contextmanager
 def open_regular(path: str) -> Iterator[BinaryIO]:
     """Raises Unusable, also for failed reads. Opening a FIFO or a device could block, or act."""
@@ -69,6 +76,7 @@ class Candidate:
         self.origin = origin or path
         with self.open() as elf:
             self.build_id = elf.build_id()
+            self.modified_ns = os.fstat(elf.stream.fileno()).st_mtime_ns
             self.machine = elf.machine
             self.is_relocatable = elf.type == "ET_REL"
             self.contents = frozenset(_contents_of(elf))

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
-from opanalysis.symbols.files.candidate import Candidate, Damaged, Unusable
+from opanalysis.symbols.files.candidate import Candidate, Damaged, OtherBuild, Unusable
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import is_kernel_code, stem_of
 from opanalysis.symbols.surroundings import Surroundings
@@ -19,8 +19,12 @@ def check_explicit_files(
     surroundings: Surroundings,
     images: Sequence[Image],
     identity_of: Callable[[Image], Identity | None],
+    check: Callable[[Image, Candidate], None],
 ) -> None:
-    """`identity_of` gives None where an image's debuglink cannot be known yet."""
+    """`identity_of` gives None where an image's debuglink cannot be known yet.
+
+    `check` raises OtherBuild for a file that has only its build ID in common with an image.
+    """
     files: list[tuple[str, Candidate]] = []
     for path, option in surroundings.search.explicit_files().items():
         try:
@@ -45,6 +49,27 @@ def check_explicit_files(
             belongs = any(_may_belong(file, identity_of(image)) for image in images if image.build)
         if images and not belongs:
             raise _mismatch(option, file, images)
+        if file.build_id:
+            _check_beyond_id(option, file, [i for i in images if i.build == file.build_id], check)
+
+
+def _check_beyond_id(
+    option: str, file: Candidate, images: list[Image], check: Callable[[Image, Candidate], None]
+) -> None:
+    refusals = []
+    for image in images:
+        try:
+            check(image, file)
+        except OtherBuild as refusal:
+            refusals.append(f"{option} {file.origin} is not that of {image.path}: {refusal}")
+        except Unusable:
+            return  # The search for the image's files reports the damage.
+    if refusals and len(refusals) == len(images):
+        raise OpctlError(
+            refusals[0],
+            hint="give the file of the very build that ran; -Wl,--build-id=sha1 gives each build "
+            "an ID of its own",
+        )
 
 
 def _may_belong(file: Candidate, identity: Identity | None) -> bool:

@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from opanalysis.symbols.files.candidate import Candidate, Content, Missing, Unusable
+from opanalysis.symbols.files.candidate import Candidate, Content, Missing, OtherBuild, Unusable
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import VDSO_IMAGE, Places, Tree, is_build_id, stem_of
+from opanalysis.symbols.files.snapshot import DEBUG_FILE
+from opanalysis.symbols.files.verifier import Verifier
 from opanalysis.symbols.surroundings import Surroundings
 from opcore.errors import StoreError
 from opcore.kallsyms import KERNEL_IMAGE
@@ -25,6 +27,7 @@ class _Lead(NamedTuple):
     is_expected: bool = True
     load: Callable[[], Candidate] | None = None
     is_noted: bool = True
+    is_given: bool = False
 
 
 class Outcome(NamedTuple):
@@ -42,6 +45,7 @@ class Finder:
         self._places = Places(surroundings.search, surroundings.carried)
         self._store = store
         self._image = image
+        self._verifier = Verifier(surroundings, store, image, lambda: self._kept_binary)
 
     @property
     def was_offered_files(self) -> bool:
@@ -57,6 +61,13 @@ class Finder:
 
     def debug_file(self, identity: Identity, content: Content) -> Outcome:
         return self._first(self._debug_leads(identity, content), identity, content)
+
+    def check(self, file: Candidate) -> None:
+        """Raise Unusable if a file that the user gave has the build ID, and is another build."""
+        for content in (Content.DWARF, Content.SYMBOLS, Content.CODE):
+            if content in file.contents:
+                return self._verifier.verify(file, content, is_given=True)
+        return None
 
     def supplement_of(self, file: Candidate) -> Candidate | None:
         if file.supplement is None:
@@ -81,13 +92,15 @@ class Finder:
             try:
                 file = lead.load() if lead.load else self._catalog.examine(lead.name)
                 proof = identity.proof(file)
+                if want and want in file.contents and not lead.load:
+                    self._verifier.verify(file, want, is_given=lead.is_given)
             except Missing as refusal:
                 if lead.is_noted:
                     self.note(f"{lead.name}: {refusal}")
             except Unusable as refusal:
-                if lead.is_noted:
+                if lead.is_noted or isinstance(refusal, OtherBuild):
                     self.note(f"{lead.name}: refused: {refusal}")
-                if lead.is_expected:
+                if lead.is_expected or isinstance(refusal, OtherBuild):
                     refusals[f"{lead.name} was refused: {refusal}"] = None
             else:
                 if want is None or want in file.contents:
@@ -99,8 +112,8 @@ class Finder:
 
     def _binary_leads(self) -> Iterator[_Lead]:
         image, places = self._image, self._places
-        yield from self._copies()
         yield from map(_Lead, places.own_paths(image))
+        yield from self._copies()
         yield from self._offered({stem_of(image.path)})
         yield from map(_Lead, places.by_build_id(image.build, ""))
         yield from self._installed_with_kernels()
@@ -116,6 +129,9 @@ class Finder:
             yield from self._copies()
         yield from map(_Lead, places.by_build_id(image.build, ".debug"))
         yield from map(_Lead, places.by_debuglink(image, identity.debuglink))
+        if identity.debuglink:
+            for snapshot in self._surroundings.history.snapshots(image):
+                yield _Lead(f"{snapshot.path}/{DEBUG_FILE}", is_noted=False)
         for tree in places.given_trees():
             yield from self._in_tree(tree, stems)
         yield from self._installed_with_kernels()
@@ -150,7 +166,7 @@ class Finder:
         # A wrong file with a build ID has been refused already. One without may not have been.
         is_unchecked = not is_build_id(self._image.build)
         for path in self._surroundings.search.explicit_files():
-            yield _Lead(path, is_expected=is_unchecked or stem_of(path) in stems)
+            yield _Lead(path, is_expected=is_unchecked or stem_of(path) in stems, is_given=True)
 
     def _installed_with_kernels(self) -> Iterator[_Lead]:
         if self._image.path == KERNEL_IMAGE:
@@ -165,7 +181,7 @@ class Finder:
         by_stem = self._catalog.files_under(tree.folder)
         for stem in sorted(stems):
             for path in by_stem.get(stem, ()):
-                yield _Lead(path, is_expected=not tree.by_name_only)
+                yield _Lead(path, is_expected=not tree.by_name_only, is_given=True)
         if not tree.by_name_only:
             for stem, paths in by_stem.items():
                 for path in () if stem in stems else paths:
