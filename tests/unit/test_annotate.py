@@ -251,6 +251,7 @@ def test_only_regular_files_are_read(subject, make):
 def test_source_cannot_drive_the_terminal(subject, options):
     text = subject.source.read_bytes().replace(b"\n", b"\r\n")
     subject.source.write_bytes(text.replace(b"square(count);", b"\x1b[2J\x0c\xff"))
+    os.utime(subject.source, (0, 0))  # As if it had been compiled so.
 
     assert "sum += \\x1b[2J\\x0c\\xff\n" in subject.body(*options)
 

@@ -1,8 +1,7 @@
 """Decides what can be shown of each chosen function, and says what is missing for the rest."""
 
-import contextlib
 import functools
-import os
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +11,9 @@ from opanalysis.annotation.assembly import describe_assembly
 from opanalysis.annotation.choosing import SampledFunction, choose, sampled_functions
 from opanalysis.annotation.disassembly import MACHINES
 from opanalysis.annotation.source import describe_source, listings_of
-from opanalysis.annotation.sourcefiles import SourceFiles
+from opanalysis.annotation.sourcefiles import SourceFiles, check_directories
 from opanalysis.profile import Profile
 from opanalysis.progress import steps
-from opanalysis.symbols.symbolizer import Files
 from opcore.errors import OpctlError
 
 DEFAULT_THRESHOLD = 1.0
@@ -46,10 +44,11 @@ def annotate(profile: Profile, request: Request) -> dict[str, Any]:
     threshold = request.threshold
     if threshold is None:
         threshold = 0 if request.symbols else DEFAULT_THRESHOLD
-    annotator = _Annotator(profile, request, totals)
+    check_directories(request.source_dir)
     functions = sampled_functions(profile)
     chosen = choose(functions, request.symbols, threshold, totals) if functions else []
     chosen = chosen[: request.limit]
+    annotator = _Annotator(profile, request, totals, chosen)
     described = [annotator.describe(function) for function in steps(chosen, "Annotating")]
     if chosen and not any(function["source"] or function["assembly"] for function in described):
         first = dict.fromkeys(lack for lack in annotator.lacks if lack.path == chosen[0].image.path)
@@ -76,13 +75,28 @@ def annotate(profile: Profile, request: Request) -> dict[str, Any]:
 class _Annotator:
     """`lacks` explains each view that was wanted and could not be had."""
 
-    def __init__(self, profile: Profile, request: Request, totals: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        request: Request,
+        totals: Mapping[str, int],
+        chosen: list[SampledFunction],
+    ) -> None:
         self.lacks: list[lacks.Lack] = []
         self.warnings: list[str] = []
         self._profile = profile
         self._request = request
         self._totals = totals
-        self._sources = SourceFiles(request.source_dir, request.root, self.warnings.append)
+        # Two builds may have been compiled from two versions of one file.
+        self._sources = {
+            image: SourceFiles(
+                profile.symbolizer, request.source_dir, request.root, self.warnings.append
+            )
+            for image in {function.image for function in chosen}
+        }
+        for function in chosen:
+            for elf_address in itertools.islice(function.at, 1):
+                self._sources[function.image].add_code(function.store, function.image, elf_address)
 
     def describe(self, function: SampledFunction) -> dict[str, Any]:
         symbol, path = function.symbol, function.image.path
@@ -104,8 +118,8 @@ class _Annotator:
         listings = listings_of(function) if wants_source else []
         open_source = None
         if listings:
-            built_by_ns = self._built_by_ns(function)
-            open_source = functools.partial(self._sources.open, built_by_ns=built_by_ns)
+            sources = self._sources[function.image]
+            open_source = functools.partial(sources.open, built_by_ns=function.ran_by_ns)
             described["source"] = describe_source(
                 listings, request.context, open_source, self._totals
             )
@@ -117,19 +131,8 @@ class _Annotator:
             elif machine not in MACHINES:
                 self.lacks.append(lacks.no_decoder(path, machine))
             else:
-                binary = self._files(function).binary
+                binary = self._profile.symbolizer.files_for(function.store, function.image).binary
                 described["assembly"] = describe_assembly(
                     function, code, binary, open_source, self._totals
                 )
         return described
-
-    def _files(self, function: SampledFunction) -> Files:
-        return self._profile.symbolizer.files_for(function.store, function.image)
-
-    def _built_by_ns(self, function: SampledFunction) -> int:
-        """A copy of a binary is younger than the build, and so is every sample of it."""
-        times = [function.ran_by_ns]
-        for path in filter(None, self._files(function)):
-            with contextlib.suppress(OSError):
-                times.append(os.stat(path).st_mtime_ns)
-        return min(times)

@@ -42,7 +42,7 @@ class SampledFunction:
 
 
 def sampled_functions(profile: Profile) -> list[SampledFunction]:
-    found: dict[tuple[str, str | None, Symbol | str], SampledFunction] = {}
+    found: dict[tuple[object, ...], SampledFunction] = {}
     for alike in steps(_alike(profile.series), "Naming samples"):
         store, image, event = alike[0].store, alike[0].image, alike[0].key.event
         namer = profile.symbolizer.namer_for(store, image)
@@ -55,7 +55,12 @@ def sampled_functions(profile: Profile) -> list[SampledFunction]:
         for offset, samples, events in total.items():
             jit_name, end_ns = alike[0].names.get(offset), first_ends_ns[offset]
             symbol = None if jit_name else namer.function(offset)
-            key = image.path, image.build, symbol or jit_name or namer.symbol(offset)
+            key = (
+                image.path,
+                image.build,
+                namer.checksums,
+                symbol or jit_name or namer.symbol(offset),
+            )
             if key not in found:
                 name = jit_name or namer.symbol(offset)
                 found[key] = SampledFunction(name, symbol, store, image, namer, end_ns)

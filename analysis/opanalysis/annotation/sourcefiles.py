@@ -3,11 +3,15 @@
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
+from opanalysis.annotation.evidence import CURE, Evidence, SourceFile, Verdict
+from opanalysis.symbols.files.snapshot import MAX_SOURCE_BYTES
+from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import UsageError
+from opcore.store.samplefile import Image
 
-_MAX_BYTES = 64 * 1024**2
+__all__ = ["SourceFile", "SourceFiles", "check_directories"]
+
 _SOURCE_SUFFIXES = frozenset({
     "c", "h", "cc", "cp", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "h++", "tcc", "tpp", "ipp",
     "inl", "inc", "def", "i", "ii", "s", "asm", "cu", "cuh", "hip", "cl", "ispc", "m", "mm",
@@ -17,79 +21,129 @@ _SOURCE_SUFFIXES = frozenset({
 })  # fmt: skip
 
 
-class SourceFile(NamedTuple):
-    path: str
-    modified_ns: int
-    lines: list[str]
-
-    def line(self, number: int) -> str | None:
-        return self.lines[number - 1] if 0 < number <= len(self.lines) else None
-
-
 class SourceFiles:
-    """Warns of a file that is missing, or that cannot be the one that was compiled."""
+    """Opens only a file that is what was compiled, and warns of any other.
+
+    `base_dirs` are the folders that the caller takes off the front of a path before it asks.
+    """
 
     def __init__(
-        self, directories: Sequence[str], root: str | None, warn: Callable[[str], None]
+        self,
+        symbolizer: Symbolizer,
+        directories: Sequence[str],
+        root: str | None,
+        warn: Callable[[str], None],
+        base_dirs: Sequence[str] = (),
     ) -> None:
-        for directory in directories:
-            if not os.path.isdir(directory):
-                raise UsageError(
-                    f"--source-dir {directory} is not a folder",
-                    hint="give the folder that the sources are in now",
-                )
+        check_directories(directories)
+        self._symbolizer = symbolizer
         self._directories = directories
         self._root = root
         self._warn = warn
+        self._base_dirs = base_dirs
+        self._builds: dict[Image, Evidence] = {}
         self._found: dict[str, SourceFile | None] = {}
-        self._doubted: set[str] = set()
 
-    def open(self, compiled_as: str, last_line: int, built_by_ns: int) -> SourceFile | None:
-        """The file that had at least `last_line` lines when the binary was built."""
-        if compiled_as not in self._found:
-            self._found[compiled_as] = self._find(compiled_as)
-        file = self._found[compiled_as]
-        if file and file.path not in self._doubted:
+    def add_code(self, store: str, image: Image, elf_address: int) -> None:
+        """Name some code whose source will be asked for. Add all of it before the first `open`."""
+        if image not in self._builds:
+            self._builds[image] = Evidence(self._symbolizer, store, image)
+        self._builds[image].elf_addresses.append(elf_address)
+
+    def open(self, path: str, last_line: int, built_by_ns: int | None = None) -> SourceFile | None:
+        """Return the file that every build with code from it was compiled from.
+
+        It has at least `last_line` lines, and was there by `built_by_ns`.
+        """
+        if path not in self._found:
+            self._found[path] = self._find(path, last_line, built_by_ns)
+        file = self._found[path]
+        return file if file and last_line <= len(file.lines) else None
+
+    def _find(self, path: str, last_line: int, built_by_ns: int | None) -> SourceFile | None:
+        names = [path, *(os.path.normpath(os.path.join(base, path)) for base in self._base_dirs)]
+        builds = self._builds.values()
+        users = [(build, name) for build in builds for name in names if build.names(name)]
+        users = users or [(build, path) for build in builds]
+        copies = [build.recorded_copy(name) for build, name in users]
+        refusals: list[str] = []
+        for file, is_given in self._files(path, copies, refusals):
+            verdicts = []
+            for (build, name), copy in zip(users, copies, strict=True):
+                # What was recorded of this build has shown its age already.
+                is_recorded = copy and copy.content == file.content
+                dated = file._replace(modified_ns=0) if is_recorded else file
+                verdicts.append(
+                    build.judge(dated, name, is_given=is_given, built_by_ns=built_by_ns)
+                )
             if len(file.lines) < last_line:
-                doubt = f"ends before line {last_line}, so it is not what was compiled"
-            elif file.modified_ns > built_by_ns:
-                doubt = "is newer than the binary, so its lines may have moved"
-            else:
+                cause = f"ends before line {last_line}, so it is not what was compiled"
+                verdicts.insert(0, Verdict(False, f"{cause}; {CURE}"))
+            if all(verdict.is_accepted for verdict in verdicts):
+                for remark in {verdict.remark for verdict in verdicts} - {""}:
+                    self._warn(f"{file.path} {remark}")
                 return file
-            self._doubted.add(file.path)
-            self._warn(f"{file.path} {doubt}; give the sources of that build with --source-dir")
-        return file
+            remark = next(verdict.remark for verdict in verdicts if not verdict.is_accepted)
+            if len({copy.content for copy in copies if copy}) > 1:
+                remark = (
+                    "differs between the profile's builds; choose one with --session or --since"
+                )
+            refusals.append(f"{file.path if file not in copies else path} {remark}")
+        if not refusals:
+            is_absent = all(map(_may_be_tried, self._named_by_binary(path)))
+            cause = f"{path} is not named like a source, so it is not read from there"
+            cause = f"the source {path} is not there" if is_absent else cause
+            refusals.append(f"{cause}; say where it is with --source-dir")
+        self._warn(refusals[0])
+        return None
 
-    def _find(self, compiled_as: str) -> SourceFile | None:
-        refusals = []
-        for path in self._candidates(compiled_as):
+    def _files(
+        self, path: str, copies: list[SourceFile | None], refusals: list[str]
+    ) -> Iterator[tuple[SourceFile, bool]]:
+        """Yield what may be the source, and whether the user gave it. A recorded copy leads."""
+        present = self._present_files(path, refusals)
+        if recorded := next(filter(None, copies), None):
+            present = iter(listed := list(present))
+            # An unchanged file is shown under its own name.
+            yield next(
+                (one for one in listed if one[0].content == recorded.content), (recorded, False)
+            )
+        yield from present
+
+    def _present_files(self, path: str, refusals: list[str]) -> Iterator[tuple[SourceFile, bool]]:
+        for candidate, is_given in self._candidates(path):
             try:
-                return _read(path)
+                yield _read(candidate), is_given
             except (FileNotFoundError, NotADirectoryError):
                 pass
             except OSError as error:
-                refusals.append(f"cannot read the source {path}: {error.strerror}")
-        if refusals:
-            cause = refusals[0]
-        elif all(map(_may_be_tried, self._named_by_binary(compiled_as))):
-            cause = f"the source {compiled_as} is not there"
-        else:
-            cause = f"{compiled_as} is not named like a source, so it is not read from there"
-        self._warn(f"{cause}; say where it is with --source-dir")
-        return None
+                refusals.append(
+                    f"cannot read the source {candidate}: {error.strerror}; "
+                    "say where it is with --source-dir"
+                )
 
-    def _candidates(self, compiled_as: str) -> Iterator[str]:
+    def _candidates(self, compiled_as: str) -> Iterator[tuple[str, bool]]:
         """Under each folder, the longest tail of the path first."""
         parts = _parts(compiled_as)
         for skipped in range(len(parts)):
             for directory in self._directories:
-                yield os.path.join(directory, *parts[skipped:])
+                yield os.path.join(directory, *parts[skipped:]), True
         # Whoever built the binary chose this path, and could have named the reader's private key.
-        yield from filter(_may_be_tried, self._named_by_binary(compiled_as))
+        for path in filter(_may_be_tried, self._named_by_binary(compiled_as)):
+            yield path, path != compiled_as
 
     def _named_by_binary(self, compiled_as: str) -> list[str]:
         rooted = [os.path.join(self._root, *_parts(compiled_as))] if self._root else []
         return [*rooted, compiled_as]
+
+
+def check_directories(directories: Sequence[str]) -> None:
+    for directory in directories:
+        if not os.path.isdir(directory):
+            raise UsageError(
+                f"--source-dir {directory} is not a folder",
+                hint="give the folder that the sources are in now",
+            )
 
 
 def _parts(path: str) -> list[str]:
@@ -108,15 +162,12 @@ def _read(path: str) -> SourceFile:
     _require_plain(os.stat(path))
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
         status = _require_plain(os.fstat(file.fileno()))
-        text = file.read(status.st_size).decode("utf-8-sig", errors="surrogateescape")
-    # Not splitlines(), which also breaks at form feeds, where compilers do not.
-    lines = [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")]
-    return SourceFile(path, status.st_mtime_ns, lines if text else [])
+        return SourceFile.of(path, status.st_mtime_ns, file.read(status.st_size))
 
 
 def _require_plain(status: os.stat_result) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
         raise OSError(0, "it is not a regular file")
-    if status.st_size > _MAX_BYTES:
-        raise OSError(0, f"it is larger than {_MAX_BYTES >> 20} MiB")
+    if status.st_size > MAX_SOURCE_BYTES:
+        raise OSError(0, f"it is larger than {MAX_SOURCE_BYTES >> 20} MiB")
     return status

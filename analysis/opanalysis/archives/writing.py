@@ -11,9 +11,11 @@ from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.symbols import running
+from opanalysis.symbols.files import snapshot
 from opanalysis.symbols.files.places import is_kernel_code
 from opanalysis.symbols.symbolizer import Files
 from opcore.errors import OpctlError, StoreError, UsageError, Withheld
+from opcore.patterns import is_pseudo
 from opcore.store import kept, layout
 from opcore.store.histogram import Histogram
 from opcore.store.samplefile import Image
@@ -61,6 +63,11 @@ def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
         (store, image): _collect(root, profile, store, image, with_binaries)
         for store, image in steps(cited_images(profile.series), "Collecting files")
     }
+    manifests = {
+        (store, cited): _manifest(profile, store, image)
+        for (store, image), cited in archived.items()
+        if cited.symbols and not is_pseudo(image.path)
+    }
     sessions: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for series in profile.series:
         sessions[series.store, series.session].append(_as_archived(series, archived))
@@ -69,6 +76,24 @@ def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
     for source, name in zip(steps(sessions, "Writing samples"), names, strict=True):
         for path, data in encode_session(sessions[source], profile.coverage.journals[source]):
             _write(root, f"{layout.SAMPLES}/{name}/{path}", data)
+        for store, image in cited_images(sessions[source]):
+            if manifest := manifests.get((store, image)):
+                top = f"{layout.SAMPLES}/{name.partition('/')[0]}/{snapshot.SOURCES}"
+                _write(root, f"{top}/{snapshot.folder_name(image)}/{snapshot.MANIFEST}", manifest)
+
+
+def _manifest(profile: Profile, store: str, image: Image) -> bytes | None:
+    """Return what lets a reader prove the sources of a build with DWARF. It holds none of them."""
+    symbolizer = profile.symbolizer
+    digests = {
+        name: digest
+        for one in symbolizer.snapshots(image)
+        for name, digest in one.digests().items()
+    }
+    if not (digests or symbolizer.has_own_lines(store, image)):
+        return None
+    built_by_ns = symbolizer.built_by_ns(store, image)
+    return None if built_by_ns is None else snapshot.encode_manifest(built_by_ns, digests)
 
 
 def _as_archived(series: Series, archived: dict[tuple[str, Image], Image]) -> Series:

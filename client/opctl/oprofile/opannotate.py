@@ -7,6 +7,7 @@ opannotate --assembly -i relax ./app
 
 import argparse
 import fnmatch
+import itertools
 import os
 import shlex
 import sys
@@ -68,7 +69,16 @@ def _run() -> None:
     with reader.telling():
         columns = Columns(reader.only(), [*arguments.merge, "lib"])
         functions = Functions(columns, arguments)
-        sources = SourceFiles(arguments.search_dirs, reader.root, reader.warnings.append)
+        sources = SourceFiles(
+            columns.profile.symbolizer,
+            arguments.search_dirs,
+            reader.root,
+            reader.warnings.append,
+            arguments.base_dirs,
+        )
+        for function in functions.listed():
+            for offset in itertools.islice(function.at, 1):
+                sources.add_code(function.store, function.image, function.address_of(offset))
         listings = Listings(functions, sources, arguments.base_dirs)
         heading = _heading(columns, arguments)
         if arguments.assembly:
@@ -142,7 +152,9 @@ def _write_sources(
         raise OpctlError("no source file is left", "check -t, --include-file and --exclude-file")
     found = [(file, lines) for file in chosen if (lines := listings.source(file)) is not None]
     if not found:
-        raise OpctlError("none of the sources was found", hint="give their --search-dirs")
+        raise OpctlError(
+            "none of the sources was found as it was compiled", hint="give their --search-dirs"
+        )
     if not arguments.output_dir:
         parts = ([*listings.file_total(file), "", "", *lines] for file, lines in found)
         _write("-", heading + [line for part in parts for line in part])

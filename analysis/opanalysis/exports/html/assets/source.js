@@ -120,7 +120,7 @@ function sourceListing({ name, file, inlined, lines }, event, hottest) {
     file ?? "(no file)",
     file &&
       lines.every(({ text }) => text === null) &&
-      h("span.lacking", {}, " · not found; see --source-dir"),
+      h("span.lacking", {}, " · not found as compiled; see --source-dir"),
   );
   return h("div.listing", {}, heading, h("table", {}, h("tbody", {}, rows)));
 }
