@@ -23,11 +23,12 @@ _PLENTY_BYTES = 256 << 20
 
 
 class Admitted(NamedTuple):
-    """What a flush may write. `refusal` is there if some owner's part was left out."""
+    """What a flush may write. Of the rest, samples are either `given_up` or have a `refusal`."""
 
     counts: Counts
     names: Names
     kept_files: set[str]
+    given_up: int = 0
     refusal: BelowFloor | None = None
 
 
@@ -49,7 +50,8 @@ class Rations:
     ) -> Admitted:
         """Choose the owners whose samples fit, with the `unstored` kept files that they cite.
 
-        `unstored` has the size of each. The daemon's last flush may use the whole ration.
+        `unstored` has the size of each. The daemon's last flush may use the whole ration, and
+        gives up the rest, unless the disk is too full for the journal to record that.
         """
         disk = self._root.disk()
         plenty = Space(_PLENTY_BYTES, len(counts) + len(names) + len(unstored))
@@ -73,12 +75,16 @@ class Rations:
             else:
                 refused.add(owner)
         self._charged_files |= files
-        return Admitted(
+        admitted = Admitted(
             {address: one for address, one in counts.items() if address.owner not in refused},
             {owner: processes for owner, processes in names.items() if owner not in refused},
             files,
-            BelowFloor(f"samples in {self._root.path}", disk.floor) if refused else None,
         )
+        if is_last and disk.free.holds(Space(DISK_BLOCK_BYTES, 1)):
+            left_out = (one for address, one in counts.items() if address.owner in refused)
+            return admitted._replace(given_up=sum(one.samples for one in left_out))
+        refusal = BelowFloor(f"samples in {self._root.path}", disk.floor) if refused else None
+        return admitted._replace(refusal=refusal)
 
     def _left_free_by(self, owner: int | None, new_bytes: int, disk: Disk) -> Space:
         """It is never more than the owner holds, so that a small recording needs little room."""
