@@ -156,8 +156,10 @@ def test_kept_file_that_only_a_part_cites_stays(store):
     image = keep(store, "/rank", 10)
     put(store, image, {1: 1}, NOON)
     save(store, "run")
+    put(store, "/daemons", {1: 10}, NOON)
+    save(store, "nightly-2026-01-01")
     parts = store.path / "samples/nightly-2026-01-01" / layout.PARTS
-    parts.mkdir(parents=True)
+    parts.mkdir()
     (store.path / "samples/run").rename(parts / "rank0")
 
     assert tend(store, NOON + 9 * DAY, retention="1d").problem is None

@@ -104,7 +104,7 @@ class Pass:
         for name in filter(self._bounds.covers, layout.session_names(self._root)):
             try:
                 with layout.open_session(self._root, name) as folder:
-                    if name != layout.CURRENT and not folder.has(layout.PARTS):
+                    if name != layout.CURRENT and folder.has(journal.FILE_NAME):
                         known = self._carryover.saved_sessions
                         session = known.setdefault(name, SavedSession(self._root, name))
                         session.settle()
@@ -117,7 +117,7 @@ class Pass:
             with layout.open_session(self._root, session.name) as folder:
                 yield from self._expire(session, folder, horizons)
                 yield from self._compact(session, folder)
-                is_empty = next(layout.sample_files(folder), None) is None
+                is_empty = not (folder.has(layout.PARTS) or next(layout.sample_files(folder), None))
             # The cron job may still be writing its report on the latest.
             is_old = ledger.last_flush_ns < self._now_ns - DAY_NS
             if is_empty and is_old and isinstance(session, SavedSession):
