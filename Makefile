@@ -8,7 +8,7 @@ PACKAGER := build/packager
 RELEASE ?= 1
 DIST ?= dist
 NEED := packaging/install-dependencies
-NATIVE := $(shell find core daemon -name '*.pyx' -o -name '*.pxd')
+NATIVE := client/launcher.c $(shell find core daemon -name '*.pyx' -o -name '*.pxd')
 # With the folders, whose dates tell of a file that was removed.
 SOURCES := $(shell find core daemon analysis client -name __pycache__ -prune -o -print)
 # Sampling whole CPUs takes root.

@@ -1,12 +1,50 @@
-"""Builds every .pyx file as an abi3 extension. All other metadata is in pyproject.toml."""
+"""Builds the abi3 extensions and the commands' launchers. All metadata is in pyproject.toml."""
 
 import os
+import shlex
+import subprocess
+import sysconfig
+import tomllib
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Command, Extension, setup
 
 ROOTS = ["core", "daemon"]
+LAUNCHER = "client/launcher.c"
+INTERPRETER_FILE = ".opctl-python"
+PROGRAMS = tomllib.loads(Path("pyproject.toml").read_text())["tool"]["opctl"]["programs"]
+
+
+class BuildLaunchers(Command):
+    """Takes the place of build_scripts, whose folder becomes the installation's bin/."""
+
+    def initialize_options(self) -> None:
+        self.build_dir = None
+
+    def finalize_options(self) -> None:
+        self.set_undefined_options("build", ("build_scripts", "build_dir"))
+
+    def get_source_files(self) -> list[str]:
+        return [LAUNCHER]
+
+    def run(self) -> None:
+        folder = Path(self.build_dir)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Whoever installs a wheel replaces this first line with the interpreter's path.
+        (folder / INTERPRETER_FILE).write_text(
+            "#!python\n# opctl's commands read the line above.\n"
+        )
+        compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
+        for program, module in PROGRAMS.items():
+            texts = {"PROGRAM": program, "MODULE": module, "INTERPRETER_FILE": INTERPRETER_FILE}
+            flags = [
+                "-O2",
+                "-D_GNU_SOURCE",
+                *(f'-D{name}="{text}"' for name, text in texts.items()),
+            ]
+            subprocess.run([*compiler, *flags, LAUNCHER, "-o", folder / program], check=True)
+
 
 extensions = [
     Extension(
@@ -21,6 +59,8 @@ extensions = [
 ]
 
 setup(
+    scripts=[LAUNCHER],
+    cmdclass={"build_scripts": BuildLaunchers},
     ext_modules=cythonize(
         extensions,
         build_dir="build/cython",

@@ -8,7 +8,7 @@ from typing import Any
 
 from opcore.connection import Connection
 from opcore.errors import DaemonEnded, OpctlError
-from opcore.launching import python_command
+from opcore.launching import python_command, python_environment
 
 Launched = tuple[dict[str, Any], Connection, "subprocess.Popen[bytes]"]
 
@@ -36,7 +36,7 @@ def spawn(request: dict[str, Any], deadline: float, flags: Sequence[str], module
             stderr=errors,
             pass_fds=[theirs.fileno()],
             cwd="/",
-            env={},
+            env=python_environment(),
             start_new_session=True,
         )
         theirs.close()

@@ -1,7 +1,8 @@
-"""Finds the programs of [project.scripts], and the argument parsers that they really use."""
+"""Finds the programs that pyproject.toml lists, and the argument parsers that they really use."""
 
 import contextlib
 import sys
+import tomllib
 from argparse import ArgumentParser
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import NoReturn
 from unittest import mock
 
 from opctl.cli import COMMANDS
-from packager.project import DISTRIBUTION, SUMMARY
+from packager.project import SOURCES, SUMMARY
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,11 @@ class _Parsing(BaseException):
 
 
 def find_programs() -> list[Program]:
-    return [describe(entry) for entry in DISTRIBUTION.entry_points.select(group="console_scripts")]
+    listed = tomllib.loads((SOURCES / "pyproject.toml").read_text())["tool"]["opctl"]["programs"]
+    return [
+        describe(EntryPoint(name, f"{module}:main", "console_scripts"))
+        for name, module in listed.items()
+    ]
 
 
 def describe(entry: EntryPoint) -> Program:
