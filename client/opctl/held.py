@@ -1,18 +1,26 @@
 """A command that is forked at once, and held back until whatever measures it is ready."""
 
+import atexit
 import contextlib
 import errno
+import math
 import os
 import shutil
 import signal
 import time
+from collections import deque
 from typing import NoReturn
 
 from opcore.errors import OpctlError
+from opcore.launching import original_environment, was_ignored
+from opcore.text import printable
 from opctl.streams import tell
+from opctl.witness import ALL_SIGNALS, Witness, is_stopped
 
 ENDING_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT})
-_AWAITED = ENDING_SIGNALS | {signal.SIGCHLD}
+_STOPPING_SIGNALS = signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU
+# A scheduler signals a job's processes one by one, and gets this long to reach the witness.
+_SENDER_SECONDS = 0.1
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 
 
@@ -26,16 +34,25 @@ class CannotRun(OpctlError):
 
 
 class HeldCommand:
-    """Either `cancel` it, or `release` it and `wait`."""
+    """Either `cancel` it, or `release` it and `wait`.
 
-    def __init__(self, command: list[str]) -> None:
+    Each signal that the command would have got alone reaches it once. `program` is the name
+    under which its death by a signal is told.
+    """
+
+    def __init__(self, command: list[str], program: str = "opctl") -> None:
         path = shutil.which(command[0])
         if path is None:
             exists = "/" in command[0] and os.path.exists(command[0])
             reason = "it is not executable" if exists else "command not found"
             raise CannotRun(command[0], reason, exists=exists)
         self.path = os.path.realpath(path)
+        self._command, self._program = command, program
         self._status: int | None = None
+        self._witness: Witness | None = None
+        self._unrelayed: deque[tuple[float, int]] = deque()  # when each is due, and its number
+        self._stop_signal: int | None = None
+        self._has_had_ctrl_c = False
         gate, self._release = os.pipe()
         self.pid = os.fork()
         if self.pid == 0:
@@ -51,37 +68,88 @@ class HeldCommand:
     def release(self) -> None:
         """From here on no signal interrupts this process, so that Ctrl-C keeps the results."""
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, no status is kept.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
+        with contextlib.suppress(BlockingIOError):  # Under `ulimit -u`, every signal is relayed.
+            self._witness = Witness(self.pid, self._command)
         with contextlib.suppress(BrokenPipeError):
             os.write(self._release, b"go")
         os.close(self._release)
 
     def wait(self) -> int:
         """Pass signals on until it ends, and return its exit status as a shell would."""
-        while (status := self._poll()) is None:
-            self._relay(signal.sigwaitinfo(_AWAITED))
-        return status
+        self.ends_by(math.inf)
+        assert self._status is not None
+        return self._status
 
     def ends_by(self, deadline: float) -> bool:
         """Like `wait`, but no longer than a `time.monotonic` deadline."""
-        while self._poll() is None:
-            received = next_signal(_AWAITED, deadline)
-            if received is None:
+        while not self._has_ended():
+            while self._unrelayed and self._unrelayed[0][0] <= time.monotonic():
+                self._relay(self._unrelayed.popleft()[1])
+            if self._stop_signal and is_stopped(self.pid):
+                self._stop_too(self._stop_signal)
+            due = self._unrelayed[0][0] if self._unrelayed else math.inf
+            if received := next_signal(ALL_SIGNALS, min(deadline, due)):
+                self._note(received)
+            elif time.monotonic() >= deadline:
                 return False
-            self._relay(received)
         return True
 
-    def _poll(self) -> int | None:
-        if self._status is None and (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
-            status = os.waitstatus_to_exitcode(ended[1])
-            self._status = status if status >= 0 else 128 - status
-        return self._status
+    def _note(self, received: signal.struct_siginfo) -> None:
+        number, is_from_kernel = received.si_signo, received.si_code > 0
+        own = os.getpid(), self._witness and self._witness.pid
+        if number == signal.SIGCHLD if is_from_kernel else received.si_pid in own:
+            return
+        self._has_had_ctrl_c |= number == signal.SIGINT and is_from_kernel
+        if number in _STOPPING_SIGNALS or number == signal.SIGCONT:
+            self._stop_signal = None if number == signal.SIGCONT else number
+        self._unrelayed.append((time.monotonic() + _SENDER_SECONDS, number))
 
-    def _relay(self, received: signal.struct_siginfo) -> None:
-        # What the terminal sends has reached the command already.
-        if received.si_signo in ENDING_SIGNALS and received.si_code <= 0:
+    def _relay(self, number: int) -> None:
+        if not (self._witness and self._witness.has_seen(number)):
             with contextlib.suppress(PermissionError):
-                os.kill(self.pid, received.si_signo)
+                os.kill(self.pid, number)
+
+    def _stop_too(self, number: int) -> None:
+        """Stop until SIGCONT, so that the shell sees the job stop."""
+        self._stop_signal = None
+        while self._unrelayed:  # A stop must not be relayed after the job has been continued.
+            self._relay(self._unrelayed.popleft()[1])
+        if signal.SIGCONT not in signal.sigpending():
+            _take_default_action(number)
+
+    def _has_ended(self) -> bool:
+        if self._status is not None:
+            return True
+        # It is reaped only after the witness has gone, which may signal its pid.
+        ending = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ending is None:
+            return False
+        while received := signal.sigtimedwait({signal.SIGINT}, 0):
+            self._note(received)
+        if self._witness:
+            self._witness.close()
+        os.waitpid(self.pid, 0)
+        self._status = ending.si_status
+        if ending.si_code != os.CLD_EXITED:
+            self._status += 128
+            self._tell_death(ending.si_status, has_dumped=ending.si_code == os.CLD_DUMPED)
+        return True
+
+    def _tell_death(self, number: int, *, has_dumped: bool) -> None:
+        if number == signal.SIGINT and self._has_had_ctrl_c:
+            # A shell goes on with its script unless the child that it waits for dies of Ctrl-C too.
+            atexit.register(_take_default_action, number)
+        elif number not in (signal.SIGINT, signal.SIGPIPE):  # Shells say nothing of these.
+            cause = f"signal {number}: {signal.strsignal(number)}{' (core dumped)' * has_dumped}"
+            tell(printable(f"{self._program}: {self._command[0]} was ended by {cause}"))
+
+
+def _take_default_action(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+    signal.pthread_sigmask(signal.SIG_BLOCK, {number})
 
 
 def next_signal(blocked: frozenset[int], deadline: float) -> signal.struct_siginfo | None:
@@ -94,13 +162,6 @@ def next_signal(blocked: frozenset[int], deadline: float) -> signal.struct_sigin
     return signal.sigtimedwait(blocked, 0)
 
 
-def _original_environment() -> dict[bytes, bytes]:
-    """Python adds LC_CTYPE to its own in the C locale, which could change what the command does."""
-    with open("/proc/self/environ", "rb") as file:
-        entries = (entry.partition(b"=") for entry in file.read().split(b"\0"))
-    return {name: value for name, equals, value in entries if name and equals}
-
-
 def _is_binary(path: str) -> bool:
     with open(path, "rb") as file:
         return b"\0" in file.read(256)
@@ -110,9 +171,11 @@ def _wait_and_exec(gate: int, path: str, command: list[str]) -> NoReturn:
     status = 1
     try:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these for itself.
-            signal.signal(number, signal.SIG_DFL)
+            signal.signal(number, signal.SIG_IGN if was_ignored(number) else signal.SIG_DFL)
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
         if os.read(gate, 2):
-            environment = _original_environment()
+            environment = original_environment()
             try:
                 os.execvpe(command[0], command, environment)
             except OSError as error:

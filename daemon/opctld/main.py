@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -13,6 +14,7 @@ from opcore import VERSION, protocol
 from opcore.errors import NotThereYet, OpctlError, UsageError
 from opcore.text import describe_error
 from opctld import logs
+from opctld.private import leave_the_job
 from opctld.service import journal
 from opctld.service.manager import Manager, is_started_by_systemd
 
@@ -20,10 +22,15 @@ log = logging.getLogger(__name__)
 
 # EX_CONFIG. The unit does not restart after it, because trying again would not help.
 _NEEDS_ADMINISTRATOR = 78
+# Otherwise each thread would reserve all of `ulimit -s`, which job scripts raise to gigabytes.
+_THREAD_STACK_BYTES = 2 << 20
 
 
 def main() -> NoReturn:
     arguments = _parser().parse_args()
+    threading.stack_size(_THREAD_STACK_BYTES)
+    if arguments.command_pid:
+        leave_the_job()
     launcher = None if arguments.launch_fd is None else socket.socket(fileno=arguments.launch_fd)
     manager = Manager() if not launcher and is_started_by_systemd() else None
     failure = None

@@ -75,7 +75,7 @@ def _run(arguments: argparse.Namespace) -> int:
         note(_PROGRAM, "; ".join(f"{name}: {value}" for name, value in request.items() if value))
     counted: Run = Vigil(request["pids"] or request["threads"])
     if command:
-        counted = held = HeldCommand(command)
+        counted = held = HeldCommand(command, _PROGRAM)
         request |= {"held_pid": held.pid, "app": held.path}
     with contextlib.ExitStack() as cleanup:
         try:
