@@ -1,7 +1,68 @@
-"""Tells from the journals whether a recording ended before its command did."""
+"""Tells from the journals whether a recording lacks a part of its command's run."""
+
+import time
 
 from opanalysis.coverage import Coverage
+from opanalysis.times import format_local
+from opcore.errors import StoreError
+from opcore.store import layout, leases
+from opcore.store.journal import Journal, Span, describe_unsampled
+from opcore.store.leases import Writer
+from opcore.units import SECOND_NS
+
+_MAX_NAMED_RANKS = 8
 
 
 def warnings_of(coverage: Coverage) -> list[str]:
-    return []
+    """One line for all the recordings that were killed, and one for time on CPUs with no rings."""
+    killed = [
+        span
+        for (store, _), journal in coverage.journals.items()
+        for span in _last_spans(journal)
+        if was_cut_short(store, span)
+    ]
+    unsampled = [
+        entry.details
+        for journal in coverage.journals.values()
+        for entry in journal.entries
+        if entry.kind == "unsampled"
+    ]
+    warnings = [_describe(killed)] if killed else []
+    if unsampled:
+        warnings.append(describe_unsampled(unsampled))
+    return warnings
+
+
+def was_cut_short(store: str, span: Span) -> bool:
+    """Whether this last span of a recording ended before the command did."""
+    if span.ending is not None:
+        return span.ending in ("killed", "crashed")
+    writer = Writer.parse(str(span.details.get("writer")))
+    if writer is None:
+        return False
+    try:
+        with layout.open_for_reading(store) as root:
+            is_alive = leases.is_alive(root, writer)
+    except StoreError:
+        return False
+    if is_alive is None:  # It has ended since its journal was read, or its lease was cleared away.
+        return time.time_ns() - span.end_ns > leases.EVIDENCE_SECONDS * SECOND_NS
+    return not is_alive
+
+
+def _last_spans(journal: Journal) -> list[Span]:
+    """The last span of each recording in a journal. A service's spans name no writer."""
+    spans = (s for s in journal.spans() if "writer" in s.details or s.ending == "killed")
+    return list({str(span.details.get("writer")): span for span in spans}.values())
+
+
+def _describe(spans: list[Span]) -> str:
+    ranks = sorted({rank for span in spans if isinstance(rank := span.details.get("rank"), int)})
+    named = ", ".join(map(str, ranks[:_MAX_NAMED_RANKS]))
+    if more := len(ranks[_MAX_NAMED_RANKS:]):
+        named += f" and {more:,} more"
+    whose = f" of rank{'s' * (len(ranks) > 1)} {named}" if ranks else ""
+    return (
+        f"the recording{whose} was cut short: it was killed before its command ended, so what ran "
+        f"after {format_local(min(span.end_ns for span in spans))} is missing"
+    )

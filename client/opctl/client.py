@@ -38,6 +38,8 @@ class Client:
         self.session_dir = locations.session_directory(session_dir)
         self.timeout = timeout
         self._last_query: tuple[object, float, bytes] = None, 0, b""
+        # For the command line: the other hosts' live sessions that the last change left alone.
+        self._passed_over: list[str] = []
 
     def __enter__(self) -> Client:
         return self
@@ -133,7 +135,7 @@ class Client:
             self.close()
             self._forestall("shutdown", deadline)
             if self._has_saved_options():  # A crash left them.
-                self._change_store(lambda root: root.remove(locations.STATE_FILE))
+                self._forget_saved_options()
             return {}
 
         self._call_or({"command": "shutdown"}, forget_options)
@@ -176,26 +178,24 @@ class Client:
 
     def reset(self) -> None:
         """Empty the session `current`. Needs no daemon."""
-        from opcore.store import owned
+        from opcore.store import layout, owned
 
         def discard(root: Folder) -> None:
             owned.discard_current(root)
             owned.prune_kept(root)
 
-        def reset_alone(_: float) -> Message:
-            return self._change_store(discard) if os.path.exists(self.session_dir) else {}
-
-        self._call_or({"command": "reset"}, reset_alone)
+        self._change_session({"command": "reset"}, layout.CURRENT, discard)
 
     def save(self, name: str) -> None:
         """Rename the session `current`; a running daemon goes on into a new one."""
         from opcore.store import layout, owned
 
-        def save_alone(_: float) -> Message:
-            layout.open_for_reading(self.session_dir).close()
-            return self._change_store(lambda root: owned.save_current(root, name))
-
-        self._call_or({"command": "save", "name": layout.check_session_name(name)}, save_alone)
+        self._change_session(
+            {"command": "save", "name": layout.check_session_name(name)},
+            layout.CURRENT,
+            lambda root: owned.save_current(root, name),
+            lambda root: owned.check_can_save(root, name),
+        )
 
     def remove(self, name: str) -> None:
         """Delete a saved session, and what was kept of binaries for it alone. Needs no daemon."""
@@ -205,11 +205,29 @@ class Client:
             owned.remove_saved(root, name)
             owned.prune_kept(root)
 
-        def remove_alone(_: float) -> Message:
-            layout.open_for_reading(self.session_dir).close()
-            return self._change_store(discard)
+        request = {"command": "remove", "name": layout.check_session_name(name)}
+        self._change_session(request, name, discard)
 
-        self._call_or({"command": "remove", "name": layout.check_session_name(name)}, remove_alone)
+    def _change_session(
+        self,
+        request: Message,
+        session: str,
+        change: Callable[[Folder], None],
+        check: Callable[[Folder], None] | None = None,
+    ) -> None:
+        """Change it in the directory of every host that is not writing to it just now."""
+        from opcore.store import hosts, layout
+
+        def change_alone(_: float) -> Message:
+            if request["command"] == "reset" and not os.path.exists(self.session_dir):
+                return {}
+            layout.open_for_reading(self.session_dir).close()
+            self._passed_over = hosts.change_all(self.session_dir, session, change, check)
+            return {}
+
+        self._passed_over = []
+        if status := self._call_or(request, change_alone):
+            hosts.change_idle(self.session_dir, session, change, besides=status["session_dir"])
 
     def _deadline(self, default_seconds: float = COMMAND_SECONDS) -> float:
         return time.monotonic() + (self.timeout or default_seconds)
@@ -249,8 +267,10 @@ class Client:
                 pass
             try:
                 return without_daemon(deadline)
-            except StoreBusy:
-                if time.monotonic() >= busy_until:
+            except StoreBusy as error:
+                from opcore.store.leases import InUseElsewhere
+
+                if isinstance(error, InUseElsewhere) or time.monotonic() >= busy_until:
                     raise
                 time.sleep(0.05)
 
@@ -263,14 +283,18 @@ class Client:
         return {}
 
     def _has_saved_options(self) -> bool:
-        return os.path.lexists(f"{self.session_dir}/{locations.STATE_FILE}")
+        from opcore.store.hosts import directory_of_daemon
 
-    def _change_store(self, change: Callable[[Folder], None]) -> Message:
-        from opcore.store import owned
+        return os.path.lexists(f"{directory_of_daemon(self.session_dir)}/{locations.STATE_FILE}")
 
-        with owned.own(self.session_dir) as root:
-            change(root)
-        return {}
+    def _forget_saved_options(self) -> None:
+        from opcore.store import hosts, leases, owned
+
+        with (
+            contextlib.suppress(leases.InUseElsewhere),  # They are that host's.
+            owned.own(hosts.directory_of_daemon(self.session_dir)) as root,
+        ):
+            root.remove(locations.STATE_FILE)
 
 
 def _spellings(image: Path | Sequence[Path] | None) -> list[str] | None:

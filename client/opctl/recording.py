@@ -1,15 +1,18 @@
-"""Runs one command under a private daemon, which lives no longer than this process."""
+"""Runs one command under a private daemon, which lives no longer than the process that holds it."""
 
 import math
 import os
+import signal
 import time
 from collections.abc import Callable
 from typing import Any
 
 from opcore.errors import StoreBusy
+from opctl import streams
 from opctl.held import HeldCommand
 from opctl.launch import launch
 from opctl.stat.measuring import Vigil
+from opctl.witness import close_all_but
 
 
 class Recording:
@@ -26,9 +29,10 @@ class Recording:
         timeout: float,
         *,
         appends: bool,
+        program: str = "opctl",
     ) -> None:
         self._timeout = timeout
-        self._command = HeldCommand(command) if isinstance(command, list) else command
+        self._command = HeldCommand(command, program) if isinstance(command, list) else command
         flags = [f"--session-dir={session_dir}", *["--append"] * appends]
         if isinstance(self._command, HeldCommand):
             flags += [f"--command-pid={self._command.pid}"]
@@ -52,14 +56,40 @@ class Recording:
         self._command.ends_by(math.inf)
         return self._command.wait()
 
+    def has_descendants(self) -> bool:
+        """Whether the command, which has ended, has left processes running."""
+        return bool(self._call("descendants")["are_running"])
+
+    def detach(self) -> int:
+        """Write the samples so far, and fork a process that takes the recording over.
+
+        Returns its pid. That process gets 0, once the last descendant has ended or SIGINT has come.
+        """
+        self._call("dump")
+        if pid := os.fork():
+            self._daemon.returncode = 0  # It is no longer this process's to wait for.
+            return pid
+        os.setsid()
+        os.chdir("/")
+        for descriptor in range(3):
+            streams.discard(descriptor)
+        # A pipe or a PMI socket that stayed open here would keep its other end waiting.
+        close_all_but(0, 1, 2, self._connection.socket.fileno())
+        while self.has_descendants() and not signal.sigtimedwait({signal.SIGINT}, 0):
+            pass  # The daemon waits a moment before each answer.
+        return 0
+
     def finish(self) -> dict[str, Any]:
         """Write the last samples, end the daemon, and return its last status."""
         try:
-            status = self._connection.call({"command": "shutdown"}, self._deadline())
+            status = self._call("shutdown")
         finally:
             self._connection.close()
         self._daemon.wait()
         return status
+
+    def _call(self, command: str) -> dict[str, Any]:
+        return self._connection.call({"command": command}, self._deadline())
 
     def _deadline(self) -> float:
         return time.monotonic() + self._timeout

@@ -15,13 +15,15 @@ from typing import NoReturn
 from opcore import locations, protocol
 from opcore.config import read_config
 from opcore.errors import OpctlError, StoreBusy, StoreError
-from opcore.store import owned
+from opcore.store import hosts, leases
 from opcore.store.folder import Folder
+from opcore.store.leases import Lease
 from opctld import logs
-from opctld.control.commands import Peer, job_for
+from opctld.control.commands import Job, Peer, job_for
 from opctld.control.lending import Lender
 from opctld.control.listener import listening
-from opctld.control.profiler import Command, Profiler
+from opctld.control.profiler import Profiler
+from opctld.control.recording import Recording
 from opctld.control.server import Server
 from opctld.control.worker import Worker, result_of
 from opctld.sampling import syscalls
@@ -33,6 +35,7 @@ from opctld.storing.stagger import Stagger
 log = logging.getLogger(__name__)
 
 _LAUNCH_SECONDS = 60
+_POLL_SECONDS = 1
 
 
 def serve(
@@ -57,17 +60,23 @@ def serve(
         request["config"] = config
     _prepare_process()
 
+    command = None
+    if arguments.command_pid:
+        command = Recording(
+            arguments.command_pid,
+            request,
+            appends=arguments.append,
+            is_unfiltered=arguments.unfiltered,
+        )
     with contextlib.ExitStack() as resources:
-        root = resources.enter_context(_owning(session_dir, manager))
+        root, lease = resources.enter_context(
+            command.leasing(session_dir) if command else _owning(session_dir, manager)
+        )
         if launcher:
             logs.log_to_file(root)
         elif not manager:
             logs.log_to_stderr()
-        listener, command = None, None
-        if arguments.command_pid:
-            command = Command(arguments.command_pid, arguments.append, arguments.unfiltered)
-        else:
-            listener = resources.enter_context(listening(session_dir))
+        listener = None if command else resources.enter_context(listening(session_dir))
         profiler = Profiler(root, config, command)
         profiler.config_path = config_path
         if stop_note:
@@ -86,6 +95,7 @@ def serve(
 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, terminate)
+        _start_thread("lease", lambda: _renew(lease))
         _start_thread("drain", profiler.drain.run)
         _start_thread("tracker", lambda: profiler.tracker.run(worker.make_room, worker.follow_cpus))
 
@@ -107,7 +117,10 @@ def serve(
         if job.ends_daemon:
             return
         _start_thread("control", worker.run)
-        _start_thread("lender", lender.run)
+        if command:
+            _start_thread("signals", lambda: _hear_signals(profiler, worker))
+        else:
+            _start_thread("lender", lender.run)
         reply = server.run()
         if "error" in reply:
             log.error("the last samples are lost: %s", reply["error"]["message"])
@@ -115,10 +128,10 @@ def serve(
 
 
 @contextlib.contextmanager
-def _owning(session_dir: str, manager: Manager | None) -> Iterator[Folder]:
+def _owning(session_dir: str, manager: Manager | None) -> Iterator[tuple[Folder, Lease]]:
     try:
-        with owned.own(session_dir) as root:
-            yield root
+        with hosts.own_for_daemon(session_dir) as taken:
+            yield taken
     except StoreBusy as error:
         if manager:
             error.hint = "if `opctl start` started a daemon outside systemd, run `opctl shutdown`"
@@ -128,6 +141,36 @@ def _owning(session_dir: str, manager: Manager | None) -> Iterator[Folder]:
         if is_refused and session_dir == locations.DEFAULT_SESSION_DIR:
             error.hint = "use sudo, or profile one command without root: `opctl record -- COMMAND`"
         raise
+
+
+def _renew(lease: Lease) -> NoReturn:
+    while True:
+        time.sleep(leases.RENEWAL_SECONDS)
+        lease.renew()
+
+
+def _hear_signals(profiler: Profiler, worker: Worker) -> NoReturn:
+    """Act on two of the signals that a private daemon has blocked.
+
+    SIGIO says that the command has moved to another CPU. SIGTERM says that SIGKILL may follow.
+    """
+    done = threading.Semaphore(0)
+
+    def run(action: Callable[[], None]) -> None:
+        def work() -> dict[str, object]:
+            action()
+            return {}
+
+        worker.submit(Job(work), lambda _: done.release())
+        done.acquire()
+
+    is_doomed = False
+    while True:
+        received = signal.sigtimedwait((signal.SIGIO, signal.SIGTERM), _POLL_SECONDS)
+        is_doomed |= bool(received and received.si_signo == signal.SIGTERM)
+        run(profiler.follow_affinity)  # Also after a visit too short to raise a signal.
+        if is_doomed:
+            run(profiler.flush_periodically)
 
 
 def _prepare_process() -> None:

@@ -2,11 +2,12 @@
 
 The samples go to the session 'current' of ./opctl_data, which the reading commands then prefer.
 An earlier 'current' becomes 'previous'. With --pid or --cgroup, those are sampled instead, for as
-long as the command runs.
+long as the command runs. Started by mpirun or srun, the ranks record into one session.
 """
 
 import argparse
 import os
+from typing import Any
 
 from opcore.errors import OpctlError, UsageError
 from opcore.locations import RECORD_DIR, session_directory
@@ -48,21 +49,54 @@ def conclude(
 ) -> int:
     """Finish it, say what is amiss, and return the status to exit with."""
     try:
+        if recording.has_descendants():
+            _go_on_in_background(recording, session_dir)
+            return exit_status
         status = recording.finish()
     except OpctlError as error:
         lost = OpctlError(f"the last samples are lost: {error.message}", error.hint)
         tell(describe_error(program, lost))
         return exit_status or lost.exit_status
-    for label, text in describe_reasons(status["samples"] | status["reasons"]):
-        if label in ("dropped", "kernel"):
-            warn(f"{label}: {text}")
-    from opanalysis.annotation.snapshots import keep_sources  # The command need not wait for it.
-
-    for warning in keep_sources(session_dir):
+    for warning in _warnings_of(status) + _keep_sources(session_dir, status):
         warn(warning)
-    stored = status["samples"]["stored"]
+    stored, rank = status["samples"]["stored"], status["recording"]["rank"]
     if not stored:
         warn("0 samples: nothing that passes the filters ran for a whole period; raise --frequency")
     elif os.isatty(2):
-        tell(printable(f"{program}: {stored:,} samples are in {session_dir}"))
+        whose = "" if rank is None else f" of rank {rank}"
+        tell(printable(f"{program}: {stored:,} samples{whose} are in {session_dir}"))
     return exit_status
+
+
+def _go_on_in_background(recording: Recording, session_dir: str) -> None:
+    """Alone the command would have returned by now, and a script may depend on that."""
+    if pid := recording.detach():
+        warn(
+            "the command has left processes running, so the recording goes on in the background "
+            f"until they end, or until: kill -INT {pid}"
+        )
+        return
+    try:
+        _keep_sources(session_dir, recording.finish())
+    finally:
+        os._exit(0)
+
+
+def _warnings_of(status: dict[str, Any]) -> list[str]:
+    from opcore.store.journal import describe_unsampled
+
+    reasons = describe_reasons(status["samples"] | status["reasons"])
+    warnings = [f"{label}: {text}" for label, text in reasons if label in ("dropped", "kernel")]
+    if unsampled := status["recording"]["unsampled"]:
+        warnings.append(describe_unsampled([unsampled]))
+    if company := status["recording"]["joined"]:
+        warnings.append(f"{company} was writing the session 'current', so it holds both")
+    return warnings
+
+
+def _keep_sources(session_dir: str, status: dict[str, Any]) -> list[str]:
+    from opanalysis.annotation.snapshots import keep_sources  # The command need not wait for it.
+    from opcore.store.layout import CURRENT
+
+    place = status["recording"]
+    return keep_sources(session_dir, place["part"]) if place["session"] == CURRENT else []

@@ -3,7 +3,7 @@
 import argparse
 
 from opctl.arguments.control import add_control, client_for
-from opctl.output import confirm
+from opctl.output import confirm, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,5 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    client_for(arguments).reset()
-    confirm("The current session is empty.")
+    client = client_for(arguments)
+    client.reset()
+    for line in client._passed_over:
+        warn(line)
+    if not client._passed_over:
+        confirm("The current session is empty.")

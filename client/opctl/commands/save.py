@@ -3,7 +3,7 @@
 import argparse
 
 from opctl.arguments.control import add_control, client_for
-from opctl.output import confirm
+from opctl.output import confirm, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,5 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    client_for(arguments).save(arguments.name)
+    client = client_for(arguments)
+    client.save(arguments.name)
+    for line in client._passed_over:
+        warn(line)
     confirm(f"Saved. Read it with `opctl report --session {arguments.name}`.")

@@ -88,6 +88,7 @@ def _run(arguments: argparse.Namespace) -> int:
         request,
         engine.PATIENCE_SECONDS,
         appends=arguments.append,
+        program=_PROGRAM,
     )
 
     def announce() -> None:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from opcore.errors import DaemonEnded, OpctlError
 from opctl.held import ENDING_SIGNALS, next_signal
 from opctl.launch import launch
+from opctl.output import warn
 
 _POLL_SECONDS = 0.05
 
@@ -89,6 +90,8 @@ class Measurement:
             counts = self._call("read")
             elapsed += counts["seconds"]
             yield counts | {"time": elapsed} if interval else counts
+        if self._call("descendants")["are_running"]:
+            warn("the command has left processes running, which are counted only up to its end")
 
     def close(self) -> None:
         self._connection.close()

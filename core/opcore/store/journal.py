@@ -15,7 +15,7 @@ _Plain = str | int | float | None
 
 
 class Entry(NamedTuple):
-    """`kind` is open, on, off, flush, expire or close. Readers pass over other kinds."""
+    """`kind` is open, on, off, flush, expire, unsampled or close. Readers pass over others."""
 
     kind: str
     time_ns: int
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 class Span:
     """A stretch of sampling with fixed settings. After a crash, it ends at its last flush.
 
-    Its `ending` is `stopped`, `paused` or `crashed`, or None while nothing follows it.
+    Its `ending` is `stopped`, `paused`, `killed` or `crashed`, or None while nothing follows it.
     """
 
     def __init__(self, start_ns: int, details: dict[str, Any]) -> None:
@@ -109,7 +109,8 @@ class Journal:
             elif is_on and entry.kind in ("flush", "off"):
                 spans[-1].end_ns = max(spans[-1].end_ns, entry.time_ns)
                 if entry.kind == "off":
-                    spans[-1].ending, is_on = "paused" if _is_pause(entry) else "stopped", False
+                    cause, is_on = entry.details.get("cause"), False
+                    spans[-1].ending = cause if cause in ("paused", "killed") else "stopped"
         return spans
 
     def pauses(self) -> list[tuple[int, int | None]]:
@@ -153,6 +154,18 @@ class Journal:
         return totals
 
 
+def describe_unsampled(entries: list[dict[str, Any]]) -> str:
+    """A warning from the details of `unsampled` entries."""
+    cpus = {cpu for details in entries for cpu in details["cpus"]}
+    where = f"CPU {min(cpus)}" if len(cpus) == 1 else f"{len(cpus)} CPUs"
+    if any(details.get("lacks_memory") for details in entries):
+        why = "and no memory could be locked for rings there (raise ulimit -l)"
+    else:
+        why = "before rings were opened there"
+    milliseconds = sum(details["cpu_ns"] for details in entries) / 1e6
+    return f"{milliseconds:,.1f} ms of CPU time have no samples: the command moved to {where} {why}"
+
+
 def _is_pause(entry: Entry) -> bool:
     return entry.kind == "off" and entry.details.get("cause") == "paused"
 
@@ -166,6 +179,11 @@ def _check(kind: str, details: dict[str, Any]) -> None:
         owner, *numbers = (details.get(name) for name in Cut._fields)
         if not isinstance(owner, int | None) or not all(isinstance(n, int) for n in numbers):
             raise ValueError("malformed expiry")
+    elif kind == "unsampled":
+        cpus = details.get("cpus")
+        numbers = [details.get("cpu_ns"), *cpus] if isinstance(cpus, list) else [None]
+        if not all(isinstance(number, int) for number in numbers):
+            raise ValueError("malformed unsampled time")
     elif kind == "on":
         events, filters = details.get("events"), details.get("filter")
         if not (

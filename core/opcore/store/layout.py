@@ -14,6 +14,7 @@ SAMPLES = "samples"
 IMAGES = "images"
 PARTS = "parts"
 HOSTS = "hosts"
+MEMBERS = "members"
 CURRENT = "current"
 UNKNOWN_OWNER = "unknown"
 
@@ -91,6 +92,23 @@ def session_parts(session: Folder) -> Iterator[tuple[str, Folder]]:
             for name in filter(_SESSION_NAME.fullmatch, parts.names()):
                 with parts.folder(name) as part:
                     yield name, part
+
+
+def has_member(session: Folder, name: str) -> bool:
+    """Whether a recording has left this mark. Opening it gets past a client's cache of names."""
+    try:
+        with session.folder(MEMBERS) as members:
+            release(members.open(name, os.O_RDONLY), members.path)
+    except StoreError as error:
+        if not isinstance(error.__cause__, FileNotFoundError):
+            raise
+        return False
+    return True
+
+
+def host_name() -> str:
+    """This host's name, in a form that can name a folder."""
+    return re.sub(r"^\W|[^\w.-]", "_", os.uname().nodename, flags=re.ASCII) or "_"
 
 
 def host_directories(session_dir: str) -> list[str]:

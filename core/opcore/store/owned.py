@@ -1,6 +1,7 @@
 """A session directory opened for change, by its owner and under its lock."""
 
 import contextlib
+import errno
 import fcntl
 import grp
 import itertools
@@ -9,8 +10,9 @@ from collections.abc import Collection, Iterator
 
 from opcore.errors import StoreBusy, StoreError, UsageError
 from opcore.locations import ADMIN_GROUP
-from opcore.store import kept, layout, summary
+from opcore.store import kept, layout, leases, summary
 from opcore.store.folder import Folder, store_errors
+from opcore.store.leases import Lease, Writer
 
 _LOCK_FILE = "lock"
 _IMPORT_LOCK_FILE = "import.lock"
@@ -32,21 +34,66 @@ def own(session_dir: str) -> Iterator[Folder]:
 
     The lock dies with its holder, so a crash leaves nothing to clean up.
     """
-    with open_private(session_dir) as root:
-        lock = root.open(_LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+    with open_private(session_dir) as root, _lock_file(root) as lock:
+        is_locked = _try_lock(root, lock, fcntl.LOCK_EX)
+        if writers := leases.others(root):
+            raise leases.refusal(root, writers)
+        if not is_locked:
+            raise _busy(root)
+        yield root
+
+
+@contextlib.contextmanager
+def own_with_lease(session_dir: str) -> Iterator[tuple[Folder, Lease]]:
+    """Like `own`, for a daemon, which other hosts must see for as long as it renews the lease."""
+    with own(session_dir) as root, contextlib.ExitStack() as cleanup:
+        with leases.mutex(root):
+            if writers := leases.others(root):
+                raise leases.refusal(root, writers)
+            lease = Lease(root, leases.DAEMON)
+            cleanup.callback(lease.release)
+        yield root, lease
+
+
+@contextlib.contextmanager
+def share(session_dir: str) -> Iterator[Folder]:
+    """Like `own`, but beside recordings and other hosts. It keeps out only this host's daemon."""
+    with open_private(session_dir) as root, _lock_file(root) as lock:
+        if not _try_lock(root, lock, fcntl.LOCK_SH):
+            daemons = (writer for writer in leases.others(root) if writer.kind == leases.DAEMON)
+            if not any(daemon.is_elsewhere for daemon in daemons):
+                raise _busy(root)
+        yield root
+
+
+@contextlib.contextmanager
+def _lock_file(root: Folder, name: str = _LOCK_FILE) -> Iterator[int]:
+    lock = root.open(name, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        yield lock
+    finally:
+        os.close(lock)
+
+
+def _try_lock(root: Folder, lock: int, kind: int, *, waits: bool = False) -> bool:
+    """On a file system with no locks, such as Lustre mounted with noflock, the leases must do."""
+    with store_errors("lock", root.path):
         try:
-            with store_errors("lock", session_dir):
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise StoreBusy(
-                        f"another opctl is using {session_dir}",
-                        hint="if it runs on another host or in a container, give each its own "
-                        "directory, as in --session-dir /shared/opctl/%H",
-                    ) from None
-            yield root
-        finally:
-            os.close(lock)
+            fcntl.flock(lock, kind | (0 if waits else fcntl.LOCK_NB))
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+    return True
+
+
+def _busy(root: Folder) -> StoreBusy:
+    return StoreBusy(
+        f"another opctl is using {root.path}",
+        hint="wait until it has ended, or give each its own directory, "
+        "as in --session-dir /shared/opctl/%H",
+    )
 
 
 @contextlib.contextmanager
@@ -54,18 +101,11 @@ def adding_sessions(root: Folder, *, waits: bool = True) -> Iterator[bool]:
     """Whether the lock was got. An import holds it, beside a daemon, until its session is there.
 
     Whoever removes kept files takes it too, or those of the import would seem to be uncited.
+    That caller does not wait, and is refused beside another writer too, for the same reason.
     """
-    lock = root.open(_IMPORT_LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        with store_errors("lock", root.path):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
-                is_held = True
-            except BlockingIOError:
-                is_held = False
-        yield is_held
-    finally:
-        os.close(lock)
+    with _lock_file(root, _IMPORT_LOCK_FILE) as lock:
+        is_held = _try_lock(root, lock, fcntl.LOCK_EX, waits=waits)
+        yield is_held and (waits or not leases.others(root))
 
 
 def open_private(path: str) -> Folder:
@@ -122,9 +162,32 @@ def check_can_save(root: Folder, name: str) -> None:
 
 
 def save_current(root: Folder, name: str) -> None:
-    check_can_save(root, name)
-    with root.folder(layout.SAMPLES) as samples:
-        samples.rename(layout.CURRENT, name)
+    with _changing(root, layout.CURRENT):
+        check_can_save(root, name)
+        with root.folder(layout.SAMPLES) as samples:
+            samples.rename(layout.CURRENT, name)
+
+
+def session_of(root: Folder, writer: Writer) -> str | None:
+    """The session that a writer adds to, or None for a recording that has not chosen yet."""
+    if writer.kind == leases.DAEMON:
+        return layout.CURRENT
+    names = layout.session_names(root)
+    for name in sorted(names, key=lambda name: name not in (layout.CURRENT, PREVIOUS)):
+        with layout.open_session(root, name) as session:
+            if layout.has_member(session, writer.token):
+                return name
+    return None
+
+
+@contextlib.contextmanager
+def _changing(root: Folder, name: str) -> Iterator[None]:
+    """Hold the mutex for a change to a session, unless another process is writing to it."""
+    with leases.mutex(root):
+        for writer in leases.others(root):
+            if (session_of(root, writer) or layout.CURRENT) == name:
+                raise leases.refusal(root, [writer])
+        yield
 
 
 def set_current_aside(root: Folder) -> None:
@@ -154,9 +217,10 @@ def _discard(root: Folder, name: str) -> None:
     """Renamed first, so that a crash cannot leave half a session."""
     with root.folder(layout.SAMPLES, create=True) as samples:
         samples.remove(DISCARDED)
-        if samples.has(name):
-            samples.rename(name, DISCARDED)
-            samples.remove(DISCARDED)
+        with _changing(root, name):
+            if samples.has(name):
+                samples.rename(name, DISCARDED)
+        samples.remove(DISCARDED)
 
 
 def prune_kept(root: Folder, in_use: Collection[str | None] = ()) -> None:
@@ -169,14 +233,30 @@ def prune_kept(root: Folder, in_use: Collection[str | None] = ()) -> None:
 
 def _prune_uncited(root: Folder, cited: set[str | None]) -> None:
     try:
+        before = _writings(root)
         for name in layout.session_names(root):
             with layout.open_session(root, name) as session:
-                for _, folder, file in layout.sample_files(session):
-                    with layout.reading(folder, file) as reader:
-                        cited.update(summary.citations(reader))
+                for _, part in layout.session_parts(session):
+                    for _, folder, file in layout.sample_files(part):
+                        with layout.reading(folder, file) as reader:
+                            cited.update(summary.citations(reader))
     except StoreError:
         return  # A file that cannot be read may cite anything.
-    with root.folder(layout.IMAGES) as images:
-        for name in images.names():
+    with leases.mutex(root), root.folder(layout.IMAGES) as images:
+        names = images.names()
+        if leases.others(root) or _writings(root) != before:  # A recording has come meanwhile.
+            return
+        for name in names:
             if name.endswith(kept.SUFFIX) and name.removesuffix(kept.SUFFIX) not in cited:
                 images.remove(name)
+
+
+def _writings(root: Folder) -> set[tuple[str, str]]:
+    """Each session with each of its members, which changes whenever a recording begins."""
+    found: set[tuple[str, str]] = set()
+    for name in layout.session_names(root):
+        with layout.open_session(root, name) as session:
+            if session.has(layout.MEMBERS):
+                with session.folder(layout.MEMBERS) as members:
+                    found.update((name, member) for member in members.names())
+    return found

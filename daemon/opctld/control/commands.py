@@ -40,6 +40,7 @@ _COMMANDS = {
     "save": (("name",), False),
     "remove": (("name",), False),
     "shutdown": ((), False),
+    "descendants": ((), False),  # For `record`, of its private daemon.
 }
 _MAX_ITEMS = 1024
 _MAX_PATH = 4096
@@ -144,6 +145,8 @@ def _job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: st
             return Job(then_status(lambda: profiler.start(options or {}, config, idle=idle)))
         case "stop":
             return Job(then_status(profiler.stop))
+        case "descendants":
+            return Job(lambda: {"are_running": profiler.has_descendants()})
         case "reload":
 
             def reload() -> Result:

@@ -8,14 +8,13 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from opcore import VERSION
 from opcore.config import read_config
 from opcore.errors import OpctlError, StoreError, UsageError
 from opcore.locations import STATE_FILE
 from opcore.settings import Settings
-from opcore.store import owned
 from opcore.store.folder import Folder
 from opcore.text import describe_event
 from opctld import logs
@@ -23,6 +22,7 @@ from opctld.budget.governor import Governor
 from opctld.control import changes, descriptions
 from opctld.control.following import Follower
 from opctld.control.pauses import Pauses
+from opctld.control.recording import Recording
 from opctld.control.sessions import Sessions, is_directory_gone, require_directory
 from opctld.control.state import State
 from opctld.counting.estimates import estimates
@@ -42,22 +42,11 @@ _PAUSE_POLL_SECONDS = 0.2
 _RESUME_RETRY_SECONDS = 2
 
 
-class Command(NamedTuple):
-    """The child that `opctl record` holds before its exec.
-
-    A recording that `is_unfiltered` has no child, and takes the whole machine or its --pid.
-    """
-
-    pid: int
-    appends: bool
-    is_unfiltered: bool = False
-
-
 class Profiler:
     """With a `command`, it is that recording's private daemon, and saves no options."""
 
     def __init__(
-        self, root: Folder, default_config: dict[str, object], command: Command | None = None
+        self, root: Folder, default_config: dict[str, object], command: Recording | None = None
     ) -> None:
         self._root = root
         self._default_config = default_config
@@ -67,6 +56,7 @@ class Profiler:
         self._is_unfiltered = bool(command and command.is_unfiltered)
         self._state = State() if command else State.load(root)
         self._has_started = False
+        self._unsampled: dict[str, object] | None = None
         self._selected_pids: tuple[int, ...] = ()
         self.pauses = Pauses(root)
         self._is_paused = False  # It would be running, but for the pauses.
@@ -75,14 +65,17 @@ class Profiler:
         self.settings = Settings()
         self._events: list[dict[str, object]] = []
         # A task's own events miss processes that are shorter than a period, so they come second.
-        task = command.pid if command and not probes.may_sample_whole_cpus() else -1
+        # But with whole CPUs, each rank on a node would be handed the samples of all the others.
+        lacks_privilege = bool(command) and not probes.may_sample_whole_cpus()
+        is_rank = command and command.has_peers and command.follows_command
+        task = command.pid if command and (lacks_privilege or is_rank) else -1
         self.drain = Drain(is_live=True)
-        self.tracker = Tracker(self.drain, root, has_one_owner=task > 0)
+        self.tracker = Tracker(self.drain, root, has_one_owner=lacks_privilege)
         self._sampler = Sampler(self.drain, task, follows_moves=not command)
         self._counting = self.tracker.counting
         self._counted: list[str] = []
         self._cgroups: list[int] | None = None
-        self._writer = SessionWriter(root)
+        self._writer = SessionWriter(root, command.membership.open_part if command else None)
         self.flusher = Flusher(self.drain, self.tracker, self._writer, self._sampler.event_names)
         self.sessions = Sessions(root, self._writer, self.flusher, self.tracker, self.dump)
         self._governor = Governor(
@@ -108,6 +101,10 @@ class Profiler:
         settings = state.settings(self._default_config)
         if self._command and settings.count:
             raise UsageError("count: `record` only samples", hint="use `opctl stat` to count")
+        if self._command:
+            settings = self._command.adjust(settings)
+            if self._command.follows_command:
+                self._sampler.confine_to(self._command.pid, settings, self._command.ring_budget())
         if self._sampler.is_of_one_task and self._is_unfiltered and not settings.pid:
             raise refusals.not_permitted("sampling the whole machine needs whole CPUs")
         if set(map(str, settings.pid)) != state.pid_starts.keys():
@@ -123,8 +120,8 @@ class Profiler:
         count_plan = None
         try:
             count_plan = self._counting.prepare(settings) if recounts else None
-            if self._command and not self._command.appends:
-                owned.set_current_aside(self._root)
+            if self._command:
+                self._command.begin()
             with_bound = bool(settings.retention or settings.max_disk)
             reserve.spend_if_needed(self._root, partial(self._save, state), may_spend=with_bound)
         except BaseException:
@@ -200,6 +197,8 @@ class Profiler:
         self.tracker.configure(settings)
         if command:
             self.tracker.census.select_command(command.pid)
+            if command.rank is not None:  # A short command may end before its own is read.
+                self.drain.processes.confirm_rank(command.pid, time.monotonic_ns(), command.rank)
         elif not settings.pid:
             self.drain.processes.filter_by_pid(False)
         elif settings.pid != self._selected_pids:
@@ -222,7 +221,10 @@ class Profiler:
 
     def _note_on(self, plan: Plan) -> None:
         self._events = [event.describe() for event in plan.events]
-        self._writer.note("on", descriptions.on_entry(self.settings, self._events, self._counted))
+        details = descriptions.on_entry(self.settings, self._events, self._counted)
+        self._writer.note(
+            "on", details | (self._command.journal_details() if self._command else {})
+        )
 
     def _reopened(self, plan: Plan) -> None:
         self._governor.watch(self.settings, plan)
@@ -236,11 +238,14 @@ class Profiler:
         if self._counted:
             self._writer.note("counts", descriptions.counts_entry(self._counting.rows(Query())))
 
-    def _end(self) -> None:
+    def _end(self, cause: str | None = None) -> None:
         if self._sampler.active:
             self._sampler.end()
             self._end_counting()
-            self._writer.note("off")
+            if self._sampler.affinity and (missed := self._sampler.affinity.missed()):
+                self._unsampled = missed
+                self._writer.note("unsampled", missed)
+            self._writer.note("off", {"cause": cause} if cause else None)
             log.info("sampling has stopped", extra=logs.fields("stopped"))
         elif self._is_paused:
             self._is_paused, self._resume_error = False, None
@@ -282,14 +287,14 @@ class Profiler:
             self._resume_error = error.message
             self._resume_at = time.monotonic() + _RESUME_RETRY_SECONDS
 
-    def stop(self) -> None:
+    def stop(self, cause: str | None = None) -> None:
         self.note_stopped(True)
         if not (self._has_started or self._is_paused):  # It is the first request.
             with contextlib.suppress(OpctlError):  # The next start says what is wrong.
                 self.settings = self._state.settings(self._default_config)
         if self._sampler.active:
             self.tracker.catch_up()
-        self._end()
+        self._end(cause)
         self.dump()
 
     def dump(self, is_wanted: Callable[[Address], bool] | None = None) -> int:
@@ -307,6 +312,13 @@ class Profiler:
 
     def follow_cpus(self, announced_at_ns: int) -> None:
         self._follower.follow_cpus(self.settings, announced_at_ns)
+
+    def follow_affinity(self) -> None:
+        self._sampler.follow_affinity()
+
+    def has_descendants(self) -> bool:
+        """Whether anything that the recorded command started is still running."""
+        return bool(self._command and self._command.has_descendants())
 
     def review(self) -> None:
         """Look for what has changed unannounced: the overhead, the CPUs and the wall clock."""
@@ -340,7 +352,8 @@ class Profiler:
     def shut_down(self, *, forget_options: bool) -> None:
         if self._command or not is_directory_gone(self._root):
             self.flusher.upkeep.restart()  # Removes its draft, which may be taking the room.
-            self.stop()
+            # A recording that nobody has asked to end has lost its wrapper.
+            self.stop("killed" if self._command and not forget_options else None)
             self._writer.note("close")
             self._writer.commit()
             if forget_options and not self._command:
@@ -389,4 +402,6 @@ class Profiler:
                 self.settings, self.drain, self.tracker, self.flusher
             )
             status["resume_error"] = self._resume_error
+        if self._command:
+            status["recording"] = self._command.describe() | {"unsampled": self._unsampled}
         return status

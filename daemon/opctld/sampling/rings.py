@@ -12,7 +12,7 @@ from typing import NamedTuple
 from opcore.errors import OpctlError
 from opctld.drain.ring import Ring
 from opctld.sampling import probes, refusals, syscalls
-from opctld.sampling.events import Event
+from opctld.sampling.events import Attributes, Event
 
 
 class Place(NamedTuple):
@@ -30,10 +30,18 @@ class Wish(NamedTuple):
     number: int = 0
 
 
+class _Opened(NamedTuple):
+    descriptor: int
+    cpu: int
+    wish: Wish
+    attributes: Attributes
+
+
 class RingSet:
     """Opens every event disabled, or none at all.
 
     If it `skips_offline`, a CPU that is on its way out or in is no failure. Its news will follow.
+    Given `mapped_cpus`, the events of other CPUs get no rings until `map_cpu`.
     """
 
     def __init__(
@@ -44,7 +52,11 @@ class RingSet:
         smallest_size: int,
         *,
         skips_offline: bool = False,
+        mapped_cpus: Collection[int] | None = None,
     ) -> None:
+        self._mapped_cpus = mapped_cpus
+        self._unmapped: list[_Opened] = []
+        self._smallest_size = max(smallest_size, mmap.PAGESIZE)
         self.descriptors: list[int] = []
         self.rings: list[Ring] = []
         self._names_and_cpus: dict[int, tuple[str, int]] = {}
@@ -54,7 +66,7 @@ class RingSet:
         try:
             while error := self._open_all(wishes, places):
                 self.close()
-                if self.size <= max(smallest_size, mmap.PAGESIZE):
+                if self.size <= self._smallest_size:
                     raise refusals.ring_refused(error)
                 self.size //= 2
         except BaseException:
@@ -89,26 +101,45 @@ class RingSet:
                             "cgroup.subtree_control",
                         ) from error
                     raise refusals.event_refused(event.name, attributes, error) from error
-                self.descriptors.append(descriptor)
-                self._names_and_cpus[descriptor] = event.name, cpu
-                try:
-                    self.rings.append(
-                        Ring(
-                            descriptor,
-                            size=self.size,
-                            event=number,
-                            cpu=cpu,
-                            period=attributes.period,
-                            has_cgroup=attributes.sample_cgroup,
-                            max_chain=attributes.max_chain,
-                            architecture=attributes.architecture,
-                        )
-                    )
-                except OSError as error:
-                    if error.errno in (errno.EPERM, errno.ENOMEM):
-                        return error
-                    raise refusals.event_refused(event.name, attributes, error) from error
+                opened = _Opened(descriptor, cpu, Wish(event, number), attributes)
+                self._unmapped.append(opened)
+                is_wanted = self._mapped_cpus is None or cpu in self._mapped_cpus
+                if is_wanted and (refusal := self._map(opened, self.size)):
+                    return refusal
         return None
+
+    def _map(self, opened: _Opened, size: int) -> OSError | None:
+        descriptor, cpu, (event, number), attributes = opened
+        try:
+            ring = Ring(
+                descriptor,
+                size=size,
+                event=number,
+                cpu=cpu,
+                period=attributes.period,
+                has_cgroup=attributes.sample_cgroup,
+                max_chain=attributes.max_chain,
+                architecture=attributes.architecture,
+            )
+        except OSError as error:
+            if error.errno in (errno.EPERM, errno.ENOMEM):
+                return error
+            raise refusals.event_refused(event.name, attributes, error) from error
+        self._unmapped.remove(opened)
+        self._names_and_cpus[descriptor] = event.name, cpu
+        self.rings.append(ring)
+        self.descriptors.append(descriptor)
+        return None
+
+    def map_cpu(self, cpu: int) -> bool:
+        """Give one more CPU its rings, as large as fit. False if there is no memory for them."""
+        for opened in [opened for opened in self._unmapped if opened.cpu == cpu]:
+            size = self.size
+            while self._map(opened, size):
+                if size <= self._smallest_size:
+                    return False
+                size //= 2
+        return True
 
     def set_enabled(self, enabled: bool) -> None:
         for descriptor in self.descriptors:
@@ -135,3 +166,5 @@ class RingSet:
         self.rings.clear()
         while self.descriptors:
             os.close(self.descriptors.pop())
+        while self._unmapped:
+            os.close(self._unmapped.pop().descriptor)

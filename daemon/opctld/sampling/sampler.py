@@ -1,16 +1,20 @@
 """Decides which events to open where, and switches the drain from one set to the next."""
 
 import contextlib
+import mmap
 import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+import psutil
 
 from opcore.errors import UsageError
 from opcore.settings import Settings
 from opcore.units import parse_numbers
 from opctld.drain.drain import Drain
 from opctld.sampling import callgraph, cgroups, moves, probes, refusals, threads
+from opctld.sampling.affinity import Affinity
 from opctld.sampling.events import DUMMY, Event, parse_events
 from opctld.sampling.rings import Place, RingSet, Wish
 
@@ -19,6 +23,8 @@ _PROCESS_RING, _SMALLEST_PROCESS_RING = 512 * _KIB, 32 * _KIB
 _SMALLEST_AUTO_RING, _LARGEST_AUTO_RING = 64 * _KIB, 1024 * _KIB
 _LARGEST_RING_OF_STACKS = 8192 * _KIB
 _THREAD_RING = 16 * _KIB
+# A process may have run on a CPU for this long before its clock there says so.
+_ARRIVAL_LAG_NS = 2_000_000
 
 
 @dataclass
@@ -54,6 +60,39 @@ class Sampler:
         self.active: Plan | None = None
         # By the number that tags an event's samples. Counts may outlive their event.
         self.event_names: list[str] = []
+        self.affinity: Affinity | None = None
+        self._bytes_per_cpu: int | None = None
+
+    def confine_to(self, pid: int, settings: Settings, budget: int | None) -> None:
+        """Before `prepare`: open rings only on the CPUs that a held command may use.
+
+        They stay within a `budget` of bytes. CPUs that do not fit get theirs when it runs there.
+        """
+        online = online_cpus()
+        cpus = [cpu for cpu in online if cpu in os.sched_getaffinity(pid)]
+        if budget is not None:
+            smallest = callgraph.smallest_ring(callgraph.with_stacks(DUMMY, settings))
+            least = _SMALLEST_PROCESS_RING + max(smallest, _SMALLEST_PROCESS_RING)
+            fitting = max(budget // (least + 2 * mmap.PAGESIZE), 1)
+            last_cpu = psutil.Process(pid).cpu_num()
+            cpus = sorted(cpus, key=lambda cpu: cpu != last_cpu)[:fitting]
+            self._bytes_per_cpu = budget // len(cpus) - 3 * mmap.PAGESIZE
+        self.affinity = Affinity(pid, cpus, online)
+
+    def follow_affinity(self) -> None:
+        """Open rings on the CPUs that the command has moved to, and doubt what they missed."""
+        visited = self.affinity.visited() if self.affinity else {}
+        if not (visited and self.affinity and self.active):
+            return
+        since_ns = time.monotonic_ns() - max(visited.values()) - _ARRIVAL_LAG_NS
+        ring_sets = [*self._process_rings, self.active.ring_set]
+        known = [len(ring_set.descriptors) for ring_set in ring_sets]
+        mapped = [cpu for cpu in visited if all(each.map_cpu(cpu) for each in ring_sets)]
+        for ring_set, count in zip(ring_sets, known, strict=True):
+            self._connect(ring_set, count)
+        for cpu in visited:
+            (self.affinity.add if cpu in mapped else self.affinity.give_up)(cpu)
+        self._drain.processes.missed_records(since_ns, time.monotonic_ns())
 
     def prepare(
         self,
@@ -102,11 +141,19 @@ class Sampler:
             events = [event.slowed(rate_share) for event in asked]
             wishes = [Wish(event, wish.number) for event, wish in zip(events, wishes, strict=True)]
             size = settings.buffer_size or self._shared(max(map(_ring_size_for, events), default=0))
+            size = settings.buffer_size or self._within_budget(size, 2 / 3 / max(len(events), 1))
             smallest_size = settings.buffer_size or max(
                 (callgraph.smallest_ring(event.attributes) for event in events), default=0
             )
             size = max(size, smallest_size)
-            ring_set = RingSet(wishes, places, size, smallest_size, skips_offline=not is_strict)
+            ring_set = RingSet(
+                wishes,
+                places,
+                size,
+                smallest_size,
+                skips_offline=not is_strict,
+                mapped_cpus=self.affinity.cpus if self.affinity else None,
+            )
         return Plan(events, ring_set, asked, rate_share)
 
     def begin(self, plan: Plan) -> None:
@@ -155,9 +202,10 @@ class Sampler:
             records = RingSet(
                 [Wish(Event(name, attributes))],
                 places,
-                self._shared(size),
+                self._within_budget(self._shared(size), 1 / 3),
                 self._shared(_SMALLEST_PROCESS_RING),
                 skips_offline=True,
+                mapped_cpus=self.affinity.cpus if self.affinity else None,
             )
             moved = moves.open_rings(self._drain, places) if self._follows_moves else None
             self._drain.processes.misses_moves = not moved and (
@@ -171,9 +219,15 @@ class Sampler:
         """Each thread has rings of its own, and all draw on one user's locked memory."""
         return max(size >> max(len(self._threads) - 1, 0).bit_length(), min(size, _THREAD_RING))
 
-    def _connect(self, ring_set: RingSet) -> None:
+    def _within_budget(self, size: int, share: float) -> int:
+        if self._bytes_per_cpu is None:
+            return size
+        room = max(int(self._bytes_per_cpu * share), _SMALLEST_PROCESS_RING)
+        return min(size, 1 << room.bit_length() - 1)
+
+    def _connect(self, ring_set: RingSet, already_watched: int = 0) -> None:
         self._show_rings()
-        for descriptor in ring_set.descriptors:
+        for descriptor in ring_set.descriptors[already_watched:]:
             self._drain.watch(descriptor)
         if self._task < 0 or self._threads:  # A held task's are enabled by its exec.
             ring_set.set_enabled(True)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -27,10 +28,16 @@ _SPARE_MARKS = 1024
 
 
 class SessionWriter:
-    """Sample blocks are synced first. The journal entry that follows is what makes them count."""
+    """Sample blocks are synced first. The journal entry that follows is what makes them count.
 
-    def __init__(self, root: Folder) -> None:
+    A recording gives `open_part`, which opens the folder that it writes in place of `current`.
+    """
+
+    def __init__(self, root: Folder, open_part: Callable[[], Folder] | None = None) -> None:
         self.root = root
+        self._open_folder = open_part or partial(
+            layout.open_session, root, layout.CURRENT, create=True
+        )
         self._sequence = 0
         self._journal_mark: Mark | None = None  # Another inode means another session.
         self._marks: dict[tuple[str, str], Mark] = {}  # of sample files, by folder and name
@@ -66,7 +73,7 @@ class SessionWriter:
     ) -> None:
         """Write the queued entries, and a flush if there are counters. Raises StoreError."""
         self.note_clock_steps()
-        with layout.open_session(self.root, layout.CURRENT, create=True) as session:
+        with self._open_folder() as session:
             self._roll_back(session)
             if self._journal_mark is None or self._journal_mark != _mark_of(session):
                 self._open(session)

@@ -11,7 +11,9 @@ from opcore.errors import OpctlError, UsageError
 from opcore.metrics import metrics_of
 from opcore.units import parse_numbers
 from opctld.counting.counter import Counter, Reading
+from opctld.private import leave_the_job
 from opctld.sampling import probes, threads
+from opctld.sampling.descendants import Descendants
 from opctld.sampling.events import Event, parse_counted_events
 from opctld.sampling.sampler import online_cpus
 from opctld.tools.serving import Message, serve
@@ -41,11 +43,14 @@ class Stat:
         self._targets: list[_Target] = []
         self._last: dict[Counter, list[Reading]] = {}
         self._starts_at_exec = False
+        self._descendants: Descendants | None = None
         self._last_time = 0.0
 
     def answer(self, request: Message) -> Message:
         if request["command"] == "open":
             return self._open(request)
+        if request["command"] == "descendants":
+            return {"are_running": bool(self._descendants and self._descendants.are_running())}
         return self._enable() if request["command"] == "enable" else self._read()
 
     def _open(self, request: Message) -> Message:
@@ -74,6 +79,7 @@ class Stat:
             except ProcessLookupError:
                 raise OpctlError("the command was killed before it ran", "try again") from None
             self._targets = [_Target({"app": request["app"]}, [counter])]
+            self._descendants = Descendants(request["held_pid"])
             self._starts_at_exec = True
         if rows_for == "all":
             self._targets = [_Target({}, [c for target in self._targets for c in target.counters])]
@@ -233,4 +239,5 @@ def _count_cpus(events: list[Event], cpus: list[int]) -> _Target:
 
 
 if __name__ == "__main__":
+    leave_the_job()
     serve(Stat().answer)

@@ -1,0 +1,101 @@
+"""What a private daemon knows of the one command that it records."""
+
+import contextlib
+import os
+import resource
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from opcore.errors import UsageError
+from opcore.settings import Settings
+from opcore.store import leases, owned
+from opcore.store.folder import Folder
+from opcore.store.leases import Lease
+from opctld.control.joining import Membership
+from opctld.control.launches import launch_of
+from opctld.sampling import affinity
+from opctld.sampling.descendants import Descendants
+
+
+class Recording:
+    """`pid` is the child that `opctl record` holds before its exec.
+
+    One that `is_unfiltered` has no child, and takes the whole machine or its --pid.
+    """
+
+    membership: Membership
+
+    def __init__(self, pid: int, request: dict[str, Any], *, appends: bool, is_unfiltered: bool):
+        self.pid, self.is_unfiltered, self._appends = pid, is_unfiltered, appends
+        self._options = request.get("options") or {}
+        settings = Settings.parse((request.get("config") or {}) | self._options)
+        self.follows_command = not (settings.pid or settings.cgroup or is_unfiltered)
+        self._launch = launch_of(pid)
+        self.rank = self._launch.rank if self._launch else None
+        self.has_peers = bool(self._launch and self._launch.size != 1)
+        self.is_bounded = bool(settings.retention or settings.max_disk)
+        if self.is_bounded and self.has_peers:
+            raise UsageError(
+                "--retention and --max-disk need a session with one writer, and each rank is one",
+                hint="leave them out, or write: opctl record OPTIONS -- mpirun COMMAND",
+            )
+        self._descendants: Descendants | None = None
+
+    @contextlib.contextmanager
+    def leasing(self, session_dir: str) -> Iterator[tuple[Folder, Lease]]:
+        """Open the store. If the recording fails midway, its lease stays to tell reports so."""
+        if self.is_bounded:  # Expiry needs the store to itself.
+            with owned.own_with_lease(session_dir) as (root, lease):
+                self.membership, self._writer = Membership(root, lease.writer), lease.writer
+                yield root, lease
+            return
+        with owned.share(session_dir) as root:
+            lease = Lease(root, leases.RANK if self.has_peers else leases.RECORDING)
+            self.membership, self._writer = Membership(root, lease.writer), lease.writer
+            try:
+                yield root, lease
+            except BaseException:
+                if not self.membership.has_joined:
+                    lease.release()
+                raise
+            lease.release()
+
+    def adjust(self, settings: Settings) -> Settings:
+        """The settings, with what a launcher and the job's limits make of them."""
+        if self._launch and self._options.get("separate") not in ("none", ["none"]):
+            settings = replace(settings, separate=tuple(sorted({*settings.separate, "rank"})))
+        largest_file, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if largest_file != resource.RLIM_INFINITY:  # Compression can add a little.
+            settings = replace(
+                settings, keep_limit=min(settings.keep_limit, largest_file * 9 // 10)
+            )
+        return settings
+
+    def ring_budget(self) -> int | None:
+        """The locked memory that it may take without starving the node's other ranks."""
+        if not (self._launch and self.has_peers) or os.geteuid() == 0:
+            return None
+        return affinity.share_of_locked_memory(self._launch.local_size or self._launch.size)
+
+    def begin(self) -> None:
+        """Call it once the events are open, so that a refusal leaves the last recording be."""
+        if self.follows_command:
+            self._descendants = Descendants(self.pid)
+        self.membership.join(self._launch if self.has_peers else None, appends=self._appends)
+
+    def journal_details(self) -> dict[str, object]:
+        return {"writer": self._writer.name, "rank": self.rank}
+
+    def describe(self) -> dict[str, object]:
+        """What the wrapper needs to know once its command has ended."""
+        company = self.membership.company
+        return {
+            "session": self.membership.session,
+            "part": self.membership.part,
+            "rank": self.rank if self.has_peers else None,
+            "joined": company and company.describe(),
+        }
+
+    def has_descendants(self) -> bool:
+        return bool(self._descendants and self._descendants.are_running())
