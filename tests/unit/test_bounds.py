@@ -119,6 +119,15 @@ def test_nightly_sessions_stay_within_the_bound_at_the_cost_of_the_largest_user(
     assert opctl.load(store.path, session="nightly-2026-01-05", user=2).total == 40 * len(noise(0))
 
 
+def test_question_about_a_time_finds_the_rest_of_a_nightly_session(store):
+    put(store, "/a", {1: 1}, NOON)
+    put(store, "/a", {1: 10}, NOON + 8 * DAY)
+    save(store, "nightly-2026-01-09")
+
+    assert tend(store, NOON + 9 * DAY, retention="8d").expired == 1
+    assert opctl.load(store.path, since=(NOON + 7 * DAY) // 10**9).total == 10
+
+
 def test_nightly_session_goes_once_all_of_it_has_expired(store):
     for day in range(3):
         put(store, "/a", {1: 1}, NOON + day * DAY)

@@ -1,5 +1,6 @@
 """The sessions that age and expire: `current`, and the saved ones that the bounds cover."""
 
+import time
 from functools import partial
 
 from opcore.errors import StoreError
@@ -52,7 +53,8 @@ class SavedSession:
 
     def commit_cuts(self, cuts: list[Cut]) -> None:
         sequence = self.settle()
-        entries = (Entry("expire", cut.before_ns, cut._asdict()) for cut in cuts)
+        # Not the cut's own time, since readers take the last entry's for the end of the session.
+        entries = (Entry("expire", time.time_ns(), cut._asdict()) for cut in cuts)
         data = b"".join(journal.encode_entry(entry, sequence) for entry in entries)
         start = partial(blocks.preamble, journal.MAGIC)
         try:

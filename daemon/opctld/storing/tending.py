@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from opcore.errors import StoreError
-from opcore.store import journal, layout, owned
+from opcore.store import journal, layout, leases, owned
 from opcore.store.bounds import Bounds
 from opcore.store.floor import BelowFloor
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder
@@ -144,7 +144,9 @@ class Pass:
             self._images.pruning(self._needed_images) as prune,
         ):
             survey = yield from take_survey(self._root, history)
-            for digest in survey.uncited() if is_held and not survey.unreadable else ():
+            # Another host's recording may have come meanwhile, and not cite its files yet.
+            is_safe = is_held and not survey.unreadable and not leases.others(self._root)
+            for digest in survey.uncited() if is_safe else ():
                 if prune(digest):
                     survey.total -= survey.kept.pop(digest)
                 yield
@@ -210,6 +212,8 @@ class Pass:
         return saved or 0
 
     def _remove_drafts(self) -> Steps[None]:
+        if leases.others(self._root):
+            return  # The drafts may be those of a recording on another host.
         self._root.remove_drafts()
         self._images.remove_drafts()
         with self._root.folder(layout.SAMPLES) as samples:
