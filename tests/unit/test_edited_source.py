@@ -33,7 +33,9 @@ class Library:
         self.write(TEXT, hours_ago=3)
         flags = "-shared", "-fPIC", "-Wl,--build-id", *flags
         self.path = compile_c(folder / "lib.so", self.source, *flags, compiler=compiler)
-        os.utime(self.path, (time.time() - 2 * HOUR,) * 2)
+        built = time.time() - 2 * HOUR
+        for output in (self.path, *folder.glob("*.dwo")):
+            os.utime(output, (built, built))
         self.cli = Opctl(folder / "store")
         store_samples(self.cli.session_dir, self.path, {functions_of(self.path)["hot"][0]: 9})
 
