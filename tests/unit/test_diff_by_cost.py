@@ -154,3 +154,23 @@ def test_only_sides_that_hold_the_same_samples_are_said_to(tmp_path):
 
     assert overlap("--job", 1, "--job", 2) == []
     assert overlap(archive, "current") == ["both sides hold some of the same samples, 300 in all"]
+
+
+def test_each_side_names_its_store_and_a_range_spans_sessions(tmp_path):
+    command = Opctl(tmp_path)
+    for minute, name in enumerate(("monday", "tuesday", None)):
+        start = NOON + minute * MINUTE
+        with writing(tmp_path) as store:
+            app = store.image("/app", [(0, 1, "solve")])
+            store.begin(at=start)
+            store.flush(counts(app, {0: 1000}, start=start), at=start + MINUTE)
+        if name:
+            command("save", name)
+    sides = "..2026-01-01T12:02Z", "2026-01-01T12:02Z.."
+
+    comparison, text = command.json("diff", *sides), command("diff", *sides)
+
+    assert (comparison["old"]["total"], comparison["new"]["total"]) == (2000, 1000)
+    assert (comparison["view"], marked(comparison), comparison["warnings"]) == ("share", [], [])
+    assert f"Store:    {tmp_path} (sessions monday, tuesday)" in text
+    assert comparison["new"]["stores"][0]["sessions"][-1] == "current"

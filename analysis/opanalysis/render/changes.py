@@ -24,7 +24,7 @@ def render(
     lines, view = [], comparison["view"]
     for side in ("old", "new"):
         lines.append(f"{side.capitalize() + ':':<10}{printable(comparison[side]['source'])}")
-        lines += [*header(comparison[side]), ""]
+        lines += [*header(comparison[side] | {"hidden": comparison["hidden"] or is_filtered}), ""]
     reason = f", since {comparison['view_reason']}" if comparison["view_reason"] else ""
     other = SHARE if view == COST else COST
     lines.append(f"{'View:':<10}change of {view}{reason}; --view {other} compares {other}s")

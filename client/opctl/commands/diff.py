@@ -18,6 +18,7 @@ from opanalysis.comparing.views import VIEWS
 from opanalysis.render import changes, table
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.selection import words_of
+from opanalysis.warning_list import unfolded
 from opcore.store.layout import CURRENT
 from opctl.arguments import reading
 from opctl.output import print_json, print_notes, warn
@@ -80,7 +81,8 @@ def run(arguments: argparse.Namespace) -> None:
         print("\n".join(lines))
     if arguments.verbose:
         print_notes(table.trails(old, new))
-    for warning in comparison["warnings"]:
+    folded_away = unfolded(new.warnings) if arguments.verbose else []
+    for warning in dict.fromkeys([*comparison["warnings"], *folded_away]):
         warn(warning)
 
 
