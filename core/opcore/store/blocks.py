@@ -1,5 +1,6 @@
 """The container that sample files and journals share: a preamble, then checksummed blocks."""
 
+import contextlib
 import struct
 import threading
 import zlib
@@ -10,6 +11,8 @@ import msgpack
 import zstandard
 
 from opcore.errors import NewerFormat
+from opcore.store import expansion
+from opcore.store.expansion import Allowance
 
 FORMAT_VERSION = 1
 PREAMBLE_SIZE = 12
@@ -22,6 +25,7 @@ _CHECKSUM = struct.Struct("<I")
 _HEADER_SIZE = _HEADER.size + _CHECKSUM.size
 _RAW, _ZSTD = 0, 1
 _MAX_CONTENT_BYTES = 256 * 1024 * 1024
+_MAX_FRAME_HEADER_BYTES = 18
 _WINDOW_BYTES = 4096
 _SEARCH_BYTES = 1 << 16
 
@@ -63,18 +67,28 @@ class Block(NamedTuple):
     end: int
     codec: int
     payload: bytes
+    allowance: Allowance
+
+    def charge(self, expanded: int) -> None:
+        """Account for the memory that decoding takes. Raises ValueError past the file's limit."""
+        self.allowance.charge(self.position, len(self.payload), expanded)
 
     def content(self) -> dict[str, Any]:
         """Raises ValueError."""
         try:
             data = self.payload
             if self.codec == _ZSTD:
-                if not 0 <= zstandard.frame_content_size(data) <= _MAX_CONTENT_BYTES:
+                size = zstandard.frame_content_size(data)
+                self.charge(size)
+                if not 0 <= size <= _MAX_CONTENT_BYTES:
                     raise ValueError("implausible size")
                 data = _codecs.decompressor.decompress(data)
             elif self.codec != _RAW:
                 raise ValueError(f"unknown codec {self.codec}")
-            content = msgpack.unpackb(data)
+            if expansion.can_pass_ratio(len(self.payload), len(data)):
+                content = expansion.unpack_counted(data, self.charge)
+            else:
+                content = msgpack.unpackb(data)
         except (zstandard.ZstdError, msgpack.UnpackException, TypeError) as error:
             raise ValueError(str(error)) from error
         if not isinstance(content, dict):
@@ -115,11 +129,24 @@ def encode_block(
 ) -> bytes:
     raw = msgpack.packb(content)
     compressed = _codecs.compressor.compress(raw)
-    codec, payload = (_ZSTD, compressed) if len(compressed) < len(raw) else (_RAW, raw)
+    codec, payload = (_ZSTD, compressed) if _can_stand_for(compressed, raw) else (_RAW, raw)
     header = _HEADER.pack(
         _MARK, kind, codec, len(payload), sequence, start_ns, duration_ns, zlib.crc32(payload)
     )
     return header + _CHECKSUM.pack(zlib.crc32(header)) + payload
+
+
+def _can_stand_for(compressed: bytes, raw: bytes) -> bool:
+    """Whether it is smaller, and a reader would take it without any of the file's allowance."""
+    if not len(compressed) < len(raw) <= _MAX_CONTENT_BYTES:
+        return False
+    if expansion.can_pass_ratio(len(compressed), len(raw)):
+        allowance = Allowance(0)
+        try:
+            expansion.unpack_counted(raw, lambda size: allowance.charge(0, len(compressed), size))
+        except ValueError:
+            return False
+    return True
 
 
 class Reader:
@@ -133,6 +160,7 @@ class Reader:
     ) -> None:
         self.read, self.size, self.name = read, size, name
         self._magic = magic
+        self._allowance = Allowance()
         self.damage: list[str] = []
         self.torn_at: int | None = None
         self.torn_sequence: int | None = None
@@ -176,9 +204,18 @@ class Reader:
         start = header.position + _HEADER_SIZE
         payload = self.read(start, header.end - start)
         if zlib.crc32(payload) == header.checksum:
-            return Block(*header[:7], payload)
+            return Block(*header[:7], payload, self._allowance)
         self.damage.append(f"the block at byte {header.position} fails its checksum")
         return None
+
+    def unpacked_size(self, header: Header) -> int:
+        """Return the size of a block's content, without reading or unpacking it."""
+        start = header.position + _HEADER_SIZE
+        if header.codec == _ZSTD:
+            with contextlib.suppress(zstandard.ZstdError):
+                size = zstandard.frame_content_size(self.read(start, _MAX_FRAME_HEADER_BYTES))
+                return max(size, header.end - start)
+        return header.end - start
 
     def _next_header(self, position: int) -> tuple[int, bool]:
         """Where it is, and whether instead there are only zeros up to the end."""

@@ -57,6 +57,10 @@ Process = tuple[int | None, int | None]
 
 _TEXT_COLUMNS = frozenset({"event", "app", "cgroup", "job", "guest"})
 _COLUMNS = (*Key._fields, "offsets", "samples", "events", "period", "stacks", "names")
+# Each series decodes its own copy of these, even where one value stands for all.
+_COUNT_COLUMNS = ("offsets", "samples", "events", "stacks", "names")
+# Up to this size, such a value costs no more than the series does anyway.
+_SMALL_VALUE_BYTES = 16
 
 
 def file_name(image: Image) -> str:
@@ -94,7 +98,9 @@ def encode_counts(
     if images:
         content["images"] = list(map(_encode_image, images))
     for tag, values in zip(_COLUMNS, zip(*rows, strict=True), strict=True):
-        if any(value != values[0] for value in values):
+        # A list lets the block's size say how much a reader will have to decode.
+        is_large = len(values) > 1 and tag in _COUNT_COLUMNS and _excess_of(values[0])
+        if is_large or any(value != values[0] for value in values):
             content[tag] = values
         elif values[0] is not None:
             content[tag] = values[0]
@@ -112,6 +118,13 @@ def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, H
     count = content.get("series")
     if not isinstance(count, int) or not 0 <= count <= 1 << 22:
         raise ValueError("implausible number of series")
+    if count > 1:
+        # No two series have the same key, so some column has a value for each.
+        if not any(
+            isinstance(values, list) and len(values) == count for values in content.values()
+        ):
+            raise ValueError("implausible number of series")
+        block.charge(count * sum(_excess_of(content.get(tag)) for tag in _COUNT_COLUMNS))
 
     def column(tag: str, kind: type) -> list[Any]:
         stored = content.get(tag)
@@ -150,6 +163,10 @@ def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, H
         return list(zip(keys, histograms, strict=True))
     except (TypeError, OverflowError, msgpack.UnpackException) as error:
         raise ValueError("malformed counts") from error
+
+
+def _excess_of(value: object) -> int:
+    return max(len(value) - _SMALL_VALUE_BYTES, 0) if isinstance(value, bytes) else 0
 
 
 def _encode_given(names: dict[int, str]) -> bytes:
