@@ -1,5 +1,6 @@
 """A folder as one .tar.zst, and back. What is unpacked may come from anyone."""
 
+import errno
 import io
 import os
 import shutil
@@ -10,17 +11,19 @@ from typing import Any, BinaryIO
 import zstandard
 
 from opanalysis.archives import marker
+from opanalysis.archives.limits import Limits, PastLimit
 from opanalysis.progress import steps
 from opcore.errors import StoreError
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_MAX_MEMBERS = 1_000_000
 _MAX_DEPTH = 16
-# An archive may unpack to this many bytes, or to this many times its size, whichever is more.
-_ALWAYS_ALLOWED_BYTES = 1024**3
-_MAX_RATIO = 100
-# tarfile holds extended headers in memory, however long they claim to be.
-_MAX_HEADER_BYTES = 1024**2
+# tarfile holds extended headers in memory, however long they claim to be, and some releases take
+# quadratic time over them. It reads ahead by a record of 10 KiB.
+_MAX_HEADER_BYTES = 4096
+_READ_AHEAD_BYTES = 2 * tarfile.RECORDSIZE
+_MAX_PADDING_BYTES = 1024**2
+_MAX_GLOBAL_KEYS = 16
+_NO_FILES = "it holds too much that belongs to no file"
 # Four bytes of zstd can stand for 128 KiB, so this much input makes at most 32 MiB at once.
 _INPUT_BYTES = 1024
 
@@ -53,9 +56,13 @@ def unpack(archive: str, target: str) -> str:
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
         try:
-            limit = max(_ALWAYS_ALLOWED_BYTES, _MAX_RATIO * size)
             for _ in steps([archive], "Unpacking"):
-                _extract(_Decompressed(file), target, limit)
+                _extract(_Decompressed(file), target, Limits(size))
+        except PastLimit as error:
+            raise StoreError(
+                f"{archive} is refused: {error}",
+                hint="if you trust it, unpack it with `tar --zstd -xf`, and give the folder",
+            ) from None
         except _Refused as error:
             raise StoreError(
                 f"{archive} is refused: {error}", hint=marker.NOT_AN_ARCHIVE_CURE
@@ -66,6 +73,10 @@ def unpack(archive: str, target: str) -> str:
                 hint="copy it again, or make it anew with `opctl archive`",
             ) from why
         except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                raise StoreError(
+                    f"{archive} is refused: a name in it is too long", marker.NOT_AN_ARCHIVE_CURE
+                ) from None
             raise StoreError(
                 f"cannot unpack {archive} into {target}: {error.strerror}",
                 hint="set TMPDIR to a folder with more room",
@@ -82,7 +93,7 @@ class _Decompressed(io.RawIOBase):
     """Unlike zstandard's own reader, this fails on input that ends within a frame."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.allowance = _MAX_HEADER_BYTES
+        self.allowance = _READ_AHEAD_BYTES
         self._file = file
         self._decompressor = zstandard.ZstdDecompressor()
         self._frame = self._decompressor.decompressobj()
@@ -101,29 +112,42 @@ class _Decompressed(io.RawIOBase):
         count = min(len(buffer), len(self._ready))
         self.allowance -= count
         if self.allowance < 0:
-            raise _Refused("it holds too much that belongs to no file")
+            raise _Refused(_NO_FILES)
         buffer[:count], self._ready = self._ready[:count], self._ready[count:]
         return count
 
 
-def _extract(stream: _Decompressed, target: str, limit: int) -> None:
-    left = limit
+def _extract(stream: _Decompressed, target: str, limits: Limits) -> None:
+    folders = {target}
     with tarfile.open(fileobj=stream, mode="r|") as tar:
-        for count, member in enumerate(tar):
-            path = os.path.join(target, *_safe_parts(member))
-            # Headers count too: tarfile remembers every one.
-            left -= member.size + member.offset_data - member.offset
-            if left < 0 or count >= _MAX_MEMBERS:
-                raise _Refused(f"it unpacks to more than {limit:,} bytes or {_MAX_MEMBERS:,} files")
-            stream.allowance = member.size + _MAX_HEADER_BYTES
+        end = 0
+        while member := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]  # It would remember every one.
+            parts = _safe_parts(member)
+            # A global header is copied into each member that follows.
+            if (
+                member.offset_data - end > _MAX_HEADER_BYTES
+                or len(tar.pax_headers) > _MAX_GLOBAL_KEYS
+            ):
+                raise _Refused(_NO_FILES)
+            limits.add_member(tar.offset - end)
+            end = tar.offset
             try:
-                os.makedirs(path if member.isdir() else os.path.dirname(path), 0o700, exist_ok=True)
+                for depth in range(1, len(parts) + member.isdir()):
+                    if (folder := os.path.join(target, *parts[:depth])) not in folders:
+                        limits.add_member(0)
+                        os.makedirs(folder, 0o700, exist_ok=True)
+                        folders.add(folder)
                 if content := tar.extractfile(member):
-                    with open(path, "xb") as file:
+                    stream.allowance = member.size + _READ_AHEAD_BYTES
+                    with open(os.path.join(target, *parts), "xb+") as file:
                         os.fchmod(file.fileno(), 0o600)
                         shutil.copyfileobj(content, file)
+                        limits.add_nested(parts[-1], file)
             except (FileExistsError, NotADirectoryError):
                 raise _Refused(f"{member.name!r} collides with another member") from None
+            stream.allowance = _READ_AHEAD_BYTES
+    stream.allowance = _MAX_PADDING_BYTES
     stream.readall()  # The checksum comes last.
 
 
