@@ -4,9 +4,15 @@ By default their records are those of `replay`, which have an address, a task an
 """
 
 import struct
+import tempfile
+from collections import Counter
+from pathlib import Path
 
 import zstandard
 
+from opanalysis.reader import read_session
+from opcore.store import layout
+from opctld.importing.conversion import Request, convert
 from tests.support.replay import record
 
 IP, TID, TIME, ADDR, READ, CHAIN, ID, CPU, PERIOD, STREAM_ID, RAW, BRANCHES, REGS, STACK = (
@@ -21,9 +27,9 @@ def words(*numbers):
     return struct.pack(f"={len(numbers)}Q", *numbers)
 
 
-def attributes(fields=USUAL, *, config=0, read_format=0, registers=0):
-    """Of a software event with a period of 1000."""
-    head = struct.pack("=IIQQQQQ", 1, 128, config, 1000, fields, read_format, 1 << 18)
+def attributes(fields=USUAL, *, kind=1, config=0, read_format=0, registers=0, flags=0):
+    """Of an event with a period of 1000, by default a software event."""
+    head = struct.pack("=IIQQQQQ", kind, 128, config, 1000, fields, read_format, 1 << 18 | flags)
     return (head.ljust(80, b"\0") + words(registers, 0, registers)).ljust(128, b"\0")
 
 
@@ -78,3 +84,21 @@ def in_pipe_mode(*records, events=None, machine="x86_64", builds=None):
     head = [record(64, 0, e + words(n)) for n, e in enumerate(events or [attributes()], 1)]
     head += [record(80, 0, words(n) + data) for n, data in _features(machine, builds, {}).items()]
     return b"".join([b"PERFILE2", words(16), *head, *records])
+
+
+class Converted:
+    """A file's conversion in this process. `counts` are by image and offset."""
+
+    def __init__(self, folder, data, *separate):
+        self.scratch = tempfile.mkdtemp(dir=folder)
+        Path(self.scratch, "in").write_bytes(data)
+        request = Request(f"{self.scratch}/in", "it", self.scratch, separate, cache=str(folder))
+        self.reply = convert(request)
+        with layout.open_for_reading(self.scratch) as root:
+            self.session = read_session(root, "current")
+        self.series = self.session.series
+        self.images = {image.path: image for image in self.session.images}
+        self.counts = Counter()
+        for one in self.series:
+            for offset, samples, _ in one.histogram.items():
+                self.counts[one.image.path, offset] += samples

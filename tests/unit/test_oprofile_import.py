@@ -215,3 +215,79 @@ def test_rename_that_fails_leaves_each_session_its_name(take, heat, tmp_path, mo
     assert take(heat / "oprofile_data", "--force")[0] == 1
     assert journals() == before
     assert set(before) == {"current", "previous"}
+
+
+def rewritten(path, mtime_ns):
+    """As by `cp -p`, of a file with that time."""
+    path.write_bytes(path.read_bytes())
+    os.utime(path, ns=(mtime_ns, mtime_ns))
+
+
+def after_the_next_tick(folder):
+    """Return a file's time once that has moved on from the time of all that was written so far."""
+    (probe := folder / "probe").touch()
+    before = probe.stat().st_mtime_ns
+    while probe.stat().st_mtime_ns <= before:
+        probe.touch()
+    return probe.stat().st_mtime_ns
+
+
+@pytest.mark.parametrize("version", [0x12, 0x13])
+@pytest.mark.parametrize("how", ["cp", "cp -p"])
+def test_binary_that_changed_while_samples_were_added_gives_no_names(
+    take, stored, heat, tmp_path, how, version
+):
+    old.write(tmp_path / "old", APP, {MAIN: 3}, version=version)
+    now_ns = after_the_next_tick(tmp_path)
+    mtime_ns = now_ns if how == "cp" else 10**18
+    rewritten(heat / "heat", mtime_ns)
+    # OProfile opens the file again, and puts the new time over the old.
+    old.write(tmp_path / "old", APP, {MAIN: 5}, version=version, mtime=mtime_ns // 10**9)
+
+    assert "was changed after OProfile had begun" in take(tmp_path / "old").err
+    assert "main" not in stored("symbol")
+
+
+def test_binary_that_was_rebuilt_within_the_same_second_gives_no_names(take, stored, heat):
+    second_ns = old.HEAT_MTIME * 10**9
+    for path in (heat / "oprofile_data").rglob("CPU_CLK*"):
+        os.utime(path, ns=(second_ns + 300_000_000,) * 2)
+    rewritten(heat / "heat", second_ns + 600_000_000)
+
+    take(heat / "oprofile_data")
+
+    assert ("checksum" in stored("symbol"), stored("symbol")["relax"]) == (False, 655)
+
+
+def test_binary_that_was_built_just_before_the_session_keeps_its_names(
+    take, stored, heat, tmp_path
+):
+    rewritten(heat / "heat", mtime_ns := after_the_next_tick(tmp_path))
+    after_the_next_tick(tmp_path)
+    old.write(tmp_path / "old", APP, {MAIN: 3}, mtime=mtime_ns // 10**9)
+
+    assert take(tmp_path / "old").err == ""
+    assert stored("symbol") == {"main": 3}
+
+
+def test_session_with_parts_is_set_aside_whole_and_hides_no_repeat(take, heat, tmp_path):
+    samples = tmp_path / "store" / "samples"
+    take(heat / "oprofile_data", "--session", "saved")
+    shutil.copytree(samples / "saved", samples / "current" / "parts" / "node-1")
+    old.write(tmp_path / "old", APP, {MAIN: 3})
+
+    assert "already imported, as the session 'saved'" in take(heat / "oprofile_data").err
+    assert take(tmp_path / "old").status == 0
+    assert opctl.load(tmp_path / "store", session="previous").rows("event")[0]["samples"] == 966
+
+
+def test_import_takes_no_name_of_a_session_that_another_host_keeps(take, stored, heat, tmp_path):
+    take(heat / "oprofile_data")
+    other = tmp_path / "store" / "hosts" / "node-2"
+    other.mkdir(parents=True)
+    for name in ("samples", "images"):
+        (tmp_path / "store" / name).rename(other / name)
+    old.write(tmp_path / "old", APP, {MAIN: 3})
+
+    assert "--session old" in take(tmp_path / "old").err
+    assert stored("symbol").total() == 966

@@ -1,41 +1,29 @@
 """The conversion of made-up perf.data files, whose right answer is known."""
 
 import random
-import tempfile
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from opanalysis.reader import read_session
 from opcore.errors import OpctlError
 from opcore.store import kept, layout
 from opcore.symboltable import SymbolTable
 from opctld.importing import events, replay
-from opctld.importing.conversion import Request, convert
 from tests.support import perffiles as files
-from tests.support.perffiles import ROUND, USUAL, attributes, in_file_mode, in_pipe_mode, words
+from tests.support.perffiles import (
+    ROUND,
+    USUAL,
+    Converted,
+    attributes,
+    in_file_mode,
+    in_pipe_mode,
+    words,
+)
 from tests.support.replay import SECOND, fork, launch, leave, lost, mmap, record, sample
 
 KERNEL = 0xFFFF800080000000
 BUILD = "ab" * 20
 ONE_SAMPLE = launch(10, 7, "/a"), sample(20, 7, 0x1010)
-
-
-class Converted:
-    def __init__(self, folder, data, *separate):
-        self.scratch = tempfile.mkdtemp(dir=folder)
-        Path(self.scratch, "in").write_bytes(data)
-        request = Request(f"{self.scratch}/in", "it", self.scratch, separate, cache=str(folder))
-        self.reply = convert(request)
-        with layout.open_for_reading(self.scratch) as root:
-            self.session = read_session(root, "current")
-        self.series = self.session.series
-        self.images = {image.path: image for image in self.session.images}
-        self.counts = Counter()
-        for one in self.series:
-            for offset, samples, _ in one.histogram.items():
-                self.counts[one.image.path, offset] += samples
 
 
 @pytest.fixture

@@ -95,14 +95,16 @@ def _refuse_repeat(root: Folder, path: str, fingerprint: str) -> None:
 
 
 def _choose_name(root: Folder, given: str | None, path: str, *, is_alone: bool) -> str:
-    if given in (None, layout.CURRENT) and is_alone:
+    # Readers add up the sessions of one name over all of a store's hosts.
+    elsewhere = _sessions_of_other_hosts(root)
+    if given in (None, layout.CURRENT) and is_alone and layout.CURRENT not in elsewhere:
         return layout.CURRENT
     if given == layout.CURRENT:
         raise StoreBusy(
-            f"a daemon is recording the session 'current' of {root.path}",
+            f"a daemon is recording the session 'current' of {root.path}, or `opctl record` is",
             hint="give --session another name, or leave it out",
         )
-    taken = {*layout.session_names(root), layout.CURRENT}
+    taken = {*layout.session_names(root), *elsewhere, layout.CURRENT}
     if given in taken:
         raise StoreError(f"the session {given} exists already", hint="choose another name")
     if given:
@@ -111,6 +113,14 @@ def _choose_name(root: Folder, given: str | None, path: str, *, is_alone: bool) 
     label = ".".join(words)[:80] or "import"
     numbered = (f"{label}-{number}" for number in itertools.count(2))
     return next(name for name in itertools.chain([label], numbered) if name not in taken)
+
+
+def _sessions_of_other_hosts(root: Folder) -> set[str]:
+    names: set[str] = set()
+    for directory in layout.host_directories(root.path):
+        with layout.open_for_reading(directory) as other:
+            names.update(layout.session_names(other))
+    return names
 
 
 def _copy_session(source: Folder, draft: Folder, path: str, converted: Converted) -> int:

@@ -21,6 +21,7 @@ class Options:
     root: str | None = None
     from_session: str | None = None
     separate: str | None = None
+    has_limits: bool = True
 
 
 @dataclass

@@ -11,8 +11,9 @@ STANDARD_INPUT = "-"
 
 _WHAT_IS_READ = "give a perf.data file, an OProfile session directory or an oparchive tree"
 # The second is how a machine of the other byte order writes it, and the third is from before 2012.
-_PERF_MAGICS = (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
+PERF_MAGICS = (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
 _UNPACK = "unpack it, and import what it holds"
+_TAR_MAGIC_AT = 257
 _FOREIGN = {
     b"\x7fELF": ("a program or a library", _WHAT_IS_READ),
     b"\x1f\x8b": ("compressed with gzip", _UNPACK),
@@ -37,7 +38,7 @@ def kind_of(path: str) -> Kind:
         mode = os.stat(path).st_mode
         if stat.S_ISDIR(mode):
             # `perf record --threads` and `--kcore` write a folder.
-            return "perf" if _start_of(os.path.join(path, "data")) in _PERF_MAGICS else "oprofile"
+            return "perf" if _start_of(os.path.join(path, "data")) in PERF_MAGICS else "oprofile"
         if stat.S_ISFIFO(mode):
             return "perf"
         if not stat.S_ISREG(mode):
@@ -45,20 +46,23 @@ def kind_of(path: str) -> Kind:
         start = _start_of(path)
     except OSError as error:
         raise OpctlError(f"cannot read {path}: {error.strerror}", hint=_WHAT_IS_READ) from error
-    if start in _PERF_MAGICS:
+    if start in PERF_MAGICS:
         return "perf"
     if not start:
         raise OpctlError(f"{path} is empty", hint=_WHAT_IS_READ)
-    if any(magic.startswith(start) for magic in _PERF_MAGICS):
+    if any(magic.startswith(start) for magic in PERF_MAGICS):
         raise OpctlError(f"{path} is truncated: it ends in its header", hint="copy it again")
     for magic, (what, cure) in _FOREIGN.items():
         if start.startswith(magic):
             raise OpctlError(f"{path} is {what}, which cannot be imported", hint=cure)
+    if _start_of(path, _TAR_MAGIC_AT).startswith(b"ustar"):
+        raise OpctlError(f"{path} is a tar file, which cannot be imported", hint=_UNPACK)
     raise OpctlError(f"{path} is not a perf.data file", hint=_WHAT_IS_READ)
 
 
-def _start_of(path: str) -> bytes:
+def _start_of(path: str, position: int = 0) -> bytes:
     if not os.path.isfile(path):
         return b""
     with open(path, "rb") as file:
+        file.seek(position)
         return file.read(8)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import msgpack
 
 from opanalysis.importing.conversion import Converted, Options
-from opanalysis.importing.kinds import STANDARD_INPUT
+from opanalysis.importing.kinds import PERF_MAGICS, STANDARD_INPUT
 from opcore.errors import OpctlError, UsageError, error_from_code
 from opcore.launching import python_command
 
@@ -27,8 +27,12 @@ def convert(path: str, scratch: str, options: Options) -> Converted:
     if options.root and not os.path.isdir(options.root):
         raise UsageError(f"--root: {options.root} is not a directory", "check the path")
     label = "standard input" if path == STANDARD_INPUT else path
+    spool = f"{scratch}/perf.data"
+    readable = _readable_twice(path, label, spool)
     request = {
-        "path": _readable_twice(path, label, f"{scratch}/perf.data"),
+        "path": readable,
+        "is_spooled": readable == spool,
+        "has_limits": options.has_limits,
         "label": label,
         "scratch": scratch,
         "separate": separate,
@@ -69,7 +73,9 @@ def _readable_twice(path: str, label: str, spool: str) -> str:
             open(spool, "wb") as file,
             _outlasting_an_interrupt(),
         ):
-            shutil.copyfileobj(pipe, file)
+            file.write(start := pipe.read(len(PERF_MAGICS[0])))
+            if start in PERF_MAGICS:  # Anything else is refused, and need not be read to its end.
+                shutil.copyfileobj(pipe, file)
     except OSError as error:
         raise OpctlError(
             f"cannot copy {label} to {spool}: {error.strerror}", "set TMPDIR to a place with room"

@@ -1,8 +1,8 @@
 """Store a perf.data file, an OProfile session directory or an oparchive tree as a session.
 
 Like a recording, it becomes the session 'current' of ./opctl_data, which the reading commands
-then prefer, and an earlier 'current' becomes 'previous'. In a directory that a daemon is using, it
-becomes a session that is named after PATH.
+then prefer, and an earlier 'current' becomes 'previous'. In a directory that a daemon or a
+recording is using, it becomes a session that is named after PATH.
 """
 
 import argparse
@@ -37,13 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from-session", metavar="NAME", help="OProfile: which of its sessions (default: current)"
     )
+    parser.add_argument(
+        "--no-limits", action="store_true", help="perf.data: read it however far it expands"
+    )
     add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     session_dir = session_directory(arguments.session_dir, default=RECORD_DIR)
     root = arguments.root and os.path.abspath(arguments.root)
-    options = Options(root, arguments.from_session, arguments.separate)
+    options = Options(root, arguments.from_session, arguments.separate, not arguments.no_limits)
     converted, adopted = import_into(
         session_dir, arguments.path, options, session=arguments.session, is_forced=arguments.force
     )
@@ -58,7 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
     words += ["--session", adopted.session] if adopted.session != CURRENT else []
     done = f"Imported {adopted.samples:,} samples. Read them with: {shlex.join(words)}"
     if arguments.session is None and adopted.session != CURRENT:
-        print_notes([f"opctl: a daemon is using {session_dir}. {done}"])
+        print_notes([f"opctl: another opctl is using {session_dir}. {done}"])
     else:
         confirm(done)
     if adopted.has_moved_current:

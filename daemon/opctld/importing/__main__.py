@@ -9,6 +9,7 @@ import msgpack
 
 from opcore.errors import OpctlError
 from opctld.importing.conversion import Request, convert
+from opctld.importing.limits import cap_memory
 
 
 def main() -> None:
@@ -16,8 +17,11 @@ def main() -> None:
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     fields = msgpack.unpackb(sys.stdin.buffer.read(), unicode_errors="surrogateescape")
+    request = Request(**fields)
+    if request.has_limits:
+        cap_memory(request.path)
     try:
-        reply = convert(Request(**fields))
+        reply = convert(request)
     except OpctlError as error:
         reply = {"error": [error.code, error.message, error.hint]}
     sys.stdout.buffer.write(msgpack.packb(reply, unicode_errors="surrogateescape"))

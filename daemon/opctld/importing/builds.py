@@ -5,11 +5,10 @@ into a pipe, and then only the very inode that was mapped will do, unchanged sin
 """
 
 import contextlib
-import fcntl
 import io
 import os
-import struct
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from opcore.elf.file import DamagedElf, ElfFile, build_of
@@ -17,32 +16,42 @@ from opcore.elf.symbols import read_symbols
 from opcore.store.samplefile import Image
 from opcore.vdso import own_vdso
 from opctld.importing.header import Header
-from opctld.importing.origin import Origin, open_regular
+from opctld.importing.inodes import is_inode_of, opened
+from opctld.importing.origin import Origin
 from opctld.importing.output import Output
+from opctld.importing.overwrites import Check, Overwrites, always
 from opctld.importing.processes import File
-from opctld.importing.survey import NEVER, Survey
+from opctld.importing.survey import Survey
 
 DELETED = b" (deleted)"
 _VDSO = b"[vdso]"
-_FS_IOC_GETVERSION = 0x80087601
+# `perf inject --jit` writes these after the recording, and makes up their mappings.
+_INJECTED = re.compile(r".*/jitted-\d+-\d+\.so", re.DOTALL)
 # The longest build ID that perf's records hold, in hex. One of that length may have been cut.
 _MAX_BUILD_ID = 40
 
 
 class Build(NamedTuple):
-    """A mapping from before `since_ns` held something else."""
+    """A mapping that fails the `check` may have held another build."""
 
     image: Image
     unwind_table: bytes = b""
-    since_ns: int = 0
+    check: Check = always
 
 
 class Builds:
     def __init__(
-        self, header: Header, survey: Survey, origin: Origin, output: Output, *, unwinds: bool
+        self,
+        header: Header,
+        survey: Survey,
+        origin: Origin,
+        overwrites: Overwrites,
+        output: Output,
+        *,
+        unwinds: bool,
     ) -> None:
         self._header, self._survey, self._origin, self._output = header, survey, origin, output
-        self._unwinds = unwinds
+        self._overwrites, self._unwinds = overwrites, unwinds
 
     def identify(self, file: File) -> Build:
         path = os.fsdecode(file.name.removesuffix(DELETED))
@@ -51,18 +60,15 @@ class Builds:
         if file.build_id:
             return self._by_build_id(Image(path, file.build_id))
         if (listed := self._listed(file.name)) and len(self._survey.versions[file.name]) == 1:
-            moved_ns = self._moved_in_at(file, path, listed)
-            if moved_ns == NEVER:
-                return Build(Image(path))
-            build = self._by_build_id(Image(path, listed))
-            return build._replace(since_ns=max(self._replaced_at(path), moved_ns))
-        with _opened([path] if self._origin.is_this_host else []) as streams:
+            if check := self._check_listed(file, path, listed):
+                return self._by_build_id(Image(path, listed))._replace(check=check)
+            return Build(Image(path))
+        with opened([path] if self._origin.is_this_host else []) as streams:
             for stream in streams:
-                if _is_inode_of(file, stream):
-                    image = Image(path, build_of(stream))
-                    since_ns = self._changed_at(image, os.fstat(stream.fileno()))
-                    if since_ns < self._origin.end_ns:
-                        return self._read(image, stream)._replace(since_ns=since_ns)
+                if is_inode_of(file, stream):
+                    build = build_of(stream)
+                    if check := self._overwrites.of_inode(file, path, build, stream):
+                        return self._read(Image(path, build), stream)._replace(check=check)
         return Build(Image(path))
 
     def identify_vdso(self, *, is_64_bit: bool, is_this_kernel: Callable[[], bool]) -> Build:
@@ -78,44 +84,29 @@ class Builds:
         listed = self._header.build_ids.get(name, ())
         return next(iter(listed)) if len(listed) == 1 else None
 
-    def _replaced_at(self, path: str) -> int:
-        """perf lists what each path holds as it ends, which is not always what ran."""
-        with contextlib.suppress(OSError):
-            # It takes more than a guess at the clock to overrule a build ID.
-            written_ns = os.stat(path).st_mtime_ns - self._origin.doubt_ns
-            if self._origin.is_this_boot and written_ns <= self._origin.end_ns:
-                return written_ns
-        return 0
+    def _check_listed(self, file: File, path: str, listed: str) -> Check | None:
+        """perf lists what each path holds as it ends, which is not always what ran.
 
-    def _moved_in_at(self, file: File, path: str, listed: str) -> int:
-        """As _replaced_at, for `mv` and `cp -p`, which bring an old mtime along.
-
-        NEVER if perf read another file than the one that was mapped: one that took its path, or
-        the host's in place of a container's.
+        Returns None if perf read another file than the one that was mapped: one that took its
+        path, or the host's in place of a container's.
         """
         origin = self._origin
-        with _opened([path] if origin.is_this_boot and file.inode else []) as streams:
+        if _INJECTED.fullmatch(path):
+            return always
+        with opened([path, *origin.cached(listed, "elf")]) as streams:
             for stream in streams:
-                status = os.fstat(stream.fileno())
-                if (
-                    status.st_ctime_ns <= origin.written_ns
-                    and status.st_mtime_ns <= origin.end_ns
-                    and build_of(stream)[:_MAX_BUILD_ID] == listed
-                ):
-                    if not _is_inode_of(file, stream):
-                        return NEVER
-                    # With a second link, the ctime may be that of perf's own link into its cache.
-                    if status.st_nlink == 1:
-                        return status.st_ctime_ns - origin.doubt_ns
-        return 0
-
-    def _changed_at(self, image: Image, status: os.stat_result) -> int:
-        """Any later `perf record` links the file into its cache, which moves the ctime alone."""
-        for path in self._origin.cached(image.build or "", "elf"):
-            with contextlib.suppress(OSError):
-                if os.path.samestat(os.stat(path), status):
-                    return status.st_mtime_ns
-        return max(status.st_ctime_ns, status.st_mtime_ns)
+                if is_inode_of(file, stream) and _has_build_id(stream, listed):
+                    return self._overwrites.of_listed(file, path, listed, stream)
+        with opened([path] if file.inode else []) as streams:
+            for stream in streams:
+                was_there = os.fstat(stream.fileno()).st_ctime_ns <= origin.written_ns
+                if was_there and _has_build_id(stream, listed) and origin.sees_same_files:
+                    return None
+        with opened([(origin.root or "") + path]) as streams:
+            for stream in streams:
+                if _has_build_id(stream, listed):
+                    return self._overwrites.of_copy(stream)
+        return always
 
     def _by_build_id(self, image: Image) -> Build:
         assert image.build
@@ -124,7 +115,7 @@ class Builds:
             root + image.path for root in (self._origin.root, "") if is_file and root is not None
         ]
         paths += self._origin.cached(image.build, "elf" if is_file else "vdso")
-        with _opened(paths) as streams:
+        with opened(paths) as streams:
             for stream in streams:
                 with contextlib.suppress(DamagedElf):
                     found = ElfFile(stream).build_id()
@@ -144,19 +135,7 @@ class Builds:
         return Build(image, table)
 
 
-@contextlib.contextmanager
-def _opened(paths: list[str]) -> Iterator[Iterator[BinaryIO]]:
-    with contextlib.ExitStack() as stack:
-        descriptors = (found for path in paths if (found := open_regular(path)) is not None)
-        yield (stack.enter_context(open(found, "rb")) for found in descriptors)
-
-
-def _is_inode_of(file: File, stream: BinaryIO) -> bool:
-    """The device is left out: overlayfs and btrfs tell stat() another than they tell perf."""
-    if os.fstat(stream.fileno()).st_ino != file.inode:
-        return False
-    try:
-        (generation,) = struct.unpack_from("=I", fcntl.ioctl(stream, _FS_IOC_GETVERSION, bytes(8)))
-    except OSError:
-        return True
-    return file.generation in (0, generation)
+def _has_build_id(stream: BinaryIO, listed: str) -> bool:
+    with contextlib.suppress(DamagedElf):
+        return (ElfFile(stream).build_id() or "")[:_MAX_BUILD_ID] == listed
+    return False

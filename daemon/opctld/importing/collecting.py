@@ -10,11 +10,12 @@ from opctld.drain.drain import Drain, Need
 from opctld.drain.files import FIXED_IMAGES, Kind
 from opctld.drain.tally import Series
 from opctld.drain.tickets import Source, Ticket
-from opctld.importing import jit
 from opctld.importing.builds import DELETED, Build, Builds
+from opctld.importing.jit import PerfMaps
 from opctld.importing.kernel import Kernel
 from opctld.importing.origin import Origin
 from opctld.importing.output import Output
+from opctld.importing.overwrites import Use, always
 from opctld.importing.processes import File
 from opctld.unwinding.tables import MAX_TABLE_BYTES, NO_TABLE
 
@@ -31,6 +32,7 @@ class Collector:
         files: list[File],
         builds: Builds,
         kernel: Kernel,
+        perf_maps: PerfMaps,
         origin: Origin,
         output: Output,
         event_names: list[str],
@@ -43,6 +45,9 @@ class Collector:
         self._known: dict[tuple[Source, bool], tuple[Build, int]] = {}
         self._cgroups: dict[int, bytes] = {}
         self._tickets = 0
+        self._perf_maps = perf_maps
+        # The recording's time after which all samples since the last flush were taken.
+        self.since = 0
 
     def attend(self, now: int) -> None:
         """After a pass: answer its tickets, let its stacks go on, and make room for the next."""
@@ -77,7 +82,7 @@ class Collector:
             # A vDSO below 4 GB is that of 32-bit programs.
             is_low = source.name == b"[vdso]" and not ticket.runtime_address >> 32
             build, table = self._build_of(source, is_low)
-            if max(ticket.mapped_at, self._origin.start_ns) >= build.since_ns:
+            if build.check is always or build.check(self._use_of(ticket)):
                 answers[build.image, table].append(ticket.number)
             else:
                 answers[Image(build.image.path), NO_TABLE].append(ticket.number)
@@ -85,6 +90,12 @@ class Collector:
             number = self._numbers.setdefault(image, len(self._images) + 1)
             self._images[number] = image
             self._drain.tickets.resolve(numbers, number, table)
+
+    def _use_of(self, ticket: Ticket) -> Use:
+        times = ticket.mapped_at, ticket.first_sample_at, ticket.last_sample_at
+        # What was mapped before the recording began counts from its start.
+        start_ns, shift = self._origin.start_ns, self._origin.shift
+        return Use(ticket.pid, *(max(time, start_ns) - shift for time in times))
 
     def _build_of(self, source: Source, is_low: bool) -> tuple[Build, int]:
         tables = self._drain.tracer.tables
@@ -111,7 +122,7 @@ class Collector:
                 by_process[series.pid, series.started_at].append(series)
         for process, listed in by_process.items():
             sampled = [[row[0] for row in series.histogram.items()] for series in listed]
-            names = jit.names_of(self._origin, *process, sorted(set().union(*sampled)))
+            names = self._perf_maps.names_of(*process, sorted(set().union(*sampled)), self.since)
             for series, addresses in zip(listed, sampled, strict=True):
                 series.histogram.names = {at: names[at] for at in addresses if at in names}
 

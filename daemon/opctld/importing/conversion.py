@@ -12,13 +12,15 @@ from opcore.errors import OpctlError, UsageError
 from opcore.kallsyms import KERNEL_IMAGE
 from opcore.units import SECOND_NS
 from opctld.drain.drain import Drain
-from opctld.importing import events
+from opctld.importing import events, limits
 from opctld.importing.builds import Builds
 from opctld.importing.collecting import Collector
 from opctld.importing.header import AUXTRACE, FOLDER, Header, Truncated, Unsupported
+from opctld.importing.jit import PerfMaps
 from opctld.importing.kernel import Kernel
 from opctld.importing.origin import Origin
 from opctld.importing.output import Output
+from opctld.importing.overwrites import Overwrites
 from opctld.importing.processes import Translator
 from opctld.importing.replay import Replay
 from opctld.importing.stream import Stream
@@ -32,7 +34,10 @@ _COPY_AGAIN = "copy or record it again; `perf record` must end by itself, or by 
 
 
 class Request(NamedTuple):
-    """`label` is what the user called the file. The others are as in Origin."""
+    """`label` is what the user called the file, which `is_spooled` if it came through a pipe.
+
+    `root` and `cache` are as in Origin.
+    """
 
     path: str
     label: str
@@ -40,6 +45,8 @@ class Request(NamedTuple):
     separate: list[str]
     root: str | None = None
     cache: str | None = None
+    is_spooled: bool = False
+    has_limits: bool = True
 
 
 def convert(request: Request) -> dict[str, Any]:
@@ -52,13 +59,21 @@ def convert(request: Request) -> dict[str, Any]:
         streams = [Stream(file, header.data)]
         if FOLDER in header.features:
             streams += (_whole(stack.enter_context(open(p, "rb", 0))) for p in _parts_beside(path))
-        survey = take_survey(header, streams)
-        written_ns = os.fstat(file.fileno()).st_mtime_ns
-        origin = Origin.of(header, survey, written_ns, request.root, request.cache)
-        output = _replay(request, header, streams, survey, origin)
+        survey = take_survey(header, streams, limits.Expansion() if request.has_limits else None)
+        origin = Origin(
+            header,
+            survey,
+            file.fileno(),
+            is_spooled=request.is_spooled,
+            root=request.root,
+            cache=request.cache,
+        )
+        perf_maps = PerfMaps(origin, survey)
+        perf_maps.find_rewritten(header, streams)
+        output = _replay(request, header, streams, survey, origin, perf_maps)
     return {
         "fingerprint": f"perf:{survey.samples}:{survey.digest:016x}",
-        "warnings": list(_warnings(header, survey, output)),
+        "warnings": list(_warnings(header, survey, perf_maps, output)),
     }
 
 
@@ -70,6 +85,8 @@ def _explained(label: str) -> Iterator[None]:
         raise OpctlError(f"{label} is truncated: {error}", _COPY_AGAIN) from error
     except Unsupported as error:
         raise OpctlError(f"{label} {error.args[0]}", error.args[1]) from error
+    except MemoryError:
+        raise OpctlError(f"{label} is refused: {limits.MEMORY_CAUSE}", limits.MEMORY_CURE) from None
     except struct.error as error:
         message = f"{label} is damaged: a record or a section is too short"
         raise OpctlError(message, _COPY_AGAIN) from error
@@ -95,7 +112,12 @@ def _whole(file: BinaryIO) -> Stream:
 
 
 def _replay(
-    request: Request, header: Header, streams: list[Stream], survey: Survey, origin: Origin
+    request: Request,
+    header: Header,
+    streams: list[Stream],
+    survey: Survey,
+    origin: Origin,
+    perf_maps: PerfMaps,
 ) -> Output:
     sampled = [event.attributes.sample_type for event in header.events if not event.is_dummy]
     by_cpu = "cpu" in request.separate
@@ -113,11 +135,13 @@ def _replay(
     drain.samples.configure(separate=request.separate, slice_ns=slice_seconds * SECOND_NS)
     kernel = Kernel(header, survey, origin, output)
     kernel.lay_out(drain.kernel)
-    builds = Builds(header, survey, origin, output, unwinds=unwinds)
-    translator = Translator(has_build_ids=survey.has_build_ids)
+    translator = Translator(survey.lifetimes.unmarked_execs, has_build_ids=survey.has_build_ids)
+    overwrites = Overwrites(survey, origin, translator.programs)
+    builds = Builds(header, survey, origin, overwrites, output, unwinds=unwinds)
     names = events.names_of(header.events)
-    collector = Collector(drain, translator.files, builds, kernel, origin, output, names)
-    replay = Replay(drain, translator, collector, survey, origin.shift)
+    collector = Collector(drain, translator.files, builds, kernel, perf_maps, origin, output, names)
+    flushes = list(perf_maps.rewritten.values())
+    replay = Replay(drain, translator, collector, survey, origin.shift, flushes)
     replay.run(header, streams, _ARCHITECTURES.get(header.machine), by_cpu=by_cpu)
 
     counters = drain.counters() | drain.tracer.counters() | _losses(survey.counters)
@@ -144,7 +168,7 @@ def _losses(counted: Counter[str]) -> dict[str, int]:
     }
 
 
-def _warnings(header: Header, survey: Survey, output: Output) -> Iterator[str]:
+def _warnings(header: Header, survey: Survey, perf_maps: PerfMaps, output: Output) -> Iterator[str]:
     counted = survey.counters
     if lost := _losses(counted)["lost"]:
         yield (
@@ -162,6 +186,14 @@ def _warnings(header: Header, survey: Survey, output: Output) -> Iterator[str]:
         )
     if counted["strays"]:
         yield f"{counted['strays']:,} samples are left out, since they are of no event in the file"
+    if counted["off_cpu_totals"]:
+        yield f"{counted['off_cpu_totals']:,} totals of --off-cpu are left out: they have no times"
+    if pids := sorted(perf_maps.rewritten):
+        more = f" and {len(pids) - 1} more" if pids[1:] else ""
+        yield (
+            f"/tmp/perf-{pids[0]}.map{more} replaced an earlier map, so samples from before that "
+            "get no names; have the map written once, or before the recording"
+        )
     if unidentified := output.unidentified():
         paths = [path for path, _ in unidentified.most_common(3)]
         more = f" and {len(unidentified) - 3} more" if len(unidentified) > 3 else ""

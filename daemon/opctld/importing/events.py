@@ -13,7 +13,9 @@ _ATTRIBUTES = struct.Struct("=IIQQQQQ24xQQIiQIH")
 _INHERIT, _FREQUENCY, _SAMPLE_ID_ALL, _USE_CLOCKID, _BUILD_ID = (
     1 << bit for bit in (1, 10, 18, 25, 34)
 )
+_EXCLUDE_USER, _EXCLUDE_KERNEL = 1 << 4, 1 << 5
 _SOFTWARE, _CLOCKS, _DUMMY = 1, (0, 1), 9
+TRACEPOINT, _RAW = 2, 4
 SAMPLE_TIME, SAMPLE_CPU, SAMPLE_STACK = 1 << 2, 1 << 7, 1 << 13
 SAMPLE_CHAIN, SAMPLE_ANY_ID = 1 << 5, 1 << 6 | 1 << 16
 BRANCH_CALL_STACK = 1 << 11
@@ -23,6 +25,8 @@ _NEUTRAL_TERM = re.compile(r"(period|freq|call-graph|stack-size|max-stack|time)=
 
 
 class Attributes(NamedTuple):
+    """Without a `clock_id`, the times are of perf's own clock. `mode` is u, k or empty for both."""
+
     type: int
     config: int
     period: int
@@ -36,6 +40,8 @@ class Attributes(NamedTuple):
     has_trailer: bool
     is_inherited: bool
     maps_build_ids: bool
+    clock_id: int | None
+    mode: str
 
     @classmethod
     def parse(cls, data: bytes) -> "Attributes":
@@ -49,6 +55,10 @@ class Attributes(NamedTuple):
             has_trailer=bool(flags & _SAMPLE_ID_ALL),
             is_inherited=bool(flags & _INHERIT),
             maps_build_ids=bool(flags & _BUILD_ID),
+            clock_id=fields[-4] if flags & _USE_CLOCKID else None,
+            mode={_EXCLUDE_KERNEL: "u", _EXCLUDE_USER: "k"}.get(
+                flags & (_EXCLUDE_USER | _EXCLUDE_KERNEL), ""
+            ),
         )
 
 
@@ -104,4 +114,5 @@ def _generic_name(event: Event) -> str:
 
     code = event.attributes[:2]
     names = (generic.name for generic in EVENTS if (generic.type, generic.config) == code)
-    return next(names, f"type-{code[0]}-{code[1]:#x}")
+    name = next(names, f"r{code[1]:x}" if code[0] == _RAW else f"type-{code[0]}-{code[1]:#x}")
+    return f"{name}:{event.attributes.mode}"

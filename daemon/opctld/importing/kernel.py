@@ -12,13 +12,12 @@ from opctld.drain.files import Kind
 from opctld.drain.kernel import KernelSpace
 from opctld.drain.tickets import Source
 from opctld.importing.header import Header
-from opctld.importing.origin import Origin, open_regular
+from opctld.importing.inodes import open_regular
+from opctld.importing.origin import Origin
 from opctld.importing.output import Output
-from opctld.importing.processes import Mapping
+from opctld.importing.processes import KERNEL_TEXT, Mapping
 from opctld.importing.survey import NEVER, Survey
 
-# The kernel's own mapping has this name and then that of a symbol, whose address is its offset.
-_TEXT = b"[kernel.kallsyms]"
 _MODULE = re.compile(rb"\[([\w-]+)\]|/.*/([\w-]+)\.ko(?:\.\w+)?")
 _X86 = re.compile(r"x86_64|i\d86")
 
@@ -29,7 +28,7 @@ class Kernel:
         # With kernel.kptr_restrict, perf saw no addresses.
         seen = [m for m in survey.kernel_mappings if m.length and (m.start or m.file_offset)]
         seen.sort(key=lambda mapping: mapping.start)
-        self._text = next((m for m in seen if m.file.name.startswith(_TEXT)), None)
+        self._text = next((m for m in seen if m.file.name.startswith(KERNEL_TEXT)), None)
         self._modules = [m for m in seen if m.start and _MODULE.fullmatch(m.file.name)]
 
     def lay_out(self, space: KernelSpace) -> None:
@@ -68,7 +67,7 @@ class Kernel:
 
     @property
     def _anchor(self) -> bytes:
-        return self._text.file.name.removeprefix(_TEXT) if self._text else b""
+        return self._text.file.name.removeprefix(KERNEL_TEXT) if self._text else b""
 
     @functools.cached_property
     def _running(self) -> Kallsyms:
@@ -76,10 +75,10 @@ class Kernel:
 
     @functools.cached_property
     def _build_id(self) -> str | None:
-        recorded = self._recorded_build_id(self._text, _TEXT) if self._text else None
+        recorded = self._recorded_build_id(self._text, KERNEL_TEXT) if self._text else None
         if recorded is None:  # perf names the kernel by its vmlinux, if it found one.
             names = (n for n in self._header.build_ids if b"vmlinux" in os.path.basename(n))
-            recorded = self._recorded_build_id(None, next(names, _TEXT))
+            recorded = self._recorded_build_id(None, next(names, KERNEL_TEXT))
         return recorded or (kallsyms.kernel_build_id() if self.is_running else None)
 
     @functools.cached_property

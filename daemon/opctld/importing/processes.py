@@ -8,6 +8,8 @@ MMAP, LOST, COMM, EXIT, THROTTLE, FORK, MMAP2 = 1, 2, 3, 4, 5, 7, 10
 LOST_SAMPLES, KSYMBOL, CGROUP, DEFERRED_CHAIN = 13, 17, 19, 22
 ORDERED = frozenset((MMAP, COMM, EXIT, FORK, MMAP2, KSYMBOL, CGROUP))
 KERNEL_MODE, USER_MODE = 1, 2
+# The kernel's own mapping has this name and then that of a symbol, whose address is its offset.
+KERNEL_TEXT = b"[kernel.kallsyms]"
 
 _CPU_MODE = 7
 # One bit, by the kind of record: a mapping is of data, a name comes from an exec, or a fork is
@@ -49,7 +51,13 @@ def code_mapping(kind: int, flags: int, body: bytes, *, has_build_ids: bool) -> 
     if flags & _IS_DATA:
         return None
     pid, _, start, length, file_offset = _PLACE.unpack_from(body)
-    name_at = _PLACE.size + (32 if kind == MMAP2 else 0)
+    name_at = _PLACE.size
+    if kind == MMAP2:
+        name_at += _INODE.size
+        # `prot` and `flags` came with Linux 3.16. Before that, as on RHEL 7.0, the name is here.
+        # No `prot` looks like text, not even the file mode that `perf inject --jit` puts there.
+        (prot,) = struct.unpack_from("=I", body, name_at)
+        name_at += 0 if prot > 0xFFFF or body[name_at] == ord("/") else 8
     name = body[name_at : name_at + _MAX_NAME_BYTES].partition(b"\0")[0]
     if kind == MMAP:
         file = File(name)
@@ -66,11 +74,15 @@ def code_mapping(kind: int, flags: int, body: bytes, *, has_build_ids: bool) -> 
 class Translator:
     """Takes records in the order of their times. For the drain, a file's inode is its number."""
 
-    def __init__(self, *, has_build_ids: bool) -> None:
+    def __init__(self, unmarked_execs: set[tuple[int, int]], *, has_build_ids: bool) -> None:
+        self._unmarked_execs = unmarked_execs
         self.files: list[File] = []
         self._numbers: dict[File, int] = {}
         self._has_build_ids = has_build_ids
         self._threads: dict[int, set[int]] = defaultdict(set)
+        # The files that were run as programs, and the processes whose next mapping is one.
+        self.programs: set[File] = set()
+        self._starting: set[int] = set()
 
     def translate(self, record: Record, time: int) -> bytes:
         """`time` is the drain's. Empty if the drain need not know of it."""
@@ -79,8 +91,9 @@ class Translator:
             return self._map(kind, flags, body, time)
         if kind == COMM:
             pid, tid = struct.unpack_from("=II", body)
-            if flags & IS_EXEC:
+            if flags & IS_EXEC or (pid, own_time) in self._unmarked_execs:
                 self._threads[pid] = {tid}
+                self._starting.add(pid)
             elif pid not in self._threads or not own_time:
                 # It was running already. Its mappings follow, with the program's first.
                 is_new = pid not in self._threads
@@ -116,6 +129,9 @@ class Translator:
         number = self._numbers.setdefault(file, len(self.files))
         if number == len(self.files):
             self.files.append(file)
+        if pid in self._starting:
+            self._starting.remove(pid)
+            self.programs.add(file)
         place = _PLACE.pack(pid, pid, start, length, file_offset)
         name = file.name + bytes(8 - len(file.name) % 8)
         return _encode(

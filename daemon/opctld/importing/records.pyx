@@ -56,6 +56,14 @@ cdef enum:
     MAX_RECORD_WORDS = 65535 // 8
     MAX_CHAIN = 4096
     USUAL_MAX_CHAIN = 127
+    # Nothing that is read of a record lies beyond a mapping's fields and the longest path.
+    MAX_BODY_BYTES = 64 + 4096
+    # However short a record is, it takes about this much work and memory.
+    SIDEBAND_COST = 128
+
+MIN_SIDEBAND_BYTES = SIDEBAND_COST
+# `perf record --off-cpu` ends with each task's totals, as samples with times from here on.
+cdef uint64_t OFF_CPU_TIME = 0xFFFFFFFF00000000
 
 ctypedef struct Words:
     const uint64_t *at
@@ -92,6 +100,18 @@ def end_of_run(bytes data not None, size_t start):
             break
         start += header.size
     return start
+
+
+def sideband_bytes(bytes run not None):
+    cdef const char *base = run
+    cdef size_t at = 0, size = len(run), total = 0
+    cdef perf_event_header header
+    while at + sizeof(header) <= size:
+        memcpy(&header, base + at, sizeof(header))
+        if header.type < 32 and WANTED_KINDS >> header.type & 1:
+            total += max(<size_t>header.size, <size_t>SIDEBAND_COST)
+        at += max(<size_t>header.size, sizeof(header))
+    return total
 
 
 cdef inline const uint64_t *take(Words *words, uint64_t count, uint64_t each=1) except NULL:
@@ -236,7 +256,10 @@ cdef class Decoder:
     cdef readonly uint64_t last_time
     cdef readonly uint64_t samples
     cdef readonly uint64_t strays
+    cdef readonly uint64_t off_cpu_totals
     cdef readonly uint64_t digest
+    cdef dict watched
+    cdef readonly dict first_hits
 
     def __init__(self, events, architecture):
         layouts = [Layout(n, event.attributes, architecture) for n, event in enumerate(events)]
@@ -250,6 +273,9 @@ cdef class Decoder:
     def convert_into(self, dict lanes not None, *, shift, floor, separates_cpus):
         self.lanes, self.shift, self.floor = lanes, shift, floor
         self.separates_cpus = separates_cpus
+
+    def watch(self, dict ranges not None):
+        self.watched, self.first_hits = ranges, {}
 
     def decode(self, bytes run not None):
         cdef const char *at = run
@@ -301,7 +327,15 @@ cdef class Decoder:
                 self.earliest = 0
             else:
                 time = self.note_time(time)
-        return time, record.type, record.misc, (<const char *>body)[:8 * (words - trailer)]
+        cdef size_t size = min(8 * (words - trailer), <size_t>MAX_BODY_BYTES)
+        return time, record.type, record.misc, (<const char *>body)[:size]
+
+    cdef int note_hit(self, const Sample *sample) except -1:
+        pid = <uint32_t>sample.task
+        bounds = self.watched.get(pid)
+        if bounds is not None and bounds[0] <= sample.runtime_address < bounds[1]:
+            self.first_hits[pid] = min(self.first_hits.get(pid, sample.time), sample.time)
+        return 0
 
     cdef inline int read_sample(self, const perf_event_header *record) except -1:
         cdef const uint64_t *body = <const uint64_t *>(record + 1)
@@ -318,9 +352,14 @@ cdef class Decoder:
                 self.strays += 1
                 return 0
         layout.read_head(&words, &sample)
+        if sample.time >= OFF_CPU_TIME:
+            self.off_cpu_totals += 1
+            return 0
         sample.time = self.note_time(sample.time)
         self.samples += 1
         if self.lanes is None:
+            if self.watched is not None:
+                self.note_hit(&sample)
             # A sum, so that the same samples in another order or wrapping are known again.
             self.digest += mix(mix(mix(1, sample.time), sample.runtime_address), sample.task)
             return 0

@@ -15,25 +15,37 @@ from opctld.importing.records import Decoder
 from opctld.importing.stream import Stream
 from opctld.importing.survey import Survey
 
-# Enough for two rounds of perf's usual rings on a thousand CPUs.
-MAX_HELD_BYTES = 1024**3
+# Enough for two rounds of perf's usual rings on a thousand CPUs. Buffers grow by doubling, so this
+# stays below a power of two.
+MAX_HELD_BYTES = 10**9
 _BATCH_BYTES = 256 * 1024
-_BYTES_A_RECORD = 300
+_BYTES_A_RECORD = 200
 _RECORDS_A_LOAD = lanes.MAX_LOAD_BYTES // 8192
 _time_of = itemgetter(0)
 
 
 class Replay:
-    """Samples need no order among themselves: the drain resolves each at its own time."""
+    """Samples need no order among themselves: the drain resolves each at its own time.
+
+    At each of the times `flushes`, the samples up to it are flushed apart from those after it.
+    """
 
     def __init__(
-        self, drain: Drain, translator: Translator, collector: Collector, survey: Survey, shift: int
+        self,
+        drain: Drain,
+        translator: Translator,
+        collector: Collector,
+        survey: Survey,
+        shift: int,
+        flushes: list[int],
     ) -> None:
         self._drain, self._translator, self._collector = drain, translator, collector
         self._survey, self._shift = survey, shift
         self._process_ring, self._sample_ring = lanes.new_ring(), lanes.new_ring()
         self._lanes: dict[object, lanes.Lane] = {}
         self._records: list[Record] = []
+        self._record_bytes = 0
+        self._flushes = sorted(flushes, reverse=True)
         self._now = 0
         drain.set_rings([self._process_ring], [self._sample_ring])
 
@@ -55,7 +67,9 @@ class Replay:
             _, index, position = heapq.heappop(waiting)
             if (run := next(runs[index], None)) is None:
                 raise ValueError("it has changed while it was being read")
-            self._records += (r for r in decoders[index].decode(run) if r[1] in processes.ORDERED)
+            records = [r for r in decoders[index].decode(run) if r[1] in processes.ORDERED]
+            self._records += records
+            self._record_bytes += _size_of(records)
             if position + 2 < len(horizons[index]):
                 heapq.heappush(waiting, (horizons[index][position + 1], index, position + 1))
             # What stays is gone through each time, so wait until as much again has come.
@@ -76,10 +90,17 @@ class Replay:
 
     def _held(self) -> int:
         samples = sum(lane.size for lane in self._lanes.values())
-        return samples + len(self._records) * _BYTES_A_RECORD
+        return samples + self._record_bytes
 
     def _advance(self, until: int) -> None:
         """Give the drain everything up to a time of the file's."""
+        while self._flushes and self._flushes[-1] <= until:
+            self._feed(self._flushes[-1])
+            self._collector.flush()
+            self._collector.since = self._flushes.pop()
+        self._feed(until)
+
+    def _feed(self, until: int) -> None:
         now = max(until + self._shift, 1)
         self._records.sort(key=_time_of)
         due = bisect.bisect_right(self._records, until, key=_time_of)
@@ -88,6 +109,7 @@ class Replay:
             lanes.load(self._process_ring, b"".join(map(self._translate, records)))
             self._drain.track(now)
             self._collector.learn_cgroups()
+        self._record_bytes -= _size_of(self._records[:due])
         del self._records[:due]
         # The drain forgets what is a second older than its clock, so that moves only at the end.
         for lane in self._lanes.values():
@@ -116,3 +138,7 @@ class Replay:
                 mappings=(),
             )
             self._drain.processes.adopt(snapshot)
+
+
+def _size_of(records: list[Record]) -> int:
+    return sum(len(record[3]) + _BYTES_A_RECORD for record in records)

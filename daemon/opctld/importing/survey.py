@@ -3,12 +3,15 @@
 import itertools
 import struct
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from opctld.importing import header as sections
 from opctld.importing import processes
 from opctld.importing.events import SAMPLE_ANY_ID
 from opctld.importing.header import Header, Unsupported
+from opctld.importing.lifetimes import Lifetimes
+from opctld.importing.limits import Expansion
 from opctld.importing.processes import File, Mapping, Record
 from opctld.importing.records import Decoder
 from opctld.importing.stream import Stream
@@ -16,6 +19,7 @@ from opctld.importing.stream import Stream
 NEVER = 2**64 - 1
 _MAX_SPAN_NS = 10 * 365 * 86400 * 10**9
 _FILTERED_BY_BPF = 1 << 15
+_ANONYMOUS = (b"//anon", b"[", b"/dev/zero", b"/anon_hugepage", b"/memfd:", b"/SYSV")
 
 
 @dataclass
@@ -23,7 +27,8 @@ class Survey:
     """For each stream, `horizons` has the earliest time from each of its runs to its end.
 
     They say exactly how far the file is out of order, which perf's marks of rounds only bound, and
-    some files lack. `versions` has the files that were mapped under each name.
+    some files lack. `versions` has the files that were mapped under each name, each with the
+    time of its first mapping.
     """
 
     samples: int = 0
@@ -32,18 +37,23 @@ class Survey:
     last_time: int = 0
     horizons: list[list[int]] = field(default_factory=list)
     counters: Counter[str] = field(default_factory=Counter)
-    versions: dict[bytes, set[File]] = field(default_factory=lambda: defaultdict(set))
+    versions: dict[bytes, dict[File, int]] = field(default_factory=lambda: defaultdict(dict))
+    lifetimes: Lifetimes = field(default_factory=Lifetimes)
+    # The processes that mapped anonymous code, as a JIT compiler does.
+    jit_pids: set[int] = field(default_factory=set)
     kernel_mappings: set[Mapping] = field(default_factory=set)
     # Those that were running at the start, and had no mappings.
     kernel_threads: set[int] = field(default_factory=set)
     has_build_ids: bool = False
 
 
-def take_survey(header: Header, streams: list[Stream]) -> Survey:
+def take_survey(header: Header, streams: list[Stream], expansion: Expansion | None) -> Survey:
     """It also completes the header, from perf's own records."""
     survey = Survey()
     for stream in streams:
-        _add_stream(survey, header, stream)
+        _add_stream(survey, header, stream.runs(header.add_record, expansion))
+    header.finish()
+    survey.lifetimes.finish()
     if not survey.samples:
         raise _why_empty(header)
     if survey.last_time - survey.first_time > _MAX_SPAN_NS or survey.last_time >> 62:
@@ -51,9 +61,9 @@ def take_survey(header: Header, streams: list[Stream]) -> Survey:
     return survey
 
 
-def _add_stream(survey: Survey, header: Header, stream: Stream) -> None:
+def _add_stream(survey: Survey, header: Header, runs: Iterator[bytes]) -> None:
     decoder, described, earliest = None, 0, []
-    for run in stream.runs(header.add_record):
+    for run in runs:
         if decoder is None:
             _check_events(header)
             decoder, described = Decoder(header.events, None), len(header.events)
@@ -71,6 +81,7 @@ def _add_stream(survey: Survey, header: Header, stream: Stream) -> None:
     survey.first_time = min(survey.first_time, decoder.first_time)
     survey.last_time = max(survey.last_time, decoder.last_time)
     survey.counters["strays"] += decoder.strays
+    survey.counters["off_cpu_totals"] += decoder.off_cpu_totals
 
 
 def _check_events(header: Header) -> None:
@@ -91,10 +102,10 @@ def _add_record(survey: Survey, record: Record) -> None:
         if mapping and mapping.mode == processes.KERNEL_MODE:
             survey.kernel_mappings.add(mapping)
         elif mapping and mapping.mode == processes.USER_MODE:
-            survey.versions[mapping.file.name].add(mapping.file)
-            if not time:
-                survey.kernel_threads.discard(mapping.pid)
-    elif kind == processes.COMM and not time:
+            _add_user_mapping(survey, mapping, time)
+    elif kind in (processes.COMM, processes.FORK, processes.EXIT) and time:
+        survey.lifetimes.add(record)
+    elif kind == processes.COMM:
         pid, tid = struct.unpack_from("=II", body)
         # The command that perf starts is announced so too, before its exec.
         if pid == tid and not body[8:].startswith(b"perf"):
@@ -109,6 +120,19 @@ def _add_record(survey: Survey, record: Record) -> None:
         survey.counters["throttles"] += 1
     elif kind == processes.DEFERRED_CHAIN:
         survey.counters["deferred_chains"] += 1
+
+
+def _add_user_mapping(survey: Survey, mapping: Mapping, time: int) -> None:
+    file = mapping.file
+    versions = survey.versions[file.name]
+    versions[file] = min(versions.get(file, time), time)
+    if not time:
+        survey.kernel_threads.discard(mapping.pid)
+    if file.name == b"[vdso]":
+        if time:
+            survey.lifetimes.add_vdso(mapping.pid, time)
+    elif file.name.startswith(_ANONYMOUS):
+        survey.jit_pids.add(mapping.pid)
 
 
 def _why_empty(header: Header) -> Unsupported:

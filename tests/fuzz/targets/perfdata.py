@@ -7,7 +7,7 @@ from unittest import mock
 from opanalysis.reader import read_session
 from opcore.errors import OpctlError
 from opcore.store import layout
-from opctld.importing import builds, jit
+from opctld.importing import inodes
 from opctld.importing.conversion import Request, convert
 from tests.support import perffiles as files
 from tests.support import replay
@@ -70,8 +70,7 @@ def seeds():
 def check(data):
     with (
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch.object(builds, "open_regular", return_value=None),
-        mock.patch.object(jit, "open_regular", return_value=None),
+        mock.patch.object(inodes, "open_regular", return_value=None),
     ):
         Path(scratch, "perf.data").write_bytes(data)
         try:

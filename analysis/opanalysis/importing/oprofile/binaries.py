@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from opanalysis.importing.oprofile.paths import Code
 from opanalysis.symbols.files.candidate import Candidate, Missing, Unusable
@@ -20,6 +21,21 @@ from opcore.symboltable import SymbolTable
 # What OProfile called the kernel when it had no vmlinux.
 KERNEL_STAND_INS = ("no-vmlinux", "kallsyms")
 _LAST_PLAUSIBLE_MTIME = 1 << 33
+
+
+class Period(NamedTuple):
+    """When the samples of a binary may have been taken. If the start is unknown, it is the end."""
+
+    start_ns: int
+    end_ns: int
+
+    def joined(self, other: "Period") -> "Period":
+        return Period(min(self.start_ns, other.start_ns), max(self.end_ns, other.end_ns))
+
+    def saw_change(self, status: os.stat_result) -> bool:
+        """Whether the file got its content since the start. `cp -p` and `mv` leave an old mtime."""
+        is_moved_in = status.st_nlink == 1 and self.start_ns < status.st_ctime_ns < self.end_ns
+        return status.st_mtime_ns > self.start_ns or is_moved_in
 
 
 def path_of(code: Code, is_kernel: bool) -> str:
@@ -45,15 +61,15 @@ class Binaries:
         self._catalog = Catalog()
         self._images: dict[tuple[str, str, int], Image] = {}
 
-    def image_of(self, code: Code, is_kernel: bool, mtime: int) -> Image:
+    def image_of(self, code: Code, is_kernel: bool, mtime: int, period: Period) -> Image:
         path = path_of(code, is_kernel)
         if code.start is not None or (is_pseudo(path) and not is_kernel):
             return Image(path)
         if (key := (path, code.name, mtime)) not in self._images:
-            self._images[key] = self._identify(*key)
+            self._images[key] = self._identify(*key, period)
         return self._images[key]
 
-    def _identify(self, path: str, name: str, mtime: int) -> Image:
+    def _identify(self, path: str, name: str, mtime: int, period: Period) -> Image:
         if not 0 < mtime < _LAST_PLAUSIBLE_MTIME or os.path.basename(name) in KERNEL_STAND_INS:
             self._warnings.append(f"{path} gets no names: OProfile did not note which build ran")
             return Image(path)
@@ -61,7 +77,14 @@ class Binaries:
         for place in self._places(name, is_kernel=is_pseudo(path)):
             try:
                 file = self._catalog.examine(place)
-                if (found := int(os.stat(place).st_mtime)) == mtime:
+                status = os.stat(place)
+                if (found := status.st_mtime_ns // 10**9) == mtime:
+                    if period.saw_change(status):
+                        refusals.append(
+                            f"{place} was changed after OProfile had begun, so the samples may be "
+                            "of another build; build first, and then record a new session"
+                        )
+                        continue
                     return self._adopt(path, file, is_kernel=is_pseudo(path))
                 refusals.append(
                     f"{place} was last changed at {format_utc(found * 10**9)}, and the file that "

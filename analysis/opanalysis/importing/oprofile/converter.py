@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from opanalysis.importing.conversion import Converted, Options, open_scratch, write_session
 from opanalysis.importing.oprofile import paths
-from opanalysis.importing.oprofile.binaries import Binaries, path_of
+from opanalysis.importing.oprofile.binaries import Binaries, Period, path_of
 from opanalysis.importing.oprofile.paths import Code, Directory, Subject
-from opanalysis.importing.oprofile.tables import Table, parse_abi, parse_table
+from opanalysis.importing.oprofile.tables import OPERF_VERSION, Table, parse_abi, parse_table
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.symbols.files.candidate import Missing, Unusable, open_regular
 from opanalysis.symbols.search import Search
 from opcore.errors import OpctlError, UsageError
+from opcore.filetimes import birth_ns, latest_ns
 from opcore.store.histogram import Histogram
 from opcore.store.layout import CURRENT
 from opcore.store.samplefile import ANON_IMAGE, Image, Key
@@ -24,6 +25,9 @@ from opcore.store.stacks import ARC, Stacks
 _UNKNOWN = "unknown"
 _MACHINES = {"EM_X86_64": "x86_64", "EM_386": "i686", "EM_AARCH64": "aarch64"}
 _MAX_COUNT = (1 << 64) - 1
+# Enough for 16 million sampled addresses in one binary.
+_MAX_FILE_BYTES = 512 * 1024**2
+_SMALL_FILE_BYTES = 64 * 1024
 # An event, its period and its unit mask.
 _Setting = tuple[str, int, str]
 
@@ -32,6 +36,7 @@ class _File(NamedTuple):
     subject: Subject
     table: Table
     modified_ns: int
+    period: Period
 
 
 def convert(path: str, scratch: str, options: Options) -> Converted:
@@ -106,11 +111,14 @@ def _read(directory: Directory, session: str, warnings: list[str]) -> tuple[list
     folder = directory.folder_of(session)
     abi = parse_abi(_content(os.path.join(directory.path, "abi"), is_optional=True)[0])
     digest, files = hashlib.sha256(), []
+    begun_ns = _birth_of(folder)
     for relative in steps(list(paths.files_in(folder)), "Reading OProfile's samples"):
         path = os.path.join(folder, relative)
         if subject := paths.parse_path(relative):
             data, modified_ns = _content(path)
-            files.append(_File(subject, parse_table(data, path, abi), modified_ns))
+            table = parse_table(data, path, abi)
+            period = _period_of(path, table, modified_ns, begun_ns)
+            files.append(_File(subject, table, modified_ns, period))
             digest.update(os.fsencode(relative) + b"\0" + hashlib.sha256(data).digest())
         elif relative.endswith(".jo"):
             warnings.append("JIT code gets no names: OProfile's .jo files are not read")
@@ -124,11 +132,45 @@ def _read(directory: Directory, session: str, warnings: list[str]) -> tuple[list
 def _content(path: str, *, is_optional: bool = False) -> tuple[bytes, int]:
     try:
         with open_regular(path) as file:
-            return file.read(), max(os.fstat(file.fileno()).st_mtime_ns, 0)
+            status = os.fstat(file.fileno())
+            _check_size(path, file.fileno(), status.st_size)
+            file.seek(0)
+            return file.read(), max(status.st_mtime_ns, 0)
     except Unusable as error:
         if is_optional and isinstance(error, Missing):
             return b"", 0
         raise OpctlError(f"{path}: {error}", hint="read a copy of the session") from error
+
+
+def _check_size(path: str, descriptor: int, size: int) -> None:
+    """tar unpacks a sparse file of any size from a few bytes. A real table fills from its start."""
+    if size > _MAX_FILE_BYTES:
+        cause = f"is larger than the limit of {_MAX_FILE_BYTES // 1024**2} MiB"
+    elif size > _SMALL_FILE_BYTES and os.lseek(descriptor, 0, os.SEEK_HOLE) < size // 10:
+        cause = "is damaged: it has a hole where its counts should be"
+    else:
+        return
+    raise OpctlError(f"{path} {cause}", hint="remove it to read the rest")
+
+
+def _birth_of(path: str) -> int | None:
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        return birth_ns(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _period_of(path: str, table: Table, modified_ns: int, begun_ns: int | None) -> Period:
+    """OProfile notes a binary's time whenever it opens the sample file, and not when it ran.
+
+    operf may do that at any later moment of its session. The old daemon did so at the first sample.
+    """
+    born_ns, end_ns = _birth_of(path), latest_ns(modified_ns)
+    if born_ns is None or born_ns > modified_ns:  # It is a copy.
+        return Period(end_ns, end_ns)
+    is_operfs = table.version == OPERF_VERSION
+    return Period(min(begun_ns or born_ns, born_ns) if is_operfs else born_ns, end_ns)
 
 
 def _setting(subject: Subject) -> _Setting:
@@ -161,7 +203,10 @@ class _Counter:
         self._mtimes: dict[Code, set[int]] = defaultdict(set)
         self._sampled: dict[Code, set[int]] = defaultdict(set)
         self._returns: dict[Code, set[int]] = defaultdict(set)
-        for subject, table, _ in files:
+        self._periods: dict[tuple[Code, int], Period] = {}
+        for subject, table, _, period in files:
+            known = self._periods.get((subject.image, table.mtime), period)
+            self._periods[subject.image, table.mtime] = known.joined(period)
             self._mtimes[subject.image].add(table.mtime)
             if not subject.callee:
                 self._sampled[subject.image].update(table.counts)
@@ -169,14 +214,18 @@ class _Counter:
                 self._returns[subject.image].update(pair >> 32 for pair in table.counts)
 
     def count(self) -> dict[tuple[Image, Key], Histogram]:
-        for subject, table, _ in steps(self._files, "Finding binaries"):
-            image = self._binaries.image_of(subject.image, table.is_kernel, table.mtime)
+        for subject, table, *_ in steps(self._files, "Finding binaries"):
+            image = self._image_of(subject.image, table.is_kernel, table.mtime)
             if subject.callee:
                 self._add_arcs(subject, subject.callee, table, image)
             else:
                 rows = Histogram(self._rows(subject, table, image))
                 self._histograms[image, self._key(subject, table, subject.image, image)].add(rows)
         return self._histograms
+
+    def _image_of(self, code: Code, is_kernel: bool, mtime: int) -> Image:
+        period = self._periods.get((code, mtime), Period(0, 0))
+        return self._binaries.image_of(code, is_kernel, mtime, period)
 
     def _rows(self, subject: Subject, table: Table, image: Image) -> Iterator[tuple[int, int, int]]:
         for key, samples in table.counts.items():
@@ -186,7 +235,7 @@ class _Counter:
         # The file does not say which build the callee was, so the callee's own files must agree.
         mtimes = self._mtimes[callee]
         mtime = next(iter(mtimes)) if len(mtimes) == 1 else 0
-        called = self._binaries.image_of(callee, table.is_callee_kernel, mtime)
+        called = self._image_of(callee, table.is_callee_kernel, mtime)
         arcs = Histogram()
         arcs.stacks = Stacks()
         for pair, samples in table.counts.items():

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from opcore.errors import OpctlError
 
 MAGIC = b"DAE\n"
+# The format of OProfile 1.0 and later, which only operf writes.
+OPERF_VERSION = 0x13
 
 # The sizes and offsets of a 64-bit machine, under the names that a session's `abi` file has.
 _COMMON = {
@@ -37,6 +39,7 @@ _COPY_AGAIN = "copy the session again, with its file `abi`, or remove this file 
 class Table(NamedTuple):
     """`mtime` is that of the sampled binary, or 0. In a file of arcs, that is the caller's."""
 
+    version: int
     is_kernel: bool
     is_callee_kernel: bool
     cpu_mhz: float
@@ -74,13 +77,13 @@ def parse_table(data: bytes, name: str, abi: Mapping[str, int]) -> Table:
     misfits = []
     for layout in (_LAYOUTS[version] | dict(abi), _LAYOUTS[version]):
         try:
-            return _parse(data, order, layout)
+            return _parse(data, version, order, layout)
         except _Misfit as misfit:
             misfits.append(misfit)
     raise OpctlError(f"{name} {misfits[0]}", hint=_COPY_AGAIN)
 
 
-def _parse(data: bytes, order: str, layout: Mapping[str, int]) -> Table:
+def _parse(data: bytes, version: int, order: str, layout: Mapping[str, int]) -> Table:
     header_size, node_size = layout["sizeof_struct_opd_header"], layout["sizeof_odb_node_t"]
     nodes_at = header_size + layout["sizeof_odb_descr_t"]
     if len(data) < nodes_at:
@@ -119,4 +122,4 @@ def _parse(data: bytes, order: str, layout: Mapping[str, int]) -> Table:
         if count:
             counts[offset] += count
     mhz = mhz if math.isfinite(mhz) and 0 < mhz < 1e6 else 0.0
-    return Table(bool(is_kernel), bool(is_callee_kernel), mhz, mtime, counts)
+    return Table(version, bool(is_kernel), bool(is_callee_kernel), mhz, mtime, counts)
