@@ -16,7 +16,7 @@ from opcore.store.folder import Folder, store_errors
 from opcore.text import nearest
 
 ATTEMPTS = 5
-# An inode number, or a daemon's handle. None stands for a session that cannot be opened.
+# An inode number, or a daemon's handle. None stands for one that is not known.
 Identity = int | str | None
 _Result = TypeVar("_Result")
 
@@ -91,18 +91,19 @@ def changed(session_dir: str) -> SessionGone:
 
 
 def _list_sessions(root: Folder) -> dict[str, Identity]:
-    names = layout.session_names(root)
-    # A daemon renames no session but `current`, so it is spared a request for each other one.
-    is_remote = root.descriptor < 0
-    return {
-        name: None if is_remote and name != layout.CURRENT else _look_up(root, name)
-        for name in names
-    }
+    sessions: dict[str, Identity] = dict.fromkeys(layout.session_names(root))
+    if root.descriptor < 0:
+        # A daemon renames no session but `current`, so it is spared a request for each other one.
+        if layout.CURRENT in sessions:
+            with layout.open_session(root, layout.CURRENT) as folder:
+                sessions[layout.CURRENT] = _identity(folder)
+        return sessions
+    return {name: _look_up(root, name) for name in sessions}
 
 
 def _look_up(root: Folder, name: str) -> Identity:
-    with contextlib.suppress(StoreError), layout.open_session(root, name) as folder:
-        return _identity(folder)
+    with contextlib.suppress(OSError):
+        return os.lstat(f"{layout.SAMPLES}/{name}", dir_fd=root.descriptor).st_ino
     return None
 
 

@@ -241,9 +241,12 @@ def test_the_command_names_its_store_and_warns_of_no_hidden_image(cluster, words
     assert NAMELESS not in result.stderr
 
 
-@pytest.mark.parametrize(("program", "is_nameless"), [("good", False), ("gone", True)])
-def test_opreport(cluster, program, is_nameless):
-    line = [Path(OPCTL).with_name("opreport"), "-l", "-m", "all", f"/bin/{program}"]
+@pytest.mark.parametrize(
+    ("words", "is_nameless"),
+    [("/bin/good", False), ("/bin/gone", True), ("event:cpu-clock -t 10", False)],
+)
+def test_opreport(cluster, words, is_nameless):
+    line = [Path(OPCTL).with_name("opreport"), "-l", "-m", "all", *words.split()]
     line += ["--session-dir", cluster.parent / "n1"]
     result = subprocess.run(line, capture_output=True, text=True, check=True)
 

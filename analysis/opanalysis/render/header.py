@@ -59,10 +59,15 @@ def describe_stores(stores: list[dict[str, Any]]) -> list[str]:
     return [f"{len(stores):,} in {top}{_describe_sessions(list(names))}"]
 
 
-def _describe_sessions(names: list[str]) -> str:
+def name_sessions(names: list[str]) -> str:
+    """Return the names of a few sessions, or the first and last of many."""
     if names[_MOST_LISTED:]:
-        return f" ({len(names):,} sessions, {names[0]} to {names[-1]})"
-    return f" (session{'s' * bool(names[1:])} {', '.join(names)})" if names else ""
+        return f"{names[0]} to {names[-1]}, {len(names):,} in all"
+    return ", ".join(names)
+
+
+def _describe_sessions(names: list[str]) -> str:
+    return f" (session{'s' * bool(names[1:])} {name_sessions(names)})" if names else ""
 
 
 def describe_accounting(report: Report) -> list[tuple[str, str]]:

@@ -13,10 +13,10 @@ import os
 from opanalysis.exports.formats import FORMATS, choose_format
 from opanalysis.exports.options import Options
 from opanalysis.exports.output import STANDARD_OUTPUT, opened
+from opanalysis.render.header import name_sessions
 from opanalysis.render.table import trails
 from opanalysis.selection import words_of
 from opcore.errors import UsageError
-from opcore.store.layout import CURRENT
 from opctl.arguments import reading
 from opctl.output import confirm, print_notes, warn
 
@@ -65,11 +65,12 @@ def run(arguments: argparse.Namespace) -> None:
         baseline, profile = reading.pair_from(arguments, arguments.baseline, None)
     else:
         baseline, profile = None, reading.profile_from(arguments)
-    named = words_of(arguments.session) or arguments.archive or arguments.session_dir or [CURRENT]
+    read = dict.fromkeys(name for names in profile.coverage.stores.values() for name in names)
+    named = words_of(arguments.session) or arguments.archive or arguments.session_dir
     options = Options(
         baseline,
         baseline_name=arguments.baseline or "",
-        name=", ".join(named),
+        name=", ".join(named) if named else name_sessions(list(read)),
         inline=not arguments.no_inline,
         source=not arguments.no_source,
         source_dir=arguments.source_dir,

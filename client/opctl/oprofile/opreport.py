@@ -110,6 +110,8 @@ def _lines(reader: Reader, arguments: argparse.Namespace) -> Iterator[str]:
             return
     else:
         yield from symbols.render(functions, arguments)
+        if shown := {function.image.path for function in symbols.shown(functions, arguments)}:
+            reader.hidden_images = {series.image.path for series in profile.series} - shown
     if not functions.listed():
         raise OpctlError("no function with samples is left", hint="check -i and -e")
 

@@ -20,7 +20,7 @@ from opanalysis.sources import Source, find_sources
 from opanalysis.specification import Specification
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
-from opanalysis.warning_list import Warnings, unfolded
+from opanalysis.warning_list import Warnings, unfolded, without_images
 from opcore.errors import OpctlError, UsageError
 from opcore.store.layout import CURRENT, SAMPLES
 from opcore.store.samplefile import ANON_IMAGE
@@ -43,7 +43,8 @@ _OWN_WORDS = {
 class Reader:
     """`is_for_archive` keeps the symbols of OProfile's binaries, which a report finds itself.
 
-    `folders` are those of the sessions that have been read.
+    `folders` are those of the sessions that have been read. No warning is told about
+    `hidden_images`, of which the report shows no row.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Reader:
         self._profiles: list[Profile] = []
         self._directory: str | None = None
         self.warnings = Warnings()
+        self.hidden_images: set[str] = set()
         self.folders: list[str] = []
         self.root: str | None = None
         self.old, self.new = specification.parse(arguments.specification)
@@ -129,7 +131,7 @@ class Reader:
         is_explained = any(" gets no names: " in warning for warning in self.warnings)
         echo = "the file there is not known to be the build that ran"
         told = [w for w in unfolded(self.warnings) if not (is_explained and w.endswith(echo))]
-        return told if self._arguments.verbose else Warnings(told)
+        return told if self._arguments.verbose else without_images(told, self.hidden_images)
 
     def _find(self, wanted: Specification) -> tuple[Directory | None, list[Source]]:
         """One directory can hold sessions of both formats."""
