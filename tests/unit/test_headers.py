@@ -265,6 +265,21 @@ def test_an_archive_of_a_selection_says_what_the_selection_did(cluster, tmp_path
     assert lines["Kernel"] == WIDE_LOSSES["Kernel"]
 
 
+def test_an_archive_says_what_its_recording_lacks(tmp_path):
+    with writing(tmp_path / "store") as store:
+        store.begin()
+        store.flush(counts("[kernel]", {1: 1}), at=NOON + HALF)
+        note(store, NOON + HALF, "unsampled", {"cpus": [3], "cpu_ns": 10**7})
+        note(store, NOON + HALF, "off", {"cause": "killed"})
+    profile = opctl.load(tmp_path / "store")
+    told = list(profile.warnings)
+
+    write_archive(profile, tmp_path / "archive")
+
+    assert len(told) == 2
+    assert opctl.load(archive=tmp_path / "archive").warnings == told
+
+
 def test_expiry_is_told_of_the_job_that_it_cut_and_of_no_other(tmp_path):
     with writing(tmp_path) as store:
         store.begin()

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from opanalysis.duplicates import origin_ns
+from opanalysis.interruptions import was_cut_short
 from opanalysis.series import Series
 from opcore.store import blocks, journal, layout, samplefile
 from opcore.store.journal import Entry, Journal, Span
@@ -12,7 +13,7 @@ from opcore.store.merging import Merger
 from opcore.store.samplefile import Image
 
 # A span's other facts stay behind: its filter names programs that may not have been selected.
-_FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents", "owner", "excerpt")
+_FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents", "owner", "rank", "excerpt")
 
 
 def encode_session(series: list[Series], source: Journal) -> Iterator[tuple[str, bytes]]:
@@ -69,7 +70,11 @@ def _entries(series: list[Series], source: Journal) -> list[Entry]:
         facts = _facts(span, events) | ({"excerpt": True} if is_excerpt else {})
         entries.append(Entry("on", max(span.start_ns, first_ns), facts))
         cause = {"cause": "paused"} if span.ending == "paused" and span.end_ns < last_ns else {}
+        is_recording = "writer" in span.details or span.ending == "killed"
+        if is_recording and was_cut_short(series[0].store, span):
+            cause = {"cause": "killed"}
         entries += [*its_flushes, Entry("off", min(span.end_ns, last_ns), cause)]
+    entries += [entry for entry in source.entries if entry.kind == "unsampled"]
     return [*entries, Entry("close", last_ns, {})]
 
 
