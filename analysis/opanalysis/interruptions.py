@@ -35,11 +35,9 @@ def warnings_of(coverage: Coverage) -> list[str]:
 
 def was_cut_short(store: str, span: Span) -> bool:
     """Whether this last span of a recording ended before the command did."""
-    if span.ending is not None:
-        return span.ending in ("killed", "crashed")
     writer = Writer.parse(str(span.details.get("writer")))
-    if writer is None:
-        return False
+    if span.ending is not None or writer is None:
+        return span.ending == "killed" or (span.ending == "crashed" and writer is not None)
     try:
         with layout.open_for_reading(store) as root:
             is_alive = leases.is_alive(root, writer)

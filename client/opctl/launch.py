@@ -42,10 +42,12 @@ def _diagnose(symptom: str, session_dir: str | None) -> OpctlError:
     for finding in examine(session_dir, _EXAMINATION_SECONDS):
         if finding.status == "failed":
             return finding.error()
-    return OpctlError(
-        f"opctld could not start: {symptom}",
-        hint="nothing that `opctl doctor` tries explains it; try again, and report it if it recurs",
-    )
+    hint = "nothing that `opctl doctor` tries explains it; try again, and report it if it recurs"
+    if symptom.endswith(os.strerror(errno.EMFILE)):
+        hint = "raise the hard limit on descriptors (ulimit -Hn)"
+    elif "can't start new thread" in symptom:
+        hint = "raise the hard limits on processes and memory (ulimit -Hu, ulimit -Hv)"
+    return OpctlError(f"opctld could not start: {symptom}", hint)
 
 
 def _log_size(session_dir: str | None) -> int:

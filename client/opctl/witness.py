@@ -43,6 +43,8 @@ class Witness:
         """Whether it got this signal lately. Each one that it got answers one question."""
         answer = b""
         with contextlib.suppress(OSError):
+            if is_stopped(self.pid):  # With the group, of which only the wrapper was continued.
+                os.kill(self.pid, signal.SIGCONT)
             self._socket.send(bytes([number]), socket.MSG_NOSIGNAL)
             self._questions += 1
             while self._questions:  # If it was stopped, earlier answers are still to come.
@@ -94,7 +96,9 @@ class _Watch:
     def _take_signals(self, seconds: float) -> None:
         while received := signal.sigtimedwait(ALL_SIGNALS, seconds):
             seconds = 0
-            if received.si_signo != signal.SIGIO or received.si_code <= 0:
+            is_from_kernel = received.si_code > 0
+            is_question = received.si_signo == signal.SIGIO and is_from_kernel
+            if not is_question and (is_from_kernel or received.si_pid != self._wrapper_pid):
                 self._seen.append((received.si_signo, time.monotonic()))
         self._seen = [seen for seen in self._seen if seen[1] > time.monotonic() - _MEMORY_SECONDS]
 

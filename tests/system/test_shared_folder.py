@@ -78,6 +78,13 @@ def test_recordings_keep_their_own_samples_and_host_names(login, nodes, programs
     assert_each_has_its_own(login, programs, session="previous")
 
 
+def test_a_node_that_appends_keeps_the_others_host_name(login, nodes, programs):
+    for node, program in zip(nodes, programs, strict=True):
+        node("record", "--append", "--slice", "1h", "--", program, 0.1)
+
+    assert_each_has_its_own(login, programs)
+
+
 def test_a_live_recording_is_safe_from_the_other_nodes_changes(login, nodes, programs):
     alpha, beta = nodes
     beta("record", "--", programs[1], 0.05)

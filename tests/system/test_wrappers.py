@@ -103,6 +103,16 @@ def test_stop_and_continue(signals, number, send):
         job.finish()
 
 
+def test_group_that_is_stopped_goes_on_when_the_wrapper_is_continued(signals):
+    with waiting(*RECORD, signals, process_group=0) as job:
+        command = command_of(job, signals)
+        os.killpg(job.pid, signal.SIGSTOP)
+        wait_until(lambda: is_stopped(command))
+        os.kill(job.pid, signal.SIGCONT)
+
+        assert_arrive_once(job, os.killpg, [signal.SIGUSR1])
+
+
 def test_command_that_alone_is_stopped_and_continued_ends_as_usual(signals):
     with waiting(*RECORD, signals) as job:
         command = command_of(job, signals)
@@ -263,20 +273,23 @@ def test_a_killed_service_is_no_recording_that_was_cut_short(cli):
     assert not any("cut short" in text for text in cli.json("report")["warnings"])
 
 
-def test_solver_that_its_launcher_leaves_is_sampled_to_its_end(cli, scratch, spin, faults):
+@pytest.mark.parametrize("session", ["previous", "saved"])
+def test_solver_that_its_launcher_leaves_is_sampled_to_its_end(cli, scratch, spin, faults, session):
     os.mkfifo(gate := scratch / "gate")
     launcher = f"(read line < {gate}; exec {spin} 0.3) > /dev/null 2>&1 & exit 3"
 
     result = attempt(*RECORD, "sh", "-c", launcher)
     assert (result.returncode, "goes on in the background" in result.stderr) == (3, True)
     recorder = psutil.Process(int(result.stderr.split()[-1]))
+    if session == "saved":
+        cli("save", session)
     cli("record", "--", faults)
     gate.write_text("go\n")
     wait_until(lambda: has_ended(recorder))
 
-    assert cli.stored("symbol", session="previous")["hot"] > 300
+    assert cli.stored("symbol", session=session)["hot"] > 300
     assert set(cli.stored("app")) == {str(faults)}
-    assert cli.json("report", "--session", "previous")["warnings"] == []
+    assert cli.json("report", "--session", session)["warnings"] == []
 
 
 def test_stat_says_that_processes_were_left_running(scratch):

@@ -65,9 +65,11 @@ def test_mutex_is_held_by_one_and_taken_from_the_dead(root):
     assert os.listdir(f"{root.path}/writers") == []
 
 
-def test_open_mpis_ranks_agree_though_only_the_remote_ones_are_in_a_step():
-    local = {"OMPI_COMM_WORLD_RANK": "0", "PMIX_NAMESPACE": "prterun-a-1@1", "SLURM_JOB_ID": "7"}
-    remote = local | {"SLURM_STEP_ID": "3", "SLURM_PROCID": "1"}
+@pytest.mark.parametrize("rank", ["OMPI_COMM_WORLD_RANK", "PMIX_RANK"])
+def test_ranks_agree_though_only_the_remote_ones_are_in_a_step(rank):
+    local = {rank: "0", "PMIX_NAMESPACE": "prterun-a-1@1", "SLURM_JOB_ID": "7"}
+    local |= {"OMPI_COMM_WORLD_SIZE": "2"} if rank.startswith("OMPI") else {}
+    remote = local | {"SLURM_STEP_ID": "3", "SLURM_STEP_NUM_TASKS": "1"}
     later = local | {"PMIX_NAMESPACE": "prterun-a-2@1"}
 
     keys = [launch_in(environment, 0, None).key for environment in (local, remote, later)]

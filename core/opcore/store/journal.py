@@ -188,6 +188,7 @@ def _check(kind: str, details: dict[str, Any]) -> None:
         events, filters = details.get("events"), details.get("filter")
         if not (
             isinstance(details.get("host"), str)
+            and isinstance(details.get("after_flush", 0), int)
             and isinstance(filters, dict)
             and all(isinstance(values, list) for values in filters.values())
             and isinstance(events, list)

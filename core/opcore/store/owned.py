@@ -162,7 +162,7 @@ def check_can_save(root: Folder, name: str) -> None:
 
 
 def save_current(root: Folder, name: str) -> None:
-    with _changing(root, layout.CURRENT):
+    with _changing(root, layout.CURRENT, is_renaming=True):
         check_can_save(root, name)
         with root.folder(layout.SAMPLES) as samples:
             samples.rename(layout.CURRENT, name)
@@ -181,10 +181,15 @@ def session_of(root: Folder, writer: Writer) -> str | None:
 
 
 @contextlib.contextmanager
-def _changing(root: Folder, name: str) -> Iterator[None]:
-    """Hold the mutex for a change to a session, unless another process is writing to it."""
+def _changing(root: Folder, name: str, *, is_renaming: bool = False) -> Iterator[None]:
+    """Hold the mutex for a change to a session, unless another process is writing to it.
+
+    This host's own recording, as of a solver left in the background, follows it to a new name.
+    """
     with leases.mutex(root):
         for writer in leases.others(root):
+            if is_renaming and writer.kind == leases.RECORDING and not writer.is_elsewhere:
+                continue
             if (session_of(root, writer) or layout.CURRENT) == name:
                 raise leases.refusal(root, [writer])
         yield

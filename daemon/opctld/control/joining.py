@@ -12,7 +12,9 @@ from opcore.errors import StoreError
 from opcore.store import hosts, layout, leases, owned
 from opcore.store.folder import Folder
 from opcore.store.leases import Writer
+from opcore.text import printable
 from opctld.control.launches import Launch
+from opctld.storing import recovery
 
 # How many later recordings may have set a launch's session aside before its last rank comes.
 _MAX_OVERTAKEN = 8
@@ -42,11 +44,11 @@ class Membership:
 
     def open_part(self) -> Folder:
         """Wherever its session is now. If that was removed, it goes on in `current`."""
-        with self._open_session() as session:
-            if not self.part:
-                return session.folder(".")
-            with session.folder(layout.PARTS, create=True) as parts:
-                return parts.folder(self.part, create=True)
+        session = self._open_session()
+        if not self.part:
+            return session
+        with session, session.folder(layout.PARTS, create=True) as parts:
+            return parts.folder(self.part, create=True)
 
     def _open_session(self) -> Folder:
         if session := self._open_if_member(self.session):
@@ -93,7 +95,10 @@ class Membership:
             if launch and not appends:
                 _claim(session, f"{launch.key}.{launch.rank}")
                 _claim(session, launch.key)
-            is_alone = not (launch or company or (appends and others))
+            # Readers tell hosts apart by time slice, so two must not share one journal.
+            spans = recovery.read_journal_end(session).spans()
+            is_anothers = any(span.details["host"] != printable(os.uname()[1]) for span in spans)
+            is_alone = not (launch or company or is_anothers or (appends and others))
             self._enter(session, layout.CURRENT, "" if is_alone else self._writer.token)
 
     def _join_launch(self, launch: Launch) -> bool:

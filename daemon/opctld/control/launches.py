@@ -58,8 +58,12 @@ def launch_in(environment: Mapping[str, str], rank: int, hydra_address: str | No
         found = (re.match(r"[1-9]\d{0,8}", environment.get(name, ""), re.ASCII) for name in names)
         return next((int(match[0]) for match in found if match), None)
 
+    size = number(_SIZES)
+    is_of_slurm = environment.get("PMIX_NAMESPACE", "slurm.").startswith("slurm.")
     if "OMPI_COMM_WORLD_RANK" in environment:
         name = values(*_PMIX)
+    elif not (is_of_slurm or "PMI_RANK" in environment):
+        name, size = values(*_PMIX), None
     elif "PMI_RANK" in environment and "I_MPI_HYDRA_UUID" in environment:
         name = values("I_MPI_HYDRA_UUID")
     elif "PMI_RANK" in environment and hydra_address:
@@ -68,7 +72,6 @@ def launch_in(environment: Mapping[str, str], rank: int, hydra_address: str | No
         name = []
     else:
         name = values(*_OTHERS, *(_STEP if "SLURM_STEP_ID" in environment else ()))
-    size = number(_SIZES)
     key = sha256_hex([os.fsencode("\0".join([str(size), *name]))])[:24]
     return Launch(key, bool(name), rank, size, number(_LOCAL_SIZES))
 

@@ -317,8 +317,9 @@ class Profiler:
         self._sampler.follow_affinity()
 
     def has_descendants(self) -> bool:
-        """Whether anything that the recorded command started is still running."""
-        return bool(self._command and self._command.has_descendants())
+        """Whether anything that the recorded command started is still running, and has a store."""
+        is_running = bool(self._command and self._command.has_descendants())
+        return is_running and not is_directory_gone(self._root)
 
     def review(self) -> None:
         """Look for what has changed unannounced: the overhead, the CPUs and the wall clock."""

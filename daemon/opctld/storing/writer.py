@@ -42,6 +42,7 @@ class SessionWriter:
         self._journal_mark: Mark | None = None  # Another inode means another session.
         self._marks: dict[tuple[str, str], Mark] = {}  # of sample files, by folder and name
         self._busiest = 0  # the most files in a recent flush
+        self._taken_over: tuple[str | None, int] | None = None  # the last host, and its last flush
         self._unwritten: list[Entry] = []
         self._span: dict[str, Any] | None = None
         self._written_at_ns = self._step_noted_at_ns = 0
@@ -85,7 +86,7 @@ class SessionWriter:
                         session, _encode(counts or {}, names or {}, sequence), sequence
                     )
                 # Only the last entry has the new number, so that a torn write commits nothing.
-                data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
+                data = b"".join(map(self._encode_entry, entries))
                 if counters is not None:
                     details = {"counters": counters, "owners": _by_owner(counts or {})}
                     flush = Entry("flush", time.time_ns(), details)
@@ -125,6 +126,8 @@ class SessionWriter:
         # After a clean end too: a file that was cut short since would swallow what is appended to
         # it, and one of a newer format is better refused now than at a flush.
         self._sequence = recovery.recover(session, found.committed)
+        spans = found.spans()
+        self._taken_over = spans[-1].details["host"] if spans else None, self._sequence
         recovery.truncate(session, journal.FILE_NAME, found.length)
         entries = [Entry("open", time.time_ns(), {"version": VERSION})]
         if self._span is not None:  # Sampling goes on from the session before.
@@ -132,6 +135,14 @@ class SessionWriter:
         data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
         self._append_to_journal(session, data)
         self.generation += 1
+
+    def _encode_entry(self, entry: Entry) -> bytes:
+        """A host that takes over names the flush before its span, as both may share a slice."""
+        if entry.kind == "on" and self._taken_over:
+            host, sequence = self._taken_over
+            if 0 < sequence == self._sequence and entry.details.get("host") != host:
+                entry = entry._replace(details=entry.details | {"after_flush": sequence})
+        return journal.encode_entry(entry, self._sequence)
 
     def _write_blocks(self, session: Folder, encoded: _Blocks, sequence: int) -> None:
         with Appends(session, self._undo) as appends:
