@@ -314,7 +314,16 @@ class Profiler:
         self._follower.follow_cpus(self.settings, announced_at_ns)
 
     def follow_affinity(self) -> None:
-        self._sampler.follow_affinity()
+        """Forks on a CPU without rings went unseen, so the filter must hear of those children."""
+        if not (self._command and self._sampler.follow_affinity()):
+            return
+        if self._sampler.is_of_one_task:  # Its events take nobody else's samples.
+            self.drain.processes.filter_by_pid(False)
+            return
+        self.drain.track()
+        for pid in self._command.family():
+            self.drain.processes.expect(pid)
+            self.drain.processes.select(pid)
 
     def has_descendants(self) -> bool:
         """Whether anything that the recorded command started is still running, and has a store."""

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import psutil
+
 from opcore.errors import UsageError
 from opcore.settings import Settings
 from opcore.store import leases, owned
@@ -96,6 +98,13 @@ class Recording:
             "rank": self.rank if self.has_peers else None,
             "joined": company and company.describe(),
         }
+
+    def family(self) -> list[int]:
+        """The command's process and those below it, as far as their parents are still running."""
+        try:
+            return [self.pid, *(child.pid for child in psutil.Process(self.pid).children(True))]
+        except psutil.Error:
+            return []
 
     def has_descendants(self) -> bool:
         return bool(self._descendants and self._descendants.are_running())

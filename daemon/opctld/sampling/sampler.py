@@ -79,11 +79,11 @@ class Sampler:
             self._bytes_per_cpu = budget // len(cpus) - 3 * mmap.PAGESIZE
         self.affinity = Affinity(pid, cpus, online)
 
-    def follow_affinity(self) -> None:
-        """Open rings on the CPUs that the command has moved to, and doubt what they missed."""
+    def follow_affinity(self) -> bool:
+        """Open rings on the CPUs that the command has moved to, if any. Doubt what they missed."""
         visited = self.affinity.visited() if self.affinity else {}
         if not (visited and self.affinity and self.active):
-            return
+            return False
         since_ns = time.monotonic_ns() - max(visited.values()) - _ARRIVAL_LAG_NS
         ring_sets = [*self._process_rings, self.active.ring_set]
         known = [len(ring_set.descriptors) for ring_set in ring_sets]
@@ -93,6 +93,7 @@ class Sampler:
         for cpu in visited:
             (self.affinity.add if cpu in mapped else self.affinity.give_up)(cpu)
         self._drain.processes.missed_records(since_ns, time.monotonic_ns())
+        return True
 
     def prepare(
         self,
