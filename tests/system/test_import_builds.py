@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from opcore.filetimes import birth_ns
 from opctld.importing import boot, conversion, perfclock
+from opctld.importing.inodes import generation_of
 from tests.support.command import OPCTL
 from tests.support.perfdata import at_home, record
 from tests.support.programs import compile_c, run
@@ -79,10 +81,15 @@ def each_way(data, places):
 EVERYWHERE = "this boot", "another boot", "another host"
 
 
-@pytest.mark.parametrize(("options", "places"), [([], EVERYWHERE), (["-z"], EVERYWHERE[:2])])
+@pytest.mark.parametrize(
+    ("options", "places"), [([], EVERYWHERE), (["-z"], ["this boot"]), (["-z"], ["another boot"])]
+)
 def test_program_that_was_built_a_moment_before_keeps_its_names(scratch, named, options, places):
     app = compile_c(scratch / "app", "spin.c", "-DHOT=ran")
     data = record(scratch, [app, 0.5], *options)
+    with app.open("rb") as file:
+        if places == ["another boot"] and not (generation_of(file) and birth_ns(file.fileno())):
+            pytest.skip("this file system has no inode generations or no creation times")
 
     assert [way for way, file in each_way(data, places) if named(file) != {"ran"}] == []
 
