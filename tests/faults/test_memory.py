@@ -6,6 +6,7 @@ The kernel would take many minutes to reach the bounds, so these records are rep
 import errno
 import os
 import threading
+import time
 from unittest import mock
 
 import psutil
@@ -15,9 +16,10 @@ import opctl
 from opcore.errors import StoreError
 from opcore.store import stalls
 from opcore.store.samplefile import Image
+from opctld.drain.tickets import Ticket
 from opctld.storing.backlog import MAX_ROWS
 from opctld.storing.flusher import Flusher
-from opctld.tracking import identifier, images
+from opctld.tracking import identifier, images, versions
 from opctld.tracking.tracker import Tracker
 from tests.support import replay
 from tests.support.checks import assert_balanced, wait_until
@@ -73,13 +75,13 @@ def flusher(load, store):
     drain = load.machine.drain
     tracker = Tracker(drain, store.root)
 
-    def resolve_tickets():
+    def resolve_tickets(_):
         for source, tickets in drain.tickets.take_new().items():
             number = tracker.images.number_of(Image(source.name.decode()))
             drain.tickets.resolve([ticket.number for ticket in tickets], number)
 
     # The processes are made up, so the real ones must not be looked at.
-    tracker.catch_up, tracker.resolve_tickets = lambda: None, resolve_tickets
+    tracker.catch_up, tracker.resolve_tickets = lambda _: None, resolve_tickets
     return Flusher(drain, tracker, store.writer, ["cpu-clock"])
 
 
@@ -136,7 +138,9 @@ def test_a_full_backlog_asks_for_a_flush_and_drops_nothing_if_the_store_works(lo
     assert not flusher.is_overdue
 
 
-def test_files_that_wait_behind_a_stuck_one_hold_a_bounded_number_of_descriptors(load, store):
+def test_files_that_wait_behind_a_stuck_one_hold_a_bounded_number_of_descriptors(
+    load, store, tmp_path
+):
     stuck, inspectors = threading.Event(), mock.Mock()
 
     def inspect(*_):
@@ -148,13 +152,16 @@ def test_files_that_wait_behind_a_stuck_one_hold_a_bounded_number_of_descriptors
     descriptors = psutil.Process().num_fds
     before = descriptors()
     try:
-        with mock.patch.object(identifier, "_MAX_WAIT_SECONDS", 0):
-            for number in range(500):
-                subject._settle(f"/{number}", (), [], lambda: os.memfd_create("binary"), 0)
+        for number in range(1000):
+            (path := tmp_path / f"app{number}").write_text(str(number))
+            source, later = replay.source_of(path), time.monotonic_ns() + 10 * SECOND
+            subject.identify(source, [Ticket(number, 7, 0, 0, later, later, 0, True)])
+        subject._opening.wait()
 
-        assert 0 < descriptors() - before <= identifier._MAX_OVERDUE_FILES
+        assert 0 < descriptors() - before <= versions._MAX_DESCRIPTORS // 2 + 1
     finally:
         stuck.set()
+    subject.release_files(later, unless_busy=False)
     wait_until(lambda: descriptors() <= before)
 
 

@@ -5,8 +5,9 @@ import struct
 from collections import Counter
 
 from opctld.drain.drain import Drain
-from opctld.drain.files import FIXED_IMAGES
+from opctld.drain.files import FIXED_IMAGES, Kind
 from opctld.drain.ring import Ring
+from opctld.drain.tickets import Source
 from opctld.tracking.procfs import Mapping, Snapshot
 
 UNKNOWN_MODE, KERNEL, USER, HYPERVISOR, GUEST_KERNEL, GUEST_USER = range(6)
@@ -44,6 +45,13 @@ def mmap_of(time, pid, start, length, path, status):
     mapping = bytearray(mmap(time, pid, start, length, str(path), inode=status.st_ino))
     struct.pack_into("=II", mapping, 40, os.major(status.st_dev), os.minor(status.st_dev))
     return mapping
+
+
+def source_of(path):
+    """A real file, as a mapping of it would be reported."""
+    status = os.stat(path)
+    device = os.major(status.st_dev) << 32 | os.minor(status.st_dev)
+    return Source(Kind.USER, os.fsencode(path), device, status.st_ino)
 
 
 def comm(time, pid, *, is_exec):

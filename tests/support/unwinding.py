@@ -79,7 +79,7 @@ class Unwinder(replay.Machine):
         for series in self.drain.collect():
             counts = series.histogram.stacks.counts() if series.histogram.stacks else {}
             for (root, frames), (samples, _) in counts.items():
-                named = [(self.names.get(site) or site.decode(), at) for site, at in frames]
+                named = [(self.names.get(site) or site.name.decode(), at) for site, at in frames]
                 found[root == WHOLE, *reversed(named)] += samples
         return found
 

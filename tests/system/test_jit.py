@@ -77,6 +77,24 @@ def test_map_written_at_exit_names_earlier_flushes_even_if_it_is_removed_at_once
     assert cli.json("verify")["ok"]
 
 
+@pytest.mark.parametrize("is_dumped_between", [True, False])
+def test_samples_take_no_name_from_a_map_that_was_written_anew(cli, jit, is_dumped_between):
+    cli.start("--flush-interval", "1h")
+    with waiting(jit, 2, "early") as process, map_of(process) as path:
+        process.step()
+        if is_dumped_between:
+            cli.client.dump()
+        process.step()
+        path.write_text(path.read_text().replace("jitted 1", "not_ran1"))
+        before = cli.dumped("symbol", image="[anon]")
+        process.step()
+        after = cli.dumped("symbol", image="[anon]")
+
+    assert before["not_ran1"] == 0
+    assert before["jitted 0"] > 0.4 * before.total()
+    assert after["not_ran1"] > 0.1 * FREQUENCY
+
+
 def test_map_in_a_container(cli, jit):
     cli.start()
     script = f"mount -t tmpfs x /tmp && exec /proc/{os.getpid()}/root/{jit} 1 early"

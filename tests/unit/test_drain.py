@@ -240,12 +240,29 @@ def test_image_filter_and_dependents(machine, listed, dependents, kept):
     assert machine.counters() == {"received": 8, "kept": len(kept), "filtered_image": 8 - len(kept)}
 
 
-def test_lost_and_throttled_samples_are_counted(machine):
-    machine.samples[0].write(lost(10, 1234), replay.throttle(11), replay.throttle(12))
+def test_lost_samples_are_counted(machine):
+    machine.samples[0].write(lost(10, 1234))
     machine.samples[1].write(replay.record(13, 0, (56).to_bytes(8, "little") + bytes(16)))
     machine.drain.drain(SECOND)
 
-    assert machine.counters() == {"lost": 1234, "throttles": 2, "lost_by_hardware": 56}
+    assert machine.counters() == {"lost": 1234, "lost_by_hardware": 56}
+
+
+@pytest.mark.parametrize(
+    ("pid", "ms_apart", "counted"),
+    [(7, 4, 9), (7, 200, 0), (0, 4, 0), (8, 4, 0)],
+    ids=["at every tick", "now and then", "an idle CPU", "a filtered program"],
+)
+def test_throttling_is_counted_where_it_costs_kept_samples(machine, pid, ms_apart, counted):
+    machine.filter("/app", "[kernel]")
+    machine.processes[0].write(launch(1, 7, "/app"), launch(3, 8, "/other"))
+    for number in range(10):
+        time = SECOND + number * ms_apart * 10**6
+        mode = replay.USER if pid else replay.KERNEL
+        machine.samples[0].write(sample(time, pid, 0x1000, mode=mode), replay.throttle(time + 1))
+    machine.drain.drain(10 * SECOND)
+
+    assert machine.drain.counters()["throttles"] == counted
 
 
 def test_after_lost_process_records_addresses_are_unknown_until_proc_is_read(machine):
@@ -374,7 +391,9 @@ def test_unresolved_ticket_keeps_its_samples_under_the_files_name(machine):
     machine.drain.drain(20)
     machine.drain.seal()
 
-    assert [(s.image, s.histogram.samples) for s in machine.drain.collect()] == [(b"/hung/app", 1)]
+    assert [(s.image.name, s.histogram.samples) for s in machine.drain.collect()] == [
+        (b"/hung/app", 1)
+    ]
 
 
 def test_ended_processes_and_their_files_are_forgotten(machine):

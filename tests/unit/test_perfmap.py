@@ -1,6 +1,11 @@
 import io
 
+import pytest
+
 from opctld.inspector.perfmap import MAX_NAME_BYTES, look_up
+from opctld.tracking.fairness import Quota
+from opctld.tracking.perfmaps import MapHistory
+from opctld.tracking.reach import Handle
 
 
 def names_in(text, addresses, since=0):
@@ -32,3 +37,29 @@ def test_junk_long_lines_and_an_unfinished_line_are_survived():
     names, read = look_up(io.BytesIO(whole + b"3000 10 hal"), [0x1000, 0x2000, 0x3000], 0)
 
     assert (names, read) == ({0x1000: b"x" * MAX_NAME_BYTES, 0x2000: b"g"}, len(whole))
+
+
+def test_rewritten_map_names_only_what_no_earlier_version_contradicts():
+    earlier = b"1000 10 same\n2000 10 old\n3000 10 freed\n"
+    latest = io.BytesIO(b"1000 10 same\n2000 10 new\n4000 10 added\n")
+
+    names, _ = look_up(latest, [0x1000, 0x2000, 0x3000, 0x4000], len(earlier), earlier)
+
+    assert names == {0x1000: b"same", 0x2000: b"", 0x3000: b"", 0x4000: b"added"}
+
+
+@pytest.mark.parametrize("padding", [0, 5 << 20])
+def test_history_tells_a_map_that_grew_from_one_that_was_rewritten(tmp_path, padding):
+    path, history = tmp_path / "map", MapHistory(0, Quota(32 << 20))
+    first = b"#" * padding + b"\n1000 10 old\n"
+
+    def show(content):
+        path.write_bytes(content)
+        with Handle(bytes(path), 0, follow=False) as handle:
+            history.refresh(handle)
+
+    show(first)
+    show(first + b"2000 10 more\n")
+    assert not history.was_rewritten
+    show(first.replace(b"old", b"new") + b"2000 10 more\n3000 10 last\n")
+    assert history.earlier == (None if padding else first + b"2000 10 more\n\n")

@@ -1,10 +1,13 @@
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 
+from opctld.drain.quota cimport Quota
 from opctld.drain.support cimport mix, prefetch
 
 cdef enum:
     # Enough for a slot to arrive from memory before its sample's turn comes.
     QUEUE_LENGTH = 16
+    # With the store stuck, the table stops at 64 MB and further new keys are counted as dropped.
+    MAX_ROWS = 1 << 20
 
 ctypedef struct Count:
     uint64_t series  # context << 32 | site; 0 in a free slot
@@ -26,11 +29,12 @@ ctypedef struct Counts:
     uint64_t seed
     size_t turn
     Queued queue[QUEUE_LENGTH]
+    Quota quota
 
 cdef bint make_counts(Counts *counts, size_t expected_rows, uint64_t seed) noexcept nogil
 cdef void free_counts(Counts *counts) noexcept nogil
 cdef bint add_when_nearly_full(
-    Counts *counts, uint64_t series, uint64_t offset, uint64_t period
+    Counts *counts, uint64_t series, uint64_t offset, uint64_t period, uint32_t owner
 ) noexcept nogil
 cdef void pack(Counts *counts) noexcept nogil
 cdef void sort_packed(Counts *counts) noexcept nogil
@@ -54,12 +58,12 @@ cdef inline void enter(Counts *counts, const Queued *sample) noexcept nogil:
     count.events += sample.period
 
 cdef inline bint add_sample(
-    Counts *counts, uint64_t series, uint64_t offset, uint64_t period
+    Counts *counts, uint64_t series, uint64_t offset, uint64_t period, uint32_t owner
 ) noexcept nogil:
-    """False if the table is full."""
+    """False if the table has no more room for that owner."""
     cdef Queued *place = &counts.queue[counts.turn % QUEUE_LENGTH]
-    if 2 * (counts.used + QUEUE_LENGTH) > counts.mask:
-        return add_when_nearly_full(counts, series, offset, period)
+    if 2 * (counts.used + QUEUE_LENGTH) > min(counts.mask, <size_t>MAX_ROWS):
+        return add_when_nearly_full(counts, series, offset, period, owner)
     if place.series:
         enter(counts, place)
     place[0] = Queued(series, offset, period, home_of(counts, series, offset))

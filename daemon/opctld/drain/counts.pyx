@@ -4,17 +4,18 @@ On a large node it outgrows the caches, and a wait for memory costs more than al
 for a sample. So a sample's slot is fetched while the next few are resolved.
 """
 
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 from posix.mman cimport (
     MADV_HUGEPAGE, MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, madvise, mmap,
     munmap,
 )
 
+from opctld.drain.quota cimport admit
+
 cdef enum:
     MIN_SLOTS = 1 << 10
-    # With the store stuck, the table stops at 64 MB and further new keys are counted as dropped.
-    MAX_SLOTS = 1 << 21
+    MAX_SLOTS = 2 * MAX_ROWS
     POPULATE_WRITE = 23  # From Linux 5.14. An older kernel refuses it, which does no harm.
     FEW = 32
     # Words of a Count.
@@ -74,14 +75,17 @@ cdef bint grow(Counts *counts) noexcept nogil:
 
 
 cdef bint add_when_nearly_full(
-    Counts *counts, uint64_t series, uint64_t offset, uint64_t period
+    Counts *counts, uint64_t series, uint64_t offset, uint64_t period, uint32_t owner
 ) noexcept nogil:
     cdef Queued sample = Queued(series, offset, period, home_of(counts, series, offset))
     empty_queue(counts)
-    if 2 * counts.used > counts.mask and not slot_from(counts, sample.index, series, offset).series:
-        if not grow(counts):
+    if not slot_from(counts, sample.index, series, offset).series:
+        if not admit(&counts.quota, owner, 1, counts.used, MAX_ROWS):
             return False
-        sample.index = home_of(counts, series, offset)
+        if 2 * counts.used > counts.mask:
+            if not grow(counts):
+                return False
+            sample.index = home_of(counts, series, offset)
     enter(counts, &sample)
     return True
 

@@ -2,6 +2,7 @@ import enum
 from collections.abc import Sequence
 from typing import NoReturn
 
+from opctld.drain.corrections import Corrections
 from opctld.drain.files import Files
 from opctld.drain.kernel import KernelSpace
 from opctld.drain.processes import Processes
@@ -12,6 +13,8 @@ from opctld.drain.tally import Series
 from opctld.drain.tickets import Tickets
 from opctld.tracking.procfs import Snapshot
 from opctld.unwinding.tracer import Tracer
+
+WATCHERS: int
 
 class Need(enum.IntFlag):
     """What the drain wants of Python. With RESUME, it waits a moment for `Drain.resume`."""
@@ -24,6 +27,7 @@ class Need(enum.IntFlag):
     RESUME = 32
     ARRIVALS = 64
     SWEEP = 128
+    MMAPS = 256
 
 class Drain:
     """Every method may be called from any thread.
@@ -39,13 +43,25 @@ class Drain:
     sideband: Sideband
     samples: Samples
     tracer: Tracer
+    corrections: Corrections
+    counted_until: int
+    """Every sample from before this time has left the rings."""
     passes: int
     """How many `run` has made. It stands still only if the drain is stuck."""
 
     def __init__(self, *, is_live: bool = False) -> None: ...
     def set_rings(self, process_rings: Sequence[Ring], sample_rings: Sequence[Ring]) -> None: ...
-    def watch(self, descriptor: int) -> None:
-        """Make a pass whenever this event's ring fills, until the event is closed."""
+    def hurry(self) -> None:
+        """Make the next passes sooner, to learn about a new program while it still runs."""
+
+    def watch(self, descriptor: int, *, has_process_records: bool = False) -> None:
+        """Read this event's ring whenever it reaches its watermark, until the event is closed."""
+
+    def watch_processes(self) -> NoReturn:
+        """Apply process records as they come, and capture new programs, without the GIL.
+
+        WATCHERS threads must call it, because a capture can hang.
+        """
 
     def run(self) -> NoReturn:
         """Make passes for ever, without the GIL."""

@@ -5,8 +5,10 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
+from opctld.drain.capture cimport capture, close_captured
 from opctld.drain.files cimport Files
 from opctld.drain.kernel cimport KernelSpace
+from opctld.drain.mmaps cimport CAPTURING_THREADS, Mmap
 from opctld.drain.processes cimport Processes
 from opctld.drain.ring cimport Cursor, Ring, note_head
 from opctld.drain.samples cimport Samples
@@ -19,6 +21,9 @@ from opctld.unwinding.tracer cimport Tracer
 
 import os
 import select
+
+from opctld.drain.corrections import Corrections
+from opctld.drain.latency import set_low_latency
 
 cdef extern from "<sys/epoll.h>" nogil:
     struct epoll_event:
@@ -46,9 +51,13 @@ cpdef enum Need:
     RESUME = 32
     ARRIVALS = 64
     SWEEP = 128
+    MMAPS = 256
 
 cdef enum:
-    # Short enough to reach the files of most short-lived processes, long enough to cost little.
+    # Process records wake a watcher. While they keep coming, it reads them this often instead.
+    RECORDS_INTERVAL_MS = 1
+    # After `hurry`, the interval starts from this and doubles.
+    HURRIED_INTERVAL_MS = 4
     PASS_INTERVAL_MS = 100
     # A pass starts with cold caches, and that is most of its cost where the same programs run on.
     CALM_INTERVAL_MS = 250
@@ -65,6 +74,8 @@ cdef enum:
     # Paths of cgroups otherwise wait for the next flush.
     EARLY_NEWS_BYTES = 1 << 16
 
+WATCHERS = CAPTURING_THREADS + 1
+
 
 @cython.final
 cdef class Drain:
@@ -76,6 +87,7 @@ cdef class Drain:
     cdef readonly Sideband sideband
     cdef readonly Samples samples
     cdef readonly Tracer tracer
+    cdef readonly object corrections
     cdef Tally sealed
     cdef size_t usual_rows
     cdef bint is_live
@@ -85,15 +97,20 @@ cdef class Drain:
     cdef size_t ring_count
     cdef uint64_t tidied_at
     cdef uint64_t roused_at
+    cdef uint64_t hurried_at
     cdef readonly uint64_t passes
+    cdef readonly uint64_t counted_until
     cdef int needs
     cdef object poller
+    cdef object records_poller
+    cdef Lock watching  # held by the one watcher that waits for process records
+    cdef int programs_signal
     cdef int needs_signal
     cdef int resume_signal
     cdef int wake_signal
 
     def __cinit__(self, *, bint is_live=False):
-        self.needs_signal = self.resume_signal = self.wake_signal = -1
+        self.needs_signal = self.resume_signal = self.wake_signal = self.programs_signal = -1
         self.lock, self.is_live, self.rings = Lock(), is_live, []
         self.files = Files(self.lock)
         self.processes = Processes(self.lock, self.files, is_live)
@@ -104,12 +121,16 @@ cdef class Drain:
         self.samples = Samples(
             self.lock, self.files, self.processes, self.kernel, self.tickets, self.tracer
         )
+        self.corrections = Corrections(self.lock, self.files, self.processes, self.tickets)
         if is_live:
             self.poller = select.epoll()
             self.needs_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
             self.resume_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
             self.wake_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
             self.watch(self.wake_signal)
+            self.records_poller, self.watching = select.epoll(), Lock()
+            self.programs_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self.watch(self.programs_signal, has_process_records=True)
 
     def __dealloc__(self):
         free(self.cursors)
@@ -125,6 +146,7 @@ cdef class Drain:
             free(self.cursors)
             self.cursors, self.ring_count = cursors, len(rings)
             self.process_count = len(process_rings)
+            self.sideband.mmaps.is_on = self.is_live and len(sample_rings) > 0
             rings, self.rings = self.rings, rings  # Unmapping is slow, so leave it until after.
         self.rouse()
 
@@ -135,9 +157,19 @@ cdef class Drain:
                 self.roused_at = monotonic_ns()
             eventfd_write(self.wake_signal, 1)
 
-    def watch(self, descriptor):
+    def hurry(self):
+        cdef uint64_t now = monotonic_ns()
+        with self.lock:
+            # A stream of new programs must not keep the drain from ever waiting long.
+            if not self.is_live or now < self.hurried_at + PASS_INTERVAL_MS // 4 * MILLISECOND:
+                return
+            self.hurried_at = now
+        eventfd_write(self.wake_signal, 1)
+
+    def watch(self, descriptor, *, has_process_records=False):
+        poller = self.records_poller if has_process_records else self.poller
         # Edge-triggered, or the event of a task that has exited would report HUP for ever.
-        self.poller.register(descriptor, select.EPOLLIN | select.EPOLLET)
+        poller.register(descriptor, select.EPOLLIN | select.EPOLLET)
 
     cdef uint64_t merge(self, uint64_t now) noexcept nogil:
         """Note how far the samples go, then apply the process records that can concern them."""
@@ -155,6 +187,7 @@ cdef class Drain:
     cdef void consume(self, uint64_t now, bint is_final) noexcept nogil:
         cdef size_t index
         self.samples.defer_after = NEVER if is_final else now - min(now, <uint64_t>MAX_DEFERRAL)
+        self.counted_until = min(now, self.samples.defer_after)
         self.tracer.tables.clock += 1
         if self.tracer.retried_at != self.tickets.answers:
             self.tracer.retried_at = self.tickets.answers
@@ -192,6 +225,17 @@ cdef class Drain:
         ):
             needs |= ROOM
         self.files.met_unlisted = self.samples.wants_kernel = False
+        self.announce_urgent(needs)
+
+    cdef void announce_urgent(self, int needs) noexcept nogil:
+        """Add what must be read before a process ends, and so cannot wait for the next pass."""
+        if self.sideband.mmaps.count:
+            needs |= MMAPS
+        if self.processes.has_urgent_wants:
+            needs |= PROCESSES
+        self.processes.has_urgent_wants = False
+        if self.sideband.mmaps.program_count:
+            eventfd_write(self.programs_signal, 1)
         self.needs |= needs
         if needs and self.is_live:
             eventfd_write(self.needs_signal, 1)
@@ -204,23 +248,28 @@ cdef class Drain:
                 return False
         return self.files.met_unlisted or self.processes.wanted_count > 0
 
+    cdef int interval_ms(self, uint64_t now) noexcept nogil:
+        cdef uint64_t interval = PASS_INTERVAL_MS
+        if self.processes.arrivals.is_on:
+            interval = COUNTING_INTERVAL_MS
+        elif now > max(self.sideband.mapped_at, self.roused_at) + CALM_AFTER:
+            interval = CALM_INTERVAL_MS
+        return min(interval, HURRIED_INTERVAL_MS + (now - min(self.hurried_at, now)) // MILLISECOND)
+
     def run(self):
         cdef int poller = self.poller.fileno()
         cdef epoll_event[64] ready
         cdef pollfd resume = pollfd(self.resume_signal, POLLIN, 0)
         cdef uint64_t now, ignored
-        cdef bint is_counting, is_calm = False
-        cdef int interval
+        cdef int interval = PASS_INTERVAL_MS
         with nogil:
             while True:
-                is_counting = self.processes.arrivals.is_on
-                interval = CALM_INTERVAL_MS if is_calm else PASS_INTERVAL_MS
-                epoll_wait(poller, ready, 64, COUNTING_INTERVAL_MS if is_counting else interval)
+                epoll_wait(poller, ready, 64, interval)
                 self.lock.acquire()
                 now = self.merge(0)
                 if self.should_hold():
                     eventfd_read(self.resume_signal, &ignored)
-                    self.announce(RESUME | (ARRIVALS if is_counting else 0))
+                    self.announce(RESUME | (ARRIVALS if self.processes.arrivals.is_on else 0))
                     self.lock.release()
                     poll(&resume, 1, MAX_HOLD_MS)
                     self.lock.acquire()
@@ -228,8 +277,58 @@ cdef class Drain:
                 self.consume(now, False)
                 self.announce(0)
                 self.passes += 1
-                is_calm = now > max(self.sideband.mapped_at, self.roused_at) + CALM_AFTER
+                interval = self.interval_ms(now)
                 self.lock.release()
+
+    cdef void await_program(self, int poller, Mmap *program) noexcept nogil:
+        """Apply process records as they come, until a program is to be captured."""
+        cdef epoll_event[64] ready
+        cdef uint64_t applied
+        cdef bint is_busy = True, is_found = False
+        while not is_found:
+            if is_busy:  # The kernel need not wake a thread that is not waiting in epoll.
+                poll(NULL, 0, RECORDS_INTERVAL_MS)
+            epoll_wait(poller, ready, 64, 0 if is_busy else -1)
+            self.lock.acquire()
+            applied = self.sideband.applied
+            self.sideband.merge(self.cursors, self.process_count, monotonic_ns(), True)
+            is_busy = self.sideband.applied != applied
+            is_found = self.sideband.mmaps.begin_capture(program)
+            if not is_found:  # Or Python would take the CPU from the capture.
+                self.announce_urgent(0)
+            self.lock.release()
+
+    cdef bint capture_program(self, Mmap *program) noexcept nogil:
+        """Capture it, and put the next one that is waiting in its place. False if there is none."""
+        cdef bint is_captured = capture(program.pid, program.file.inode, &program.captured)
+        self.lock.acquire()
+        self.sideband.merge(self.cursors, self.process_count, monotonic_ns(), True)
+        if is_captured and not self.processes.has_mapping(
+            program.pid, program.runtime_address, program.time
+        ):
+            self.lock.release()  # It has run something else since, and a close can hang.
+            close_captured(&program.captured)
+            self.lock.acquire()
+            is_captured = False
+        self.sideband.mmaps.end_capture(program, is_captured)
+        cdef bint has_next = self.sideband.mmaps.begin_capture(program)
+        self.announce_urgent(0)
+        self.lock.release()
+        return has_next
+
+    def watch_processes(self):
+        cdef int poller = self.records_poller.fileno()
+        cdef Mmap program
+        set_low_latency(True)
+        with self.lock:
+            self.sideband.mmaps.captures = True
+        with nogil:
+            while True:
+                self.watching.acquire()
+                self.await_program(poller, &program)
+                self.watching.release()
+                while self.capture_program(&program):
+                    pass
 
     def resume(self):
         eventfd_write(self.resume_signal, 1)
@@ -248,6 +347,8 @@ cdef class Drain:
         with self.lock:
             with nogil:
                 self.merge(now)
+                if self.is_live:
+                    self.announce_urgent(0)
 
     def drain(self, uint64_t now=0, *, bint is_final=True):
         with self.lock:
@@ -288,7 +389,7 @@ cdef class Drain:
         cdef Tally fresh = Tally(self.files, self.usual_rows)
         with self.lock:
             self.sealed, self.samples.tally = self.samples.tally, fresh
-            self.tickets.first_open = self.tickets.first + self.tickets.count
+            self.tickets.seal()
             return self.counters_now()
 
     def resume_stacks(self):

@@ -24,6 +24,9 @@ cdef struct File:
     uint64_t hash
     uint64_t device
     uint64_t inode
+    uint64_t generation  # of the inode, at its last mapping
+    uint64_t muted_until  # Mmaps reports no mapping of it before then.
+    size_t queued_as  # its place in the queue of Mmaps, from 1; or 0
     size_t references
     Kind kind
     bint listed
@@ -54,4 +57,5 @@ cdef inline File *share(File *file) noexcept nogil:
         file.references += 1
     return file
 
+cpdef bint is_anonymous(const char *name) noexcept nogil
 cdef bint pattern_matches(const Pattern *pattern, const char *name) noexcept nogil

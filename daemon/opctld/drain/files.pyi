@@ -4,6 +4,9 @@ from collections.abc import Iterable
 FIXED_IMAGES: dict[int, str]
 """The image numbers that the drain uses by itself, with their names."""
 
+def is_anonymous(name: bytes) -> bool:
+    """Whether a mapping of this name has no file behind it that could name its code."""
+
 class Kind(enum.IntEnum):
     USER = 0
     KERNEL = 1

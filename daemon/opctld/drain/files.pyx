@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint8_t
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memcpy, strcmp, strlen
+from libc.string cimport memcpy, strcmp, strlen, strncmp, strstr
 
 from opctld.drain.support cimport mix
 
@@ -23,6 +23,19 @@ FIXED_IMAGES = {
     GUEST_USER_IMAGE: "[guest-user]",
     HYPERVISOR_IMAGE: "[hypervisor]",
 }
+
+
+cpdef bint is_anonymous(const char *name) noexcept nogil:
+    if name[0] != c'/':
+        return strcmp(name, "[vdso]") != 0 and strcmp(name, "[vsyscall]") != 0
+    return (
+        strcmp(name, "//anon") == 0
+        or strncmp(name, "/anon_hugepage", 14) == 0
+        or strncmp(name, "/dev/zero", 9) == 0
+        or strstr(name, "/libhugetlbfs.tmp.") != NULL  # Its copies of text are in unlinked files.
+        or strncmp(name, "/SYSV", 5) == 0
+        or strncmp(name, "/memfd:doublemapper", 19) == 0  # .NET's code heap
+    )
 
 
 cdef bint pattern_matches(const Pattern *pattern, const char *name) noexcept nogil:
@@ -71,6 +84,7 @@ cdef class Files:
             return NULL
         file.next, file.hash, file.device, file.inode = bucket[0], hash, device, inode
         file.references, file.kind = 1, kind
+        file.generation = file.muted_until = file.queued_as = 0
         memcpy(<char *>file.name, name, length + 1)
         file.listed = self.is_listed(file)
         self.met_unlisted |= self.pattern_count > 0 and kind == USER and not file.listed

@@ -63,6 +63,10 @@ ctypedef struct LostRecord:
     uint64_t id
     uint64_t lost
 
+ctypedef struct ThrottleRecord:
+    perf_event_header header
+    uint64_t time
+
 ctypedef struct TaskRecord:
     perf_event_header header
     uint32_t pid

@@ -18,6 +18,7 @@ cpdef enum Wanted:
     MAPS = 2
     PERF_MAP = 4
     RANK = 8
+    CHECK = 16
 
 # A stretch of time in which a pid ran one program for one owner, in the same cgroups.
 cdef struct Life:
@@ -42,8 +43,14 @@ cdef struct Process:
     Process *next_untidy
     Life *life
     uint64_t exited_at
+    uint64_t check_at  # Its next sample from then on has its mappings compared with /proc.
     uint32_t pid
     int needs
+    bint is_unchecked  # It was sampled since its mappings were last compared.
+    bint has_unmapped_samples
+    uint64_t changed_at  # when it last mapped anything
+    uint64_t mapped_at  # when it last mapped a file
+    uint64_t perf_map_wanted_at
     bint is_untidy
     bint selected_at_exec
 
@@ -64,6 +71,7 @@ cdef class Processes:
     cdef public bint polls_proc
     cdef public bint misses_moves
     cdef bint reads_ranks
+    cdef bint has_urgent_wants
 
     cdef Process *find(self, uint32_t pid) noexcept nogil
     cdef Process *find_or_add(self, uint32_t pid) noexcept nogil
@@ -87,8 +95,15 @@ cdef class Processes:
     ) noexcept nogil
     cdef void doubt(self, uint64_t since, uint64_t until) noexcept nogil
     cdef void sampled(self, Process *process, uint64_t time) noexcept nogil
+    cdef bint has_mapping(
+        self, uint32_t pid, uint64_t runtime_address, uint64_t mapped_at
+    ) noexcept nogil
     cdef void tidy(self, uint64_t horizon) noexcept nogil
 
 cdef inline uint32_t owner_of(uint32_t real_uid, uint32_t effective_uid) noexcept nogil:
     """A process with any of root's power is root's, so that no user reads its profile."""
     return 0 if real_uid == 0 else effective_uid
+
+cdef inline uint32_t presumed_owner(const Life *life) noexcept nogil:
+    """Whom to charge for the daemon's work, which cannot wait until the owner is certain."""
+    return life.owner if life.owner != NO_OWNER else life.last_owner

@@ -4,12 +4,16 @@ from opctld.drain.arrivals import Arrivals
 from opctld.tracking.procfs import Snapshot
 
 class Wanted(enum.IntFlag):
-    """PERF_MAP means that a process with JIT code has ended."""
+    """PERF_MAP means that a process is running JIT code, or had some and has ended.
+
+    CHECK asks for its mappings to be compared with /proc.
+    """
 
     OWNER = 1
     MAPS = 2
     PERF_MAP = 4
     RANK = 8
+    CHECK = 16
 
 class Processes:
     """All times are those of CLOCK_MONOTONIC, in nanoseconds."""
@@ -43,6 +47,9 @@ class Processes:
     def still_maps(self, pid: int, runtime_address: int, mapped_at: int) -> bool:
         """Whether no record so far has replaced the mapping that was made at that time."""
 
+    def mapping_ended_at(self, pid: int, runtime_address: int, mapped_at: int) -> int | None:
+        """By when that mapping was replaced, or its process ended. None if neither is so."""
+
     def vanished(self, pid: int, read_at: int) -> None:
         """The process is gone, though its exit record may never come."""
 
@@ -54,6 +61,9 @@ class Processes:
 
     def program_of(self, pid: int) -> tuple[int, int] | None:
         """An Arrival's `started_at` and `known_at`. None from a second after the process ended."""
+
+    def presumed_owner_of(self, pid: int) -> int:
+        """Its uid or that of its parent, or else 2**32 - 1. It serves fairness, never access."""
 
     def is_running(self, pid: int) -> bool: ...
     def memberships_in_use(self) -> set[int]: ...

@@ -3,31 +3,19 @@
 cimport cython
 from libc.errno cimport ESRCH, errno
 from libc.stdlib cimport calloc, free
-from libc.string cimport strcmp, strncmp
 from posix.signal cimport kill
 
 from opctld.drain.arrivals cimport EARLIER, EXEC, FORK, Notice
-from opctld.drain.files cimport KERNEL_IMAGE, USER, share
+from opctld.drain.files cimport KERNEL_IMAGE, USER, is_anonymous, share
 from opctld.drain.spaces cimport (
-    Mapping, collect_images, drop_space, forget_past, mapping_at, new_space, overlay, unshare,
+    Mapping, collect_images, drop_space, forget_past, mapping_at, new_space, overlay, shadow,
+    unshare,
 )
 from opctld.drain.support cimport MILLISECOND, NEVER, SECOND, reserve
 
 cdef enum:
     # /proc gives start times in clock ticks, and a little before the fork record's own time.
     SAME_START = 100 * MILLISECOND
-
-
-cdef bint is_anonymous(const char *name) noexcept nogil:
-    if name[0] != c'/':
-        return strcmp(name, "[vdso]") != 0 and strcmp(name, "[vsyscall]") != 0
-    return (
-        strcmp(name, "//anon") == 0
-        or strncmp(name, "/anon_hugepage", 14) == 0
-        or strncmp(name, "/dev/zero", 9) == 0
-        or strncmp(name, "/SYSV", 5) == 0
-        or strncmp(name, "/memfd:doublemapper", 19) == 0  # .NET's code heap
-    )
 
 
 @cython.no_gc_clear  # __dealloc__ needs self.files.
@@ -157,6 +145,7 @@ cdef class Processes:
         if life != NULL:
             life.started_at, life.checked_at = time, 0
             child.exited_at, child.selected_at_exec = 0, False
+            child.check_at = child.changed_at = child.mapped_at = time
             if not self.hears_owner_changes:
                 life.owner = NO_OWNER
             self.want_what_is_missing(child)
@@ -214,11 +203,17 @@ cdef class Processes:
             return
         cdef Life *life = process.life
         cdef bint anonymous = is_anonymous(name)
+        cdef bint is_own = unshare(&life.space)
+        process.changed_at = max(process.changed_at, time)
         if not anonymous:
             file = self.files.hold(USER, name, device, inode)
+            process.check_at = process.mapped_at = time
+        elif is_own and self.is_live and shadow(life.space, time, start, end):
+            self.want(process, CHECK)
+            self.has_urgent_wants = True
         if (
             (file == NULL and not anonymous)
-            or not unshare(&life.space)
+            or not is_own
             or not overlay(life.space, self.files, time, start, end, file_offset, file)
         ):
             self.give_up(process, time)
@@ -259,6 +254,10 @@ cdef class Processes:
         if time > process.life.checked_at + SECOND or process.life.checked_at == 0:
             process.life.checked_at = time
             self.want_what_is_missing(process)
+        process.is_unchecked = True
+        if self.is_live and time >= process.check_at and not process.exited_at:
+            process.check_at = NEVER  # The check sets it.
+            self.want(process, CHECK)
 
     cdef void tidy(self, uint64_t horizon) noexcept nogil:
         """Forget whatever ended before the oldest sample that can still arrive."""
@@ -300,7 +299,7 @@ cdef class Processes:
             for index in range(self.wanted_count):
                 process = self.find(self.wanted[index])
                 if process != NULL and process.needs:
-                    if process.needs & ~(OWNER | RANK) or not process.exited_at:
+                    if process.needs & (MAPS | PERF_MAP) or not process.exited_at:
                         wanted.append((process.pid, process.needs))
                     process.needs = 0
             self.wanted_count = 0
@@ -402,15 +401,30 @@ cdef class Processes:
         with self.lock:
             self.doubt(since, until)
 
+    cdef bint has_mapping(
+        self, uint32_t pid, uint64_t runtime_address, uint64_t mapped_at
+    ) noexcept nogil:
+        cdef const Process *process = self.find(pid)
+        if process == NULL or process.life.doubt_from != NEVER:
+            return False
+        cdef const Mapping *mapping = mapping_at(process.life.space, runtime_address, NEVER - 1)
+        return mapping != NULL and mapping.since == mapped_at
+
     def still_maps(self, uint32_t pid, uint64_t runtime_address, uint64_t mapped_at):
+        with self.lock:
+            return self.has_mapping(pid, runtime_address, mapped_at)
+
+    def mapping_ended_at(self, uint32_t pid, uint64_t runtime_address, uint64_t mapped_at):
         cdef Process *process
         cdef const Mapping *mapping
         with self.lock:
             process = self.find(pid)
-            if process == NULL or process.life.doubt_from != NEVER:
-                return False
+            if process == NULL:
+                return 1
             mapping = mapping_at(process.life.space, runtime_address, NEVER - 1)
-            return mapping != NULL and mapping.since == mapped_at
+            if mapping != NULL and mapping.since == mapped_at:
+                return process.exited_at or None
+            return max(process.life.since, process.life.space.replaced_at, 1)
 
     def vanished(self, uint32_t pid, uint64_t read_at):
         cdef Process *process
@@ -448,6 +462,12 @@ cdef class Processes:
         with self.lock:
             process = self.find(pid)
             return None if process == NULL else (process.life.started_at, process.life.known_at)
+
+    def presumed_owner_of(self, uint32_t pid):
+        cdef Process *process
+        with self.lock:
+            process = self.find(pid)
+            return NO_OWNER if process == NULL else presumed_owner(process.life)
 
     def is_running(self, uint32_t pid):
         cdef Process *process

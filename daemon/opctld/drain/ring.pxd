@@ -31,6 +31,7 @@ cdef struct Cursor:
     const Machine *machine  # NULL if they have no registers and no copy of the stack
     uint32_t largest_sample
     uint64_t lost
+    uint64_t throttled_at
     bint was_full
     # Process rings.
     Cursor *next_busy

@@ -11,16 +11,17 @@ from opctld.drain.files cimport (
 )
 from opctld.drain.lookahead cimport look_ahead
 from opctld.drain.perf_abi cimport *
-from opctld.drain.processes cimport NO_OWNER, RANK, Process
+from opctld.drain.processes cimport CHECK, NO_OWNER, PERF_MAP, RANK, Process
 from opctld.drain.ring cimport peek, release_tail, skip_to_head
-from opctld.drain.spaces cimport Space, covers, mapping_at
-from opctld.drain.support cimport NEVER, SECOND
+from opctld.drain.spaces cimport Space, covers, mapping_at, shadowed_at
+from opctld.drain.support cimport MILLISECOND, NEVER, SECOND
 from opctld.drain.tally cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST
 from opctld.drain.totals cimport Subject
 from opctld.unwinding.tracer cimport Leaf
 
 cdef enum:
     MANY_PROCESSES = 1000  # Fewer stay in the cache.
+    TWO_TICKS = 25 * MILLISECOND  # At the lowest rate of the kernel's tick, and a little more.
 
 
 cdef inline bint is_wanted(
@@ -61,7 +62,9 @@ cdef inline bint keep(
     Samples self, Memo *memo, uint32_t context, uint32_t site, uint64_t offset, uint64_t period
 ) noexcept nogil:
     memo.series, memo.offset = <uint64_t>context << 32 | site, offset
-    if context and site and add_sample(&self.tally.counts, memo.series, offset, period):
+    if context and site and add_sample(
+        &self.tally.counts, memo.series, offset, period, memo.context.owner
+    ):
         self.counters.kept += 1
         memo.kept += 1
         memo.events += period
@@ -74,7 +77,46 @@ cdef inline void add_stack(
     Samples self, const Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t period
 ) noexcept nogil:
     cdef Space *space = NULL if memo.is_doubtful else memo.life.space
-    self.tracer.trace(ring, sample, Leaf(&self.tally.paths, space, memo.series, memo.offset, period))
+    self.tracer.trace(
+        ring, sample,
+        Leaf(&self.tally.paths, space, memo.series, memo.offset, period, memo.context.owner),
+    )
+
+
+cdef void note_throttle(
+    Samples self, const Memo *memo, Cursor *ring, const ThrottleRecord *record
+) noexcept nogil:
+    """Count it if it costs samples that would be kept.
+
+    The kernel allows so many interrupts between two ticks. An idle CPU has no tick, so it runs into
+    that limit at any rate, and loses nothing by it. Too high a rate is throttled at every tick.
+    """
+    if memo.kept and memo.pid and record.time < ring.throttled_at + TWO_TICKS:
+        self.counters.throttles += 1
+    ring.throttled_at = record.time
+
+
+cdef bint awaits_check(Samples self, const Life *life, const SampleRecord *sample) noexcept nogil:
+    """Whether a sample in anonymous code may yet prove to be in a copy of a file's text."""
+    cdef Mapping *text = shadowed_at(life.space, sample.runtime_address)
+    cdef Process *process = self.processes.find(sample.pid) if text != NULL else NULL
+    if process == NULL or process.exited_at:
+        return False
+    text.ticket = 1
+    self.processes.want(process, CHECK)
+    return sample.time > self.defer_after
+
+
+cdef void follow_up(Samples self, const SampleRecord *sample, uint32_t image) noexcept nogil:
+    """Ask for what could name a kept sample in no file: its perf map, or its true mappings."""
+    cdef Process *process = self.processes.find(sample.pid) if self.processes.is_live else NULL
+    if process == NULL:
+        return
+    if image == UNKNOWN_IMAGE:
+        process.has_unmapped_samples = True
+    elif image == ANON_IMAGE and sample.time > process.perf_map_wanted_at + SECOND:
+        process.perf_map_wanted_at = sample.time
+        self.processes.want(process, PERF_MAP)
 
 
 cdef void add_to_totals(Samples self, const Memo *memo) noexcept nogil:
@@ -214,8 +256,8 @@ cdef class Samples:
                 self.counters.lost += (<const LostRecord *>record).lost
             elif record.type == PERF_RECORD_LOST_SAMPLES and record.size >= 16:
                 self.counters.lost_by_hardware += (<const uint64_t *>record)[1]
-            elif record.type == PERF_RECORD_THROTTLE:
-                self.counters.throttles += 1
+            elif record.type == PERF_RECORD_THROTTLE and record.size >= sizeof(ThrottleRecord):
+                note_throttle(self, &memo, ring, <const ThrottleRecord *>record)
             ring.tail += record.size
         add_to_totals(self, &memo)
         sample_size = max(sample_size, ring.largest_sample)
@@ -308,6 +350,8 @@ cdef class Samples:
             not memo.is_doubtful and life.space != NULL
             and life.space.anon_start <= offset < life.space.anon_end
         ):
+            if life.space.shadowed.count and awaits_check(self, life, sample):
+                return False
             image, flags = ANON_IMAGE, HAS_PROCESS  # The address means nothing without it.
 
         if not (flags & IN_GUEST and lists_guest(self, image, sample.pid, life)) and not is_wanted(
@@ -319,6 +363,8 @@ cdef class Samples:
             context.flags |= flags
             context.pid, context.started_at = sample.pid, life.started_at
         cdef bint is_kept = keep(self, memo, self.tally.intern(&context), image, offset, period)
+        if is_kept:
+            follow_up(self, sample, image)
         if is_kept and image == UNKNOWN_IMAGE:
             if memo.is_doubtful:
                 self.counters.unknown_records_lost += 1

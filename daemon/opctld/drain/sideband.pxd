@@ -1,6 +1,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from opctld.drain.kernel cimport KernelSpace
+from opctld.drain.mmaps cimport Mmaps
 from opctld.drain.moves cimport Moves
 from opctld.drain.perf_abi cimport perf_event_header
 from opctld.drain.processes cimport Processes
@@ -17,6 +18,7 @@ cdef class Sideband:
     cdef Processes processes
     cdef KernelSpace kernel
     cdef readonly Moves moves
+    cdef readonly Mmaps mmaps
     cdef public int connector
     cdef OwnerChange *changes
     cdef size_t change_count
@@ -25,6 +27,7 @@ cdef class Sideband:
     cdef size_t cgroups_size
     cdef size_t cgroups_capacity
     cdef uint64_t merged_until
+    cdef uint64_t applied  # how many records
     cdef uint64_t mapped_at  # when any process last mapped code
     cdef uint64_t loss_since
     cdef uint64_t loss_until

@@ -1,7 +1,9 @@
+from opctld.drain.mmaps import Mmaps
 from opctld.drain.moves import Moves
 
 class Sideband:
     moves: Moves
+    mmaps: Mmaps
     connector: int
     """A subscribed proc connector socket, or -1."""
 

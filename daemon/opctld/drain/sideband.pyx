@@ -55,6 +55,7 @@ cdef class Sideband:
     def __cinit__(self, Lock lock, Processes processes, KernelSpace kernel):
         self.lock, self.processes, self.kernel = lock, processes, kernel
         self.moves = Moves(lock, processes)
+        self.mmaps = Mmaps(lock, processes.files, processes)
         self.connector = -1
         self.loss_since = NEVER
 
@@ -93,6 +94,7 @@ cdef class Sideband:
             changes_done = self.apply_changes(changes_done, earliest.next_time)
             record = peek(earliest, self.scratch)
             self.apply(earliest, record)
+            self.applied += 1
             earliest.last_time = earliest.next_time
             earliest.tail += record.size
             self.find_next_time(earliest, cutoff)
@@ -148,6 +150,7 @@ cdef class Sideband:
                     mmap.pid, time, mmap.start, mmap.start + mmap.length, mmap.file_offset,
                     name, <uint64_t>mmap.major << 32 | mmap.minor, mmap.inode,
                 )
+                self.mmaps.note(mmap.pid, mmap.start, mmap.generation, time)
         elif record.type == PERF_RECORD_COMM:
             if record.misc & PERF_RECORD_MISC_COMM_EXEC:
                 self.processes.execute((<const CommRecord *>record).pid, time)

@@ -26,6 +26,9 @@ ctypedef struct Space:
     uint64_t replaced_at
     uint64_t anon_start
     uint64_t anon_end
+    # Text that anonymous code has replaced, perhaps with a copy of it. `since` and `until` are the
+    # first and the last time that it was mapped over, and `ticket` says if code has run there.
+    Mappings shadowed
 
 cdef Space *new_space() noexcept nogil
 cdef void drop_space(Space *space, Files files) noexcept nogil
@@ -34,6 +37,8 @@ cdef bint overlay(
     Space *space, Files files, uint64_t time, uint64_t start, uint64_t end,
     uint64_t file_offset, File *file,
 ) noexcept nogil
+cdef bint shadow(Space *space, uint64_t time, uint64_t start, uint64_t end) noexcept nogil
+cdef void forget_shadowed(Space *space, Files files, uint64_t start, uint64_t end) noexcept nogil
 cdef void forget_past(Space *space, Files files, uint64_t horizon) noexcept nogil
 cdef int collect_images(const Space *space, set images) except -1
 
@@ -52,6 +57,13 @@ cdef inline size_t first_ending_after(const Mappings *mappings, uint64_t address
 
 cdef inline bint covers(const Mapping *mapping, uint64_t address, uint64_t time) noexcept nogil:
     return mapping.start <= address < mapping.end and mapping.since <= time < mapping.until
+
+cdef inline Mapping *shadowed_at(Space *space, uint64_t address) noexcept nogil:
+    cdef Mapping *text
+    for text in space.shadowed.items[:space.shadowed.count]:
+        if text.start <= address < text.end:
+            return text
+    return NULL
 
 cdef inline Mapping *mapping_at(Space *space, uint64_t address, uint64_t time) noexcept nogil:
     """The mapping that held the address at that time, or NULL."""

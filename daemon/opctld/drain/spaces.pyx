@@ -13,6 +13,7 @@ from opctld.drain.support cimport NEVER, reserve
 cdef enum:
     # No record reports munmap, so a long-lived process could grow its list without end.
     MAX_MAPPINGS = 16384
+    MAX_SHADOWED = 256
 
 
 cdef Space *new_space() noexcept nogil:
@@ -32,8 +33,10 @@ cdef void drop_space(Space *space, Files files) noexcept nogil:
         for index in range(space.present.count):
             files.drop(space.present.items[index].file)
         forget_past(space, files, NEVER)
+        forget_shadowed(space, files, 0, NEVER)
         free(space.present.items)
         free(space.past.items)
+        free(space.shadowed.items)
         free(space)
 
 
@@ -58,13 +61,16 @@ cdef bint unshare(Space **space) noexcept nogil:
     own = new_space()
     if own == NULL:
         return False
-    if not make_room(&own.present, shared.present.count):
-        free(own)
-        return False
-    if not make_room(&own.past, shared.past.count):
+    if not (
+        make_room(&own.present, shared.present.count)
+        and make_room(&own.past, shared.past.count)
+        and make_room(&own.shadowed, shared.shadowed.count)
+    ):
         free(own.present.items)
+        free(own.past.items)
         free(own)
         return False
+    append_copies(&own.shadowed, &shared.shadowed)
     append_copies(&own.present, &shared.present)
     append_copies(&own.past, &shared.past)
     own.replaced_at = shared.replaced_at
@@ -118,7 +124,42 @@ cdef bint overlay(
         present.items[first + index] = pieces[index]
         share(pieces[index].file)
     present.count = present.count + count - (after - first)
+    if file != NULL:
+        forget_shadowed(space, files, start, end)
     return True
+
+
+cdef bint shadow(Space *space, uint64_t time, uint64_t start, uint64_t end) noexcept nogil:
+    """Note the text that anonymous code is about to replace. False if there is none."""
+    cdef size_t index = first_ending_after(&space.present, start)
+    cdef bint is_over_text = False
+    cdef Mapping *text
+    for text in space.shadowed.items[:space.shadowed.count]:
+        if text.start < end and start < text.end:
+            text.until, is_over_text = time, True
+    while (
+        index < space.present.count and space.present.items[index].start < end
+        and space.shadowed.count < MAX_SHADOWED and make_room(&space.shadowed, 1)
+    ):
+        text = &space.shadowed.items[space.shadowed.count]
+        text[0] = space.present.items[index]
+        text.start, text.end = max(text.start, start), min(text.end, end)
+        text.since, text.until, text.ticket = time, time, 0
+        share(text.file)
+        space.shadowed.count += 1
+        index, is_over_text = index + 1, True
+    return is_over_text
+
+
+cdef void forget_shadowed(Space *space, Files files, uint64_t start, uint64_t end) noexcept nogil:
+    cdef size_t index, kept = 0
+    for index in range(space.shadowed.count):
+        if space.shadowed.items[index].start < end and start < space.shadowed.items[index].end:
+            files.drop(space.shadowed.items[index].file)
+        else:
+            space.shadowed.items[kept] = space.shadowed.items[index]
+            kept += 1
+    space.shadowed.count = kept
 
 
 cdef void forget_past(Space *space, Files files, uint64_t horizon) noexcept nogil:
@@ -139,4 +180,6 @@ cdef int collect_images(const Space *space, set images) except -1:
         images.add(space.present.items[index].image)
     for index in range(space.past.count):
         images.add(space.past.items[index].image)
+    for index in range(space.shadowed.count):
+        images.add(space.shadowed.items[index].image)
     return 0

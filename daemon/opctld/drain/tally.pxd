@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from opctld.drain.counts cimport Counts
 from opctld.drain.files cimport File, Files
+from opctld.drain.quota cimport Quota
 from opctld.drain.tickets cimport Tickets
 from opctld.unwinding.paths cimport Paths
 
@@ -37,6 +38,7 @@ cdef class Tally:
     cdef size_t context_mask
     cdef Counts counts
     cdef Paths paths
+    cdef Quota context_quota
 
     cdef uint32_t intern(self, const Context *context) noexcept nogil
     cdef bint grow_contexts(self) noexcept nogil

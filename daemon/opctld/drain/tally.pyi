@@ -1,14 +1,15 @@
 from typing import NamedTuple
 
 from opcore.store.histogram import Histogram
+from opctld.drain.tickets import Unresolved
 
 class Series(NamedTuple):
-    """The counts of one image in one context. `image` is a number, or an unresolved file's name.
+    """The counts of one image in one context. `image` is a number, or an unresolved file.
 
     So are the images of the histogram's stacks.
     """
 
-    image: int | bytes
+    image: int | Unresolved
     event: int
     slice_start_ns: int
     slice_length_ns: int

@@ -6,6 +6,7 @@ from libc.string cimport memcmp, memcpy, memmove
 from opctld.drain.counts cimport Count, free_counts, make_counts, pack, sort_packed
 from opctld.drain.files cimport BPF, share
 from opctld.drain.processes cimport NO_OWNER
+from opctld.drain.quota cimport admit
 from opctld.drain.support cimport mix, reserve
 from opctld.drain.tickets cimport TICKET_FLAG, Stub
 from opctld.unwinding.paths cimport PathNode, free_paths, stacks_by_series
@@ -14,6 +15,7 @@ import os
 from collections import namedtuple
 
 from opcore.store.histogram import Histogram
+from opctld.drain.tickets import Unresolved
 
 cdef enum:
     MAX_CONTEXTS = 1 << 17
@@ -35,12 +37,13 @@ cdef uint64_t hash_context(uint64_t state, const Context *context) noexcept nogi
 
 
 cdef uint32_t settled(uint32_t site, Tickets tickets, dict unresolved) except 0:
-    """A ticket's image. A ticket that has none stays, and `unresolved` gets its file's name."""
+    """A ticket's image. A ticket that has none stays, and `unresolved` gets its Unresolved."""
     if not site & TICKET_FLAG:
         return site
     cdef const Stub *stub = tickets.stub_of(site)
-    if not stub.image:
-        unresolved[site] = b"[bpf]" if stub.file.kind == BPF else <bytes><char *>stub.file.name
+    if not stub.image and site not in unresolved:
+        name = b"[bpf]" if stub.file.kind == BPF else <bytes><char *>stub.file.name
+        unresolved[site] = Unresolved(name, tickets.first + (stub - tickets.stubs))
     return stub.image or site
 
 
@@ -72,8 +75,11 @@ cdef class Tally:
             if memcmp(&self.contexts[self.context_slots[index] - 1], context, sizeof(Context)) == 0:
                 return self.context_slots[index]
             index = (index + 1) & self.context_mask
-        if self.context_count == MAX_CONTEXTS or not reserve(
-            &self.contexts, &self.context_capacity, self.context_count + 1, sizeof(Context)
+        if not (
+            admit(&self.context_quota, context.owner, 1, self.context_count, MAX_CONTEXTS)
+            and reserve(
+                &self.contexts, &self.context_capacity, self.context_count + 1, sizeof(Context)
+            )
         ):
             return 0
         self.contexts[self.context_count] = context[0]

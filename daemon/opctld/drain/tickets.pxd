@@ -3,6 +3,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from opctld.drain.files cimport File, Files
 from opctld.drain.kernel cimport KernelSpace
 from opctld.drain.processes cimport Processes
+from opctld.drain.quota cimport Quota
 from opctld.drain.spaces cimport Mapping
 from opctld.drain.support cimport Lock
 
@@ -19,6 +20,9 @@ ctypedef struct Stub:
     uint32_t pid
     uint32_t image
     uint32_t table
+    uint32_t owner
+    bint is_program
+    bint is_final  # Its answer holds for the mapping's later samples too.
 
 cdef class Tickets:
     cdef Lock lock
@@ -32,6 +36,7 @@ cdef class Tickets:
     cdef uint64_t first_open  # earlier tickets belong to a sealed tally
     cdef uint64_t first_unseen
     cdef readonly uint64_t answers
+    cdef Quota quota  # of the open tickets
 
     cdef Stub *stub_for(
         self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
@@ -40,4 +45,5 @@ cdef class Tickets:
         self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
     ) noexcept nogil
     cdef Stub *stub_of(self, uint32_t site) noexcept nogil
+    cdef void seal(self) noexcept nogil
     cdef void discard_sealed(self) noexcept nogil

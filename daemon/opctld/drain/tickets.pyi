@@ -20,11 +20,23 @@ class Ticket(NamedTuple):
     mapped_at: int
     first_sample_at: int
     last_sample_at: int
+    owner: int
+    is_program: bool
+
+class Unresolved(NamedTuple):
+    """A file whose ticket had no answer when its counts were collected."""
+
+    name: bytes
+    ticket: int
 
 class Tickets:
     def take_new(self) -> dict[Source, list[Ticket]]: ...
-    def resolve(self, numbers: Iterable[int], image: int, table: int = 0) -> None:
-        """Charge these tickets' samples, and their mappings' later ones, to an image.
+    def resolve(
+        self, numbers: Iterable[int], image: int, table: int = 0, *, is_final: bool = True
+    ) -> list[int]:
+        """Charge these tickets' samples to an image. Returns those that were collected already.
 
-        `table` is its unwind table's number or NO_TABLE, or 0 if none was looked for.
+        `table` is its unwind table's number or NO_TABLE, or 0 if none was looked for. An answer
+        that `is_final` holds for the mappings' later samples; otherwise they ask again after the
+        next flush.
         """

@@ -6,23 +6,25 @@ Python has looked at the file.
 """
 
 from libc.stdlib cimport free
-from libc.string cimport memmove
+from libc.string cimport memmove, memset
 
 from opctld.drain.files cimport USER, share
-from opctld.drain.processes cimport Life, Process
+from opctld.drain.processes cimport NO_OWNER, Life, Process, presumed_owner
+from opctld.drain.quota cimport admit
 from opctld.drain.spaces cimport Space, mapping_at
 from opctld.drain.support cimport reserve
 
 from collections import namedtuple
 
 cdef enum:
-    # With the store stuck nothing is sealed, and the stubs stop at 15 MB.
+    # With the store stuck nothing is sealed, and the stubs stop at 16 MB.
     MAX_OPEN_TICKETS = 1 << 18
 
 Source = namedtuple("Source", "kind name device inode")
 Ticket = namedtuple(
-    "Ticket", "number pid runtime_address mapped_at first_sample_at last_sample_at"
+    "Ticket", "number pid runtime_address mapped_at first_sample_at last_sample_at owner is_program"
 )
+Unresolved = namedtuple("Unresolved", "name ticket")
 
 
 cdef void teach(Space *space, const Stub *stub, uint64_t number) noexcept nogil:
@@ -50,15 +52,24 @@ cdef class Tickets:
     ) noexcept nogil:
         """The mapping's ticket, if it is answered or open, or else a new one. NULL if there is no room."""
         cdef Stub *stub
+        cdef const Process *process
+        cdef uint32_t owner
         if mapping.ticket >= self.first and self.stubs[mapping.ticket - self.first].image:
             return &self.stubs[mapping.ticket - self.first]
         if mapping.ticket < self.first_open:
-            if self.first + self.count - self.first_open >= MAX_OPEN_TICKETS or not reserve(
-                &self.stubs, &self.capacity, self.count + 1, sizeof(Stub)
+            process = self.processes.find(pid)
+            owner = presumed_owner(process.life) if process != NULL else NO_OWNER
+            if not (
+                admit(
+                    &self.quota, owner, 1, self.first + self.count - self.first_open,
+                    MAX_OPEN_TICKETS,
+                )
+                and reserve(&self.stubs, &self.capacity, self.count + 1, sizeof(Stub))
             ):
                 return NULL
             self.stubs[self.count] = Stub(
-                share(mapping.file), runtime_address, mapping.since, time, time, pid, 0, 0
+                share(mapping.file), runtime_address, mapping.since, time, time, pid, 0, 0, owner,
+                process != NULL and process.life.app == mapping.file, False,
             )
             mapping.ticket = self.first + self.count
             self.count += 1
@@ -73,11 +84,16 @@ cdef class Tickets:
         cdef const Stub *stub = self.stub_for(mapping, pid, runtime_address, time)
         if stub == NULL:
             return 0
-        mapping.image = stub.image
+        if stub.is_final:
+            mapping.image = stub.image
         return stub.image or TICKET_FLAG | (mapping.ticket & (TICKET_FLAG - 1))
 
     cdef Stub *stub_of(self, uint32_t site) noexcept nogil:
         return &self.stubs[(site - self.first) & (TICKET_FLAG - 1)]
+
+    cdef void seal(self) noexcept nogil:
+        self.first_open = self.first + self.count
+        memset(&self.quota, 0, sizeof(self.quota))
 
     cdef void discard_sealed(self) noexcept nogil:
         cdef size_t index, sealed = self.first_open - self.first
@@ -105,24 +121,27 @@ cdef class Tickets:
                     tickets = by_file[<size_t>stub.file] = by_source[source] = []
                 tickets.append(tuple.__new__(Ticket, (
                     number, stub.pid, stub.runtime_address, stub.mapped_at,
-                    stub.first_sample_at, stub.last_sample_at,
+                    stub.first_sample_at, stub.last_sample_at, stub.owner, stub.is_program,
                 )))
             self.first_unseen = self.first + self.count
         return by_source
 
-    def resolve(self, numbers, uint32_t image, uint32_t table=0):
+    def resolve(self, numbers, uint32_t image, uint32_t table=0, *, bint is_final=True):
         cdef uint64_t number
         cdef Stub *stub
         cdef Process *process
         cdef Life *life
-        cdef list listed = list(numbers)
+        cdef list listed = list(numbers), late = []
         with self.lock:
             self.answers += 1
             for number in listed:
                 if not self.first <= number < self.first + self.count:
+                    late.append(number)
                     continue
                 stub = &self.stubs[number - self.first]
-                stub.image, stub.table = image, table
+                stub.image, stub.table, stub.is_final = image, table, is_final
+                if not is_final:
+                    continue
                 # Tell the mapping now, since its file may be gone by its next sample.
                 if stub.file.kind != USER:
                     teach(self.kernel.space, stub, number)
@@ -132,3 +151,4 @@ cdef class Tickets:
                 while life != NULL:
                     teach(life.space, stub, number)
                     life = life.previous
+        return late

@@ -2,6 +2,7 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from opctld.drain.files cimport File, Files
 from opctld.drain.processes cimport Processes
+from opctld.drain.quota cimport Quota, Share
 from opctld.drain.support cimport Lock
 
 cdef enum:
@@ -25,6 +26,7 @@ cdef struct Total:
     uint64_t events
     uint64_t first_at
     uint64_t last_at
+    Share *share
 
 cdef class Totals:
     cdef Lock lock
@@ -32,6 +34,7 @@ cdef class Totals:
     cdef Total **buckets
     cdef Total *first
     cdef readonly size_t count
+    cdef Quota quota
 
     cdef Total **bucket_of(self, const Subject *subject) noexcept nogil
     cdef void add(

@@ -5,11 +5,12 @@ from libc.string cimport memcmp
 
 from opctld.drain.files cimport Pattern, pattern_matches, share
 from opctld.drain.processes cimport NO_OWNER, Process
+from opctld.drain.quota cimport Share, fits, share_of
 from opctld.drain.support cimport SECOND, mix
 
 cdef enum:
-    MAX_TOTALS = 32768
-    CROWDED = MAX_TOTALS // 2
+    MAX_TOTALS = 65536  # One owner can have half of them.
+    CROWDED = MAX_TOTALS // 4
 
 
 cdef class Totals:
@@ -42,13 +43,18 @@ cdef class Totals:
         while link[0] != NULL and memcmp(&link[0].subject, subject, sizeof(Subject)):
             link = &link[0].next_in_bucket
         cdef Total *total = link[0]
+        cdef Share *own
         if total != NULL and link != bucket:  # To the front, since one pid can run many programs.
             link[0] = total.next_in_bucket
             total.next_in_bucket, bucket[0] = bucket[0], total
         if total == NULL:
-            total = <Total *>calloc(1, sizeof(Total)) if self.count < MAX_TOTALS else NULL
+            own = share_of(&self.quota, subject.owner)
+            if fits(own, 1, self.count, MAX_TOTALS):
+                total = <Total *>calloc(1, sizeof(Total))
             if total == NULL:
                 return
+            total.share = own
+            own.used += 1
             total.next_in_bucket, total.next = bucket[0], self.first
             total.subject, total.first_at = subject[0], time
             share(subject.app)
@@ -64,7 +70,7 @@ cdef class Totals:
         cdef Total **in_bucket
         cdef Total *total
         cdef Process *process
-        cdef uint64_t max_idle = <uint64_t>SECOND * (86400 if self.count < MAX_TOTALS else 60)
+        cdef uint64_t max_idle = <uint64_t>SECOND * (86400 if self.count < 2 * CROWDED else 60)
         cdef bint is_stale
         if self.count < CROWDED:
             return
@@ -84,6 +90,7 @@ cdef class Totals:
                 in_bucket = &in_bucket[0].next_in_bucket
             in_bucket[0] = total.next_in_bucket
             self.files.drop(total.subject.app)
+            total.share.used -= 1
             free(total)
             self.count -= 1
 

@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import resource
+import signal
 import socket
 import subprocess
 import threading
@@ -45,11 +46,21 @@ class Inspection:
     unwind_table: Callable[[], Iterator[bytes]] | None
 
 
+@contextlib.contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """A child inherits the mask, so a scheduler's signal to every process of a job spares it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class _Inspector:
     def __init__(self) -> None:
         self.connection, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.connection.settimeout(limits.MAX_SECONDS)
-        with theirs:
+        with theirs, _signals_blocked():
             self.process = subprocess.Popen(
                 python_command("opctld.inspector.worker"),
                 stdin=theirs.fileno(),
@@ -83,25 +94,30 @@ class Inspectors:
         # Not waited for, since one that is stuck on a dead mount cannot even be killed.
         self._dying: list[subprocess.Popen[bytes]] = []
         self._unreaped: tuple[subprocess.Popen[bytes], ...] = ()
+        self._starting_since: list[float] = []
+        self._start_seconds = time.process_time()  # The daemon's own start is the first estimate.
 
     @contextlib.contextmanager
     def inspect(self, uid: int, descriptor: int, settings: Settings) -> Iterator[Inspection]:
         request = {"task": "identify", "keep": settings.keep, "limit": settings.keep_limit}
         request["unwind"] = settings.callgraph == "dwarf"
         with self._ask(uid, request, descriptor) as (reply, outputs):
-            build, problem = reply.get("build"), reply.get("problem")
-            if not isinstance(build, str) or not _BUILD.fullmatch(build):
-                raise _malformed()
+            build, problem = _build_in(reply), reply.get("problem")
             symbols, binary = (_sealed(output, settings.keep_limit) for output in outputs[:2])
             table = _sealed(outputs[2], MAX_TABLE_BYTES)
             yield Inspection(build, ascii(problem) if problem else None, symbols, binary, table)
 
+    def build_of(self, uid: int, descriptor: int) -> str:
+        with self._ask(uid, {"task": "build"}, descriptor) as (reply, _):
+            return _build_in(reply)
+
     def look_up(
-        self, uid: int, descriptor: int, addresses: list[int], since: int
+        self, uid: int, descriptor: int, addresses: list[int], since: int, earlier: bytes
     ) -> tuple[dict[int, str], int]:
         """What `perfmap.look_up` says of an open perf map."""
         request = {"task": "look_up", "since": since}
-        with self._ask(uid, request, descriptor, msgpack.packb(addresses)) as (reply, outputs):
+        given = msgpack.packb([addresses, earlier])
+        with self._ask(uid, request, descriptor, given) as (reply, outputs):
             pieces = _sealed(outputs[1], len(addresses) * (perfmap.MAX_NAME_BYTES + 3))
             try:
                 names = msgpack.unpackb(b"".join(pieces() if pieces else ()))
@@ -140,6 +156,11 @@ class Inspectors:
                 yield reply, files
                 return
 
+    def start_seconds(self) -> float:
+        """How long an inspector now takes to start, which tells how slow or busy the machine is."""
+        now = time.monotonic()
+        return max([self._start_seconds, *(now - began for began in self._starting_since.copy())])
+
     def cpu_seconds(self) -> float:
         """Of every inspector so far. It takes no lock and reads no file."""
         ended = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -166,6 +187,15 @@ class Inspectors:
         with self._lock:
             if inspector := self._idle.pop(uid, None):
                 return inspector
+        self._starting_since.append(began := time.monotonic())
+        try:
+            inspector = self._start()
+        finally:
+            self._starting_since.remove(began)
+        self._start_seconds = time.monotonic() - began
+        return inspector
+
+    def _start(self) -> _Inspector:
         inspector = _Inspector()
         with self._lock:
             others = (process for process in self._unreaped if process.returncode is None)
@@ -197,6 +227,13 @@ class Inspectors:
 def _cpu_clock_of(pid: int) -> int:
     """What clock_getcpuclockid(3) gives, which Python lacks."""
     return ~pid << 3 | 2
+
+
+def _build_in(reply: dict[str, Any]) -> str:
+    build = reply.get("build")
+    if not isinstance(build, str) or not _BUILD.fullmatch(build):
+        raise _malformed()
+    return build
 
 
 def _malformed() -> InspectionFailed:

@@ -9,6 +9,7 @@ import socket
 import msgpack
 
 from opcore.elf.file import DamagedElf, ElfFile, build_of
+from opctld.drain.latency import set_low_latency
 from opctld.inspector import perfmap
 from opctld.inspector.keeping import keep
 from opctld.inspector.limits import IDLE_SECONDS, MAX_MEMORY_BYTES, MAX_MESSAGE_BYTES
@@ -21,6 +22,7 @@ _OVERFLOW_ID = 65534
 def main() -> None:
     # Everything is imported by now, because the installation may be private to root.
     connection = socket.socket(fileno=0)
+    set_low_latency(False)
     _confine()
     syscalls.keep_heap_small()
     connection.send(msgpack.packb({"ready": True}))
@@ -73,9 +75,11 @@ def _serve_one(connection: socket.socket) -> bool:
                 with contextlib.suppress(DamagedElf):  # Its stacks end there, and say so.
                     third.write(build_table(ElfFile(file)))
             reply = {"build": build, "problem": problem and ascii(problem)[1:-1][:200]}
+        elif request["task"] == "build":
+            reply = {"build": build_of(file)}
         else:
-            addresses = msgpack.unpackb(first.read())
-            names, read = perfmap.look_up(file, addresses, request["since"])
+            addresses, earlier = msgpack.unpackb(first.read())
+            names, read = perfmap.look_up(file, addresses, request["since"], earlier)
             second.write(msgpack.packb([names.get(address) for address in addresses]))
             reply = {"read": read}
     connection.send(msgpack.packb(reply))

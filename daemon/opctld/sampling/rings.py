@@ -14,6 +14,9 @@ from opctld.drain.ring import Ring
 from opctld.sampling import probes, refusals, syscalls
 from opctld.sampling.events import Attributes, Event
 
+# Less than the records of any exec, so that the drain wakes while the new program still runs.
+_RECORDS_WATERMARK = 192
+
 
 class Place(NamedTuple):
     """Where an event counts: on a CPU, for every task, one task's family, or one cgroup."""
@@ -81,7 +84,9 @@ class RingSet:
                     continue
                 attributes = replace(
                     attributes,
-                    wakeup_bytes=self.size // 2,
+                    wakeup_bytes=_RECORDS_WATERMARK
+                    if attributes.process_records
+                    else self.size // 2,
                     inherit=task > 0,
                     enable_on_exec=task > 0,
                 )

@@ -229,7 +229,7 @@ class Sampler:
     def _connect(self, ring_set: RingSet, already_watched: int = 0) -> None:
         self._show_rings()
         for descriptor in ring_set.descriptors[already_watched:]:
-            self._drain.watch(descriptor)
+            self._drain.watch(descriptor, has_process_records=ring_set in self._process_rings)
         if self._task < 0 or self._threads:  # A held task's are enabled by its exec.
             ring_set.set_enabled(True)
 

@@ -1,6 +1,6 @@
 """Counts that have left the drain but are not on disk yet."""
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -54,19 +54,22 @@ class Backlog:
         self._counts = {a: histogram for a, histogram in self._counts.items() if a not in written}
 
     def rows(self) -> int:
-        return sum(map(_rows_of, self._counts.values()))
+        return sum(map(rows_of, self._counts.values()))
 
     def trim(self, max_rows: int = MAX_ROWS) -> int:
-        """Drop the oldest counts beyond the bound, and return how many samples they held."""
-        rows = self.rows()
+        """Drop the largest owners' oldest counts beyond the bound. Returns how many samples."""
+        rows: Counter[int | None] = Counter()
+        queues: dict[int | None, deque[Address]] = defaultdict(deque)
+        for address, histogram in self._counts.items():
+            rows[address.owner] += rows_of(histogram)
+            queues[address.owner].append(address)
         dropped = 0
-        for address in list(self._counts) if rows > max_rows else ():
-            histogram = self._counts.pop(address)
+        while rows.total() > max_rows:
+            ((owner, _),) = rows.most_common(1)
+            histogram = self._counts.pop(queues[owner].popleft())
             dropped += histogram.samples
-            self._dropped[address.owner] += histogram.samples
-            rows -= _rows_of(histogram)
-            if rows <= max_rows:
-                break
+            self._dropped[owner] += histogram.samples
+            rows[owner] -= rows_of(histogram)
         return dropped
 
     def totals_of(self, owner: int) -> dict[str, int]:
@@ -84,5 +87,5 @@ class Backlog:
         }
 
 
-def _rows_of(histogram: Histogram) -> int:
+def rows_of(histogram: Histogram) -> int:
     return len(histogram) + 2 * len(histogram.stacks or ()) + _ROWS_A_SERIES

@@ -1,30 +1,34 @@
 """One flush: take the drain's counts, name them, write them, and keep the books."""
 
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from opcore.errors import StoreError
 from opcore.patterns import is_pseudo
 from opcore.store.samplefile import ANON_IMAGE, Image, Key
 from opctld.drain.drain import Drain
 from opctld.drain.tally import Series
+from opctld.drain.tickets import Unresolved
 from opctld.logs import fields
 from opctld.storing.backlog import MAX_ROWS, Address, Backlog, Counts
 from opctld.storing.recent import Recent
+from opctld.storing.unidentified import Counted, Unidentified, unnamed
 from opctld.storing.upkeep import Upkeep
 from opctld.storing.writer import SessionWriter
-from opctld.tracking import procfs
+from opctld.tracking.fairness import TimeBudget
 from opctld.tracking.jit import Names
+from opctld.tracking.mappings import Stale
 from opctld.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
 # With nothing to store, the disk is left alone for this long.
 _QUIET_SECONDS = 600
+_UNKNOWN = Image("[unknown]")
 
 
 class Flusher:
@@ -37,6 +41,7 @@ class Flusher:
         self._event_names = event_names
         self.upkeep = Upkeep(writer.root, writer, tracker.images, self._needed_images)
         self._backlog = Backlog()
+        self._unidentified = Unidentified()
         self._recent = Recent()
         # What happened to samples after the drain kept them. Replaced whole, as status reads it.
         self._after_drain: Counter[str] = Counter()
@@ -48,10 +53,18 @@ class Flusher:
     def flush(
         self, is_wanted: Callable[[Address], bool] | None = None, *, is_periodic: bool = False
     ) -> int:
-        """Sync every wanted sample taken so far, and return how many. Raises StoreError."""
-        counters = self._collect()
+        """Sync every wanted sample taken so far, and return how many. Raises StoreError.
+
+        A periodic flush leaves those whose files are still being identified for a later one.
+        """
+        # An administrator's dump waits for slow files too, if that is nobody else's time.
+        is_alone = not (is_wanted or is_periodic or self._tracker.identifier.has_several_owners())
+        budget = None if is_alone else self._tracker.time_budget()
+        counters = self._collect(budget)
+        if not is_periodic:
+            self._stop_waiting(is_wanted or (lambda _: True))
         counts = self._backlog.select(is_wanted)
-        names = self._name_jit_code(counts, is_urgent=not is_periodic)
+        names = self._name_jit_code(counts, budget, is_urgent=not is_periodic)
         is_recent = time.monotonic() < self._journaled_at + _QUIET_SECONDS
         # Anyone may ask for a selective dump, so an empty one must not grow the journal.
         if not (counts or names) and (is_wanted or (is_periodic and is_recent)):
@@ -69,7 +82,7 @@ class Flusher:
             self._writer.commit(counts, dict(totals - self._journaled), names)
         except StoreError as error:
             self.error = error.message
-            self._drop("dropped_store_behind", self._backlog.trim())
+            self._count("dropped_store_behind", self._backlog.trim())
             raise
         else:
             self._backlog.remove(counts)
@@ -84,7 +97,7 @@ class Flusher:
 
     def make_room(self) -> None:
         """Empty the drain into the backlog, which costs less than a flush."""
-        self._collect()
+        self._collect(self._tracker.time_budget())
         self._weigh_backlog()
 
     def recent(
@@ -99,7 +112,8 @@ class Flusher:
         return self.upkeep.status()._asdict()
 
     def discard_pending(self) -> None:
-        self._drop("dropped_by_reset", self._backlog.trim(0))
+        self._add(self._unidentified.release_wanted(lambda _: True, {}))
+        self._count("dropped_by_reset", self._backlog.trim(0))
         self._journaled["dropped_by_reset"] = self._after_drain["dropped_by_reset"]
 
     def accounting(self, owner: int | None = None) -> tuple[dict[str, int], dict[str, int]]:
@@ -126,32 +140,52 @@ class Flusher:
         reasons = {name: n for name, n in counters.items() if name not in (*totals, "kept")}
         return totals, reasons
 
-    def _collect(self) -> Counter[str]:
-        self._tracker.catch_up()
+    def _collect(self, budget: TimeBudget | None) -> Counter[str]:
+        tracker = self._tracker
+        tracker.catch_up(budget)
         # Before the seal, since a process may be sampled after it and be gone by the end of this.
-        in_use = self._tracker.images_in_use() if self._tracker.images.is_crowded else None
+        in_use = tracker.images_in_use() if tracker.images.is_crowded else None
+        drained_at_ns = time.monotonic_ns()
         self._drain.drain()
         counters = Counter(self._drain.seal())
         try:
-            self._tracker.resolve_tickets()
+            tracker.resolve_tickets(budget)
         finally:
             collected = self._drain.collect()
         counters.update(self._drain.tracer.counters())
-        for series in collected:
+        stale = tracker.mappings.take_stale(drained_at_ns)
+        apps = [(series.app, series.app_inode, series.owner or 0) for series in collected]
+        paths = tracker.identifier.paths_of(apps, budget)
+        counts = []
+        for series, app in zip(collected, apps, strict=True):
+            image_of: Callable[[object], Any] = partial(self._image_of, series, stale)
             if stacks := series.histogram.stacks:
-                series.histogram.stacks = stacks.renamed(partial(self._image_of, series))
-        apps = {(series.app, series.app_inode) for series in collected}
-        paths = {app: self._tracker.identifier.path_of(*app) for app in apps}
-        counts = [
-            (self._address_of(series, paths[series.app, series.app_inode]), series.histogram)
-            for series in collected
-        ]
+                series.histogram.stacks = stacks.renamed(image_of)
+            image = image_of(series.image)
+            if image is _UNKNOWN:
+                self._count("unknown_no_mapping", series.histogram.samples)
+            address = self._address_of(series, _or_unnamed(image), paths[app])
+            file = image if isinstance(image, Unresolved) else None
+            if not self._unidentified.hold(address, series.histogram, file):
+                counts.append((address, series.histogram))
+        counts += self._unidentified.release_answered(tracker.identifier.take_late_answers())
+        self._add(counts + self._unidentified.release_overdue())
+        if in_use is not None:
+            tracker.images.forget_unused(in_use | tracker.images_in_use())
+        return counters
+
+    def _stop_waiting(self, is_wanted: Callable[[Address], bool]) -> None:
+        """Go on without the symbols of these counts' files, and with their builds if possible."""
+        if tickets := self._unidentified.tickets(is_wanted):
+            identifier = self._tracker.identifier
+            builds = identifier.inspections.builds_of(tickets, self._tracker.time_budget())
+            answered = self._unidentified.release_answered(identifier.take_late_answers())
+            self._add(answered + self._unidentified.release_wanted(is_wanted, builds))
+
+    def _add(self, counts: list[Counted]) -> None:
         self._recent.add(counts)
         for address, histogram in counts:
             self._backlog.add(address, histogram)
-        if in_use is not None:
-            self._tracker.images.forget_unused(in_use | self._tracker.images_in_use())
-        return counters
 
     def _weigh_backlog(self) -> None:
         self.is_overdue = self._backlog.rows() > MAX_ROWS
@@ -160,29 +194,39 @@ class Flusher:
         # In this order, or the counts of a process that ends in between would be missed.
         needed = set(self._tracker.images.known(self._tracker.images_in_use()))
         self.make_room()
-        for address, histogram in self._backlog.select(None).items():
-            needed.update([address.image], histogram.stacks.images if histogram.stacks else ())
+        for address, histogram in [
+            *self._backlog.select(None).items(),
+            *self._unidentified.counts(),
+        ]:
+            images = address.image, *(histogram.stacks.images if histogram.stacks else ())
+            needed.update(image for image in images if isinstance(image, Image))
         return needed
 
-    def _name_jit_code(self, counts: Counts, *, is_urgent: bool) -> Names:
+    def _name_jit_code(
+        self, counts: Counts, budget: TimeBudget | None, *, is_urgent: bool
+    ) -> Names:
         is_kept = self._tracker.settings.keep != "none"
         for (owner, image, _, _, key), histogram in counts.items() if is_kept else ():
             if image.path == ANON_IMAGE and owner is not None and key.pid and key.process_start_ns:
                 addresses = [address for address, _, _ in histogram.items()]
                 self._tracker.jit.sampled(owner, key.pid, key.process_start_ns, addresses)
-        return self._tracker.jit.names(is_urgent=is_urgent)
+        held_back = {
+            (address.key.pid, address.key.process_start_ns)
+            for address, _ in [*self._backlog.select(None).items(), *self._unidentified.counts()]
+            if address.image.path == ANON_IMAGE and address not in counts
+        }
+        return self._tracker.jit.names(held_back, budget, is_urgent=is_urgent)
 
-    def _image_of(self, series: Series, site: object) -> Image:
-        """`site` is an image as the drain gives it: a number, or an unresolved file's name."""
-        if isinstance(site, int):
-            image = self._tracker.images[site]
-        else:
-            assert isinstance(site, bytes)
-            image = Image(os.fsdecode(site.removesuffix(procfs.DELETED)))
-        return Image(f"{image.path[:-1]}:{series.pid}]") if series.in_guest else image
+    def _image_of(self, series: Series, stale: set[Stale], site: object) -> Image | Unresolved:
+        """`site` is an image as the drain gives it: a number, or an unresolved file."""
+        assert isinstance(site, int | Unresolved)
+        image = self._tracker.images[site] if isinstance(site, int) else site
+        path = _or_unnamed(image).path
+        if stale and any(found.concerns(series.owner, series.app, path) for found in stale):
+            return _UNKNOWN
+        return Image(f"{path[:-1]}:{series.pid}]") if series.in_guest else image
 
-    def _address_of(self, series: Series, app: str) -> Address:
-        image = self._image_of(series, series.image)
+    def _address_of(self, series: Series, image: Image, app: str) -> Address:
         placement = self._tracker.census.placements.of_sample(series.cgroup, series.membership)
         key = Key(
             event=self._event_names[series.event],
@@ -198,5 +242,9 @@ class Flusher:
         )
         return Address(series.owner, image, series.slice_start_ns, series.slice_length_ns, key)
 
-    def _drop(self, reason: str, samples: int) -> None:
+    def _count(self, reason: str, samples: int) -> None:
         self._after_drain = self._after_drain + Counter({reason: samples})
+
+
+def _or_unnamed(image: Image | Unresolved) -> Image:
+    return unnamed(image) if isinstance(image, Unresolved) else image

@@ -12,20 +12,21 @@ from opctld.drain.processes import Wanted
 from opctld.sampling import netlink
 from opctld.tracking import procfs, ranks
 from opctld.tracking.errands import Errands
+from opctld.tracking.fairness import FairErrands, TimeBudget
 from opctld.tracking.placements import Placements
 
 # Each round reads the children that were forked while their parents were being read.
 _SCAN_ROUNDS = 3
+# As long as the drain waits for the answers.
+_HOLD_SECONDS = 0.03
 
 
 class Census:
-    def __init__(
-        self, drain: Drain, jit_ended: Callable[[int], None], *, has_one_owner: bool
-    ) -> None:
+    def __init__(self, drain: Drain, *, has_one_owner: bool) -> None:
         """`has_one_owner` holds for a task's own events, which the kernel ends at a set-uid."""
         self._drain = drain
-        self._jit_ended = jit_ended
-        self._errands = Errands("procfs", patience_seconds=5)
+        self._errands = FairErrands("procfs", patience_seconds=5)
+        self._resuming = Errands("resume", patience_seconds=5)
         self.placements = Placements(drain)
         self._connector = None if has_one_owner else netlink.subscribe_to_owner_changes()
         if self._connector is not None:
@@ -40,26 +41,30 @@ class Census:
         self._adopt(psutil.pids())
         for _ in range(_SCAN_ROUNDS):
             self._drain.track()
-            self.answer()
+            self.answer(self._drain.processes.take_wanted())
             self.wait()
 
-    def answer(self) -> None:
-        """Start reading what the drain has asked for."""
+    def answer(self, asked: list[tuple[int, int]]) -> None:
+        """Start reading what the drain wants of these pids."""
         self.placements.catch_up()
-        for pid, wanted in self._drain.processes.take_wanted():
-            if wanted & Wanted.PERF_MAP:
-                self._jit_ended(pid)
+        for pid, wanted in asked:
             if wanted & (Wanted.MAPS | Wanted.OWNER):
-                read = functools.partial(self._read, pid, bool(wanted & Wanted.MAPS))
-                self._errands.submit(pid, read)
+                self._submit(pid, functools.partial(self._read, pid, bool(wanted & Wanted.MAPS)))
             if wanted & Wanted.RANK:
-                self._errands.submit(pid, functools.partial(self._read_rank, pid))
+                self._submit(pid, functools.partial(self._read_rank, pid))
 
     def after_answers(self, then: Callable[[], None]) -> None:
-        self._errands.submit("after", then)
+        def wait_and_call() -> None:
+            self.wait(TimeBudget(lambda: _HOLD_SECONDS))
+            then()
 
-    def wait(self) -> None:
-        self._errands.wait()
+        if self._errands.is_busy:
+            self._resuming.submit(None, wait_and_call)
+        else:
+            then()
+
+    def wait(self, budget: TimeBudget | None = None) -> None:
+        self._errands.wait(budget)
 
     def select_families(self, roots: Collection[int]) -> None:
         """Keep only these processes and their descendants, present and future."""
@@ -82,8 +87,11 @@ class Census:
 
     def _adopt(self, pids: Collection[int]) -> None:
         for pid in pids:
-            self._errands.submit(pid, functools.partial(self._read, pid, True))
+            self._submit(pid, functools.partial(self._read, pid, True))
         self.wait()
+
+    def _submit(self, pid: int, work: Callable[[], None]) -> None:
+        self._errands.submit(procfs.owner_of(pid), pid, work)
 
     def _read(self, pid: int, needs_mappings: bool) -> None:
         read_at = time.monotonic_ns()

@@ -16,20 +16,23 @@ _MAX_QUEUED_IN_LANE = 4096
 _OVERTAKE_SECONDS = 0.2
 # How long to wait for jobs that are slow but getting on, as on an overloaded machine.
 _MAX_WAIT_SECONDS = 30
+_IDLE_SECONDS = 2
 
 
 @dataclass(eq=False)
 class _Job:
     work: Callable[[], None]
     number: int
+    submitted_at: float
     started_at: float = 0.0
 
 
 class Errands:
     """Jobs in one lane run in order, so a hung mount ties up one thread and nothing else."""
 
-    def __init__(self, name: str, patience_seconds: float) -> None:
+    def __init__(self, name: str, patience_seconds: float, max_threads: int = _MAX_THREADS) -> None:
         self._name = name
+        self._max_threads = max_threads
         self._patience = patience_seconds
         self._lock = threading.Lock()
         self._has_work = threading.Condition(self._lock)
@@ -40,14 +43,25 @@ class Errands:
         self._overtakers = 0  # Idle threads that have set themselves a time to look again.
         self._submitted = 0
 
-    def submit(self, lane: Hashable, work: Callable[[], None]) -> bool:
-        """False if the lane is hopelessly behind, and the job will not run."""
+    @property
+    def is_busy(self) -> bool:
         with self._lock:
-            queue = self._queues.setdefault(lane, deque())
-            if len(queue) >= _MAX_QUEUED_IN_LANE:
+            return bool(self._queues or self._running)
+
+    @property
+    def has_threads(self) -> bool:
+        return self._threads > 0
+
+    def submit(
+        self, lane: Hashable, work: Callable[[], None], *, unless_busy: bool = False
+    ) -> bool:
+        """False if it will not run: its lane is far behind or, with `unless_busy`, has a queue."""
+        with self._lock:
+            if len(self._queues.get(lane, ())) >= (1 if unless_busy else _MAX_QUEUED_IN_LANE):
                 return False
+            queue = self._queues.setdefault(lane, deque())
             self._submitted += 1
-            queue.append(_Job(work, self._submitted))
+            queue.append(_Job(work, self._submitted, time.monotonic()))
             if len(queue) == 1:
                 self._alert_one()
         return True
@@ -60,11 +74,27 @@ class Errands:
             while (now := time.monotonic()) < deadline and self._is_working_on(last, now):
                 self._has_finished.wait(min(deadline - now, _OVERTAKE_SECONDS))
 
+    def wait_for_recent(self, began: float, seconds: Callable[[], float], spent: float) -> bool:
+        """Wait for the jobs submitted by `began`, but not in lanes that are `seconds` behind.
+
+        It gives up that long after `began`, less what is `spent`. False if it never had to wait.
+        """
+        has_waited = False
+        with self._lock:
+            while True:
+                heads = {lane: queue[0] for lane, queue in self._queues.items()} | self._running
+                times = [job.submitted_at for job in heads.values() if job.submitted_at <= began]
+                left = min(max(times, default=-math.inf), began - spent) + seconds()
+                if (left := left - time.monotonic()) <= 0:
+                    return has_waited
+                self._has_finished.wait(left)
+                has_waited = True
+
     def _is_working_on(self, last: int, now: float) -> bool:
-        return any(
-            job.number <= last and now - job.started_at < self._patience
-            for job in self._running.values()
-        ) or any(
+        working = [j for j in self._running.values() if now - j.started_at < self._patience]
+        if any(job.number <= last for job in working):
+            return True
+        return (bool(working) or len(self._running) < self._max_threads) and any(
             queue[0].number <= last and lane not in self._running
             for lane, queue in self._queues.items()
         )
@@ -75,7 +105,7 @@ class Errands:
             return
         if self._overtakers and time.monotonic() < self._overtake_at():
             return  # A job is under way, and a thread stands by in case it hangs.
-        if self._threads == len(self._running) < _MAX_THREADS:
+        if self._threads == len(self._running) < self._max_threads:
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
             self._threads += 1
         self._has_work.notify()
@@ -98,14 +128,15 @@ class Errands:
 
     def _take(self) -> tuple[Hashable, Callable[[], None]] | None:
         with self._lock:
+            is_idle = False
             while True:
                 lane = next((lane for lane in self._queues if lane not in self._running), self)
                 now = time.monotonic()
                 if lane is self:
-                    if self._threads - len(self._running) > 2:
+                    if is_idle or self._threads - len(self._running) > 2:
                         self._threads -= 1
                         return None
-                    self._has_work.wait()
+                    is_idle = not self._has_work.wait(_IDLE_SECONDS)
                 elif now < self._overtake_at():
                     self._overtakers += 1
                     self._has_work.wait(self._overtake_at() - now)

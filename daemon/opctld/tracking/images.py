@@ -5,7 +5,6 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain
 
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
@@ -14,12 +13,13 @@ from opcore.store.folder import DISK_BLOCK_BYTES, Folder
 from opcore.store.samplefile import Image
 from opctld.drain.files import FIXED_IMAGES
 from opctld.tracking.errands import Errands
+from opctld.tracking.fairness import Quota
 
 log = logging.getLogger(__name__)
 
 Content = Callable[[], Iterable[bytes]]
 _SPARE_IMAGES = 1024
-_MAX_UNSTORED_BYTES = 16 * 1024**2
+_MAX_UNSTORED_BYTES = 32 * 1024**2
 
 
 class Images:
@@ -33,7 +33,9 @@ class Images:
         self._numbers = {image: number for number, image in self._by_number.items()}
         self._next_number = max(FIXED_IMAGES) + 1
         self._crowded_at = 2 * _SPARE_IMAGES
-        self._unstored: dict[str, list[bytes]] = {}
+        # Kept files that are only in memory, each with the owner who is charged for that.
+        self._unstored: dict[str, tuple[int, list[bytes]]] = {}
+        self._memory = Quota(_MAX_UNSTORED_BYTES)
         # While pruning, the kept files that have come into use and so must stay.
         self._spared: set[str | None] | None = None
         self.written_bytes = 0
@@ -57,13 +59,20 @@ class Images:
             self._by_number[number] = image
             return number
 
-    def keep(self, image: Image, symbols: Content | None, binary: Content | None = None) -> Image:
+    def keep(
+        self,
+        image: Image,
+        symbols: Content | None,
+        binary: Content | None = None,
+        *,
+        owner: int = 0,
+    ) -> Image:
         """Store compressed content, and return the image that cites what could be kept.
 
         What fits in memory is left there for another thread to write. Otherwise a store that hangs
         would stop the identifying of programs, and those deleted meanwhile would lose their names.
         """
-        if cited := self._hold(image, symbols, binary):
+        if cited := self._hold(image, symbols, binary, owner):
             self._writing.submit("kept", self._try_to_store)
             self._writing.wait()
             return cited
@@ -80,15 +89,15 @@ class Images:
             except StoreError as error:
                 problem = error.message
         log.warning("not all is kept of %r: %s", image.path, problem)
-        return self._hold(image, symbols, None) or image
+        return self._hold(image, symbols, None, owner) or image
 
     def store_held_back(self) -> None:
         """Write what is only in memory, before any sample file cites it. Raises StoreError."""
         with self._store_lock:
-            for digest, pieces in self._unstored.copy().items():
+            for digest, (_, pieces) in self._unstored.copy().items():
                 kept.store(self._root, pieces.copy)
                 with self._lock:
-                    del self._unstored[digest]
+                    self._drop_unstored(digest)
 
     def prune_kept(self, in_use: Callable[[], Collection[int]]) -> None:
         """Remove the kept files that no session cites, and no running process needs."""
@@ -101,7 +110,8 @@ class Images:
                         self._by_number[number] = Image(image.path, image.build)
                         del self._numbers[image]
                 cited = {name for image in self._by_number.values() for name in image[2:]}
-                self._unstored = {n: data for n, data in self._unstored.items() if n in cited}
+                for digest in self._unstored.keys() - cited:
+                    self._drop_unstored(digest)
             owned.prune_kept(self._root, cited)
 
     @contextlib.contextmanager
@@ -166,21 +176,29 @@ class Images:
                         del self._numbers[image]
             self._crowded_at = len(self._by_number) + _SPARE_IMAGES
 
-    def _hold(self, image: Image, symbols: Content | None, binary: Content | None) -> Image | None:
-        """The image that cites the content, or None if there is no room for that in memory."""
+    def _hold(
+        self, image: Image, symbols: Content | None, binary: Content | None, owner: int
+    ) -> Image | None:
+        """The image that cites the content, or None if the owner has no room for that in memory."""
         size = sum(len(piece) for content in (symbols, binary) if content for piece in content())
         self.written_bytes += size + DISK_BLOCK_BYTES if size else 0
-        if size > _MAX_UNSTORED_BYTES:
+        if not self._memory.take(owner, size):
             return None
         held = [list(content()) if content else [] for content in (symbols, binary)]
         names = [sha256_hex(pieces) if pieces else None for pieces in held]
         cited = image._replace(symbols=names[0], binary=names[1])
         with self._lock:
-            if size + sum(map(len, chain(*self._unstored.values()))) > _MAX_UNSTORED_BYTES:
-                return None
-            self._unstored |= {name: held[index] for index, name in enumerate(names) if name}
+            for name, pieces in zip(names, held, strict=True):
+                if name in self._unstored:
+                    self._memory.release(owner, sum(map(len, pieces)))
+                elif name:
+                    self._unstored[name] = owner, pieces
             self.number_of(cited)
         return cited
+
+    def _drop_unstored(self, digest: str) -> None:
+        owner, pieces = self._unstored.pop(digest)
+        self._memory.release(owner, sum(map(len, pieces)))
 
     def _try_to_store(self) -> None:
         with contextlib.suppress(StoreError):  # The next flush tries again, and says why it fails.

@@ -1,6 +1,7 @@
 """Reads a process from /proc. Any of this can hang while the process waits on a dead mount."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -8,10 +9,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opcore.units import SECOND_NS
+from opctld.drain.files import is_anonymous
 
 DELETED = b" (deleted)"
 _PF_KTHREAD = 0x00200000
 _TICK_NS = SECOND_NS // os.sysconf("SC_CLK_TCK")
+# File systems whose times come from another machine's clock.
+_REMOTE = tuple(b"9p beegfs ceph cifs dvs fuse gpfs lustre nfs panfs smb virtiofs wekafs".split())
 
 
 class Mapping(NamedTuple):
@@ -76,7 +80,7 @@ def read_snapshot(pid: int, read_membership: Callable[[int], int]) -> Snapshot:
     if not is_kernel_thread:
         task = living_task(pid)
         app = os.readlink(b"/proc/%d/exe" % task)
-        mappings = list(read_mappings(task))
+        mappings = list(_code_of(task))
         app_inode = next((mapping.inode for mapping in mappings if mapping.name == app), 0)
     uids, membership = read_uids(task), read_membership(task)
     times = begun_ns, time.monotonic_ns(), started_ns
@@ -98,16 +102,56 @@ def read_mappings(pid: int | str, *, only_code: bool = True) -> Iterator[Mapping
     """psutil would read smaps, which is slow, and it leaves out offsets and inodes."""
     with open(f"/proc/{pid}/maps", "rb") as lines:
         for line in lines:
-            span, permissions, offset, device, inode, *rest = line[:-1].split(None, 5)
-            if only_code and b"x" not in permissions:
-                continue
-            start, end = (int(address, 16) for address in span.split(b"-"))
-            major, minor = (int(number, 16) for number in device.split(b":"))
-            name = rest[0] if rest else b"//anon"
-            if b"\\012" in name:  # Either a newline or those four characters.
-                with contextlib.suppress(OSError):
-                    name = os.readlink(f"/proc/{pid}/map_files/{start:x}-{end:x}".encode())
-            yield Mapping(start, end, int(offset, 16), name, major << 32 | minor, int(inode))
+            if not only_code or _is_code(line):
+                yield _parse_mapping(pid, line)
+
+
+def _code_of(pid: int) -> Iterator[Mapping]:
+    """Anonymous code in the middle of a file comes after the text that it must have replaced."""
+    with open(f"/proc/{pid}/maps", "rb") as file:
+        lines = file.readlines()
+    for index, line in enumerate(lines):
+        if _is_code(line):
+            mapping = _parse_mapping(pid, line)
+            if is_anonymous(mapping.name) and 0 < index < len(lines) - 1:
+                before, after = (_parse_mapping(pid, lines[index + step]) for step in (-1, 1))
+                if not is_anonymous(before.name) and before[3:] == after[3:]:
+                    offset = before.file_offset + mapping.start - before.start
+                    yield before._replace(start=mapping.start, end=mapping.end, file_offset=offset)
+            yield mapping
+
+
+def _is_code(line: bytes) -> bool:
+    return b"x" in line.split(None, 2)[1]
+
+
+def _parse_mapping(pid: int | str, line: bytes) -> Mapping:
+    span, _, offset, device, inode, *rest = line[:-1].split(None, 5)
+    start, end = (int(address, 16) for address in span.split(b"-"))
+    major, minor = (int(number, 16) for number in device.split(b":"))
+    name = rest[0] if rest else b"//anon"
+    if b"\\012" in name:  # Either a newline or those four characters.
+        with contextlib.suppress(OSError):
+            name = os.readlink(f"/proc/{pid}/map_files/{start:x}-{end:x}".encode())
+    return Mapping(start, end, int(offset, 16), name, major << 32 | minor, int(inode))
+
+
+@functools.lru_cache(maxsize=256)
+def is_remote(device: int) -> bool:
+    """Whether the file system with this st_dev is another machine's. It asks no file system."""
+    number = b"%d:%d" % (os.major(device), os.minor(device))
+    return any(
+        line.split()[2] == number and line.partition(b" - ")[2].startswith(_REMOTE)
+        for line in _read("/proc/self/mountinfo").splitlines()
+    )
+
+
+def owner_of(pid: int) -> int:
+    """Its effective uid, or 0 if it hides that or has ended. Unlike a read, this cannot hang."""
+    try:
+        return os.stat(f"/proc/{pid}").st_uid
+    except OSError:
+        return 0
 
 
 def read_status(pid: int) -> dict[bytes, list[bytes]]:

@@ -1,23 +1,19 @@
 """Finds the very file that was mapped, and never another that has taken its name."""
 
 import contextlib
+import copy
 import functools
 import mmap
 import os
 import pwd
 import stat
-import time
 from collections.abc import Iterator
 
-from opcore.units import SECOND_NS
 from opctld.drain.drain import Drain
 from opctld.drain.tickets import Source, Ticket
 from opctld.sampling import syscalls
 from opctld.tracking import procfs
-from opctld.tracking.wallclock import WALL_CLOCK
 
-# File times come from a clock that lags by up to a tick, and some file systems keep whole seconds.
-_TICK_NS = 10_000_000
 _MAX_REMEMBERED = 4096
 _mapped_numbers: dict[tuple[int, int, int], tuple[int, int] | None] = {}
 
@@ -45,6 +41,11 @@ class Handle:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+    def duplicate(self) -> "Handle":
+        twin = copy.copy(self)
+        twin._descriptor = os.dup(self._descriptor)
+        return twin
 
     def open(self) -> int:
         return self._open(b"/proc/self/fd/%d" % self._descriptor, os.O_RDONLY | os.O_NONBLOCK)
@@ -127,34 +128,40 @@ class Reacher:
         # For each device that our own paths do not reach, a process whose root does.
         self._witnesses: dict[int, int] = {}
 
-    def files_of(
-        self, source: Source, tickets: list[Ticket]
-    ) -> Iterator[tuple[Handle, list[Ticket]]]:
-        """Each handle with the tickets for which its present content is the one that ran."""
-        tickets = list(tickets)
+    def handle_of(self, source: Source, ticket: Ticket) -> Handle | None:
+        """The mapped inode: by its path, or through a process if that does not lead there."""
         roots = [b""]
         if witness := self._witnesses.get(source.device):
             roots.append(b"/proc/%d/root" % witness)
         for root in roots:
-            if tickets and (handle := _verified(root + source.name, source, tickets[-1].pid)):
-                with handle:
-                    settled, tickets = split_by_times(tickets, handle.status)
-                    if settled:
-                        yield handle, settled
-        while tickets:
-            ticket = tickets[-1]
-            if self._is_still_mapped(ticket) and (handle := _through_process(source, ticket)):
-                with handle:
-                    self._witnesses[source.device] = ticket.pid
-                    self._drain.track()  # It may have been mapped anew just now, at that address.
-                    live = ticket if self._is_still_mapped(ticket) else None
-                    settled, tickets = split_by_times(tickets, handle.status, still_mapped=live)
-                    if settled:
-                        yield handle, settled
-            if tickets and tickets[-1] is ticket:
-                tickets.pop()
+            if handle := _verified(root + source.name, source, ticket.pid):
+                return handle
+        if self._is_recorded(ticket) and (handle := _through_process(source, ticket)):
+            self._witnesses[source.device] = ticket.pid
+            return handle
+        return None
 
-    def _is_still_mapped(self, ticket: Ticket) -> bool:
+    def ended_at(self, ticket: Ticket) -> int | None:
+        """By when the records have the mapping replaced, or its process ended. None if neither."""
+        return self._drain.processes.mapping_ended_at(
+            ticket.pid, ticket.runtime_address, ticket.mapped_at
+        )
+
+    def is_mapped(self, source: Source, ticket: Ticket) -> bool:
+        """Whether that very mapping exists now. No record tells of a munmap, so /proc is asked."""
+        if not self._is_recorded(ticket):
+            return False
+        try:
+            task = procfs.living_task(ticket.pid)
+            if not ticket.is_program:  # That one stays until its process ends or runs another.
+                _mapping_of(task, source, ticket)
+        except OSError:
+            return False
+        self._drain.track()  # It may have been mapped anew just now, at that address.
+        return self._is_recorded(ticket)
+
+    def _is_recorded(self, ticket: Ticket) -> bool:
+        """Whether no record so far has replaced the mapping, though its process may have ended."""
         return self._drain.processes.still_maps(
             ticket.pid, ticket.runtime_address, ticket.mapped_at
         )
@@ -169,17 +176,22 @@ def _verified(path: bytes, source: Source, pid: int, *, follow: bool = False) ->
     return None
 
 
+def _mapping_of(task: int, source: Source, ticket: Ticket) -> procfs.Mapping:
+    for mapping in procfs.read_mappings(task):
+        if mapping.start <= ticket.runtime_address < mapping.end and mapping.inode == source.inode:
+            return mapping
+    raise FileNotFoundError("it is no longer mapped")
+
+
 def _through_process(source: Source, ticket: Ticket) -> Handle | None:
     """The file of a mapping that still exists, even if it is deleted or in a container."""
     try:
         task = procfs.living_task(ticket.pid)
-        mapping = next(
-            mapping
-            for mapping in procfs.read_mappings(task)
-            if mapping.start <= ticket.runtime_address < mapping.end
-            and mapping.inode == source.inode
-        )
-    except (OSError, StopIteration):
+        exe = b"/proc/%d/exe" % task
+        if ticket.is_program and (handle := _verified(exe, source, task, follow=True)):
+            return handle
+        mapping = _mapping_of(task, source, ticket)
+    except OSError:
         return None
     # Before Linux 6.8, /proc and perf could disagree on the device of an overlayfs file.
     source = source._replace(device=mapping.device)
@@ -189,27 +201,6 @@ def _through_process(source: Source, ticket: Ticket) -> Handle | None:
         if handle := _verified(process + link, source, task, follow=True):
             return handle
     return _verified(process + b"root" + source.name, source, task)
-
-
-def split_by_times(
-    tickets: list[Ticket], status: os.stat_result, still_mapped: Ticket | None = None
-) -> tuple[list[Ticket], list[Ticket]]:
-    """The tickets that a file with these times settles, and the rest."""
-    now_ns = time.monotonic_ns()
-    changed_at = WALL_CLOCK.monotonic_of(status.st_ctime_ns)
-    written_at = WALL_CLOCK.monotonic_of(status.st_mtime_ns)
-    blur_ns = _TICK_NS if status.st_ctime_ns % SECOND_NS else SECOND_NS
-    settled, rest = [], []
-    for ticket in tickets:
-        # `cp` over a binary keeps its inode, so it must not have changed since it was mapped.
-        # Unlinking changes ctime too, but a live mapping runs whatever the file holds now.
-        if (changed_at < ticket.mapped_at and changed_at + blur_ns < ticket.last_sample_at) or (
-            ticket is still_mapped and not ticket.first_sample_at < written_at <= now_ns
-        ):
-            settled.append(ticket)
-        else:
-            rest.append(ticket)
-    return settled, rest
 
 
 @functools.lru_cache(maxsize=4096)

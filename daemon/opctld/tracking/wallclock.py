@@ -11,8 +11,8 @@ from opcore.units import SECOND_NS
 # Slewing moves both clocks alike, so only a step or a suspend changes their offset.
 _SMALLEST_STEP_NS = 5_000_000
 _LONGEST_READING_NS = _SMALLEST_STEP_NS // 5
-# How far a file server's clock may be ahead of ours.
-_SKEW_NS = 60 * SECOND_NS
+# How far a file server's clock may be from ours.
+MAX_SKEW_NS = 60 * SECOND_NS
 _REMEMBERED_STEPS = 64
 
 
@@ -55,7 +55,7 @@ class WallClock:
         with self._lock:
             self._look()
             moments = [file_time_ns - self._offset_ns]
-            until_ns = self._now_ns + _SKEW_NS
+            until_ns = self._now_ns + MAX_SKEW_NS
             for step in reversed(self._steps):
                 # File times lag by up to a tick, and some file systems keep whole seconds.
                 if step.after_ns - SECOND_NS <= moments[-1] <= until_ns:

@@ -1,5 +1,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
+from opctld.drain.quota cimport Quota
+
 cdef enum:
     MAX_FRAMES = 512
 
@@ -23,9 +25,11 @@ ctypedef struct Paths:
     size_t mask
     uint64_t seed
     uint32_t last_path[MAX_FRAMES]  # its nodes, outermost first: the next most likely begins alike
+    Quota quota
 
 cdef bint add_path(
-    Paths *paths, uint64_t series, bint is_whole, const Frame *frames, size_t depth, uint64_t period
+    Paths *paths, uint64_t series, bint is_whole, const Frame *frames, size_t depth, uint64_t period,
+    uint32_t owner,
 ) noexcept nogil
 cdef dict stacks_by_series(const Paths *paths, dict unresolved)
 cdef void free_paths(Paths *paths) noexcept nogil

@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t
 from libc.stdlib cimport calloc, free, malloc
 
 from opcore.store.stacks cimport TRUNCATED_ROOT, WHOLE_ROOT, Stacks
+from opctld.drain.quota cimport Share, fits, share_of
 from opctld.drain.support cimport mix, reserve
 
 cdef enum:
@@ -58,10 +59,16 @@ cdef inline uint32_t child(Paths *paths, uint32_t parent, uint32_t site, uint64_
 
 
 cdef bint add_path(
-    Paths *paths, uint64_t series, bint is_whole, const Frame *frames, size_t depth, uint64_t period
+    Paths *paths, uint64_t series, bint is_whole, const Frame *frames, size_t depth, uint64_t period,
+    uint32_t owner,
 ) noexcept nogil:
-    """The innermost frame comes first. False if there is no room."""
-    if not make_room(paths, paths.count + depth + 1):
+    """The innermost frame comes first. False if there is no room for that owner."""
+    cdef size_t before = paths.count
+    # The first half is free to all, as `admit` has it, but the growth is known only afterwards.
+    cdef Share *own = share_of(&paths.quota, owner) if 2 * before > MAX_NODES else NULL
+    if (own != NULL and not fits(own, depth + 1, before, MAX_NODES)) or not make_room(
+        paths, before + depth + 1
+    ):
         return False
     cdef uint32_t node = child(paths, 0, is_whole, series)
     cdef uint32_t *guess = paths.last_path
@@ -75,6 +82,8 @@ cdef bint add_path(
         guess += 1
     paths.nodes[node - 1].samples += 1
     paths.nodes[node - 1].events += period
+    if own != NULL:
+        own.used += paths.count - before
     return True
 
 

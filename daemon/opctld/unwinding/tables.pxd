@@ -14,6 +14,7 @@ ctypedef struct Table:
     uint32_t number
     uint32_t architecture
     uint32_t row_count
+    uint32_t owner  # who asked for it
     const Rule *rules  # NULL in a free slot
     const uint32_t *starts
     const uint16_t *rule_numbers
@@ -34,7 +35,8 @@ cdef class Tables:
     cdef uint64_t clock
 
     cdef void remove(self, Table *table) except *
-    cdef Table *make_room(self, size_t size) except NULL
+    cdef uint32_t largest_owner(self, uint32_t asker, size_t size) except? 0
+    cdef Table *make_room(self, uint32_t asker, size_t size) except NULL
 
 cdef inline Table *table_numbered(Tables tables, uint32_t number) noexcept nogil:
     """NULL if there is none, or it was put away."""

@@ -6,7 +6,7 @@ MAX_TABLE_BYTES: int
 class Tables:
     size: int
     def __init__(self, lock: Lock, max_bytes: int = ...) -> None: ...
-    def put(self, content: bytes) -> int:
+    def put(self, content: bytes, owner: int = 0) -> int:
         """The number to resolve tickets with. Raises ValueError if it is no sound table."""
 
     def clear(self) -> None: ...

@@ -52,8 +52,21 @@ cdef class Tables:
         table.rules = NULL
         self.size -= len(self.contents.pop(table.number))
 
-    cdef Table *make_room(self, size_t size) except NULL:
-        """A free slot, after putting away the tables that were used longest ago."""
+    cdef uint32_t largest_owner(self, uint32_t asker, size_t size) except? 0:
+        """Who has the most of the bytes and slots, once the asker's next table is added."""
+        cdef size_t slot_bytes = self.max_bytes // SHELF_SLOTS
+        cdef const Table *table
+        shares = {}
+        for number, content in self.contents.items():
+            table = &self.slots[<size_t>number % SHELF_SLOTS]
+            shares[table.owner] = shares.get(table.owner, 0) + max(len(content), slot_bytes)
+        if asker in shares:
+            shares[asker] += size
+        return max(shares, key=shares.get)
+
+    cdef Table *make_room(self, uint32_t asker, size_t size) except NULL:
+        """A free slot, after evicting the least recently used tables of the largest owner."""
+        cdef uint32_t owner
         cdef Table *oldest
         cdef Table *table
         if self.cache == NULL:
@@ -65,9 +78,11 @@ cdef class Tables:
         while self.contents and (
             self.size + size > self.max_bytes or len(self.contents) == SHELF_SLOTS
         ):
-            oldest = NULL
+            oldest, owner = NULL, self.largest_owner(asker, size)
             for table in self.slots[:SHELF_SLOTS]:
-                if table.rules != NULL and (oldest == NULL or table.used_at < oldest.used_at):
+                if table.rules != NULL and table.owner == owner and (
+                    oldest == NULL or table.used_at < oldest.used_at
+                ):
                     oldest = table
             self.remove(oldest)
         table = self.slots
@@ -75,11 +90,12 @@ cdef class Tables:
             table += 1
         return table
 
-    def put(self, bytes content not None):
+    def put(self, bytes content not None, uint32_t owner=0):
         cdef Table table = checked(content)
         cdef Table *slot
         with self.lock:
-            slot = self.make_room(len(content))
+            slot = self.make_room(owner, len(content))
+            table.owner = owner
             # Mappings and the cache may still cite the slot's earlier numbers.
             table.number = (slot.number or slot - self.slots) + SHELF_SLOTS
             if table.number < SHELF_SLOTS:

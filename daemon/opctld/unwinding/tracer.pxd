@@ -4,6 +4,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from opctld.drain.files cimport Files
 from opctld.drain.kernel cimport KernelSpace
 from opctld.drain.perf_abi cimport SampleRecord
+from opctld.drain.quota cimport Quota, Share
 from opctld.drain.ring cimport Cursor
 from opctld.drain.spaces cimport Space
 from opctld.drain.support cimport Lock
@@ -30,6 +31,7 @@ ctypedef struct Leaf:
     uint64_t series
     uint64_t offset
     uint64_t period
+    uint32_t owner
 
 ctypedef struct Trace:
     Leaf leaf
@@ -44,6 +46,7 @@ ctypedef struct Trace:
 cdef struct Parked:
     Parked *next
     size_t size
+    Share *share
     Trace trace
 
 @cython.final
@@ -56,7 +59,8 @@ cdef class Tracer:
     cdef StackCounters stack_counters
     cdef Parked *parked
     cdef readonly size_t parked_bytes
-    cdef public size_t max_parked_bytes
+    cdef public size_t max_parked_bytes  # for one owner; all together have less than twice that
+    cdef Quota parked_quota
     cdef uint64_t retried_at
     cdef Frame frames[MAX_FRAMES]
 

@@ -12,6 +12,7 @@ from libc.string cimport memcpy
 from opctld.drain.files cimport ANON_IMAGE, KERNEL_IMAGE
 from opctld.drain.kernel cimport holds
 from opctld.drain.perf_abi cimport *
+from opctld.drain.quota cimport fits, share_of
 from opctld.drain.spaces cimport Mapping, covers, drop_space, mapping_at
 from opctld.drain.support cimport prefetch
 from opctld.drain.tickets cimport Stub
@@ -109,6 +110,8 @@ cdef Outcome find_table(
             stub = self.tickets.stub_for(mapping, trace.pid, address, trace.time)
         if stub == NULL or not stub.image:
             return WAITS
+        if not stub.is_final:
+            return NO_INFORMATION
         mapping.table = stub.table
         found[0] = table_numbered(self.tables, mapping.table)
         if found[0] == NULL and mapping.table != HAS_NO_TABLE:
@@ -215,7 +218,9 @@ cdef Outcome follow_chains(
 cdef void finish(Tracer self, const Trace *trace, Outcome outcome) noexcept nogil:
     cdef const Leaf *leaf = &trace.leaf
     cdef StackCounters *counters = &self.stack_counters
-    if not add_path(leaf.paths, leaf.series, outcome == WHOLE, self.frames, trace.depth, leaf.period):
+    if not add_path(
+        leaf.paths, leaf.series, outcome == WHOLE, self.frames, trace.depth, leaf.period, leaf.owner
+    ):
         counters.truncated_no_room += 1
     elif outcome == WHOLE:
         counters.stacks_whole += 1
@@ -234,18 +239,19 @@ cdef void finish(Tracer self, const Trace *trace, Outcome outcome) noexcept nogi
 
 
 cdef Parked *park(Tracer self, const Trace *trace) noexcept nogil:
-    """NULL if the queue is full."""
+    """NULL if the owner's share of the queue is full."""
     cdef const Walk *walk = &trace.walk
     cdef uint64_t used = min(stack_pointer(walk) - walk.copy_address, walk.copy_size)
     cdef size_t frame_bytes = trace.depth * sizeof(Frame)
     cdef size_t size = sizeof(Parked) + frame_bytes + walk.copy_size - used
-    if self.parked_bytes + size > self.max_parked_bytes:
+    cdef Share *share = share_of(&self.parked_quota, trace.leaf.owner)
+    if not fits(share, size, self.parked_bytes, 2 * self.max_parked_bytes):
         return NULL
     cdef Parked *parked = <Parked *>malloc(size)
     if parked == NULL:
         return NULL
     cdef uint8_t *copy = <uint8_t *>(parked + 1) + frame_bytes
-    parked.size, parked.trace = size, trace[0]
+    parked.size, parked.share, parked.trace = size, share, trace[0]
     memcpy(parked + 1, self.frames, frame_bytes)
     memcpy(copy, walk.copy + used, walk.copy_size - used)
     parked.trace.walk.copy = copy
@@ -253,6 +259,7 @@ cdef Parked *park(Tracer self, const Trace *trace) noexcept nogil:
     parked.trace.walk.copy_size -= used
     trace.leaf.space.references += 1
     self.parked_bytes += size
+    share.used += size
     return parked
 
 
@@ -315,6 +322,7 @@ cdef class Tracer:
                 if is_last_try or not is_still_waiting(self, &parked.trace):
                     link[0] = parked.next
                     self.parked_bytes -= parked.size
+                    parked.share.used -= parked.size
                     memcpy(self.frames, parked + 1, parked.trace.depth * sizeof(Frame))
                     again = walk_or_park(self, &parked.trace, not is_last_try)
                     release(self, parked)
