@@ -32,10 +32,6 @@ cdef class Stacks(PrefixTree):
     cdef size_t end_count
     cdef size_t end_capacity
     cdef bint is_unsorted
-    # An entry for every node, in a tree that is built with `child`.
-    cdef End *items
-    cdef size_t item_count
-    cdef size_t item_capacity
 
     cdef Py_ssize_t number_of(self, image) except -1
     cdef Py_ssize_t frame_of(self, uint32_t image, uint64_t offset) except -1

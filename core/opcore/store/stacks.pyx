@@ -45,7 +45,6 @@ cdef class Stacks(PrefixTree):
         free(self.frames)
         free(self.frame_slots)
         free(self.ends)
-        free(self.items)
 
     cdef Py_ssize_t number_of(self, image) except -1:
         number = self.image_numbers.setdefault(image, len(self.images))
@@ -77,14 +76,8 @@ cdef class Stacks(PrefixTree):
         return slot[0] - 1
 
     cdef Py_ssize_t child(self, int32_t parent, uint32_t image, uint64_t offset) except -1:
-        """Return the index of that node, whose counts the caller may add to in `items`."""
-        cdef int32_t node = self.intern(parent, self.frame_of(image, offset))
-        if self.count > self.item_capacity:
-            self.items = <End *>grown(self.items, &self.item_capacity, self.count, sizeof(End))
-        while self.item_count < self.count:
-            self.items[self.item_count] = End(self.item_count, 0, 0)
-            self.item_count += 1
-        return node
+        """Return the index of that node, which is added if it is new."""
+        return self.intern(parent, self.frame_of(image, offset))
 
     cdef int add_counts(self, int32_t node, uint64_t samples, uint64_t events) except -1:
         if not (samples or events):
@@ -102,11 +95,7 @@ cdef class Stacks(PrefixTree):
         return 0
 
     cdef int sort_ends(self) except -1:
-        cdef size_t index, last = 0, pending = self.item_count
-        cdef const End *end
-        self.item_count = 0
-        for end in self.items[:pending]:
-            self.add_counts(end.node, end.samples, end.events)
+        cdef size_t index, last = 0
         if not self.is_unsorted:
             return 0
         qsort(self.ends, self.end_count, sizeof(End), by_node)

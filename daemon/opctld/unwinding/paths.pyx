@@ -109,8 +109,7 @@ cdef dict stacks_by_series(const Paths *paths, dict unresolved):
                     places[node.parent - 1], stacks.number_of(unresolved.get(site, site)),
                     node.offset,
                 )
-                stacks.items[places[index]].samples += node.samples
-                stacks.items[places[index]].events += node.events
+                stacks.add_counts(places[index], node.samples, node.events)
             trees.append(stacks)
     finally:
         free(places)
