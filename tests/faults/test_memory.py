@@ -173,7 +173,7 @@ def test_symbols_wait_in_memory_up_to_a_bound_and_then_are_not_cited(store, tmp_
     with mock.patch.object(stalls, "describe", return_value="the store hangs"):
         large = table.keep(Image("/large"), None, lambda: [bytes(20 * MEGABYTE)])
 
-    table.store_held_back()
+    table.store_held_back(table.held_back())
 
     assert [bool(image.symbols) for image in found] == [True] * 16 + [False] * 4
     assert large.binary is None

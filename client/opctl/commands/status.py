@@ -71,6 +71,8 @@ def _lines(status: Message) -> Iterator[tuple[str, str]]:
     store = status.get("store") or {}
     if store.get("bytes") is not None:
         yield "Store", _describe_store(store)
+    if notice := store.get("notice"):
+        yield "Notice", notice
     if usage := status.get("usage"):
         yield "Daemon", f"{usage['cpu_seconds']:.2f} s of CPU, {usage['rss_bytes'] / 1e6:.0f} MB"
     if overhead := status.get("overhead"):
@@ -82,6 +84,8 @@ def _lines(status: Message) -> Iterator[tuple[str, str]]:
 
 def _describe_store(store: Message) -> str:
     text = f"{store['bytes'] / 1e6:,.1f} MB"
+    if store.get("max_bytes"):
+        text += f" of {store['max_bytes'] / 1e6:,.1f} MB"
     if store["oldest"] is not None:
         text += time.strftime(", since %Y-%m-%d %H:%M %Z", time.localtime(store["oldest"]))
     return text + (f", {store['expired']:,} samples expired" if store["expired"] else "")
@@ -114,6 +118,6 @@ def _setting_lines(settings: Message, unmatched: Message) -> Iterator[tuple[str,
         "flush-interval": settings["flush_interval"],
         "slice": settings["slice"],
         "retention": settings["retention"] != "none" and settings["retention"],
-        "max-disk": settings["max_disk"] != "none" and settings["max_disk"],
+        "max-disk": settings["max_disk"] not in ("none", "auto") and settings["max_disk"],
     }
     yield "Settings", ", ".join(f"{name} {value}" for name, value in shown.items() if value)

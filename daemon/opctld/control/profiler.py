@@ -362,8 +362,12 @@ class Profiler:
     def shut_down(self, *, forget_options: bool) -> None:
         if self._command or not is_directory_gone(self._root):
             self.flusher.upkeep.restart()  # Removes its draft, which may be taking the room.
-            # A recording that nobody has asked to end has lost its wrapper.
-            self.stop("killed" if self._command and not forget_options else None)
+            self.flusher.is_ending = not self._command  # `record` fails instead, with the cure.
+            try:
+                # A recording that nobody has asked to end has lost its wrapper.
+                self.stop("killed" if self._command and not forget_options else None)
+            finally:
+                self.flusher.is_ending = False
             self._writer.note("close")
             self._writer.commit()
             if forget_options and not self._command:

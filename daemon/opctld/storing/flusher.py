@@ -48,6 +48,7 @@ class Flusher:
         self._journaled: Counter[str] = Counter()
         self._journaled_at = time.monotonic()
         self.error: str | None = None
+        self.is_ending = False  # What the floor refuses is then given up, not held.
         self.is_overdue = False  # The backlog cannot wait for the next periodic flush.
 
     def flush(
@@ -70,30 +71,45 @@ class Flusher:
         if not (counts or names) and (is_wanted or (is_periodic and is_recent)):
             self._weigh_backlog()
             return 0
+        try:
+            stored = self._store(counts, names, counters)
+        except StoreError as error:
+            self.error = error.message
+            self._count("dropped_store_behind", self._backlog.trim())
+            raise
+        finally:
+            self._weigh_backlog()
+        log.debug("%d samples are synced", stored, extra=fields("flush", samples=stored))
+        return stored
+
+    def _store(self, wanted: Counts, names: Names, counters: Counter[str]) -> int:
+        """Write the part of each owner who has room, and then raise BelowFloor for the others."""
+        images = self._tracker.images
+        counts, names, kept_files, given_up, refusal = self.upkeep.rations.admit(
+            wanted, names, images.held_back(), is_last=self.is_ending
+        )
+        if refusal and not (counts or names):
+            raise refusal
         written: Counter[str] = Counter()
         for address, histogram in counts.items():
             written["stored"] += histogram.samples
             if address.image.build is None and not is_pseudo(address.image.path):
                 written["unknown_file_gone"] += histogram.samples
-        totals = counters + self._after_drain + written
+        totals = counters + self._after_drain + written + Counter(dropped_store_behind=given_up)
         del totals["received"], totals["kept"]
-        try:
-            self._tracker.images.store_held_back()
-            self._writer.commit(counts, dict(totals - self._journaled), names)
-        except StoreError as error:
-            self.error = error.message
-            self._count("dropped_store_behind", self._backlog.trim())
-            raise
-        else:
-            self._backlog.remove(counts)
-            self._tracker.jit.written(names)
-            self._after_drain = self._after_drain + written
-            self._journaled, self._journaled_at, self.error = totals, time.monotonic(), None
-        finally:
-            self._weigh_backlog()
-        stored = written["stored"]
-        log.debug("%d samples are synced", stored, extra=fields("flush", samples=stored))
-        return stored
+        images.store_held_back(kept_files)
+        self._writer.commit(counts, dict(totals - self._journaled), names)
+        self._backlog.remove(counts)
+        self._tracker.jit.written(names)
+        self._after_drain = self._after_drain + written
+        self._journaled, self._journaled_at = totals, time.monotonic()
+        if given_up:
+            self._count("dropped_store_behind", self._backlog.trim(0))
+            log.warning("%d samples are given up, as the file system is at its floor", given_up)
+        if refusal:
+            raise refusal
+        self.error = None
+        return written["stored"]
 
     def make_room(self) -> None:
         """Empty the drain into the backlog, which costs less than a flush."""

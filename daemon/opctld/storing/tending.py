@@ -27,10 +27,14 @@ _MAX_SHRINKS = 3
 
 @dataclass
 class Carryover:
-    """What one pass leaves for the next. `reserved_bytes` outlast the spending of the reserve."""
+    """What one pass leaves for the next. `reserved_bytes` outlast the spending of the reserve.
+
+    `once_cited` tells kept files whose samples have expired from those whose samples are pending.
+    """
 
     saved_sessions: dict[str, SavedSession] = field(default_factory=dict)
     reserved_bytes: int = 0
+    once_cited: set[str] = field(default_factory=set)
 
 
 class Pass:
@@ -88,6 +92,7 @@ class Pass:
             self.headroom = max(room, bounds.max_disk // 100)
         if 0 < bounds.max_disk < survey.total:
             self.awaits_programs = bool(survey.uncited())
+            self._give_up_kept_files(survey)
             self.problems.append(
                 f"the store is larger than --max-disk {format_size(bounds.max_disk)}, "
                 "with saved sessions or what is kept of running programs: raise it, or use "
@@ -127,6 +132,8 @@ class Pass:
         survey = yield from self._survey_and_prune()
         self.problems += survey.unreadable
         self.survey = survey
+        never_cited = set(survey.uncited()) - self._carryover.once_cited
+        self._carryover.once_cited = survey.kept.keys() - never_cited
         for session in self.ledgers:
             try:
                 with contextlib.suppress(BelowFloor):  # It can wait.
@@ -187,6 +194,16 @@ class Pass:
         pinned = 0 if survey.unreadable else sum(survey.kept[name] for name in survey.uncited())
         fixed = survey.total - survey.overdue - shares.total - max(pinned - max_disk // 20, 0)
         return max(max_disk - fixed, max_disk // 10)
+
+    def _give_up_kept_files(self, survey: Survey) -> None:
+        """Let a later pass remove the largest files that only running programs hold in place."""
+        expired = self._carryover.once_cited.intersection(survey.uncited())
+        excess, digests = survey.total - self._bounds.max_disk * 9 // 10, set()
+        for digest in sorted(expired, key=survey.kept.__getitem__, reverse=True):
+            if excess > 0 and not survey.unreadable:
+                digests.add(digest)
+                excess -= survey.kept[digest]
+        self._images.stop_citing(digests)
 
     def _hold_reserve(self, survey: Survey) -> None:
         size = reserve.size_for(survey.largest, self._bounds.max_disk)

@@ -8,7 +8,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
+from opcore.patterns import is_pseudo
 from opcore.store import kept, layout, owned, stalls
+from opcore.store.floor import BelowFloor, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder
 from opcore.store.samplefile import Image
 from opctld.drain.files import FIXED_IMAGES
@@ -72,6 +74,9 @@ class Images:
         What fits in memory is left there for another thread to write. Otherwise a store that hangs
         would stop the identifying of programs, and those deleted meanwhile would lose their names.
         """
+        if binary and self._lacks_room_for(_size_of(symbols, binary)):
+            log.warning("only the symbols of %r are kept: the disk is near its floor", image.path)
+            binary = None  # Or its owner's samples would wait for room that it may never get.
         if cited := self._hold(image, symbols, binary, owner):
             self._writing.submit("kept", self._try_to_store)
             self._writing.wait()
@@ -80,6 +85,7 @@ class Images:
         if not problem:
             try:
                 with self._store_lock:
+                    self._require_spare_room(_size_of(symbols, binary))
                     cited = image._replace(
                         symbols=kept.store(self._root, symbols) if symbols else None,
                         binary=kept.store(self._root, binary) if binary else None,
@@ -91,13 +97,28 @@ class Images:
         log.warning("not all is kept of %r: %s", image.path, problem)
         return self._hold(image, symbols, None, owner) or image
 
-    def store_held_back(self) -> None:
-        """Write what is only in memory, before any sample file cites it. Raises StoreError."""
+    def held_back(self) -> dict[str, int]:
+        """Return the size of each kept file that is only in memory."""
+        with self._lock:
+            return {digest: sum(map(len, pieces)) for digest, (_, pieces) in self._unstored.items()}
+
+    def store_held_back(self, digests: Iterable[str]) -> None:
+        """Write these, before any sample file cites them. Raises StoreError."""
         with self._store_lock:
-            for digest, (_, pieces) in self._unstored.copy().items():
-                kept.store(self._root, pieces.copy)
-                with self._lock:
-                    self._drop_unstored(digest)
+            for digest in digests:
+                if held := self._unstored.get(digest):
+                    kept.store(self._root, held[1].copy)
+                    with self._lock:
+                        self._drop_unstored(digest)
+
+    def stop_citing(self, digests: Collection[str]) -> None:
+        """Let these kept files go, though their programs run. The kernel's belong to everyone."""
+        with self._lock:
+            for number, image in self._by_number.items():
+                if not is_pseudo(image.path) and any(name in digests for name in image[2:]):
+                    self._by_number[number] = Image(image.path, image.build)
+                    if self._numbers.get(image) == number:
+                        del self._numbers[image]
 
     def prune_kept(self, in_use: Callable[[], Collection[int]]) -> None:
         """Remove the kept files that no session cites, and no running process needs."""
@@ -180,7 +201,7 @@ class Images:
         self, image: Image, symbols: Content | None, binary: Content | None, owner: int
     ) -> Image | None:
         """The image that cites the content, or None if the owner has no room for that in memory."""
-        size = sum(len(piece) for content in (symbols, binary) if content for piece in content())
+        size = _size_of(symbols, binary)
         self.written_bytes += size + DISK_BLOCK_BYTES if size else 0
         if not self._memory.take(owner, size):
             return None
@@ -202,4 +223,34 @@ class Images:
 
     def _try_to_store(self) -> None:
         with contextlib.suppress(StoreError):  # The next flush tries again, and says why it fails.
-            self.store_held_back()
+            for digest, size in self.held_back().items():
+                with contextlib.suppress(BelowFloor):
+                    if not self._is_stored(digest):
+                        self._require_spare_room(size)
+                    self.store_held_back([digest])
+
+    def _is_stored(self, digest: str) -> bool:
+        with self._root.folder(layout.IMAGES, create=True) as images:
+            return images.has(digest + kept.SUFFIX)
+
+    def _lacks_room_for(self, size: int) -> bool:
+        """Another thread asks, since the store may hang."""
+        answers: list[bool] = []
+
+        def ask() -> None:
+            with contextlib.suppress(StoreError):
+                answers.append(self._root.disk().spare.bytes < size)
+
+        self._writing.submit("kept", ask)
+        self._writing.wait()
+        return any(answers)
+
+    def _require_spare_room(self, size: int) -> None:
+        """Nearer to the floor, a file is written only with the samples of an owner who has room."""
+        disk = self._root.disk()
+        if not disk.spare.holds(Space(size + 2 * DISK_BLOCK_BYTES, 2)):
+            raise BelowFloor(f"kept files in {self._root.path}", disk.floor)
+
+
+def _size_of(*contents: Content | None) -> int:
+    return sum(len(piece) for content in contents if content for piece in content())
