@@ -72,6 +72,8 @@ def read_samples(
         for block, key, histogram in file.series():
             assert file.image is not None
             span = max(bisect.bisect_left(starts, block.start_ns + block.duration_ns) - 1, 0)
+            while span and spans[span].details.get("after_flush", -1) >= block.sequence:
+                span -= 1  # It was written before that span began, perhaps by another host.
             host = spans[span].details["host"] if spans else None
             names = file.names_for(block.sequence, key, histogram)
             session.series.append(

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 
-class _WaitingFile(io.FileIO):
+class WaitingFile(io.FileIO):
     """A file whose writes wait for room, even if another process has made it non-blocking."""
 
     def write(self, data: ReadableBuffer, /) -> int:
@@ -36,7 +36,7 @@ def open_standard() -> None:
         elif descriptor and (given := getattr(sys, name)) is getattr(sys, f"__{name}__"):
             given.flush()
             stream = io.TextIOWrapper(
-                io.BufferedWriter(_WaitingFile(descriptor, "w", closefd=False)),
+                io.BufferedWriter(WaitingFile(descriptor, "w", closefd=False)),
                 given.encoding,
                 given.errors,
                 line_buffering=given.line_buffering or given.write_through,

@@ -125,6 +125,15 @@ def test_daemons_keep_their_own_samples_and_reset_only_those(login, nodes, progr
         assert set(login.stored("host")) == left
 
 
+def test_daemons_that_take_turns_within_a_slice_keep_their_host_names(login, nodes, programs):
+    for node, program in zip(nodes, programs, strict=True):
+        node.start("--slice", "1h")
+        run(program, 0.1)
+        node("shutdown")
+
+    assert_each_has_its_own(login, programs)
+
+
 def test_a_login_node_saves_and_removes_the_finished_work_of_both(login, nodes, programs):
     for node, program in zip(nodes, programs, strict=True):
         node.start()

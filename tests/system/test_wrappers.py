@@ -266,6 +266,19 @@ def test_reports_say_that_a_recording_was_killed_but_not_that_it_is_running(cli,
     assert (is_said(), is_said("--session", "previous")) == (False, True)
 
 
+def test_archive_of_a_killed_recording_says_so_too(cli, scratch, spin):
+    with waiting(*RECORD, spin, 0.1, "wait") as job:
+        job.step()
+        family = psutil.Process(job.pid).children()
+        job.process.kill()
+        wait_until(lambda: all(map(has_ended, family)))
+    cli("archive", "-o", scratch / "killed")
+
+    result = attempt(OPCTL, "report", "--archive", scratch / "killed")
+
+    assert "cut short" in result.stdout + result.stderr
+
+
 def test_a_killed_service_is_no_recording_that_was_cut_short(cli):
     cli.start()
     cli.kill()

@@ -73,6 +73,8 @@ def _entries(series: list[Series], source: Journal) -> list[Entry]:
         is_recording = "writer" in span.details or span.ending == "killed"
         if is_recording and was_cut_short(series[0].store, span):
             cause = {"cause": "killed"}
+        if was_cut_short(series[0].store, span):
+            cause = {"cause": "killed"}
         entries += [*its_flushes, Entry("off", min(span.end_ns, last_ns), cause)]
     entries += [entry for entry in source.entries if entry.kind == "unsampled"]
     return [*entries, Entry("close", last_ns, {})]

@@ -43,7 +43,7 @@ class _Unit(NamedTuple):
 def write(profile: Profile, file: BinaryIO, options: Options) -> None:
     event = first_event(profile, options)
     selected = [one for one in profile.series if one.key.event == event]
-    store, image = _choose_binary(selected)
+    store, image = _choose_binary(profile, selected)
     namer = profile.symbolizer.namer_for(store, image)
     # gprof shares a function's time among its callers by their counts, so those must be of the
     # samples in the histogram, and of no others.
@@ -90,7 +90,7 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
         warn("there are no calls, so gprof needs -p; sample with --callgraph to have them")
 
 
-def _choose_binary(selected: list[Series]) -> tuple[str, Image]:
+def _choose_binary(profile: Profile, selected: list[Series]) -> tuple[str, Image]:
     """The only image that was sampled, or else the only application."""
     paths = {one.image.path for one in selected}
     weights: Counter[str] = Counter()
@@ -108,7 +108,11 @@ def _choose_binary(selected: list[Series]) -> tuple[str, Image]:
             f"gprof needs a program or a library, which {path} is not",
             hint="choose one with --image, or use --format pprof",
         )
-    builds = {image.build: (s, image) for s, image in cited_images(selected) if image.path == path}
+    builds = {
+        (image.build, profile.symbolizer.namer_for(store, image).checksums): (store, image)
+        for store, image in cited_images(selected)
+        if image.path == path
+    }
     if len(builds) > 1:
         raise OpctlError(
             f"gmon holds one binary, but these samples are of {len(builds)} builds of {path}",

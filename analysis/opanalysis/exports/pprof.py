@@ -185,7 +185,10 @@ class _Tables:
     def _function(self, frame: Frame) -> int:
         raw = ""
         if frame != TRUNCATED_FRAME and not frame.inlined:
-            symbol = self._code[frame.image, frame.build].namer.function(frame.offset)
+            namer = self._code[frame.image, frame.build].namer
+            # Another build may have the same build ID, and another function there.
+            is_own = namer.symbol(frame.offset) == frame.function
+            symbol = namer.function(frame.offset) if is_own else None
             # pprof demangles a name again, in its own way, if it is the same as the raw one.
             raw = symbol.name if symbol and symbol.name != frame.function else ""
         names = frame.function, raw, frame.file

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, TypeVar
@@ -125,13 +125,6 @@ class CallTree:
         """
         inlined = bytes([frame.inlined for frame in self.frames])
         return _by_label(self.subtrees().totals(label_of, inlined))
-
-    def totals(self, labels: Sequence[_Label]) -> dict[_Label, list[int]]:
-        """As `call_totals`, with a label for each node that follows from the node's call."""
-        numbers = self.frame_numbers
-        callers = (NO_PARENT if parent == NO_PARENT else numbers[parent] for parent in self.parents)
-        by_call = dict(zip(zip(callers, numbers, strict=True), labels, strict=True))
-        return self.call_totals(lambda caller, callee: by_call[caller, callee])
 
     def _graft(
         self, store: str, image: Image, names: dict[int, str], histogram: Histogram

@@ -7,7 +7,6 @@ until Ctrl-C or until the processes end. It needs no daemon, and stores nothing.
 import argparse
 import contextlib
 import json
-import os
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
@@ -20,7 +19,7 @@ from opctl.held import HeldCommand
 from opctl.output import print_notes
 from opctl.stat.measuring import Measurement, Run, Vigil
 from opctl.stat.text import lines_of
-from opctl.streams import tell
+from opctl.streams import WaitingFile, tell
 
 _MIN_INTERVAL_SECONDS = 0.01
 
@@ -98,7 +97,7 @@ def _interval_from(arguments: argparse.Namespace) -> float | None:
 def _open_output(arguments: argparse.Namespace) -> BinaryIO:
     """Unbuffered, so that each interval appears at once and a failed write is not tried again."""
     if arguments.output is None:
-        return open(1 if arguments.json else 2, "wb", buffering=0, closefd=False)
+        return WaitingFile(1 if arguments.json else 2, "w", closefd=False)
     try:
         return open(arguments.output, "wb", buffering=0)
     except OSError as error:
@@ -111,7 +110,7 @@ def _print(intervals: Iterable[dict[str, Any]], output: BinaryIO, *, as_json: bo
         data = "".join(f"{line}\n" for line in lines).encode()
         try:
             while data:
-                data = data[os.write(output.fileno(), data) :]
+                data = data[output.write(data) :]
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -6,6 +6,7 @@ that had to share a counter are scaled up. The exit status is the command's.
 
 import argparse
 import contextlib
+import io
 import itertools
 import os
 import re
@@ -148,7 +149,8 @@ def _intervals(given: str | None) -> tuple[float | None, int | None]:
 
 def _open(path: str | None) -> TextIO:
     try:
-        return open(1 if path is None else path, "w", closefd=path is not None)
+        file = streams.WaitingFile(1 if path is None else path, "w", closefd=path is not None)
+        return io.TextIOWrapper(io.BufferedWriter(file))
     except OSError as error:
         raise OpctlError(f"cannot write {path}: {error.strerror}", "give another with -f") from None
 

@@ -51,6 +51,7 @@ def on_entry(
         "counted": counted,
         "separate": written["separate"],
         "callgraph": settings.callgraph,
+        "keep": settings.keep,
         "dependents": written["dependents"],
         "vmlinux": None if settings.vmlinux == "none" else os.fsencode(settings.vmlinux),
         "filter": {

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgpack
 
-from opcore.launching import python_command
+from opcore.launching import python_command, python_environment
 from opcore.settings import Settings
 from opctld.inspector import limits, perfmap
 from opctld.unwinding.tables import MAX_TABLE_BYTES
@@ -67,7 +67,7 @@ class _Inspector:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                env={},
+                env=python_environment(),
                 start_new_session=True,
             )
 

@@ -41,12 +41,10 @@ class Calls:
         tree.add(series)
         numbers = {*tree.frame_numbers, *(end for arc in tree.arcs for end in arc)}
         known = {number: self._function(app, tree.frames[number]) for number in numbers}
-        at = [known[number] for number in tree.frame_numbers]
-        pairs = [
-            (None if parent == NO_PARENT else at[parent], function)
-            for parent, function in zip(tree.parents, at, strict=True)
-        ]
-        yield from ((*pair, counts) for pair, counts in tree.totals(pairs).items())
+        totals = tree.call_totals(
+            lambda caller, callee: (None if caller == NO_PARENT else known[caller], known[callee])
+        )
+        yield from ((*pair, counts) for pair, counts in totals.items())
         for (caller, callee), counts in tree.arcs.items():
             yield known[caller], known[callee], counts
 

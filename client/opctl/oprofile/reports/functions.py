@@ -71,7 +71,7 @@ class Functions:
         self._demangle = arguments.demangle
         self._is_wanted = _name_test(arguments.include_symbols)
         self._is_unwanted = _name_test(arguments.exclude_symbols)
-        self._found: dict[tuple[str, str, str | None, Symbol | str], Function | None] = {}
+        self._found: dict[tuple[object, ...], Function | None] = {}
         merged: dict[tuple[int, str, str, Image, frozenset[tuple[int, str]]], Histogram]
         merged = defaultdict(Histogram)
         for column, one in columns.numbered_series():
@@ -98,7 +98,7 @@ class Functions:
         """It is added if it is new. None if the options leave it out."""
         namer = self.columns.profile.symbolizer.namer_for(store, image)
         symbol = None if jit_name else namer.function(offset)
-        key = app, image.path, image.build, symbol or jit_name or NO_SYMBOLS
+        key = app, image.path, image.build, namer.checksums, symbol or jit_name or NO_SYMBOLS
         if key not in self._found:
             name = namer.symbol(offset) if symbol else jit_name or NO_SYMBOLS
             raw = (symbol and symbol.name) or name
