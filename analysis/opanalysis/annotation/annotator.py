@@ -14,10 +14,22 @@ from opanalysis.annotation.source import describe_source, listings_of
 from opanalysis.annotation.sourcefiles import SourceFiles, check_directories
 from opanalysis.profile import Profile
 from opanalysis.progress import steps
+from opanalysis.warning_list import Warnings
 from opcore.errors import OpctlError
 
 DEFAULT_THRESHOLD = 1.0
 DEFAULT_CONTEXT = 5
+
+_HEADER_KEYS = (
+    "stores",
+    "total",
+    "events",
+    "span",
+    "accounting",
+    "accounting_scope",
+    "why_empty",
+    "owner",
+)
 
 
 @dataclass(frozen=True)
@@ -66,8 +78,8 @@ def annotate(profile: Profile, request: Request) -> dict[str, Any]:
         if lack.cause not in profile.warnings
     ]
     return {
-        **{key: report[key] for key in ("total", "events", "span", "accounting", "why_empty")},
-        "warnings": list(dict.fromkeys([*told, *untold, *annotator.warnings])),
+        **{key: report[key] for key in _HEADER_KEYS if key in report},
+        "warnings": list(Warnings([*told, *untold, *annotator.warnings])),
         "functions": described,
     }
 

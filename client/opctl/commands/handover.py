@@ -6,7 +6,6 @@ The user's oldest jobs are removed when their archives outgrow the setting max_j
 """
 
 import argparse
-import contextlib
 import os
 import tempfile
 from typing import BinaryIO
@@ -22,7 +21,7 @@ from opcore import jobs
 from opcore.config import read_config
 from opcore.errors import AccessDenied, DaemonUnavailable, OpctlError, StoreError, UsageError
 from opcore.settings import Settings
-from opcore.store import journal, layout
+from opcore.store import layout
 from opcore.store.bounds import Bounds
 from opcore.store.views import journal_of
 from opcore.units import SECOND_NS
@@ -96,8 +95,8 @@ def _make_room(archive: BinaryIO, folder: str, name: str, max_bytes: int) -> Non
 
 
 def _load_job(session_dir: str, job: str, uid: int, since: int | None) -> Profile:
-    sessions = _sessions_since(session_dir, (since or 0) * SECOND_NS)
-    profile = load(session_dir, session=sessions, since=since, user=uid)
+    # A question about a time reads every session: a nightly `save` may have cut the job in two.
+    profile = load(session_dir, since=since or 0, user=uid)
     # Not by selection, to which it is an error if no sample has any job.
     profile.series = [series for series in profile.series if series.key.job == job]
     return profile
@@ -108,18 +107,6 @@ def _start_ns(profile: Profile) -> int:
     journals = profile.coverage.journals.values()
     began = [span.start_ns for journal in journals for span in journal.spans()]
     return max(min((one.start_ns for one in profile.series), default=0), min(began, default=0))
-
-
-def _sessions_since(session_dir: str, since_ns: int) -> list[str]:
-    """Those that were written to since then: a nightly `save` may have cut the job in two."""
-    names = []
-    with layout.open_for_reading(session_dir) as root:
-        for name in layout.session_names(root):
-            path = f"{session_dir}/{layout.SAMPLES}/{name}/{journal.FILE_NAME}"
-            with contextlib.suppress(FileNotFoundError):
-                if os.stat(path).st_mtime_ns >= since_ns:
-                    names.append(name)
-    return names
 
 
 def _dump(client: Client) -> Settings:

@@ -1,5 +1,6 @@
 """Runs jobs that may hang for ever, as any look at a user's files or processes can."""
 
+import contextlib
 import logging
 import math
 import threading
@@ -62,7 +63,7 @@ class Errands:
             queue = self._queues.setdefault(lane, deque())
             self._submitted += 1
             queue.append(_Job(work, self._submitted, time.monotonic()))
-            if len(queue) == 1:
+            if len(queue) == 1 or not self._threads:
                 self._alert_one()
         return True
 
@@ -94,7 +95,7 @@ class Errands:
         working = [j for j in self._running.values() if now - j.started_at < self._patience]
         if any(job.number <= last for job in working):
             return True
-        return (bool(working) or len(self._running) < self._max_threads) and any(
+        return (bool(working) or len(self._running) < self._threads) and any(
             queue[0].number <= last and lane not in self._running
             for lane, queue in self._queues.items()
         )
@@ -106,8 +107,9 @@ class Errands:
         if self._overtakers and time.monotonic() < self._overtake_at():
             return  # A job is under way, and a thread stands by in case it hangs.
         if self._threads == len(self._running) < self._max_threads:
-            threading.Thread(target=self._serve, name=self._name, daemon=True).start()
-            self._threads += 1
+            with contextlib.suppress(RuntimeError):  # At RLIMIT_NPROC. The next job tries again.
+                threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+                self._threads += 1
         self._has_work.notify()
 
     def _overtake_at(self) -> float:
