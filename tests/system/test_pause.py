@@ -11,7 +11,7 @@ import opctl
 from tests.support.checks import assert_balanced, assert_refused, wait_until
 from tests.support.command import ALICE, BOB, OPCTL, as_user, unprivileged
 from tests.support.jobs import scheduler_in
-from tests.support.programs import run, waiting
+from tests.support.programs import inside, run, waiting
 
 pytestmark = pytest.mark.needs_perf
 
@@ -114,6 +114,21 @@ def test_jobs_pause_ends_with_its_cgroup_or_when_told(cli, scratch, version):
         cli("pause", "--job", 2, "--end")
         cli.client.resume(job=3)
         assert state(cli) == "running"
+
+
+def test_jobs_pause_costs_no_other_job_its_samples_where_no_counter_is_held(cli, scratch, spin):
+    with scheduler_in("v2", scratch.name) as scheduler:
+        cli.start(*scheduler.options)
+        with waiting(*inside(scheduler.cgroup("job_1/step_0"), spin, 0, "wait")):
+            cli("pause", "--job", 1)
+            assert state(cli) == "paused"
+
+            with waiting(*inside(scheduler.cgroup("job_2/step_0"), spin, 0.2, "wait")) as other:
+                wait_until(lambda: state(cli) == "running")
+                other.step()
+                assert cli.dumped("job")["2"] > 400
+
+            wait_until(lambda: state(cli) == "paused")
 
 
 def test_ordinary_users_pause_only_where_allowed_and_only_for_themselves(cli, spin):

@@ -52,8 +52,23 @@ class Pauses:
     def __init__(self, root: Folder) -> None:
         self._root = root
         self._searched_at = 0.0
+        self._running_jobs: set[str] = set()
+        self._listed_at = 0.0
         # Replaced whole, since `status` reads it from another thread.
         self.held: list[Pause] = self._load()
+
+    def are_in_effect(self, patterns: tuple[str, ...], *, uses_pmu: bool) -> bool:
+        """Whether sampling must stop.
+
+        Any user's job can ask the prolog for a pause. With no hardware counter to lend, that must
+        not cost the other jobs on the node their samples.
+        """
+        if not self.held or uses_pmu or not all(pause.job for pause in self.held):
+            return bool(self.held)
+        if time.monotonic() >= self._listed_at + _SEARCH_SECONDS:
+            self._listed_at, found = time.monotonic(), _job_folders(patterns)
+            self._running_jobs = {job for job in found if any(map(_has_processes, found[job]))}
+        return self._running_jobs <= {pause.job for pause in self.held}
 
     def add_process(self, uid: int, pid: int, *, is_admin: bool) -> None:
         """`pid` is the one that connected, so nobody can tie a pause to another's process."""
@@ -119,7 +134,7 @@ class Pauses:
             self._set(kept)
 
     def _set(self, held: list[Pause]) -> None:
-        self.held = held
+        self.held, self._listed_at = held, 0.0
         with contextlib.suppress(StoreError):  # A full disk is no reason to keep the counters.
             if held:
                 saved = {"boot": procfs.boot_id(), "pauses": list(map(asdict, held))}
@@ -164,3 +179,11 @@ def _job_folders(patterns: tuple[str, ...]) -> dict[str, list[str]]:
             if job := job_of(path, patterns):
                 found.setdefault(job, []).append(root + path)
     return found
+
+
+def _has_processes(cgroup_folder: str) -> bool:
+    for folder, _, _ in os.walk(cgroup_folder):
+        with contextlib.suppress(OSError), open(f"{folder}/cgroup.procs", "rb") as listed:
+            if listed.read(1):
+                return True
+    return False

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -29,6 +29,7 @@ from opctld.counting.estimates import estimates
 from opctld.counting.tallies import Query
 from opctld.drain.drain import Drain
 from opctld.sampling import cgroups, probes, refusals
+from opctld.sampling.events import SOFTWARE, Event
 from opctld.sampling.sampler import Plan, Sampler
 from opctld.storing import reserve
 from opctld.storing.backlog import Address
@@ -60,6 +61,7 @@ class Profiler:
         self._selected_pids: tuple[int, ...] = ()
         self.pauses = Pauses(root)
         self._is_paused = False  # It would be running, but for the pauses.
+        self._uses_pmu: dict[str, bool] = {}
         self._resume_error: str | None = None
         self._resume_at = 0.0
         self.settings = Settings()
@@ -130,9 +132,12 @@ class Profiler:
             if count_plan:
                 count_plan.close()
             raise
+        self._uses_pmu["sampling"] = _use_pmu(plan.events)
+        if recounts:
+            self._uses_pmu["counting"] = _use_pmu(count_plan.events if count_plan else [])
         stays_off = idle and not (self._sampler.active or self._is_paused)
         self.note_stopped(stays_off)
-        if stays_off or (self.pauses.held and not self._command):  # The options wait.
+        if stays_off or (not self._command and self._must_pause(settings)):  # The options wait.
             plan.ring_set.close()
             if count_plan:
                 count_plan.close()
@@ -254,13 +259,19 @@ class Profiler:
     def change_pauses(self, change: Callable[[Pauses], None]) -> None:
         """Returns once the counters are free, or are taken again if no pause is left."""
         change(self.pauses)
-        if self.pauses.held and self._sampler.active:
+        must_pause = self._must_pause(self.settings)
+        if must_pause and self._sampler.active:
             self.tracker.catch_up()
             self._sampler.end()
             self._end_counting()
             self._pause()
-        elif self._is_paused and not self.pauses.held:
+        elif self._is_paused and not must_pause:
             self._resume()
+
+    def _must_pause(self, settings: Settings) -> bool:
+        return self.pauses.are_in_effect(
+            settings.job_pattern, uses_pmu=any(self._uses_pmu.values())
+        )
 
     def tend_pauses(self) -> float:
         """End those whose holders are gone. Returns in how many seconds to look again."""
@@ -419,3 +430,7 @@ class Profiler:
         if self._command:
             status["recording"] = self._command.describe() | {"unsampled": self._unsampled}
         return status
+
+
+def _use_pmu(events: Iterable[Event]) -> bool:
+    return any(event.attributes.type != SOFTWARE for event in events)
