@@ -122,8 +122,10 @@ def guarded(program: str, run: Callable[[], int]) -> int:
     try:
         try:
             status = run()
-        except SystemExit:  # As argparse ends --help and --version.
-            streams.finish_output()
+        except SystemExit as ending:
+            if ending.code:  # After a signal, nothing may wait for a reader.
+                streams.discard(1)
+            streams.finish_output()  # As argparse ends --help and --version.
             raise
         gc.freeze()  # Spares the exit a last collection of every module.
         streams.finish_output()
@@ -176,6 +178,10 @@ def _run(arguments: list[str]) -> int:
     if unknown:
         hint = parser.cure_for(unknown[0]) or f"see `{parser.prog} --help`"
         raise UsageError(f"unrecognized arguments: {' '.join(unknown)}", hint)
+    if name in (*_GROUPS["Read a profile"], "handover"):
+        from opctl.termination import unwind_on_signals
+
+        unwind_on_signals()
     return int(module.run(parsed) or 0)
 
 

@@ -27,6 +27,7 @@ from opcore.store.samplefile import ANON_IMAGE
 from opctl.arguments.reading import show_progress
 from opctl.oprofile.shared import note, reading_directory
 from opctl.output import print_notes
+from opctl.termination import unwind_on_signals
 
 _SHOWN = ("app", "symbol", "pid", "thread", "cpu")
 # The engine's cures name the options of `opctl`.
@@ -69,6 +70,7 @@ class Reader:
     def read(self, wanted: Specification) -> Profile:
         """It has samples."""
         show_progress()
+        unwind_on_signals()
         given = self._arguments
         # Scripts name /lib/modules/RELEASE whether or not this machine has one.
         absent = [folder for folder in given.image_path if not os.path.lexists(folder)]
