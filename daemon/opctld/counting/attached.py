@@ -7,6 +7,7 @@ import os
 import resource
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from opctld.drain.drain import Drain
 from opctld.sampling import cgroups, probes
 from opctld.sampling.events import Event
 from opctld.tracking import procfs
-from opctld.tracking.errands import Errands
+from opctld.tracking.fairness import FairErrands
 from opctld.tracking.placements import Placements
 
 log = logging.getLogger(__name__)
@@ -61,14 +62,14 @@ class AttachedCounters:
     def __init__(self, drain: Drain, placements: Placements) -> None:
         self._drain = drain
         self._placements = placements
-        self._errands = Errands("attach", patience_seconds=5)
+        self._errands = FairErrands("attach", patience_seconds=5)
         self._lock = threading.Lock()
         self._events: Sequence[Event] = ()
         self._scope = Query()
         self._running: dict[int, _Process] = {}
         self._groups: dict[_Group, Tally] = {}
         self._by_pid: dict[int, _Past] = {}
-        self._descriptors = 0
+        self._descriptors: defaultdict[int | None, int] = defaultdict(int)  # by owner
         self.refusal: str | None = None
 
     def begin(self, events: Sequence[Event], scope: list[str] | None) -> None:
@@ -92,12 +93,12 @@ class AttachedCounters:
     def attach_arrivals(self) -> None:
         """In the background, since opening an event waits for a task that is in a hung exec."""
         for arrival in self._drain.processes.arrivals.take():
-            self._errands.submit(arrival.pid, functools.partial(self._attach, arrival))
+            self._submit(arrival)
 
     def sweep(self) -> None:
         """Let go of processes that have ended or run another program now, in the background."""
         if self._running:
-            self._errands.submit("sweep", self._sweep)
+            self._errands.submit(0, "sweep", self._sweep)
 
     def forget(self) -> None:
         with self._lock:
@@ -132,6 +133,10 @@ class AttachedCounters:
             for row in tally.rows(subject_of(*subject), is_whole=False)
         ]
 
+    def _submit(self, arrival: Arrival) -> None:
+        work = functools.partial(self._attach, arrival)
+        self._errands.submit(arrival.owner or 0, arrival.pid, work)
+
     def _sweep(self) -> None:
         with self._lock:
             for pid, process in list(self._running.items()):
@@ -139,18 +144,18 @@ class AttachedCounters:
                     self._retire(pid)
                 elif not probes.supports("stays_in_program"):
                     # Before Linux 5.13, an event that followed threads would follow forks too.
-                    self._descriptors -= len(process.counter.descriptors)
+                    self._descriptors[process.group.owner] -= len(process.counter.descriptors)
                     with contextlib.suppress(OSError, OpctlError):
-                        self._check_descriptors(pid)
+                        self._check_descriptors(pid, process.group.owner)
                         if process.counter.add_new_threads(pid):
                             process.counter.enable()
-                    self._descriptors += len(process.counter.descriptors)
+                    self._descriptors[process.group.owner] += len(process.counter.descriptors)
             running = list(self._running.items())
         for pid, process in running:
             with contextlib.suppress(OSError):
                 if self._placements.job_of_process(pid) != process.group.job:
                     moved = process.arrival._replace(origin=Origin.EARLIER)
-                    self._errands.submit(pid, functools.partial(self._attach, moved))
+                    self._submit(moved)
 
     def _attach(self, arrival: Arrival) -> None:
         events, pid = self._events, arrival.pid
@@ -165,7 +170,7 @@ class AttachedCounters:
                 return
             if not (events and self._scope.covers_cgroup(group.cgroup)):
                 return
-            self._check_descriptors(pid)
+            self._check_descriptors(pid, group.owner)
             counter.add_process(pid, stays_in_program=probes.supports("stays_in_program"))
             counter.enable()
             since_ns = time.monotonic_ns()
@@ -175,7 +180,7 @@ class AttachedCounters:
                     self._retire(pid)
                     is_new = group not in self._past_of(arrival).tallies
                     self._running[pid] = _Process(arrival, group, counter, since_ns, is_new)
-                    self._descriptors += len(counter.descriptors)
+                    self._descriptors[group.owner] += len(counter.descriptors)
                     return
         except (FileNotFoundError, ProcessLookupError):
             if arrival.origin == Origin.EARLIER:
@@ -188,11 +193,13 @@ class AttachedCounters:
         counter.close()
         self._miss(arrival, group, events)
 
-    def _check_descriptors(self, pid: int) -> None:
-        """Half are left for the rest of the daemon, however many threads a user starts."""
+    def _check_descriptors(self, pid: int, owner: int | None) -> None:
+        """Half are left for the rest of the daemon, and no owner takes more than stays free."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         each = sum(len(event.on_any_cpu()) for event in self._events)
-        if self._descriptors + each * len(os.listdir(f"/proc/{pid}/task")) > limit // 2:
+        needed = each * len(os.listdir(f"/proc/{pid}/task"))
+        used = self._descriptors.copy()
+        if used[owner] + needed > limit // 2 - sum(used.values()) - needed:
             raise OpctlError(
                 f"too many threads to count with {limit} descriptors",
                 hint="raise ulimit -n or LimitNOFILE, or count a --cgroup",
@@ -213,7 +220,7 @@ class AttachedCounters:
     def _retire(self, pid: int) -> None:
         if process := self._running.pop(pid, None):
             tally = process.tally()
-            self._descriptors -= len(process.counter.descriptors)
+            self._descriptors[process.group.owner] -= len(process.counter.descriptors)
             process.counter.close()
             _add(self._groups, process.group, tally)
             _add(self._past_of(process.arrival).tallies, process.group, tally)
