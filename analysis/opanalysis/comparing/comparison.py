@@ -7,7 +7,7 @@ from opanalysis.comparing.detail import with_common_detail
 from opanalysis.comparing.noise import DEFAULT_TOLERANCE, FALSE_ALARM_RATE, Slack, Tally
 from opanalysis.comparing.operands import range_of
 from opanalysis.comparing.overlap import shared_samples
-from opanalysis.comparing.pairing import Label, Side
+from opanalysis.comparing.pairing import Label, Side, rival_code
 from opanalysis.comparing.views import COST, choose_view
 from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.graph.recorded import completeness, require_stacks
@@ -85,8 +85,9 @@ def compare_as_given(
 ) -> Comparison:
     """As `compare`, for two sides that come from `made_comparable`."""
     names = [name for name in parse_dimensions(by) if name != "event"]
-    before = Side("old", old[1], names, passes, inclusive)
-    after = Side("new", new[1], names, passes, inclusive)
+    rivals = rival_code(old[1], new[1], names)
+    before = Side("old", old[1], names, passes, inclusive, rivals)
+    after = Side("new", new[1], names, passes, inclusive, rivals)
     events = [event for event in before.totals if event in after.totals]
     if not events:
         raise OpctlError(
@@ -156,8 +157,7 @@ def _require_samples(source: str, profile: Profile) -> None:
 
 def _row(names: list[str], label: Label, before: Side, after: Side, view: str, slack: Slack) -> Row:
     row: Row = dict(zip(names, after.shown.get(label) or before.shown[label], strict=True))
-    is_build_known = label.build and not label.build.startswith("unknown:")
-    row |= {"build": label.build if is_build_known else None, "event": label.event}
+    row |= {"build": label.build.id if label.build else None, "event": label.event}
     old, new = (side.tallies.get(label) or Tally() for side in (before, after))
     old_total, new_total = before.totals[label.event], after.totals[label.event]
     for prefix, part, total in (("old", old, old_total), ("new", new, new_total)):

@@ -17,22 +17,64 @@ _LIBRARY_VERSION = re.compile(r"(?:-[0-9][0-9.]*)?\.so(?:\.[0-9]+)*$")
 NAMELESS = re.compile(r"\+(0x[0-9a-f]+)$")
 
 
+class Build(NamedTuple):
+    """A build ID, with checksums of its code where needed. `stand_in` names an unknown build."""
+
+    id: str | None
+    code: frozenset[object] | None = None
+    stand_in: str = ""
+
+
 class Label(NamedTuple):
     """`build` is set where the values hold an address, which means nothing in another build."""
 
     event: str
-    build: str | None
+    build: Build | None
     values: tuple[object, ...]
 
 
+def rival_code(old: Profile, new: Profile, by: list[str]) -> dict[Image, object]:
+    """Return the checksum of each image's code, where its build ID stands for different code."""
+    if all(DIMENSIONS[name].of for name in by):  # No value can be an address.
+        return {}
+    by_id: dict[str | None, dict[Image, str]] = defaultdict(dict)
+    for store, image in cited_images([*old.series, *new.series]):
+        by_id[image.build][image] = store
+    rivals: dict[Image, object] = {}
+    for build, stores in by_id.items():
+        if build and len({image.symbols for image in stores}) > 1:
+            found = {i: new.symbolizer.namer_for(s, i).code_checksum for i, s in stores.items()}
+            distinct = set(filter(None, found.values()))
+            # A checksum of sections says nothing about one of whole segments.
+            if len(distinct) > len({has_sections for has_sections, _ in distinct}):
+                rivals |= found
+    return rivals
+
+
 class Side:
-    """`shown` has the values to print for each label. `totals` is by event."""
+    """`shown` has the values to print for each label. `totals` is by event.
+
+    `rivals` comes from `rival_code`.
+    """
 
     def __init__(
-        self, name: str, profile: Profile, by: list[str], passes: SymbolTest | None, inclusive: bool
+        self,
+        name: str,
+        profile: Profile,
+        by: list[str],
+        passes: SymbolTest | None,
+        inclusive: bool,
+        rivals: dict[Image, object],
     ) -> None:
         self._name, self._by = name, by
-        self.builds = {self._build(image) for _, image in cited_images(profile.series)}
+        cited = [image for _, image in cited_images(profile.series)]
+        # Inclusive sums know an image only by its path and build ID.
+        known_as = [Image(*image[:2]) for image in cited] if inclusive else cited
+        self._code: dict[Image, frozenset[object]] = {}
+        for image, key in zip(cited, known_as, strict=True):
+            if image in rivals:
+                self._code[key] = self._code.get(key, frozenset()) | {rivals[image]}
+        self.builds = set(map(self._build, known_as))
         self.totals: dict[str, Tally] = defaultdict(Tally)
         self.tallies: dict[Label, Tally] = defaultdict(Tally)
         self.shown: dict[Label, tuple[object, ...]] = {}
@@ -51,8 +93,10 @@ class Side:
                 for place, counts in profile.counts(by, alike, passes).items():
                     self.tallies[self._label(*place)].add(*counts)
 
-    def _build(self, image: Image) -> str:
-        return image.build or f"unknown:{self._name}:{image.path}"
+    def _build(self, image: Image) -> Build:
+        if image.build:
+            return Build(image.build, self._code.get(image))
+        return Build(None, stand_in=f"{self._name}:{image.path}")
 
     def _label(self, image: Image, event: str, values: tuple[object, ...]) -> Label:
         build, paired = None, []

@@ -135,7 +135,7 @@ class _Tables:
         self._functions: dict[tuple[str, str, str], int] = {}
         self._mappings: dict[tuple[int, int], _Mapping] = {}
         self._locations: list[bytes] = []
-        self._code: dict[tuple[str, str | None], _Code] = {}
+        self._code: dict[tuple[object, ...], _Code] = {}
         weights = {row["app"]: row["samples"] for row in reversed(profile.rows("app"))}
         # pprof takes the first mapping for the program. At base 0, its addresses are the file's.
         for store, image in sorted(
@@ -144,7 +144,7 @@ class _Tables:
         ):
             namer = profile.symbolizer.namer_for(store, image)
             code = _Code(namer, len(self._code) * _IMAGE_SPACING)
-            self._code.setdefault((image.path, image.build), code)
+            self._code.setdefault((image.path, image.build, namer.checksums), code)
 
     def string(self, text: str) -> int:
         return self._strings.setdefault(text, len(self._strings))
@@ -182,11 +182,14 @@ class _Tables:
             yield field(_Tag.FUNCTION, message(number, *map(text, names)))
         yield from (field(_Tag.STRING, printable(string).encode()) for string in self._strings)
 
+    def _code_of(self, frame: Frame) -> _Code:
+        return self._code[frame.image, frame.build, frame.checksums]
+
     def _function(self, frame: Frame) -> int:
         raw = ""
         if frame != TRUNCATED_FRAME and not frame.inlined:
-            namer = self._code[frame.image, frame.build].namer
-            # Another build may have the same build ID, and another function there.
+            namer = self._code_of(frame).namer
+            # Symbols that were kept without checksums may be of another build with this build ID.
             is_own = namer.symbol(frame.offset) == frame.function
             symbol = namer.function(frame.offset) if is_own else None
             # pprof demangles a name again, in its own way, if it is the same as the raw one.
@@ -198,7 +201,7 @@ class _Tables:
         """The ID of a frame's mapping, and its address there."""
         if frame == TRUNCATED_FRAME:
             return 0, 0
-        namer, base = self._code[frame.image, frame.build]
+        namer, base = self._code_of(frame)
         # Those of guests and of JIT code are run-time addresses already, and may use all 64 bits.
         shift = base if frame.address < _IMAGE_SPACING else 0
         address = frame.address + shift

@@ -28,6 +28,7 @@ class Frame(NamedTuple):
 
     `file` is empty where that is not known. A caller's line is that of its call.
     `address` is the ELF address, where there is one, and otherwise `offset` again.
+    With it come the `checksums` that tell two builds of one build ID apart.
     """
 
     function: str
@@ -38,6 +39,7 @@ class Frame(NamedTuple):
     line: int = 0
     offset: int = 0
     address: int = 0
+    checksums: tuple[object, ...] = ()
 
 
 # Stands in for the outer frames of a stack that ended early.
@@ -101,7 +103,10 @@ class Naming:
             return Frame(function, image.path, None if is_pseudo(image.path) else image.build)
         address = namer.elf_address(offset) if namer else None
         address = offset if address is None else address
-        return Frame(function, image.path, image.build, offset=offset, address=address)
+        checksums = namer.checksums if namer else ()
+        return Frame(
+            function, image.path, image.build, offset=offset, address=address, checksums=checksums
+        )
 
     def _look_up(self, store: str, image: Image, offset: int) -> list[Frame]:
         if self._detail == Detail.IMAGE:

@@ -48,7 +48,13 @@ class Namer:
     def checksums(self) -> tuple[object, ...]:
         """What tells this build from another that has the same build ID."""
         keys = "code_crc", "line_crc", "str_crc", "info_crc", "debuglink_crc"
-        return tuple(map(self._table.facts.get, keys))
+        return tuple((key, self._table.facts[key]) for key in keys if key in self._table.facts)
+
+    @property
+    def code_checksum(self) -> tuple[bool, object] | None:
+        """Whether the checksum is of sections or of whole segments, and its value, if kept."""
+        facts = self._table.facts
+        return ("text_address" in facts, facts["code_crc"]) if "code_crc" in facts else None
 
     @property
     def has_debuglink(self) -> bool:

@@ -19,7 +19,11 @@ class Calls:
         self._functions = functions
         columns = functions.columns
         self._naming = Naming(columns.profile, Detail.ADDRESS, inline=False)
-        self._images = {image[:2]: (s, image) for s, image in cited_images(columns.profile.series)}
+        namer_for = columns.profile.symbolizer.namer_for
+        self._images = {
+            (image.path, image.build, namer_for(store, image).checksums): (store, image)
+            for store, image in cited_images(columns.profile.series)
+        }
         self.callers: dict[Function, dict[Function, Cells]] = defaultdict(dict)
         self.callees: dict[Function, dict[Function, Cells]] = defaultdict(dict)
         groups: dict[tuple[int, str, str], list[Series]] = defaultdict(list)
@@ -51,7 +55,7 @@ class Calls:
     def _function(self, app: str, frame: Frame) -> Function | None:
         if frame == TRUNCATED_FRAME:
             return None
-        store, image = self._images[frame.image, frame.build]
+        store, image = self._images[frame.image, frame.build, frame.checksums]
         is_named_jit = image.path == ANON_IMAGE and not frame.function.startswith(ANON_IMAGE)
         jit_name = frame.function if is_named_jit else None
         if self._functions.columns.pools_libraries and image.path != ANON_IMAGE:
