@@ -2,10 +2,11 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from opanalysis.arranging.symbols import Globs, symbol_test
-from opanalysis.arranging.view import View, has_inclusive
+from opanalysis.arranging.view import View
 from opanalysis.cluster.folding import Kept
 from opanalysis.cluster.hosts import in_order
 from opanalysis.cluster.imbalance import NEEDED_DIMENSIONS, choose_unit, imbalance_report
@@ -32,6 +33,7 @@ __all__ = ["Counts", "Profile", "Row", "SymbolTest"]
 Row = dict[str, Any]
 # What tells rows apart: values, build and event.
 _Label = tuple[Values, str | None, str]
+_Place = tuple[Image, str, Values]
 
 
 class Profile:
@@ -80,7 +82,8 @@ class Profile:
 
     def _rows(
         self, by: str | Iterable[str], symbol: Globs, exclude_symbol: Globs, inclusive: bool | None
-    ) -> tuple[list[Row], Counts]:
+    ) -> tuple[list[Row], Iterable[_Place]]:
+        """Return the rows, and the image, event and values of all that is counted in them."""
         names = self._recorded(by)
         if symbol or exclude_symbol:
             self._recorded("symbol")
@@ -93,6 +96,13 @@ class Profile:
             # Two builds at one path are two images. The kernel stays one across upgrades.
             return values, image.build if has_image and not is_pseudo(image.path) else None, event
 
+        in_stacks: set[_Place] = set()
+
+        def frame_label(image: Image, event: str, values: Values) -> _Label:
+            if not has_image:
+                in_stacks.add((image, event, values))
+            return label_of(image, event, values)
+
         sums: dict[_Label, list[int]] = defaultdict(lambda: [0, 0])
         own = self.counts(names, self.series, passes)
         for place, (samples, events) in own.items():
@@ -101,7 +111,7 @@ class Profile:
             both[1] += events
         with_callees = None
         if inclusive or (inclusive is None and self._has_inclusive_cost(names)):
-            with_callees = inclusive_counts(self, names, self.series, passes, label_of)
+            with_callees = inclusive_counts(self, names, self.series, passes, frame_label)
             sums |= {label: [0, 0] for label in with_callees if label not in sums}
         totals = {event["name"]: event["events"] for event in self.event_totals()}
         rows: list[Row] = []
@@ -126,7 +136,7 @@ class Profile:
                 [str(row.get(name)) for name in (*names, "build")],
             )
         )
-        return rows, own
+        return rows, chain(own, in_stacks)
 
     def report(
         self,
@@ -139,7 +149,7 @@ class Profile:
     ) -> dict[str, Any]:
         """The rows with their context, as `opctl report --json` prints them."""
         names = parse_dimensions(by)
-        rows, own = self._rows(names, symbol, exclude_symbol, inclusive)
+        rows, places = self._rows(names, symbol, exclude_symbol, inclusive)
         context = self.context()
         left_out = _left_out(rows, context["events"]) if symbol or exclude_symbol else []
         if "time" in names:
@@ -155,10 +165,10 @@ class Profile:
             "rows": rows,
         }
         report = view.apply(report) if view else report
-        if "image" in names or has_inclusive(report) or not (report["hidden"] and self.warnings):
+        if "image" in names or not self.warnings:
             return self.warn_of_rows(report)
         shown = {(row["event"], tuple(row[name] for name in names)) for row in report["rows"]}
-        return self._warn_of(report, {place[0].path for place in own if place[1:] in shown})
+        return self._warn_of(report, {place[0].path for place in places if place[1:] in shown})
 
     def warn_of_rows(self, report: dict[str, Any]) -> dict[str, Any]:
         """Return a report without the warnings about images whose rows are all hidden."""

@@ -1,6 +1,6 @@
 """Two profiles, row by row: all that `opctl diff --json` prints."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from opanalysis.comparing import noise, sampling
 from opanalysis.comparing.detail import with_common_detail
@@ -12,6 +12,7 @@ from opanalysis.comparing.views import COST, choose_view
 from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.graph.recorded import completeness, require_stacks
 from opanalysis.profile import Profile, Row, SymbolTest
+from opanalysis.warning_list import unfolded, without_images
 from opcore.errors import OpctlError, UsageError
 
 Comparison = dict[str, Any]
@@ -20,6 +21,21 @@ Named = tuple[str, Profile]
 
 # Smaller parts of a side that are missing are allowed for without a warning.
 _WORTH_A_WARNING = 0.01
+
+
+class RowFilter(NamedTuple):
+    """Which rows of each event are shown. The marks are decided among all the rows."""
+
+    threshold: float = 0
+    limit: int | None = None
+    only_significant: bool = False
+
+    def passes(self, row: Row) -> bool:
+        is_large = max(row["old_percent"], row["new_percent"]) >= self.threshold
+        return is_large and (row["significant"] or not self.only_significant)
+
+
+_EVERY_ROW = RowFilter()
 
 
 def compare(
@@ -31,6 +47,7 @@ def compare(
     inclusive: bool = False,
     view: str | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
+    row_filter: RowFilter = _EVERY_ROW,
 ) -> Comparison:
     """Compare two profiles at the detail that both have. The largest change comes first.
 
@@ -50,7 +67,14 @@ def compare(
             require_stacks(profile, source)
     old, new = made_comparable(old, new, names + ["symbol"] * bool(passes), callers=inclusive)
     return compare_as_given(
-        old, new, by, passes, inclusive=inclusive, view=view, tolerance=tolerance
+        old,
+        new,
+        by,
+        passes,
+        inclusive=inclusive,
+        view=view,
+        tolerance=tolerance,
+        row_filter=row_filter,
     )
 
 
@@ -82,6 +106,7 @@ def compare_as_given(
     inclusive: bool = False,
     view: str | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
+    row_filter: RowFilter = _EVERY_ROW,
 ) -> Comparison:
     """As `compare`, for two sides that come from `made_comparable`."""
     names = [name for name in parse_dimensions(by) if name != "event"]
@@ -105,15 +130,21 @@ def compare_as_given(
         for event in events
     }
     labels = [label for label in before.shown | after.shown if label.event in events]
-    rows = [_row(names, label, before, after, view, slacks[label.event]) for label in labels]
-    tested = [row for row in rows if row["p_value"] is not None]
+    rows = {label: _row(names, label, before, after, view, slacks[label.event]) for label in labels}
+    tested = [row for row in rows.values() if row["p_value"] is not None]
     for index in noise.beyond_noise([row["p_value"] for row in tested]):
         tested[index]["significant"] = True
 
-    def rank(row: Row) -> tuple[object, ...]:
+    def rank(label: Label) -> tuple[object, ...]:
+        row = rows[label]
         change = row["new_events"] - row["old_events"] if view == COST else row["change"]
-        return events.index(row["event"]), -abs(change), *map(str, row.values())
+        return -abs(change), *map(str, row.values())
 
+    passing = sorted((label for label in labels if row_filter.passes(rows[label])), key=rank)
+    shown: list[Label] = []
+    for event in events:
+        shown += [label for label in passing if label.event == event][: row_filter.limit]
+    told = [*unfolded(old[1].warnings), *unfolded(new[1].warnings), *warnings]
     return {
         "by": names,
         "inclusive": inclusive,
@@ -125,26 +156,17 @@ def compare_as_given(
         "tested": len(tested),
         "false_alarm_rate": FALSE_ALARM_RATE,
         "tolerance": tolerance,
-        "hidden": 0,
-        "warnings": list(dict.fromkeys([*old[1].warnings, *new[1].warnings, *warnings])),
-        "rows": sorted(rows, key=rank),
+        "hidden": len(rows) - len(shown),
+        "warnings": _warnings_for(set(shown), told, before, after),
+        "rows": [rows[label] for label in shown],
     }
 
 
-def trim(
-    comparison: Comparison, threshold: float, limit: int | None, only_significant: bool
-) -> Comparison:
-    """Leave rows out. The marks stay as they were decided among all the rows."""
-    rows = []
-    for event in comparison["events"]:
-        rows += [
-            row
-            for row in comparison["rows"]
-            if row["event"] == event
-            and max(row["old_percent"], row["new_percent"]) >= threshold
-            and (row["significant"] or not only_significant)
-        ][:limit]
-    return comparison | {"hidden": len(comparison["rows"]) - len(rows), "rows": rows}
+def _warnings_for(shown: set[Label], warnings: list[str], *sides: Side) -> list[str]:
+    """Leave out the warnings about images that are in no row shown, unless no row is."""
+    images = [image for side in sides for image in side.labels_in.items()]
+    visible = {path for path, labels in images if not shown or not labels.isdisjoint(shown)}
+    return list(without_images(warnings, {path for path, _ in images} - visible))
 
 
 def _require_samples(source: str, profile: Profile) -> None:

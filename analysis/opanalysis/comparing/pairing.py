@@ -54,7 +54,7 @@ def rival_code(old: Profile, new: Profile, by: list[str]) -> dict[Image, object]
 class Side:
     """`shown` has the values to print for each label. `totals` is by event.
 
-    `rivals` comes from `rival_code`.
+    `labels_in` has the labels under which each path counts. `rivals` comes from `rival_code`.
     """
 
     def __init__(
@@ -78,6 +78,7 @@ class Side:
         self.totals: dict[str, Tally] = defaultdict(Tally)
         self.tallies: dict[Label, Tally] = defaultdict(Tally)
         self.shown: dict[Label, tuple[object, ...]] = {}
+        self.labels_in: dict[str, set[Label]] = {image.path: set() for image in cited}
         # Samples of unlike periods must not merge before their variance is known.
         by_rate: dict[int, list[Series]] = defaultdict(list)
         for series in profile.series:
@@ -109,6 +110,7 @@ class Side:
             paired.append(nameless[1] if nameless else without_folder(name, value))
         label = Label(event, build, tuple(paired))
         self.shown.setdefault(label, tuple(map(without_folder, self._by, values)))
+        self.labels_in[image.path].add(label)
         return label
 
 

@@ -12,7 +12,7 @@ import argparse
 import sys
 
 from opanalysis.arranging.symbols import symbol_test
-from opanalysis.comparing.comparison import compare, trim
+from opanalysis.comparing.comparison import RowFilter, compare
 from opanalysis.comparing.noise import DEFAULT_TOLERANCE
 from opanalysis.comparing.views import VIEWS
 from opanalysis.render import changes, table
@@ -68,8 +68,8 @@ def run(arguments: argparse.Namespace) -> None:
         inclusive=arguments.inclusive,
         view=arguments.view,
         tolerance=arguments.tolerance,
+        row_filter=RowFilter(arguments.threshold, arguments.limit, arguments.significant),
     )
-    comparison = trim(comparison, arguments.threshold, arguments.limit, arguments.significant)
     if arguments.json:
         print_json(comparison)
     elif arguments.csv:

@@ -6,11 +6,12 @@ opreport -l { session:previous } { }     what changed since the run before
 """
 
 import argparse
+import os
 import sys
 from collections.abc import Iterator
 
 from opanalysis.exports.output import opened
-from opanalysis.graph.recorded import has_arcs, has_stacks
+from opanalysis.graph.recorded import cited_images, has_arcs, has_stacks
 from opcore.errors import OpctlError, UsageError
 from opctl.cli import Parser
 from opctl.oprofile.reports import options, summary, symbols
@@ -98,6 +99,7 @@ def _lines(reader: Reader, arguments: argparse.Namespace) -> Iterator[str]:
     functions = Functions(columns, arguments)
     if arguments.callgraph and not (has_stacks(profile.series) or has_arcs(profile.series)):
         reader.warnings.append("these samples have no calls; take them with --callgraph")
+    sides = [functions]
     if arguments.xml:
         yield from Document(functions, arguments).lines()
     elif arguments.callgraph:
@@ -106,14 +108,20 @@ def _lines(reader: Reader, arguments: argparse.Namespace) -> Iterator[str]:
         old = Functions(Columns(reader.read(reader.old), arguments.merge), arguments)
         _require_alike(old.columns, columns)
         yield from symbols.render_changes(old, functions, arguments)
-        if old.listed():
-            return
+        sides.append(old)
     else:
         yield from symbols.render(functions, arguments)
-        if shown := {function.image.path for function in symbols.shown(functions, arguments)}:
-            reader.hidden_images = {series.image.path for series in profile.series} - shown
-    if not functions.listed():
+    reader.hidden_images = _hidden_images(sides)
+    if not any(side.listed() for side in sides):
         raise OpctlError("no function with samples is left", hint="check -i and -e")
+
+
+def _hidden_images(sides: list[Functions]) -> set[str]:
+    """Return the paths of which no row was shown, if any row was. Two sides pair by base name."""
+    name_of = os.path.basename if sides[1:] else str
+    shown = {name_of(f.image.path) for side in sides for f in side.listed() if f.is_shown}
+    cited = {i.path for side in sides for _, i in cited_images(side.columns.profile.series)}
+    return {path for path in cited if shown and name_of(path) not in shown}
 
 
 def _require_alike(old: Columns, new: Columns) -> None:

@@ -28,6 +28,7 @@ class Function:
     """Without a `symbol`, it is JIT code, or all of an image that lies in no known function.
 
     `name` is the engine's, `label` is as --demangle asks, and `at` is by offset.
+    Whatever prints its name sets `is_shown`.
     """
 
     app: str
@@ -39,6 +40,7 @@ class Function:
     label: str
     cells: Cells
     at: dict[int, Cells] = field(default_factory=dict)
+    is_shown: bool = False
 
     @property
     def vma(self) -> int:

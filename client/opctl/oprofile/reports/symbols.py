@@ -69,6 +69,7 @@ class _Layout:
         return fields
 
     def row(self, function: Function, counts: _Fields, suffix: str = "") -> str:
+        function.is_shown = True
         is_long = self._given.long_filenames
         image, app = (
             self._columns.label(p, is_long=is_long) for p in (function.image.path, function.app)

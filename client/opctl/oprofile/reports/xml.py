@@ -172,6 +172,7 @@ class Document:
             yield from _element("module", children, name=self._columns.label(path, is_long=True))
 
     def _id(self, function: Function) -> int:
+        function.is_shown = True
         return self._ids.setdefault(function, len(self._ids))
 
     def _symbol_data(self, function: Function) -> str:
