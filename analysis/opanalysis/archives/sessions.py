@@ -70,9 +70,6 @@ def _entries(series: list[Series], source: Journal) -> list[Entry]:
         facts = _facts(span, events) | ({"excerpt": True} if is_excerpt else {})
         entries.append(Entry("on", max(span.start_ns, first_ns), facts))
         cause = {"cause": "paused"} if span.ending == "paused" and span.end_ns < last_ns else {}
-        is_recording = "writer" in span.details or span.ending == "killed"
-        if is_recording and was_cut_short(series[0].store, span):
-            cause = {"cause": "killed"}
         if was_cut_short(series[0].store, span):
             cause = {"cause": "killed"}
         entries += [*its_flushes, Entry("off", min(span.end_ns, last_ns), cause)]

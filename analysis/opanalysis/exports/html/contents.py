@@ -79,12 +79,8 @@ def _event(
     name: str, sides: list[tuple[Profile, Timeline]], functions: Functions, options: Options
 ) -> dict[str, Any]:
     series = [[one for one in side.series if one.key.event == name] for side, _ in sides]
-    stacked = list(map(has_stacks, series))
-    if any(stacked) and not all(stacked):
-        sides[-1][0].warnings.append(
-            f"only one side has call stacks for {name}, so the page compares them without"
-        )
+    is_stacked = all(map(has_stacks, series))
     by_application = any(len({one.key.app for one in some}) > 1 for some in series)
-    tree = PageTree(name, functions, has_stacks=all(stacked), by_application=by_application)
+    tree = PageTree(name, functions, has_stacks=is_stacked, by_application=by_application)
     cells = [tree.add(side, timeline.bars, inline=options.inline) for side, timeline in sides]
-    return {"name": name, "hasStacks": all(stacked), "cells": cells, "tree": tree.describe()}
+    return {"name": name, "hasStacks": is_stacked, "cells": cells, "tree": tree.describe()}
