@@ -6,6 +6,7 @@ import pytest
 
 
 @pytest.fixture
-def golden(golden):
-    """Compare without the `Store:` lines, whose paths differ from run to run."""
-    return lambda name, text: golden(name, re.sub(r"(?m)^Store: .*\n", "", text))
+def golden(golden, tmp_path_factory):
+    """Compare with $TMP for the temporary folder in a `Store:` line, which differs by run."""
+    folder = re.compile(rf"(?m)^(Store: +){re.escape(str(tmp_path_factory.getbasetemp()))}/[^/ ]+")
+    return lambda name, text: golden(name, folder.sub(r"\1$TMP", text))
