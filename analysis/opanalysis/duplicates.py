@@ -1,7 +1,7 @@
 """Leaves out samples that were read already: of an archive, a copied session or an import."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from opanalysis.series import Series
@@ -57,6 +57,16 @@ def without_duplicates(
             observers += [other.name] * (len(fresh) < len(series))
             series = fresh
     return Remainder(series, counted, observers)
+
+
+def stores_with_copies(journals: Mapping[tuple[str, str], Journal]) -> set[str]:
+    """Return the stores that hold a span which another holds too. `journals` is by store."""
+    holders: dict[Hashable, set[str]] = defaultdict(set)
+    for (store, _), journal in journals.items():
+        for span in journal.spans():
+            if boot := span.details.get("boot"):
+                holders[span.details["host"], str(boot), origin_ns(span)].add(store)
+    return {store for stores in holders.values() if len(stores) > 1 for store in stores}
 
 
 def origin_ns(span: Span) -> int:

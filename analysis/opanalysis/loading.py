@@ -11,6 +11,7 @@ from opanalysis.cluster.hosts import abbreviate
 from opanalysis.cluster.parts import Part, Request
 from opanalysis.defaults import alternatives, sources_for
 from opanalysis.dimensions import parse_dimensions
+from opanalysis.duplicates import stores_with_copies
 from opanalysis.paths import Path, Paths
 from opanalysis.planning import extents_of
 from opanalysis.profile import Profile
@@ -165,15 +166,25 @@ def _may_answer(store: Source, selection: Selection) -> bool:
 
 
 def _read(request: Request, sources: list[Source], scheduler: str | None) -> Part:
-    if scheduler is None:
-        part = read_part(request, sources)
-    else:
-        from opanalysis.cluster.scheduling import read_on
-
-        part = read_on(scheduler, request, sources)
+    part = _read_once(request, sources, scheduler)
+    # Stores are seldom copies, so looking for that beforehand would only slow a cluster's report.
+    if sources[1:] and not any(source.is_archive or source.is_copy for source in sources):
+        copies = stores_with_copies(part.coverage.journals)
+        for source in sources if copies else ():
+            source.is_copy = not copies.isdisjoint(source.directories())
+        if any(source.is_copy for source in sources):
+            part = _read_once(request, sources, scheduler)
     absences.require_something(part, sources)
     part.coverage.sources = sources
     return part
+
+
+def _read_once(request: Request, sources: list[Source], scheduler: str | None) -> Part:
+    if scheduler is None:
+        return read_part(request, sources)
+    from opanalysis.cluster.scheduling import read_on
+
+    return read_on(scheduler, request, sources)
 
 
 def _why_empty(part: Part) -> str:

@@ -51,11 +51,11 @@ def plan_history(snapshot: Snapshot, since_ns: int | None, until_ns: int | None)
 
 
 def group_sources(sources: list[Source]) -> list[list[Source]]:
-    """Put together the sources of each host, where an archive may repeat another's samples.
+    """Put together the sources of each host, where one may repeat another's samples.
 
-    Stores come first, and then the archives that end last, since their slices are the fullest.
+    Stores come before archives. Those that end last lead, since their slices are the fullest.
     """
-    if not sources[1:] or not any(source.is_archive for source in sources):
+    if not sources[1:] or not any(source.is_archive or source.is_copy for source in sources):
         return [[source] for source in sources]
     extents = {source: extents_of(source) for source in sources}
     group_of = {source: [source] for source in sources}
@@ -75,7 +75,7 @@ def _fullest_first(source: Source) -> tuple[bool, int, int]:
 
     sessions = []
     with contextlib.suppress(StoreError):
-        sessions = list_sessions(source.path) if source.is_archive else []
+        sessions = list_sessions(source.path) if source.is_archive or source.is_copy else []
     end_ns = max((session.span[1] for session in sessions if session.span), default=0)
     return source.is_archive, -end_ns, -sum(session.samples for session in sessions)
 

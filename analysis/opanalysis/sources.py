@@ -21,6 +21,7 @@ class Source:
     One that could not be opened has a `failure`, and must not hold up the others.
     The default ./opctl_data has the service's store as its `alternative`. A store that
     `is_optional` only completes a job's archives, from `since_ns` on, and need not be readable.
+    One that `is_copy` was found to hold a recording that another source holds too.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Source:
         self.unpacked_from, self.failure = unpacked_from, failure
         self.alternative: Source | None = None
         self.is_optional = False
+        self.is_copy = False
         self.since_ns: int | None = None
 
     @property
