@@ -50,6 +50,8 @@ def test_previous_run_keeps_its_lines_and_its_source(cli, scratch, kind):
 
     assert (hottest(previous), previous["warnings"]) == ((3, LOOP), [])
     assert cli.stored("line", session="previous").most_common(1)[0][0] == f"{scratch}/app.c:3"
+    text = cli("annotate", "main", "--session", "previous")
+    assert f"  {scratch}/app.c, as it was recorded\n" in text
     current = cli.json("annotate", "main")
     assert hottest(current) == (5, SECOND.splitlines()[4])
     assert current["functions"][0]["source"][0]["found_at"] == str(scratch / "app.c")

@@ -6,6 +6,7 @@ from typing import Any
 
 from opanalysis.render.table import header, image_labels
 from opanalysis.symbols.demangle import shorten
+from opanalysis.symbols.files.snapshot import copy_name
 from opcore.text import printable
 
 _Part = dict[str, Any]
@@ -52,10 +53,17 @@ def _margin(part: _Part, events: list[str]) -> list[str]:
     return cells
 
 
+def _shown_path(file: str | None, found_at: str | None) -> str:
+    """Return what heads a listing. The name of a copy that `record` kept would tell nothing."""
+    if file and found_at and os.path.basename(found_at) == copy_name(file):
+        return f"{file}, as it was recorded"
+    return found_at or file or "(no file)"
+
+
 def _source(function: _Part, events: list[str], named: _Namer) -> Iterator[_Line]:
     minor = 0
     for listing in function["source"]:
-        path = listing["found_at"] or listing["file"] or "(no file)"
+        path = _shown_path(listing["file"], listing["found_at"])
         if not listing["inlined"]:
             yield [], f"  {path}"
         elif any(
