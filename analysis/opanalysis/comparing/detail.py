@@ -9,7 +9,7 @@ import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from opanalysis.comparing.pairing import NAMELESS, without_folder
 from opanalysis.graph.inclusive import inclusive_counts
@@ -20,10 +20,13 @@ from opanalysis.series import Series
 from opanalysis.symbols.namer import UNKNOWN_LINE
 from opanalysis.symbols.symbolizer import Frame, Namer, Symbolizer
 from opcore.store.samplefile import Image
+from opcore.symboltable import Symbol
 
 # A side lacks names if it has so many samples without one, and so many times the other's share.
 _LEAST_NAMELESS, _NAMELESS_RATIO = 10, 10
 _MAX_LISTED = 5
+# So many addresses of a function are enough to tell whether its lines have moved.
+_MAX_PROBES = 64
 # The samples of one image on one side, by function and by whether they have a line.
 _Survey = Counter[tuple[str, bool]]
 
@@ -178,30 +181,66 @@ def _survey(
     return surveys
 
 
+class _Code(NamedTuple):
+    """A function of one build, and how far into it each sampled address lies."""
+
+    namer: Namer
+    symbol: Symbol
+    sampled: list[int]
+
+    def first_line(self) -> int:
+        frames = self.namer.frames(self.symbol.start)
+        return frames[-1].line if frames else 0
+
+    def line_at(self, distance: int) -> int:
+        frames = self.namer.frames(self.symbol.start + distance)
+        return frames[0].line if frames else 0
+
+
 def _moved_functions(
     old: Profile, new: Profile, counterparts: dict[str, str], callers: bool
 ) -> dict[str, set[str]]:
-    """Return each image's functions that begin at another line on the other side."""
-    before, after = (_first_lines(side, counterparts, callers) for side in (old, new))
+    """Return each image's functions whose lines have other numbers on the other side."""
+    before, after = (_sampled_code(side, counterparts, callers) for side in (old, new))
     moved = defaultdict(set)
     for image, function in before.keys() & after:
-        if before[image, function] != after[image, function]:
+        if _has_moved(before[image, function], after[image, function]):
             moved[image].add(function)
     return moved
 
 
-def _first_lines(
+def _has_moved(before: list[_Code], after: list[_Code]) -> bool:
+    """Tell whether a function begins at another line, or has kept its size but not its lines."""
+    starts = [{code.first_line() for code in side} - {0} for side in (before, after)]
+    if not all(starts):
+        return False
+    if starts[0] != starts[1]:
+        return True
+    if before[1:] or after[1:]:  # Nothing says which of several namesakes correspond.
+        return False
+    old, new = before[0], after[0]
+    if old.symbol.end - old.symbol.start != new.symbol.end - new.symbol.start:
+        return False
+    distances = sorted({*old.sampled, *new.sampled})
+    probes = distances[:: len(distances) // _MAX_PROBES + 1]
+    lines = ((old.line_at(distance), new.line_at(distance)) for distance in probes)
+    return any(one and other and one != other for one, other in lines)
+
+
+def _sampled_code(
     profile: Profile, counterparts: dict[str, str], callers: bool
-) -> dict[tuple[str, str], set[int]]:
+) -> dict[tuple[str, str], list[_Code]]:
+    """Return the code that has lines, by the shared name of its image and by function."""
     cited = {image[:2]: (store, image) for store, image in cited_images(profile.series)}
-    sampled = _sampled(profile, counterparts, ["symbol", "address"], callers)
-    addresses = {(image, str(values[0])): int(str(values[1]), 16) for image, values, _ in sampled}
-    found = defaultdict(set)
-    for (image, function), address in addresses.items():
+    addresses = defaultdict(list)
+    for image, values, _ in _sampled(profile, counterparts, ["symbol", "address"], callers):
+        addresses[image, str(values[0])].append(int(str(values[1]), 16))
+    found = defaultdict(list)
+    for (image, function), listed in addresses.items():
         namer = profile.symbolizer.namer_for(*cited[image[:2]])
-        symbol = namer.symbol_at(address) if namer.may_have_lines else None
-        if symbol and (frames := namer.frames(symbol.start)) and frames[-1].line:
-            found[counterparts[image.path], function].add(frames[-1].line)
+        if namer.may_have_lines and (symbol := namer.symbol_at(listed[-1])):
+            inside = [at - symbol.start for at in listed if symbol.start <= at < symbol.end]
+            found[counterparts[image.path], function].append(_Code(namer, symbol, inside))
     return found
 
 
