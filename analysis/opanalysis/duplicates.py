@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from opanalysis.series import Series
-from opcore.store.journal import Journal, Span
+from opcore.store.journal import Entry, Journal, Span
 from opcore.units import SECOND_NS
 
 _Slices = dict[Hashable, set[tuple[int, int]]]
@@ -18,6 +18,7 @@ class Recording(NamedTuple):
     group: Hashable
     spans: list[Span]
     is_import: bool
+    fingerprint: str | None
     slices: _Slices
 
     @classmethod
@@ -26,8 +27,8 @@ class Recording(NamedTuple):
         for one in series:
             for label in (_same_series(one), _same_program(one)):
                 slices[label].add((one.start_ns, one.start_ns + one.duration_ns))
-        is_import = any(entry.kind == "import" for entry in journal.entries[:1])
-        return cls(name, group, journal.spans(), is_import, slices)
+        is_import = import_entry(journal) is not None
+        return cls(name, group, journal.spans(), is_import, fingerprint_of(journal), slices)
 
 
 class Remainder(NamedTuple):
@@ -48,6 +49,9 @@ def without_duplicates(
         if other.group == recording.group:
             continue
         pairs = [(a, b) for a in recording.spans for b in other.spans if _overlap(a, b)]
+        if pairs and recording.fingerprint and recording.fingerprint == other.fingerprint:
+            # Two imports of one file may differ in their names, and a little in their times.
+            return Remainder([], recording.spans, [])
         if any(_is_copy(*pair) for pair in pairs):
             counted += other.spans
             series = [one for one in series if not _has(other, _same_series(one), one)]
@@ -60,13 +64,27 @@ def without_duplicates(
 
 
 def stores_with_copies(journals: Mapping[tuple[str, str], Journal]) -> set[str]:
-    """Return the stores that hold a span which another holds too. `journals` is by store."""
+    """Return the stores that share a span or an import with another. `journals` is by store."""
     holders: dict[Hashable, set[str]] = defaultdict(set)
     for (store, _), journal in journals.items():
+        if fingerprint := fingerprint_of(journal):
+            holders[fingerprint].add(store)
         for span in journal.spans():
             if boot := span.details.get("boot"):
                 holders[span.details["host"], str(boot), origin_ns(span)].add(store)
     return {store for stores in holders.values() if len(stores) > 1 for store in stores}
+
+
+def import_entry(journal: Journal) -> Entry | None:
+    """Return the entry that says when and from what a session was imported, if it was."""
+    return next((entry for entry in journal.entries[:1] if entry.kind == "import"), None)
+
+
+def fingerprint_of(journal: Journal) -> str | None:
+    """Return what is equal for all imports of the same data."""
+    entry = import_entry(journal)
+    found = entry.details.get("fingerprint") if entry else None
+    return found if isinstance(found, str) else None
 
 
 def origin_ns(span: Span) -> int:

@@ -2,14 +2,17 @@
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from opanalysis.duplicates import fingerprint_of, import_entry
 from opanalysis.snapshot import Snapshot, read_snapshot
 from opanalysis.sources import Source
 from opcore.errors import StoreError
 from opcore.store import layout
 from opcore.store.extent import Extent, read_extent
+from opcore.store.journal import Journal
 
 
 class Plan(NamedTuple):
@@ -47,7 +50,22 @@ def plan_history(snapshot: Snapshot, since_ns: int | None, until_ns: int | None)
     every = [extent for extents in chosen.values() for extent in extents]
     has_copies = len({(extent.host, extent.start_ns) for extent in every}) < len(every)
     has_imports = any(extent.is_import for extent in every)
-    return Plan(sorted(chosen, key=order), passed_over, has_copies or has_imports)
+    names = sorted(chosen, key=order)
+    if imports := [name for name in names if order(name)[0]]:
+        names[-len(imports) :] = _latest_import_first(snapshot, imports)
+    return Plan(names, passed_over, has_copies or has_imports)
+
+
+def _latest_import_first(snapshot: Snapshot, names: list[str]) -> list[str]:
+    """Put the latest import of the same data before the others, since it was made to mend them."""
+    alike: dict[object, list[tuple[int, str]]] = defaultdict(list)
+    for name in names:
+        journal = Journal([])
+        with contextlib.suppress(StoreError), snapshot.open(name) as session:
+            journal = layout.read_journal(session)
+        entry = import_entry(journal)
+        alike[fingerprint_of(journal) or name].append((-entry.time_ns if entry else 0, name))
+    return [name for imports in alike.values() for _, name in sorted(imports)]
 
 
 def group_sources(sources: list[Source]) -> list[list[Source]]:

@@ -1,6 +1,7 @@
 """Chooses whether two profiles are compared by cost or by share."""
 
 from opanalysis.comparing.operands import range_of
+from opanalysis.duplicates import import_entry
 from opanalysis.profile import Profile
 from opcore.units import SECOND_NS
 
@@ -37,10 +38,7 @@ def _is_stretch(name: str, profile: Profile, length_ns: int) -> bool:
     jobs = {series.key.job for series in profile.series}
     is_job = len(jobs) == 1 and None not in jobs
     is_recording = all("writer" in span.details for span in coverage.spans)
-    is_imported = all(
-        any(entry.kind == "import" for entry in journal.entries[:1])
-        for journal in coverage.journals.values()
-    )
+    is_imported = all(map(import_entry, coverage.journals.values()))
     start_ns, end_ns = profile.span_ns()
     is_long = min(length_ns, end_ns - start_ns) >= _LONG_SESSION_NS
     return is_long and not (is_job or is_recording or is_imported)
