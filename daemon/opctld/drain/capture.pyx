@@ -7,9 +7,9 @@ a program while it runs, so what is read in that time is what ran, whatever the 
 from libc.stdio cimport snprintf
 from libc.time cimport time
 from posix.fcntl cimport O_CLOEXEC, O_NONBLOCK, O_RDONLY, open
-from posix.stat cimport S_ISREG, fstat
+from posix.stat cimport S_ISREG, fstat, stat
 from posix.types cimport off_t
-from posix.unistd cimport close, readlink
+from posix.unistd cimport close
 
 from opctld.drain.support cimport monotonic_ns
 
@@ -31,12 +31,15 @@ cdef enum:
 NEW_SECONDS, MAX_NEW_COPY_BYTES = NEW_FOR, MAX_NEW_COPY
 
 
-cdef bint is_running(const char *path) noexcept nogil:
-    cdef char first
-    return readlink(path, &first, 1) == 1
+cdef bint is_running(const char *path, const struct_stat *program) noexcept nogil:
+    """Whether the process has neither ended nor gone on to another program, as `env` does."""
+    cdef struct_stat now
+    return stat(path, &now) == 0 and now.st_dev == program.st_dev and now.st_ino == program.st_ino
 
 
-cdef int copy_of(const char *path, off_t size) noexcept nogil:
+cdef int copy_of(int pin, off_t size) noexcept nogil:
+    cdef char[32] path
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", pin)
     cdef int source = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
     cdef int copy = memfd_create("binary", MFD_CLOEXEC) if source >= 0 else -1
     if copy >= 0 and sendfile(copy, source, NULL, size) != size:
@@ -56,14 +59,14 @@ cdef bint capture(uint32_t pid, uint64_t inode, Captured *captured) noexcept nog
     captured.taken_at = monotonic_ns()
     if not (
         captured.pin >= 0 and fstat(captured.pin, status) == 0 and S_ISREG(status.st_mode)
-        and status.st_ino == inode and is_running(path)
+        and status.st_ino == inode and is_running(path, status)
     ):
         close_captured(captured)
         return False
     cdef bint is_new = status.st_ctim.tv_sec + NEW_FOR > time(NULL)
     if status.st_size <= (MAX_NEW_COPY if is_new else MAX_OLD_COPY):
-        captured.copy = copy_of(path, status.st_size)
-    if captured.copy >= 0 and not is_running(path):
+        captured.copy = copy_of(captured.pin, status.st_size)
+    if captured.copy >= 0 and not is_running(path, status):
         close(captured.copy)
         captured.copy = -1
     return True
