@@ -149,6 +149,9 @@ class Versions:
                 if not (handle := self._reacher.handle_of(source, ticket)):
                     return None
                 status = cleanup.enter_context(handle).status
+            if not status.st_size:
+                # No code ran from it. `cp` is truncating it, and ext4 changes the times only after.
+                return None
             version = self._version_with(source, Stamp.of(status), ticket, seen_ns)
             if (is_sampled or _is_new(version)) and self._lacks_content(version):
                 reached = handle.duplicate() if handle else self._reacher.handle_of(source, ticket)
