@@ -103,6 +103,12 @@ def serve(
         path = listener.getsockname() if listener else None
         job = job_for(request, Peer(os.geteuid(), True), profiler, path)
         reply = {"result": result_of(job)}
+        if not job.ends_daemon:  # Before the reply, or a command would run with nothing recorded.
+            _start_thread("control", worker.run)
+            if command:
+                _start_thread("signals", lambda: _hear_signals(profiler, worker))
+            else:
+                _start_thread("lender", lender.run)
         if manager:
             manager.ready(reply["result"])
             status = profiler.status
@@ -116,11 +122,6 @@ def serve(
                 client.close()
         if job.ends_daemon:
             return
-        _start_thread("control", worker.run)
-        if command:
-            _start_thread("signals", lambda: _hear_signals(profiler, worker))
-        else:
-            _start_thread("lender", lender.run)
         reply = server.run()
         if "error" in reply:
             log.error("the last samples are lost: %s", reply["error"]["message"])

@@ -73,7 +73,10 @@ def _serve_one(connection: socket.socket) -> bool:
             problem = keep(file, request["keep"], request["limit"], first, second)
             if request["unwind"]:
                 with contextlib.suppress(DamagedElf):  # Its stacks end there, and say so.
-                    third.write(build_table(ElfFile(file)))
+                    table = build_table(ElfFile(file))
+                    # A job's `ulimit -f` holds for memory files too.
+                    if len(table) <= resource.getrlimit(resource.RLIMIT_FSIZE)[0]:
+                        third.write(table)
             reply = {"build": build, "problem": problem and ascii(problem)[1:-1][:200]}
         elif request["task"] == "build":
             reply = {"build": build_of(file)}

@@ -210,7 +210,7 @@ class KernelTracker:
     def _resolve(self, tickets: list[Ticket], image: Image, symbols: bytes | None) -> None:
         if not tickets:
             return
-        if symbols and self.settings.keep != "none":
+        if symbols and self.settings.keep != "none" and len(symbols) <= self.settings.keep_limit:
             image = self._images.keep(image, lambda: [symbols])
         numbers = [ticket.number for ticket in tickets]
         self._drain.tickets.resolve(numbers, self._images.number_of(image))
