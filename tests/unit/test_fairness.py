@@ -138,3 +138,19 @@ def test_full_backlog_drops_only_the_counts_of_the_largest_owner():
 
     assert backlog.totals_of(BOB)["dropped"] == 0
     assert backlog.totals_of(ALICE)["dropped"] == 51
+
+
+def test_job_that_got_no_thread_outlasts_another_owners_arrival(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    errands, done = FairErrands("test", patience_seconds=5), []
+    with monkeypatch.context() as at_the_limit:
+        at_the_limit.setattr(threading.Thread, "start", refuse)
+        errands.submit(1, "lane", lambda: done.append("first"))
+
+    errands.submit(2, "lane", lambda: None)
+    errands.submit(1, "lane", lambda: done.append("second"))
+    errands.wait()
+
+    assert done == ["first", "second"]

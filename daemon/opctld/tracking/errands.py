@@ -50,8 +50,9 @@ class Errands:
             return bool(self._queues or self._running)
 
     @property
-    def has_threads(self) -> bool:
-        return self._threads > 0
+    def is_in_use(self) -> bool:
+        """Whether it has threads, or jobs for which none could be started yet."""
+        return bool(self._threads or self._queues)
 
     def submit(
         self, lane: Hashable, work: Callable[[], None], *, unless_busy: bool = False

@@ -98,7 +98,7 @@ class FairErrands:
         """As `Errands.submit`, in the owner's pool."""
         with self._lock:
             if owner not in self._pools:
-                self._pools = {key: pool for key, pool in self._pools.items() if pool.has_threads}
+                self._pools = {key: pool for key, pool in self._pools.items() if pool.is_in_use}
             key = owner if owner in self._pools or len(self._pools) < _MAX_POOLS else None
             if key not in self._pools:
                 self._pools[key] = Errands(self._name, self._patience, _MAX_THREADS_AN_OWNER)
