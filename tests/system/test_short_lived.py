@@ -59,6 +59,16 @@ def test_large_program_keeps_its_names_if_it_is_deleted(cli, scratch, builds):
     assert cli.stored("symbol")["hot_v1"] > 0.8 * 0.75 * 0.2 * 4000
 
 
+def test_library_that_is_hard_linked_after_its_run_keeps_its_names(cli, scratch, loader):
+    """As conda and perf's cache do. It is too large to be copied."""
+    with compile_plugin(scratch / "lib.so", "in_plugin").open("ab") as file:
+        file.write(bytes(9 << 20))
+
+    record(cli, scratch, f"{loader} ./lib.so 0.1; ln lib.so linked.so")
+
+    assert named_share(cli.stored("symbol", image=scratch / "lib.so")) >= 0.9
+
+
 def test_library_overwritten_after_its_run_keeps_its_names(cli, scratch, loader):
     for name in ("first", "other"):
         compile_plugin(scratch / f"{name}.so", f"in_{name}")

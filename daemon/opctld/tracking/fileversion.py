@@ -35,9 +35,9 @@ class Stamp(NamedTuple):
         return self[:4] == other[:4]
 
     def has_content_of(self, earlier: "Stamp") -> bool:
-        """Whether nothing but an unlink has come between the two."""
-        was_unlinked = self.links < earlier.links and self.has_size_and_mtime_of(earlier)
-        return self == earlier or was_unlinked
+        """Whether nothing but a link or an unlink has come between the two."""
+        was_relinked = self.links != earlier.links and self.has_size_and_mtime_of(earlier)
+        return self == earlier or was_relinked
 
 
 class Version:

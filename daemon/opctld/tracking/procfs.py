@@ -14,6 +14,8 @@ from opctld.drain.files import is_anonymous
 DELETED = b" (deleted)"
 _PF_KTHREAD = 0x00200000
 _TICK_NS = SECOND_NS // os.sysconf("SC_CLK_TCK")
+# The kernel gives an unmounted file system's number to the next.
+_MOUNT_CACHE_SECONDS = 10
 # File systems whose times come from another machine's clock.
 _REMOTE = tuple(b"9p beegfs ceph cifs dvs fuse gpfs lustre nfs panfs smb virtiofs wekafs".split())
 
@@ -136,9 +138,13 @@ def _parse_mapping(pid: int | str, line: bytes) -> Mapping:
     return Mapping(start, end, int(offset, 16), name, major << 32 | minor, int(inode))
 
 
-@functools.lru_cache(maxsize=256)
 def is_remote(device: int) -> bool:
     """Whether the file system with this st_dev is another machine's. It asks no file system."""
+    return _is_remote(device, int(time.monotonic()) // _MOUNT_CACHE_SECONDS)
+
+
+@functools.lru_cache(maxsize=64)
+def _is_remote(device: int, _period: int) -> bool:
     number = b"%d:%d" % (os.major(device), os.minor(device))
     return any(
         line.split()[2] == number and line.partition(b" - ")[2].startswith(_REMOTE)

@@ -181,8 +181,9 @@ class Versions:
     def _version_with(self, source: Source, stamp: Stamp, ticket: Ticket, seen_ns: int) -> Version:
         """The version that has this stamp: the last one if it is still that, or else a new one."""
         history = self._history(source, ticket.owner)
-        if history and (last := history[-1].version).stamp == stamp and not last.is_racy:
-            last.until_ns = max(last.until_ns, seen_ns)
+        last = history[-1].version if history else None
+        if last and not last.is_racy and stamp.has_content_of(last.stamp):
+            last.stamp, last.until_ns = stamp, max(last.until_ns, seen_ns)
             history[-1] = _Held(last, max(ticket, history[-1].ticket, key=lambda t: t.mapped_at))
             return last
         version = Version(source, stamp, seen_ns)
