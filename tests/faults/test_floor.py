@@ -237,3 +237,16 @@ def test_new_store_gets_a_bound_and_a_recording_none(node, spin):
 
     assert wait_until(lambda: node.client.status()["store"]["notice"]) in node("status")
     assert node.client.status()["store"]["max_bytes"] is None
+
+
+def test_recording_goes_on_below_the_services_floor_and_is_refused_before_a_full_disk(node, spin):
+    mount_disk(node, "size=256m")
+    filler = fill_to_below_the_floor(node)
+
+    node("record", "--", spin, 0.1)
+    assert symbols_of(node, 0)["hot"] > 0
+
+    with filler.open("ab") as file:
+        file.write(bytes(disk_of(node).free.bytes - MB))
+    assert_refused(node.attempt("record", "--", "echo", "ran"), 1, "No space left", "--session-dir")
+    assert symbols_of(node, 0)["hot"] > 0

@@ -50,16 +50,17 @@ class Disk(NamedTuple):
     floor: Space
 
     @classmethod
-    def of(cls, status: os.statvfs_result) -> Self:
+    def of(cls, status: os.statvfs_result, floor_share: float = 1) -> Self:
         """A total of 0 means that there is no limit, as for the inodes of btrfs."""
         size_bytes = status.f_blocks * status.f_frsize
         free = Space(
             status.f_bavail * status.f_frsize if size_bytes else _UNLIMITED,
             status.f_favail if status.f_files else _UNLIMITED,
         )
-        floor_bytes = _floor_of(size_bytes, _USUAL_BYTES)
+        floor_bytes = int(_floor_of(size_bytes, _USUAL_BYTES) * floor_share)
+        floor_inodes = int(_floor_of(status.f_files, _USUAL_INODES) * floor_share)
         unit = 1 << 20 if floor_bytes >= 16 << 20 else 1 << 10  # People read it in messages.
-        floor = Space(floor_bytes - floor_bytes % unit, _floor_of(status.f_files, _USUAL_INODES))
+        floor = Space(floor_bytes - floor_bytes % unit, floor_inodes)
         return cls(size_bytes or _UNLIMITED, free, floor)
 
     @property

@@ -63,6 +63,7 @@ class Folder:
         self.path = path
         self.group = group
         self.keeps_floor = self._is_floored = False
+        self.floor_share = 1.0
 
     def __enter__(self) -> Self:
         return self
@@ -98,7 +99,7 @@ class Folder:
 
     def disk(self) -> Disk:
         with store_errors("measure the file system of", self.path):
-            return Disk.of(os.fstatvfs(self.descriptor))
+            return Disk.of(os.fstatvfs(self.descriptor), self.floor_share)
 
     def folder(self, name: str, *, create: bool = False) -> "Folder":
         path = f"{self.path}/{name}"
@@ -110,6 +111,7 @@ class Folder:
         with store_errors("open", path):
             child = Folder(os.open(name, _OPEN_FOLDER, dir_fd=self.descriptor), path, self.group)
             child.keeps_floor = child._is_floored = self.keeps_floor
+            child.floor_share = self.floor_share
             try:
                 if is_new or (create and child._is_half_made()):
                     self.share(child.descriptor, 0o750)

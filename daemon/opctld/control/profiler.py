@@ -22,7 +22,7 @@ from opctld.budget.governor import Governor
 from opctld.control import changes, descriptions
 from opctld.control.following import Follower
 from opctld.control.pauses import Pauses
-from opctld.control.recording import Recording
+from opctld.control.recording import Recording, claim_room
 from opctld.control.sessions import Sessions, is_directory_gone, require_directory
 from opctld.control.state import State
 from opctld.counting.estimates import estimates
@@ -50,6 +50,8 @@ class Profiler:
         self, root: Folder, default_config: dict[str, object], command: Recording | None = None
     ) -> None:
         self._root = root
+        if command:
+            claim_room(root)
         self._default_config = default_config
         self.config_path: str | None = None  # The file given to opctld, in place of the default
         self.note_stopped: Callable[[bool], None] = lambda _: None

@@ -9,15 +9,30 @@ from typing import Any
 
 import psutil
 
-from opcore.errors import UsageError
+from opcore.errors import StoreError, UsageError
 from opcore.settings import Settings
 from opcore.store import leases, owned
+from opcore.store.floor import Space
 from opcore.store.folder import Folder
 from opcore.store.leases import Lease
 from opctld.control.joining import Membership
 from opctld.control.launches import launch_of
 from opctld.sampling import affinity
 from opctld.sampling.descendants import Descendants
+
+# A recording is small and is waited for, so it may go on where the service would stop.
+_FLOOR_SHARE = 1 / 32
+_LEAST_ROOM = Space(2 << 20, 32)
+
+
+def claim_room(root: Folder) -> None:
+    """Refuse now, and not after the command has run, if the file system is too full."""
+    root.floor_share = _FLOOR_SHARE
+    if not root.disk().room.holds(_LEAST_ROOM):
+        raise StoreError(
+            f"No space left for a recording in {root.path}",
+            hint="free some, or choose another --session-dir; `df` and `df -i` show what is free",
+        )
 
 
 class Recording:
