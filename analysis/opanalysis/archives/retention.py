@@ -1,8 +1,8 @@
 """Keeps one user's job archives within a size, by removing their oldest jobs.
 
 It runs as that user. Only a listed archive is ever removed, and only while it has the content that
-was listed. The list is a folder of empty files whose names are the entries: many nodes can add to
-it with no lock, and each learns the total from one listing, without a look at any archive.
+was listed. The list is a folder of empty folders whose names are the entries: many nodes can add
+to it with no lock, and each learns the total from one listing, without a look at any archive.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from opanalysis.archives.handing import REPLACED_SUFFIX
 from opanalysis.archives.writing import TAR_SUFFIX
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
-from opcore.store.folder import Folder, release, store_errors
+from opcore.store.folder import Folder, store_errors
 
 LIST_FOLDER = ".expiring"
 # So that the bound also limits the number of files, as quotas do.
@@ -47,7 +47,8 @@ class Entry(NamedTuple):
         return max(self.size, _LEAST_CHARGE_BYTES)
 
     def __str__(self) -> str:
-        return ",".join(map(str, self))
+        """Without the suffix, so that a search for archives does not find their entries."""
+        return ",".join(map(str, self)).removesuffix(TAR_SUFFIX)
 
 
 def make_room(top: str, new: Entry, max_bytes: int) -> list[str]:
@@ -57,18 +58,20 @@ def make_room(top: str, new: Entry, max_bytes: int) -> list[str]:
     """
     with store_errors("open", top):
         os.makedirs(top, 0o700, exist_ok=True)
+        if os.stat(top).st_uid not in (0, os.geteuid()):
+            return []  # Someone else has taken the name, so the archive will be refused.
         jobs = Folder(os.open(top, os.O_RDONLY | os.O_DIRECTORY), top)
     with jobs, jobs.folder(LIST_FOLDER, create=True) as listed:
         if (maker := os.fstat(listed.descriptor).st_uid) != os.geteuid():
             raise StoreError(f"{listed.path} belongs to uid {maker}", hint="have it removed")
         entries = [
-            Entry(int(match[1]), int(match[2]), match[3], match[4], match[5])
+            Entry(int(match[1]), int(match[2]), match[3], match[4], match[5] + TAR_SUFFIX)
             for match in filter(None, map(_ENTRY.fullmatch, listed.names()))
         ]
         removed = []
         if new.charge + sum(entry.charge for entry in entries) > max_bytes:
             removed = _shrink(jobs, listed, entries, new, max_bytes)
-        release(listed.open(str(new), os.O_WRONLY | os.O_CREAT), listed.path)
+        listed.folder(str(new), create=True).close()
     return removed
 
 
