@@ -10,7 +10,7 @@ from opcore.jobs import job_of
 from opcore.store import owned
 from opctld.sampling import cgroups
 from opctld.storing import writer
-from opctld.tracking import identifier, images, reach
+from opctld.tracking import identifier, images, inspections, reach
 from tests.support.lifetimes import A_FLUSH, SAMPLES_A_LIFE, Node
 
 NOVEL_EVERY = 50
@@ -18,7 +18,8 @@ NOVEL_EVERY = 50
 
 def test_nothing_is_left_of_processes_that_have_gone(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "_SPARE_IMAGES", 128)
-    monkeypatch.setattr(identifier, "_MAX_KNOWN", 64)
+    monkeypatch.setattr(inspections, "_MAX_KNOWN", 64)
+    monkeypatch.setattr(identifier, "_MAX_STAMPS", 64)
     monkeypatch.setattr(cgroups, "_MAX_NAMES", 2048)
     monkeypatch.setattr(writer, "_SPARE_MARKS", 64)
     readings = []

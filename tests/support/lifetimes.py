@@ -15,6 +15,7 @@ import psutil
 
 from opcore.settings import Settings
 from opcore.store import owned
+from opctld.drain.drain import Need
 from opctld.sampling import syscalls
 from opctld.storing.flusher import Flusher
 from opctld.storing.writer import SessionWriter
@@ -57,8 +58,7 @@ class Node:
             for _ in range(A_SECOND):
                 self._live()
             self._drain.drain(self._now)
-            self._drain.take_needs()
-            self._tracker.census.answer()
+            self._tracker.answer(self._drain.take_needs() & Need.PROCESSES)
         self.flusher.flush()
         while self._links:
             self._links.pop().unlink()

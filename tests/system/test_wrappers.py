@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.support.checks import wait_until
-from tests.support.command import ALICE, OPCTL, has_ended, unprivileged
+from tests.support.command import OPCTL, has_ended, unprivileged
 from tests.support.programs import compile_c, run, waiting
 
 pytestmark = pytest.mark.needs_perf
@@ -227,8 +227,9 @@ def test_a_crash_is_told(wrapper):
     ids=" ".join,
 )
 def test_a_job_scripts_limits_cost_no_names(cli, scratch, spin, limits):
-    os.chown(scratch, ALICE, ALICE)
-    before = *unprivileged(ALICE), "prlimit", *limits
+    uid = 62000 + os.getpid() % 1000  # RLIMIT_NPROC counts all of a user's processes.
+    os.chown(scratch, uid, uid)
+    before = *unprivileged(uid), "prlimit", *limits
 
     assert attempt(*before, *WRAPPERS["stat"], spin, 0.01).returncode == 0
     result = attempt(*before, *RECORD, spin, 0.2)

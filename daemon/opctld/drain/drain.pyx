@@ -187,7 +187,7 @@ cdef class Drain:
     cdef void consume(self, uint64_t now, bint is_final) noexcept nogil:
         cdef size_t index
         self.samples.defer_after = NEVER if is_final else now - min(now, <uint64_t>MAX_DEFERRAL)
-        self.counted_until = min(now, self.samples.defer_after)
+        self.counted_until = max(self.counted_until, min(now, self.samples.defer_after))
         self.tracer.tables.clock += 1
         if self.tracer.retried_at != self.tickets.answers:
             self.tracer.retried_at = self.tickets.answers

@@ -238,7 +238,8 @@ class Flusher:
         assert isinstance(site, int | Unresolved)
         image = self._tracker.images[site] if isinstance(site, int) else site
         path = _or_unnamed(image).path
-        if stale and any(found.concerns(series.owner, series.app, path) for found in stale):
+        number = site if isinstance(site, int) else 0
+        if stale and any(found.concerns(series.owner, series.app, path, number) for found in stale):
             return _UNKNOWN
         return Image(f"{path[:-1]}:{series.pid}]") if series.in_guest else image
 

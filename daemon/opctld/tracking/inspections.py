@@ -118,7 +118,7 @@ class Inspections:
                 known = self._recall(subject.keys, settings)
             answer = known or self._inspect(subject, settings)
         except (InspectionFailed, OSError) as error:
-            log.warning("cannot identify %r: %s", subject.path, error)
+            log.warning("cannot identify %r: %s", subject.path, str(error))
             if isinstance(error, InspectionFailed) and error.is_fault_of_file:
                 answer = Answer(Image(subject.path))  # Or it would cost an inspector at each run.
         finally:

@@ -30,14 +30,21 @@ _COMPARED_PAGES = 64
 
 
 class Stale(NamedTuple):
-    """Some samples that this owner's program was given in this file ran other code."""
+    """Some samples that this owner's program was given in this file ran other code.
+
+    `image` is the file's number, or 0 if it was not identified yet.
+    """
 
     owner: int
     app: bytes
     path: str
+    image: int
 
-    def concerns(self, owner: int | None, app: bytes, path: str) -> bool:
-        return (app, path) == (self.app, self.path) and owner in (self.owner, None)
+    def concerns(self, owner: int | None, app: bytes, path: str, image: int) -> bool:
+        is_same_build = image == self.image or not (image and self.image)
+        return (
+            (app, path) == (self.app, self.path) and owner in (self.owner, None) and is_same_build
+        )
 
 
 class MappingChecker:
@@ -123,7 +130,7 @@ class MappingChecker:
         with self._lock:
             for mapping in stale:
                 path = os.fsdecode(mapping.name.removesuffix(procfs.DELETED))
-                self._found_at[Stale(owner, known.app, path)] = time.monotonic_ns()
+                self._found_at[Stale(owner, known.app, path, mapping.image)] = time.monotonic_ns()
 
     def _has_same_code(self, pid: int, mapping: KnownMapping, other: Mapping) -> bool:
         if other.inode == mapping.inode or other.name == mapping.name:

@@ -77,7 +77,7 @@ class Versions:
         present = self._observe(source, tickets[-1], is_sampled=True)
         matched: dict[Version | None, list[Ticket]] = defaultdict(list)
         for ticket in tickets:
-            is_present = present and present.covers(ticket)
+            is_present = present and present.since_ns <= ticket.first_sample_at
             version = present if is_present else self._version_of(source, ticket, present)
             if not version and ticket is not tickets[-1] and not self._reacher.ended_at(ticket):
                 present = self._observe(source, ticket, is_sampled=True) or present
