@@ -155,7 +155,7 @@ def test_files_that_wait_behind_a_stuck_one_hold_a_bounded_number_of_descriptors
         for number in range(1000):
             (path := tmp_path / f"app{number}").write_text(str(number))
             source, later = replay.source_of(path), time.monotonic_ns() + 10 * SECOND
-            subject.identify(source, [Ticket(number, 7, 0, 0, later, later, 0, True)])
+            subject.identify({source: [Ticket(number, 7, 0, 0, later, later, 0, True)]})
         subject._opening.wait()
 
         assert 0 < descriptors() - before <= versions._MAX_DESCRIPTORS // 2 + 1

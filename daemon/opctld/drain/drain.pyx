@@ -54,8 +54,9 @@ cpdef enum Need:
     MMAPS = 256
 
 cdef enum:
-    # Process records wake a watcher. While they keep coming, it reads them this often instead.
-    RECORDS_INTERVAL_MS = 1
+    # Process records wake a watcher. While they keep coming, it reads them this often instead,
+    # and twice as often for a second after a new program.
+    RECORDS_INTERVAL_MS = 2
     # After `hurry`, the interval starts from this and doubles.
     HURRIED_INTERVAL_MS = 4
     PASS_INTERVAL_MS = 100
@@ -285,14 +286,17 @@ cdef class Drain:
         cdef epoll_event[64] ready
         cdef uint64_t applied
         cdef bint is_busy = True, is_found = False
+        cdef int interval = RECORDS_INTERVAL_MS // 2
         while not is_found:
             if is_busy:  # The kernel need not wake a thread that is not waiting in epoll.
-                poll(NULL, 0, RECORDS_INTERVAL_MS)
+                poll(NULL, 0, interval)
             epoll_wait(poller, ready, 64, 0 if is_busy else -1)
             self.lock.acquire()
             applied = self.sideband.applied
             self.sideband.merge(self.cursors, self.process_count, monotonic_ns(), True)
             is_busy = self.sideband.applied != applied
+            if self.sideband.merged_until > self.hurried_at + SECOND:
+                interval = RECORDS_INTERVAL_MS
             is_found = self.sideband.mmaps.begin_capture(program)
             if not is_found:  # Or Python would take the CPU from the capture.
                 self.announce_urgent(0)

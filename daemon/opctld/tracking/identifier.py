@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from opcore.store.samplefile import Image
 from opcore.vdso import own_vdso
@@ -27,6 +27,7 @@ _RECENT_SECONDS = 60
 
 # A program's name as the kernel gives it, its inode, and the owner who ran it.
 App = tuple[bytes, int, int]
+_Batch = dict[Source, list[Ticket]]
 
 
 class Identifier:
@@ -48,18 +49,19 @@ class Identifier:
             if not self._opening.submit(ticket.owner, source.device, work) and capture:
                 capture.close()
 
-    def identify(self, source: Source, tickets: list[Ticket]) -> None:
-        """Start on it in the background."""
-        by_owner = defaultdict(list)
-        for ticket in tickets:
-            by_owner[ticket.owner].append(ticket)
-        identify = self._identify if source.name.startswith(b"/") else self._identify_pseudo_file
-        for owner, own in by_owner.items():
+    def identify(self, sampled: Mapping[Source, list[Ticket]]) -> None:
+        """Start on these in the background, with one job for each owner and device."""
+        batches: dict[tuple[int, int], _Batch] = defaultdict(lambda: defaultdict(list))
+        for source, tickets in sampled.items():
+            for ticket in tickets:
+                batches[ticket.owner, source.device][source].append(ticket)
+        for (owner, device), batch in batches.items():
             self._asked_at[owner] = time.monotonic()
             if not self._opening.submit(
-                owner, source.device, functools.partial(identify, source, own)
+                owner, device, functools.partial(self._identify_all, batch)
             ):
-                self._give_up(os.fsdecode(source.name.removesuffix(procfs.DELETED)), own)
+                for source, tickets in batch.items():
+                    self._give_up(os.fsdecode(source.name.removesuffix(procfs.DELETED)), tickets)
 
     def wait(self, budget: TimeBudget | None = None) -> None:
         for _ in range(2):  # A file that is gone gets a second try.
@@ -109,6 +111,13 @@ class Identifier:
         if deleted:
             self._opening.wait(budget)
         return paths.copy()
+
+    def _identify_all(self, batch: _Batch) -> None:
+        for source, tickets in batch.items():
+            if source.name.startswith(b"/"):
+                self._identify(source, tickets)
+            else:
+                self._identify_pseudo_file(source, tickets)
 
     def _identify(
         self, source: Source, tickets: list[Ticket], *, is_last_try: bool = False

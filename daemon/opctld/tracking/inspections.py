@@ -72,12 +72,14 @@ class Inspections:
     ) -> None:
         """Deliver the answer for these tickets, now or later."""
         settings = self.settings
+        with self._lock:
+            if (answer := self._recall(subject.keys, settings)) and subject.keys[1:]:
+                self._remember(subject, settings, answer)  # It may have been found by its digest.
+        if answer:
+            deliver(_at(subject.path, answer))
+            return
         name = subject.owner, _cache_key(subject.keys[-1] if subject.keys else object(), settings)
         with self._lock:
-            if answer := self._recall(subject.keys, settings):
-                self._remember(subject, settings, answer)
-                deliver(_at(subject.path, answer))
-                return
             is_new = name not in self._waiting
             request = self._waiting.setdefault(name, _Request(subject, settings))
             request.tickets += tickets
@@ -179,4 +181,6 @@ def _cache_key(key: Hashable, settings: Settings) -> Hashable:
 
 
 def _at(path: str, answer: Answer) -> Answer:
+    if answer.image.path == path:
+        return answer
     return answer._replace(image=answer.image._replace(path=path))

@@ -173,6 +173,7 @@ class Tracker:
         # Under a lock, so that a flush cannot wait before another thread has handed its share on.
         with self._dispatching:
             self.identifier.note_mappings()
-            for source, tickets in self._drain.tickets.take_new().items():
-                resolver = self.identifier if source.kind == Kind.USER else self.kernel
-                resolver.identify(source, tickets)
+            sampled = self._drain.tickets.take_new()
+            for source in [source for source in sampled if source.kind != Kind.USER]:
+                self.kernel.identify(source, sampled.pop(source))
+            self.identifier.identify(sampled)
