@@ -28,7 +28,7 @@ def test_cycles_with_a_vmlinux_and_modules(arm64, spin):
 
     assert started.endswith("Profiler running.\n")
     assert f"count {PERIOD}" in summary
-    assert any(line.endswith(" spin") for line in summary.splitlines())
+    assert any(line.endswith(" spin") for line in summary.splitlines()), summary
     rows = [line.split() for line in symbols.splitlines() if line[:1].isdigit()]
     counts = {row[-1]: int(row[0]) for row in rows if "spin" in row}
     assert_share(counts["hot"], counts["hot"] + counts["cold"], 0.75)
