@@ -10,11 +10,11 @@ pytestmark = pytest.mark.needs_perf
 
 
 def test_library_reloaded_in_place_is_never_the_empty_file_in_between(cli, scratch):
-    reloader = compile_c(scratch / "reloader", "reloader.c", "-ldl")
+    overwriter = compile_c(scratch / "overwriter", "overwriter.c", "-ldl")
     builds = [compile_plugin(scratch / f"{name}.so", f"in_{name}") for name in ("first", "other")]
     library = scratch / "lib.so"
 
-    cli("record", "--event", "cpu-clock", "--", reloader, library, 100, 0.003, *builds)
+    cli("record", "--event", "cpu-clock", "--", overwriter, library, 100, 0.003, *builds)
 
     rows = opctl.load(cli.session_dir, image=library).rows("image")
     assert len({row["build"] for row in rows} - {None}) == 2

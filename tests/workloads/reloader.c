@@ -1,27 +1,43 @@
-/* reloader PATH ROUNDS SECONDS LIBRARY...: writes each library over PATH in turn, and runs it. */
+/* reloader LIBRARY PROCESSES: loads a library. At the first line it runs it, itself or in
+ * children that then stay; at the second it loads it again, and runs nothing. */
 #include <dlfcn.h>
-#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-static int overwrite(const char *path, const char *with)
+static void wait_for_line(void)
 {
-    static char content[1 << 20];
-    int source = open(with, O_RDONLY), target = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0755);
-    ssize_t size = read(source, content, sizeof content);
-    return write(target, content, size) != size || close(source) || close(target);
+    char line[16];
+    puts("ready");
+    fflush(stdout);
+    if (!fgets(line, sizeof line, stdin))
+        exit(0);
 }
 
 int main(int argc, char **argv)
 {
-    for (int round = atoi(argv[2]); round > 0; round--)
-        for (int i = 4; i < argc; i++) {
-            void *library = overwrite(argv[1], argv[i]) ? NULL : dlopen(argv[1], RTLD_NOW);
-            if (!library)
-                return 1;
-            void (*run)(double) = dlsym(library, "run");
-            run(atof(argv[3]));
-            dlclose(library);
+    int processes = atoi(argv[2]);
+    void *library = dlopen(argv[1], RTLD_NOW);
+    void (*run)(double) = dlsym(library, "run");
+    wait_for_line();
+    for (int i = 1; i < processes; i++) {
+        if (fork() == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            dlclose(library); /* So that each has a mapping of its own. */
+            run = dlsym(dlopen(argv[1], RTLD_NOW), "run");
+            run(0.3 / processes);
+            raise(SIGSTOP);
         }
+        waitpid(-1, NULL, WUNTRACED);
+    }
+    if (processes == 1)
+        run(0.3);
+    dlclose(library);
+    wait_for_line();
+    dlopen(argv[1], RTLD_NOW);
+    wait_for_line();
     return 0;
 }
