@@ -1,9 +1,11 @@
 """Runs one of opctld's programs, and notes how it ended if it never answers."""
 
+import contextlib
 import os
+import resource
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opcore.connection import Connection
@@ -29,16 +31,17 @@ def spawn(request: dict[str, Any], deadline: float, flags: Sequence[str], module
     command = [*python_command(module), f"--launch-fd={theirs.fileno()}", *flags]
     # Until the daemon has opened its log, this catches what a broken installation prints.
     with theirs, open(os.memfd_create("stderr"), "w+b") as errors:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
-            pass_fds=[theirs.fileno()],
-            cwd="/",
-            env=python_environment(),
-            start_new_session=True,
-        )
+        with _soft_process_limit_lifted():
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                pass_fds=[theirs.fileno()],
+                cwd="/",
+                env=python_environment(),
+                start_new_session=True,
+            )
         theirs.close()
         try:
             return connection.call(request, deadline), connection, process
@@ -52,6 +55,17 @@ def spawn(request: dict[str, Any], deadline: float, flags: Sequence[str], module
                 errors.seek(0)
                 raise Crashed(last_line(errors.read()), process.returncode) from None
             raise
+
+
+@contextlib.contextmanager
+def _soft_process_limit_lifted() -> Iterator[None]:
+    """A job script's `ulimit -Su` is meant for its command, which may leave no room for this."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NPROC)
+    resource.setrlimit(resource.RLIMIT_NPROC, (hard, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NPROC, (soft, hard))
 
 
 def last_line(output: bytes) -> str:

@@ -1,5 +1,6 @@
 """Whatever runs alone runs the same under each command that wraps another."""
 
+import itertools
 import os
 import pty
 import signal
@@ -16,6 +17,8 @@ from tests.support.command import OPCTL, has_ended, unprivileged
 from tests.support.programs import compile_c, run, waiting
 
 pytestmark = pytest.mark.needs_perf
+# RLIMIT_NPROC counts all of a user's processes, also those of an earlier test that are not reaped.
+UNUSED_UIDS = itertools.count(62500)
 BIN = Path(OPCTL).parent
 WRAPPERS = {
     "record": [OPCTL, "record", "--"],
@@ -221,13 +224,13 @@ def test_a_crash_is_told(wrapper):
         ["--fsize=0:unlimited"],
         ["--cpu=3"],
         ["--memlock=0"],
-        ["--nproc=4:1000"],
+        ["--nproc=3:1000"],
         ["--nproc=32"],
     ],
     ids=" ".join,
 )
 def test_a_job_scripts_limits_cost_no_names(cli, scratch, spin, limits):
-    uid = 62000 + os.getpid() % 1000  # RLIMIT_NPROC counts all of a user's processes.
+    uid = next(UNUSED_UIDS)
     os.chown(scratch, uid, uid)
     before = *unprivileged(uid), "prlimit", *limits
 
