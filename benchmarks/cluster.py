@@ -20,14 +20,15 @@ import opctl
 from benchmarks.harness import OPCTL, Bench, Figure, output_of, wall_seconds_of
 from benchmarks.history import CPUS, Shape, draw, recorded_shape
 from opanalysis.symbols.namer import Namer
+from opcore.model.keys import Key
 from opcore.settings import Settings
 from opcore.store import blocks, journal, kept, owned
-from opcore.store.samplefile import Key
-from opctld.storing.backlog import Address
-from opctld.storing.tiers import DAY_NS, HOUR_NS, MINUTE_NS
-from opctld.storing.upkeep import Upkeep
-from opctld.storing.writer import SessionWriter
-from opctld.tracking.images import Images
+from opcore.store.entries import On
+from opctld.flush.backlog import SeriesKey
+from opctld.flush.writer import SessionWriter
+from opctld.maintenance.scheduler import Maintenance
+from opctld.maintenance.tiers import DAY_NS, HOUR_NS, MINUTE_NS
+from opctld.resolve.images import Images
 
 NODES = 1000
 _MODELS = 4
@@ -96,22 +97,24 @@ def _write_hour(session_dir: Path, shape: Shape, start_ns: int, rng: random.Rand
     now_ns, total = start_ns, 0
     clock = SimpleNamespace(time_ns=lambda: now_ns)
     with (
-        mock.patch("opctld.storing.writer.time", clock),
+        mock.patch("opctld.flush.writer.time", clock),
         mock.patch("os.fdatasync"),
         mock.patch("os.fsync"),
         owned.own(str(session_dir)) as root,
     ):
         writer = SessionWriter(root)
         events = [{"name": "cpu-clock", "frequency": _SETTINGS.frequency}]
-        writer.note("on", {"host": "model", "events": events, "filter": {}})
+        writer.note(On(host="model", events=events))
         for slice_ns in range(start_ns, start_ns + HOUR_NS, MINUTE_NS):
             now_ns, drawn = slice_ns + MINUTE_NS, rng.choice(pool)
             stored = sum(histogram.samples for histogram in drawn.values())
-            counts = {Address(0, image, slice_ns, MINUTE_NS, key): drawn[image] for image in drawn}
+            counts = {
+                SeriesKey(0, image, slice_ns, MINUTE_NS, key): drawn[image] for image in drawn
+            }
             writer.commit(counts, {"stored": stored})
             total += stored
         now_ns += DAY_NS + HOUR_NS
-        for _ in Upkeep(root, writer, Images(root), list).run(_SETTINGS, now_ns):
+        for _ in Maintenance(root, writer, Images(root), list).run(_SETTINGS, now_ns):
             pass
     if {series.duration_ns for series in opctl.load(session_dir).series} != {HOUR_NS}:
         raise RuntimeError("upkeep did not compact the hour")
@@ -122,8 +125,8 @@ def _rename_host(path: Path, host: str) -> None:
     pieces = [blocks.preamble(journal.MAGIC)]
     for block in blocks.scan(path.read_bytes(), journal.MAGIC, str(path)).blocks:
         entry = journal.decode_entry(block)
-        if "host" in entry.details:
-            entry.details["host"] = host
+        if isinstance(entry, On):
+            entry.host = host
         pieces.append(journal.encode_entry(entry, block.sequence))
     path.write_bytes(b"".join(pieces))
 

@@ -17,16 +17,18 @@ from unittest import mock
 import opctl
 from benchmarks import workloads
 from benchmarks.harness import OPCTL, Bench, Figure, output_of, wall_seconds_of
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key
 from opcore.settings import Settings
 from opcore.store import owned
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image, Key
+from opcore.store.entries import On
 from opcore.units import SECOND_NS
-from opctld.storing.backlog import Address
-from opctld.storing.tiers import DAY_NS, HOUR_NS, MINUTE_NS
-from opctld.storing.upkeep import Upkeep
-from opctld.storing.writer import SessionWriter
-from opctld.tracking.images import Images
+from opctld.flush.backlog import SeriesKey
+from opctld.flush.writer import SessionWriter
+from opctld.maintenance.scheduler import Maintenance
+from opctld.maintenance.tiers import DAY_NS, HOUR_NS, MINUTE_NS
+from opctld.resolve.images import Images
 
 DAYS = 30
 CPUS = 128
@@ -113,13 +115,13 @@ def _simulate(session_dir: Path, shape: Shape, start_ns: int, end_ns: int) -> in
     now_ns, total = start_ns, 0
     with contextlib.ExitStack() as stack:
         clock = SimpleNamespace(time_ns=lambda: now_ns)
-        stack.enter_context(mock.patch("opctld.storing.writer.time", clock))
+        stack.enter_context(mock.patch("opctld.flush.writer.time", clock))
         stack.enter_context(mock.patch("os.fdatasync", _skip_sync))
         root = stack.enter_context(owned.own(str(session_dir)))
         writer = SessionWriter(root)
-        upkeep = Upkeep(root, writer, Images(root), list)
+        upkeep = Maintenance(root, writer, Images(root), list)
         events = [{"name": "cpu-clock", "frequency": _SETTINGS.frequency}]
-        writer.note("on", {"host": "node", "events": events, "filter": {}})
+        writer.note(On(host="node", events=events))
         while now_ns < end_ns:
             is_last_day = end_ns - now_ns <= DAY_NS
             if (end_ns - now_ns) % (HOUR_NS if is_last_day else DAY_NS) == 0:
@@ -132,7 +134,9 @@ def _simulate(session_dir: Path, shape: Shape, start_ns: int, end_ns: int) -> in
             now_ns += length_ns
             drawn = rng.choice(pools[length_ns])
             stored = sum(histogram.samples for histogram in drawn.values())
-            counts = {Address(0, image, slice_ns, MINUTE_NS, key): drawn[image] for image in drawn}
+            counts = {
+                SeriesKey(0, image, slice_ns, MINUTE_NS, key): drawn[image] for image in drawn
+            }
             writer.commit(counts, {"stored": stored})
             total += stored
     return total

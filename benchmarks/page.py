@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import OPCTL, Bench, Figure, wall_seconds_of
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key
+from opcore.model.stacks import Stacks
 from opcore.store import kept, owned
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image, Key
-from opcore.store.stacks import Stacks
 from opcore.symboltable import SymbolTable
-from opctld.storing.backlog import Address
-from opctld.storing.writer import SessionWriter
+from opctld.flush.backlog import SeriesKey
+from opctld.flush.writer import SessionWriter
 from tests.support.browser import chromium, new_tab, show
 
 STACKS = 100_000
@@ -85,7 +86,7 @@ def _write_store(session_dir: Path, stacks: list[tuple[int, ...]]) -> int:
         image = Image("/opt/model", "b1" * 20, symbols)
         key, series = Key("cpu-clock", image.path), {}
         for minute, counted in by_minute.items():
-            address = Address(0, image, first_ns + minute * _MINUTE_NS, _MINUTE_NS, key)
+            address = SeriesKey(0, image, first_ns + minute * _MINUTE_NS, _MINUTE_NS, key)
             series[address] = _histogram(image, counted)
         samples = sum(histogram.samples for histogram in series.values())
         SessionWriter(root).commit(series, {"stored": samples})

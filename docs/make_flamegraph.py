@@ -4,7 +4,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from opcore.store.stacks import TRUNCATED
+from opcore.model.stacks import TRUNCATED
 from tests.support.browser import chromium, new_tab, show
 from tests.support.command import Opctl
 from tests.support.graphs import joined, named_stacks, places

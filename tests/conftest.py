@@ -8,7 +8,7 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from opctld.sampling import probes
+from opcollect.perf import probes
 from tests.support.command import Opctl
 from tests.support.programs import compile_c
 

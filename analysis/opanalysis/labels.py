@@ -10,8 +10,8 @@ from opanalysis.dimensions import DIMENSIONS
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Namer, Symbolizer
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
 
 SymbolTest = Callable[[str], bool]
 # A value for each dimension.

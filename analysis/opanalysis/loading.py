@@ -2,21 +2,20 @@
 
 from collections.abc import Iterable
 
-from opanalysis import interruptions
-from opanalysis.accounting import overlaps
-from opanalysis.cluster import absences
-from opanalysis.cluster.folding import kept_for
-from opanalysis.cluster.gathering import read_part
-from opanalysis.cluster.hosts import abbreviate
-from opanalysis.cluster.parts import Part, Request
-from opanalysis.defaults import alternatives, sources_for
 from opanalysis.dimensions import parse_dimensions
-from opanalysis.duplicates import stores_with_copies
+from opanalysis.hosts import abbreviate
+from opanalysis.load import absences, interruptions
+from opanalysis.load.accounting import overlaps
+from opanalysis.load.defaults import alternatives, sources_for
+from opanalysis.load.duplicates import stores_with_copies
+from opanalysis.load.gathering import read_part
+from opanalysis.load.parts import Part, Request
+from opanalysis.load.planning import extents_of
+from opanalysis.load.preaggregation import kept_for
+from opanalysis.load.selection import Selection, Words, words_of
+from opanalysis.load.sources import Source
 from opanalysis.paths import Path, Paths
-from opanalysis.planning import extents_of
 from opanalysis.profile import Profile
-from opanalysis.selection import Selection, Words, words_of
-from opanalysis.sources import Source
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.times import Time
@@ -182,7 +181,7 @@ def _read(request: Request, sources: list[Source], scheduler: str | None) -> Par
 def _read_once(request: Request, sources: list[Source], scheduler: str | None) -> Part:
     if scheduler is None:
         return read_part(request, sources)
-    from opanalysis.cluster.scheduling import read_on
+    from opanalysis.load.scheduling import read_on
 
     return read_on(scheduler, request, sources)
 

@@ -6,27 +6,27 @@ from itertools import chain
 from typing import Any
 
 from opanalysis.arranging.symbols import Globs, symbol_test
-from opanalysis.arranging.view import View
-from opanalysis.cluster.folding import Kept
-from opanalysis.cluster.hosts import in_order
-from opanalysis.cluster.imbalance import NEEDED_DIMENSIONS, choose_unit, imbalance_report
-from opanalysis.coverage import Coverage
 from opanalysis.dimensions import parse_dimensions, require_recorded
-from opanalysis.graph.branches import Shape, tree_report
-from opanalysis.graph.calls import RELATIONS, calls_report
 from opanalysis.graph.grouping import FRAME_DIMENSIONS
 from opanalysis.graph.inclusive import inclusive_counts
-from opanalysis.graph.recorded import cited_images, completeness, has_stacks, require_stacks
-from opanalysis.graph.rows import Total
+from opanalysis.graph.recorded import completeness, has_stacks, referenced_images, require_stacks
+from opanalysis.hosts import in_order
 from opanalysis.labels import Counts, Labels, SymbolTest, Values
+from opanalysis.load.coverage import Coverage
+from opanalysis.load.preaggregation import Kept
+from opanalysis.reports.calls import RELATIONS, calls_report
+from opanalysis.reports.imbalance import NEEDED_DIMENSIONS, choose_unit, imbalance_report
+from opanalysis.reports.stack_rows import Total
+from opanalysis.reports.timeline import describe_gaps, describe_pauses, divide
+from opanalysis.reports.tree import Shape, tree_report
+from opanalysis.reports.view import View
 from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Symbolizer
-from opanalysis.timeline import describe_gaps, describe_pauses, divide
 from opanalysis.times import format_utc
 from opanalysis.warning_list import without_images
 from opcore.errors import UsageError
+from opcore.model.images import Image
 from opcore.patterns import is_pseudo
-from opcore.store.samplefile import Image
 
 __all__ = ["Counts", "Profile", "Row", "SymbolTest"]
 
@@ -196,7 +196,7 @@ class Profile:
         # If no row is left, an image's lack of names may be the reason.
         if not (shown and self.warnings):
             return report
-        hidden = {image.path for _, image in cited_images(self.series)} - shown
+        hidden = {image.path for _, image in referenced_images(self.series)} - shown
         return report | {"warnings": list(without_images(self.warnings, hidden))}
 
     def tree(

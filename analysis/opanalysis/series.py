@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from opcore.store.histogram import Histogram
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key
 from opcore.store.layout import CURRENT
-from opcore.store.samplefile import Image, Key
 
 
 class Series(NamedTuple):

@@ -1,15 +1,14 @@
 """Reads opctl.toml."""
 
-import codecs
 import os
 import re
 import tomllib
 
+from opcore import settings_file
 from opcore.errors import UsageError
 from opcore.settings import parse_value
 
 DEFAULT_CONFIG = "/etc/opctl/opctl.toml"
-_MAX_BYTES = 1024 * 1024
 _SHOWN_LENGTH = 80
 
 
@@ -19,7 +18,7 @@ def read_config(path: str | None) -> dict[str, object]:
         if not os.path.exists(DEFAULT_CONFIG):
             return {}
         path = DEFAULT_CONFIG
-    text = _read_text(path)
+    text = settings_file.read(path)
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -49,25 +48,6 @@ def _syntax_error(path: str, text: str, complaint: str) -> UsageError:
         value = value.lower() if value.lower() in ("true", "false") else f'"{value}"'
         hint = hint if "overwrite" in cause else f"write {name} = {value}"
     return UsageError(f"{path}:{number}: cannot read {line[:_SHOWN_LENGTH]!r}: {cause}", hint)
-
-
-def _read_text(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(
-            f"cannot read the config file {path}: {error.strerror}",
-            hint="give --config a file that you can read",
-        ) from error
-    if len(data) > _MAX_BYTES:
-        raise UsageError(f"{path} is too large for a config file", hint="check the path")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}:{line}: not UTF-8", hint="save the file as UTF-8") from error
 
 
 def _place(path: str, text: str, key: str) -> str:

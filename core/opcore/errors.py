@@ -104,3 +104,11 @@ _BY_CODE = {
 def error_from_code(code: str, message: str, hint: str | None) -> OpctlError:
     """Rebuild an error that crossed the control socket."""
     return _BY_CODE.get(code, OpctlError)(message, hint)
+
+
+def cannot_write(path: str, error: OSError) -> StoreError:
+    """Return the error for output that a user has asked for."""
+    return StoreError(
+        f"cannot write {path}: {error.strerror}",
+        hint="choose a folder that exists, that you may write, and that has room",
+    )

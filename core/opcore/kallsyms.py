@@ -12,8 +12,6 @@ from opcore.elf.notes import build_id_in
 from opcore.kallsymtext import TableBuilder, read_lines
 from opcore.symboltable import SymbolTable
 
-KERNEL_IMAGE = "[kernel]"
-
 _PROC, _SYS = "/proc", "/sys"
 
 

@@ -16,8 +16,8 @@ from collections.abc import Callable
 
 from opcore.store.floor import Disk
 from opcore.store.folder import Folder
-from opctld.control.limits import Pace
-from opctld.service import journal
+from opctld.server.limits import Pace
+from opctld.systemd import journal
 
 LOG_FILE = "opctld.log"
 # For each level apart, so that chatter cannot crowd out an error: a second, and after a pause.
@@ -126,7 +126,8 @@ def log_to_file(root: Folder) -> None:
 
 
 def set_verbose(is_verbose: bool) -> None:
-    logging.getLogger("opctld").setLevel(logging.DEBUG if is_verbose else logging.INFO)
+    for package in ("opctld", "opcollect"):
+        logging.getLogger(package).setLevel(logging.DEBUG if is_verbose else logging.INFO)
 
 
 def flush() -> None:

@@ -15,8 +15,8 @@ from opcore.errors import NotThereYet, OpctlError, UsageError
 from opcore.text import describe_error
 from opctld import logs
 from opctld.private import leave_the_job
-from opctld.service import journal
-from opctld.service.manager import Manager, is_started_by_systemd
+from opctld.systemd import journal
+from opctld.systemd.manager import Manager, is_started_by_systemd
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def _attach(manager: Manager) -> None:
 
 def _import_daemon(launcher: socket.socket | None) -> Callable[..., None]:
     try:
-        from opctld.daemon import serve  # Only now, so that --help needs no compiled extension.
+        from opctld.app import serve  # Only now, so that --help needs no compiled extension.
     except ImportError as error:
         if launcher:
             raise  # The launcher explains it.

@@ -16,9 +16,9 @@ import pytest
 
 import opctl
 from opcore import protocol
-from opctld.control import limits
-from opctld.control.commands import _COMMANDS, Job
-from opctld.control.turns import Turns
+from opctld.server import limits
+from opctld.server.commands import _COMMANDS, Request
+from opctld.server.fair_queue import FairQueue
 from tests.support.checks import assert_balanced, wait_until
 from tests.support.command import ALICE, BOB, as_user
 from tests.support.programs import run
@@ -64,9 +64,9 @@ def test_accounts_are_forgotten_only_when_nothing_is_owed():
 
 
 def test_users_take_turns():
-    turns, order = Turns(), []
+    turns, order = FairQueue(), []
     for uid in (ALICE, ALICE, ALICE, BOB, BOB):
-        turns.add(uid, Job(dict), limits.Pace(1, 1), lambda _, uid=uid: order.append(uid))
+        turns.add(uid, Request(dict), limits.Pace(1, 1), lambda _, uid=uid: order.append(uid))
     for _ in range(5):
         turns.advance()
         turns.advance()
@@ -254,7 +254,7 @@ def test_stalled_client_is_cut_off(served, stalls_in):
     served.profiler.counters = lambda _: {"rows": "x" * 2**23}
     request = protocol.encode({"command": "counters"})
     connection = served.connect()
-    with mock.patch("opctld.control.server.MESSAGE_SECONDS", 0.1):
+    with mock.patch("opctld.server.server.MESSAGE_SECONDS", 0.1):
         connection.sendall(request[:-1] if stalls_in == "request" else request)
         poller = select.poll()
         poller.register(connection, select.POLLHUP)

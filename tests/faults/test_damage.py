@@ -5,9 +5,10 @@ import time
 import pytest
 
 import opctl
-from opanalysis.inventory import verify
+from opanalysis.load.inventory import verify
 from opcore.store import blocks, samplefile
 from tests.support.checks import assert_refused, wait_until
+from tests.support.entries import entry_of
 from tests.support.programs import run
 from tests.support.stores import MINUTE, counts, writing
 
@@ -26,7 +27,7 @@ def path(cli):
         for minute, samples in enumerate(SAMPLES):
             start = long_ago + minute * MINUTE
             store.flush(counts("/a", {1: samples}, start=start), at=start + MINUTE)
-        store.writer.note("close")
+        store.writer.note(entry_of("close"))
         store.writer.commit()
     (found,) = cli.session_dir.glob("samples/current/0/a-*")
     return found

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 import opctl
-from opanalysis.inventory import list_sessions, verify
+from opanalysis.load.inventory import list_sessions, verify
 from opcore.errors import DaemonEnded
 from tests.faults.saboteur import NEVER, Sabotaged
 from tests.support.command import ALICE

@@ -6,11 +6,11 @@ import sys
 import psutil
 
 import opctl
+from opcollect.perf import cgroups
 from opcore.jobs import job_of
 from opcore.store import owned
-from opctld.sampling import cgroups
-from opctld.storing import writer
-from opctld.tracking import identifier, images, inspections, reach
+from opctld.flush import writer
+from opctld.resolve import identifier, images, inspections, reach
 from tests.support.lifetimes import A_FLUSH, SAMPLES_A_LIFE, Node
 
 NOVEL_EVERY = 50

@@ -13,14 +13,14 @@ import psutil
 import pytest
 
 import opctl
+from opcollect.drain.unresolved import UnresolvedMapping
 from opcore.errors import StoreError
+from opcore.model.images import Image
 from opcore.store import stalls
-from opcore.store.samplefile import Image
-from opctld.drain.tickets import Ticket
-from opctld.storing.backlog import MAX_ROWS
-from opctld.storing.flusher import Flusher
-from opctld.tracking import identifier, images, versions
-from opctld.tracking.tracker import Tracker
+from opctld.flush.backlog import MAX_ROWS
+from opctld.flush.flusher import Flusher
+from opctld.resolve import identifier, images, versions
+from opctld.resolve.tracker import Tracker
 from tests.support import replay
 from tests.support.checks import assert_balanced, wait_until
 from tests.support.replay import SECOND, Machine
@@ -75,13 +75,13 @@ def flusher(load, store):
     drain = load.machine.drain
     tracker = Tracker(drain, store.root)
 
-    def resolve_tickets(_):
-        for source, tickets in drain.tickets.take_new().items():
+    def resolve_mappings(_):
+        for source, tickets in drain.unresolved.take_new().items():
             number = tracker.images.number_of(Image(source.name.decode()))
-            drain.tickets.resolve([ticket.number for ticket in tickets], number)
+            drain.unresolved.resolve([ticket.number for ticket in tickets], number)
 
     # The processes are made up, so the real ones must not be looked at.
-    tracker.catch_up, tracker.resolve_tickets = lambda _: None, resolve_tickets
+    tracker.catch_up, tracker.resolve_mappings = lambda _: None, resolve_mappings
     return Flusher(drain, tracker, store.writer, ["cpu-clock"])
 
 
@@ -155,7 +155,7 @@ def test_files_that_wait_behind_a_stuck_one_hold_a_bounded_number_of_descriptors
         for number in range(1000):
             (path := tmp_path / f"app{number}").write_text(str(number))
             source, later = replay.source_of(path), time.monotonic_ns() + 10 * SECOND
-            subject.identify({source: [Ticket(number, 7, 0, 0, later, later, 0, True)]})
+            subject.identify({source: [UnresolvedMapping(number, 7, 0, 0, later, later, 0, True)]})
         subject._opening.wait()
 
         assert 0 < descriptors() - before <= versions._MAX_DESCRIPTORS // 2 + 1

@@ -9,11 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from opcollect.events.event import parse_event
+from opcollect.perf import probes, refusals, syscalls
+from opcollect.perf.rings import EventSpec, RingSet, Target
+from opcollect.sampling.sampler import online_cpus
 from opcore.errors import OpctlError
-from opctld.sampling import probes, refusals, syscalls
-from opctld.sampling.events import parse_event
-from opctld.sampling.rings import Place, RingSet, Wish
-from opctld.sampling.sampler import online_cpus
 from tests.support.checks import assert_balanced, assert_refused, wait_until
 from tests.support.command import OPCTL, unprivileged
 from tests.support.programs import inside, run, waiting
@@ -157,9 +157,9 @@ def test_cgroup_that_perf_events_cannot_see_is_not_blamed_on_the_event(monkeypat
         raise OSError(errno.ENOENT, "as on a system that has never enabled a controller")
 
     monkeypatch.setattr(syscalls, "perf_event_open", refuse)
-    wishes = [Wish(parse_event("page-faults", 100))]
+    wishes = [EventSpec(parse_event("page-faults", 100))]
 
     with pytest.raises(OpctlError, match="cannot see") as refusal:
-        RingSet(wishes, [Place(CPU, cgroup_descriptor=0)], mmap.PAGESIZE, mmap.PAGESIZE)
+        RingSet(wishes, [Target(CPU, cgroup_descriptor=0)], mmap.PAGESIZE, mmap.PAGESIZE)
 
     assert "cgroup.subtree_control" in refusal.value.hint

@@ -19,7 +19,9 @@ def mutate(data, max_size, seed):
 
 def main():
     name = sys.argv.pop(1)
-    with atheris.instrument_imports(include=["opcore", "opctld", "opanalysis", "opctl"]):
+    with atheris.instrument_imports(
+        include=["opcore", "opcollect", "opctld", "opanalysis", "opctl"]
+    ):
         target = catalog.load(name)
     if not Path(importlib.util.find_spec("opcore").origin).is_relative_to(sanitized.LIBRARY):
         sys.exit("the packages are not the sanitized ones: run this through `make fuzz`")

@@ -5,8 +5,7 @@ from unittest import mock
 import pytest
 
 from opcore.store import journal
-from opctld.control import commands
-from opctld.storing import shelf
+from opctld.server import commands, user_view
 from tests.fuzz import catalog, seeded
 
 ROUNDS = 3000
@@ -33,6 +32,6 @@ def test_pass_finds_a_check_taken_out_of_the_product(name, fault):
 
 def test_pass_finds_symbols_lent_to_a_user_whose_samples_do_not_cite_them():
     anything = mock.MagicMock(**{"__contains__.return_value": True})
-    fault = mock.patch.object(shelf, "_symbols_cited", return_value=anything)
+    fault = mock.patch.object(user_view, "_symbols_cited", return_value=anything)
     with fault, pytest.raises(AssertionError):
         seeded.run(catalog.load("lending"), ROUNDS)

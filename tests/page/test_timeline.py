@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 import opctl
-from opanalysis.timeline import MOST_BARS, divide
+from opanalysis.reports.timeline import MOST_BARS, divide
 from tests.support.graphs import named_stacks, places
 from tests.support.stores import MINUTE, NOON, counts, writing
 

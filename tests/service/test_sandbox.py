@@ -55,7 +55,7 @@ def test_deleted_program_in_a_container_is_named(node):
 
 
 def test_it_does_without_cap_sys_admin_on_a_recent_kernel(node):
-    probe = "from opctld.sampling import probes; print(probes.may_sample_whole_cpus())"
+    probe = "from opcollect.perf import probes; print(probes.may_sample_whole_cpus())"
     if node("setpriv", "--bounding-set=-sys_admin", sys.executable, "-c", probe) != "True\n":
         pytest.skip("this kernel lets nobody sample whole CPUs without CAP_SYS_ADMIN")
     node.override("CapabilityBoundingSet=~CAP_SYS_ADMIN")

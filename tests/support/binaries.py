@@ -5,8 +5,8 @@ import time
 
 from opcore.elf.file import ElfFile, build_of
 from opcore.elf.symbols import read_symbols
+from opcore.model.images import Image
 from opcore.store import kept
-from opcore.store.samplefile import Image
 from tests.support.programs import run
 from tests.support.stores import MINUTE, counts, writing
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.elf.file import ElfFile
+from opcore.model.images import Image
 from opcore.store import kept
-from opcore.store.samplefile import Image
 from tests.support.binaries import build_at as build_id
 from tests.support.binaries import table_of
 from tests.support.programs import WORKLOADS, compile_c, run

@@ -8,20 +8,20 @@ import tempfile
 from types import SimpleNamespace
 from unittest import mock
 
-from opanalysis.importing.adoption import adopt
-from opanalysis.importing.conversion import Converted, open_scratch, write_session
+from opanalysis.imports.adoption import adopt
+from opanalysis.imports.conversion import Converted, open_scratch, write_session
 from opanalysis.series import Series
+from opcore.model.images import Image
+from opcore.model.stacks import ARC, TRUNCATED
 from opcore.store import kept, owned, samplefile
-from opcore.store.journal import Cut
-from opcore.store.samplefile import Image
-from opcore.store.stacks import ARC, TRUNCATED
 from opcore.symboltable import Segment, SymbolTable
 from opctld.control.descriptions import counts_entry
-from opctld.control.state import State
-from opctld.storing.upkeep import Upkeep
-from opctld.storing.writer import SessionWriter
-from opctld.tracking.images import Images
+from opctld.flush.writer import SessionWriter
+from opctld.maintenance.scheduler import Maintenance
+from opctld.resolve.images import Images
+from opctld.state import State
 from tests.support.command import ALICE, BOB
+from tests.support.entries import entry_of
 from tests.support.graphs import joined
 from tests.support.stores import MINUTE, NOON, clock_at, counts, stacks, writing
 from tests.support.upkeep import tend
@@ -73,7 +73,9 @@ def write_full(session_dir):
         images = _images(store)
         _saved(store, images)
         _aged(store, images)
-        store.upkeep = Upkeep(store.root, store.writer, Images(store.root), lambda: images)
+        store.maintenance = Maintenance(
+            store.root, store.writer, Images(store.root), lambda: images
+        )
         with clock_at(RECENT):
             tend(store, RECENT, retention="60d")
         _recent(store, images)
@@ -136,7 +138,7 @@ def _on(host="node1", frequency=199, **facts):
 
 def _note(store, at, kind, details=None):
     with clock_at(at):
-        store.writer.note(kind, details)
+        store.writer.note(entry_of(kind, details))
         store.writer.commit()
 
 
@@ -226,9 +228,14 @@ def _recent(store, images):
     )
     _flush_jit(store, RECENT, {0x7000: 19}, {0x7000: "Newest.run"})
     # Its bytes are not gone yet.
-    cut = Cut(61003, RECENT + MINUTE, store.writer.settle(), 400)
-    _note(store, RECENT + MINUTE, "expire", cut._asdict())
-    _note(store, RECENT + MINUTE, "counts", counts_entry([COUNTED]))
+    expired = {
+        "owner": 61003,
+        "before_ns": RECENT + MINUTE,
+        "sequence": store.writer.settle(),
+        "samples": 400,
+    }
+    _note(store, RECENT + MINUTE, "expire", expired)
+    _note(store, RECENT + MINUTE, "counts", counts_entry([COUNTED]).encode())
     _note(store, RECENT + MINUTE, "off", {"cause": "paused"})
 
     _note(store, RECENT + 3 * MINUTE, "on", facts)
@@ -253,7 +260,7 @@ def _imported(session_dir, images):
     clock = SimpleNamespace(time_ns=lambda: RECENT + DAY)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch("opanalysis.importing.adoption.time", clock),
+        mock.patch("opanalysis.imports.adoption.time", clock),
     ):
         with open_scratch(scratch) as folder:
             write_session(folder, series, NOON, NOON + MINUTE, {"host": "old", "events": [event]})

@@ -2,10 +2,10 @@
 
 import re
 
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.stacks import TRUNCATED, WHOLE
 from opcore.store import kept
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image
-from opcore.store.stacks import TRUNCATED, WHOLE
 from tests.support.debugging import build_id, offset_of, table_of
 from tests.support.programs import run
 from tests.support.stores import counts, stacks, writing

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import psutil
 
+from opcollect.drain.drain import Need
+from opcollect.perf import syscalls
 from opcore.settings import Settings
 from opcore.store import owned
-from opctld.drain.drain import Need
-from opctld.sampling import syscalls
-from opctld.storing.flusher import Flusher
-from opctld.storing.writer import SessionWriter
-from opctld.tracking.tracker import Tracker
+from opctld.flush.flusher import Flusher
+from opctld.flush.writer import SessionWriter
+from opctld.resolve.tracker import Tracker
 from tests.support import replay
 from tests.support.replay import SECOND
 

@@ -83,7 +83,7 @@ class Result(NamedTuple):
 
 def call(capfd, program, *words):
     """In this process, which is quicker."""
-    module = "opctl.cli" if program == "opctl" else f"opctl.oprofile.{program}"
+    module = "opctl.cli" if program == "opctl" else f"oprofile.{program}"
     with mock.patch.object(sys, "argv", [program, *map(str, words)]), mock.patch("opctl.cli.gc"):
         status = importlib.import_module(module).main()
     return Result(status, *capfd.readouterr())

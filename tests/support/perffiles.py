@@ -10,9 +10,9 @@ from pathlib import Path
 
 import zstandard
 
-from opanalysis.reader import read_session
+from opanalysis.load.reader import read_session
+from opcollect.perfdata.conversion import Request, convert
 from opcore.store import layout
-from opctld.importing.conversion import Request, convert
 from tests.support.replay import record
 
 IP, TID, TIME, ADDR, READ, CHAIN, ID, CPU, PERIOD, STREAM_ID, RAW, BRANCHES, REGS, STACK = (

@@ -4,11 +4,11 @@ import os
 import struct
 from collections import Counter
 
-from opctld.drain.drain import Drain
-from opctld.drain.files import FIXED_IMAGES, Kind
-from opctld.drain.ring import Ring
-from opctld.drain.tickets import Source
-from opctld.tracking.procfs import Mapping, Snapshot
+from opcollect.drain.drain import Drain
+from opcollect.drain.files import FIXED_IMAGES, Kind
+from opcollect.drain.unresolved import Source
+from opcollect.perf.ring import Ring
+from opcollect.procfs import Mapping, Snapshot
 
 UNKNOWN_MODE, KERNEL, USER, HYPERVISOR, GUEST_KERNEL, GUEST_USER = range(6)
 PERIOD = 1000
@@ -146,11 +146,11 @@ class Machine:
 
     def resolve(self):
         """Stand in for the identifier: each file is the image of its name."""
-        for source, tickets in self.drain.tickets.take_new().items():
+        for source, tickets in self.drain.unresolved.take_new().items():
             numbers = {name: number for number, name in self.names.items()}
             number = numbers.get(source.name.decode(), len(self.names) + 1)
             self.names[number] = source.name.decode()
-            self.drain.tickets.resolve([ticket.number for ticket in tickets], number)
+            self.drain.unresolved.resolve([ticket.number for ticket in tickets], number)
 
     def series(self, now):
         self.drain.drain(now)

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 from opcore import protocol
 from opcore.settings import Settings
-from opctld.control.lending import Lender
-from opctld.control.server import Server
-from opctld.control.worker import Worker
-from opctld.storing.stagger import Stagger
+from opctld.flush.stagger import Stagger
+from opctld.server.control_thread import Worker
+from opctld.server.descriptor_passing import DescriptorServer
+from opctld.server.server import Server
 
 
 class IdleProfiler:
@@ -42,10 +42,10 @@ class IdleProfiler:
         Settings.parse((config or {}) | options)
         self.changes.append("start")
 
-    def tend_store(self):
+    def maintain_store(self):
         return math.inf
 
-    tend_pauses = tend_store
+    check_pauses = maintain_store
 
     def __getattr__(self, name):
         is_change = name in ("stop", "reset", "save", "remove", "shut_down")
@@ -62,7 +62,7 @@ class Served:
         os.chmod(self.path, 0o666)
         listener.listen(128)
         worker = Worker(self.profiler, Stagger(self.path))
-        lender = Lender(root) if root else None
+        lender = DescriptorServer(root) if root else None
         if lender:
             threading.Thread(target=lender.run, daemon=True).start()
         self._server = Server(self.profiler, worker, listener, None, lender)

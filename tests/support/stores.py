@@ -4,13 +4,15 @@ import contextlib
 from types import SimpleNamespace
 from unittest import mock
 
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key
+from opcore.model.stacks import ARC, WHOLE, Stacks
 from opcore.store import kept, owned
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image, Key
-from opcore.store.stacks import ARC, WHOLE, Stacks
 from opcore.symboltable import SymbolTable
-from opctld.storing.backlog import Address
-from opctld.storing.writer import SessionWriter
+from opctld.flush.backlog import SeriesKey
+from opctld.flush.writer import SessionWriter
+from tests.support.entries import entry_of
 
 MINUTE = 60 * 10**9
 NOON = 1_767_268_800 * 10**9  # 2026-01-01 12:00 UTC
@@ -20,7 +22,7 @@ PERIOD = 1000
 def counts(image, offsets, *, owner=0, start=NOON, period=PERIOD, event="cpu-clock", **key):
     """One series, from samples by offset. Join several with `|`."""
     image = Image(image) if isinstance(image, str) else image
-    address = Address(owner, image, start, MINUTE, Key(event, **{"app": image.path} | key))
+    address = SeriesKey(owner, image, start, MINUTE, Key(event, **{"app": image.path} | key))
     return {address: Histogram((offset, n, n * period) for offset, n in offsets.items())}
 
 
@@ -40,7 +42,7 @@ def stacks(counted, *, root=WHOLE, period=PERIOD, **key):
 
 def clock_at(time_ns):
     """For the writer alone: a change of `time` itself would be noted as a step of the clock."""
-    return mock.patch("opctld.storing.writer.time", SimpleNamespace(time_ns=lambda: time_ns))
+    return mock.patch("opctld.flush.writer.time", SimpleNamespace(time_ns=lambda: time_ns))
 
 
 class Store:
@@ -51,7 +53,9 @@ class Store:
     def begin(self, *events, at=NOON, host="node1", filters=None):
         described = [{"name": name, "frequency": 199} for name in events or ["cpu-clock"]]
         with clock_at(at):
-            self.writer.note("on", {"host": host, "events": described, "filter": filters or {}})
+            self.writer.note(
+                entry_of("on", {"host": host, "events": described, "filter": filters or {}})
+            )
             self.writer.commit()
 
     def flush(self, series, *, at=NOON + MINUTE, **counters):

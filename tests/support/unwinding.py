@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from opcore.store.stacks import WHOLE
+from opcollect.unwind.rows import Rows
+from opcollect.unwind.rules import Architecture, RuleKind
+from opcollect.unwind.tables import NO_TABLE
+from opcore.model.stacks import WHOLE
 from opcore.symboltable import Segment
-from opctld.unwinding.rows import Rows
-from opctld.unwinding.rules import Architecture, RuleKind
-from opctld.unwinding.tables import NO_TABLE
 from tests.support import replay
 
 KERNEL_CONTEXT, USER_CONTEXT = 2**64 - 128, 2**64 - 512
@@ -55,17 +55,17 @@ class Unwinder(replay.Machine):
             1, size=size, max_chain=MAX_CHAIN, architecture=architecture, **description
         )
         self.tables = tables
-        self.tracer = self.drain.tracer
+        self.unwinder = self.drain.unwinder
         self.asked = Counter()
 
     def resolve(self):
-        for source, tickets in self.drain.tickets.take_new().items():
+        for source, tickets in self.drain.unresolved.take_new().items():
             name = source.name.decode()
             self.asked[name] += 1
             number = {v: k for k, v in self.names.items()}.get(name, len(self.names) + 1)
             self.names[number] = name
-            table = self.tracer.tables.put(self.tables[name]) if name in self.tables else NO_TABLE
-            self.drain.tickets.resolve([ticket.number for ticket in tickets], number, table)
+            table = self.unwinder.tables.put(self.tables[name]) if name in self.tables else NO_TABLE
+            self.drain.unresolved.resolve([ticket.number for ticket in tickets], number, table)
 
     def stacks(self, now=replay.SECOND, *, is_patient=True):
         """Samples by stack: whether it is whole, then each image and offset, innermost first."""
@@ -84,4 +84,4 @@ class Unwinder(replay.Machine):
         return found
 
     def outcomes(self):
-        return {name: count for name, count in self.tracer.counters().items() if count}
+        return {name: count for name, count in self.unwinder.counters().items() if count}

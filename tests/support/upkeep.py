@@ -5,12 +5,12 @@ import os
 import random
 
 import opctl
-from opanalysis.inventory import verify
+from opanalysis.load.inventory import verify
+from opcore.model.images import Image
 from opcore.settings import Settings
 from opcore.store import kept
-from opcore.store.samplefile import Image
-from opctld.storing.upkeep import Upkeep
-from opctld.tracking.images import Images
+from opctld.maintenance.scheduler import Maintenance
+from opctld.resolve.images import Images
 from tests.support.stores import MINUTE, NOON, counts, writing
 
 MB = 1 << 20
@@ -27,19 +27,19 @@ def tended(tmp_path):
 
 def _give_upkeep(store):
     store.images, store.needed = Images(store.root), []
-    store.upkeep = Upkeep(store.root, store.writer, store.images, lambda: store.needed)
+    store.maintenance = Maintenance(store.root, store.writer, store.images, lambda: store.needed)
 
 
 def steps(store, now, **settings):
     if not hasattr(store, "upkeep"):
         _give_upkeep(store)
-    return store.upkeep.run(Settings.parse(settings), now)
+    return store.maintenance.run(Settings.parse(settings), now)
 
 
 def tend(store, now, **settings):
     for _ in steps(store, now, **settings):
         pass
-    return store.upkeep.status()
+    return store.maintenance.status()
 
 
 def put(store, image, offsets, start, **key):

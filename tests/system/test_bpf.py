@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from opctld.sampling import probes
+from opcollect.perf import probes
 from tests.support.checks import wait_until
 from tests.support.command import FREQUENCY
 from tests.support.programs import compile_c, waiting

@@ -10,8 +10,9 @@ import psutil
 import pytest
 
 import opctl
+from opcollect.perf import cgroups
+from opcollect.sampling import moves
 from opcore.store import layout
-from opctld.sampling import cgroups, moves
 from tests.support.checks import assert_refused, wait_until
 from tests.support.command import ALICE, BOB, as_user
 from tests.support.programs import compile_c, inside, run, waiting
@@ -171,7 +172,7 @@ def test_cgroup_is_exact_only_without_a_gap_and_other_events_start_afresh(cli, c
         layout.open_session(root, "current") as session,
     ):
         entries = layout.read_journal(session).entries
-    (row,) = [entry for entry in entries if entry.kind == "counts"][-1].details["rows"]
+    (row,) = [entry for entry in entries if entry.kind == "counts"][-1].on.rows
     assert row["value"] == pytest.approx(40000, rel=0.02)
 
 

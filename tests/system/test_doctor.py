@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from opcollect.perf import probes, refusals
 from opcore.diagnosis.installation import architecture_of
 from opctl.cli import COMMANDS
-from opctld.sampling import probes, refusals
 from tests.support.checks import assert_refused
 from tests.support.command import ALICE, OPCTL, OPCTLD, unprivileged
 from tests.support.programs import compile_c, run, waiting
@@ -21,10 +21,11 @@ from tests.support.programs import compile_c, run, waiting
 pytestmark = pytest.mark.needs_perf
 # Locked memory is charged by uid, so this one is used by no other test.
 CAROL = 61003
-PACKAGES = "opcore", "opctld", "opanalysis", "opctl"
+PACKAGES = "opcore", "opcollect", "opctld", "opanalysis", "opctl", "oprofile"
 HOG = """
 import contextlib, mmap
-from opctld.sampling import events, syscalls
+from opcollect.events import event
+from opcollect.perf import syscalls
 rings = []
 for pages in (128, 16, 1):
     with contextlib.suppress(PermissionError):
@@ -318,17 +319,17 @@ def test_missing_package_that_profiling_does_without(copy):
 
 
 def test_missing_extension(copy):
-    next((copy.packages / "opctld/drain").glob("tally.*.so")).unlink()
+    next((copy.packages / "opcollect/drain").glob("count_table.*.so")).unlink()
 
     check = next(check for check in copy.doctor().values() if check["status"] == "failed")
 
-    assert "opctld.drain.tally" in check["message"]
+    assert "opcollect.drain.count_table" in check["message"]
     assert_fails_as(copy.start(), check)
 
 
 @pytest.mark.parametrize("name", ["Profiler", "Profiler.start"])
 def test_fault_that_no_check_explains_is_quoted(copy, name):
-    with (copy.packages / "opctld/daemon.py").open("a") as source:
+    with (copy.packages / "opctld/app.py").open("a") as source:
         source.write(f"def fault(*_, **__): raise RuntimeError('out of tune')\n{name} = fault\n")
 
     result = copy.start()

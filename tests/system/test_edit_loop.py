@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from opanalysis.annotation import snapshots
+from opanalysis.reports.annotation import snapshots
 from opcore.store import kept
 from opctld.inspector.keeping import keep
 from tests.support.command import OPCTL

@@ -2,8 +2,8 @@
 
 import pytest
 
-from opctld.sampling import probes
-from opctld.sampling.naming import libpfm, sysfs
+from opcollect.events import libpfm, sysfs
+from opcollect.perf import probes
 from tests.support.checks import assert_refused
 
 pytestmark = pytest.mark.needs_perf

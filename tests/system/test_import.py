@@ -256,7 +256,7 @@ def test_import_becomes_current_once_and_the_journal_says_whence(cli, scratch):
     assert totals == [{"elsewhere": 5}, {"elsewhere": 3}, {"elsewhere": 3}]
     with layout.open_for_reading(str(cli.session_dir)) as root:
         entry = layout.read_journal(layout.open_session(root, "twin")).entries[0]
-    assert (entry.kind, entry.details["kind"], entry.details["path"]) == (
+    assert (entry.kind, entry.profiler, entry.path) == (
         "import",
         "perf",
         bytes(first),

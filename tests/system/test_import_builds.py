@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from opcollect.perfdata import boot, conversion, perfclock
+from opcollect.perfdata.inodes import generation_of
 from opcore.filetimes import birth_ns
-from opctld.importing import boot, conversion, perfclock
-from opctld.importing.inodes import generation_of
 from tests.support.command import OPCTL
 from tests.support.perfdata import at_home, record
 from tests.support.programs import compile_c, run

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 import opctl
-from opctld.tracking import procfs
+from opcollect import procfs
 from tests.support.checks import assert_refused, assert_share, wait_until
 from tests.support.command import ALICE, BOB, FREQUENCY, as_user, unprivileged
 from tests.support.jobs import scheduler_in

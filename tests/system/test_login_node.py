@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 import opctl
-from opanalysis.archives import finding
+from opanalysis.load import job_archives
 from tests.support.checks import assert_refused
 from tests.support.command import ALICE, BOB, OPCTL
 from tests.support.stores import MINUTE, NOON, counts, writing
@@ -73,7 +73,7 @@ def test_jobs_unpacks_an_archive_only_once(cluster):
     alice = cluster.alice
     cache, archive = alice.home / ".cache/opctl/jobs.json", alice.home / ".opctl/jobs/11/n2.tar.zst"
     unable_to_unpack = (
-        "import sys; sys.modules['opanalysis.archives.tarball'] = None; "
+        "import sys; sys.modules['opanalysis.load.tarball'] = None; "
         "sys.argv[1:] = 'jobs', '--json'; from opctl.cli import main; sys.exit(main())"
     )
     listed = alice("jobs", "--json")
@@ -105,7 +105,9 @@ def on_a_node(cluster, monkeypatch, scratch):
     """Root's view from n1, of a site that keeps the archives under a folder for each uid."""
     shutil.copytree(cluster.alice.home / ".opctl/jobs/11", scratch / f"{ALICE}/11")
     monkeypatch.setenv("OPCTL_SESSION_DIR", str(cluster.top / "n1"))
-    with mock.patch.object(finding, "read_config", return_value={"job_archives": f"{scratch}/%U"}):
+    with mock.patch.object(
+        job_archives, "read_config", return_value={"job_archives": f"{scratch}/%U"}
+    ):
         yield scratch / f"{ALICE}/11"
 
 

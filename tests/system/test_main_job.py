@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import opctl
-from opctld.sampling import probes
-from opctld.sampling.sampler import online_cpus
+from opcollect.perf import probes
+from opcollect.sampling.sampler import online_cpus
 from tests.support.checks import assert_balanced, assert_refused, assert_share, wait_until
 from tests.support.command import FREQUENCY, has_ended
 from tests.support.programs import hpcc_in, run

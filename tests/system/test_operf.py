@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from opctld.sampling.naming import libpfm
-from opctld.sampling.refusals import sysctl
+from opcollect.events import libpfm
+from opcollect.perf.refusals import sysctl
 from tests.support.checks import assert_refused, assert_share
 from tests.support.command import ALICE, Opctl, unprivileged
 from tests.support.oprofile import OldCommands

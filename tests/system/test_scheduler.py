@@ -8,7 +8,7 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
 import opctl
-from opanalysis.cluster.scheduling import FAN_IN
+from opanalysis.load.scheduling import FAN_IN
 from tests.support.clusters import write_cluster
 from tests.support.command import Opctl
 from tests.support.graphs import write_known

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import opctl
-from opctld.sampling import netlink
+from opcollect.perf import netlink
 from tests.support.checks import assert_share
 from tests.support.command import ALICE, FREQUENCY, OPCTL
 from tests.support.programs import compile_c, compile_plugin, run, waiting

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import opctl
-from opctld.storing.tiers import DAY_NS, HOUR_NS
+from opctld.maintenance.tiers import DAY_NS, HOUR_NS
 from tests.support.checks import wait_until
 from tests.support.programs import compile_c, run
 from tests.support.stores import MINUTE, counts, writing

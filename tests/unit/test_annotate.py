@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from opanalysis.annotation.disassembly import disassemble
-from opcore.store.samplefile import Image
+from opanalysis.reports.annotation.disassembly import disassemble
+from opcore.model.images import Image
 from tests.support.binaries import functions_of, store_samples
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl

@@ -14,13 +14,13 @@ import pytest
 import zstandard
 
 import opctl
-from opanalysis.archives import tarball
 from opanalysis.archives.adding import add_files
 from opanalysis.archives.writing import write_archive
+from opanalysis.load import tarball
 from opcore.elf.file import ElfFile, build_of
 from opcore.elf.symbols import read_symbols
+from opcore.model.images import Image
 from opcore.store import blocks, journal, kept, samplefile
-from opcore.store.samplefile import Image
 from tests.support.checks import assert_refused
 from tests.support.command import OPCTL, Opctl
 from tests.support.programs import run

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 import opctl
-from opanalysis.inventory import verify
+from opanalysis.load.inventory import verify
 from opcore.settings import Settings
 from opcore.store import layout, owned
 from opcore.store.bounds import Bounds
-from opctld.storing.tiers import DAY_NS as DAY
-from opctld.storing.tiers import HOUR_NS as HOUR
+from opctld.maintenance.tiers import DAY_NS as DAY
+from opctld.maintenance.tiers import HOUR_NS as HOUR
 from tests.support.stores import MINUTE, NOON, writing
 from tests.support.upkeep import MB, disk_usage, keep, noise, put, tend, tended
 
@@ -55,7 +55,7 @@ def sessions(path):
 def test_new_store_is_bounded_also_for_the_next_daemon(store):
     assert tend(store, NOON).max_bytes == MB
     flood(store, NOON)
-    del store.upkeep
+    del store.maintenance
 
     status = tend(store, NOON + 2 * HOUR)
 
@@ -67,7 +67,7 @@ def test_new_store_is_bounded_also_for_the_next_daemon(store):
 def test_history_that_a_forgotten_option_allowed_does_not_fall_to_the_default(store, chosen):
     flood(store, NOON)
     assert tend(store, NOON + 2 * HOUR, **chosen).expired == 0
-    del store.upkeep
+    del store.maintenance
 
     status = tend(store, NOON + 2 * HOUR)
 
@@ -96,7 +96,7 @@ def test_released_store_gets_no_bound_and_is_told_how_to_opt_in(tmp_path, monkey
 def test_damaged_defaults_delete_nothing(store, content):
     flood(store, NOON)
     (store.path / "bounds.json").write_text(content)
-    del store.upkeep
+    del store.maintenance
 
     status = tend(store, NOON + 2 * HOUR)
 

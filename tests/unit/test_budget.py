@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opcollect.events.event import parse_event
 from opctld.budget import policy
-from opctld.sampling.events import parse_event
 
 BUDGET = 0.005
 

@@ -5,8 +5,8 @@ from collections import Counter
 
 import opctl
 from opanalysis.graph.tree import CallTree, call_tree
-from opcore.store.samplefile import Image
-from opcore.store.stacks import ARC
+from opcore.model.images import Image
+from opcore.model.stacks import ARC
 from tests.support.graphs import WHOLE_STACKS, joined, named_stacks, places, write_known
 from tests.support.stores import MINUTE, NOON, counts, stacks, writing
 

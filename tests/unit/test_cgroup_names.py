@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
+from opcollect.perf import cgroups
 from opctld.control import pauses
-from opctld.sampling import cgroups
 
 JOB = "/slurm/uid_1000/job_7"
 

@@ -14,9 +14,9 @@ import duckdb
 import pytest
 
 import opctl
-from opanalysis.cluster.hosts import Hosts, abbreviate
+from opanalysis.hosts import Hosts, abbreviate
 from opcore.store import kept
-from opctld.storing.stagger import Stagger
+from opctld.flush.stagger import Stagger
 from tests.support.clusters import LOG, PERIOD, SECOND, SOLVE, WAIT, write_cluster, write_node
 from tests.support.command import Opctl
 from tests.support.graphs import write_known

@@ -6,6 +6,7 @@ import pytest
 
 import opctl
 from opcore.store import blocks, journal
+from tests.support.entries import entry_of
 from tests.support.stores import MINUTE, NOON, clock_at, counts, writing
 
 START = NOON + 123
@@ -14,7 +15,9 @@ START = NOON + 123
 def begin(store, host="node1", boot="b00t", at=START):
     events = [{"name": "cpu-clock", "frequency": 199}]
     with clock_at(at):
-        store.writer.note("on", {"host": host, "boot": boot, "events": events, "filter": {}})
+        store.writer.note(
+            entry_of("on", {"host": host, "boot": boot, "events": events, "filter": {}})
+        )
         store.writer.commit()
 
 
@@ -52,7 +55,7 @@ def add_import(store, name, program, *, imported_ns, skew_ns, fingerprint="perf:
         begin(converted, boot=None, at=START + skew_ns)
         converted.flush(counts(program, {1: 10}), lost=3)
     session = shutil.copytree(scratch / "samples/current", store / "samples" / name)
-    entry = journal.Entry("import", imported_ns, {"fingerprint": fingerprint})
+    entry = entry_of("import", {"fingerprint": fingerprint}, imported_ns)
     data, cut = (session / "journal").read_bytes(), blocks.PREAMBLE_SIZE
     (session / "journal").write_bytes(data[:cut] + journal.encode_entry(entry, 0) + data[cut:])
 

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from opcore.errors import UsageError
-from opctl.oprofile import choices, ocount, opcontrol, operf
-from opctl.oprofile.daemonrc import Daemonrc
-from opctl.oprofile.shared import reading_directory
+from oprofile import choices, ocount, opcontrol, operf
+from oprofile.daemonrc import Daemonrc
+from oprofile.shared import reading_directory
 
 LEFT_BEHIND = """\
 SESSION_DIR=/var/lib/oprofile

@@ -10,7 +10,7 @@ import pytest
 import zstandard
 
 import opctl
-from opanalysis.sources import open_archive
+from opanalysis.load.sources import open_archive
 from opcore.errors import OpctlError
 from opcore.vdso import own_vdso
 from tests.support.checks import assert_refused

@@ -9,8 +9,8 @@ from itertools import pairwise
 import pytest
 
 import opctl
-from opcore.store.histogram import Histogram
-from opcore.store.stacks import Stacks
+from opcore.model.histogram import Histogram
+from opcore.model.stacks import Stacks
 from tests.support.checks import assert_refused
 from tests.support.command import OPCTL, Opctl
 from tests.support.graphs import named_stacks, places

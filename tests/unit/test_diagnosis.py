@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from opcollect.events.event import HARDWARE, SOFTWARE, Attributes
+from opcollect.perf import refusals
 from opcore.diagnosis import installation, machine
-from opctld.sampling import refusals
-from opctld.sampling.events import HARDWARE, SOFTWARE, Attributes
 from opctld.tools import doctor
 
 # Those of perf_event_open(2).

@@ -10,8 +10,8 @@ from collections import Counter
 import pytest
 
 import opctl
-from opanalysis.comparing.comparison import compare
-from opanalysis.comparing.noise import Tally, beyond_noise, share_p_value
+from opanalysis.reports.diff.comparison import compare
+from opanalysis.reports.diff.noise import Tally, beyond_noise, share_p_value
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl
 from tests.support.stores import MINUTE, NOON, counts, writing

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from opanalysis.comparing.noise import Slack, Tally, beyond_noise, cost_p_value
-from opcore.store.stacks import TRUNCATED
+from opanalysis.reports.diff.noise import Slack, Tally, beyond_noise, cost_p_value
+from opcore.model.stacks import TRUNCATED
 from tests.support.command import Opctl
 from tests.support.graphs import joined, named_stacks, places
 from tests.support.stores import MINUTE, NOON, counts, writing

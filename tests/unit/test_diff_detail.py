@@ -2,8 +2,9 @@
 
 import pytest
 
-from opcore.store.samplefile import Image
+from opcore.model.images import Image
 from tests.support.command import Opctl
+from tests.support.entries import entry_of
 from tests.support.graphs import joined, named_stacks, places, write_known
 from tests.support.stores import clock_at, counts, writing
 
@@ -72,7 +73,7 @@ def test_what_the_other_sides_filter_left_out_is_not_new(tmp_path, dependents, k
         with writing(tmp_path / name) as store, clock_at(1):
             at = places(store)
             details = {"host": "node1", "events": [{"name": "cpu-clock"}], "dependents": setting}
-            store.writer.note("on", details | {"filter": {"image": ["/opt/app"]}})
+            store.writer.note(entry_of("on", details | {"filter": {"image": ["/opt/app"]}}))
             parts = (counts(at[f][0], {at[f][1]: 500}, app="/opt/app") for f in functions)
             store.flush(joined(*parts))
 

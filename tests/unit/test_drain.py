@@ -2,8 +2,8 @@
 
 import pytest
 
-from opctld.drain.files import Kind
-from opctld.drain.processes import Wanted
+from opcollect.drain.files import Kind
+from opcollect.drain.processes import Wanted
 from tests.support import replay
 from tests.support.replay import (
     KERNEL,
@@ -140,7 +140,7 @@ def test_another_listeners_build_id_bit_is_ignored(machine):
     machine.samples[0].write(sample(10, 7, 0x1000))
     machine.drain.drain(SECOND)
 
-    assert [source.inode for source in machine.drain.tickets.take_new()] == [42]
+    assert [source.inode for source in machine.drain.unresolved.take_new()] == [42]
 
 
 def test_only_the_idle_loop_of_pid_zero_is_filtered(machine):
@@ -376,10 +376,10 @@ def test_each_mapping_of_one_inode_can_be_another_build(machine):
     machine.processes[0].write(launch(1, 7, "/app"), launch(20, 8, "/app"))
     machine.samples[0].write(sample(10, 7, 0x1001), sample(30, 8, 0x1002))
     machine.drain.drain(40)
-    ((first, second),) = machine.drain.tickets.take_new().values()
+    ((first, second),) = machine.drain.unresolved.take_new().values()
     machine.names |= {100: "v1", 101: "v2"}
-    machine.drain.tickets.resolve([first.number], 100)
-    machine.drain.tickets.resolve([second.number], 101)
+    machine.drain.unresolved.resolve([first.number], 100)
+    machine.drain.unresolved.resolve([second.number], 101)
     machine.samples[0].write(sample(50, 7, 0x1001))
 
     assert machine.counts() == {("/app", "v1", 1): 2, ("/app", "v2", 2): 1}

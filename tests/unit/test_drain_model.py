@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opctld.drain.files import Kind
+from opcollect.drain.files import Kind
 from tests.support import replay
 from tests.support.replay import Machine
 

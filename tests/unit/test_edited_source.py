@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from opanalysis.annotation.fit import Fit
+from opanalysis.reports.annotation.fit import Fit
 from tests.support.binaries import functions_of, store_samples
 from tests.support.command import OPCTL, Opctl
 from tests.support.programs import WORKLOADS, compile_c, run

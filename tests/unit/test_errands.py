@@ -1,11 +1,11 @@
 import threading
 
-from opctld.tracking.errands import Errands
+from opctld.resolve.worker_pool import WorkerPool
 from tests.support.checks import wait_until
 
 
 def test_jobs_of_one_lane_run_in_order():
-    errands, done = Errands("test", patience_seconds=60), []
+    errands, done = WorkerPool("test", timeout_seconds=60), []
     for number in range(100):
         errands.submit("lane", lambda number=number: done.append(number))
 
@@ -15,7 +15,7 @@ def test_jobs_of_one_lane_run_in_order():
 
 
 def test_hung_lane_holds_up_neither_other_lanes_nor_the_caller():
-    errands, done = Errands("test", patience_seconds=0.5), []
+    errands, done = WorkerPool("test", timeout_seconds=0.5), []
     recovered, ran = threading.Event(), threading.Event()
     errands.submit("hung", recovered.wait)
     errands.submit("hung", lambda: done.append("behind"))
@@ -29,9 +29,9 @@ def test_hung_lane_holds_up_neither_other_lanes_nor_the_caller():
 
 
 def test_a_job_does_not_wait_for_a_thread_that_stood_by_for_an_earlier_one(monkeypatch):
-    monkeypatch.setattr("opctld.tracking.errands._OVERTAKE_SECONDS", 3600)
+    monkeypatch.setattr("opctld.resolve.worker_pool._OVERTAKE_SECONDS", 3600)
     errands, release, ran = (
-        Errands("test", patience_seconds=60),
+        WorkerPool("test", timeout_seconds=60),
         threading.Event(),
         threading.Event(),
     )

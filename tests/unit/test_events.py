@@ -12,12 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opcollect.events import libpfm, specific, sysfs
+from opcollect.events.codes import Code
+from opcollect.events.event import parse_counted_events, parse_event, parse_events
+from opcollect.perf import probes, rings
+from opcollect.sampling import sampler
 from opcore.errors import OpctlError, UsageError
 from opcore.settings import Settings
-from opctld.sampling import probes, rings, sampler
-from opctld.sampling.events import parse_counted_events, parse_event, parse_events
-from opctld.sampling.naming import libpfm, specific, sysfs
-from opctld.sampling.naming.codes import Code
 
 INTEL_FORMATS = {
     "format/event": "config:0-7",
@@ -179,7 +180,7 @@ def test_without_libpfm_only_its_names_fail(plain, monkeypatch):
 
 def test_generic_names_do_not_load_ctypes():
     script = (
-        "import sys; from opctld.sampling.events import parse_events;"
+        "import sys; from opcollect.events.event import parse_events;"
         "parse_events(('CPU_CLK_UNHALTED:9:0,LLC-loads,r3c',), 1); print('ctypes' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
@@ -256,7 +257,7 @@ def opened(monkeypatch):
 
 
 def test_rings_are_opened_on_the_cores_that_have_the_event(hybrid, opened):
-    wishes = [rings.Wish(event) for event in parse_events(("r3c:u,slots:u",), 99)]
+    wishes = [rings.EventSpec(event) for event in parse_events(("r3c:u,slots:u",), 99)]
 
     rings.RingSet(wishes, [rings.Place(cpu) for cpu in (1, 2)], 4096, 4096).close()
 
@@ -278,8 +279,8 @@ def test_event_on_none_of_the_chosen_cpus_is_refused(hybrid, monkeypatch):
 ENCODE = """
 import json, sys
 from opcore.errors import OpctlError
-from opctld.sampling.events import parse_event
-from opctld.sampling.naming import sysfs
+from opcollect.events.event import parse_event
+from opcollect.events import sysfs
 sysfs.ROOT = sys.argv[1]
 try:
     event = parse_event(sys.argv[2], 1000)

@@ -8,14 +8,14 @@ from unittest import mock
 import pytest
 
 import opctl
-from opanalysis import inventory
-from opanalysis.archives import finding
 from opanalysis.archives.writing import write_archive
+from opanalysis.load import inventory, job_archives
 from opcore import locations
 from opcore.store import blocks, journal, layout, owned, served
-from opcore.store.borrowing import borrower_for
+from opcore.store.descriptor_passing import descriptor_client_for
 from opcore.store.samplefile import SampleFile
 from opctl.cli import main
+from tests.support.entries import entry_of
 from tests.support.serving import Served
 from tests.support.stores import MINUTE, NOON, clock_at, counts, writing
 from tests.support.upkeep import tend
@@ -30,7 +30,7 @@ def run(store, name, samples, at=NOON, job="7", host="node1", offset=1, **counte
     series = counts(f"/bin/{name}", {1: samples}, owner=ME, start=at, job=job)
     store.flush(series, at=at + offset + MINUTE // 2, **counters)
     with clock_at(at + offset + MINUTE // 2):
-        store.writer.note("off")
+        store.writer.note(entry_of("off"))
         store.writer.commit()
 
 
@@ -86,7 +86,7 @@ def either(request, week, scratch):
         mock.patch.object(layout, "open_for_reading", served.open_served),
     ):
         yield week
-        borrower_for(week.path).connect().close()
+        descriptor_client_for(week.path).connect().close()
 
 
 @pytest.mark.parametrize(
@@ -124,8 +124,8 @@ def test_an_hour_of_a_long_history_reads_only_the_journals_around_it(either):
         run(either, f"day{day}", 1, NOON + day * DAY)
 
     with (
-        mock.patch("opctld.storing.shelf._MAX_OPEN_SESSIONS", 8),
-        mock.patch("opanalysis.cluster.gathering.layout", wraps=layout, CURRENT="current") as used,
+        mock.patch("opctld.server.user_view._MAX_OPEN_SESSIONS", 8),
+        mock.patch("opanalysis.load.gathering.layout", wraps=layout, CURRENT="current") as used,
     ):
         profile = opctl.load(either.path, at="2026-01-11T12:00Z")
 
@@ -171,7 +171,7 @@ def test_an_import_counts_unless_the_daemon_sampled_the_same_run(week, tmp_path)
         run(other, "monday", 50, offset=2)
         other.flush(counts("/bin/unseen", {1: 4}), at=NOON + MINUTE // 2)
     path = tmp_path / "samples/current/journal"
-    data, entry = path.read_bytes(), journal.encode_entry(journal.Entry("import", 0, {}), 0)
+    data, entry = path.read_bytes(), journal.encode_entry(entry_of("import", {}, 0), 0)
     path.write_bytes(data[: blocks.PREAMBLE_SIZE] + entry + data[blocks.PREAMBLE_SIZE :])
     shutil.copytree(path.parent, f"{week.path}/samples/imported")
 
@@ -226,7 +226,7 @@ def test_a_job_in_the_store_and_in_archives_is_whole_and_counts_once(
     write_archive(opctl.load(week.path, session="night-1"), folder / "node1.tar.zst")
 
     with mock.patch.object(
-        finding, "read_config", return_value={"job_archives": f"{tmp_path}/jobs/%U"}
+        job_archives, "read_config", return_value={"job_archives": f"{tmp_path}/jobs/%U"}
     ):
         assert by_program(opctl.load(job=7)) == {"elsewhere": 1000, "monday": 100, "tuesday": 20}
         jobs = command("jobs")["jobs"]
@@ -300,7 +300,9 @@ def leftover(week, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(locations.session_directory, "__defaults__", (None, week.path))
-    monkeypatch.setattr(finding, "read_config", lambda _: {"job_archives": f"{tmp_path}/jobs/%U"})
+    monkeypatch.setattr(
+        job_archives, "read_config", lambda _: {"job_archives": f"{tmp_path}/jobs/%U"}
+    )
     with writing(tmp_path / "opctl_data") as store:
         run(store, "older", 8, NOON + 4 * DAY - HOUR, job="9")
         save(store, "previous")

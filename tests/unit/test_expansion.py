@@ -14,14 +14,16 @@ import msgpack
 import pytest
 import zstandard
 
-from opanalysis.archives import tarball
+from opanalysis.load import tarball
+from opcollect.perfdata import limits
+from opcollect.perfdata.conversion import Request, convert
 from opcore.errors import OpctlError
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key
 from opcore.store import blocks, journal, samplefile
 from opcore.store.expansion import Allowance
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image, Key, SampleFile
-from opctld.importing import limits
-from opctld.importing.conversion import Request, convert
+from opcore.store.samplefile import SampleFile
 from tests.support import oldsessions, replay
 from tests.support import perffiles as files
 from tests.support.checks import assert_refused
@@ -255,7 +257,7 @@ ARCHIVES = {
 
 @pytest.mark.parametrize("case", ARCHIVES)
 def test_archive_that_expands_hugely_is_refused(tmp_path, monkeypatch, case):
-    monkeypatch.setattr("opanalysis.archives.limits._ALWAYS_ALLOWED_MEMBERS", 100)
+    monkeypatch.setattr("opanalysis.load.archive_limits._ALWAYS_ALLOWED_MEMBERS", 100)
     (tmp_path / "out").mkdir()
     build, phrase = ARCHIVES[case]
     (tmp_path / "in").write_bytes(zstandard.compress(build() + bytes(1024)))
@@ -267,7 +269,7 @@ def test_archive_that_expands_hugely_is_refused(tmp_path, monkeypatch, case):
 
 
 def test_archive_with_more_files_than_are_always_allowed_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("opanalysis.archives.limits._ALWAYS_ALLOWED_MEMBERS", 10)
+    monkeypatch.setattr("opanalysis.load.archive_limits._ALWAYS_ALLOWED_MEMBERS", 10)
     (tmp_path / "out").mkdir()
     (tmp_path / "in").mkdir()
     for image in (Image(f"/{'lib' * 40}{n}") for n in range(300)):

@@ -9,15 +9,15 @@ from unittest import mock
 import pytest
 
 import opctl
-from opanalysis.inventory import list_sessions
+from opanalysis.load.inventory import list_sessions
 from opcore.errors import StoreError, UsageError
 from opcore.settings import Settings
 from opcore.store import owned
-from opctld.storing.tiers import DAY_NS as DAY
-from opctld.storing.tiers import HOUR_NS as HOUR
-from opctld.storing.upkeep import Upkeep
-from opctld.storing.waryclock import WaryClock
-from opctld.tracking.images import Images
+from opctld.maintenance.retention_clock import RetentionClock
+from opctld.maintenance.scheduler import Maintenance
+from opctld.maintenance.tiers import DAY_NS as DAY
+from opctld.maintenance.tiers import HOUR_NS as HOUR
+from opctld.resolve.images import Images
 from tests.support.stores import MINUTE, NOON, writing
 from tests.support.upkeep import (
     MB,
@@ -130,7 +130,7 @@ def test_kept_files_of_an_import_that_is_under_way_stay(store):
 
 def test_saved_session_stays_whole_until_it_is_removed(tmp_path):
     with writing(tmp_path) as store:
-        store.upkeep = Upkeep(store.root, store.writer, Images(store.root), list)
+        store.maintenance = Maintenance(store.root, store.writer, Images(store.root), list)
         for _ in range(2):
             put(store, keep(store, "/a", 2 * MB), {1: 1}, NOON)
         owned.save_current(store.root, "old")
@@ -177,18 +177,18 @@ def test_file_that_is_removed_during_its_rewrite_keeps_what_is_flushed_afterward
     list(work)
 
     assert opctl.load(store.path).total == len(noise(0))
-    assert "replaced" in store.upkeep.status().problem
+    assert "replaced" in store.maintenance.status().problem
 
 
 def test_save_in_the_middle_of_a_pass_ends_it(store):
     some_history(store)
     settings = Settings()
-    with mock.patch("opctld.storing.upkeep._STEP_SECONDS", 0):
+    with mock.patch("opctld.maintenance.scheduler._STEP_SECONDS", 0):
         while not list(store.path.rglob(".draft*")):
-            store.upkeep.step(settings)
+            store.maintenance.step(settings)
         owned.save_current(store.root, "saved")
         store.writer.forget_session()
-        while not store.upkeep.step(settings):
+        while not store.maintenance.step(settings):
             pass
 
     assert sound(store.path).total == 0
@@ -202,8 +202,8 @@ def clocks(since_boot, wall, boot="first"):
         time_ns=lambda: wall, clock_gettime_ns=lambda _: since_boot, CLOCK_BOOTTIME=0
     )
     with (
-        mock.patch("opctld.storing.waryclock.time", shown),
-        mock.patch("opctld.tracking.procfs.boot_id", return_value=boot),
+        mock.patch("opctld.maintenance.retention_clock.time", shown),
+        mock.patch("opcollect.procfs.boot_id", return_value=boot),
     ):
         yield
 
@@ -211,11 +211,11 @@ def clocks(since_boot, wall, boot="first"):
 @pytest.mark.parametrize("restarts", [False, True])
 @pytest.mark.parametrize(("step", "doubt"), [(5 * HOUR, HOUR), (999 * DAY, 3 * DAY)])
 def test_step_of_the_clock_is_believed_only_once_it_has_lasted(store, restarts, step, doubt):
-    clock = WaryClock(store.root)
+    clock = RetentionClock(store.root)
 
     def error_at(since_boot, shown_error):
         with clocks(since_boot, NOON + since_boot + shown_error):
-            return (WaryClock(store.root) if restarts else clock).now_ns() - NOON - since_boot
+            return (RetentionClock(store.root) if restarts else clock).now_ns() - NOON - since_boot
 
     assert error_at(0, 0) == 0
     assert error_at(MINUTE, step) == 0
@@ -234,10 +234,10 @@ def test_boot_with_a_clock_years_ahead_expires_nothing(store):
         return upkeep.status().expired
 
     with clocks(9 * DAY, NOON + DAY):
-        assert expired(store.upkeep) == 0
+        assert expired(store.maintenance) == 0
     for boot in ("second", "third"):
         with clocks(MINUTE, NOON + 999 * DAY, boot):
-            upkeep = Upkeep(store.root, store.writer, store.images, list)
+            upkeep = Maintenance(store.root, store.writer, store.images, list)
             assert expired(upkeep) == 0
     with clocks(HOUR, NOON + 999 * DAY, "third"):
         assert expired(upkeep, "31d") == 1

@@ -6,8 +6,8 @@ import re
 import pytest
 
 import opctl
-from opcore.store.samplefile import Image
-from opcore.store.stacks import ARC
+from opcore.model.images import Image
+from opcore.model.stacks import ARC
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl
 from tests.support.debugging import build_id, functions_of, marked

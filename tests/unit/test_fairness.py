@@ -4,12 +4,13 @@ import threading
 
 import pytest
 
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image, Key
-from opctld.drain.support import Lock
-from opctld.storing.backlog import Address, Backlog
-from opctld.tracking.fairness import FairCache, FairErrands, Quota, TimeBudget
-from opctld.unwinding.tables import Tables
+from opcollect.support import Lock
+from opcollect.unwind.tables import Tables
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key
+from opctld.flush.backlog import Backlog, SeriesKey
+from opctld.resolve.fairness import FairCache, FairWorkerPool, Quota, TimeBudget
 from tests.support import replay
 from tests.support.command import ALICE, BOB
 from tests.support.replay import SECOND, Machine
@@ -45,7 +46,7 @@ def test_cache_evicts_from_the_largest_owner():
 
 
 def test_hung_jobs_of_one_owner_take_no_thread_and_no_second_wait_from_another():
-    errands, recovered, done = FairErrands("test", patience_seconds=3600), threading.Event(), []
+    errands, recovered, done = FairWorkerPool("test", timeout_seconds=3600), threading.Event(), []
     for lane in range(300):
         errands.submit(ALICE, lane, recovered.wait)
     errands.submit(BOB, 0, lambda: done.append("his"))
@@ -107,7 +108,7 @@ def test_full_tree_of_paths_cuts_only_the_stacks_of_who_filled_it():
 
 def test_full_queue_of_parked_stacks_cuts_only_the_stacks_of_who_filled_it():
     machine = with_two_owners(Unwinder({f"/app{uid}": plain_table() for uid in PIDS}))
-    machine.tracer.max_parked_bytes = 20_000
+    machine.unwinder.max_parked_bytes = 20_000
     machine.samples[0].write(*[user_sample(10, PIDS[ALICE], 0x1200, [0x1010])] * 200)
     machine.samples[0].write(*[user_sample(11, PIDS[BOB], 0x1200, [0x1010])] * 5)
 
@@ -131,7 +132,7 @@ def test_full_backlog_drops_only_the_counts_of_the_largest_owner():
     backlog = Backlog()
     for owner, slices in ((BOB, 2), (ALICE, 100)):
         for start in range(slices):
-            address = Address(owner, Image("/app"), start, 1, Key("cycles", "/app"))
+            address = SeriesKey(owner, Image("/app"), start, 1, Key("cycles", "/app"))
             backlog.add(address, Histogram([(0, 1, 1)]))
 
     backlog.trim(backlog.rows() // 2)
@@ -144,7 +145,7 @@ def test_job_that_got_no_thread_outlasts_another_owners_arrival(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    errands, done = FairErrands("test", patience_seconds=5), []
+    errands, done = FairWorkerPool("test", timeout_seconds=5), []
     with monkeypatch.context() as at_the_limit:
         at_the_limit.setattr(threading.Thread, "start", refuse)
         errands.submit(1, "lane", lambda: done.append("first"))

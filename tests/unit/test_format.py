@@ -8,11 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opcore.errors import NewerFormat
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key
 from opcore.store import blocks, journal, samplefile
-from opcore.store.histogram import Histogram
-from opcore.store.journal import Entry, Journal
-from opcore.store.samplefile import Image, Key, SampleFile
+from opcore.store.journal import Journal
+from opcore.store.samplefile import SampleFile
 from opcore.symboltable import SymbolTable
+from tests.support.entries import entry_of
 
 IMAGE = Image("/opt/app", "ab" * 20)
 KEY = Key("cycles", "/opt/app")
@@ -121,7 +124,7 @@ def test_any_damaged_byte_costs_one_block_at_most_and_is_noticed():
 
 
 def test_journal_cut_at_any_byte_commits_its_whole_entries():
-    entries = [Entry("flush", n, {"counters": {"stored": n}}) for n in (1, 2, 3)]
+    entries = [entry_of("flush", {"counters": {"stored": n}}, n) for n in (1, 2, 3)]
     parts = [journal.encode_entry(entry, entry.time_ns) for entry in entries]
     start = blocks.preamble(journal.MAGIC)
     data = start + b"".join(parts)

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opctl
-from opanalysis.comparing.comparison import compare
-from opcore.store.stacks import ARC
+from opanalysis.reports.diff.comparison import compare
+from opcore.model.stacks import ARC
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl
 from tests.support.debugging import line_of, split

@@ -2,9 +2,9 @@
 
 import opctl
 from opcore.store import owned
-from opctld.storing.flusher import Flusher
-from opctld.storing.writer import SessionWriter
-from opctld.tracking.tracker import Tracker
+from opctld.flush.flusher import Flusher
+from opctld.flush.writer import SessionWriter
+from opctld.resolve.tracker import Tracker
 from tests.support import replay
 
 

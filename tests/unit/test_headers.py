@@ -8,15 +8,16 @@ import pytest
 
 import opctl
 from opanalysis.archives.writing import write_archive
-from opanalysis.arranging.view import View
 from opanalysis.exports.html.contents import gather
 from opanalysis.exports.options import Options
 from opanalysis.render import table
+from opanalysis.reports.view import View
 from opanalysis.times import format_local
 from opanalysis.warning_list import Warnings, unfolded
+from opcore.model.stacks import TRUNCATED
 from opcore.store import owned
-from opcore.store.stacks import TRUNCATED
 from tests.support.command import OPCTL, Opctl
+from tests.support.entries import entry_of
 from tests.support.stores import MINUTE, NOON, clock_at, counts, stacks, writing
 from tests.support.upkeep import tend
 
@@ -32,7 +33,7 @@ def begin(store, at, host, frequency, events=("cpu-clock",)):
 
 def note(store, at, kind, details):
     with clock_at(at):
-        store.writer.note(kind, details)
+        store.writer.note(entry_of(kind, details))
         store.writer.commit()
 
 

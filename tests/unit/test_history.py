@@ -9,14 +9,15 @@ from unittest import mock
 import pytest
 
 import opctl
-from opanalysis.inventory import verify
+from opanalysis.load.inventory import verify
+from opcore.model.images import ANON_IMAGE
 from opcore.store import blocks, layout, owned, samplefile
-from opcore.store.samplefile import ANON_IMAGE
-from opctld.storing import compaction
-from opctld.storing.tiers import DAY_NS as DAY
-from opctld.storing.tiers import HOUR_NS as HOUR
-from opctld.storing.upkeep import Upkeep
-from opctld.tracking.images import Images
+from opctld.maintenance import compaction
+from opctld.maintenance.scheduler import Maintenance
+from opctld.maintenance.tiers import DAY_NS as DAY
+from opctld.maintenance.tiers import HOUR_NS as HOUR
+from opctld.resolve.images import Images
+from tests.support.entries import entry_of
 from tests.support.stores import MINUTE, NOON, clock_at, counts, stacks, writing
 from tests.support.upkeep import (
     keep,
@@ -156,7 +157,9 @@ def test_crash_at_any_change_of_the_disk_loses_and_doubles_nothing(store, tmp_pa
     assert {sound(crashed).total for crashed in crashes} == {66, 11}
     for crashed in crashes:
         with writing(crashed) as revived:
-            revived.upkeep = Upkeep(revived.root, revived.writer, Images(revived.root), list)
+            revived.maintenance = Maintenance(
+                revived.root, revived.writer, Images(revived.root), list
+            )
             assert tend(revived, now, retention="2d").expired == 55
         assert slices(crashed) == slices(store.path)
         assert not list(crashed.rglob(".*"))
@@ -173,7 +176,7 @@ def test_flushes_and_readers_between_any_two_steps_count_once(store):
         assert sound(store.path).total - added in (66, 44)
 
     assert sound(store.path).total == 44 + added
-    assert store.upkeep.status().problem is None
+    assert store.maintenance.status().problem is None
 
 
 def test_reader_with_an_old_journal_misses_nothing_that_a_later_flush_was_merged_with(store):
@@ -194,7 +197,7 @@ def test_reader_with_an_old_journal_misses_nothing_that_a_later_flush_was_merged
 def test_journal_that_lost_its_end_does_not_take_merged_samples_along(tmp_path):
     journal = tmp_path / "samples/current/journal"
     with writing(tmp_path) as store:
-        store.upkeep = Upkeep(store.root, store.writer, Images(store.root), list)
+        store.maintenance = Maintenance(store.root, store.writer, Images(store.root), list)
         put(store, "/a", {1: 1}, NOON)
         early = journal.read_bytes()
         put(store, "/a", {1: 10}, NOON)
@@ -248,7 +251,7 @@ def test_journal_shrinks_with_its_totals_and_spans_unchanged(store):
         for second in range(5, 7200, 60):
             at = run + second * 10**9
             store.flush(counts("/a", {1: 1}, start=at - at % MINUTE), at=at, lost=2)
-    store.writer.note("of a later opctl")
+    store.writer.note(entry_of("of a later opctl"))
     store.writer.commit()
 
     def told():
@@ -274,7 +277,7 @@ def test_changes_of_rate_age_with_their_slices_and_stops_stay(store):
             "filter": {},
         }
         with clock_at(at):
-            store.writer.note(kind, on if frequency else None)
+            store.writer.note(entry_of(kind, on if frequency else None))
 
     for minute in range(180):
         at = NOON + HOUR + minute * MINUTE
@@ -292,7 +295,7 @@ def test_changes_of_rate_age_with_their_slices_and_stops_stay(store):
             (
                 (span.start_ns - NOON - HOUR) // MINUTE,
                 (span.end_ns + 1 - NOON - HOUR) // MINUTE,
-                span.details["events"][0]["frequency"],
+                span.on.events[0]["frequency"],
             )
             for span in profile.coverage.spans[1:]
         ]

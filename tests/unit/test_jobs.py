@@ -7,14 +7,14 @@ import subprocess
 
 import pytest
 
+from opcollect.drain.processes import Wanted
+from opcollect.sampling.moves import parse_format
 from opcore import jobs
 from opcore.errors import UsageError
 from opcore.settings import Settings
-from opctld.drain.processes import Wanted
-from opctld.sampling.moves import parse_format
-from opctld.tracking import placements
-from opctld.tracking.placements import Placements
-from opctld.tracking.ranks import rank_in, read_rank
+from opctld.resolve import placements
+from opctld.resolve.placements import Placements
+from opctld.resolve.ranks import rank_in, read_rank
 from tests.support.replay import SECOND, Machine, fork, launch, leave, lost, move, sample
 from tests.support.replay import snapshot as snapshot_of
 

@@ -13,7 +13,7 @@ from opanalysis.symbols.files.places import is_build_id
 from opcore import kallsyms
 from opcore.elf.file import ElfFile
 from opcore.errors import OpctlError
-from opcore.store.samplefile import Image
+from opcore.model.images import Image
 from opcore.symboltable import SymbolTable
 from tests.support.debugging import (
     Sampled,
@@ -25,6 +25,7 @@ from tests.support.debugging import (
     move,
     split,
 )
+from tests.support.entries import entry_of
 from tests.support.programs import compile_c, run
 from tests.support.stores import NOON, clock_at, counts, writing
 
@@ -102,7 +103,7 @@ def test_vmlinux_named_for_the_sampling_is_used_if_it_is_the_build(tmp_path, is_
     with writing(tmp_path / "store") as store:
         span = {"host": "a", "events": [], "filter": {}, "vmlinux": os.fsencode(vmlinux)}
         with clock_at(NOON):
-            store.writer.note("on", span)
+            store.writer.note(entry_of("on", span))
         store.flush(counts(image, {offset: 1}))
 
     (row,) = opctl.load(tmp_path / "store").rows("symbol")

@@ -7,15 +7,15 @@ from collections import Counter
 
 import pytest
 
+from opcollect import bpf
+from opcollect.perf import netlink
 from opcore import kallsyms
 from opcore.kallsyms import Module
 from opcore.settings import Settings
 from opcore.store import kept, layout
 from opcore.symboltable import SymbolTable
-from opctld.sampling import netlink
-from opctld.tracking import bpf
-from opctld.tracking.images import Images
-from opctld.tracking.kernel import KernelTracker
+from opctld.resolve.images import Images
+from opctld.resolve.kernel import KernelTracker
 from tests.support import replay
 
 TEXT, AREA = 0xFFFFFFFF81000000, 0xFFFFFFFFC0000000
@@ -64,7 +64,7 @@ class Rig:
         drain, now = self._machine.drain, time.monotonic_ns()
         self._machine.samples[0].write(replay.sample(now, 0, address, mode=replay.KERNEL))
         drain.drain(now)
-        for source, tickets in drain.tickets.take_new().items():
+        for source, tickets in drain.unresolved.take_new().items():
             self.tracker.identify(source, tickets)
 
     def flush(self):

@@ -11,17 +11,18 @@ from unittest import mock
 import pytest
 
 import opctl
-from opanalysis.inventory import list_sessions, verify
+from opanalysis.load.inventory import list_sessions, verify
 from opcore import protocol
 from opcore.store import blocks, kept, layout, owned, samplefile, served
-from opcore.store.borrowing import borrower_for
-from opcore.store.journal import Entry, Journal
+from opcore.store.descriptor_passing import descriptor_client_for
+from opcore.store.journal import Journal
 from opcore.store.samplefile import SampleFile
-from opcore.store.views import journal_of
-from opctld.control import limits
-from opctld.storing.tiers import DAY_NS as DAY
+from opcore.store.user_view import journal_of
+from opctld.maintenance.tiers import DAY_NS as DAY
+from opctld.server import limits
 from tests.support.checks import wait_until
 from tests.support.command import ALICE
+from tests.support.entries import entry_of
 from tests.support.serving import Served, ask
 from tests.support.stores import MINUTE, NOON, counts, stacks, writing
 from tests.support.upkeep import tend
@@ -47,7 +48,7 @@ def store(scratch):
         store.path = path
         store.begin(filters={"image": ["/secret"]})
         yield store
-        borrower_for(path).connect().close()
+        descriptor_client_for(path).connect().close()
 
 
 def many(number, owner=ME, **key):
@@ -88,30 +89,30 @@ def handle_on(connection):
 def test_journal_keeps_only_what_is_the_owners():
     def flush(time_ns, owners, **counters):
         counters["stored"] = sum(owners.values())
-        return Entry("flush", time_ns, {"counters": counters, "owners": owners})
+        return entry_of("flush", {"counters": counters, "owners": owners}, time_ns)
 
     on = {"host": "n1", "events": [], "filter": {"image": ["/secret"]}, "later": "/secret"}
     cut = {"before_ns": 1, "sequence": 1, "samples": 2}
     entries = [
-        Entry("on", 1, on),
+        entry_of("on", on, 1),
         flush(2, {"8": 50}, filtered_image=9),
         flush(3, {"8": 50}),
         flush(4, {"7": 5, "8": 50}, lost=30),
-        Entry("counts", 5, {"rows": [{"app": "/secret"}]}),
-        Entry("of-a-later-opctl", 5, {"app": "/secret"}),
-        Entry("expire", 6, cut | {"owner": 8}),
-        Entry("expire", 6, cut | {"owner": 7}),
-        Entry("off", 7, {"cause": "paused", "job": "secret"}),
+        entry_of("counts", {"rows": [{"app": "/secret"}]}, 5),
+        entry_of("of-a-later-opctl", {"app": "/secret"}, 5),
+        entry_of("expire", cut | {"owner": 8}, 6),
+        entry_of("expire", cut | {"owner": 7}, 6),
+        entry_of("off", {"cause": "paused", "job": "secret"}, 7),
     ]
 
     shown = journal_of(Journal(entries, committed=3), 7)
     assert (shown.entries, shown.committed) == (
         [
-            Entry("on", 1, {"host": "n1", "events": [], "filter": {}, "owner": 7}),
-            Entry("flush", 3, {"counters": {}}),
-            Entry("flush", 4, {"counters": {"stored": 5, "lossy_flushes": 1}}),
-            Entry("expire", 6, cut | {"owner": 7}),
-            Entry("off", 7, {"cause": "paused"}),
+            entry_of("on", {"host": "n1", "events": [], "filter": {}, "owner": 7}, 1),
+            entry_of("flush", {"counters": {}}, 3),
+            entry_of("flush", {"counters": {"stored": 5, "lossy_flushes": 1}}, 4),
+            entry_of("expire", cut | {"owner": 7}, 6),
+            entry_of("off", {"cause": "paused"}, 7),
         ],
         3,
     )

@@ -218,7 +218,7 @@ def test_a_crash_in_libdw_costs_one_image_its_lines(tmp_path):
 
 
 def test_libdw_is_not_waited_for_without_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 1)
     app = App(tmp_path, "-gsplit-dwarf")
     (piece,) = tmp_path.glob("*.dwo")
     piece.unlink()

@@ -6,8 +6,8 @@ import struct
 import threading
 
 from opctld import logs
-from opctld.service.journal import Journal
-from opctld.service.manager import status_line
+from opctld.systemd.journal import Journal
+from opctld.systemd.manager import status_line
 
 
 def logger_to(write):

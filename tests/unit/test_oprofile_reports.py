@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 import pytest
 
 import opctl
-from opctl.oprofile.reports.cells import percent
+from oprofile.reports.cells import percent
 from tests.support import oldsessions as old
+from tests.support.entries import entry_of
 from tests.support.oldsessions import APP, CHECKSUM, LIBRARY, MAIN, RELAX, RESIDUAL
 from tests.support.programs import run
 from tests.support.stores import NOON, clock_at, counts, stacks, writing
@@ -302,7 +303,7 @@ def test_unseparated_caller_is_one_function_whichever_image_it_calls(tool, tmp_p
         with clock_at(NOON):
             events = [{"name": "cpu-clock", "frequency": 199}]
             facts = {"host": "node1", "events": events, "filter": {}, "dependents": "none"}
-            store.writer.note("on", facts)
+            store.writer.note(entry_of("on", facts))
         store.flush(stacks({((app, 0), (app, 16)): 3, ((app, 0), (library, 0)): 1}))
     monkeypatch.setenv("OPCTL_SESSION_DIR", str(tmp_path / "store"))
 

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
+from opcollect.perfdata import events, replay
 from opcore.errors import OpctlError
 from opcore.store import kept, layout
 from opcore.symboltable import SymbolTable
-from opctld.importing import events, replay
 from tests.support import perffiles as files
 from tests.support.perffiles import (
     ROUND,

@@ -44,7 +44,7 @@ def tracing_record(data, padding=b""):
 
 
 def facts(found):
-    return next(entry.details for entry in found.session.journal.entries if entry.kind == "on")
+    return next(entry.encode() for entry in found.session.journal.entries if entry.kind == "on")
 
 
 def event_names(folder, data):

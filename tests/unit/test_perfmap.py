@@ -2,10 +2,10 @@ import io
 
 import pytest
 
-from opctld.inspector.perfmap import MAX_NAME_BYTES, look_up
-from opctld.tracking.fairness import Quota
-from opctld.tracking.perfmaps import MapHistory
-from opctld.tracking.reach import Handle
+from opcollect.perfmap import MAX_NAME_BYTES, look_up
+from opctld.resolve.fairness import Quota
+from opctld.resolve.perfmaps import MapHistory
+from opctld.resolve.reach import Handle
 
 
 def names_in(text, addresses, since=0):

@@ -16,7 +16,7 @@ import opctl
 from opanalysis.dimensions import DIMENSIONS
 from opcore import errors, protocol
 from opcore.settings import SETTINGS
-from opctld.control import commands, lending
+from opctld.server import commands, descriptor_passing
 from packager.programs import find_programs
 from tests.support.binaries import functions_of, store_samples
 from tests.support.command import Opctl
@@ -158,7 +158,9 @@ def test_settings(keeps):
 
 
 def test_protocol(keeps):
-    arguments = {name: taken for name, (taken, _) in commands._COMMANDS.items()} | lending.COMMANDS
+    arguments = {
+        name: taken for name, (taken, _) in commands._COMMANDS.items()
+    } | descriptor_passing.COMMANDS
     del arguments["recent"]
     lines = [f"message: version {protocol.VERSION}"]
     for name, taken in arguments.items():

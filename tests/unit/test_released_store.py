@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 import opctl
+from opcore.model.keys import Key
+from opcore.model.stacks import ARC, TRUNCATED, WHOLE
 from opcore.store import blocks, journal, kept, layout, samplefile
-from opcore.store.samplefile import Key
-from opcore.store.stacks import ARC, TRUNCATED, WHOLE
 from opcore.symboltable import SymbolTable
-from opctld.control.state import State
-from opctld.storing.upkeep import Upkeep
-from opctld.tracking.images import Images
+from opctld.maintenance.scheduler import Maintenance
+from opctld.resolve.images import Images
+from opctld.state import State
 from tests.support.command import ALICE, BOB, Opctl
 from tests.support.fullstore import COUNTED, DAY, JAVA, ODD, RECENT, SOLVER, write_full
 from tests.support.stores import MINUTE, NOON, clock_at, counts, writing
@@ -178,8 +178,7 @@ def test_journal_gives_accounting_pauses_spans_and_counted_totals(store):
         ("2026-02-10T12:01:00Z", 120)
     ]
     assert [
-        (span.details["host"], span.details["events"][0]["frequency"], span.ending)
-        for span in found.spans()
+        (span.on.host, span.on.events[0]["frequency"], span.ending) for span in found.spans()
     ] == [
         ("node1", None, "stopped"),
         ("node1", 199, "stopped"),
@@ -187,7 +186,7 @@ def test_journal_gives_accounting_pauses_spans_and_counted_totals(store):
         ("node2", 199, "crashed"),
         ("node2", 199, "stopped"),
     ]
-    assert [entry.details["rows"] for entry in found.entries if entry.kind == "counts"] == [
+    assert [entry.rows for entry in found.entries if entry.kind == "counts"] == [
         [COUNTED | {"app": SOLVER.encode()}]
     ]
 
@@ -202,7 +201,7 @@ def test_saved_and_imported_sessions(store):
         (SOLVER, "main", "CPU_CLK_UNHALTED", 1, 1_000),
         (SOLVER, "solver::relax()", "CPU_CLK_UNHALTED", 30, 30_000),
     }
-    assert (origin.details["kind"], origin.details["fingerprint"]) == ("oprofile", "f5" * 32)
+    assert (origin.profiler, origin.fingerprint) == ("oprofile", "f5" * 32)
 
 
 def test_kept_binary_gives_code_and_kept_table_its_facts(store):
@@ -233,7 +232,9 @@ def test_daemon_takes_its_options_appends_and_compacts(store, tmp_path):
         settings = State.load(going_on.root).settings({})
         going_on.begin(at=later, host="node2")
         going_on.flush(counts("[anon]", {1: 5}, start=later), at=later + MINUTE)
-        going_on.upkeep = Upkeep(going_on.root, going_on.writer, Images(going_on.root), list)
+        going_on.maintenance = Maintenance(
+            going_on.root, going_on.writer, Images(going_on.root), list
+        )
         with clock_at(later + 50 * DAY):
             status = tend(going_on, later + 50 * DAY, retention="1000d")
 

@@ -331,7 +331,7 @@ def test_progress_shows_while_one_long_step_lasts_and_ends_with_a_failure(capsys
     monkeypatch.setenv("TERM", "xterm")
 
     def work():
-        progress.listener.set(Bars(patience_seconds=0))
+        progress.listener.set(Bars(timeout_seconds=0))
         for _ in progress.steps([1, 2], "Naming [bold]samples"):
             wait_until(lambda: "Naming [bold]samples" in capsys.readouterr().err)
             raise KeyboardInterrupt

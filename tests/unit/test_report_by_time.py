@@ -7,9 +7,10 @@ import pytest
 import opctl
 from opanalysis.times import parse_period_ns
 from opcore.errors import UsageError
-from opctld.storing.tiers import DAY_NS as DAY
-from opctld.storing.tiers import HOUR_NS as HOUR
+from opctld.maintenance.tiers import DAY_NS as DAY
+from opctld.maintenance.tiers import HOUR_NS as HOUR
 from tests.support.command import Opctl
+from tests.support.entries import entry_of
 from tests.support.stores import MINUTE, NOON, clock_at, counts, writing
 from tests.support.upkeep import tend
 
@@ -26,7 +27,7 @@ def stored(tmp_path):
         store.begin()
         sample(store, (0, 1), 100)
         with clock_at(NOON + 2 * MINUTE):
-            store.writer.note("off")
+            store.writer.note(entry_of("off"))
         store.begin(at=NOON + 10 * MINUTE)
         sample(store, (10,), 400, "/bin/make")
     with writing(tmp_path) as store:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from opcore.model.images import Image
 from opcore.store import kept, owned
-from opcore.store.samplefile import Image
 from opcore.symboltable import SymbolTable
 from tests.support.command import OPCTL, Opctl
 from tests.support.stores import MINUTE, NOON, stacks, writing

@@ -7,8 +7,8 @@ import time
 import pytest
 
 import opctl
+from opcore.model.images import Image
 from opcore.store import kept
-from opcore.store.samplefile import Image
 from tests.support.binaries import (
     build_at,
     file_offset,

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opctl
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image
-from opcore.store.stacks import ARC, TRUNCATED, WHOLE, Stacks
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.stacks import ARC, TRUNCATED, WHOLE, Stacks
 from tests.support import stores
 
 APP, LIBC = Image("/app", "aa" * 20), Image("/libc", "bb" * 20)

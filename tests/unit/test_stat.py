@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opcollect.counting.counter import Reading
 from opctl.stat.text import lines_of
-from opctld.counting.counter import Reading
 from opctld.tools.stat import between, rows_of
 
 CROWDED = {

@@ -10,10 +10,11 @@ from unittest import mock
 import pytest
 
 import opctl
-from opanalysis.inventory import verify
+from opanalysis.load.inventory import verify
 from opcore.errors import NewerFormat, StoreBusy, StoreError
 from opcore.store import owned
-from opctld.storing.backlog import Backlog
+from opctld.flush.backlog import Backlog
+from tests.support.entries import entry_of
 from tests.support.stores import counts, writing
 
 FIRST = counts("/a", {1: 1}) | counts("/b", {1: 2}, owner=7)
@@ -156,7 +157,7 @@ def test_reset_removes_the_kept_files_that_only_it_cited(tmp_path):
 def test_writer_goes_on_from_the_end_of_a_long_journal(directory):
     with writing(directory) as store:
         for _ in range(20):
-            store.writer.note("padding", {"noise": os.urandom(50_000)})
+            store.writer.note(entry_of("padding", {"noise": os.urandom(50_000)}))
         store.flush(SECOND)
     journal = directory / "samples/current/journal"
     journal.write_bytes(journal.read_bytes() + b"\xb1OPB")

@@ -2,12 +2,12 @@
 
 import pytest
 
+from opcollect.drain.files import Kind
+from opcollect.support import Lock
+from opcollect.unwind.rows import Rows
+from opcollect.unwind.rules import Architecture, RuleKind
+from opcollect.unwind.tables import Tables
 from opcore.symboltable import Segment
-from opctld.drain.files import Kind
-from opctld.drain.support import Lock
-from opctld.unwinding.rows import Rows
-from opctld.unwinding.rules import Architecture, RuleKind
-from opctld.unwinding.tables import Tables
 from tests.support import replay
 from tests.support.replay import KERNEL, SECOND, launch, mmap, sample
 from tests.support.unwinding import (
@@ -43,11 +43,11 @@ def machine():
 def test_sample_that_comes_before_its_tables_waits_for_each(machine):
     machine.samples[0].write(user_sample(20, PID, APP + 0x300, THROUGH_LIB))
     machine.drain.drain(30)
-    assert machine.tracer.parked_bytes > 0
+    assert machine.unwinder.parked_bytes > 0
 
     assert machine.stacks() == {WHOLE_STACK: 1}
     assert machine.outcomes() == {"stacks_whole": 1}
-    assert machine.tracer.parked_bytes == 0
+    assert machine.unwinder.parked_bytes == 0
 
 
 def test_waiting_samples_go_on_without_a_flush(machine):
@@ -76,10 +76,10 @@ def test_table_that_never_comes_cuts_the_stack_and_keeps_the_sample(machine):
 
 
 def test_queue_is_bounded(machine):
-    machine.tracer.max_parked_bytes = 10_000
+    machine.unwinder.max_parked_bytes = 10_000
     machine.samples[0].write(*[user_sample(20, PID, APP + 0x300, THROUGH_LIB)] * 100)
     machine.drain.drain(30)
-    assert 0 < machine.tracer.parked_bytes <= 10_000
+    assert 0 < machine.unwinder.parked_bytes <= 10_000
 
     stacks = machine.stacks()
 
@@ -92,7 +92,7 @@ def test_table_that_was_put_away_is_asked_for_again(machine):
         machine.samples[0].write(user_sample(20, PID, APP + 0x300, THROUGH_LIB))
         assert machine.stacks() == {WHOLE_STACK: 1}
         machine.stacks()  # Until a flush, a ticket's answer stands.
-        machine.tracer.tables.clear()
+        machine.unwinder.tables.clear()
 
     assert machine.asked == {"/app": 2, "/lib": 2}
 

@@ -9,10 +9,10 @@ import pytest
 from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
 
+from opcollect.unwind.builder import build_table
+from opcollect.unwind.rules import NATIVE, Architecture
 from opcore.elf.file import ElfFile
 from opcore.elf.symbols import read_symbols
-from opctld.unwinding.builder import build_table
-from opctld.unwinding.rules import NATIVE, Architecture
 from tests.support.replay import execute, mmap
 from tests.support.unwinding import STACK, Unwinder, user_sample
 

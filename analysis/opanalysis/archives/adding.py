@@ -6,14 +6,16 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
-from opanalysis.archives import drafts, files, marker
+from opanalysis.archives import drafts, files
 from opanalysis.archives.writing import pack_beside
+from opanalysis.load import archive_marker
+from opanalysis.load.selection import Selection
+from opanalysis.load.sources import Source, open_archive
 from opanalysis.loading import read_profile
-from opanalysis.selection import Selection
-from opanalysis.sources import Source, open_archive
 from opanalysis.symbols.files.places import STORE_FILES
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
+from opcore import atomic
 from opcore.errors import OpctlError, StoreError
 
 
@@ -70,14 +72,16 @@ def _add_to_folder(archive: str, paths: Sequence[str]) -> None:
         for path in paths:
             files.copy_into(draft, path)
         staged = os.path.join(draft, STORE_FILES)
-        drafts.seal(staged, os.stat(os.path.join(archive, marker.FILE_NAME)).st_mode & 0o666)
+        drafts.seal(
+            staged, os.stat(os.path.join(archive, archive_marker.FILE_NAME)).st_mode & 0o666
+        )
         if not os.path.exists(target):
             os.rename(staged, target)
-            drafts.sync(archive)
+            atomic.sync(archive)
             return
         for name in set(os.listdir(staged)) - set(os.listdir(target)):
             os.rename(os.path.join(staged, name), os.path.join(target, name))
-        drafts.sync(target)
+        atomic.sync(target)
 
 
 def _repack(archive: str, unpacked: str, paths: Sequence[str]) -> None:
@@ -91,4 +95,4 @@ def _repack(archive: str, unpacked: str, paths: Sequence[str]) -> None:
             os.chown(packed, before.st_uid, before.st_gid)
         drafts.seal(packed, stat.S_IMODE(before.st_mode))
         os.replace(packed, archive)
-        drafts.sync(os.path.dirname(archive))
+        atomic.sync(os.path.dirname(archive))

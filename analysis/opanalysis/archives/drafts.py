@@ -5,20 +5,18 @@ import os
 import tempfile
 from collections.abc import Iterator
 
-from opcore.errors import StoreError
+from opcore.atomic import TEMPORARY_PREFIX, sync
+from opcore.errors import StoreError, cannot_write
 
 
 @contextlib.contextmanager
 def drafting(output: str, folder: str) -> Iterator[str]:
     """A private scratch folder in `folder`, which must be on the file system of `output`."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as draft:
+        with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=folder) as draft:
             yield draft
     except OSError as error:
-        raise StoreError(
-            f"cannot write {output}: {error.strerror}",
-            hint="choose a folder that exists, that you may write, and that has room",
-        ) from error
+        raise cannot_write(output, error) from error
 
 
 def seal(path: str, mode: int = 0o600) -> None:
@@ -30,14 +28,6 @@ def seal(path: str, mode: int = 0o600) -> None:
     with contextlib.suppress(PermissionError):  # FAT has no modes.
         os.chmod(path, mode)
     sync(path)
-
-
-def sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def refuse_existing(output: str) -> None:

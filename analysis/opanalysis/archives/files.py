@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from opanalysis.symbols.files.candidate import Candidate, Content, Unusable
 from opanalysis.symbols.files.places import STORE_FILES
 from opcore.errors import StoreError
+from opcore.model.images import Image
 from opcore.store import kept, layout, samplefile
 from opcore.store.folder import Folder
-from opcore.store.samplefile import Image
 from opcore.symboltable import SymbolTable
 
 

@@ -7,16 +7,17 @@ import contextlib
 import os
 import shutil
 
-from opanalysis.archives import drafts, files, marker
+from opanalysis.archives import drafts, files
 from opanalysis.archives.writing import write_archive
-from opanalysis.graph.recorded import cited_images
+from opanalysis.graph.recorded import referenced_images
+from opanalysis.load import archive_marker
 from opanalysis.profile import Profile
 
 
 def archived_files(profile: Profile) -> dict[str, str | None]:
     """Each binary and debug file that was found, with where it belongs on its machine."""
     found: dict[str, str | None] = {}
-    for store, image in cited_images(profile.series):
+    for store, image in referenced_images(profile.series):
         binary, debug, supplement = profile.symbolizer.files_for(store, image)
         home = image.path if image.path.startswith("/") else None
         beside = home and debug and f"{os.path.dirname(home)}/.debug/{os.path.basename(debug)}"
@@ -35,7 +36,7 @@ def write_mirror(profile: Profile, output: str) -> None:
     # An empty folder may be all that the user can write, or a mount point.
     with drafts.drafting(output, output if is_empty else os.path.dirname(output)) as draft:
         top = os.path.join(draft, "top")
-        inner = os.path.join(top, marker.IN_A_MIRROR)
+        inner = os.path.join(top, archive_marker.IN_A_MIRROR)
         os.makedirs(os.path.dirname(inner))
         write_archive(profile, inner)
         for path, place in archived_files(profile).items():
@@ -46,7 +47,7 @@ def write_mirror(profile: Profile, output: str) -> None:
             drafts.publish(top, output)
             return
         # The samples come last, so that it is no archive until it is whole.
-        first = marker.IN_A_MIRROR.partition("/")[0]
+        first = archive_marker.IN_A_MIRROR.partition("/")[0]
         for name in sorted(os.listdir(top), key=first.__eq__):
             os.rename(os.path.join(top, name), os.path.join(output, name))
 
@@ -54,7 +55,9 @@ def write_mirror(profile: Profile, output: str) -> None:
 def _link(source: str, top: str, place: str) -> None:
     """Of two builds at one path, the first gets the name. Readers go by content."""
     relative = os.path.normpath(place).lstrip("/")
-    if relative == marker.FILE_NAME or relative.startswith(f"{marker.IN_A_MIRROR}/"):
+    if relative == archive_marker.FILE_NAME or relative.startswith(
+        f"{archive_marker.IN_A_MIRROR}/"
+    ):
         return
     target = os.path.join(top, relative)
     with contextlib.suppress(FileExistsError, NotADirectoryError):

@@ -4,13 +4,21 @@ import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from opanalysis.duplicates import origin_ns
-from opanalysis.interruptions import was_cut_short
+from opanalysis.load.duplicates import origin_ns
+from opanalysis.load.interruptions import was_cut_short
 from opanalysis.series import Series
+from opcore.model.images import Image
 from opcore.store import blocks, journal, layout, samplefile
-from opcore.store.journal import Entry, Journal, Span
+from opcore.store.entries import (
+    Close,
+    Entry,
+    Flush,
+    Off,
+    On,
+    Unsampled,
+)
+from opcore.store.journal import Journal, Span
 from opcore.store.merging import Merger
-from opcore.store.samplefile import Image
 
 # A span's other facts stay behind: its filter names programs that may not have been selected.
 _FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents", "owner", "rank", "excerpt")
@@ -46,51 +54,52 @@ def _entries(series: list[Series], source: Journal) -> list[Entry]:
     spans = source.spans()
     starts = [span.start_ns for span in spans]
 
-    flushes: list[Entry] = []
+    flushes: list[Flush] = []
     flushes_by_span: dict[int, list[Entry]] = defaultdict(list)
     for (end_ns, start_ns), samples in sorted(stored.items()):
         index = max(bisect.bisect_left(starts, end_ns) - 1, 0)
         time_ns = max(min(end_ns, spans[index].end_ns), start_ns + 1) if spans else end_ns
-        flushes.append(Entry("flush", time_ns, {"counters": Counter(stored=samples)}))
+        flushes.append(Flush(time_ns=time_ns, counters={"stored": samples}))
         flushes_by_span[index].append(flushes[-1])
         while index > 0 and spans[index - 1].end_ns > start_ns:
             index -= 1
             flushes_by_span.setdefault(index, [])
     _add_losses(flushes, source, first_ns, last_ns)
     if not spans:
-        return [*flushes, Entry("close", last_ns, {})]
+        return [*flushes, Close(time_ns=last_ns)]
 
     events = {one.key.event for one in series}
     accounting = source.accounting()
     # Then the losses that are carried over are not of these samples alone.
     is_excerpt = stored.total() != accounting["stored"] - accounting["expired"]
-    entries = []
+    entries: list[Entry] = []
     for index, its_flushes in sorted(flushes_by_span.items()):
         span = spans[index]
-        facts = _facts(span, events) | ({"excerpt": True} if is_excerpt else {})
-        entries.append(Entry("on", max(span.start_ns, first_ns), facts))
-        cause = {"cause": "paused"} if span.ending == "paused" and span.end_ns < last_ns else {}
+        on = _on(span, events)
+        on.time_ns, on.excerpt = max(span.start_ns, first_ns), is_excerpt or on.excerpt
+        cause = "paused" if span.ending == "paused" and span.end_ns < last_ns else None
         if was_cut_short(series[0].store, span):
-            cause = {"cause": "killed"}
-        entries += [*its_flushes, Entry("off", min(span.end_ns, last_ns), cause)]
-    entries += [entry for entry in source.entries if entry.kind == "unsampled"]
-    return [*entries, Entry("close", last_ns, {})]
+            cause = "killed"
+        entries += [on, *its_flushes, Off(time_ns=min(span.end_ns, last_ns), cause=cause)]
+    entries += [entry for entry in source.entries if isinstance(entry, Unsampled)]
+    return [*entries, Close(time_ns=last_ns)]
 
 
-def _facts(span: Span, events: set[str]) -> dict[str, object]:
-    return {name: span.details[name] for name in _FACTS if name in span.details} | {
-        "events": [event for event in span.details["events"] if event["name"] in events],
-        "filter": {},
-        "origin": origin_ns(span),
-    }
+def _on(span: Span, events: set[str]) -> On:
+    return On(
+        events=[event for event in span.on.events if event["name"] in events],
+        origin=origin_ns(span),
+        **{name: getattr(span.on, name) for name in _FACTS},
+    )
 
 
-def _add_losses(flushes: list[Entry], source: Journal, first_ns: int, last_ns: int) -> None:
+def _add_losses(flushes: list[Flush], source: Journal, first_ns: int, last_ns: int) -> None:
     """Carry over what became of the samples that were never stored, while these were taken."""
     times = [flush.time_ns for flush in flushes]
     for entry in source.entries:
-        if entry.kind == "flush" and entry.time_ns > first_ns:
+        if isinstance(entry, Flush) and entry.time_ns > first_ns:
             flush = flushes[min(bisect.bisect_left(times, entry.time_ns), len(times) - 1)]
-            flush.details["counters"].update(entry.details["counters"] | {"stored": 0})
-        if entry.kind in ("flush", "on") and entry.time_ns >= last_ns:
+            for name, count in (entry.counters | {"stored": 0}).items():
+                flush.counters[name] = flush.counters.get(name, 0) + count
+        if isinstance(entry, Flush | On) and entry.time_ns >= last_ns:
             break

@@ -4,11 +4,11 @@ import contextlib
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Collection
 from typing import Any
 
 from opcore import VERSION
+from opcore.atomic import replacing
 
 Rows = list[dict[str, Any]]
 
@@ -39,12 +39,9 @@ class Summaries:
         folder = os.path.dirname(self._path)
         with contextlib.suppress(OSError):
             os.makedirs(folder, 0o700, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                draft = os.path.join(scratch, "draft")
-                with open(draft, "w", encoding="ascii") as file:
-                    os.fchmod(file.fileno(), 0o600)
-                    json.dump({"jobs": self._used, "checksum": _digest(self._used)}, file)
-                os.replace(draft, self._path)
+            with replacing(self._path, 0o600) as file:
+                content = {"jobs": self._used, "checksum": _digest(self._used)}
+                file.write(json.dumps(content).encode())
 
     def _read(self) -> dict[str, Rows]:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):

@@ -4,9 +4,10 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opanalysis.archives import drafts, files, marker, tarball
+from opanalysis.archives import drafts, files
 from opanalysis.archives.sessions import encode_session
-from opanalysis.graph.recorded import cited_images
+from opanalysis.graph.recorded import referenced_images
+from opanalysis.load import archive_marker, tarball
 from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.series import Series
@@ -15,10 +16,10 @@ from opanalysis.symbols.files import snapshot
 from opanalysis.symbols.files.places import is_kernel_code
 from opanalysis.symbols.symbolizer import Files
 from opcore.errors import OpctlError, StoreError, UsageError, Withheld
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
 from opcore.patterns import is_pseudo
 from opcore.store import kept, layout
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image
 
 TAR_SUFFIX = ".tar.zst"
 _OTHER_PACKINGS = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zip", ".zst", ".tzst")
@@ -58,10 +59,10 @@ def pack_beside(root: str, output: str, draft: str) -> str:
 
 
 def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
-    _write(root, marker.FILE_NAME, marker.encode())
+    _write(root, archive_marker.FILE_NAME, archive_marker.encode())
     archived = {
         (store, image): _collect(root, profile, store, image, with_binaries)
-        for store, image in steps(cited_images(profile.series), "Collecting files")
+        for store, image in steps(referenced_images(profile.series), "Collecting files")
     }
     manifests = {
         (store, cited): _manifest(profile, store, image)
@@ -76,7 +77,7 @@ def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
     for source, name in zip(steps(sessions, "Writing samples"), names, strict=True):
         for path, data in encode_session(sessions[source], profile.coverage.journals[source]):
             _write(root, f"{layout.SAMPLES}/{name}/{path}", data)
-        for store, image in cited_images(sessions[source]):
+        for store, image in referenced_images(sessions[source]):
             if manifest := manifests.get((store, image)):
                 top = f"{layout.SAMPLES}/{name.partition('/')[0]}/{snapshot.SOURCES}"
                 _write(root, f"{top}/{snapshot.folder_name(image)}/{snapshot.MANIFEST}", manifest)

@@ -5,10 +5,10 @@ from array import array
 from collections import Counter
 from typing import BinaryIO
 
-from opanalysis.comparing.sampling import quantity_of
 from opanalysis.exports.options import Options, first_event
 from opanalysis.graph.tree import call_tree
 from opanalysis.profile import Profile
+from opanalysis.reports.diff.sampling import quantity_of
 from opcore.store.journal import Span
 from opcore.text import printable
 
@@ -38,7 +38,7 @@ def _has_one_rate(sides: list[Profile], event: str) -> bool:
         (described.get("frequency"), described.get("period"))
         for side in sides
         for span in _sampled_spans(side)
-        for described in span.details["events"]
+        for described in span.on.events
         if quantity_of(described["name"]) == quantity_of(event)
     }
     return len(rates) <= 1 and (None, None) not in rates  # An aged span may stand for several.

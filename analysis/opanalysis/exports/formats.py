@@ -3,9 +3,9 @@
 import importlib
 from typing import BinaryIO, NamedTuple
 
-from opanalysis.comparing.comparison import made_comparable
 from opanalysis.exports.options import Options
 from opanalysis.profile import Profile
+from opanalysis.reports.diff.comparison import made_comparable
 from opcore.errors import OpctlError, UsageError
 from opcore.text import nearest
 

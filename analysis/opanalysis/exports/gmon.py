@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from opanalysis.clocks import counts_nanoseconds
 from opanalysis.exports.options import Options, first_event
 from opanalysis.graph.naming import Detail, Frame, Naming
-from opanalysis.graph.recorded import cited_images
+from opanalysis.graph.recorded import referenced_images
 from opanalysis.graph.tree import NO_PARENT, CallTree
 from opanalysis.profile import Profile
 from opanalysis.series import Series
 from opanalysis.symbols.demangle import demangle, shorten
 from opanalysis.symbols.namer import Namer
 from opcore.errors import OpctlError
+from opcore.model.events import is_clock
+from opcore.model.images import Image
 from opcore.patterns import is_pseudo
-from opcore.store.samplefile import Image
 from opcore.symboltable import Symbol
 
 _HEADER = struct.pack("<4sI12x", b"gmon", 1)
@@ -110,7 +110,7 @@ def _choose_binary(profile: Profile, selected: list[Series]) -> tuple[str, Image
         )
     builds = {
         (image.build, profile.symbolizer.namer_for(store, image).checksums): (store, image)
-        for store, image in cited_images(selected)
+        for store, image in referenced_images(selected)
         if image.path == path
     }
     if len(builds) > 1:
@@ -148,7 +148,7 @@ def _without_small(
 
 
 def _unit_for(event: str, period: float) -> _Unit:
-    if not counts_nanoseconds(event):
+    if not is_clock(event):
         return _Unit(period, 1, b"samples")
     hertz = max(round(1e9 / period), 1)
     return _Unit(1e9 / hertz, hertz, b"seconds")

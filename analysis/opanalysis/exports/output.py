@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-import stat
 import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from opanalysis.archives import drafts
-from opcore.errors import StoreError
+from opcore.atomic import replacing
+from opcore.errors import StoreError, cannot_write
 
 STANDARD_OUTPUT = "-"
 
@@ -25,10 +24,8 @@ def opened(output: str) -> Iterator[BinaryIO]:
         with open(output, "wb") as file:
             yield file
         return
-    path = os.path.realpath(output)
-    with drafts.drafting(output, os.path.dirname(path)) as folder:
-        with open(draft := os.path.join(folder, "export"), "xb") as file:
+    try:
+        with replacing(output) as file:
             yield file
-        model = path if os.path.exists(path) else draft
-        drafts.seal(draft, stat.S_IMODE(os.stat(model).st_mode))
-        os.replace(draft, path)
+    except OSError as error:
+        raise cannot_write(output, error) from error

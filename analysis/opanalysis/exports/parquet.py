@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from opanalysis.cluster.extra import needed_for
 from opanalysis.dimensions import user_name
 from opanalysis.exports.options import Options
+from opanalysis.extras import needed_for
 from opanalysis.labels import Labels
 from opanalysis.profile import Profile
 from opanalysis.progress import steps

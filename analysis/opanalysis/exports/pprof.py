@@ -6,17 +6,17 @@ import io
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from opanalysis.clocks import counts_nanoseconds
 from opanalysis.exports.options import Options
 from opanalysis.exports.protobuf import field, message, packed, varint
 from opanalysis.graph.grouping import trees_by
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
-from opanalysis.graph.recorded import cited_images
+from opanalysis.graph.recorded import referenced_images
 from opanalysis.graph.tree import CallTree
 from opanalysis.profile import Profile
 from opanalysis.render.table import header
 from opanalysis.symbols.files.places import is_build_id
 from opanalysis.symbols.namer import Namer
+from opcore.model.events import is_clock
 from opcore.patterns import is_pseudo
 from opcore.text import printable
 
@@ -68,7 +68,7 @@ def _preamble(profile: Profile, events: list[dict[str, Any]], tables: "_Tables")
     text = tables.string
 
     def cost_type(name: str) -> bytes:
-        return message(text(name), text("nanoseconds" if counts_nanoseconds(name) else "count"))
+        return message(text(name), text("nanoseconds" if is_clock(name) else "count"))
 
     for name in (event["name"] for event in events):
         samples = f"{name}-samples" if events[1:] else "samples"
@@ -139,7 +139,7 @@ class _Tables:
         weights = {row["app"]: row["samples"] for row in reversed(profile.rows("app"))}
         # pprof takes the first mapping for the program. At base 0, its addresses are the file's.
         for store, image in sorted(
-            cited_images(profile.series),
+            referenced_images(profile.series),
             key=lambda cited: (is_pseudo(cited[1].path), -weights.get(cited[1].path, 0)),
         ):
             namer = profile.symbolizer.namer_for(store, image)

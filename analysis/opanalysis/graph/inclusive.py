@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from opanalysis.graph.grouping import FRAME_VALUES, Values, detail_for, trees_by
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
 from opanalysis.series import Series
-from opcore.store.samplefile import Image
+from opcore.model.images import Image
 
 if TYPE_CHECKING:
     from opanalysis.profile import Profile, SymbolTest

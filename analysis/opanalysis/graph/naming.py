@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opanalysis.symbols.symbolizer import Namer
 from opcore.errors import OpctlError
+from opcore.model.images import Image
 from opcore.patterns import is_pseudo
-from opcore.store.samplefile import Image
 
 if TYPE_CHECKING:
     from opanalysis.profile import Profile

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from opanalysis.series import Series
 from opcore.errors import OpctlError
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image
-from opcore.store.stacks import ARC, WHOLE
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.stacks import ARC, WHOLE
 
 if TYPE_CHECKING:
     from opanalysis.profile import Profile
@@ -93,7 +93,7 @@ def passing_through(series: Iterable[Series], is_wanted: Callable[[str], bool]) 
             yield one._replace(histogram=histogram, names=names)
 
 
-def cited_images(series: Iterable[Series]) -> list[tuple[str, Image]]:
+def referenced_images(series: Iterable[Series]) -> list[tuple[str, Image]]:
     """Each sampled image, and each that stacks pass through, with its store."""
     cited: dict[tuple[str, Image], None] = {}
     for one in series:

@@ -12,11 +12,11 @@ from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
 from opanalysis.graph.recorded import has_stacks
 from opanalysis.progress import steps
 from opanalysis.series import Series
-from opcore.store.histogram import Histogram
-from opcore.store.named import NamedTree
-from opcore.store.samplefile import Image
-from opcore.store.stacks import ARC, Stacks
-from opcore.store.subtrees import Subtrees
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.namedtree import NamedTree
+from opcore.model.stacks import ARC, Stacks
+from opcore.model.subtrees import Subtrees
 
 if TYPE_CHECKING:
     from opanalysis.profile import Profile
@@ -162,7 +162,7 @@ class CallTree:
             return
         for (root, frames), (samples, events) in stacks.counts().items():
             if root == ARC and frames[1:]:
-                caller, callee = (self._naming.chain(store, *frame)[0] for frame in frames[-2:])
+                caller, callee = (self._naming.chain(store, *frame)[0] for frame in frames[-2:])  # type: ignore[arg-type]
                 both = self.arcs[caller, callee]
                 both[0] += samples
                 both[1] += events

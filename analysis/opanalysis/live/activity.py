@@ -7,7 +7,7 @@ from typing import Any
 
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
-from opcore.store.samplefile import Image
+from opcore.model.images import Image
 
 Row = dict[str, Any]
 SymbolOf = Callable[[Image, int], str]

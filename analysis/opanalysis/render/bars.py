@@ -15,8 +15,8 @@ _PATIENCE_SECONDS = 0.5
 class Bars:
     """A progress listener. Work that ends soon shows nothing, and never pays for importing rich."""
 
-    def __init__(self, patience_seconds: float = _PATIENCE_SECONDS) -> None:
-        self._due = time.monotonic() + patience_seconds
+    def __init__(self, timeout_seconds: float = _PATIENCE_SECONDS) -> None:
+        self._due = time.monotonic() + timeout_seconds
         self._lock = threading.Lock()
         self._work: dict[str, tuple[int, int]] = {}
         self._timer: threading.Timer | None = None

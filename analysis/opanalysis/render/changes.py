@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from opanalysis.clocks import counts_nanoseconds
-from opanalysis.comparing.comparison import Comparison
-from opanalysis.comparing.views import COST, SHARE
 from opanalysis.profile import Row
 from opanalysis.render.columns import align
 from opanalysis.render.table import cell, header
+from opanalysis.reports.diff.comparison import Comparison
+from opanalysis.reports.diff.views import COST, SHARE
+from opcore.model.events import is_clock
 from opcore.text import printable
 
 _TITLES = {
@@ -79,7 +79,7 @@ def _numbers(row: Row, view: str) -> list[str]:
 
 
 def _cost(event: str, events: int, sign: str = "") -> str:
-    return f"{events / 1e9:{sign},.3f} s" if counts_nanoseconds(event) else f"{events:{sign},}"
+    return f"{events / 1e9:{sign},.3f} s" if is_clock(event) else f"{events:{sign},}"
 
 
 def _growth(old: int, new: int) -> str:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from opanalysis.cluster.hosts import abbreviate
 from opanalysis.dimensions import user_name
+from opanalysis.hosts import abbreviate
 from opanalysis.times import format_local
 from opcore.text import describe_event, describe_reasons, printable
 

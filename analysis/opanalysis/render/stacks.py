@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from opanalysis.graph.branches import BOTTOM_UP
 from opanalysis.graph.grouping import FRAME_DIMENSIONS
 from opanalysis.profile import Row
 from opanalysis.render.columns import align
 from opanalysis.render.table import Report, cell, footer, header, image_labels, render
+from opanalysis.reports.tree import BOTTOM_UP
 from opanalysis.symbols.namer import UNKNOWN_LINE
 from opcore.text import printable
 

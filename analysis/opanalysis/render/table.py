@@ -4,15 +4,15 @@ import os
 from collections import defaultdict
 from typing import Any
 
-from opanalysis.arranging.view import has_inclusive, lines_of
 from opanalysis.dimensions import DIMENSIONS
-from opanalysis.graph.recorded import cited_images
+from opanalysis.graph.recorded import referenced_images
 from opanalysis.profile import Profile, Row
 from opanalysis.render.columns import align
 from opanalysis.render.header import header, several
+from opanalysis.reports.view import has_inclusive, lines_of
 from opanalysis.symbols.demangle import shorten
 from opanalysis.times import format_local
-from opcore.store.samplefile import Image
+from opcore.model.images import Image
 from opcore.text import printable
 
 __all__ = ["Report", "cell", "footer", "header", "image_labels", "render", "trails"]
@@ -67,7 +67,7 @@ def trails(*profiles: Profile) -> list[str]:
     """For each image, where its files were looked for, and what became of each candidate."""
     lines: dict[Image, list[str]] = {}
     for profile in profiles:
-        for store, image in cited_images(profile.series):
+        for store, image in referenced_images(profile.series):
             profile.symbolizer.files_for(store, image)
         lines |= profile.symbolizer.trails()
     return [

@@ -7,7 +7,7 @@ from typing import Any
 from opanalysis.profile import Profile
 from opanalysis.render import table
 from opanalysis.render.columns import align
-from opanalysis.timeline import Bar, describe_gaps, divide
+from opanalysis.reports.timeline import Bar, describe_gaps, divide
 from opanalysis.times import format_length, format_local, format_utc
 from opcore.units import SECOND_NS
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from opanalysis.series import Series
 from opanalysis.symbols.guestkallsyms import OPTION, GuestKernel, read_guest_kernel
 from opcore.errors import OpctlError, UsageError
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Image
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
 from opcore.symboltable import SymbolTable
 
 _GUEST_IMAGE = re.compile(r"\[guest-(?:kernel|user):([0-9]+)\]")

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from opanalysis.graph.recorded import cited_images
+from opanalysis.graph.recorded import referenced_images
 from opanalysis.series import Series
 from opanalysis.symbols.files.snapshot import Snapshot
+from opcore.model.images import Image
 from opcore.store.journal import Span
-from opcore.store.samplefile import Image
 
 
 class History:
@@ -23,7 +23,7 @@ class History:
     @property
     def ran_here(self) -> bool:
         """Whether this host took samples. On another, the same file is often installed later."""
-        return os.uname().nodename in {span.details["host"] for span in self._spans}
+        return os.uname().nodename in {span.on.host for span in self._spans}
 
     def sampled_by_ns(self, image: Image) -> int | None:
         """Return a time by which the image had run, if it is in the profile."""
@@ -50,7 +50,7 @@ class History:
         ends: dict[Image, int] = {}
         sessions: dict[Image, dict[tuple[str, str], None]] = defaultdict(dict)
         for end_ns, store, session in sorted(slices):
-            for _, image in cited_images(slices[end_ns, store, session]):
+            for _, image in referenced_images(slices[end_ns, store, session]):
                 ends.setdefault(image, end_ns)
                 sessions[image][store, session] = None
         return ends, sessions

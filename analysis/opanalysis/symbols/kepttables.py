@@ -3,8 +3,8 @@
 import contextlib
 
 from opcore.errors import StoreError
+from opcore.model.images import Image
 from opcore.store import kept, layout
-from opcore.store.samplefile import Image
 from opcore.symboltable import SymbolTable
 
 

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable
 from functools import cached_property
 
+from opanalysis.symbols.debug_sources import DebugSources
 from opanalysis.symbols.demangle import demangle
-from opanalysis.symbols.frames import Compiled, Frame
-from opanalysis.symbols.material import Material
+from opanalysis.symbols.function import Function
+from opanalysis.symbols.source import Compiled, SourceLocation
+from opcore.model.images import Image
 from opcore.patterns import is_pseudo
-from opcore.store.samplefile import Image
 from opcore.symboltable import Segment, Symbol, SymbolTable
 
 UNKNOWN_LINE = "??:0"
@@ -21,12 +22,13 @@ class Namer:
     For the kernel and its modules, an ELF address is the stored offset itself.
     """
 
-    def __init__(self, image: Image, material: Material) -> None:
+    def __init__(self, image: Image, material: DebugSources) -> None:
         self._label = os.path.basename(image.path)
         self._material = material
         self._table = SymbolTable() if material.table is None else material.table
         self._has_addresses = material.table is not None or is_pseudo(image.path)
-        self._last_run = 0, 0, ""
+        self._last_run = 0, 0, Function("", ())
+        self._functions: dict[Symbol, Function] = {}
         self._demangled: dict[str, str] = {}
         self._lines: dict[int, str] = {}
         self._inlined: dict[int, str] = {}
@@ -82,31 +84,38 @@ class Namer:
         elf_address = self.elf_address(offset)
         return None if elf_address is None else self.symbol_at(elf_address)
 
-    def symbol(self, offset: int) -> str:
+    def function_at(self, offset: int) -> Function:
         # Offsets come in order, so most lie in the function of the one before.
-        first, end, name = self._last_run
+        first, end, function = self._last_run
         if first <= offset < end:
-            return name
+            return function
         elf_address = self.elf_address(offset)
         if elf_address is not None and (own := self._table.find(elf_address)) and own.name:
             end = min(own.end, self._table.next_start(elf_address) or own.end)
-            self._last_run = offset, offset + end - elf_address, self._demangle(own.name)
+            self._last_run = offset, offset + end - elf_address, self._function_of(own)
             return self._last_run[2]
-        function = self.function(offset)
-        if function is None:
-            return f"{self._label}+{self.address(offset)}"
-        if not function.name:
-            return f"{self._label}+{function.start:#x}"
-        return self._demangle(function.name)
+        if symbol := self.function(offset):
+            return self._function_of(symbol)
+        name = f"{self._label}+{self.address(offset)}"
+        return Function(name, (name,))
 
-    def frames(self, elf_address: int) -> list[Frame]:
+    def symbol(self, offset: int) -> str:
+        return self.function_at(offset).name
+
+    def _function_of(self, symbol: Symbol) -> Function:
+        if symbol not in self._functions:
+            name = self._demangle(symbol.name) or f"{self._label}+{symbol.start:#x}"
+            self._functions[symbol] = Function(name, (name,), symbol)
+        return self._functions[symbol]
+
+    def frames(self, elf_address: int) -> list[SourceLocation]:
         """Innermost first, and the last is named as `symbol` names it. Empty without DWARF."""
         frames = self._material.frames(elf_address, with_functions=True)
         if frames and (symbol := self.symbol_at(elf_address)) and symbol.name:
             frames[-1] = frames[-1]._replace(function=self._demangle(symbol.name))
         return frames
 
-    def places(self, offset: int, *, with_functions: bool) -> list[Frame]:
+    def places(self, offset: int, *, with_functions: bool) -> list[SourceLocation]:
         """Innermost first. Without functions there is one at most, and it comes sooner."""
         elf_address = self.elf_address(offset)
         if elf_address is None:

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from opcore.elf.file import SHF_EXECINSTR, ElfFile, Section, parsing
 from opcore.elf.symbols import read_symbols
-from opcore.kallsyms import KERNEL_IMAGE
-from opcore.store.samplefile import Image
+from opcore.model.images import KERNEL_IMAGE, Image
 from opcore.symboltable import Symbol, SymbolTable
 
 _STT_FUNC = 2

@@ -1,7 +1,7 @@
 """What the running kernel can say about itself, for profiles that kept nothing of it."""
 
 from opcore import kallsyms
-from opcore.store.samplefile import Image
+from opcore.model.images import KERNEL_IMAGE, Image
 from opcore.symboltable import SymbolTable
 
 
@@ -9,7 +9,7 @@ def symbols_of(image: Image) -> SymbolTable | None:
     """Those of the kernel or a module, if that very build runs here and shows its addresses."""
     if image.build is None:
         return None
-    if image.path == kallsyms.KERNEL_IMAGE:
+    if image.path == KERNEL_IMAGE:
         is_running = image.build == kallsyms.kernel_build_id()
         return (kallsyms.read_kallsyms().text or None) if is_running else None
     for module in kallsyms.loaded_modules():

@@ -6,22 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from opanalysis.series import Series
+from opanalysis.symbols.debug_sources import DebugSources
 from opanalysis.symbols.files import explicit
 from opanalysis.symbols.files.candidate import Candidate
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import carried_files, is_build_id
 from opanalysis.symbols.files.snapshot import Snapshot
-from opanalysis.symbols.frames import Frame
 from opanalysis.symbols.history import History
-from opanalysis.symbols.material import Material
 from opanalysis.symbols.namer import Namer
 from opanalysis.symbols.search import Search
-from opanalysis.symbols.surroundings import Surroundings
+from opanalysis.symbols.search_paths import SearchPaths
+from opanalysis.symbols.source import SourceLocation
 from opcore.errors import StoreError
+from opcore.model.images import Image
 from opcore.store.journal import Span
-from opcore.store.samplefile import Image
 
-__all__ = ["Files", "Frame", "Namer", "Symbolizer"]
+__all__ = ["Files", "Namer", "SourceLocation", "Symbolizer"]
 
 
 class Files(NamedTuple):
@@ -39,12 +39,12 @@ class Symbolizer:
     def __init__(self, search: Search, warnings: list[str], *, is_offline: bool = False) -> None:
         """With `is_offline`, no debuginfod server is asked."""
         search.validate()
-        self._surroundings = Surroundings(search, warnings)
+        self._surroundings = SearchPaths(search, warnings)
         if is_offline:
             self._surroundings.debuginfod = None
         self._spans: list[Span] = []
-        self._materials: dict[Image, Material] = {}
-        self._namers: dict[Material, Namer] = {}
+        self._materials: dict[Image, DebugSources] = {}
+        self._namers: dict[DebugSources, Namer] = {}
 
     def admit(
         self, selected: Sequence[Series], stores: Iterable[str], homes: Mapping[Image, str]
@@ -64,7 +64,7 @@ class Symbolizer:
         known = self._surroundings.noted_kernels
         for span in spans:
             self._spans.append(span)
-            noted = span.details.get("vmlinux")
+            noted = span.on.vmlinux
             path = os.fsdecode(noted) if isinstance(noted, bytes) else ""
             if path.startswith("/") and "\0" not in path and path not in known:
                 known.append(path)
@@ -127,11 +127,11 @@ class Symbolizer:
         """For each image so far: where its files were sought, and what became of each."""
         return {image: list(material.finder.trail) for image, material in self._materials.items()}
 
-    def _material_for(self, store: str, image: Image) -> Material:
+    def _material_for(self, store: str, image: Image) -> DebugSources:
         self._meet(store)
         if image not in self._materials:
             home = self._surroundings.homes.get(image, store)
-            self._materials[image] = Material(self._surroundings, home, image)
+            self._materials[image] = DebugSources(self._surroundings, home, image)
         return self._materials[image]
 
     def _meet(self, store: str) -> None:

@@ -3,13 +3,13 @@
 import argparse
 import sys
 
-from opanalysis.arranging.view import View
-from opanalysis.cluster.imbalance import SPREAD_COLUMNS, UNITS
+from opanalysis.load.selection import words_of
 from opanalysis.profile import Profile
 from opanalysis.render import imbalance
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.render.table import Report
-from opanalysis.selection import words_of
+from opanalysis.reports.imbalance import SPREAD_COLUMNS, UNITS
+from opanalysis.reports.view import View
 from opcore.errors import UsageError
 from opctl.arguments.stacks import COST_COLUMNS
 from opctl.output import print_json

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from opanalysis import progress
-from opanalysis.comparing.operands import resolve
-from opanalysis.defaults import settled, sources_for
 from opanalysis.dimensions import DIMENSIONS
+from opanalysis.load.defaults import settled, sources_for
+from opanalysis.load.selection import Selection, words_of
+from opanalysis.load.snapshot import ATTEMPTS, changed
+from opanalysis.load.sources import Source
 from opanalysis.loading import read_profile
 from opanalysis.profile import Profile
-from opanalysis.selection import Selection, words_of
-from opanalysis.snapshot import ATTEMPTS, changed
-from opanalysis.sources import Source
+from opanalysis.reports.diff.operands import resolve
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.warning_list import Warnings

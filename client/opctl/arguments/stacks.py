@@ -6,19 +6,19 @@ import sys
 from itertools import islice
 
 from opanalysis.dimensions import parse_dimensions, require_recorded
-from opanalysis.graph.branches import (
+from opanalysis.graph.recorded import require_stacks
+from opanalysis.profile import Profile
+from opanalysis.render import stacks
+from opanalysis.render.spreadsheet import write_csv
+from opanalysis.render.table import Report
+from opanalysis.reports.calls import flattened
+from opanalysis.reports.tree import (
     BOTTOM_UP,
     READABLE_THRESHOLDS,
     TOP_DOWN,
     Shape,
     streamed_tree_report,
 )
-from opanalysis.graph.calls import flattened
-from opanalysis.graph.recorded import require_stacks
-from opanalysis.profile import Profile
-from opanalysis.render import stacks
-from opanalysis.render.spreadsheet import write_csv
-from opanalysis.render.table import Report
 from opcore.errors import UsageError
 from opctl.arguments.reading import add_inlining, count
 from opctl.output import print_json, print_streamed_json

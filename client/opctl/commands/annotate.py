@@ -2,9 +2,14 @@
 
 import argparse
 
-from opanalysis.annotation import text
-from opanalysis.annotation.annotator import DEFAULT_CONTEXT, DEFAULT_THRESHOLD, Request, annotate
 from opanalysis.render.table import trails
+from opanalysis.reports.annotation import text
+from opanalysis.reports.annotation.annotator import (
+    DEFAULT_CONTEXT,
+    DEFAULT_THRESHOLD,
+    Request,
+    annotate,
+)
 from opctl.arguments.control import add_json
 from opctl.arguments.reading import add_reading, add_verbose, percentage, profile_from
 from opctl.output import print_json, print_notes, warn

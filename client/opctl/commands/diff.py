@@ -12,12 +12,12 @@ import argparse
 import sys
 
 from opanalysis.arranging.symbols import symbol_test
-from opanalysis.comparing.comparison import RowFilter, compare
-from opanalysis.comparing.noise import DEFAULT_TOLERANCE
-from opanalysis.comparing.views import VIEWS
+from opanalysis.load.selection import words_of
 from opanalysis.render import changes, table
 from opanalysis.render.spreadsheet import write_csv
-from opanalysis.selection import words_of
+from opanalysis.reports.diff.comparison import RowFilter, compare
+from opanalysis.reports.diff.noise import DEFAULT_TOLERANCE
+from opanalysis.reports.diff.views import VIEWS
 from opanalysis.warning_list import unfolded
 from opcore.store.layout import CURRENT
 from opctl.arguments import reading

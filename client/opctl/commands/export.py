@@ -13,9 +13,9 @@ import os
 from opanalysis.exports.formats import FORMATS, choose_format
 from opanalysis.exports.options import Options
 from opanalysis.exports.output import STANDARD_OUTPUT, opened
+from opanalysis.load.selection import words_of
 from opanalysis.render.header import name_sessions
 from opanalysis.render.table import trails
-from opanalysis.selection import words_of
 from opcore.errors import UsageError
 from opctl.arguments import reading
 from opctl.output import confirm, print_notes, warn

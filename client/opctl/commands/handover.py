@@ -13,9 +13,9 @@ from typing import BinaryIO
 from opanalysis.archives import retention
 from opanalysis.archives.handing import archive_name, become, handed_before, write_private
 from opanalysis.archives.writing import write_archive
+from opanalysis.load.selection import parse_owner
 from opanalysis.loading import load
 from opanalysis.profile import Profile
-from opanalysis.selection import parse_owner
 from opanalysis.times import parse_span_ns
 from opcore import jobs
 from opcore.config import read_config
@@ -23,7 +23,7 @@ from opcore.errors import AccessDenied, DaemonUnavailable, OpctlError, StoreErro
 from opcore.settings import Settings
 from opcore.store import layout
 from opcore.store.bounds import Bounds
-from opcore.store.views import journal_of
+from opcore.store.user_view import journal_of
 from opcore.units import SECOND_NS
 from opctl.arguments.control import add_control, client_for
 from opctl.client import Client

@@ -9,8 +9,8 @@ import argparse
 import os
 import shlex
 
-from opanalysis.importing.conversion import Options
-from opanalysis.importing.importer import import_into
+from opanalysis.imports.conversion import Options
+from opanalysis.imports.importer import import_into
 from opcore.locations import RECORD_DIR, session_directory
 from opcore.store.layout import CURRENT
 from opctl.arguments.control import add_json

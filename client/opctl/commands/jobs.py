@@ -8,14 +8,14 @@ import argparse
 import os
 from typing import Any
 
-from opanalysis.archives.finding import archived_jobs, archives_by_job
 from opanalysis.archives.summaries import Rows, Summaries, key_of
-from opanalysis.jobs import JOB_DIMENSIONS, list_jobs
+from opanalysis.load.job_archives import archived_jobs, archives_by_job
+from opanalysis.load.selection import Selection, words_of
+from opanalysis.load.sources import Source, find_sources
 from opanalysis.loading import read_profile
 from opanalysis.render.columns import align
 from opanalysis.render.header import describe_stores
-from opanalysis.selection import Selection, words_of
-from opanalysis.sources import Source, find_sources
+from opanalysis.reports.jobs import JOB_DIMENSIONS, list_jobs
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.times import format_local
 from opanalysis.warning_list import Warnings, unfolded

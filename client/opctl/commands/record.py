@@ -83,19 +83,22 @@ def _go_on_in_background(recording: Recording, session_dir: str) -> None:
 
 
 def _warnings_of(status: dict[str, Any]) -> list[str]:
+    from opcore.store.entries import Unsampled
     from opcore.store.journal import describe_unsampled
 
     reasons = describe_reasons(status["samples"] | status["reasons"])
     warnings = [f"{label}: {text}" for label, text in reasons if label in ("dropped", "kernel")]
     if unsampled := status["recording"]["unsampled"]:
-        warnings.append(describe_unsampled([unsampled]))
+        warnings.append(describe_unsampled([Unsampled(**unsampled)]))
     if company := status["recording"]["joined"]:
         warnings.append(f"{company} was writing the session 'current', so it holds both")
     return warnings
 
 
 def _keep_sources(session_dir: str, status: dict[str, Any]) -> list[str]:
-    from opanalysis.annotation.snapshots import keep_sources  # The command need not wait for it.
+    from opanalysis.reports.annotation.snapshots import (
+        keep_sources,  # The command need not wait for it.
+    )
     from opcore.store.layout import CURRENT
 
     place = status["recording"]

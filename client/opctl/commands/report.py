@@ -3,13 +3,13 @@
 import argparse
 import sys
 
-from opanalysis.arranging.view import View, has_inclusive
-from opanalysis.cluster.imbalance import NEEDED_DIMENSIONS
 from opanalysis.dimensions import parse_dimensions
+from opanalysis.load.selection import words_of
 from opanalysis.profile import Profile
 from opanalysis.render import table, timeline
 from opanalysis.render.spreadsheet import write_csv
-from opanalysis.selection import words_of
+from opanalysis.reports.imbalance import NEEDED_DIMENSIONS
+from opanalysis.reports.view import View, has_inclusive
 from opanalysis.warning_list import unfolded
 from opcore.errors import UsageError
 from opctl.arguments import imbalance, stacks

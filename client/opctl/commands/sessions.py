@@ -2,7 +2,7 @@
 
 import argparse
 
-from opanalysis.inventory import list_sessions
+from opanalysis.load.inventory import list_sessions
 from opanalysis.render.columns import align
 from opanalysis.times import format_local, format_utc
 from opctl.arguments.control import add_json

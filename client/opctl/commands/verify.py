@@ -2,7 +2,7 @@
 
 import argparse
 
-from opanalysis.inventory import Verdict, verify
+from opanalysis.load.inventory import Verdict, verify
 from opcore.text import printable
 from opctl.arguments.control import add_json
 from opctl.arguments.reading import add_source, each_store, stores_from

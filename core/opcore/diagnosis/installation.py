@@ -71,7 +71,9 @@ def architecture_of(path: Path) -> str | None:
 def check_architecture() -> Finding:
     """The loader calls a foreign extension "No such file or directory", so read the headers."""
     ours = architecture_of(Path(sys.executable)) or architecture_of(Path("/proc/self/exe"))
-    extensions = [path for package in ("opcore", "opctld") for path in _extensions_of(package)]
+    extensions = [
+        path for package in ("opcore", "opcollect", "opctld") for path in _extensions_of(package)
+    ]
     problem = None if extensions else Diagnosis("opctl has no compiled extensions", [REINSTALL])
     for path in extensions:
         problem = problem or _misfit(path, ours)

@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 from opcore.errors import StoreError
 from opcore.store import blocks, journal, layout
+from opcore.store.entries import (
+    Import,
+    On,
+)
 from opcore.store.folder import Folder
 from opcore.units import SECOND_NS
 
@@ -55,12 +59,12 @@ def read_extent(part: Folder) -> Extent | None:
             if block is None or reader.damage:
                 break
             entry = journal.decode_entry(block)
-            is_import |= entry.kind == "import"
-            if entry.kind == "on":
+            is_import |= isinstance(entry, Import)
+            if isinstance(entry, On):
                 end_ns = _last_time_ns(reader, header.position)
                 if end_ns is None:
                     break
-                return Extent(entry.details["host"], entry.time_ns, end_ns, is_import)
+                return Extent(entry.host, entry.time_ns, end_ns, is_import)
     return None
 
 

@@ -7,11 +7,11 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import Self
 
+from opcore.atomic import TEMPORARY_PREFIX, replacing_at
 from opcore.errors import StoreError
 from opcore.store import stalls
 from opcore.store.floor import Disk, Space
 
-DRAFT_PREFIX = ".draft-"
 # The least that a file takes, on most file systems.
 DISK_BLOCK_BYTES = 4096
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -153,21 +153,17 @@ class Folder:
 
     def replace(self, name: str, pieces: Iterable[bytes], mode: int = 0o640) -> None:
         """Write a whole file, so that a crash leaves either the old one or the new."""
-        draft = f"{DRAFT_PREFIX}{os.urandom(8).hex()}"
         self._require(Space(DISK_BLOCK_BYTES, 1))
-        try:
-            descriptor = self.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-            with store_errors("write", f"{self.path}/{name}"), open(descriptor, "wb") as file:
-                for piece in pieces:
-                    self._require(Space(len(piece) + DISK_BLOCK_BYTES))
-                    file.write(piece)
-                    file.flush()
-                os.fsync(descriptor)
-            self.rename(draft, name)
-        except BaseException:
-            with contextlib.suppress(StoreError):
-                self.remove(draft)
-            raise
+        with (
+            store_errors("write", f"{self.path}/{name}"),
+            replacing_at(self.descriptor, name) as file,
+        ):
+            self.share(file.fileno(), mode)
+            for piece in pieces:
+                self._require(Space(len(piece) + DISK_BLOCK_BYTES))
+                file.write(piece)
+                file.flush()
+        self.sync()
 
     def _require(self, needed: Space) -> None:
         if self._is_floored:
@@ -189,10 +185,10 @@ class Folder:
                         child.remove(entry)
                 os.rmdir(name, dir_fd=self.descriptor)
 
-    def remove_drafts(self) -> None:
+    def remove_temporary_files(self) -> None:
         """Those that a crash left. The caller knows that none is being written."""
         for name in self.names():
-            if name.startswith(DRAFT_PREFIX):
+            if name.startswith(TEMPORARY_PREFIX):
                 self.remove(name)
 
     def sync(self) -> None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from opcore.model.histogram import Histogram
+from opcore.model.keys import Key
 from opcore.store import samplefile
-from opcore.store.histogram import Histogram
-from opcore.store.samplefile import Key
 
 # What a series costs in memory, beside its rows.
 _ROWS_A_SERIES = 24

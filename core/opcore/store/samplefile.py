@@ -6,56 +6,24 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack
 
 from opcore.digest import sha256_hex
+from opcore.model.frames import SymbolicFunction
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key, Process
+from opcore.model.stacks import Stacks
 from opcore.store import blocks
 from opcore.store.blocks import Block, Header, Reader
-from opcore.store.histogram import Histogram
-from opcore.store.stacks import Stacks
 
 MAGIC = b"OPCTLSMP"
 SUFFIX = ".samples"
 IMAGE_BLOCK, COUNTS_BLOCK, NAMES_BLOCK, SUMMARY_BLOCK = 1, 2, 4, 5
-ANON_IMAGE = "[anon]"
 
-
-class Image(NamedTuple):
-    """One build of a binary. Without a `build`, the file could not be reached in time.
-
-    `symbols` and `binary` are the SHA-256 names of what was kept of it.
-    """
-
-    path: str
-    build: str | None = None
-    symbols: str | None = None
-    binary: str | None = None
-
-
-class Key(NamedTuple):
-    """What a count is about, beside its image, owner, time slice and offset.
-
-    None means not recorded.
-    """
-
-    event: str
-    app: str
-    cgroup: str | None = None
-    job: str | None = None
-    guest: str | None = None
-    pid: int | None = None
-    process_start_ns: int | None = None
-    thread: int | None = None
-    cpu: int | None = None
-    rank: int | None = None
-
-
-# A pid, and when it started.
-Process = tuple[int | None, int | None]
-
-_TEXT_COLUMNS = frozenset({"event", "app", "cgroup", "job", "guest"})
+_TEXT_COLUMNS = frozenset({"event", "app", "cgroup", "job", "guest", "thread_name"})
 _COLUMNS = (*Key._fields, "offsets", "samples", "events", "period", "stacks", "names")
 # Each series decodes its own copy of these, even where one value stands for all.
 _COUNT_COLUMNS = ("offsets", "samples", "events", "stacks", "names")
@@ -76,7 +44,10 @@ def encode_start(image: Image, sequence: int) -> bytes:
     return blocks.preamble(MAGIC) + blocks.encode_block(IMAGE_BLOCK, sequence, _encode_image(image))
 
 
-def _encode_image(image: Image) -> dict[str, Any]:
+def _encode_image(image: Image | SymbolicFunction) -> dict[str, Any]:
+    if isinstance(image, SymbolicFunction):
+        function = {"function": os.fsencode(image.name), "first_line": image.first_line}
+        return _encode_image(image.image) | function
     return image._asdict() | {"path": os.fsencode(image.path)}
 
 
@@ -84,7 +55,7 @@ def encode_counts(
     sequence: int, start_ns: int, duration_ns: int, series: Mapping[Key, Histogram]
 ) -> bytes:
     """A block of one time slice. Each column has a value for each series, or one for all."""
-    images: dict[Image, int] = {}
+    images: dict[Image | SymbolicFunction, int] = {}
     rows = [
         (
             *map(_to_stored, key),
@@ -154,7 +125,7 @@ def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, H
                 (period or 0 for period in column("period", int)),
             )
         )
-        if images := images_in(content):
+        if images := _frame_table(content):
             for histogram, stacks in zip(histograms, column("stacks", bytes), strict=True):
                 histogram.stacks = Stacks.decode(stacks, images) if stacks else None
         if "names" in content:
@@ -178,12 +149,26 @@ def _decode_given(data: bytes) -> dict[int, str]:
     return dict(zip(map(int, offsets), map(os.fsdecode, names), strict=True))
 
 
-def images_in(content: dict[str, Any]) -> list[Image]:
-    """The images that a block's stacks pass through."""
+def _frame_table(content: dict[str, Any]) -> list[Image | SymbolicFunction]:
     listed = content.get("images", [])
     if not isinstance(listed, list):
         raise ValueError("malformed images")
-    return list(map(_image_from, listed))
+    return list(map(_image_or_function, listed))
+
+
+def _image_or_function(fields: dict[str, Any]) -> Image | SymbolicFunction:
+    image = _image_from(fields)
+    if "function" not in fields:
+        return image
+    name, first_line = fields["function"], fields.get("first_line", 0)
+    if not (isinstance(name, bytes) and isinstance(first_line, int)):
+        raise ValueError("malformed function")
+    return SymbolicFunction(image, os.fsdecode(name), first_line)
+
+
+def images_in(content: dict[str, Any]) -> list[Image]:
+    """The images that a block's stacks pass through."""
+    return [each if isinstance(each, Image) else each.image for each in _frame_table(content)]
 
 
 def images_at(reader: Reader, header: Header) -> list[Image]:
@@ -303,7 +288,7 @@ class SampleFile:
             for key, histogram in decoded:
                 yield block, key, histogram
 
-    def cited_images(self) -> set[Image]:
+    def referenced_images(self) -> set[Image]:
         """Its own image, and those of the callers in its stacks."""
         cited = {self.image} if self.image else set()
         for block in self.blocks:

@@ -11,13 +11,13 @@ from opcore.errors import DaemonUnavailable, StoreError
 from opcore.locations import ADMIN_GROUP
 from opcore.protocol import MAX_DESCRIPTORS
 from opcore.store import journal, kept, layout
-from opcore.store.borrowing import Borrower, borrower_for
+from opcore.store.descriptor_passing import DescriptorClient, descriptor_client_for
 from opcore.store.extent import Extent, RemoteSession
 from opcore.store.folder import Folder
 
 
 def open_served(session_dir: str) -> Folder:
-    borrower = borrower_for(os.path.abspath(session_dir))
+    borrower = descriptor_client_for(os.path.abspath(session_dir))
     try:
         borrower.connect()
     except DaemonUnavailable:
@@ -30,7 +30,7 @@ def open_served(session_dir: str) -> Folder:
 
 
 class _Served(Folder):
-    def __init__(self, borrower: Borrower, path: str) -> None:
+    def __init__(self, borrower: DescriptorClient, path: str) -> None:
         super().__init__(-1, path)
         self._borrower = borrower
 
@@ -81,7 +81,7 @@ class _Samples(_Served):
 class _Session(_Served, RemoteSession):
     """It fetches sample files in batches, and so holds a few descriptors until it is closed."""
 
-    def __init__(self, borrower: Borrower, path: str, handle: str) -> None:
+    def __init__(self, borrower: DescriptorClient, path: str, handle: str) -> None:
         super().__init__(borrower, path)
         self.handle = handle
         self._owner = layout.owner_folder(os.geteuid())
@@ -131,7 +131,7 @@ class _Session(_Served, RemoteSession):
 
 
 class _Files(_Served):
-    def __init__(self, borrower: Borrower, path: str, session: _Session) -> None:
+    def __init__(self, borrower: DescriptorClient, path: str, session: _Session) -> None:
         super().__init__(borrower, path)
         self._session = session
 

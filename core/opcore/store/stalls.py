@@ -3,7 +3,7 @@
 import time
 
 # Longer than a sync takes on a disk that is merely busy.
-PATIENCE_SECONDS = 5
+TIMEOUT_SECONDS = 5
 
 _calls: dict[object, tuple[float, str, str]] = {}
 
@@ -21,6 +21,6 @@ def describe() -> str | None:
     """The call that has hung for longest, if any."""
     now = time.monotonic()
     began, action, path = min(_calls.copy().values(), default=(now, "", ""))
-    if now - began < PATIENCE_SECONDS:
+    if now - began < TIMEOUT_SECONDS:
         return None
     return f"the store hangs: a call to {action} {path} has not returned for {now - began:.0f} s"

@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from opcore.model.images import Image
 from opcore.store import blocks, samplefile
 from opcore.store.blocks import Header, Reader
-from opcore.store.samplefile import COUNTS_BLOCK, IMAGE_BLOCK, SUMMARY_BLOCK, Image
+from opcore.store.samplefile import COUNTS_BLOCK, IMAGE_BLOCK, SUMMARY_BLOCK
 
 # For each kept file, the end of the last slice that needs it.
 Citations = dict[str, int]

@@ -4,9 +4,9 @@ import os
 from collections import deque
 from dataclasses import replace
 
+from opcollect.events.event import HARDWARE, SOFTWARE, Attributes, Event
+from opcollect.perf import syscalls
 from opctld.budget.stopwatch import time_samples
-from opctld.sampling import syscalls
-from opctld.sampling.events import HARDWARE, SOFTWARE, Attributes, Event
 
 # A sample costs less when the last one has left the caches warm, so they come 1 ms apart: about as
 # often as a budget allows. A million cycles take about that long too.

@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from opcollect.events.event import Event
+from opcollect.sampling.sampler import Plan, online_cpus
 from opcore.settings import Settings
 from opcore.units import SECOND_NS
 from opctld.budget import policy
 from opctld.budget.calibration import ASSUMED_NS, Costs
-from opctld.sampling.events import Event
-from opctld.sampling.sampler import Plan, online_cpus
 
 _MILLION = 10**6
 # The daemon's time comes in bursts, so it is averaged over this many reviews.

@@ -10,7 +10,7 @@ from posix.ioctl cimport ioctl
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from opctld.drain.perf_abi cimport perf_event_mmap_page
+from opcollect.perf.abi cimport perf_event_mmap_page
 
 import os
 

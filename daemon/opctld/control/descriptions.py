@@ -1,17 +1,18 @@
 """What `status` and the journal say of the daemon's work."""
 
 import os
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
+from opcollect import procfs
+from opcollect.drain.drain import Drain
 from opcore.settings import Settings
 from opcore.store import stalls
+from opcore.store.entries import CountedTotals, On
 from opcore.text import printable
-from opctld.drain.drain import Drain
-from opctld.storing.flusher import Flusher
-from opctld.tracking import procfs
-from opctld.tracking.tracker import Tracker
+from opctld.flush.flusher import Flusher
+from opctld.resolve.tracker import Tracker
 
 _MAX_JOURNALED_COUNTS = 1000
 _FILTERS = ("image", "pid", "cgroup", "cpu")
@@ -37,36 +38,34 @@ def status_for_admins(
     }
 
 
-def on_entry(
-    settings: Settings, events: list[dict[str, object]], counted: list[str]
-) -> dict[str, Any]:
+def on_entry(settings: Settings, events: list[dict[str, object]], counted: list[str]) -> On:
     system = os.uname()
     written = settings.as_written()
-    return {
-        "host": printable(system.nodename),
-        "boot": procfs.boot_id(),
-        "kernel": system.release,
-        "machine": system.machine,
-        "events": events,
-        "counted": counted,
-        "separate": written["separate"],
-        "callgraph": settings.callgraph,
-        "keep": settings.keep,
-        "dependents": written["dependents"],
-        "vmlinux": None if settings.vmlinux == "none" else os.fsencode(settings.vmlinux),
-        "filter": {
+    return On(
+        host=printable(system.nodename),
+        boot=procfs.boot_id(),
+        kernel=system.release,
+        machine=system.machine,
+        events=events,
+        counted=counted,
+        separate=cast(list[str], written["separate"]),
+        callgraph=settings.callgraph,
+        keep=settings.keep,
+        dependents=settings.dependents,
+        vmlinux=None if settings.vmlinux == "none" else os.fsencode(settings.vmlinux),
+        filter={
             name: [printable(str(value)) for value in values]
             for name in _FILTERS
             if (values := getattr(settings, name))
         },
-    }
+    )
 
 
-def counts_entry(rows: list[dict[str, Any]]) -> dict[str, Any]:
+def counts_entry(rows: list[dict[str, Any]]) -> CountedTotals:
     """Paths are stored as bytes, since they need not be valid text."""
-    return {
-        "rows": [
+    return CountedTotals(
+        rows=[
             row | {name: os.fsencode(row[name]) for name in ("app", "cgroup") if row.get(name)}
             for row in rows[:_MAX_JOURNALED_COUNTS]
         ]
-    }
+    )

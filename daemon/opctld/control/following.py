@@ -5,13 +5,13 @@ import logging
 import time
 from collections.abc import Callable
 
+from opcollect.events.event import Event
+from opcollect.sampling.sampler import Plan, Sampler, online_cpus
 from opcore.errors import OpctlError
 from opcore.settings import Settings
 from opcore.units import SECOND_NS
 from opctld.budget.governor import Governor
 from opctld.counting.counting import Counting
-from opctld.sampling.events import Event
-from opctld.sampling.sampler import Plan, Sampler, online_cpus
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from opcore.store.folder import Folder
 from opcore.store.leases import Writer
 from opcore.text import printable
 from opctld.control.launches import Launch
-from opctld.storing import recovery
+from opctld.flush import recovery
 
 # How many later recordings may have set a launch's session aside before its last rank comes.
 _MAX_OVERTAKEN = 8
@@ -97,7 +97,7 @@ class Membership:
                 _claim(session, launch.key)
             # Readers tell hosts apart by time slice, so two must not share one journal.
             spans = recovery.read_journal_end(session).spans()
-            is_anothers = any(span.details["host"] != printable(os.uname()[1]) for span in spans)
+            is_anothers = any(span.on.host != printable(os.uname()[1]) for span in spans)
             is_alone = not (launch or company or is_anothers or (appends and others))
             self._enter(session, layout.CURRENT, "" if is_alone else self._writer.token)
 

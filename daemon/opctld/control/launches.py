@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from opcore.digest import sha256_hex
-from opctld.tracking import ranks
+from opctld.resolve import ranks
 
 _SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
 _LOCAL_SIZES = (

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from opcollect import procfs
+from opcollect.perf import cgroups
 from opcore.errors import OpctlError, StoreError
 from opcore.jobs import job_of
 from opcore.store.folder import Folder
 from opctld.logs import fields
-from opctld.sampling import cgroups
-from opctld.tracking import procfs
 
 log = logging.getLogger(__name__)
 

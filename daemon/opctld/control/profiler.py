@@ -10,11 +10,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from opcollect.drain.drain import Drain
+from opcollect.events.event import SOFTWARE, Event
+from opcollect.perf import cgroups, probes, refusals
+from opcollect.sampling.sampler import Plan, Sampler
 from opcore import VERSION
 from opcore.config import read_config
 from opcore.errors import OpctlError, StoreError, UsageError
 from opcore.locations import STATE_FILE
 from opcore.settings import Settings
+from opcore.store.entries import (
+    Close,
+    Off,
+    Unsampled,
+)
 from opcore.store.folder import Folder
 from opcore.text import describe_event
 from opctld import logs
@@ -24,18 +33,14 @@ from opctld.control.following import Follower
 from opctld.control.pauses import Pauses
 from opctld.control.recording import Recording, claim_room
 from opctld.control.sessions import Sessions, is_directory_gone, require_directory
-from opctld.control.state import State
 from opctld.counting.estimates import estimates
-from opctld.counting.tallies import Query
-from opctld.drain.drain import Drain
-from opctld.sampling import cgroups, probes, refusals
-from opctld.sampling.events import SOFTWARE, Event
-from opctld.sampling.sampler import Plan, Sampler
-from opctld.storing import reserve
-from opctld.storing.backlog import Address
-from opctld.storing.flusher import Flusher
-from opctld.storing.writer import SessionWriter
-from opctld.tracking.tracker import Tracker
+from opctld.counting.live_counter import Query
+from opctld.flush.backlog import SeriesKey
+from opctld.flush.flusher import Flusher
+from opctld.flush.writer import SessionWriter
+from opctld.maintenance import reserve
+from opctld.resolve.tracker import Tracker
+from opctld.state import State
 
 log = logging.getLogger(__name__)
 
@@ -191,7 +196,7 @@ class Profiler:
 
     def _switch(self, state: State, settings: Settings, plan: Plan) -> None:
         if self._sampler.active:
-            self._writer.note("off")
+            self._writer.note(Off())
             if plan is not self._sampler.active:
                 self._sampler.end()
             self.drain.drain()  # Samples so far count under the filters that they were taken with.
@@ -228,22 +233,22 @@ class Profiler:
 
     def _note_on(self, plan: Plan) -> None:
         self._events = [event.describe() for event in plan.events]
-        details = descriptions.on_entry(self.settings, self._events, self._counted)
-        self._writer.note(
-            "on", details | (self._command.journal_details() if self._command else {})
-        )
+        on = descriptions.on_entry(self.settings, self._events, self._counted)
+        if self._command:
+            on.writer, on.rank = self._command.writer_name, self._command.rank
+        self._writer.note(on)
 
     def _reopened(self, plan: Plan) -> None:
         self._governor.watch(self.settings, plan)
         if self._events != [event.describe() for event in plan.events]:
-            self._writer.note("off")
+            self._writer.note(Off())
             self._note_on(plan)
             log.info("now sampling %s", ", ".join(map(describe_event, self._events)))
 
     def _end_counting(self) -> None:
         self._counting.end()
         if self._counted:
-            self._writer.note("counts", descriptions.counts_entry(self._counting.rows(Query())))
+            self._writer.note(descriptions.counts_entry(self._counting.rows(Query())))
 
     def _end(self, cause: str | None = None) -> None:
         if self._sampler.active:
@@ -251,12 +256,12 @@ class Profiler:
             self._end_counting()
             if self._sampler.affinity and (missed := self._sampler.affinity.missed()):
                 self._unsampled = missed
-                self._writer.note("unsampled", missed)
-            self._writer.note("off", {"cause": cause} if cause else None)
+                self._writer.note(Unsampled(**missed))
+            self._writer.note(Off(cause=cause))
             log.info("sampling has stopped", extra=logs.fields("stopped"))
         elif self._is_paused:
             self._is_paused, self._resume_error = False, None
-            self._writer.note("off")
+            self._writer.note(Off())
 
     def change_pauses(self, change: Callable[[Pauses], None]) -> None:
         """Returns once the counters are free, or are taken again if no pause is left."""
@@ -275,7 +280,7 @@ class Profiler:
             settings.job_pattern, uses_pmu=any(self._uses_pmu.values())
         )
 
-    def tend_pauses(self) -> float:
+    def check_pauses(self) -> float:
         """End those whose holders are gone. Returns in how many seconds to look again."""
         if not (self.pauses.held or self._is_paused):
             return math.inf
@@ -286,7 +291,7 @@ class Profiler:
     def _pause(self) -> None:
         if not self._is_paused:
             self._is_paused = True
-            self._writer.note("off", {"cause": "paused"})
+            self._writer.note(Off(cause="paused"))
             with contextlib.suppress(StoreError):  # The next flush writes it, or says why not.
                 self._writer.commit()
 
@@ -310,7 +315,7 @@ class Profiler:
         self._end(cause)
         self.dump()
 
-    def dump(self, is_wanted: Callable[[Address], bool] | None = None) -> int:
+    def dump(self, is_wanted: Callable[[SeriesKey], bool] | None = None) -> int:
         require_directory(self._root)
         try:
             return self.flusher.flush(is_wanted)
@@ -366,22 +371,22 @@ class Profiler:
             if error.message != last_error:
                 log.error("%s", error.message, extra=logs.fields("store-error"))
 
-    def tend_store(self) -> float:
+    def maintain_store(self) -> float:
         """Do a little upkeep, if any is due. Returns in how many seconds more will be."""
         if self._command and not (self.settings.retention or self.settings.max_disk):
             return math.inf
-        return self.flusher.upkeep.step(self.settings)
+        return self.flusher.maintenance.step(self.settings)
 
     def shut_down(self, *, forget_options: bool) -> None:
         if self._command or not is_directory_gone(self._root):
-            self.flusher.upkeep.restart()  # Removes its draft, which may be taking the room.
+            self.flusher.maintenance.restart()  # Removes its draft, which may be taking the room.
             self.flusher.is_ending = not self._command  # `record` fails instead, with the cure.
             try:
                 # A recording that nobody has asked to end has lost its wrapper.
                 self.stop("killed" if self._command and not forget_options else None)
             finally:
                 self.flusher.is_ending = False
-            self._writer.note("close")
+            self._writer.note(Close())
             self._writer.commit()
             if forget_options and not self._command:
                 self._root.remove(STATE_FILE)
@@ -397,7 +402,7 @@ class Profiler:
         return {"state": self._state_name(), "time": time.time(), "rows": rows, "note": note}
 
     def recent(
-        self, after: int | None, is_wanted: Callable[[Address], bool] | None
+        self, after: int | None, is_wanted: Callable[[SeriesKey], bool] | None
     ) -> dict[str, Any]:
         recent = self.flusher.recent(after, is_wanted)
         return {"state": self._state_name(), "events": self._events, **recent}

@@ -9,6 +9,8 @@ from typing import Any
 
 import psutil
 
+from opcollect.perf import affinity
+from opcollect.sampling.descendants import Descendants
 from opcore.errors import StoreError, UsageError
 from opcore.settings import Settings
 from opcore.store import leases, owned
@@ -17,8 +19,6 @@ from opcore.store.folder import Folder
 from opcore.store.leases import Lease
 from opctld.control.joining import Membership
 from opctld.control.launches import launch_of
-from opctld.sampling import affinity
-from opctld.sampling.descendants import Descendants
 
 # A recording is small and is waited for, so it may go on where the service would stop.
 _FLOOR_SHARE = 1 / 32
@@ -101,8 +101,9 @@ class Recording:
             self._descendants = Descendants(self.pid)
         self.membership.join(self._launch if self.has_peers else None, appends=self._appends)
 
-    def journal_details(self) -> dict[str, object]:
-        return {"writer": self._writer.name, "rank": self.rank}
+    @property
+    def writer_name(self) -> str:
+        return self._writer.name
 
     def describe(self) -> dict[str, object]:
         """What the wrapper needs to know once its command has ended."""

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from opcore.errors import StoreError
 from opcore.store import owned
 from opcore.store.folder import Folder
-from opctld.storing.flusher import Flusher
-from opctld.storing.writer import SessionWriter
-from opctld.tracking.tracker import Tracker
+from opctld.flush.flusher import Flusher
+from opctld.flush.writer import SessionWriter
+from opctld.resolve.tracker import Tracker
 
 
 class Sessions:
@@ -29,7 +29,7 @@ class Sessions:
         require_directory(self._root)
         confirm()
         owned.remove_saved(self._root, name)
-        self._flusher.upkeep.restart(with_pruning=True)
+        self._flusher.maintenance.restart(with_pruning=True)
 
     def reset(self, confirm: Callable[[], None]) -> None:
         require_directory(self._root)

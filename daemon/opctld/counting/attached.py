@@ -12,16 +12,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from opcollect import procfs
+from opcollect.counting.counter import Counter, Reading
+from opcollect.drain.arrivals import Arrival, Origin
+from opcollect.drain.drain import Drain
+from opcollect.events.event import Event
+from opcollect.perf import cgroups, probes
 from opcore.errors import OpctlError
-from opctld.counting.counter import Counter, Reading
-from opctld.counting.tallies import Query, Row, Tally, subject_of, summed
-from opctld.drain.arrivals import Arrival, Origin
-from opctld.drain.drain import Drain
-from opctld.sampling import cgroups, probes
-from opctld.sampling.events import Event
-from opctld.tracking import procfs
-from opctld.tracking.fairness import FairErrands
-from opctld.tracking.placements import Placements
+from opctld.counting.live_counter import LiveCounter, Query, Row, subject_of, summed
+from opctld.resolve.fairness import FairWorkerPool
+from opctld.resolve.placements import Placements
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +44,9 @@ class _Process:
     since_ns: int
     is_new: bool  # False if it was counted before, as before a stop.
 
-    def tally(self) -> Tally:
+    def tally(self) -> LiveCounter:
         names = (event.name for event in self.counter.events)
-        return Tally(
+        return LiveCounter(
             self.since_ns,
             dict(zip(names, self.counter.read(), strict=True)),
             processes=int(self.is_new),
@@ -55,19 +55,19 @@ class _Process:
 
 class _Past(NamedTuple):
     started_at: int
-    tallies: dict[_Group, Tally]
+    tallies: dict[_Group, LiveCounter]
 
 
 class AttachedCounters:
     def __init__(self, drain: Drain, placements: Placements) -> None:
         self._drain = drain
         self._placements = placements
-        self._errands = FairErrands("attach", patience_seconds=5)
+        self._errands = FairWorkerPool("attach", timeout_seconds=5)
         self._lock = threading.Lock()
         self._events: Sequence[Event] = ()
         self._scope = Query()
         self._running: dict[int, _Process] = {}
-        self._groups: dict[_Group, Tally] = {}
+        self._groups: dict[_Group, LiveCounter] = {}
         self._by_pid: dict[int, _Past] = {}
         self._descriptors: defaultdict[int | None, int] = defaultdict(int)  # by owner
         self.refusal: str | None = None
@@ -116,7 +116,7 @@ class AttachedCounters:
         def label(group: _Group, pid: int) -> tuple[str, int, str]:
             return group.app, pid, group.job if group.job and query.jobs else ""
 
-        parts: list[tuple[tuple[str, int, str], Tally]] = []
+        parts: list[tuple[tuple[str, int, str], LiveCounter]] = []
         with self._lock:
             pasts = {0: self._groups}
             if query.pids is not None:
@@ -212,7 +212,7 @@ class AttachedCounters:
         if not (arrival.origin == Origin.FORK and now and now != arrival[1:3]):
             nothing = {event.name: Reading() for event in events}
             with self._lock:
-                _add(self._groups, group, Tally(time.monotonic_ns(), nothing, missed=1))
+                _add(self._groups, group, LiveCounter(time.monotonic_ns(), nothing, missed=1))
 
     def _still_runs(self, arrival: Arrival) -> bool:
         return self._drain.processes.program_of(arrival.pid) == arrival[1:3]
@@ -236,7 +236,7 @@ class AttachedCounters:
         return past
 
 
-def _add(tallies: dict[_Group, Tally], group: _Group, tally: Tally) -> None:
+def _add(tallies: dict[_Group, LiveCounter], group: _Group, tally: LiveCounter) -> None:
     total = tallies.pop(group, None)
     tallies[group] = total.plus(tally) if total else tally  # The latest to grow come last.
     if len(tallies) > _MAX_GROUPS:

@@ -4,16 +4,16 @@ import threading
 import time
 from dataclasses import dataclass, field
 
+from opcollect.counting.counter import Counter
+from opcollect.drain.drain import Drain
+from opcollect.events.event import Event, parse_counted_events
+from opcollect.perf import cgroups, probes
+from opcollect.sampling.sampler import online_cpus
 from opcore.errors import UsageError
 from opcore.settings import Settings
 from opctld.counting.attached import AttachedCounters
-from opctld.counting.counter import Counter
-from opctld.counting.tallies import Query, Row, Tally, summed
-from opctld.drain.drain import Drain
-from opctld.sampling import cgroups, probes
-from opctld.sampling.events import Event, parse_counted_events
-from opctld.sampling.sampler import online_cpus
-from opctld.tracking.placements import Placements
+from opctld.counting.live_counter import LiveCounter, Query, Row, summed
+from opctld.resolve.placements import Placements
 
 _CANNOT_SPLIT = (
     "whole cgroups or CPUs are being counted, and such counts cannot be taken apart by "
@@ -46,7 +46,7 @@ class Counting:
         self._plan: CountPlan | None = None
         self._is_on = False
         self._since_ns = 0
-        self._earlier: dict[str | None, Tally] = {}
+        self._earlier: dict[str | None, LiveCounter] = {}
 
     def prepare(self, settings: Settings) -> CountPlan | None:
         """A failure leaves whatever is running as it was."""
@@ -128,11 +128,11 @@ class Counting:
     def why_no_rows(self) -> str | None:
         return _CANNOT_SPLIT if self._plan and self._plan.wholes else None
 
-    def _whole_tallies(self) -> dict[str | None, Tally]:
+    def _whole_tallies(self) -> dict[str | None, LiveCounter]:
         now = []
         for cgroup, counter in self._plan.wholes.items() if self._plan and self._is_on else ():
             readings = zip((event.name for event in counter.events), counter.read(), strict=True)
-            now.append((cgroup, Tally(self._since_ns, dict(readings), spans=1)))
+            now.append((cgroup, LiveCounter(self._since_ns, dict(readings), spans=1)))
         return summed([*self._earlier.items(), *now])
 
 

@@ -3,11 +3,11 @@
 import os
 from collections import defaultdict
 
+from opcollect.drain.drain import Drain
+from opcollect.procfs import DELETED
 from opcore.metrics import metrics_of
-from opctld.counting.tallies import Query, Row, subject_of, utc_of
-from opctld.drain.drain import Drain
-from opctld.tracking.placements import Placement, Placements
-from opctld.tracking.procfs import DELETED
+from opctld.counting.live_counter import Query, Row, subject_of, utc_of
+from opctld.resolve.placements import Placement, Placements
 
 _NOWHERE = Placement(None, None)
 

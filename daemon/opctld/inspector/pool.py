@@ -16,10 +16,11 @@ from typing import Any
 
 import msgpack
 
+from opcollect import perfmap
+from opcollect.unwind.tables import MAX_TABLE_BYTES
 from opcore.launching import python_command, python_environment
 from opcore.settings import Settings
-from opctld.inspector import limits, perfmap
-from opctld.unwinding.tables import MAX_TABLE_BYTES
+from opctld.inspector import limits
 
 _BUILD = re.compile(r"(sha256:)?[0-9a-f]{16,128}")
 _MAX_IDLE_INSPECTORS = 3

@@ -8,13 +8,13 @@ import socket
 
 import msgpack
 
+from opcollect import perfmap
+from opcollect.drain.latency import set_low_latency
+from opcollect.perf import syscalls
+from opcollect.unwind.builder import build_table
 from opcore.elf.file import DamagedElf, ElfFile, build_of
-from opctld.drain.latency import set_low_latency
-from opctld.inspector import perfmap
 from opctld.inspector.keeping import keep
 from opctld.inspector.limits import IDLE_SECONDS, MAX_MEMORY_BYTES, MAX_MESSAGE_BYTES
-from opctld.sampling import syscalls
-from opctld.unwinding.builder import build_table
 
 _OVERFLOW_ID = 65534
 

@@ -12,14 +12,14 @@ import select
 import tempfile
 from dataclasses import replace
 
+from opcollect.events.event import DUMMY, parse_event
+from opcollect.perf import probes, refusals, syscalls
+from opcollect.sampling.sampler import online_cpus
 from opcore.diagnosis import installation, machine
 from opcore.diagnosis.findings import Finding, Status
 from opcore.errors import StoreBusy, StoreError
 from opcore.store import owned
 from opcore.store.folder import store_errors
-from opctld.sampling import probes, refusals, syscalls
-from opctld.sampling.events import DUMMY, parse_event
-from opctld.sampling.sampler import online_cpus
 from opctld.tools.serving import Message, serve
 
 _KIB = 1024

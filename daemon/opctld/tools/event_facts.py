@@ -2,10 +2,10 @@
 
 import os
 
+from opcollect.events import catalog, generic, libpfm, lookup, specific
+from opcollect.events.event import MIN_CLOCK_PERIOD_NS, Event, parse_events
+from opcollect.perf import probes, refusals
 from opcore.errors import OpctlError, UsageError
-from opctld.sampling import probes, refusals
-from opctld.sampling.events import MIN_CLOCK_PERIOD_NS, Event, parse_events
-from opctld.sampling.naming import catalog, generic, libpfm, lookup, specific
 from opctld.tools import events
 from opctld.tools.serving import Message, serve
 

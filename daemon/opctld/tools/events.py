@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from opcollect.events import catalog, libpfm, lookup
+from opcollect.events.event import SOFTWARE, Event, parse_event
+from opcollect.perf import probes
 from opcore.errors import OpctlError, UsageError
-from opctld.sampling import probes
-from opctld.sampling.events import SOFTWARE, Event, parse_event
-from opctld.sampling.naming import catalog, libpfm, lookup
 from opctld.tools.serving import Message, serve
 
 _FREQUENCY = 99

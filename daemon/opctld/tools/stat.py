@@ -7,15 +7,15 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from opcollect.counting.counter import Counter, Reading
+from opcollect.events.event import Event, parse_counted_events
+from opcollect.perf import probes, threads
+from opcollect.sampling.descendants import Descendants
+from opcollect.sampling.sampler import online_cpus
 from opcore.errors import OpctlError, UsageError
 from opcore.metrics import metrics_of
 from opcore.units import parse_numbers
-from opctld.counting.counter import Counter, Reading
 from opctld.private import leave_the_job
-from opctld.sampling import probes, threads
-from opctld.sampling.descendants import Descendants
-from opctld.sampling.events import Event, parse_counted_events
-from opctld.sampling.sampler import online_cpus
 from opctld.tools.serving import Message, serve
 
 _SOFTWARE = "task-clock", "context-switches", "cpu-migrations", "page-faults"

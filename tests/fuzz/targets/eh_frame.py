@@ -2,12 +2,12 @@
 
 import struct
 
+from opcollect.support import Lock
+from opcollect.unwind.cfi import read_frames
+from opcollect.unwind.rows import Rows
+from opcollect.unwind.rules import Architecture
+from opcollect.unwind.tables import Tables
 from opcore.symboltable import Segment
-from opctld.drain.support import Lock
-from opctld.unwinding.cfi import read_frames
-from opctld.unwinding.rows import Rows
-from opctld.unwinding.rules import Architecture
-from opctld.unwinding.tables import Tables
 
 _ADDRESS = 0x2000
 _PROGRAMS = (

@@ -2,7 +2,7 @@
 
 import msgpack
 
-from opcore.store.histogram import Histogram
+from opcore.model.histogram import Histogram
 from tests.fuzz.mutation import unpacked
 
 

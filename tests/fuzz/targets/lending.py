@@ -15,7 +15,7 @@ import zstandard
 from opcore import protocol
 from opcore.errors import OpctlError
 from opcore.store import blocks, journal, kept, layout, owned, samplefile
-from opctld.control.lending import Lender
+from opctld.server.descriptor_passing import DescriptorServer
 from tests.support.stores import counts, writing
 
 QUICK_ROUNDS = 4000
@@ -38,7 +38,7 @@ def _store():
     owned.save_current(store.root, "secret")
     store.writer.forget_session()
     store.flush(counts(own, {1: 2}, owner=_ASKER) | counts(secret, {1: 5}, owner=_OTHER))
-    lender = Lender(store.root)
+    lender = DescriptorServer(store.root)
     handle = lender.job_for({"command": "session", "name": "current"}, _ASKER).run()["handle"]
     folder = top / layout.SAMPLES / layout.CURRENT / layout.owner_folder(_ASKER)
     lendable = folder / samplefile.file_name(own), top / layout.IMAGES / (own.symbols + kept.SUFFIX)

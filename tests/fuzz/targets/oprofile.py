@@ -2,8 +2,8 @@
 
 import msgpack
 
-from opanalysis.importing.oprofile.paths import parse_path
-from opanalysis.importing.oprofile.tables import parse_abi, parse_table
+from opanalysis.imports.oprofile.paths import parse_path
+from opanalysis.imports.oprofile.tables import parse_abi, parse_table
 from opcore.errors import OpctlError
 from tests.fuzz.mutation import unpacked
 from tests.support.oldsessions import I386_ABI, table

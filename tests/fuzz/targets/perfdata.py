@@ -4,11 +4,11 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from opanalysis.reader import read_session
+from opanalysis.load.reader import read_session
+from opcollect.perfdata import inodes
+from opcollect.perfdata.conversion import Request, convert
 from opcore.errors import OpctlError
 from opcore.store import layout
-from opctld.importing import inodes
-from opctld.importing.conversion import Request, convert
 from tests.support import perffiles as files
 from tests.support import replay
 from tests.support.perffiles import words

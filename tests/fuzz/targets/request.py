@@ -2,14 +2,15 @@
 
 from opcore import protocol
 from opcore.errors import OpctlError
+from opcore.model.images import Image
+from opcore.model.keys import Key
 from opcore.settings import Settings
-from opcore.store.samplefile import Image, Key
-from opctld.control.commands import Peer, job_for
-from opctld.storing.backlog import Address
+from opctld.flush.backlog import SeriesKey
+from opctld.server.commands import Peer, job_for
 from tests.support.serving import IdleProfiler
 
 QUICK_ROUNDS = 6000
-_ADDRESS = Address(1000, Image("/lib/b"), 0, 1, Key("cpu-clock", "/bin/a"))
+_ADDRESS = SeriesKey(1000, Image("/lib/b"), 0, 1, Key("cpu-clock", "/bin/a"))
 
 
 class _Profiler(IdleProfiler):

@@ -2,7 +2,7 @@
 
 import msgpack
 
-from opctld.drain.files import Kind
+from opcollect.drain.files import Kind
 from tests.fuzz.mutation import unpacked
 from tests.support import replay
 from tests.support.replay import SECOND, Machine
@@ -63,8 +63,8 @@ def _flush(machine, now):
 
 
 def _resolve(drain):
-    for source, tickets in drain.tickets.take_new().items():
-        drain.tickets.resolve([ticket.number for ticket in tickets], 100 + len(source.name))
+    for source, tickets in drain.unresolved.take_new().items():
+        drain.unresolved.resolve([ticket.number for ticket in tickets], 100 + len(source.name))
 
 
 def check(data):

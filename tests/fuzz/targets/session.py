@@ -14,16 +14,16 @@ from unittest import mock
 import msgpack
 
 import opctl
-from opanalysis import inventory
-from opanalysis.arranging.view import View
 from opanalysis.exports import folded
 from opanalysis.exports.options import Options
+from opanalysis.load import inventory
 from opanalysis.render import table
+from opanalysis.reports.view import View
 from opcore.errors import OpctlError
+from opcore.model.images import ANON_IMAGE, Image
 from opcore.store import blocks, journal, samplefile
-from opcore.store.journal import Entry
-from opcore.store.samplefile import ANON_IMAGE, Image
 from tests.fuzz.mutation import unpacked
+from tests.support.entries import entry_of
 from tests.support.stores import MINUTE, NOON, counts, stacks
 
 QUICK_ROUNDS = 1500
@@ -33,9 +33,11 @@ _ENTRY_BLOCK = 3
 def seeds():
     events = [{"name": "cpu-clock", "frequency": 199, "period": None, "note": "a note"}]
     entries = [
-        Entry("on", NOON, {"host": "node1", "events": events, "filter": {"image": ["/a"]}}),
-        Entry("flush", NOON + MINUTE, {"counters": {"stored": 5, "filtered_image": 1, "lost": 2}}),
-        Entry("off", NOON + MINUTE, {}),
+        entry_of("on", {"host": "node1", "events": events, "filter": {"image": ["/a"]}}, NOON),
+        entry_of(
+            "flush", {"counters": {"stored": 5, "filtered_image": 1, "lost": 2}}, NOON + MINUTE
+        ),
+        entry_of("off", {}, NOON + MINUTE),
     ]
     program, library, jit = Image("/a", "b1" * 20, "0" * 64), Image("/b"), Image(ANON_IMAGE)
     process = {"pid": 7, "process_start_ns": 1, "thread": 8, "cpu": 0, "cgroup": "/job", "job": "1"}

@@ -1,6 +1,6 @@
 """The column of call stacks."""
 
-from opcore.store.stacks import ARC, TRUNCATED, WHOLE, Stacks
+from opcore.model.stacks import ARC, TRUNCATED, WHOLE, Stacks
 
 _IMAGES = ["a", "b", "c", "a"]
 

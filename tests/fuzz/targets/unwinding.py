@@ -5,10 +5,10 @@ import struct
 
 import msgpack
 
+from opcollect.drain.files import Kind
+from opcollect.unwind.rows import Rows
+from opcollect.unwind.rules import Architecture, RuleKind
 from opcore.symboltable import Segment
-from opctld.drain.files import Kind
-from opctld.unwinding.rows import Rows
-from opctld.unwinding.rules import Architecture, RuleKind
 from tests.fuzz.mutation import unpacked
 from tests.support import replay
 from tests.support.unwinding import KERNEL_CONTEXT, STACK, USER_CONTEXT, Unwinder, chain, copy
@@ -54,7 +54,7 @@ def check(data):
     _, number, table = next((step for step in steps if step[0] == "table"), ("", 1, b""))
     machine = Unwinder({}, _ARCHITECTURES[number % 3], size=1 << 15)
     with contextlib.suppress(ValueError):
-        machine.tracer.tables.put(table)
+        machine.unwinder.tables.put(table)
         machine.tables = {"/app": table, "/lib": table}
     machine.drain.kernel.map(Kind.KERNEL, b"[kernel]", 1, 0, _TEXT, _TEXT + 0x10000)
     process = machine.processes[0]
@@ -69,10 +69,10 @@ def check(data):
             process.write(replay.mmap(time, 7, number, 0x800, "/lib", inode=time))
         elif kind == "pass":
             machine.drain.drain(time)
-            machine.resolve() if number else machine.tracer.tables.clear()
+            machine.resolve() if number else machine.unwinder.tables.clear()
         elif kind == "flush":
             with_stacks += machine.stacks(time, is_patient=not number).total()
     with_stacks += machine.stacks().total()
 
     assert with_stacks == machine.drain.counters()["kept"] == sum(machine.outcomes().values())
-    assert machine.tracer.parked_bytes == 0
+    assert machine.unwinder.parked_bytes == 0

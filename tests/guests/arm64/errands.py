@@ -12,7 +12,7 @@ from pathlib import Path
 
 import opctl
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 def sample(client, command, copy, **options):
@@ -33,7 +33,7 @@ def count(client, command, **options):
     client.start(image=command[0], **options)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
         program.stdout.readline()
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not rows():
             assert time.monotonic() < deadline, "the daemon never attached to the program"
             time.sleep(0.05)
@@ -50,7 +50,7 @@ def _sockets(folder, names):
 
 def main():
     request = json.loads(sys.argv[1])
-    with opctl.Client(request.pop("session_dir"), timeout=PATIENCE_SECONDS) as client:
+    with opctl.Client(request.pop("session_dir"), timeout=TIMEOUT_SECONDS) as client:
         errand = {"sample": sample, "count": count}[request.pop("errand")]
         try:
             print(json.dumps(errand(client, **request)))

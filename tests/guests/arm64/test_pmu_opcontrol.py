@@ -12,7 +12,7 @@ SECONDS, PERIOD = 0.2, 50_000
 
 def test_cycles_with_a_vmlinux_and_modules(arm64, spin):
     for name in ("opcontrol", "opreport"):
-        launcher = f"#!/usr/bin/python3\nfrom opctl.oprofile.{name} import main\nexit(main())"
+        launcher = f"#!/usr/bin/python3\nfrom oprofile.{name} import main\nexit(main())"
         arm64.run(f"echo {shlex.quote(launcher)} >/usr/bin/{name}; chmod +x /usr/bin/{name}")
     arm64.run("mkdir -p /lib/modules/`uname -r`")
 

@@ -1,8 +1,8 @@
 """Which functions of a differential page changed by more than noise, as `opctl diff` decides."""
 
-from opanalysis.comparing.comparison import Comparison, compare_as_given
 from opanalysis.exports.html.functions import Functions
 from opanalysis.profile import Profile, Row
+from opanalysis.reports.diff.comparison import Comparison, compare_as_given
 
 
 class Changes:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from opanalysis.cluster.hosts import abbreviate, in_order
 from opanalysis.dimensions import user_name
 from opanalysis.exports.html.changes import Changes
 from opanalysis.exports.html.functions import Functions
@@ -11,9 +10,10 @@ from opanalysis.exports.html.listings import annotated_source
 from opanalysis.exports.html.stacks import PageTree
 from opanalysis.exports.options import Options
 from opanalysis.graph.recorded import events_of, has_stacks
+from opanalysis.hosts import abbreviate, in_order
 from opanalysis.profile import Profile
 from opanalysis.render.header import describe_accounting, describe_stores
-from opanalysis.timeline import Timeline, divide
+from opanalysis.reports.timeline import Timeline, divide
 from opcore import VERSION
 from opcore.text import describe_event
 

@@ -4,10 +4,10 @@ import enum
 import os
 from typing import Any, NamedTuple
 
-from opanalysis.comparing.pairing import NAMELESS, without_folder
 from opanalysis.exports.html.packing import Column
 from opanalysis.graph.tree import TRUNCATED_FRAME, Frame
 from opanalysis.render.table import image_labels
+from opanalysis.reports.diff.pairing import NAMELESS, without_folder
 from opanalysis.symbols.demangle import shorten
 
 

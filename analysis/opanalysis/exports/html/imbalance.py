@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from opanalysis.cluster.imbalance import Imbalance, hosts_of_ranks, jobs_with_ranks, units_of
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.packing import Column
 from opanalysis.profile import Profile
+from opanalysis.reports.imbalance import Imbalance, hosts_of_ranks, jobs_with_ranks, units_of
 
 _MOST_ROWS = 100
 _MOST_CELLS = 500_000

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from opanalysis.annotation.annotator import Request, annotate
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.options import Options
 from opanalysis.profile import Profile
+from opanalysis.reports.annotation.annotator import Request, annotate
 from opanalysis.symbols.demangle import shorten
 from opcore.errors import OpctlError, UsageError
 

@@ -14,9 +14,9 @@ from opanalysis.graph.recorded import has_stacks
 from opanalysis.graph.tree import NO_PARENT, CallTree, Detail, End
 from opanalysis.profile import Profile
 from opanalysis.progress import steps
+from opanalysis.reports.timeline import Bar
 from opanalysis.series import Series
-from opanalysis.timeline import Bar
-from opcore.store.named import NamedTree
+from opcore.model.namedtree import NamedTree
 
 _ROOT = 0
 # The stacks of one bar, by the node that they go under.

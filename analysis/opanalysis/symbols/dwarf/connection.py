@@ -12,7 +12,7 @@ from opcore.errors import OpctlError
 from opcore.launching import python_command
 
 LIBRARY = "libdw.so.1"
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 class WorkerDied(Exception):
@@ -40,7 +40,7 @@ class _Worker:
         command = python_command("opanalysis.symbols.dwarf.worker")
         with theirs:
             self._process = subprocess.Popen(
-                [*command, LIBRARY, str(PATIENCE_SECONDS)],
+                [*command, LIBRARY, str(TIMEOUT_SECONDS)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -70,7 +70,7 @@ class _Worker:
     def _death(self) -> WorkerDied:
         status = self._process.wait()
         if status == -signal.SIGALRM:
-            return WorkerDied(f"libdw gave no answer within {PATIENCE_SECONDS} s")
+            return WorkerDied(f"libdw gave no answer within {TIMEOUT_SECONDS} s")
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return WorkerDied(f"the process that calls libdw ended: {how}")
 

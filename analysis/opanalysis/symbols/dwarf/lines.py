@@ -10,8 +10,8 @@ from opanalysis.symbols.dwarf.connection import Connection, WorkerDied
 from opanalysis.symbols.dwarf.inflate import readable_copy
 from opanalysis.symbols.files.candidate import Candidate
 from opanalysis.symbols.files.scratch import Scratch
-from opanalysis.symbols.frames import Compiled, Frame
 from opanalysis.symbols.placement import Location
+from opanalysis.symbols.source import Compiled, SourceLocation
 from opcore.elf.file import DamagedElf
 
 
@@ -45,14 +45,14 @@ class Lines:
         except (DamagedElf, OSError) as error:
             self._give_up(str(error))
 
-    def frames(self, location: Location, *, with_functions: bool) -> list[Frame]:
+    def frames(self, location: Location, *, with_functions: bool) -> list[SourceLocation]:
         """Without functions there is one frame at most, and only the line table is read."""
         question = "frames" if with_functions and self._has_functions else "line"
         answer = self._ask(location, question)
         if (split_file := answer.get("split_file")) and self._is_of_later_build(*split_file):
             answer = self._ask(location, "line")
         frames = [
-            Frame(_function_name(linkage_name, name), os.fsdecode(file), line)
+            SourceLocation(_function_name(linkage_name, name), os.fsdecode(file), line)
             for linkage_name, name, file, line in answer.get("frames", ())
         ]
         return frames if any(frame.function or frame.file for frame in frames) else []

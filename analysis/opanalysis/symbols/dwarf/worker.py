@@ -63,7 +63,7 @@ class _Worker:
         return file
 
 
-def main(library: str, patience_seconds: int) -> None:
+def main(library: str, timeout_seconds: int) -> None:
     connection = socket.socket(fileno=0)
     for limit, value in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, _MAX_HEAP_BYTES)):
         with contextlib.suppress(ValueError):  # It is lower already.
@@ -81,7 +81,7 @@ def main(library: str, patience_seconds: int) -> None:
         queries.feed(data)
         for query in queries:
             # The alarm ends a loop in libdw even if the report that asked has been killed.
-            signal.alarm(patience_seconds)
+            signal.alarm(timeout_seconds)
             answer = worker.answer(*query)
             signal.alarm(0)
             connection.sendall(msgpack.packb(answer))

@@ -6,17 +6,16 @@ from collections.abc import Callable, Sequence
 from opanalysis.symbols.files.candidate import Candidate, Damaged, OtherBuild, Unusable
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.places import is_kernel_code, stem_of
-from opanalysis.symbols.surroundings import Surroundings
+from opanalysis.symbols.search_paths import SearchPaths
 from opcore.errors import OpctlError
-from opcore.kallsyms import KERNEL_IMAGE
+from opcore.model.images import KERNEL_IMAGE, Image
 from opcore.patterns import is_pseudo
-from opcore.store.samplefile import Image
 
 _MAX_IMAGES_SHOWN = 2
 
 
 def check_explicit_files(
-    surroundings: Surroundings,
+    surroundings: SearchPaths,
     images: Sequence[Image],
     identity_of: Callable[[Image], Identity | None],
     check: Callable[[Image, Candidate], None],

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from opanalysis.symbols.files.candidate import Candidate, Content, Missing, OtherBuild, Unusable
 from opanalysis.symbols.files.identity import Identity
-from opanalysis.symbols.files.places import VDSO_IMAGE, Places, Tree, is_build_id, stem_of
+from opanalysis.symbols.files.places import Places, Tree, is_build_id, stem_of
 from opanalysis.symbols.files.snapshot import DEBUG_FILE
 from opanalysis.symbols.files.verifier import Verifier
-from opanalysis.symbols.surroundings import Surroundings
+from opanalysis.symbols.search_paths import SearchPaths
 from opcore.errors import StoreError
-from opcore.kallsyms import KERNEL_IMAGE
+from opcore.model.images import KERNEL_IMAGE, VDSO_IMAGE, Image
 from opcore.store import kept, layout
-from opcore.store.samplefile import Image
 from opcore.vdso import own_vdso
 
 # A build tree is full of these, and none of them ever ran.
@@ -38,7 +37,7 @@ class Outcome(NamedTuple):
 
 
 class Finder:
-    def __init__(self, surroundings: Surroundings, store: str, image: Image) -> None:
+    def __init__(self, surroundings: SearchPaths, store: str, image: Image) -> None:
         self.trail: list[str] = []
         self._surroundings = surroundings
         self._catalog = surroundings.catalog

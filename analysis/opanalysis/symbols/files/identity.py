@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opanalysis.symbols.files.candidate import Candidate, Unusable
 from opanalysis.symbols.files.places import is_build_id
-from opcore.store.samplefile import Image
+from opcore.model.images import Image
 from opcore.symboltable import SymbolTable
 
 

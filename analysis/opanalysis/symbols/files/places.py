@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opanalysis.symbols.search import Search
-from opcore.kallsyms import KERNEL_IMAGE
+from opcore.model.images import KERNEL_IMAGE, VDSO_IMAGE, Image
 from opcore.patterns import is_pseudo
-from opcore.store.samplefile import Image
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"
 STORE_FILES = "files"
-VDSO_IMAGE = "[vdso]"
 
 _BUILD_ID = re.compile(r"(?:[0-9a-f]{2}){2,64}")
 _DECORATION = re.compile(r"(\.ko)?(\.(debug|dbg))?(\.(xz|zst|gz))?$")

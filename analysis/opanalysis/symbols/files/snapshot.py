@@ -9,9 +9,9 @@ from typing import Any
 
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
+from opcore.model.images import Image
 from opcore.store import layout
 from opcore.store.folder import Folder
-from opcore.store.samplefile import Image
 
 SOURCES = "sources"
 MANIFEST = "build.json"

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from opanalysis.symbols.files.candidate import Candidate, Content, OtherBuild, Unusable
-from opanalysis.symbols.surroundings import Surroundings
+from opanalysis.symbols.search_paths import SearchPaths
 from opcore.errors import StoreError
+from opcore.model.images import Image
 from opcore.patterns import is_pseudo
-from opcore.store.samplefile import Image
 from opcore.symboltable import Facts, SymbolTable
 
 
@@ -17,7 +17,7 @@ class Verifier:
 
     def __init__(
         self,
-        surroundings: Surroundings,
+        surroundings: SearchPaths,
         store: str,
         image: Image,
         kept_binary: Callable[[], Candidate],

@@ -1,5 +1,0 @@
-"""Reads OProfile's session directories and oparchive trees. They are never written."""
-
-from opanalysis.importing.oprofile.converter import convert
-
-__all__ = ["convert"]

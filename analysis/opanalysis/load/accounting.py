@@ -1,0 +1,137 @@
+"""Fits a journal's counters, which tell of everything that was sampled, to the selected samples."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opanalysis.load.selection import Selection
+from opanalysis.series import Series
+from opcore.model.stacks import TRUNCATED
+from opcore.patterns import is_pseudo
+from opcore.store.entries import (
+    Entry,
+    Flush,
+)
+from opcore.store.journal import Journal, Span
+
+_UNKNOWN_IMAGE = "[unknown]"
+
+
+class Account(NamedTuple):
+    """The counters of a stretch of time. `is_wider` says that they tell of other samples too.
+
+    `names` has the counters that were not zero before they were fitted to the selection.
+    """
+
+    since_ns: int | None
+    until_ns: int | None
+    counters: Counter[str]
+    is_wider: bool
+    names: set[str]
+
+
+def account_for(
+    journal: Journal,
+    selection: Selection,
+    read: list[Series],
+    selected: list[Series],
+    counted_spans: Sequence[Span] = (),
+) -> Account:
+    """Sum one journal's counters over the time of the selected samples.
+
+    `read` has all its series of the time that was asked for. The losses of `counted_spans` are
+    left out, since a copy of this journal has told of them.
+    """
+    since_ns, until_ns = _window(selection, read, selected)
+    asked = journal.accounting(selection.since_ns, selection.until_ns)
+    is_as_asked = (since_ns, until_ns) == (selection.since_ns, selection.until_ns)
+    counters = asked.copy() if is_as_asked else journal.accounting(since_ns, until_ns)
+    # A flush may have samples of the slices on either side, and then so have its counters.
+    is_wider = _total(selected) != counters["stored"] - counters["expired"]
+    is_wider |= any(span.on.excerpt for span in journal.spans())
+    if counted_spans:
+        entries = [entry for entry in journal.entries if not _is_counted(entry, counted_spans)]
+        counters = Journal(entries).accounting(since_ns, until_ns)
+    if counted_spans or since_ns is not None or until_ns is not None:
+        counters["expired"] = 0
+        if asked["expired"] and not counted_spans:
+            absent = max(asked["stored"] - _total(read), 0)
+            counters["expired"] = min(_expired(journal, selection, selected), absent)
+        counters["stored"] = counters["expired"] + _total(
+            [one for one in read if overlaps(one.start_ns, _end_ns(one), since_ns, until_ns)]
+        )
+        is_wider |= counters["expired"] > 0
+    _fit_unknown(counters, selected)
+    cuts = [name for name in counters if name.startswith("truncated_")]
+    if cuts and is_wider and not any(map(_has_truncated_stack, selected)):
+        counters = Counter({name: n for name, n in counters.items() if name not in cuts})
+    return Account(since_ns, until_ns, +counters, is_wider, set(+asked))
+
+
+def overlaps(start_ns: int, end_ns: int, since_ns: int | None, until_ns: int | None) -> bool:
+    return (since_ns is None or since_ns < end_ns) and (until_ns is None or start_ns < until_ns)
+
+
+def _window(
+    selection: Selection, read: list[Series], selected: list[Series]
+) -> tuple[int | None, int | None]:
+    """Slices are taken whole, and so must their accounting be."""
+    since_ns, until_ns = selection.since_ns, selection.until_ns
+    if not selected:
+        return since_ns, until_ns
+    first_ns, last_ns = min(one.start_ns for one in selected), max(map(_end_ns, selected))
+    if selection.picks_samples or len(selected) < len(read):
+        return first_ns, last_ns
+    return (
+        None if since_ns is None else min(since_ns, first_ns),
+        None if until_ns is None else max(until_ns, last_ns),
+    )
+
+
+def _expired(journal: Journal, selection: Selection, selected: list[Series]) -> int:
+    """Return the most that expiry can have taken from the selection."""
+    since_ns = selection.since_ns
+    owners = selection.owners
+    if selected and "job" in selection.values:
+        owners = {one.owner for one in selected}
+        # A job that began a slice after the last expired one is whole.
+        since_ns = min(one.start_ns - one.duration_ns for one in selected)
+    cuts = [
+        cut
+        for owner, listed in journal.tombstones().items()
+        for cut in listed
+        if (not owners or owner in owners) and (since_ns is None or since_ns < cut.before_ns)
+    ]
+    return sum(cut.samples for cut in cuts)
+
+
+def _fit_unknown(counters: Counter[str], selected: list[Series]) -> None:
+    """Unknown samples are stored, so the selected ones can be counted."""
+    if counters["unknown_file_gone"]:
+        gone = [one for one in selected if not (one.image.build or is_pseudo(one.image.path))]
+        counters["unknown_file_gone"] = min(counters["unknown_file_gone"], _total(gone))
+    unmapped, stale = counters["unknown_no_mapping"], counters["unknown_records_lost"]
+    if not (unmapped or stale):
+        return
+    found = _total([one for one in selected if one.image.path == _UNKNOWN_IMAGE])
+    if found < unmapped + stale:
+        # With both causes, nothing tells which was theirs. No mapping was known in either case.
+        counters["unknown_no_mapping"] = found if unmapped else 0
+        counters["unknown_records_lost"] = 0 if unmapped else found
+
+
+def _has_truncated_stack(series: Series) -> bool:
+    stacks = series.histogram.stacks
+    return bool(stacks and stacks.samples_by_root().get(TRUNCATED))
+
+
+def _is_counted(entry: Entry, spans: Sequence[Span]) -> bool:
+    return isinstance(entry, Flush) and any(s.start_ns < entry.time_ns <= s.end_ns for s in spans)
+
+
+def _total(series: list[Series]) -> int:
+    return sum(one.histogram.samples for one in series)
+
+
+def _end_ns(series: Series) -> int:
+    return series.start_ns + max(series.duration_ns, 1)

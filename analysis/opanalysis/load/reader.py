@@ -1,0 +1,125 @@
+"""Reads one stored session. It needs no daemon and no lock."""
+
+import bisect
+import os
+from collections.abc import Callable, Collection, Iterator
+
+from opanalysis.progress import steps
+from opanalysis.series import Series
+from opcore.errors import NewerFormat, StoreError
+from opcore.model.images import Image
+from opcore.store import journal, layout
+from opcore.store.blocks import Header
+from opcore.store.entries import (
+    Tombstone,
+)
+from opcore.store.folder import Folder
+from opcore.store.journal import Journal
+from opcore.store.samplefile import SampleFile
+
+
+class Session:
+    """`problems` name the files whose samples are missing from `series`, in part or whole."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.series: list[Series] = []
+        self.problems: list[str] = []
+        self.images: list[Image] = []
+        self.files = 0
+
+
+def parts_of(name: str, folder: Folder) -> Iterator[tuple[str, Folder]]:
+    """Yield each writer's part of a session: its path below `samples/`, and its folder."""
+    for part, opened in layout.session_parts(folder):
+        yield f"{name}/{layout.PARTS}/{part}" if part else name, opened
+
+
+def read_session(root: Folder, name: str) -> Session:
+    """Read the whole of a session that has a single writer."""
+    with layout.open_session(root, name) as folder:
+        return read_samples(root.path, name, folder, layout.read_journal(folder))
+
+
+def read_samples(
+    store: str,
+    name: str,
+    folder: Folder,
+    its_journal: Journal,
+    since_ns: int | None = None,
+    until_ns: int | None = None,
+    owners: Collection[int | None] = (),
+) -> Session:
+    """Read one of `parts_of`. Read its journal first: what that commits is in the files by then.
+
+    With `owners`, damage to the files of other users is no problem.
+    """
+    session = Session(its_journal)
+    journal_path = f"{folder.path}/{journal.FILE_NAME}"
+    session.problems += [f"{journal_path}: {damage}" for damage in session.journal.damage]
+    spans = session.journal.spans()
+    starts = [span.start_ns for span in spans]
+    cuts = session.journal.tombstones()
+    for owner, owner_folder, file_name in _sample_files(folder):
+        path = f"{owner_folder.path}/{file_name}"
+        problems = session.problems if not owners or owner in owners else []
+        is_wanted = _slice_test(since_ns, until_ns, cuts.get(owner, []))
+        try:
+            with layout.reading(owner_folder, file_name) as reader:
+                file = SampleFile.read(reader, session.journal.committed, is_wanted)
+        except NewerFormat:
+            raise
+        except StoreError as error:
+            if owner_folder.has(file_name):  # Otherwise it was just undone, or has expired.
+                problems.append(error.message)
+            continue
+        for block, key, histogram in file.series():
+            assert file.image is not None
+            span = max(bisect.bisect_left(starts, block.start_ns + block.duration_ns) - 1, 0)
+            while span and (spans[span].on.after_flush or -1) >= block.sequence:
+                span -= 1  # It was written before that span began, perhaps by another host.
+            host = spans[span].on.host if spans else None
+            names = file.names_for(block.sequence, key, histogram)
+            session.series.append(
+                Series(
+                    store,
+                    host,
+                    owner,
+                    file.image,
+                    block.start_ns,
+                    block.duration_ns,
+                    key,
+                    histogram,
+                    names,
+                    name,
+                    block.sequence,
+                )
+            )
+        session.images += [file.image] if file.image else []
+        problems += [f"{path}: {damage}" for damage in file.damage]
+        session.files += 1
+    if session.files and not session.journal.entries:
+        session.problems.append(f"{journal_path} is missing or empty")
+    if not session.files and (folder.has("{root}") or folder.has("{kern}")):
+        session.problems.append(
+            f"{folder.path} is in OProfile's format: use opreport, or `opctl import` it"
+        )
+    return session
+
+
+def _slice_test(
+    since_ns: int | None, until_ns: int | None, cuts: list[Tombstone]
+) -> Callable[[Header], bool]:
+    """Whether a slice overlaps the span, and has not expired."""
+    return lambda header: (
+        (until_ns is None or header.start_ns < until_ns)
+        and (since_ns is None or header.end_ns > since_ns)
+        and not any(cut.removes(header.end_ns, header.sequence) for cut in cuts)
+    )
+
+
+def _sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:
+    listed = [(owner, folder.path, name) for owner, folder, name in layout.sample_files(session)]
+    for owner, path, name in steps(listed, "Reading samples"):
+        with session.folder(os.path.basename(path)) as folder:
+            yield owner, folder, name

@@ -1,0 +1,209 @@
+"""Which of a session's samples to read."""
+
+import os
+import pwd
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from opanalysis.dimensions import DIMENSIONS, UNKNOWN_USER, require_recorded
+from opanalysis.graph.recorded import CALLGRAPH_CURE, has_stacks, passing_through
+from opanalysis.hosts import Hosts
+from opanalysis.paths import Paths
+from opanalysis.series import Series
+from opanalysis.times import Time, parse_span_ns
+from opcore import patterns
+from opcore.errors import OpctlError, UsageError
+from opcore.text import split_events
+from opcore.units import parse_numbers
+
+PathTest = Callable[[str], bool]
+Words = str | int | Iterable[str | int] | None
+
+
+def words_of(
+    given: Words, split: Callable[[str], list[str]] = lambda text: text.split(",")
+) -> list[str]:
+    """The values of an option that may be repeated, and may hold commas."""
+    items = [] if given is None else [given] if isinstance(given, str | int) else given
+    return [word.strip() for item in items for word in split(str(item))]
+
+
+class _NamedPaths:
+    """Whether an image or an application is one of those given. It can be sent to a worker."""
+
+    def __init__(self, spellings: set[str], base_names: set[str]) -> None:
+        self._spellings, self._base_names = spellings, base_names
+        self._verdicts: dict[str, bool] = {}
+
+    def __call__(self, path: str) -> bool:
+        if path not in self._verdicts:
+            name = path[1:-1] if patterns.is_pseudo(path) else path.rpartition("/")[2]
+            is_named = name in self._base_names or patterns.matches(path, self._spellings)
+            self._verdicts[path] = is_named
+        return self._verdicts[path]
+
+
+def _path_test(image: Paths) -> PathTest | None:
+    """None stands for all."""
+    spellings = patterns.spellings_of(image)
+    return None if spellings is None else _NamedPaths(spellings, _base_names(image))
+
+
+class Selection(NamedTuple):
+    """An empty field selects everything. `values` holds the wanted values of a dimension.
+
+    `any_job` selects the samples that were taken in a batch job.
+    """
+
+    image: PathTest | None = None
+    through: PathTest | None = None
+    events: Sequence[str] = ()
+    owners: Collection[int | None] = ()
+    hosts: Hosts = Hosts()
+    values: Mapping[str, set[object]] = MappingProxyType({})
+    since_ns: int | None = None
+    until_ns: int | None = None
+    any_job: bool = False
+
+    @property
+    def is_historical(self) -> bool:
+        """Whether it asks about a time or a job, which any session may hold."""
+        has_time = self.since_ns is not None or self.until_ns is not None
+        return has_time or self.any_job or "job" in self.values
+
+    @property
+    def picks_samples(self) -> bool:
+        """Whether it selects by anything but time and host."""
+        return any((self.image, self.through, self.events, self.owners, self.values, self.any_job))
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        image: Paths,
+        event: Words,
+        since: Time,
+        until: Time,
+        user: Words,
+        host: Words,
+        job: Words,
+        pid: Words,
+        cpu: Words,
+        through: Paths = None,
+        at: Time = None,
+    ) -> "Selection":
+        """Each keyword takes what the option of the same name does."""
+        values: dict[str, set[object]] = {
+            "job": set(words_of(job)),
+            "pid": set(parse_numbers(words_of(pid))),
+            "cpu": set(parse_numbers(words_of(cpu))),
+        }
+        since_ns, until_ns = parse_span_ns(since, until, at)
+        return cls(
+            image=_path_test(image),
+            through=_path_test(through),
+            events=words_of(event, split_events),
+            owners={parse_owner(word) for word in words_of(user)},
+            hosts=Hosts.of(words_of(host, lambda text: [text])),
+            values={name: wanted for name, wanted in values.items() if wanted},
+            since_ns=since_ns,
+            until_ns=until_ns,
+        )
+
+    def admitted(self, series: list[Series]) -> list[Series]:
+        """Applies what can be judged of each series alone. `narrow` does the rest."""
+        tests: list[Callable[[Series], bool]] = []
+        if is_named := self.image:
+            tests.append(lambda s: is_named(s.image.path) or is_named(s.key.app))
+        if self.owners:
+            tests.append(lambda s: s.owner in self.owners)
+        if self.hosts:
+            hosts = {host for host in {s.host for s in series} if host in self.hosts}
+            tests.append(lambda s: s.host in hosts)
+        if self.any_job:
+            tests.append(lambda s: s.key.job is not None)
+        tests += [_has_value(name, wanted) for name, wanted in self.values.items()]
+        return [s for s in series if all(test(s) for test in tests)] if tests else series
+
+    def narrow(
+        self, admitted: list[Series], specimens: list[Series], recorded_events: Iterable[str]
+    ) -> list[Series]:
+        """`specimens` stand for all that was read, admitted or not."""
+        events = self.matching_events(recorded_events)
+        for name in self.values:
+            require_recorded(name, specimens)
+        selected = [s for s in admitted if s.key.event in events]
+        if not (self.through and selected):
+            return selected
+        if not has_stacks(selected):
+            raise OpctlError(
+                "--through needs call stacks, which these samples lack", CALLGRAPH_CURE
+            )
+        return list(passing_through(selected, self.through))
+
+    def foreseen(self, admitted: list[Series]) -> list[Series]:
+        """Return what `narrow` will keep of one session's series, as far as they alone can tell."""
+        if self.events:
+            names = {series.key.event for series in admitted}
+            events = {name for wanted in self.events for name in _matches(wanted, names)}
+            admitted = [series for series in admitted if series.key.event in events]
+        return list(passing_through(admitted, self.through)) if self.through else admitted
+
+    def why_empty(self, series: list[Series], cited: set[str]) -> str:
+        """For a selection that left none of these, whose stacks pass through the `cited` paths."""
+        sampled = {path for s in series for path in (s.image.path, s.key.app)}
+        if self.image and any(map(self.image, cited)) and not any(map(self.image, sampled)):
+            return "that image only called others; --through selects the samples taken under it"
+        if self.image and not any(map(self.image, sampled)):
+            return "no sample is of that image; `opctl report --by app,image` lists the names"
+        if self.any_job and all(one.key.job is None for one in series):
+            return (
+                "no sample was in a job's cgroup; see `opctl report --by cgroup`, and --job-pattern"
+            )
+        return "none of the stored samples is in the selection"
+
+    def matching_events(self, recorded: Iterable[str]) -> list[str]:
+        """`cycles` also selects `cycles:u`, unless plain `cycles` was recorded too."""
+        names = list(recorded)
+        found = []
+        for wanted in (event.lower() for event in self.events):
+            matches = _matches(wanted, names)
+            if not matches:
+                raise OpctlError(
+                    f"the event {wanted!r} was not recorded",
+                    hint=f"choose from {', '.join(names)}, or sample with --event {wanted}",
+                )
+            found += matches
+        return found or names
+
+
+def _matches(event: str, names: Collection[str]) -> list[str]:
+    wanted = event.lower()
+    exact = [name for name in names if name.lower() == wanted]
+    return exact or [name for name in names if name.lower().startswith(wanted + ":")]
+
+
+def _base_names(image: Paths) -> set[str]:
+    """A bare name also selects by base name, since the profile may be another machine's."""
+    if isinstance(image, str):
+        image = patterns.split_entries(image)
+    names = [] if image is None or isinstance(image, os.PathLike) else image
+    return {name for name in names if isinstance(name, str) and "/" not in name}
+
+
+def _has_value(name: str, wanted: set[object]) -> Callable[[Series], bool]:
+    value_of = DIMENSIONS[name].of
+    assert value_of is not None
+    return lambda series: value_of(series) in wanted
+
+
+def parse_owner(word: str) -> int | None:
+    if word == UNKNOWN_USER:
+        return None
+    if word.isascii() and word.isdigit():
+        return int(word)
+    try:
+        return pwd.getpwnam(word).pw_uid
+    except (KeyError, ValueError):
+        raise UsageError(f"there is no user {word!r} here", hint="give the uid instead") from None

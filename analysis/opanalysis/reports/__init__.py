@@ -1,0 +1,1 @@
+"""Computes reports from aggregated samples, as plain data."""

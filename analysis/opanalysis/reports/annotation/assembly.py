@@ -1,0 +1,89 @@
+"""A function's samples by instruction."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from opanalysis.reports.annotation.choosing import SampledFunction
+from opanalysis.reports.annotation.counts import Counts
+from opanalysis.reports.annotation.disassembly import Instruction, disassemble
+from opanalysis.reports.annotation.source import Opener
+from opanalysis.symbols.demangle import demangle
+from opcore.elf.file import DamagedElf, ElfFile
+from opcore.elf.relocations import relocation_targets
+from opcore.symboltable import Symbol
+
+
+def describe_assembly(
+    function: SampledFunction,
+    code: bytes,
+    binary: str | None,
+    open_source: Opener | None,
+    totals: Mapping[str, int],
+) -> list[dict[str, Any]]:
+    """With `open_source`, each instruction also tells the source line that it came from."""
+    namer, symbol = function.namer, function.symbol
+    assert symbol
+    assert namer.machine
+    relocated = _relocated(binary, symbol, code) if binary else {}
+    described = []
+    for instruction in disassemble(namer.machine, code, symbol.start, function.at):
+        counts, text, target = Counts(), instruction.text, _target(function, instruction)
+        for address in range(
+            instruction.elf_address, instruction.elf_address + len(instruction.code)
+        ):
+            if address in function.at:
+                counts.add(function.at[address])
+            if address in relocated and instruction.target is not None:
+                # The operand in the file is a mere placeholder.
+                text, target = text.rpartition(" ")[0] + " ...", relocated[address]
+        row = {
+            "address": f"{instruction.elf_address:#x}",
+            "bytes": instruction.code.hex(),
+            "text": text,
+            "target": target,
+            **counts.describe(totals),
+        }
+        if open_source:
+            row |= _place(function, instruction.elf_address, open_source)
+        described.append(row)
+    return described
+
+
+def _target(function: SampledFunction, instruction: Instruction) -> str | None:
+    if instruction.target is None:
+        return None
+    symbol = function.namer.symbol_at(instruction.target)
+    if not symbol or not symbol.name:
+        return None
+    return _label(symbol.name, instruction.target - symbol.start)
+
+
+def _relocated(binary: str, symbol: Symbol, code: bytes) -> dict[int, str]:
+    """By address, what the kernel's loader fills into a module's function."""
+    with contextlib.suppress(OSError, DamagedElf), open(binary, "rb") as stream:
+        if (elf := ElfFile(stream)).type == "ET_REL":
+            targets = relocation_targets(elf, symbol.name.encode(errors="surrogateescape"), code)
+            return {
+                symbol.start + offset: _label(name.decode(errors="surrogateescape"), distance)
+                for offset, (name, distance) in targets.items()
+            }
+    return {}
+
+
+def _label(raw_name: str, distance: int) -> str:
+    return demangle(raw_name) + (f"{distance:+#x}" if distance else "")
+
+
+def _place(function: SampledFunction, elf_address: int, open_source: Opener) -> dict[str, Any]:
+    frames = function.namer.frames(elf_address)
+    if not frames or not (frames[0].file and frames[0].line):
+        return {"file": None, "line": None, "source": None, "inlined": []}
+    _, name, line, _ = frames[0]
+    file = open_source(name, line)
+    return {
+        "file": name,
+        "line": line,
+        "source": file and file.line(line),
+        "inlined": [frame.function for frame in frames[:-1]],
+    }

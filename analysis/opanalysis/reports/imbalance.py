@@ -1,0 +1,214 @@
+"""How unevenly each function's cost falls on the hosts or the ranks."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from opanalysis.hosts import abbreviate, in_order
+from opanalysis.labels import Labels, SymbolTest, Values
+from opanalysis.progress import steps
+from opanalysis.series import Series
+from opcore.errors import OpctlError, UsageError
+from opcore.patterns import is_pseudo
+
+if TYPE_CHECKING:
+    from opanalysis.profile import Profile, Row
+
+UNITS = ("host", "rank")
+# What a profile must keep for this, beside the dimensions of the rows.
+NEEDED_DIMENSIONS = ("host", "rank", "job")
+SPREAD_COLUMNS = ("min", "mean", "max", "excess", "min_at", "max_at", "outlier", "is_significant")
+# The chance that sampling alone makes any row of a report significant.
+_FALSE_ALARMS = 0.01
+
+Unit = str | int
+# What tells the rows of an event apart: values and build.
+Label = tuple[Values, str | None]
+
+
+def units_of(profile: Profile, across: str, event: str | None = None) -> list[Unit]:
+    """All that ran a selected program while the event was sampled."""
+    members = [member for member in profile.coverage.members if event in (None, member[0])]
+    if across == "host":
+        return [*in_order({host for _, host, _ in members if host is not None})]
+    return [*sorted({rank for _, _, rank in members if rank is not None})]
+
+
+def choose_unit(profile: Profile, across: str | None) -> str:
+    """Ranks, where there are several."""
+    if across is None:
+        return "rank" if units_of(profile, "rank")[1:] else "host"
+    if across not in UNITS:
+        raise UsageError(f"cannot compare across {across!r}", hint="choose host or rank")
+    return across
+
+
+class _Spread:
+    """Takes the units in order. One that is passed over had no sample, and counts as 0."""
+
+    __slots__ = ("events", "following", "high", "high_at", "low", "low_at", "samples")
+
+    def __init__(self) -> None:
+        self.samples = self.events = self.following = self.high = self.high_at = self.low_at = 0
+        self.low: float = math.inf
+
+    def add(self, index: int, samples: int, events: int) -> None:
+        if self.following < index:
+            self.pass_over(index)
+        self.following = index + 1
+        self.samples += samples
+        self.events += events
+        if events > self.high:
+            self.high, self.high_at = events, index
+        if events < self.low:
+            self.low, self.low_at = events, index
+
+    def pass_over(self, end: int) -> None:
+        if self.following < end and self.low:
+            self.low, self.low_at = 0, self.following
+
+
+class Imbalance:
+    """Of one event. Costs are sums of periods, so nodes that sample at other rates compare."""
+
+    def __init__(
+        self,
+        profile: Profile,
+        event: str,
+        across: str,
+        names: list[str],
+        passes: SymbolTest | None = None,
+    ) -> None:
+        self.units = units_of(profile, across, event)
+        self._event, self._names = event, names
+        unit_of = attrgetter("host" if across == "host" else "key.rank")
+        self._series: dict[Unit, list[Series]] = {unit: [] for unit in self.units}
+        placed = [s for s in profile.series if s.key.event == event and unit_of(s) is not None]
+        for series in placed:
+            self._series[unit_of(series)].append(series)
+        self._labels = Labels(profile.symbolizer, names, placed, passes)
+        self._whole = _Spread()
+        self._longest_period = 1.0
+        for index, listed in enumerate(self._series.values()):
+            samples = sum(series.histogram.samples for series in listed)
+            events = sum(series.histogram.events for series in listed)
+            self._whole.add(index, samples, events)
+            self._longest_period = max(self._longest_period, events / (samples or 1))
+
+    def costs(self) -> Iterator[dict[Label, list[int]]]:
+        """Each unit's samples and events. One is held at a time, since there may be thousands."""
+        has_image = "image" in self._names
+        for listed in steps(self._series.values(), "Comparing"):
+            sums: dict[Label, list[int]] = {}
+            for image, _, parts in self._labels.groups(listed):
+                # Two builds at one path are two images. The kernel is one, whatever a node runs.
+                build = image.build if has_image and not is_pseudo(image.path) else None
+                for values, samples, events in parts:
+                    both = sums.setdefault((values, build), [0, 0])
+                    both[0] += samples
+                    both[1] += events
+            yield sums
+
+    def whole(self) -> Row:
+        return {"units": len(self.units)} | self._describe(self._whole, 1)
+
+    def rows(self) -> list[Row]:
+        """First those in which evening the work out would save the most."""
+        spreads: dict[Label, _Spread] = defaultdict(_Spread)
+        for index, sums in enumerate(self.costs()):
+            for label, (samples, events) in sums.items():
+                spreads[label].add(index, samples, events)
+        rows: list[Row] = [
+            dict(zip(self._names, values, strict=True))
+            | ({"build": build} if "image" in self._names else {})
+            | self._describe(spread, len(spreads))
+            for (values, build), spread in spreads.items()
+        ]
+        names = *self._names, "build"
+        rows.sort(key=lambda r: (-r["excess"], -r["events"], [str(r.get(n)) for n in names]))
+        return rows
+
+    def _describe(self, spread: _Spread, rows: int) -> Row:
+        count = len(self.units)
+        spread.pass_over(count)
+        mean = spread.events / count
+        is_high = (spread.high + int(spread.low)) * count >= 2 * spread.events
+        extreme, at = (spread.high, spread.high_at) if is_high else (spread.low, spread.low_at)
+        surprise = _surprise(extreme / self._longest_period, mean / self._longest_period)
+        return {
+            "event": self._event,
+            "samples": spread.samples,
+            "events": spread.events,
+            "percent": 100 * spread.events / (self._whole.events or 1),
+            "min": spread.low,
+            "mean": mean,
+            "max": spread.high,
+            "excess": spread.high - mean,
+            "min_at": self.units[spread.low_at],
+            "max_at": self.units[spread.high_at],
+            "outlier": self.units[at] if spread.high > spread.low else None,
+            "is_significant": surprise > math.log(2 * count * rows / _FALSE_ALARMS),
+        }
+
+
+def _surprise(count: float, mean: float) -> float:
+    """Chernoff's bound: a Poisson count strays this far with a chance below exp(-surprise)."""
+    return mean - count + (count * math.log(count / mean) if count else 0)
+
+
+def hosts_of_ranks(profile: Profile) -> dict[int, str]:
+    hosts = defaultdict(set)
+    for _, host, rank in profile.coverage.members:
+        if host is not None and rank is not None:
+            hosts[rank].add(host)
+    return {rank: abbreviate(hosts[rank]) for rank in sorted(hosts)}
+
+
+def imbalance_report(
+    profile: Profile, across: str, names: list[str], passes: SymbolTest | None
+) -> dict[str, Any]:
+    if across in names:
+        raise UsageError(
+            f"cannot both group by {across} and compare across it", hint="take it out of --by"
+        )
+    context = profile.context()
+    events = [event["name"] for event in context["events"] if event["samples"]]
+    parts = [Imbalance(profile, event, across, names, passes) for event in events]
+    if parts and not any(part.units[1:] for part in parts):
+        raise OpctlError(
+            f"there is nothing to compare: these samples are not of several {across}s",
+            hint="read several nodes with --session-dir or --archive, "
+            "or sample an MPI program with --separate rank",
+        )
+    parts = [part for part in parts if part.units]
+    wholes = [part.whole() for part in parts]
+    rows = [row for part in parts for row in part.rows()]
+    if outside := profile.total - sum(whole["samples"] for whole in wholes):
+        profile.warnings.append(f"samples of no {across} are left out: {outside:,}")
+    if across == "rank":
+        _warn_of_jobs(profile)
+        hosts = hosts_of_ranks(profile)
+        for row in (*wholes, *rows):
+            row["outlier_host"] = hosts.get(row["outlier"])
+    return context | {
+        "by": names,
+        "across": across,
+        "wholes": wholes,
+        "why_empty": profile.why_empty,
+        "hidden": {},
+        "warnings": list(profile.warnings),
+        "rows": rows,
+    }
+
+
+def jobs_with_ranks(profile: Profile) -> int:
+    return len({series.key.job for series in profile.series if series.key.rank is not None})
+
+
+def _warn_of_jobs(profile: Profile) -> None:
+    if (jobs := jobs_with_ranks(profile)) > 1:
+        profile.warnings.append(f"the ranks of {jobs:,} jobs are added up; --job chooses one")

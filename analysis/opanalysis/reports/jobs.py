@@ -1,0 +1,74 @@
+"""Sums up a profile's batch jobs."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from opanalysis.dimensions import user_name
+from opanalysis.load.coverage import Coverage
+from opanalysis.profile import Profile
+from opanalysis.series import Series
+from opanalysis.times import format_utc
+from opcore.units import SECOND_NS
+
+# What a profile must tell apart for `list_jobs`.
+JOB_DIMENSIONS = ("job", "user", "host", "app")
+_CLOCKS = ("cpu-clock", "task-clock")
+
+
+def list_jobs(profile: Profile) -> list[dict[str, Any]]:
+    """A row for each job, oldest first, as `opctl jobs --json` prints them."""
+    by_job: dict[str, list[Series]] = defaultdict(list)
+    for series in profile.series:
+        if series.key.job is not None:
+            by_job[series.key.job].append(series)
+    rows = [_row(job, listed, profile.coverage) for job, listed in by_job.items()]
+    return sorted(rows, key=lambda row: (row["start"], len(row["job"]), row["job"]))
+
+
+def _row(job: str, listed: list[Series], coverage: Coverage) -> dict[str, Any]:
+    samples: Counter[str] = Counter()
+    for series in listed:
+        samples[series.key.event] += series.histogram.samples
+    # Events measure the same time over again, so one stands for all: a clock, if there is one.
+    event = max(samples, key=lambda name: (_is_clock(name), "cycles" in name, samples[name]))
+    apps: Counter[str] = Counter()
+    owners: Counter[int | None] = Counter()
+    for series in listed:
+        owners[series.owner] += series.histogram.samples
+        if series.key.event == event:
+            apps[series.key.app] += series.histogram.events
+    # The scheduler's own helpers run in the job too, as root.
+    owner = max(owners, key=lambda uid: (bool(uid), uid is not None, owners[uid]))
+    app, its_events = apps.most_common(1)[0]
+    start_ns, end_ns = coverage.clip(
+        min(series.start_ns for series in listed),
+        max(series.start_ns + series.duration_ns for series in listed),
+    )
+    hosts = {series.host for series in listed if series.host}
+    cpu_seconds = None
+    if _is_clock(event):
+        cpu_seconds = apps.total() / SECOND_NS
+    elif "cycles" in event:
+        spans = [
+            span
+            for span in coverage.spans
+            if span.on.host in hosts and span.start_ns < end_ns and span.end_ns > start_ns
+        ]
+        frequency = coverage.events(spans).get(event, {}).get("frequency")
+        cpu_seconds = samples[event] / frequency if frequency else None
+    return {
+        "job": job,
+        "user": user_name(owner),
+        "uid": owner,
+        "start": format_utc(start_ns),
+        "end": format_utc(end_ns),
+        "cpu_seconds": cpu_seconds,
+        "samples": samples.total(),
+        "hosts": sorted(hosts),
+        "app": app,
+        "app_percent": 100 * its_events / (apps.total() or 1),
+    }
+
+
+def _is_clock(event: str) -> bool:
+    return event.startswith(_CLOCKS)

@@ -1,0 +1,129 @@
+"""Runs a module of this installation in a helper process, with a socket as its standard input."""
+
+import contextlib
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgpack
+
+from opcore.errors import OpctlError
+
+_MAX_ERROR_BYTES = 64 * 1024
+
+
+class HelperDied(OpctlError):
+    """A helper ended with a request unanswered. `last_words` is its last line of errors."""
+
+    def __init__(self, last_words: str, returncode: int | None) -> None:
+        self.last_words = last_words
+        self.signal = -returncode if returncode and returncode < 0 else None
+        silence = f"signal {self.signal} ended it" if self.signal else "it ended without a word"
+        super().__init__(last_words or silence)
+
+
+class Helper:
+    """The process takes nothing from PATH, PYTHONPATH or the current folder.
+
+    By default it runs in `/` and in a session of its own, with an empty environment. One that
+    `is_attached` works on the user's files: it shares those, and ends when this object goes.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        *arguments: str,
+        is_attached: bool = False,
+        socket_type: socket.SocketKind = socket.SOCK_STREAM,
+    ) -> None:
+        with contextlib.ExitStack() as on_failure:
+            self.socket, theirs = socket.socketpair(socket.AF_UNIX, socket_type)
+            on_failure.enter_context(self.socket)
+            with theirs, _soft_process_limit_lifted():
+                self._errors = os.memfd_create("stderr")
+                weakref.finalize(self, os.close, self._errors)
+                self.process = subprocess.Popen(
+                    [sys.executable, "-E", "-P", "-X", "utf8", "-m", module, *arguments],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=self._errors,
+                    cwd=None if is_attached else "/",
+                    env=None if is_attached else _environment(),
+                    start_new_session=not is_attached,
+                )
+            on_failure.pop_all()
+        self._answers = _messages(self.socket)
+        if is_attached:
+            weakref.finalize(self, _end, self.process, self.socket)
+
+    def ask(self, request: object) -> Any:
+        """Return the answer of a helper that calls `serve`. Raises HelperDied."""
+        with contextlib.suppress(ConnectionError, StopIteration):
+            self.socket.sendall(_pack(request), socket.MSG_NOSIGNAL)
+            return next(self._answers)
+        raise self.death()
+
+    def death(self) -> HelperDied:
+        """Wait for a helper that no longer answers, or else kill it, and return how it ended."""
+        self.socket.close()
+        try:
+            self.process.wait(1)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+        start = max(os.fstat(self._errors).st_size - _MAX_ERROR_BYTES, 0)
+        output = os.pread(self._errors, _MAX_ERROR_BYTES, start)
+        return HelperDied(last_line(output), self.process.returncode)
+
+
+def serve(answer: Callable[[Any], object]) -> None:
+    """Answer each request of `Helper.ask`, until the other side has gone."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with socket.socket(fileno=0) as connection, contextlib.suppress(ConnectionError):
+        for request in _messages(connection):
+            connection.sendall(_pack(answer(request)))
+
+
+def last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def _pack(message: object) -> bytes:
+    return bytes(msgpack.packb(message, unicode_errors="surrogateescape"))
+
+
+def _messages(connection: socket.socket) -> Iterator[Any]:
+    unpacker = msgpack.Unpacker(unicode_errors="surrogateescape", max_buffer_size=0)
+    while data := connection.recv(65536):
+        unpacker.feed(data)
+        yield from unpacker
+
+
+def _end(process: "subprocess.Popen[bytes]", connection: socket.socket) -> None:
+    connection.close()
+    process.kill()
+    process.wait()
+
+
+def _environment() -> dict[str, str]:
+    """Return an empty environment, unless this Python needs LD_LIBRARY_PATH to start."""
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    own = os.path.realpath(sys.base_prefix)
+    kept = [path for path in folders if path and os.path.dirname(os.path.realpath(path)) == own]
+    return {"LD_LIBRARY_PATH": ":".join(kept)} if kept else {}
+
+
+@contextlib.contextmanager
+def _soft_process_limit_lifted() -> Iterator[None]:
+    """A job script's `ulimit -Su` is meant for its command, which may leave no room for this."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NPROC)
+    resource.setrlimit(resource.RLIMIT_NPROC, (hard, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NPROC, (soft, hard))

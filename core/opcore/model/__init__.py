@@ -1,0 +1,1 @@
+"""The types that the collector, the store and the reports share."""

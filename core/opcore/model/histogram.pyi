@@ -1,0 +1,39 @@
+from collections.abc import Iterable
+
+from opcore.model.stacks import Stacks
+
+class Histogram:
+    """Rows of (offset, samples, events), sorted by offset, one for each offset.
+
+    `stacks` holds the call stacks of those of its samples that were taken with one.
+    `names` holds the JIT names that were stored with it, if any; `add` leaves them alone.
+    """
+
+    stacks: Stacks | None
+    names: dict[int, str] | None
+
+    def __init__(self, rows: Iterable[tuple[int, int, int]] = ()) -> None: ...
+    @property
+    def samples(self) -> int: ...
+    @property
+    def events(self) -> int: ...
+    @staticmethod
+    def from_packed(packed: bytes) -> Histogram:
+        """From rows of three native 64-bit numbers."""
+
+    @staticmethod
+    def decode(offsets: bytes, samples: bytes, events: bytes | None, period: int) -> Histogram:
+        """The inverse of `encode`. Raises ValueError."""
+
+    def encode(self) -> tuple[bytes, bytes, bytes | None, int | None]:
+        """Varint columns of offset deltas and samples, then either events or their one period."""
+
+    def add(self, other: Histogram, *, with_stacks: bool = True) -> None: ...
+    def grouped(self, starts: bytes, numbers: bytes) -> Histogram:
+        """The sums by run of offsets, with each run's number in place of an offset.
+
+        Both hold a native 64-bit number for each run. The starts ascend.
+        """
+
+    def items(self) -> list[tuple[int, int, int]]: ...
+    def __len__(self) -> int: ...

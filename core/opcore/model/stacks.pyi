@@ -1,0 +1,59 @@
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from opcore.model.frames import Frame, SymbolicFunction
+from opcore.model.images import Image
+from opcore.model.prefixtree import PrefixTree
+
+WHOLE: int
+"""The root of stacks that reach their thread's entry."""
+TRUNCATED: int
+"""The root of stacks whose outer frames are not known."""
+ARC: int
+"""The root of imported pairs of caller and callee, whose counts do not add up to the samples."""
+
+class Stacks(PrefixTree):
+    """The offset of a caller's frame lies inside its call instruction."""
+
+    @property
+    def table(self) -> list[Image | SymbolicFunction]: ...
+    @property
+    def images(self) -> list[Image]:
+        """The images of all frames, symbolic ones too."""
+
+    @property
+    def has_symbolic_frames(self) -> bool: ...
+    def distinct_frames(self) -> list[Frame]: ...
+    def add(self, other: Stacks) -> None: ...
+    def add_stack(
+        self, frames: Iterable[Frame], samples: int, events: int, root: int = ...
+    ) -> None:
+        """Frames run from the outermost to the one that was sampled."""
+
+    def renamed(self, rename: Callable[[Any], Image]) -> Stacks:
+        """A copy with other images. Frames that have become equal are merged."""
+
+    def nodes(self) -> list[tuple[int, int, int, int, int]]:
+        """Parent, index in `table`, offset, and the samples and events of stacks that end here.
+
+        A parent is the index of an earlier node, or one of the roots, which are negative.
+        """
+
+    def innermost(self) -> list[tuple[int, int, int]]:
+        """Return the sampled offset, the samples and the events of each stack."""
+
+    def through(self, is_wanted: Callable[[Image], bool]) -> Stacks:
+        """A copy of the stacks that have a frame in a wanted image. It has no arcs."""
+
+    def samples_by_root(self) -> dict[int, int]:
+        """For each root that has any."""
+
+    def counts(self) -> dict[tuple[int, tuple[Frame, ...]], tuple[int, int]]:
+        """Samples and events by root and frames. Slower than `nodes`."""
+
+    def encode(self, numbers: dict[Image | SymbolicFunction, int]) -> bytes:
+        """`numbers` is the block's table of images, which gains those that it lacks."""
+
+    @staticmethod
+    def decode(data: bytes, images: list[Image | SymbolicFunction]) -> Stacks:
+        """The inverse of `encode`. Raises ValueError."""

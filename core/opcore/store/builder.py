@@ -1,0 +1,65 @@
+"""Writes a whole session at once, for an import or an archive."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key
+from opcore.store import blocks, journal, layout, samplefile
+from opcore.store.entries import Close, Entry, Flush, Off, On
+from opcore.store.merging import Merger
+
+
+class SessionBuilder:
+    """Builds a session in a private folder. Whoever publishes that folder syncs it.
+
+    `stored` has the number of samples of each image. All blocks get the same `sequence`.
+    """
+
+    def __init__(self, folder: str, sequence: int = 1) -> None:
+        self._folder, self._sequence = folder, sequence
+        self._pending: dict[tuple[int | None, Image], dict[tuple[int, int], Merger]] = {}
+        self.stored: Counter[Image] = Counter()
+        os.makedirs(folder, exist_ok=True)
+
+    def add(
+        self,
+        owner: int | None,
+        image: Image,
+        start_ns: int,
+        duration_ns: int,
+        key: Key,
+        histogram: Histogram,
+        jit_names: Mapping[int, str] | None = None,
+    ) -> None:
+        slices = self._pending.setdefault((owner, image), defaultdict(Merger))
+        slices[start_ns, duration_ns].add(key, histogram, dict(jit_names or {}))
+        self.stored[image] += histogram.samples
+
+    def flush(self) -> None:
+        """Write what has been added, which frees its memory."""
+        for (owner, image), slices in self._pending.items():
+            folder = f"{self._folder}/{layout.owner_folder(owner)}"
+            os.makedirs(folder, exist_ok=True)
+            with open(f"{folder}/{samplefile.file_name(image)}", "ab") as file:
+                if not file.tell():
+                    file.write(samplefile.encode_start(image, self._sequence))
+                for when in sorted(slices):
+                    file.writelines(slices[when].blocks(self._sequence, *when))
+        self._pending.clear()
+
+    def finish(self, entries: Iterable[Entry]) -> None:
+        """Write the rest of the samples, and a journal of these entries."""
+        self.flush()
+        with open(f"{self._folder}/{journal.FILE_NAME}", "wb") as file:
+            file.write(blocks.preamble(journal.MAGIC))
+            file.writelines(journal.encode_entry(entry, self._sequence) for entry in entries)
+
+    def finish_as_one_span(
+        self, on: On, end_ns: int, counters: Mapping[str, int] | None = None
+    ) -> None:
+        """Finish a session that ran from `on` to `end_ns`. `counters` tell of unstored samples."""
+        flush = Flush(time_ns=end_ns, counters={**(counters or {}), "stored": self.stored.total()})
+        self.finish([on, flush, Off(time_ns=end_ns), Close(time_ns=end_ns)])

@@ -1,0 +1,1 @@
+"""Counts events in a command, a process, a cgroup or some CPUs."""

@@ -1,0 +1,80 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+from opcollect.drain.files cimport File, Files
+
+ctypedef struct Mapping:
+    uint64_t start
+    uint64_t end
+    uint64_t bias  # file offset = runtime address - bias
+    uint64_t since
+    uint64_t until
+    File *file
+    uint64_t ticket  # 0 until the mapping is sampled
+    uint32_t image  # 0 until its ticket is resolved
+    uint32_t table  # likewise, its unwind table
+
+ctypedef struct Mappings:
+    Mapping *items
+    size_t count
+    size_t capacity
+
+ctypedef struct Space:
+    size_t references
+    Mappings present  # sorted, and disjoint
+    size_t last_hit  # a guess at which of those the next sample is in
+    Mappings past  # replaced, but perhaps sampled before that
+    uint64_t replaced_at
+    uint64_t anon_start
+    uint64_t anon_end
+    # Text that anonymous code has replaced, perhaps with a copy of it. `since` and `until` are the
+    # first and the last time that it was mapped over, and `ticket` says if code has run there.
+    Mappings shadowed
+
+cdef Space *new_space() noexcept nogil
+cdef void drop_space(Space *space, Files files) noexcept nogil
+cdef bint unshare(Space **space) noexcept nogil
+cdef bint overlay(
+    Space *space, Files files, uint64_t time, uint64_t start, uint64_t end,
+    uint64_t file_offset, File *file,
+) noexcept nogil
+cdef bint shadow(Space *space, uint64_t time, uint64_t start, uint64_t end) noexcept nogil
+cdef void forget_shadowed(Space *space, Files files, uint64_t start, uint64_t end) noexcept nogil
+cdef void forget_past(Space *space, Files files, uint64_t horizon) noexcept nogil
+cdef int collect_images(const Space *space, set images) except -1
+
+cdef inline size_t last_starting_by(const Mappings *mappings, uint64_t address) noexcept nogil:
+    """Or 0. It has no branch to mispredict, and lookahead.pyx takes the same steps."""
+    cdef size_t low = 0, count = mappings.count, half
+    while count > 1:
+        half = count // 2
+        low += half * (mappings.items[low + half].start <= address)
+        count -= half
+    return low
+
+cdef inline size_t first_ending_after(const Mappings *mappings, uint64_t address) noexcept nogil:
+    cdef size_t index = last_starting_by(mappings, address)
+    return index + (index < mappings.count and mappings.items[index].end <= address)
+
+cdef inline bint covers(const Mapping *mapping, uint64_t address, uint64_t time) noexcept nogil:
+    return mapping.start <= address < mapping.end and mapping.since <= time < mapping.until
+
+cdef inline Mapping *shadowed_at(Space *space, uint64_t address) noexcept nogil:
+    cdef Mapping *text
+    for text in space.shadowed.items[:space.shadowed.count]:
+        if text.start <= address < text.end:
+            return text
+    return NULL
+
+cdef inline Mapping *mapping_at(Space *space, uint64_t address, uint64_t time) noexcept nogil:
+    """The mapping that held the address at that time, or NULL."""
+    cdef size_t index = space.last_hit
+    if index < space.present.count and covers(&space.present.items[index], address, time):
+        return &space.present.items[index]
+    index = space.last_hit = last_starting_by(&space.present, address)
+    if index < space.present.count and covers(&space.present.items[index], address, time):
+        return &space.present.items[index]
+    if time < space.replaced_at:
+        for index in range(space.past.count, 0, -1):
+            if covers(&space.past.items[index - 1], address, time):
+                return &space.past.items[index - 1]
+    return NULL

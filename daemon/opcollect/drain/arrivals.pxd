@@ -1,0 +1,28 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+from opcollect.drain.files cimport File, Files
+from opcollect.support cimport Lock
+
+cpdef enum Origin:
+    EXEC = 0
+    FORK = 1
+    EARLIER = 2
+
+ctypedef struct Notice:
+    File *app
+    uint64_t started_at
+    uint64_t known_at
+    uint32_t pid
+    uint32_t owner
+    Origin origin
+
+cdef class Arrivals:
+    cdef Lock lock
+    cdef Files files
+    cdef bint is_on
+    cdef Notice *notices
+    cdef size_t count
+    cdef size_t capacity
+
+    cdef void add(self, Notice notice) noexcept nogil
+    cdef void sift(self) noexcept nogil

@@ -1,0 +1,162 @@
+"""The counts since the last flush: by context, site and offset."""
+
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcmp, memcpy, memmove
+
+from opcollect.drain.counts cimport Count, free_counts, make_counts, pack, sort_packed
+from opcollect.drain.files cimport BPF, share
+from opcollect.drain.processes cimport NO_OWNER
+from opcollect.drain.quota cimport admit
+from opcollect.support cimport mix, reserve
+from opcollect.drain.unresolved cimport UNRESOLVED_FLAG, Stub
+from opcollect.drain.callchains cimport PathNode, free_paths, stacks_by_series
+
+import os
+from collections import namedtuple
+
+from opcore.model.histogram import Histogram
+from opcollect.drain.unresolved import UnresolvedFile
+
+cdef enum:
+    MAX_CONTEXTS = 1 << 17
+
+Series = namedtuple(
+    "Series",
+    "image event slice_start_ns slice_length_ns app app_inode owner cgroup in_guest"
+    " pid started_at tid cpu membership rank histogram",
+)
+
+
+cdef uint64_t hash_context(uint64_t state, const Context *context) noexcept nogil:
+    cdef uint64_t word
+    cdef size_t index
+    for index in range(sizeof(Context) // 8 - 1):
+        memcpy(&word, <const char *>context + 8 * index, 8)
+        state = mix(state, word)
+    return state
+
+
+cdef uint32_t settled(uint32_t image_id, UnresolvedMappings unresolved, dict pending) except 0:
+    """A ticket's image. A ticket that has none stays, and `pending` gets its Unresolved."""
+    if not image_id & UNRESOLVED_FLAG:
+        return image_id
+    cdef const Stub *stub = unresolved.stub_of(image_id)
+    if not stub.image and image_id not in pending:
+        name = b"[bpf]" if stub.file.kind == BPF else <bytes><char *>stub.file.name
+        pending[image_id] = UnresolvedFile(name, unresolved.first + (stub - unresolved.stubs))
+    return stub.image or image_id
+
+
+cdef uint64_t settled_series(uint64_t series, UnresolvedMappings unresolved, dict pending) except 0:
+    return series >> 32 << 32 | settled(<uint32_t>series, unresolved, pending)
+
+
+cdef class CountTable:
+    def __cinit__(self, Files files, size_t expected_rows):
+        self.files = files
+        self.seed = self.paths.seed = int.from_bytes(os.urandom(8), "little")
+        self.context_mask = 63
+        self.context_slots = <uint32_t *>calloc(self.context_mask + 1, sizeof(uint32_t))
+        if self.context_slots == NULL or not make_counts(&self.counts, expected_rows, self.seed):
+            raise MemoryError
+
+    def __dealloc__(self):
+        free_counts(&self.counts)
+        free(self.contexts)
+        free(self.context_slots)
+        free_paths(&self.paths)
+
+    cdef uint32_t intern(self, const Context *context) noexcept nogil:
+        """The context's number, from 1, or 0 if there is no room for another."""
+        if 2 * self.context_count > self.context_mask and not self.grow_contexts():
+            return 0
+        cdef size_t index = hash_context(self.seed, context) & self.context_mask
+        while self.context_slots[index]:
+            if memcmp(&self.contexts[self.context_slots[index] - 1], context, sizeof(Context)) == 0:
+                return self.context_slots[index]
+            index = (index + 1) & self.context_mask
+        if not (
+            admit(&self.context_quota, context.owner, 1, self.context_count, MAX_CONTEXTS)
+            and reserve(
+                &self.contexts, &self.context_capacity, self.context_count + 1, sizeof(Context)
+            )
+        ):
+            return 0
+        self.contexts[self.context_count] = context[0]
+        share(context.app)
+        self.context_count += 1
+        self.context_slots[index] = self.context_count
+        return self.context_count
+
+    cdef bint grow_contexts(self) noexcept nogil:
+        cdef size_t mask = 2 * self.context_mask + 1, number, index
+        cdef uint32_t *slots = <uint32_t *>calloc(mask + 1, sizeof(uint32_t))
+        if slots == NULL:
+            return False
+        for number in range(self.context_count):
+            index = hash_context(self.seed, &self.contexts[number]) & mask
+            while slots[index]:
+                index = (index + 1) & mask
+            slots[index] = number + 1
+        free(self.context_slots)
+        self.context_slots, self.context_mask = slots, mask
+        return True
+
+    cdef void replace_tickets(self, UnresolvedMappings unresolved, dict pending) except *:
+        """Put images for tickets. Nothing can be counted after this."""
+        cdef size_t index
+        cdef Count *count
+        cdef PathNode *node
+        pack(&self.counts)
+        for index in range(self.counts.used):
+            count = &self.counts.slots[index]
+            if count.series & UNRESOLVED_FLAG:
+                count.series = settled_series(count.series, unresolved, pending)
+        for index in range(self.paths.count):
+            node = &self.paths.nodes[index]
+            if node.parent:
+                node.image_id = settled(node.image_id, unresolved, pending)
+            else:
+                node.offset = settled_series(node.offset, unresolved, pending)
+
+    cdef list series(self, dict pending):
+        cdef size_t first = 0, after
+        cdef uint64_t key
+        cdef uint32_t image_id
+        cdef const Context *context
+        cdef Count *rows = self.counts.slots
+        cdef char *packed
+        cdef list found = []
+        cdef dict stacks = stacks_by_series(&self.paths, pending)
+        with nogil:
+            sort_packed(&self.counts)
+        while first < self.counts.used:
+            key, packed, after = rows[first].series, <char *>&rows[first], first
+            # Close up the rows without their series, in place, as Histogram wants them.
+            while after < self.counts.used and rows[after].series == key:
+                memmove(packed + 24 * (after - first), &rows[after].offset, 24)
+                after += 1
+            image_id, context = <uint32_t>key, &self.contexts[(key >> 32) - 1]
+            histogram = Histogram.from_packed(packed[:24 * (after - first)])
+            histogram.stacks = stacks.get(key)
+            found.append(Series(
+                pending.get(image_id, image_id), context.event,
+                context.slice_start, context.slice_length,
+                <bytes><char *>context.app.name, context.app.inode,
+                None if context.owner == NO_OWNER else context.owner,
+                context.cgroup, bool(context.flags & IN_GUEST),
+                context.pid if context.flags & HAS_PROCESS else None,
+                context.started_at or None,
+                context.tid if context.flags & HAS_THREAD else None,
+                context.cpu if context.flags & HAS_CPU else None,
+                context.membership, context.rank - 1 if context.rank else None,
+                histogram,
+            ))
+            first = after
+        return found
+
+    cdef void release_apps(self) noexcept nogil:
+        cdef size_t index
+        for index in range(self.context_count):
+            self.files.drop(self.contexts[index].app)
+        self.context_count = 0

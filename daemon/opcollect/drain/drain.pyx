@@ -1,0 +1,422 @@
+"""Puts the parts together: one pass over the rings, and the thread that repeats it."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport calloc, free
+from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
+
+from opcollect.drain.capture cimport capture, close_captured
+from opcollect.drain.files cimport Files
+from opcollect.drain.kernel cimport KernelSpace
+from opcollect.drain.mmaps cimport CAPTURING_THREADS, Mmap
+from opcollect.drain.processes cimport Processes
+from opcollect.perf.ring cimport Cursor, Ring, note_head
+from opcollect.drain.samples cimport Samples
+from opcollect.drain.sideband cimport Sideband
+from opcollect.drain.address_space cimport forget_past
+from opcollect.support cimport MILLISECOND, NEVER, SECOND, Lock, monotonic_ns
+from opcollect.drain.count_table cimport CountTable
+from opcollect.drain.unresolved cimport UnresolvedMappings
+from opcollect.drain.unwinder cimport Unwinder
+
+import os
+import select
+
+from opcollect.drain.corrections import Corrections
+from opcollect.drain.latency import set_low_latency
+
+cdef extern from "<sys/epoll.h>" nogil:
+    struct epoll_event:
+        pass
+    int epoll_wait(int, epoll_event *, int, int)
+
+cdef extern from "<sys/eventfd.h>" nogil:
+    int eventfd_read(int, uint64_t *)
+    int eventfd_write(int, uint64_t)
+
+cdef extern from "<poll.h>" nogil:
+    struct pollfd:
+        int fd
+        short events
+        short revents
+    int poll(pollfd *, unsigned long, int)
+    enum: POLLIN
+
+cpdef enum Need:
+    UNRESOLVED = 1
+    PROCESSES = 2
+    FILTER = 4
+    KERNEL = 8
+    ROOM = 16
+    RESUME = 32
+    ARRIVALS = 64
+    SWEEP = 128
+    MMAPS = 256
+
+cdef enum:
+    # Process records wake a watcher. While they keep coming, it reads them this often instead,
+    # and twice as often for a second after a new program.
+    RECORDS_INTERVAL_MS = 2
+    # After `hurry`, the interval starts from this and doubles.
+    HURRIED_INTERVAL_MS = 4
+    PASS_INTERVAL_MS = 100
+    # A pass starts with cold caches, and that is most of its cost where the same programs run on.
+    CALM_INTERVAL_MS = 250
+    CALM_AFTER = 2 * SECOND
+    # Counters are attached within 50 ms of an exec.
+    COUNTING_INTERVAL_MS = 20
+    MAX_HOLD_MS = 30
+    # How long a sample may wait for the record that names its program.
+    MAX_DEFERRAL = 150 * MILLISECOND
+    # A tally of this size is collected early, with room left for the samples of the meantime.
+    CROWDED_ROWS = 15 << 15
+    CROWDED_NODES = 1 << 17
+    CROWDED_CONTEXTS = 1 << 15
+    # Paths of cgroups otherwise wait for the next flush.
+    EARLY_NEWS_BYTES = 1 << 16
+
+WATCHERS = CAPTURING_THREADS + 1
+
+
+@cython.final
+cdef class Drain:
+    cdef Lock lock
+    cdef readonly Files files
+    cdef readonly Processes processes
+    cdef readonly KernelSpace kernel
+    cdef readonly UnresolvedMappings unresolved
+    cdef readonly Sideband sideband
+    cdef readonly Samples samples
+    cdef readonly Unwinder unwinder
+    cdef readonly object corrections
+    cdef CountTable sealed
+    cdef size_t usual_rows
+    cdef bint is_live
+    cdef list rings
+    cdef Cursor **cursors  # process rings, then sample rings
+    cdef size_t process_count
+    cdef size_t ring_count
+    cdef uint64_t tidied_at
+    cdef uint64_t roused_at
+    cdef uint64_t hurried_at
+    cdef readonly uint64_t passes
+    cdef readonly uint64_t counted_until
+    cdef int needs
+    cdef object poller
+    cdef object records_poller
+    cdef Lock watching  # held by the one watcher that waits for process records
+    cdef int programs_signal
+    cdef int needs_signal
+    cdef int resume_signal
+    cdef int wake_signal
+
+    def __cinit__(self, *, bint is_live=False):
+        self.needs_signal = self.resume_signal = self.wake_signal = self.programs_signal = -1
+        self.lock, self.is_live, self.rings = Lock(), is_live, []
+        self.files = Files(self.lock)
+        self.processes = Processes(self.lock, self.files, is_live)
+        self.kernel = KernelSpace(self.lock, self.files)
+        self.unresolved = UnresolvedMappings(self.lock, self.files, self.processes, self.kernel)
+        self.sideband = Sideband(self.lock, self.processes, self.kernel)
+        self.unwinder = Unwinder(self.lock, self.files, self.kernel, self.unresolved)
+        self.samples = Samples(
+            self.lock, self.files, self.processes, self.kernel, self.unresolved, self.unwinder
+        )
+        self.corrections = Corrections(self.lock, self.files, self.processes, self.unresolved)
+        if is_live:
+            self.poller = select.epoll()
+            self.needs_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self.resume_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self.wake_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self.watch(self.wake_signal)
+            self.records_poller, self.watching = select.epoll(), Lock()
+            self.programs_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self.watch(self.programs_signal, has_process_records=True)
+
+    def __dealloc__(self):
+        free(self.cursors)
+
+    def set_rings(self, process_rings, sample_rings):
+        cdef list rings = [<Ring?>ring for ring in (*process_rings, *sample_rings)]
+        cdef Cursor **cursors = <Cursor **>calloc(len(rings) + 1, sizeof(Cursor *))
+        if cursors == NULL:
+            raise MemoryError
+        for index, ring in enumerate(rings):
+            cursors[index] = &(<Ring>ring).cursor
+        with self.lock:
+            free(self.cursors)
+            self.cursors, self.ring_count = cursors, len(rings)
+            self.process_count = len(process_rings)
+            self.sideband.mmaps.is_on = self.is_live and len(sample_rings) > 0
+            rings, self.rings = self.rings, rings  # Unmapping is slow, so leave it until after.
+        self.rouse()
+
+    cdef void rouse(self) noexcept:
+        """End a calm and its long wait, since a program often follows a start at once."""
+        if self.is_live:
+            with self.lock:
+                self.roused_at = monotonic_ns()
+            eventfd_write(self.wake_signal, 1)
+
+    def hurry(self):
+        cdef uint64_t now = monotonic_ns()
+        with self.lock:
+            # A stream of new programs must not keep the drain from ever waiting long.
+            if not self.is_live or now < self.hurried_at + PASS_INTERVAL_MS // 4 * MILLISECOND:
+                return
+            self.hurried_at = now
+        eventfd_write(self.wake_signal, 1)
+
+    def watch(self, descriptor, *, has_process_records=False):
+        poller = self.records_poller if has_process_records else self.poller
+        # Edge-triggered, or the event of a task that has exited would report HUP for ever.
+        poller.register(descriptor, select.EPOLLIN | select.EPOLLET)
+
+    cdef uint64_t merge(self, uint64_t now) noexcept nogil:
+        """Note how far the samples go, then apply the process records that can concern them."""
+        cdef size_t index
+        cdef timespec utc
+        for index in range(self.process_count, self.ring_count):
+            note_head(self.cursors[index])
+        if self.is_live:
+            now = monotonic_ns()
+            clock_gettime(CLOCK_REALTIME, &utc)
+            self.samples.utc_offset = <int64_t>utc.tv_sec * SECOND + utc.tv_nsec - <int64_t>now
+        self.sideband.merge(self.cursors, self.process_count, now, self.is_live)
+        return now
+
+    cdef void consume(self, uint64_t now, bint is_final) noexcept nogil:
+        cdef size_t index
+        self.samples.defer_after = NEVER if is_final else now - min(now, <uint64_t>MAX_DEFERRAL)
+        self.counted_until = max(self.counted_until, min(now, self.samples.defer_after))
+        self.unwinder.tables.clock += 1
+        if self.unwinder.retried_at != self.unresolved.answers:
+            self.unwinder.retried_at = self.unresolved.answers
+            self.unwinder.retry(NULL, False)
+        for index in range(self.process_count, self.ring_count):
+            self.samples.consume(self.cursors[index])
+        if now > self.tidied_at + SECOND:
+            self.tidied_at = now
+            self.processes.tidy(now - SECOND)
+            forget_past(self.kernel.space, self.files, now - SECOND)
+            self.samples.by_app.make_room(self.processes, now)
+            self.samples.by_process.make_room(self.processes, now)
+            if self.processes.arrivals.is_on:
+                self.announce(SWEEP)
+        self.processes.arrivals.sift()
+        if self.processes.arrivals.count:
+            self.announce(ARRIVALS)
+
+    cdef void announce(self, int needs) noexcept nogil:
+        if self.unresolved.first_unseen < self.unresolved.first + self.unresolved.count:
+            needs |= UNRESOLVED
+        if (
+            self.processes.wanted_count
+            or self.sideband.cgroups_size + self.sideband.moves.size > EARLY_NEWS_BYTES
+        ):
+            needs |= PROCESSES
+        if self.files.met_unlisted:
+            needs |= FILTER
+        if self.samples.wants_kernel:
+            needs |= KERNEL
+        if (
+            self.samples.count_table.counts.used > CROWDED_ROWS
+            or self.samples.count_table.paths.count > CROWDED_NODES
+            or self.samples.count_table.context_count > CROWDED_CONTEXTS
+        ):
+            needs |= ROOM
+        self.files.met_unlisted = self.samples.wants_kernel = False
+        self.announce_urgent(needs)
+
+    cdef void announce_urgent(self, int needs) noexcept nogil:
+        """Add what must be read before a process ends, and so cannot wait for the next pass."""
+        if self.sideband.mmaps.count:
+            needs |= MMAPS
+        if self.processes.has_urgent_wants:
+            needs |= PROCESSES
+        self.processes.has_urgent_wants = False
+        if self.sideband.mmaps.program_count:
+            eventfd_write(self.programs_signal, 1)
+        self.needs |= needs
+        if needs and self.is_live:
+            eventfd_write(self.needs_signal, 1)
+
+    cdef bint should_hold(self) noexcept nogil:
+        """Whether Python may change how these samples count, and the rings have room to wait."""
+        cdef size_t index
+        for index in range(self.process_count, self.ring_count):
+            if 4 * (self.cursors[index].head - self.cursors[index].tail) > self.cursors[index].size:
+                return False
+        return self.files.met_unlisted or self.processes.wanted_count > 0
+
+    cdef int interval_ms(self, uint64_t now) noexcept nogil:
+        cdef uint64_t interval = PASS_INTERVAL_MS
+        if self.processes.arrivals.is_on:
+            interval = COUNTING_INTERVAL_MS
+        elif now > max(self.sideband.mapped_at, self.roused_at) + CALM_AFTER:
+            interval = CALM_INTERVAL_MS
+        return min(interval, HURRIED_INTERVAL_MS + (now - min(self.hurried_at, now)) // MILLISECOND)
+
+    def run(self):
+        cdef int poller = self.poller.fileno()
+        cdef epoll_event[64] ready
+        cdef pollfd resume = pollfd(self.resume_signal, POLLIN, 0)
+        cdef uint64_t now, ignored
+        cdef int interval = PASS_INTERVAL_MS
+        with nogil:
+            while True:
+                epoll_wait(poller, ready, 64, interval)
+                self.lock.acquire()
+                now = self.merge(0)
+                if self.should_hold():
+                    eventfd_read(self.resume_signal, &ignored)
+                    self.announce(RESUME | (ARRIVALS if self.processes.arrivals.is_on else 0))
+                    self.lock.release()
+                    poll(&resume, 1, MAX_HOLD_MS)
+                    self.lock.acquire()
+                    now = self.merge(0)
+                self.consume(now, False)
+                self.announce(0)
+                self.passes += 1
+                interval = self.interval_ms(now)
+                self.lock.release()
+
+    cdef void await_program(self, int poller, Mmap *program) noexcept nogil:
+        """Apply process records as they come, until a program is to be captured."""
+        cdef epoll_event[64] ready
+        cdef uint64_t applied
+        cdef bint is_busy = True, is_found = False
+        cdef int interval = RECORDS_INTERVAL_MS // 2
+        while not is_found:
+            if is_busy:  # The kernel need not wake a thread that is not waiting in epoll.
+                poll(NULL, 0, interval)
+            epoll_wait(poller, ready, 64, 0 if is_busy else -1)
+            self.lock.acquire()
+            applied = self.sideband.applied
+            self.sideband.merge(self.cursors, self.process_count, monotonic_ns(), True)
+            is_busy = self.sideband.applied != applied
+            if self.sideband.merged_until > self.hurried_at + SECOND:
+                interval = RECORDS_INTERVAL_MS
+            is_found = self.sideband.mmaps.begin_capture(program)
+            if not is_found:  # Or Python would take the CPU from the capture.
+                self.announce_urgent(0)
+            self.lock.release()
+
+    cdef bint capture_program(self, Mmap *program) noexcept nogil:
+        """Capture it, and put the next one that is waiting in its place. False if there is none."""
+        cdef bint is_captured = capture(program.pid, program.file.inode, &program.captured)
+        self.lock.acquire()
+        self.sideband.merge(self.cursors, self.process_count, monotonic_ns(), True)
+        if is_captured and not self.processes.has_mapping(
+            program.pid, program.runtime_address, program.time
+        ):
+            self.lock.release()  # It has run something else since, and a close can hang.
+            close_captured(&program.captured)
+            self.lock.acquire()
+            is_captured = False
+        self.sideband.mmaps.end_capture(program, is_captured)
+        cdef bint has_next = self.sideband.mmaps.begin_capture(program)
+        self.announce_urgent(0)
+        self.lock.release()
+        return has_next
+
+    def watch_processes(self):
+        cdef int poller = self.records_poller.fileno()
+        cdef Mmap program
+        set_low_latency(True)
+        with self.lock:
+            self.sideband.mmaps.captures = True
+        with nogil:
+            while True:
+                self.watching.acquire()
+                self.await_program(poller, &program)
+                self.watching.release()
+                while self.capture_program(&program):
+                    pass
+
+    def resume(self):
+        eventfd_write(self.resume_signal, 1)
+
+    def fileno(self):
+        return self.needs_signal
+
+    def take_needs(self):
+        cdef uint64_t ignored
+        with self.lock:
+            eventfd_read(self.needs_signal, &ignored)
+            needs, self.needs = self.needs, 0
+        return needs
+
+    def track(self, uint64_t now=0):
+        with self.lock:
+            with nogil:
+                self.merge(now)
+                if self.is_live:
+                    self.announce_urgent(0)
+
+    def drain(self, uint64_t now=0, *, bint is_final=True):
+        with self.lock:
+            with nogil:
+                self.consume(self.merge(now), is_final)
+                self.announce(0)
+
+    def adopt(self, snapshot):
+        self.track(snapshot.ended_ns)
+        self.processes.adopt(snapshot)
+
+    def announce_programs(self, bint is_on):
+        with self.lock:
+            self.processes.arrivals.is_on = is_on
+            self.processes.announce_all()
+        self.rouse()
+
+    def count_lost(self, uint64_t samples, *, bint was_full):
+        with self.lock:
+            if was_full:
+                self.samples.counters.lost += samples
+            else:
+                self.samples.counters.lost_without_overflow += samples
+
+    def counters(self):
+        with self.lock:
+            return self.counters_now()
+
+    cdef dict counters_now(self):
+        cdef dict counters = self.samples.counters
+        counters["lost_process_records"] = self.sideband.lost_records
+        return counters
+
+    def seal(self):
+        if self.sealed is not None:
+            raise RuntimeError("the last sealed tally was not collected")
+        self.usual_rows = max(self.samples.count_table.counts.used, self.usual_rows * 3 // 4)
+        cdef CountTable fresh = CountTable(self.files, self.usual_rows)
+        with self.lock:
+            self.sealed, self.samples.count_table = self.samples.count_table, fresh
+            self.unresolved.seal()
+            return self.counters_now()
+
+    def resume_stacks(self):
+        cdef size_t waiting
+        if self.sealed is None:
+            raise RuntimeError("no tally is sealed")
+        with self.lock:
+            with nogil:
+                waiting = self.unwinder.retry(&self.sealed.paths, False)
+        return waiting
+
+    def collect(self):
+        cdef CountTable count_table = self.sealed
+        cdef dict pending = {}
+        if count_table is None:
+            raise RuntimeError("no tally is sealed")
+        self.sealed = None
+        try:
+            with self.lock:
+                self.unwinder.retry(&count_table.paths, True)
+                count_table.replace_tickets(self.unresolved, pending)
+                self.unresolved.discard_sealed()
+            return count_table.series(pending)
+        finally:
+            with self.lock:
+                count_table.release_apps()

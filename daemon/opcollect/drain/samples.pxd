@@ -1,0 +1,88 @@
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from opcollect.drain.files cimport Files
+from opcollect.drain.kernel cimport KernelSpace
+from opcollect.perf.abi cimport SampleRecord
+from opcollect.drain.processes cimport Generation, Processes
+from opcollect.perf.ring cimport SCRATCH_WORDS, Cursor
+from opcollect.drain.address_space cimport Mapping
+from opcollect.support cimport Lock
+from opcollect.drain.count_table cimport Context, CountTable
+from opcollect.drain.unresolved cimport UnresolvedMappings
+from opcollect.drain.totals cimport Totals
+from opcollect.drain.unwinder cimport Unwinder
+
+# Each sample that is received adds to exactly one of the next seven.
+ctypedef struct Counters:
+    uint64_t received
+    uint64_t kept
+    uint64_t filtered_image
+    uint64_t filtered_pid
+    uint64_t filtered_idle
+    uint64_t filtered_outside_namespace
+    uint64_t dropped_table_full
+    uint64_t dropped_records_lost
+    # Of those kept, the ones with no image.
+    uint64_t unknown_no_mapping
+    uint64_t unknown_records_lost
+    # What never arrived.
+    uint64_t lost
+    uint64_t lost_without_overflow
+    uint64_t lost_by_hardware
+    uint64_t throttles
+    uint64_t corrupt_batches
+
+# What the last sample's thread resolved to, since the next sample is most likely from it too.
+ctypedef struct Memo:
+    uint32_t pid
+    uint32_t tid
+    uint64_t cgroup
+    uint64_t since
+    uint64_t until
+    const Generation *generation
+    bint is_stale
+    bint may_be_anyones
+    Mapping *mapping
+    Context context
+    uint32_t context_number
+    # What it has kept, for the running totals.
+    uint64_t first_at
+    uint64_t kept
+    uint64_t events
+    # Where its last sample was counted.
+    uint64_t series
+    uint64_t offset
+
+@cython.final
+cdef class Samples:
+    cdef Lock lock
+    cdef Files files
+    cdef Processes processes
+    cdef KernelSpace kernel
+    cdef UnresolvedMappings unresolved
+    cdef Unwinder unwinder
+    cdef CountTable count_table
+    cdef readonly Totals by_app
+    cdef readonly Totals by_process
+    cdef Counters counters
+    cdef Generation nobody
+    cdef Generation idle_task
+    cdef uint32_t separate
+    cdef bint keeps_libraries
+    cdef bint keeps_kernel
+    cdef bint pid_zero_is_foreign
+    cdef uint64_t slice_length
+    cdef int64_t utc_offset
+    cdef uint64_t defer_after
+    cdef uint64_t kernel_asked_at
+    cdef bint wants_kernel
+    cdef uint64_t scratch[SCRATCH_WORDS]
+
+    cdef void consume(self, Cursor *ring) noexcept nogil
+    cdef bint recall(
+        self, Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t cgroup
+    ) noexcept nogil
+    cdef bint count_unmapped(
+        self, Memo *memo, const SampleRecord *sample, uint64_t period
+    ) noexcept nogil

@@ -1,0 +1,373 @@
+"""The hot loop: resolves each sample at its own time, filters it and counts it."""
+
+cimport cython
+from libc.stdio cimport snprintf
+from libc.string cimport memset
+
+from opcollect.drain.counts cimport add_sample
+from opcollect.drain.files cimport (
+    ANON_IMAGE, GUEST_KERNEL_IMAGE, GUEST_USER_IMAGE, HYPERVISOR_IMAGE, KERNEL_IMAGE,
+    KERNEL, UNKNOWN_IMAGE, USER, File,
+)
+from opcollect.drain.lookahead cimport look_ahead
+from opcollect.perf.abi cimport *
+from opcollect.drain.processes cimport CHECK, NO_OWNER, PERF_MAP, RANK, Process
+from opcollect.perf.ring cimport peek, release_tail, skip_to_head
+from opcollect.drain.address_space cimport Space, covers, mapping_at, shadowed_at
+from opcollect.support cimport MILLISECOND, NEVER, SECOND
+from opcollect.drain.count_table cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST
+from opcollect.drain.totals cimport Subject
+from opcollect.drain.unwinder cimport Leaf
+
+cdef enum:
+    MANY_PROCESSES = 1000  # Fewer stay in the cache.
+    TWO_TICKS = 25 * MILLISECOND  # At the lowest rate of the kernel's tick, and a little more.
+
+
+cdef inline bint is_wanted(
+    Samples self, const Memo *memo, const File *file, bint app_keeps_it
+) noexcept nogil:
+    """Apply the filters, and count the sample if it fails them."""
+    cdef const Generation *generation = memo.generation
+    cdef bint is_selected = generation.is_selected or not self.processes.is_filtering
+    if is_selected and (
+        self.files.pattern_count == 0
+        or file.listed
+        or (app_keeps_it and generation.app != NULL and generation.app.listed)
+    ):
+        return True
+    if memo.may_be_anyones:
+        self.counters.dropped_records_lost += 1
+    elif is_selected:
+        self.counters.filtered_image += 1
+    else:
+        self.counters.filtered_pid += 1
+    return False
+
+
+cdef bint lists_guest(Samples self, uint32_t image, uint32_t pid, const Generation *generation) noexcept nogil:
+    """Whether the filters name this one VM's image, such as [guest-kernel:812]."""
+    cdef char[48] name
+    cdef const char *side = "kernel" if image == GUEST_KERNEL_IMAGE else "user"
+    if self.files.pattern_count == 0 or (self.processes.is_filtering and not generation.is_selected):
+        return False
+    snprintf(name, sizeof(name), "[guest-%s:%u]", side, pid)
+    cdef File *file = self.files.hold(KERNEL, name, 0, 0)
+    cdef bint is_listed = file != NULL and file.listed
+    self.files.drop(file)
+    return is_listed
+
+
+cdef inline bint keep(
+    Samples self, Memo *memo, uint32_t context, uint32_t image_id, uint64_t offset, uint64_t period
+) noexcept nogil:
+    memo.series, memo.offset = <uint64_t>context << 32 | image_id, offset
+    if context and image_id and add_sample(
+        &self.count_table.counts, memo.series, offset, period, memo.context.owner
+    ):
+        self.counters.kept += 1
+        memo.kept += 1
+        memo.events += period
+        return True
+    self.counters.dropped_table_full += 1
+    return False
+
+
+cdef inline void add_stack(
+    Samples self, const Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t period
+) noexcept nogil:
+    cdef Space *space = NULL if memo.is_stale else memo.generation.space
+    self.unwinder.trace(
+        ring, sample,
+        Leaf(&self.count_table.paths, space, memo.series, memo.offset, period, memo.context.owner),
+    )
+
+
+cdef void note_throttle(
+    Samples self, const Memo *memo, Cursor *ring, const ThrottleRecord *record
+) noexcept nogil:
+    """Count it if it costs samples that would be kept.
+
+    The kernel allows so many interrupts between two ticks. An idle CPU has no tick, so it runs into
+    that limit at any rate, and loses nothing by it. Too high a rate is throttled at every tick.
+    """
+    if memo.kept and memo.pid and record.time < ring.throttled_at + TWO_TICKS:
+        self.counters.throttles += 1
+    ring.throttled_at = record.time
+
+
+cdef bint awaits_check(Samples self, const Generation *generation, const SampleRecord *sample) noexcept nogil:
+    """Whether a sample in anonymous code may yet prove to be in a copy of a file's text."""
+    cdef Mapping *text = shadowed_at(generation.space, sample.runtime_address)
+    cdef Process *process = self.processes.find(sample.pid) if text != NULL else NULL
+    if process == NULL or process.exited_at:
+        return False
+    text.ticket = 1
+    self.processes.want(process, CHECK)
+    return sample.time > self.defer_after
+
+
+cdef void follow_up(Samples self, const SampleRecord *sample, uint32_t image) noexcept nogil:
+    """Ask for what could name a kept sample in no file: its perf map, or its true mappings."""
+    cdef Process *process = self.processes.find(sample.pid) if self.processes.is_live else NULL
+    if process == NULL:
+        return
+    if image == UNKNOWN_IMAGE:
+        process.has_unmapped_samples = True
+    elif image == ANON_IMAGE and sample.time > process.perf_map_wanted_at + SECOND:
+        process.perf_map_wanted_at = sample.time
+        self.processes.want(process, PERF_MAP)
+
+
+cdef void add_to_totals(Samples self, const Memo *memo) noexcept nogil:
+    if memo.kept == 0:
+        return
+    cdef const Context *context = &memo.context
+    cdef Subject subject = Subject(
+        context.app, context.cgroup, context.membership, 0, 0, context.owner, context.event
+    )
+    self.by_app.add(&subject, memo.kept, memo.events, memo.first_at)
+    if memo.generation.started_at:
+        subject.pid, subject.started_at = memo.pid, memo.generation.started_at
+        self.by_process.add(&subject, memo.kept, memo.events, memo.first_at)
+
+
+cdef inline uint32_t context_of(Samples self, Memo *memo) noexcept nogil:
+    if memo.context_number == 0:
+        memo.context_number = self.count_table.intern(&memo.context)
+    return memo.context_number
+
+
+cdef inline bint count(
+    Samples self, Memo *memo, const SampleRecord *sample, uint64_t period
+) noexcept nogil:
+    """False if the sample had better wait for the next pass."""
+    cdef uint64_t address = sample.runtime_address
+    cdef int mode = sample.header.misc & PERF_RECORD_MISC_CPUMODE_MASK
+    cdef bint in_kernel = mode == PERF_RECORD_MISC_KERNEL
+    cdef const Generation *generation = memo.generation
+    cdef Mapping *mapping = memo.mapping
+    cdef uint32_t image_id
+    if sample.pid == 0:
+        if self.pid_zero_is_foreign:
+            self.counters.filtered_outside_namespace += 1
+            return True
+        if in_kernel and self.kernel.is_idle_loop(address):
+            self.counters.filtered_idle += 1
+            return True
+    if generation.awaits_app and sample.time > self.defer_after:
+        return False
+
+    if not in_kernel and (mode != PERF_RECORD_MISC_USER or memo.is_stale):
+        return self.count_unmapped(memo, sample, period)
+    if (
+        mapping == NULL
+        or not covers(mapping, address, sample.time)
+        or (mapping.file.kind != USER) != in_kernel
+    ):
+        mapping = NULL
+        if in_kernel:
+            mapping = mapping_at(self.kernel.space, address, sample.time)
+        elif generation.space != NULL:
+            mapping = mapping_at(generation.space, address, sample.time)
+        if mapping == NULL:
+            return self.count_unmapped(memo, sample, period)
+        memo.mapping = mapping
+    if is_wanted(
+        self, memo, mapping.file, self.keeps_kernel if in_kernel else self.keeps_libraries
+    ):
+        image_id = mapping.image or self.unresolved.image_id_of(mapping, sample.pid, address, sample.time)
+        keep(self, memo, context_of(self, memo), image_id, address - mapping.bias, period)
+    return True
+
+
+@cython.final
+cdef class Samples:
+    def __cinit__(
+        self, Lock lock, Files files, Processes processes, KernelSpace kernel, UnresolvedMappings unresolved,
+        Unwinder unwinder,
+    ):
+        self.lock, self.files, self.processes = lock, files, processes
+        self.kernel, self.unresolved, self.unwinder = kernel, unresolved, unwinder
+        self.count_table = CountTable(files, 0)
+        self.by_app, self.by_process = Totals(lock, files), Totals(lock, files)
+        self.nobody.stale_from = self.idle_task.stale_from = NEVER
+        self.nobody.owner = NO_OWNER
+        self.idle_task.app = files.fixed[KERNEL_IMAGE]
+        self.configure()
+
+    def configure(
+        self, *, dependents="kernel", separate=(), slice_ns=60 * 10**9, pid_zero_is_foreign=False
+    ):
+        if slice_ns <= 0:
+            raise ValueError("a time slice must have a length")
+        flags = {"process": HAS_PROCESS, "thread": HAS_PROCESS | HAS_THREAD, "cpu": HAS_CPU}
+        with self.lock:
+            self.keeps_libraries = dependents != "none"
+            self.keeps_kernel = dependents == "kernel"
+            self.slice_length = slice_ns
+            self.pid_zero_is_foreign = pid_zero_is_foreign
+            self.separate = 0
+            self.processes.reads_ranks = False
+            for name in separate:
+                if name == "rank":
+                    self.processes.reads_ranks = True
+                else:
+                    self.separate |= flags[name]
+
+    cdef void consume(self, Cursor *ring) noexcept nogil:
+        """Count the ring's samples up to its noted head."""
+        cdef const perf_event_header *record
+        cdef const SampleRecord *sample
+        cdef bint has_period = ring.period == 0
+        cdef size_t sample_size = sizeof(SampleRecord) + 8 * (has_period + ring.has_cgroup)
+        cdef uint64_t cgroup, period, kept, fetched_until = 0
+        cdef Memo memo
+        memset(&memo, 0, sizeof(memo))
+        while ring.tail != ring.head:
+            record = peek(ring, self.scratch)
+            if record == NULL or (record.type == PERF_RECORD_SAMPLE and record.size < sample_size):
+                self.counters.corrupt_batches += 1
+                skip_to_head(ring)
+                break
+            if record.type == PERF_RECORD_SAMPLE:
+                sample = <const SampleRecord *>record
+                period = (<const uint64_t *>(sample + 1))[0] if has_period else ring.period
+                cgroup = (<const uint64_t *>record)[record.size // 8 - 1] if ring.has_cgroup else 0
+                if not (
+                    sample.tid == memo.tid and sample.pid == memo.pid and cgroup == memo.cgroup
+                    and memo.since <= sample.time < memo.until
+                ):
+                    add_to_totals(self, &memo)
+                    if ring.tail >= fetched_until and self.processes.count > MANY_PROCESSES:
+                        fetched_until = look_ahead(ring, self.processes, self.by_process)
+                    if not self.recall(&memo, ring, sample, cgroup):
+                        break
+                kept = memo.kept
+                if not count(self, &memo, sample, period):
+                    break
+                if ring.max_chain:
+                    ring.largest_sample = max(ring.largest_sample, record.size)
+                    if memo.kept != kept:
+                        add_stack(self, &memo, ring, sample, period)
+                self.counters.received += 1
+            elif record.type == PERF_RECORD_LOST and record.size >= sizeof(LostRecord):
+                ring.lost += (<const LostRecord *>record).lost
+                self.counters.lost += (<const LostRecord *>record).lost
+            elif record.type == PERF_RECORD_LOST_SAMPLES and record.size >= 16:
+                self.counters.lost_by_hardware += (<const uint64_t *>record)[1]
+            elif record.type == PERF_RECORD_THROTTLE and record.size >= sizeof(ThrottleRecord):
+                note_throttle(self, &memo, ring, <const ThrottleRecord *>record)
+            ring.tail += record.size
+        add_to_totals(self, &memo)
+        sample_size = max(sample_size, ring.largest_sample)
+        ring.was_full |= release_tail(ring, sample_size + sizeof(LostRecord) + sizeof(Trailer))
+
+    cdef bint recall(
+        self, Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t cgroup
+    ) noexcept nogil:
+        """Work out a sample's life and context, and the span of time for which they hold.
+
+        False if the sample had better wait for the next pass.
+        """
+        cdef uint64_t time = sample.time
+        cdef uint64_t into_slice = (time + self.utc_offset) % self.slice_length
+        cdef const Generation *generation = &self.idle_task if sample.pid == 0 else &self.nobody
+        cdef Process *process = self.processes.find_or_add(sample.pid)
+        cdef Context *context = &memo.context
+        memset(memo, 0, sizeof(Memo))
+        memo.pid, memo.tid, memo.cgroup = sample.pid, sample.tid, cgroup
+        memo.first_at = time
+        memo.since = time - min(into_slice, time)
+        memo.until = time - into_slice + self.slice_length
+
+        if process != NULL:
+            self.processes.sampled(process, time)
+            generation = process.generation
+            while generation != NULL and generation.since > time:
+                memo.until = min(memo.until, generation.since)
+                generation = generation.previous
+            if generation == NULL:
+                generation = &self.nobody
+        memo.generation, memo.is_stale = generation, time >= generation.stale_from
+        # A pid that turns up unannounced soon after a loss had its fork record among the lost.
+        memo.may_be_anyones = memo.is_stale or (
+            process != NULL and generation.known_at == 0
+            and self.processes.loss_ended_at and time < self.processes.loss_ended_at + SECOND
+        )
+        memo.since = max(memo.since, generation.since)
+        if memo.is_stale:
+            memo.since = max(memo.since, generation.stale_from)
+        else:
+            memo.until = min(memo.until, generation.stale_from)
+
+        context.app = generation.app
+        if generation.app == NULL or memo.is_stale:
+            context.app = self.files.fixed[UNKNOWN_IMAGE]
+        context.owner = NO_OWNER if memo.is_stale else generation.owner
+        context.cgroup = cgroup
+        context.membership = 0 if memo.is_stale else generation.membership
+        context.slice_start = time + self.utc_offset - into_slice
+        context.slice_length = self.slice_length
+        context.event, context.flags = ring.event, self.separate
+        if self.separate & HAS_PROCESS:
+            context.pid, context.started_at = sample.pid, generation.started_at
+        if self.separate & HAS_THREAD:
+            context.tid = sample.tid
+        if self.separate & HAS_CPU:
+            context.cpu = ring.cpu
+        if self.processes.reads_ranks and process != NULL and not memo.is_stale:
+            context.rank = generation.rank
+            if generation == process.generation and not (generation.knows_rank or process.exited_at):
+                self.processes.want(process, RANK)
+                return time <= self.defer_after
+        return True
+
+    cdef bint count_unmapped(
+        self, Memo *memo, const SampleRecord *sample, uint64_t period
+    ) noexcept nogil:
+        """Count a sample that lies in no file. False if it had better wait for the next pass."""
+        cdef int mode = sample.header.misc & PERF_RECORD_MISC_CPUMODE_MASK
+        cdef uint64_t offset = sample.runtime_address
+        cdef const Generation *generation = memo.generation
+        cdef uint32_t image = UNKNOWN_IMAGE, flags = 0
+        cdef Context context = memo.context
+        if mode == PERF_RECORD_MISC_KERNEL:
+            # Most likely a module was loaded just now. The address itself would give KASLR away.
+            if self.defer_after != NEVER and sample.time > self.kernel_asked_at + 10ULL * SECOND:
+                self.kernel_asked_at, self.wants_kernel = sample.time, True
+                return False
+            image, offset = KERNEL_IMAGE, 0
+        elif mode == PERF_RECORD_MISC_GUEST_KERNEL:
+            image, flags = GUEST_KERNEL_IMAGE, HAS_PROCESS | IN_GUEST
+        elif mode == PERF_RECORD_MISC_GUEST_USER:
+            image, flags = GUEST_USER_IMAGE, HAS_PROCESS | IN_GUEST
+        elif mode == PERF_RECORD_MISC_HYPERVISOR:
+            image = HYPERVISOR_IMAGE
+        elif mode != PERF_RECORD_MISC_USER or offset >> 63:
+            offset = 0  # A counter's skid can pair user mode with a kernel address.
+        elif (
+            not memo.is_stale and generation.space != NULL
+            and generation.space.anon_start <= offset < generation.space.anon_end
+        ):
+            if generation.space.shadowed.count and awaits_check(self, generation, sample):
+                return False
+            image, flags = ANON_IMAGE, HAS_PROCESS  # The address means nothing without it.
+
+        if not (flags & IN_GUEST and lists_guest(self, image, sample.pid, generation)) and not is_wanted(
+            self, memo, self.files.fixed[image],
+            self.keeps_kernel or (image != KERNEL_IMAGE and image != HYPERVISOR_IMAGE),
+        ):
+            return True
+        if flags:
+            context.flags |= flags
+            context.pid, context.started_at = sample.pid, generation.started_at
+        cdef bint is_kept = keep(self, memo, self.count_table.intern(&context), image, offset, period)
+        if is_kept:
+            follow_up(self, sample, image)
+        if is_kept and image == UNKNOWN_IMAGE:
+            if memo.is_stale:
+                self.counters.unknown_records_lost += 1
+            else:
+                self.counters.unknown_no_mapping += 1
+        return True

@@ -1,0 +1,175 @@
+"""A set of open perf events, each with its ring."""
+
+import errno
+import mmap
+import os
+import struct
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from opcollect.events.event import Attributes, Event
+from opcollect.perf import probes, refusals, syscalls
+from opcollect.perf.ring import Ring
+from opcore.errors import OpctlError
+
+# Less than the records of any exec, so that the drain wakes while the new program still runs.
+_RECORDS_WATERMARK = 192
+
+
+class Target(NamedTuple):
+    """Where an event counts: on a CPU, for every task, one task's family, or one cgroup."""
+
+    cpu: int
+    task: int = -1
+    cgroup_descriptor: int | None = None
+
+
+class EventSpec(NamedTuple):
+    """One event to open in every place that has it. `number` tags its samples."""
+
+    event: Event
+    number: int = 0
+
+
+class _Opened(NamedTuple):
+    descriptor: int
+    cpu: int
+    wish: EventSpec
+    attributes: Attributes
+
+
+class RingSet:
+    """Opens every event disabled, or none at all.
+
+    If it `skips_offline`, a CPU that is on its way out or in is no failure. Its news will follow.
+    Given `mapped_cpus`, the events of other CPUs get no rings until `map_cpu`.
+    """
+
+    def __init__(
+        self,
+        wishes: Sequence[EventSpec],
+        places: Sequence[Target],
+        size: int,
+        smallest_size: int,
+        *,
+        skips_offline: bool = False,
+        mapped_cpus: Collection[int] | None = None,
+    ) -> None:
+        self._mapped_cpus = mapped_cpus
+        self._unmapped: list[_Opened] = []
+        self._smallest_size = max(smallest_size, mmap.PAGESIZE)
+        self.descriptors: list[int] = []
+        self.rings: list[Ring] = []
+        self._names_and_cpus: dict[int, tuple[str, int]] = {}
+        self._skips_offline = skips_offline
+        self._can_read_lost = all(wish.event.attributes.read_lost for wish in wishes)
+        self.size = max(size, mmap.PAGESIZE)
+        try:
+            while error := self._open_all(wishes, places):
+                self.close()
+                if self.size <= self._smallest_size:
+                    raise refusals.ring_refused(error)
+                self.size //= 2
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_all(self, wishes: Sequence[EventSpec], places: Sequence[Target]) -> OSError | None:
+        """Returns the error if there is not enough locked memory for rings of this size."""
+        for event, number in wishes:
+            for cpu, task, cgroup in places:
+                if (attributes := event.on_cpu(cpu)) is None:
+                    continue
+                attributes = replace(
+                    attributes,
+                    wakeup_bytes=_RECORDS_WATERMARK
+                    if attributes.process_records
+                    else self.size // 2,
+                    inherit=task > 0,
+                    enable_on_exec=task > 0,
+                )
+                try:
+                    descriptor = syscalls.perf_event_open(
+                        attributes, task if cgroup is None else cgroup, cpu, cgroup is not None
+                    )
+                except OSError as error:
+                    if error.errno == errno.ESRCH and len({place.task for place in places}) > 1:
+                        continue  # One of several threads has ended since they were listed.
+                    if self._skips_offline and error.errno == errno.ENODEV:
+                        continue
+                    if cgroup is not None and probes.is_hidden_cgroup(cgroup):
+                        raise OpctlError(
+                            "cgroup: the kernel's perf events cannot see it",
+                            hint="if no controller is enabled yet, write +pids to the root's "
+                            "cgroup.subtree_control",
+                        ) from error
+                    raise refusals.event_refused(event.name, attributes, error) from error
+                opened = _Opened(descriptor, cpu, EventSpec(event, number), attributes)
+                self._unmapped.append(opened)
+                is_wanted = self._mapped_cpus is None or cpu in self._mapped_cpus
+                if is_wanted and (refusal := self._map(opened, self.size)):
+                    return refusal
+        return None
+
+    def _map(self, opened: _Opened, size: int) -> OSError | None:
+        descriptor, cpu, (event, number), attributes = opened
+        try:
+            ring = Ring(
+                descriptor,
+                size=size,
+                event=number,
+                cpu=cpu,
+                period=attributes.period,
+                has_cgroup=attributes.sample_cgroup,
+                max_chain=attributes.max_chain,
+                architecture=attributes.architecture,
+            )
+        except OSError as error:
+            if error.errno in (errno.EPERM, errno.ENOMEM):
+                return error
+            raise refusals.event_refused(event.name, attributes, error) from error
+        self._unmapped.remove(opened)
+        self._names_and_cpus[descriptor] = event.name, cpu
+        self.rings.append(ring)
+        self.descriptors.append(descriptor)
+        return None
+
+    def map_cpu(self, cpu: int) -> bool:
+        """Give one more CPU its rings, as large as fit. False if there is no memory for them."""
+        for opened in [opened for opened in self._unmapped if opened.cpu == cpu]:
+            size = self.size
+            while self._map(opened, size):
+                if size <= self._smallest_size:
+                    return False
+                size //= 2
+        return True
+
+    def set_enabled(self, enabled: bool) -> None:
+        for descriptor in self.descriptors:
+            syscalls.set_enabled(descriptor, enabled)
+
+    def counts(self, names: Collection[str]) -> Counter[tuple[str, int]]:
+        """How often each of these events has happened so far, by name and CPU."""
+        counts: Counter[tuple[str, int]] = Counter()
+        for descriptor in self.descriptors:
+            name, cpu = self._names_and_cpus[descriptor]
+            if name in names:
+                counts[name, cpu] += struct.unpack_from("Q", os.read(descriptor, 16))[0]
+        return counts
+
+    def unreported_losses(self) -> Iterator[tuple[Ring, int]]:
+        """What the kernel counts as lost beyond what its records said. Drain the rings first."""
+        for descriptor, ring in zip(self.descriptors, self.rings, strict=True):
+            if self._can_read_lost:
+                _, lost = struct.unpack("QQ", os.read(descriptor, 16))
+                yield ring, max(lost - ring.lost, 0)
+
+    def close(self) -> None:
+        """The kernel frees an event once the drain has let go of its ring too."""
+        self.rings.clear()
+        while self.descriptors:
+            os.close(self.descriptors.pop())
+        while self._unmapped:
+            os.close(self._unmapped.pop().descriptor)

@@ -1,0 +1,30 @@
+import mmap
+from collections.abc import Sequence
+
+from opcollect.events.event import Attributes
+
+def perf_event_open(attributes: Attributes, pid: int, cpu: int, pid_is_cgroup: bool = False) -> int:
+    """A disabled event. With neither period nor frequency it only counts, and reads with times."""
+
+def set_enabled(descriptor: int, enabled: bool) -> None: ...
+def open_file_system(kind: bytes) -> int:
+    """Its root folder, read-only and mounted nowhere. It needs Linux 5.2."""
+
+def attach_socket_filter(descriptor: int, program: bytes) -> None:
+    """Attach classic BPF instructions to a socket."""
+
+def set_thread_file_identity(uid: int, gid: int, groups: Sequence[int]) -> None:
+    """Make the calling thread, and no other, open files as this user."""
+
+def forbid_new_privileges_and_tracing() -> None: ...
+def start_writeback(descriptor: int) -> None:
+    """A hint that a sync will follow. That sync reports any error."""
+
+def keep_heap_small() -> None:
+    """Have all threads share one arena, and free() give large blocks back to the kernel.
+
+    glibc otherwise raises its threshold to the largest block freed so far, and each thread's
+    arena then keeps megabytes that it needed once.
+    """
+
+def address_of(memory: mmap.mmap) -> int: ...

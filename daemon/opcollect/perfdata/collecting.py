@@ -1,0 +1,150 @@
+"""Answers the drain's tickets from the recording, and hands its counts to the output."""
+
+import os
+from collections import defaultdict
+from functools import partial
+
+from opcollect.drain.count_table import Series
+from opcollect.drain.drain import Drain, Need
+from opcollect.drain.files import FIXED_IMAGES, Kind
+from opcollect.drain.unresolved import Source, UnresolvedMapping
+from opcollect.perfdata.builds import DELETED, Build, Builds
+from opcollect.perfdata.jit import PerfMaps
+from opcollect.perfdata.kernel import Kernel
+from opcollect.perfdata.origin import Origin
+from opcollect.perfdata.output import Output
+from opcollect.perfdata.overwrites import Use, always
+from opcollect.perfdata.processes import File
+from opcollect.unwind.tables import MAX_TABLE_BYTES, NO_TABLE
+from opcore.jobs import job_of
+from opcore.model.images import ANON_IMAGE, Image
+from opcore.model.keys import Key
+
+# A flush frees them. The drain has room for these, and for those that one more pass can draw.
+_MAX_TICKETS = 1 << 16
+
+
+class Collector:
+    """`files` are by the numbers that the drain takes for inodes."""
+
+    def __init__(
+        self,
+        drain: Drain,
+        files: list[File],
+        builds: Builds,
+        kernel: Kernel,
+        perf_maps: PerfMaps,
+        origin: Origin,
+        output: Output,
+        event_names: list[str],
+    ) -> None:
+        self._drain, self._files, self._builds, self._kernel = drain, files, builds, kernel
+        self._origin, self._output, self._event_names = origin, output, event_names
+        self._images = {number: Image(name) for number, name in FIXED_IMAGES.items()}
+        self._numbers = {image: number for number, image in self._images.items()}
+        # Each with the number of its unwind table, in place of the table.
+        self._known: dict[tuple[Source, bool], tuple[Build, int]] = {}
+        self._cgroups: dict[int, bytes] = {}
+        self._tickets = 0
+        self._perf_maps = perf_maps
+        # The recording's time after which all samples since the last flush were taken.
+        self.since = 0
+
+    def attend(self, now: int) -> None:
+        """After a pass: answer its tickets, let its stacks go on, and make room for the next."""
+        while by_source := self._drain.unresolved.take_new():
+            for source, tickets in by_source.items():
+                self._answer(source, tickets)
+            self._drain.drain(now)
+        self._drain.processes.take_wanted()  # There is no /proc to ask.
+        if self._drain.take_needs() & Need.ROOM or self._tickets > _MAX_TICKETS:
+            self.flush()
+
+    def learn_cgroups(self) -> None:
+        self._cgroups |= self._drain.sideband.take_new_cgroups()
+
+    def flush(self) -> None:
+        self._drain.seal()
+        collected = self._drain.collect()
+        self._name_generated_code(collected)
+        for series in collected:
+            if stacks := series.histogram.stacks:
+                series.histogram.stacks = stacks.renamed(partial(self._image_of, series))
+            image, key = self._image_of(series, series.image), self._key_of(series)
+            when = series.slice_start_ns, series.slice_length_ns
+            self._output.add(image, *when, key, series.histogram)
+        self._output.flush()
+        self._tickets = 0
+
+    def _answer(self, source: Source, tickets: list[UnresolvedMapping]) -> None:
+        self._tickets += len(tickets)
+        answers: dict[tuple[Image, int], list[int]] = defaultdict(list)
+        for ticket in tickets:
+            # A vDSO below 4 GB is that of 32-bit programs.
+            is_low = source.name == b"[vdso]" and not ticket.runtime_address >> 32
+            build, table = self._build_of(source, is_low)
+            if build.check is always or build.check(self._use_of(ticket)):
+                answers[build.image, table].append(ticket.number)
+            else:
+                answers[Image(build.image.path), NO_TABLE].append(ticket.number)
+        for (image, table), numbers in answers.items():
+            number = self._numbers.setdefault(image, len(self._images) + 1)
+            self._images[number] = image
+            self._drain.unresolved.resolve(numbers, number, table)
+
+    def _use_of(self, ticket: UnresolvedMapping) -> Use:
+        times = ticket.mapped_at, ticket.first_sample_at, ticket.last_sample_at
+        # What was mapped before the recording began counts from its start.
+        start_ns, shift = self._origin.start_ns, self._origin.shift
+        return Use(ticket.pid, *(max(time, start_ns) - shift for time in times))
+
+    def _build_of(self, source: Source, is_low: bool) -> tuple[Build, int]:
+        tables = self._drain.unwinder.tables
+        known = self._known.get((source, is_low))
+        if known and (known[1] == NO_TABLE or known[1] in tables):
+            return known
+        if source.kind != Kind.USER:
+            build = Build(self._kernel.identify(source))
+        elif source.name == b"[vdso]":
+            build = self._builds.identify_vdso(
+                is_64_bit=not is_low, is_this_kernel=lambda: self._kernel.is_running
+            )
+        else:
+            build = self._builds.identify(self._files[source.inode])
+        fits = 0 < len(build.unwind_table) <= MAX_TABLE_BYTES
+        table = tables.put(build.unwind_table) if fits else NO_TABLE
+        known = self._known[source, is_low] = build._replace(unwind_table=b""), table
+        return known
+
+    def _name_generated_code(self, collected: list[Series]) -> None:
+        by_process: dict[tuple[int, int | None], list[Series]] = defaultdict(list)
+        for series in collected:
+            if series.pid and self._image_of(series, series.image).path == ANON_IMAGE:
+                by_process[series.pid, series.started_at].append(series)
+        for process, listed in by_process.items():
+            sampled = [[row[0] for row in series.histogram.items()] for series in listed]
+            names = self._perf_maps.names_of(*process, sorted(set().union(*sampled)), self.since)
+            for series, addresses in zip(listed, sampled, strict=True):
+                series.histogram.names = {at: names[at] for at in addresses if at in names}
+
+    def _image_of(self, series: Series, site: object) -> Image:
+        if isinstance(site, int):
+            image = self._images[site]
+        else:
+            assert isinstance(site, bytes)
+            image = Image(os.fsdecode(site.removesuffix(DELETED)))
+        return Image(f"{image.path[:-1]}:{series.pid}]") if series.in_guest else image
+
+    def _key_of(self, series: Series) -> Key:
+        cgroup = os.fsdecode(self._cgroups.get(series.cgroup, b"")) or None
+        return Key(
+            event=self._event_names[series.event],
+            app=os.fsdecode(series.app.removesuffix(DELETED)),
+            cgroup=cgroup,
+            job=job_of(cgroup, ()) if cgroup else None,
+            guest=str(series.pid) if series.in_guest else None,
+            pid=series.pid,
+            process_start_ns=series.started_at,
+            thread=series.tid,
+            cpu=series.cpu,
+        )

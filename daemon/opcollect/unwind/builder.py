@@ -1,0 +1,29 @@
+"""Makes the unwind table of one ELF file. It runs in the inspector."""
+
+import contextlib
+
+from opcollect.unwind import arm64, x86
+from opcollect.unwind.cfi import read_frames
+from opcollect.unwind.rows import Rows
+from opcollect.unwind.rules import Architecture
+from opcore.elf.file import DamagedElf, ElfFile, parsing
+from opcore.elf.unwind import frames_place
+
+_ARCHITECTURES = {
+    "EM_X86_64": (Architecture.X86_64, x86.infer_rules),
+    "EM_AARCH64": (Architecture.ARM64, arm64.infer_rules),
+}
+
+
+def build_table(elf: ElfFile) -> bytes:
+    """Empty if nothing is known of the file's frames. Raises DamagedElf."""
+    if elf.machine not in _ARCHITECTURES or not elf.is_64_bit or elf.byte_order != "<":
+        return b""
+    architecture, infer_rules = _ARCHITECTURES[elf.machine]
+    with parsing():
+        rows = Rows(architecture, elf.code_segments())
+        if place := frames_place(elf):
+            read_frames(elf.read(place.file_offset, place.size), place.elf_address, rows)
+    with contextlib.suppress(DamagedElf), parsing():
+        infer_rules(elf, rows)
+    return rows.pack() if rows else b""

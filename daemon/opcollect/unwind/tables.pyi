@@ -1,0 +1,13 @@
+from opcollect.support import Lock
+
+NO_TABLE: int
+MAX_TABLE_BYTES: int
+
+class Tables:
+    size: int
+    def __init__(self, lock: Lock, max_bytes: int = ...) -> None: ...
+    def put(self, content: bytes, owner: int = 0) -> int:
+        """The number to resolve tickets with. Raises ValueError if it is no sound table."""
+
+    def clear(self) -> None: ...
+    def __contains__(self, number: int) -> bool: ...

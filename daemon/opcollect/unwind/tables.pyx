@@ -1,0 +1,117 @@
+"""The unwind tables that the drain has at hand, within a bound on their memory.
+
+An inspector made them from a stranger's file, so each is checked as it comes in. After that a
+hostile one can give wrong stacks for that file, and nothing worse.
+"""
+
+cimport cython
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+from opcollect.unwind.rules cimport COLUMNS, FROM_CFA, FROM_NOWHERE, TableHeader
+
+NO_TABLE = HAS_NO_TABLE
+MAX_TABLE_BYTES = 32 * 1024**2
+
+
+cdef Table checked(bytes content) except *:
+    cdef const char *data = content
+    cdef const TableHeader *header = <const TableHeader *>data
+    cdef size_t size = len(content), index, column
+    cdef Table table
+    if size < sizeof(TableHeader) or size != (
+        sizeof(TableHeader) + sizeof(Rule) * header.rule_count + 6 * <size_t>header.row_count
+    ):
+        raise ValueError("its parts do not add up to its size")
+    table.architecture, table.row_count = header.architecture, header.row_count
+    table.rules = <const Rule *>(header + 1)
+    table.starts = <const uint32_t *>(table.rules + header.rule_count)
+    table.rule_numbers = <const uint16_t *>(table.starts + header.row_count)
+    for index in range(header.row_count):
+        if table.rule_numbers[index] >= header.rule_count:
+            raise ValueError("a row has no rule")
+    for index in range(header.rule_count):
+        if table.rules[index].cfa.base > FROM_NOWHERE or table.rules[index].cfa.base == FROM_CFA:
+            raise ValueError("a rule names no register")
+        for column in range(COLUMNS):
+            if table.rules[index].columns[column].base > FROM_NOWHERE:
+                raise ValueError("a rule names no register")
+    return table
+
+
+@cython.final
+cdef class Tables:
+    def __cinit__(self, Lock lock, size_t max_bytes=64 * 1024**2):
+        self.lock, self.max_bytes, self.contents = lock, max_bytes, {}
+
+    def __dealloc__(self):
+        free(self.slots)
+        free(self.cache)
+
+    cdef void remove(self, Table *table) except *:
+        table.rules = NULL
+        self.size -= len(self.contents.pop(table.number))
+
+    cdef uint32_t largest_owner(self, uint32_t asker, size_t size) except? 0:
+        """Who has the most of the bytes and slots, once the asker's next table is added."""
+        cdef size_t slot_bytes = self.max_bytes // SHELF_SLOTS
+        cdef const Table *table
+        shares = {}
+        for number, content in self.contents.items():
+            table = &self.slots[<size_t>number % SHELF_SLOTS]
+            shares[table.owner] = shares.get(table.owner, 0) + max(len(content), slot_bytes)
+        if asker in shares:
+            shares[asker] += size
+        return max(shares, key=shares.get)
+
+    cdef Table *make_room(self, uint32_t asker, size_t size) except NULL:
+        """A free slot, after evicting the least recently used tables of the largest owner."""
+        cdef uint32_t owner
+        cdef Table *oldest
+        cdef Table *table
+        if self.cache == NULL:
+            self.cache = <Cached *>calloc(CACHE_SLOTS, sizeof(Cached))
+        if self.slots == NULL and self.cache != NULL:
+            self.slots = <Table *>calloc(SHELF_SLOTS, sizeof(Table))
+        if self.slots == NULL:
+            raise MemoryError
+        while self.contents and (
+            self.size + size > self.max_bytes or len(self.contents) == SHELF_SLOTS
+        ):
+            oldest, owner = NULL, self.largest_owner(asker, size)
+            for table in self.slots[:SHELF_SLOTS]:
+                if table.rules != NULL and table.owner == owner and (
+                    oldest == NULL or table.used_at < oldest.used_at
+                ):
+                    oldest = table
+            self.remove(oldest)
+        table = self.slots
+        while table.rules != NULL:
+            table += 1
+        return table
+
+    def put(self, bytes content not None, uint32_t owner=0):
+        cdef Table table = checked(content)
+        cdef Table *slot
+        with self.lock:
+            slot = self.make_room(owner, len(content))
+            table.owner = owner
+            # Mappings and the cache may still cite the slot's earlier numbers.
+            table.number = (slot.number or slot - self.slots) + SHELF_SLOTS
+            if table.number < SHELF_SLOTS:
+                table.number += SHELF_SLOTS
+                memset(self.cache, 0, CACHE_SLOTS * sizeof(Cached))
+            self.clock += 1
+            table.used_at = self.clock
+            self.contents[table.number] = content
+            self.size += len(content)
+            slot[0] = table
+        return table.number
+
+    def clear(self):
+        with self.lock:
+            for number in list(self.contents):
+                self.remove(&self.slots[<size_t>number % SHELF_SLOTS])
+
+    def __contains__(self, number):
+        return number in self.contents

@@ -1,0 +1,25 @@
+"""Rules for x86-64 code that comes without unwind information, told from its instructions."""
+
+import re
+
+from opcollect.unwind.rows import Rows
+from opcollect.unwind.rules import RuleKind
+from opcore.elf.file import ElfFile
+from opcore.elf.plt import jumps_through_slots
+
+_RSP, _RIP = 7, 16
+_START = re.compile(
+    rb"(?:\xf3\x0f\x1e\xfa)?"  # endbr64
+    rb"(?:\x48\x89\xe7\xe8|\x48?\x31\xed)"  # mov %rsp, %rdi and a call; or xor %ebp, %ebp
+)
+_MAX_START_BYTES = 128
+
+
+def infer_rules(elf: ElfFile, rows: Rows) -> None:
+    # The dynamic loader's _start. An old library's entry is merely the start of its code.
+    if elf.entry and _START.match(elf.read_loaded(elf.entry, 8)):
+        size = min(elf.loaded_from(elf.entry).size, _MAX_START_BYTES)
+        rows.infer(elf.entry, elf.entry + size, RuleKind.ENTRY)
+    # lld and mold describe no PLT.
+    for start, end in jumps_through_slots(elf):
+        rows.infer(start, end, RuleKind.ORDINARY, (_RSP, 8), {_RIP: -8})

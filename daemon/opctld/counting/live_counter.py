@@ -1,0 +1,116 @@
+"""What a live counter is about, and its row in a reply."""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from opcollect.counting.counter import Reading
+from opcollect.procfs import DELETED
+from opcore import patterns
+from opcore.metrics import metrics_of
+from opcore.units import SECOND_NS
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Query:
+    """None asks for everything. `owner` is set for whoever may see their own programs alone."""
+
+    spellings: list[str] | None = None
+    pids: set[int] | None = None
+    cgroups: list[str] | None = None
+    owner: int | None = None
+    jobs: set[str] | None = None
+
+    @cached_property
+    def native_spellings(self) -> list[tuple[bytes, bool]] | None:
+        """As the drain takes them, for whom a deleted file's name has a suffix."""
+        if self.spellings is None:
+            return None
+        return [
+            (os.fsencode(text) + suffix, patterns.is_glob(text))
+            for text in self.spellings
+            for suffix in (b"", DELETED)
+        ]
+
+    def covers_app(self, app: str) -> bool:
+        spellings = self.spellings
+        return spellings is None or app in spellings or patterns.matches(app, spellings)
+
+    def covers_job(self, job: str | None) -> bool:
+        return self.jobs is None or job in self.jobs
+
+    def covers_cgroup(self, path: str | None) -> bool:
+        return self.cgroups is None or any(
+            path is not None and f"{path}/".startswith(f"{cgroup.rstrip('/')}/")
+            for cgroup in self.cgroups
+        )
+
+
+@dataclass
+class LiveCounter:
+    """Counts by event name. `since_ns` is on the monotonic clock."""
+
+    since_ns: int
+    readings: dict[str, Reading] = field(default_factory=dict)
+    processes: int = 0
+    missed: int = 0
+    # Of a whole cgroup: how many stretches it was counted in. Two mean a gap.
+    spans: int = 0
+
+    def plus(self, other: "LiveCounter") -> "LiveCounter":
+        readings = dict(self.readings)
+        for name, reading in other.readings.items():
+            readings[name] = reading.plus(readings.get(name, Reading()))
+        return LiveCounter(
+            min(self.since_ns, other.since_ns),
+            readings,
+            self.processes + other.processes,
+            self.missed + other.missed,
+            self.spans + other.spans,
+        )
+
+    def rows(self, subject: Row, *, is_whole: bool) -> list[Row]:
+        """`is_whole` holds where no process can have been missed."""
+        values = {
+            name: reading.value if reading.was_counted else None
+            for name, reading in self.readings.items()
+        }
+        metrics, since = metrics_of(values), utc_of(self.since_ns)
+        attached = {} if is_whole else {"processes": self.processes, "missed": self.missed}
+        return [
+            {
+                **subject,
+                "event": name,
+                "value": values[name],
+                "exact": self.spans == 1 and not reading.is_scaled,
+                "source": "counting",
+                "since": since,
+                "scaled": reading.is_scaled,
+                "running": reading.running_ns / reading.enabled_ns if reading.is_scaled else 1.0,
+                "metrics": metrics.get(name, {}),
+                **attached,
+            }
+            for name, reading in self.readings.items()
+        ]
+
+
+def subject_of(app: str, pid: int, job: str) -> Row:
+    """A row names its process and its job only where the query did."""
+    return {"app": app} | ({"pid": pid} if pid else {}) | ({"job": job} if job else {})
+
+
+def summed(parts: Iterable[tuple[Any, LiveCounter]]) -> dict[Any, LiveCounter]:
+    sums: dict[Any, LiveCounter] = {}
+    for key, tally in parts:
+        sums[key] = sums[key].plus(tally) if key in sums else tally
+    return sums
+
+
+def utc_of(monotonic_ns: int) -> float:
+    """Seconds since 1970, to the millisecond."""
+    return round((monotonic_ns + time.time_ns() - time.monotonic_ns()) / SECOND_NS, 3)

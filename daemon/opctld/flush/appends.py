@@ -1,0 +1,91 @@
+"""Appends to many files and syncs them together, so that they share the file system's commits."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Self
+
+from opcollect.perf import syscalls
+from opcore.errors import StoreError
+from opcore.store import blocks, journal
+from opcore.store.floor import Disk, Space
+from opcore.store.folder import DISK_BLOCK_BYTES, Folder, release, store_errors
+
+# A file's inode and size as we left it.
+Mark = tuple[int, int]
+# The folder, name and earlier size of each file that an unfinished flush has touched.
+Undo = list[tuple[str, str, int]]
+
+_MAX_OPEN_FILES = 32
+
+
+class Appends:
+    """All is on disk once its `with` block has ended without an error.
+
+    Samples are refused at the file system's floor. The journal is not, since expiry, `reset` and
+    `shutdown` each need an entry.
+    """
+
+    def __init__(self, session: Folder, undo: Undo) -> None:
+        self._session, self._undo = session, undo
+        self._unsynced: dict[int, str] = {}
+        self._grown_folders: set[str] = set()
+        self._disk: Disk | None = None  # Measured once, and then reduced by each write
+        self.written_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None:
+                self._sync_files()
+                for name in sorted(self._grown_folders):
+                    with self._session.folder(name) as folder:
+                        folder.sync()
+        finally:
+            for descriptor, path in self._unsynced.items():
+                with contextlib.suppress(StoreError):
+                    release(descriptor, path)
+
+    def add(
+        self,
+        folder: Folder,
+        folder_name: str,
+        name: str,
+        magic: bytes,
+        start: Callable[[], bytes],
+        data: bytes,
+    ) -> Mark:
+        """`start` gives what a new file begins with."""
+        if len(self._unsynced) == _MAX_OPEN_FILES:
+            self._sync_files()
+        if name != journal.FILE_NAME:
+            self._take_room(Space(len(data) + DISK_BLOCK_BYTES, not folder.has(name)))
+        descriptor = folder.open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+        path = self._unsynced[descriptor] = f"{folder.path}/{name}"
+        with store_errors("write", path):
+            status = os.fstat(descriptor)
+            blocks.check_preamble(os.pread(descriptor, blocks.PREAMBLE_SIZE, 0), magic, path)
+            self._undo.append((folder_name, name, status.st_size))
+            self.written_bytes += len(data)
+            if not status.st_size:
+                data = start() + data
+                self._grown_folders.add(folder_name)
+                self.written_bytes += DISK_BLOCK_BYTES
+            written = 0
+            while written < len(data):
+                written += os.write(descriptor, data[written:])
+            syscalls.start_writeback(descriptor)
+        return status.st_ino, status.st_size + written
+
+    def _take_room(self, needed: Space) -> None:
+        disk = self._disk or self._session.disk()
+        disk.require(needed, self._session.path)
+        self._disk = disk._replace(free=disk.free.minus(needed))
+
+    def _sync_files(self) -> None:
+        for descriptor, path in list(self._unsynced.items()):
+            with store_errors("write", path):
+                os.fdatasync(descriptor)
+            release(descriptor, self._unsynced.pop(descriptor))

@@ -1,0 +1,97 @@
+"""Counts that wait for the inspector, so that a flush need not, and yet they get their names."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from opcollect import procfs
+from opcollect.drain.unresolved import UnresolvedFile
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opctld.flush.backlog import MAX_ROWS, SeriesKey, rows_of
+
+_MAX_SECONDS = 120
+
+Counted = tuple[SeriesKey, Histogram]
+
+
+def unnamed(file: UnresolvedFile) -> Image:
+    return Image(os.fsdecode(file.name.removesuffix(procfs.DELETED)))
+
+
+@dataclass(eq=False)
+class _Waiting:
+    """`file` is that of the counts themselves, if it is among the `missing`."""
+
+    address: SeriesKey
+    histogram: Histogram
+    file: UnresolvedFile | None
+    missing: set[UnresolvedFile]
+    since: float
+
+    def name(self, images: Mapping[UnresolvedFile, Image]) -> None:
+        if self.file and self.file in images:
+            self.address = self.address._replace(image=images[self.file])
+        if stacks := self.histogram.stacks:
+            self.histogram.stacks = stacks.renamed(lambda image: images.get(image, image))
+        self.missing -= images.keys()
+
+
+class Unidentified:
+    def __init__(self) -> None:
+        self._waiting: list[_Waiting] = []
+
+    def hold(self, address: SeriesKey, histogram: Histogram, file: UnresolvedFile | None) -> bool:
+        """False if neither the counts nor their stacks have an unresolved file."""
+        images = (file, *(histogram.stacks.images if histogram.stacks else ()))
+        if missing := {image for image in images if isinstance(image, UnresolvedFile)}:
+            self._waiting.append(_Waiting(address, histogram, file, missing, time.monotonic()))
+        return bool(missing)
+
+    def counts(self) -> list[Counted]:
+        return [(waiting.address, waiting.histogram) for waiting in self._waiting]
+
+    def unresolved(self, is_wanted: Callable[[SeriesKey], bool]) -> set[int]:
+        return {file.ticket for w in self._waiting if is_wanted(w.address) for file in w.missing}
+
+    def release_answered(self, answers: Mapping[int, Image]) -> list[Counted]:
+        """Apply the answers to tickets, and take out the counts that lack nothing more."""
+        for waiting in self._waiting if answers else ():
+            if images := {f: answers[f.ticket] for f in waiting.missing if f.ticket in answers}:
+                waiting.name(images)
+        return self._release(lambda waiting: not waiting.missing, {})
+
+    def release_overdue(self) -> list[Counted]:
+        """Take out those that have waited too long, and the largest owners' beyond the bound."""
+        rows: Counter[int | None] = Counter()
+        for waiting in self._waiting:
+            rows[waiting.address.owner] += rows_of(waiting.histogram)
+        evicted = set()
+        while rows.total() > MAX_ROWS:
+            ((owner, _),) = rows.most_common(1)
+            evicted.add(owner)
+            del rows[owner]
+        horizon = time.monotonic() - _MAX_SECONDS
+        return self._release(lambda w: w.since < horizon or w.address.owner in evicted, {})
+
+    def release_wanted(
+        self, is_wanted: Callable[[SeriesKey], bool], builds: Mapping[int, str]
+    ) -> list[Counted]:
+        """Take these out as they are. With its ticket's build, a report can still name a file."""
+        return self._release(lambda waiting: is_wanted(waiting.address), builds)
+
+    def _release(
+        self, is_due: Callable[[_Waiting], bool], builds: Mapping[int, str]
+    ) -> list[Counted]:
+        released, left = [], []
+        for waiting in self._waiting:
+            if not is_due(waiting):
+                left.append(waiting)
+                continue
+            if missing := waiting.missing:
+                waiting.name({f: unnamed(f)._replace(build=builds.get(f.ticket)) for f in missing})
+            released.append((waiting.address, waiting.histogram))
+        self._waiting = left
+        return released

@@ -1,0 +1,235 @@
+"""Appends flushes to the session `current`, each whole or not at all."""
+
+import contextlib
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from opcore import VERSION
+from opcore.errors import StoreError
+from opcore.model.histogram import Histogram
+from opcore.model.images import ANON_IMAGE, Image
+from opcore.model.keys import Key
+from opcore.store import blocks, journal, layout, samplefile
+from opcore.store.entries import (
+    Entry,
+    Flush,
+    Off,
+    On,
+    Open,
+    Tombstone,
+)
+from opcore.store.folder import Folder, store_errors
+from opctld.flush import recovery
+from opctld.flush.appends import Appends, Mark, Undo
+from opctld.flush.backlog import Counts
+from opctld.resolve.jit import Names
+from opctld.resolve.wallclock import WALL_CLOCK
+
+_Blocks = dict[int | None, dict[Image, bytes]]
+# Beyond those of the last few flushes. A file without a mark is read before it is appended to.
+_SPARE_MARKS = 1024
+
+
+class SessionWriter:
+    """Sample blocks are synced first. The journal entry that follows is what makes them count.
+
+    A recording gives `open_part`, which opens the folder that it writes in place of `current`.
+    """
+
+    def __init__(self, root: Folder, open_part: Callable[[], Folder] | None = None) -> None:
+        self.root = root
+        self._open_folder = open_part or partial(
+            layout.open_session, root, layout.CURRENT, create=True
+        )
+        self._sequence = 0
+        self._journal_mark: Mark | None = None  # Another inode means another session.
+        self._marks: dict[tuple[str, str], Mark] = {}  # of sample files, by folder and name
+        self._busiest = 0  # the most files in a recent flush
+        self._taken_over: tuple[str | None, int] | None = None  # the last host, and its last flush
+        self._unwritten: list[Entry] = []
+        self._span: On | None = None
+        self._written_at_ns = self._step_noted_at_ns = 0
+        self._undo: Undo = []
+        # For upkeep: how often the session has changed under it, and how much the store grew.
+        self.generation = 0
+        self.written_bytes = 0
+
+    def note(self, entry: Entry) -> None:
+        """Date a journal entry, and queue it for the next commit."""
+        self.note_clock_steps()
+        self._unwritten.append(replace(entry, time_ns=time.time_ns()))
+
+    def note_clock_steps(self) -> None:
+        """End the span by the old clock and begin one by the new, so each covers its samples."""
+        for step in WALL_CLOCK.steps_since(self._step_noted_at_ns):
+            self._step_noted_at_ns = step.before_ns
+            if (span := _span_after(self._span, self._unwritten)) is not None:
+                self._unwritten += [
+                    Off(time_ns=step.before_ns + step.old_offset_ns),
+                    replace(span, time_ns=step.after_ns + step.new_offset_ns),
+                ]
+
+    def commit(
+        self,
+        counts: Counts | None = None,
+        counters: dict[str, int] | None = None,
+        names: Names | None = None,
+    ) -> None:
+        """Write the queued entries, and a flush if there are counters. Raises StoreError."""
+        self.note_clock_steps()
+        with self._open_folder() as session:
+            self._roll_back(session)
+            if self._journal_mark is None or self._journal_mark != _mark_of(session):
+                self._open(session)
+            sequence, entries = self._sequence, list(self._unwritten)
+            try:
+                if counters is not None:
+                    sequence += 1
+                    self._write_blocks(
+                        session, _encode(counts or {}, names or {}, sequence), sequence
+                    )
+                # Only the last entry has the new number, so that a torn write commits nothing.
+                data = b"".join(map(self._encode_entry, entries))
+                if counters is not None:
+                    owners = _by_owner(counts or {})
+                    flush = Flush(time_ns=time.time_ns(), counters=counters, owners=owners)
+                    data += journal.encode_entry(flush, sequence)
+                self._append_to_journal(session, data)
+            except BaseException:
+                with contextlib.suppress(StoreError):
+                    self._roll_back(session)
+                raise
+        self._sequence, self._unwritten, self._written_at_ns = sequence, [], time.time_ns()
+        self._span = _span_after(self._span, entries)
+
+    def forget_session(self) -> None:
+        """The session was renamed or removed, so there is nothing of ours to undo in the next."""
+        self._undo.clear()
+        self._journal_mark = None
+        self._unwritten = [entry for entry in self._unwritten if not isinstance(entry, Tombstone)]
+        self.generation += 1
+
+    def settle(self) -> int:
+        """See that no file ends in an unfinished flush, and return the number of the last."""
+        if self._undo or self._journal_mark is None:
+            self.commit()
+        return self._sequence
+
+    def adopt_journal(self, session: Folder) -> None:
+        """Upkeep has replaced it, so its new inode does not mean another session."""
+        self._journal_mark = _mark_of(session)
+
+    def _open(self, session: Folder) -> None:
+        found = recovery.read_journal_end(session)
+        left, mark = self._journal_mark, _mark_of(session)
+        if left and mark and left[0] == mark[0] and found.committed < self._sequence:
+            # It was cut short under us, so the flush after its end is no unfinished one.
+            found.committed = journal.EVERYTHING
+        self._marks.clear()
+        # After a clean end too: a file that was cut short since would swallow what is appended to
+        # it, and one of a newer format is better refused now than at a flush.
+        self._sequence = recovery.recover(session, found.committed)
+        spans = found.spans()
+        self._taken_over = spans[-1].on.host if spans else None, self._sequence
+        recovery.truncate(session, journal.FILE_NAME, found.length)
+        entries: list[Entry] = [Open(time_ns=time.time_ns(), version=VERSION)]
+        if self._span is not None:  # Sampling goes on from the session before.
+            entries.append(replace(self._span, time_ns=self._written_at_ns))
+        data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
+        self._append_to_journal(session, data)
+        self.generation += 1
+
+    def _encode_entry(self, entry: Entry) -> bytes:
+        """A host that takes over names the flush before its span, as both may share a slice."""
+        if isinstance(entry, On) and self._taken_over:
+            host, sequence = self._taken_over
+            if 0 < sequence == self._sequence and entry.host != host:
+                entry = replace(entry, after_flush=sequence)
+        return journal.encode_entry(entry, self._sequence)
+
+    def _write_blocks(self, session: Folder, encoded: _Blocks, sequence: int) -> None:
+        with Appends(session, self._undo) as appends:
+            for owner, images in encoded.items():
+                folder_name = layout.owner_folder(owner)
+                with session.folder(folder_name, create=True) as folder:
+                    for image, data in images.items():
+                        name = samplefile.file_name(image)
+                        self._check_end(folder, name, self._marks.pop((folder_name, name), None))
+                        start = partial(samplefile.encode_start, image, sequence)
+                        self._marks[folder_name, name] = appends.add(
+                            folder, folder_name, name, samplefile.MAGIC, start, data
+                        )
+        self.written_bytes += appends.written_bytes
+        self._busiest = max(sum(map(len, encoded.values())), self._busiest * 7 // 8)
+        surplus = len(self._marks) - _SPARE_MARKS - 2 * self._busiest
+        for oldest in list(islice(self._marks, max(surplus, 0))):
+            del self._marks[oldest]
+
+    def _check_end(self, folder: Folder, name: str, left: Mark | None) -> None:
+        """A file that someone has cut inside a block would swallow what is appended to it."""
+        mark = _mark_of(folder, name)
+        if mark is not None and mark != left:
+            was_torn = recovery.cut_torn_end(folder, name)
+            if was_torn or (left and left[0] == mark[0] and left[1] > mark[1]):
+                self.generation += 1  # Upkeep may be copying from it.
+
+    def _append_to_journal(self, session: Folder, data: bytes) -> None:
+        start = partial(blocks.preamble, journal.MAGIC)
+        with Appends(session, self._undo) as appends:
+            mark = appends.add(session, ".", journal.FILE_NAME, journal.MAGIC, start, data)
+        self._undo.clear()
+        self._journal_mark = mark
+        self.written_bytes += appends.written_bytes
+
+    def _roll_back(self, session: Folder) -> None:
+        """The journal goes first, so that it never vouches for blocks that are gone."""
+        while self._undo:
+            folder_name, name, size = self._undo[-1]
+            self._marks.pop((folder_name, name), None)
+            with session.folder(folder_name, create=True) as folder:
+                recovery.truncate(folder, name, size)
+            self._undo.pop()
+
+
+def _span_after(span: On | None, entries: list[Entry]) -> On | None:
+    """Return the `on` entry of the span that is open once these entries follow."""
+    for entry in entries:
+        if isinstance(entry, On | Off):
+            span = entry if isinstance(entry, On) else None
+    return span
+
+
+def _by_owner(counts: Counts) -> Counter[str]:
+    """So that each user can be told their part of the accounting."""
+    stored: Counter[str] = Counter()
+    for address, histogram in counts.items():
+        stored[layout.owner_folder(address.owner)] += histogram.samples
+    return stored
+
+
+def _encode(counts: Counts, names: Names, sequence: int) -> _Blocks:
+    """What a flush appends to each owner's file of each image."""
+    slices: dict[tuple[int | None, Image, int, int], dict[Key, Histogram]] = defaultdict(dict)
+    for address, histogram in counts.items():
+        slices[address[:4]][address.key] = histogram
+    encoded: _Blocks = defaultdict(lambda: defaultdict(bytes))
+    for (owner, image, start_ns, duration_ns), series in slices.items():
+        encoded[owner][image] += samplefile.encode_counts(sequence, start_ns, duration_ns, series)
+    for owner, processes in names.items():
+        for process, named in processes.items():
+            encoded[owner][Image(ANON_IMAGE)] += samplefile.encode_names(sequence, process, named)
+    return encoded
+
+
+def _mark_of(folder: Folder, name: str = journal.FILE_NAME) -> Mark | None:
+    try:
+        with store_errors("look at", f"{folder.path}/{name}"):
+            status = os.stat(name, dir_fd=folder.descriptor, follow_symlinks=False)
+    except StoreError:
+        return None
+    return status.st_ino, status.st_size

@@ -1,0 +1,1 @@
+"""Compacts and expires the store, so that it stays within its bounds."""

@@ -1,0 +1,79 @@
+"""Keeps the drain's image filter in step with symlinks and globs, whose meaning can change."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from opcollect.drain.files import Files
+from opcore import patterns
+from opctld.resolve.worker_pool import WorkerPool
+
+# Looking again may take this share of a CPU at most, however wide a glob is.
+_MAX_CPU_SHARE = 0.01
+
+
+class ImageFilter:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._errands = WorkerPool("filter", timeout_seconds=5)
+        self._lock = threading.Lock()
+        self._spellings: dict[str, set[str]] = {}
+        self._matched: set[str] = set()
+        self._rested_at = 0.0
+
+    def set_entries(self, entries: tuple[str, ...]) -> None:
+        with self._lock:
+            if entries == tuple(self._spellings):
+                return
+            self._matched = set(entries) & self._matched_entries()
+            self._spellings = {entry: self._spellings.get(entry, {entry}) for entry in entries}
+            self._publish()
+        self._errands.submit(entries, self._expand)
+        self._errands.wait()
+
+    def refresh(self, then: Callable[[], None] | None = None) -> None:
+        """Look at the file system again, in the background."""
+        entries = tuple(self._spellings)
+        if entries and time.monotonic() >= self._rested_at:
+            self._errands.submit(entries, self._expand)
+            if then:
+                self._errands.submit(entries, then)
+        elif then:
+            then()
+
+    def wait(self) -> None:
+        self._errands.wait()
+
+    def unmatched(self) -> list[str]:
+        """The entries that no process has mapped since they were given."""
+        with self._lock:
+            matched = self._matched_entries()
+            return [entry for entry in self._spellings if entry not in matched]
+
+    def _expand(self) -> None:
+        cpu_before = time.thread_time()
+        expanded = {entry: patterns.expand(entry) for entry in self._spellings}
+        cpu_seconds = time.thread_time() - cpu_before
+        self._rested_at = time.monotonic() + (cpu_seconds > 0.001) * cpu_seconds / _MAX_CPU_SHARE
+        with self._lock:
+            if expanded.keys() != self._spellings.keys():
+                return
+            # A symlink's earlier targets stay listed, since they may still be running.
+            grown = {entry: expanded[entry] | known for entry, known in self._spellings.items()}
+            if grown != self._spellings:
+                self._matched = self._matched_entries()
+                self._spellings = grown
+                self._publish()
+
+    def _matched_entries(self) -> set[str]:
+        matched = set(map(os.fsdecode, self._files.matched()))
+        return self._matched | {
+            entry for entry, known in self._spellings.items() if known & matched
+        }
+
+    def _publish(self) -> None:
+        self._files.set_filter(
+            (os.fsencode(spelling), patterns.is_glob(spelling))
+            for spelling in set().union(*self._spellings.values())
+        )

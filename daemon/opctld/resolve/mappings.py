@@ -1,0 +1,185 @@
+"""Checks the drain's mappings against /proc, for the changes that the kernel does not report.
+
+Code can be moved by mremap, a mapped library can be overwritten, and text can be replaced with a
+copy of it on huge pages. A process is checked soon after it maps a file, then less and less often,
+and before each flush of its samples.
+"""
+
+import contextlib
+import functools
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from opcollect import procfs
+from opcollect.drain.corrections import KnownMapping, KnownProcess
+from opcollect.drain.drain import Drain
+from opcollect.drain.files import Kind, is_anonymous
+from opcollect.drain.unresolved import Source, UnresolvedMapping
+from opcollect.procfs import Mapping
+from opctld.resolve.fairness import FairWorkerPool, TimeBudget
+from opctld.resolve.fileversion import Stamp
+from opctld.resolve.identifier import Identifier
+from opctld.resolve.reach import Reacher, status_at_own_path
+
+_PAGE_BYTES = 4096
+_COMPARED_PAGES = 64
+
+
+class Stale(NamedTuple):
+    """Some samples that this owner's program was given in this file ran other code.
+
+    `image` is the file's number, or 0 if it was not identified yet.
+    """
+
+    owner: int
+    app: bytes
+    path: str
+    image: int
+
+    def concerns(self, owner: int | None, app: bytes, path: str, image: int) -> bool:
+        is_same_build = image == self.image or not (image and self.image)
+        return (
+            (app, path) == (self.app, self.path) and owner in (self.owner, None) and is_same_build
+        )
+
+
+class MappingChecker:
+    def __init__(self, drain: Drain, identifier: Identifier) -> None:
+        self._drain, self._identifier = drain, identifier
+        self._reacher = Reacher(drain)
+        self._errands = FairWorkerPool("check", timeout_seconds=5)
+        self._lock = threading.Lock()
+        self._found_at: dict[Stale, int] = {}
+
+    def check(self, processes: Iterable[tuple[int, int]], *, with_files: bool = False) -> None:
+        """Start on these pids, each with its owner. `with_files` looks at their libraries too."""
+        by_owner = defaultdict(list)
+        for pid, owner in processes:
+            by_owner[owner].append(pid)
+        for owner, pids in by_owner.items():
+            self._errands.submit(
+                owner, "maps", functools.partial(self._check_all, owner, pids, with_files)
+            )
+
+    def wait(self, budget: TimeBudget | None = None) -> None:
+        self._errands.wait(budget)
+
+    def take_stale(self, drained_at_ns: int) -> set[Stale]:
+        """What was found after the rings were drained concerns the next counts too, and stays."""
+        with self._lock:
+            found = self._found_at
+            self._found_at = {stale: ns for stale, ns in found.items() if ns >= drained_at_ns}
+        return set(found)
+
+    def _check_all(self, owner: int, pids: list[int], with_files: bool) -> None:
+        status_of = functools.cache(status_at_own_path) if with_files else lambda _: None
+        for pid in pids:
+            read_at = time.monotonic_ns()
+            if not (known := self._drain.corrections.begin_check(pid)):
+                continue
+            overwritten = []
+            for mapping in known.sampled:
+                source = _source_of(mapping)
+                stamp = self._identifier.stamp_of(mapping.image, source)
+                status = stamp and status_of(source)
+                if stamp and status and not Stamp.of(status).has_size_and_mtime_of(stamp):
+                    overwritten.append(mapping)
+            with contextlib.suppress(OSError):  # It has ended, or may not be read.
+                self._check(pid, owner, known, overwritten, read_at)
+
+    def _check(
+        self,
+        pid: int,
+        owner: int,
+        known: KnownProcess,
+        overwritten: list[KnownMapping],
+        read_at: int,
+    ) -> None:
+        for text in known.shadowed:
+            is_copy = self._is_copy(pid, text, text.start, text.end)
+            self._drain.track()
+            self._drain.corrections.settle_shadowed(pid, read_at, text.start, is_copy)
+            self._drain.hurry()
+        suspects = [m for m in known.sampled if m in overwritten or not _is_in_place(pid, m)]
+        if not (suspects or known.has_unmapped_samples):
+            return
+        actual = list(procfs.read_mappings(procfs.living_task(pid)))
+        changes = {
+            mapping: [
+                other
+                for other in actual
+                if other.start < mapping.end
+                and mapping.start < other.end
+                and (mapping in overwritten or not self._has_same_code(pid, mapping, other))
+            ]
+            for mapping in suspects
+        }
+        self._drain.track()  # A record may explain it.
+        stale = [
+            mapping
+            for mapping, others in changes.items()
+            if others and self._drain.processes.still_maps(pid, mapping.start, mapping.since)
+        ]
+        replacements = [other for mapping in stale for other in changes[mapping]]
+        additions = [m for m in actual if m.inode] if known.has_unmapped_samples else []
+        self._drain.corrections.correct(pid, read_at, replacements, additions)
+        with self._lock:
+            for mapping in stale:
+                path = os.fsdecode(mapping.name.removesuffix(procfs.DELETED))
+                self._found_at[Stale(owner, known.app, path, mapping.image)] = time.monotonic_ns()
+
+    def _has_same_code(self, pid: int, mapping: KnownMapping, other: Mapping) -> bool:
+        if other.inode == mapping.inode or other.name == mapping.name:
+            return other.start - other.file_offset == mapping.start - mapping.file_offset
+        start, end = max(mapping.start, other.start), min(mapping.end, other.end)
+        return is_anonymous(other.name) and self._is_copy(pid, mapping, start, end)
+
+    def _is_copy(self, pid: int, text: KnownMapping, start: int, end: int) -> bool:
+        """Whether the memory in this range holds what the file has for it, at evenly spread pages.
+
+        Of the first and the last page, the part outside the text segment may not have been copied.
+        """
+        ticket = UnresolvedMapping(0, pid, start, text.since, text.since, text.since, 0, False)
+        if not (handle := self._reacher.handle_of(_source_of(text), ticket)):
+            return False
+        pages = range(start, end, _PAGE_BYTES)
+        inner = pages[1:-1]
+        with (
+            contextlib.suppress(OSError),
+            handle,
+            open(handle.open(), "rb", buffering=0) as file,
+            open(f"/proc/{procfs.living_task(pid)}/mem", "rb", buffering=0) as memory,
+        ):
+
+            def is_same(address: int, *, is_edge: bool) -> bool:
+                in_memory = os.pread(memory.fileno(), _PAGE_BYTES, address)
+                offset = address - text.start + text.file_offset
+                in_file = os.pread(file.fileno(), _PAGE_BYTES, offset).ljust(_PAGE_BYTES, b"\0")
+                if not is_edge:
+                    return in_memory == in_file
+                copied = in_memory.strip(b"\0")
+                skipped = len(in_memory) - len(in_memory.lstrip(b"\0"))
+                return in_file.startswith(copied, skipped) and bool(copied or inner)
+
+            step = max(len(inner) // _COMPARED_PAGES, 1)
+            return all(is_same(page, is_edge=True) for page in {pages[0], pages[-1]}) and all(
+                is_same(page, is_edge=False) for page in inner[::step]
+            )
+        return False
+
+
+def _source_of(mapping: KnownMapping) -> Source:
+    return Source(Kind.USER, mapping.name, mapping.device, mapping.inode)
+
+
+def _is_in_place(pid: int, mapping: KnownMapping) -> bool:
+    """One look-up, which costs far less than the list of a large process's mappings."""
+    try:
+        name = os.readlink(b"/proc/%d/map_files/%x-%x" % (pid, mapping.start, mapping.end))
+    except OSError:
+        return False
+    return name.removesuffix(procfs.DELETED) == mapping.name.removesuffix(procfs.DELETED)

@@ -1,0 +1,117 @@
+"""Tells the drain about processes that its records do not cover, and applies `--pid`."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Collection
+
+import psutil
+
+from opcollect import procfs
+from opcollect.drain.drain import Drain
+from opcollect.drain.processes import Wanted
+from opcollect.perf import netlink
+from opctld.resolve import ranks
+from opctld.resolve.fairness import FairWorkerPool, TimeBudget
+from opctld.resolve.placements import Placements
+from opctld.resolve.worker_pool import WorkerPool
+
+# Each round reads the children that were forked while their parents were being read.
+_SCAN_ROUNDS = 3
+# As long as the drain waits for the answers.
+_HOLD_SECONDS = 0.03
+
+
+class ProcScanner:
+    def __init__(self, drain: Drain, *, has_one_owner: bool) -> None:
+        """`has_one_owner` holds for a task's own events, which the kernel ends at a set-uid."""
+        self._drain = drain
+        self._errands = FairWorkerPool("procfs", timeout_seconds=5)
+        self._resuming = WorkerPool("resume", timeout_seconds=5)
+        self.placements = Placements(drain)
+        self._connector = None if has_one_owner else netlink.subscribe_to_owner_changes()
+        if self._connector is not None:
+            drain.sideband.connector = self._connector.fileno()
+        hears = has_one_owner or self._connector is not None
+        drain.processes.hears_owner_changes = hears
+        drain.processes.polls_proc = not hears
+
+    def scan(self) -> None:
+        """Read every process. Process records must be on already, so that none slips between."""
+        self.placements.scan()
+        self._adopt(psutil.pids())
+        for _ in range(_SCAN_ROUNDS):
+            self._drain.track()
+            self.answer(self._drain.processes.take_wanted())
+            self.wait()
+
+    def answer(self, asked: list[tuple[int, int]]) -> None:
+        """Start reading what the drain wants of these pids."""
+        self.placements.catch_up()
+        for pid, wanted in asked:
+            if wanted & (Wanted.MAPS | Wanted.OWNER):
+                self._submit(pid, functools.partial(self._read, pid, bool(wanted & Wanted.MAPS)))
+            if wanted & Wanted.RANK:
+                self._submit(pid, functools.partial(self._read_rank, pid))
+
+    def after_answers(self, then: Callable[[], None]) -> None:
+        def wait_and_call() -> None:
+            self.wait(TimeBudget(lambda: _HOLD_SECONDS))
+            then()
+
+        if self._errands.is_busy:
+            self._resuming.submit(None, wait_and_call)
+        else:
+            then()
+
+    def wait(self, budget: TimeBudget | None = None) -> None:
+        self._errands.wait(budget)
+
+    def select_families(self, roots: Collection[int]) -> None:
+        """Keep only these processes and their descendants, present and future."""
+        self._drain.processes.filter_by_pid(True)
+        # The second listing has those that were forked before their parent was selected.
+        for _ in range(2):
+            family = set(roots)
+            for root in roots:
+                with contextlib.suppress(psutil.Error):
+                    family.update(child.pid for child in psutil.Process(root).children(True))
+            self._adopt(family)
+            for pid in family:
+                self._drain.processes.select(pid)
+
+    def select_command(self, pid: int) -> None:
+        """Keep only what a waiting child does from its next exec on."""
+        self._drain.processes.filter_by_pid(True)
+        self._adopt([pid])
+        self._drain.processes.select(pid, at_exec=True)
+
+    def _adopt(self, pids: Collection[int]) -> None:
+        for pid in pids:
+            self._submit(pid, functools.partial(self._read, pid, True))
+        self.wait()
+
+    def _submit(self, pid: int, work: Callable[[], None]) -> None:
+        self._errands.submit(procfs.owner_of(pid), pid, work)
+
+    def _read(self, pid: int, needs_mappings: bool) -> None:
+        read_at = time.monotonic_ns()
+        try:
+            if needs_mappings:
+                self._drain.processes.expect(pid)
+                self._drain.adopt(procfs.read_snapshot(pid, self.placements.read_membership))
+            else:
+                uids, membership = procfs.read_uids(pid), self.placements.read_membership(pid)
+                self._drain.track()
+                self._drain.processes.confirm_owner(pid, read_at, *uids, membership)
+        except (FileNotFoundError, ProcessLookupError):
+            self._drain.processes.vanished(pid, read_at)
+        except PermissionError:
+            pass  # It stays unknown, and its samples say so.
+
+    def _read_rank(self, pid: int) -> None:
+        read_at = time.monotonic_ns()
+        with contextlib.suppress(ranks.NoEnvironment):  # It keeps the rank that it inherited.
+            rank = ranks.read_rank(pid)
+            self._drain.track()
+            self._drain.processes.confirm_rank(pid, read_at, rank)

@@ -1,0 +1,179 @@
+"""Hands each of the drain's questions to the part that can answer it."""
+
+import contextlib
+import select
+import threading
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from opcollect import procfs
+from opcollect.drain.drain import WATCHERS, Drain, Need
+from opcollect.drain.files import Kind
+from opcollect.drain.latency import set_low_latency
+from opcollect.drain.processes import Wanted
+from opcollect.perf import netlink
+from opcore.settings import Settings
+from opcore.store.folder import Folder
+from opctld.counting.counting import Counting
+from opctld.inspector.pool import Inspectors
+from opctld.resolve.fairness import TimeBudget
+from opctld.resolve.identifier import Identifier
+from opctld.resolve.image_filter import ImageFilter
+from opctld.resolve.images import Images
+from opctld.resolve.jit import JitNames
+from opctld.resolve.kernel import KernelTracker
+from opctld.resolve.mappings import MappingChecker
+from opctld.resolve.proc_scan import ProcScanner
+
+_MAX_STACK_ROUNDS = 32
+_MAX_STACK_SECONDS = 10
+# What one owner's files and processes may add to a flush: this, or on a slow machine this many
+# times the start of an inspector.
+_WAIT_SECONDS, _WAIT_STARTS = 2, 4
+_RELEASE_SECONDS = 0.2
+
+
+class Tracker:
+    def __init__(self, drain: Drain, root: Folder, *, has_one_owner: bool = False) -> None:
+        self._drain = drain
+        self.settings = Settings()
+        self.images = Images(root)
+        self.inspectors = Inspectors()
+        self.jit = JitNames(self.inspectors)
+        self.census = ProcScanner(drain, has_one_owner=has_one_owner)
+        self.counting = Counting(drain, self.census.placements)
+        self.image_filter = ImageFilter(drain.files)
+        self.identifier = Identifier(drain, self.images, self.inspectors)
+        self.mappings = MappingChecker(drain, self.identifier)
+        self.kernel = KernelTracker(drain, self.images)
+        self._module_news = netlink.subscribe_to_devices()
+        self._cpu_news = netlink.subscribe_to_devices()
+        self._dispatching = threading.Lock()
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = self.identifier.inspections.settings = self.kernel.settings = settings
+        if settings.callgraph != "dwarf":
+            self._drain.unwinder.tables.clear()
+        self.census.placements.patterns = settings.job_pattern
+        self.image_filter.set_entries(settings.image)
+        self._drain.samples.configure(
+            dependents=settings.dependents,
+            separate=settings.separate,
+            slice_ns=settings.slice,
+            pid_zero_is_foreign=procfs.in_pid_namespace(),
+        )
+
+    def run(self, make_room: Callable[[], None], follow_cpus: Callable[[], None]) -> NoReturn:
+        """Wait for questions, for ever. This thread only hands them on, so nothing can hang it."""
+        set_low_latency(True)
+        for _ in range(WATCHERS):
+            with contextlib.suppress(RuntimeError):  # At RLIMIT_NPROC, the passes alone must do.
+                threading.Thread(target=self._drain.watch_processes, daemon=True).start()
+        poller = select.poll()
+        poller.register(self._drain, select.POLLIN)
+        for news in filter(None, (self._module_news, self._cpu_news)):
+            poller.register(news, select.POLLIN)
+        release_at = None
+        while True:
+            poller.poll(release_at and max(release_at - time.monotonic(), 0) * 1000)
+            if self._module_news and (changes := netlink.module_changes(self._module_news)):
+                self.kernel.refresh(changes)
+            if self._cpu_news and netlink.cpus_changed(self._cpu_news):
+                follow_cpus()
+            needs = self._drain.take_needs()
+            self.answer(needs)
+            if needs & Need.ROOM:
+                make_room()
+            now = time.monotonic()
+            if release_at and now >= release_at:
+                release_at = (
+                    now + _RELEASE_SECONDS if self._release_files(unless_busy=True) else None
+                )
+            if not release_at and needs & (Need.MMAPS | Need.UNRESOLVED):
+                release_at = now + _RELEASE_SECONDS
+
+    def answer(self, needs: int) -> None:
+        """Start on what the drain has asked for."""
+        if needs & (Need.MMAPS | Need.UNRESOLVED):
+            self._dispatch_tickets()
+        if needs & Need.ARRIVALS:
+            self.counting.attached.attach_arrivals()
+        if needs & Need.SWEEP:
+            self.counting.attached.sweep()
+        if needs & Need.PROCESSES:
+            self._answer_about_processes()
+        if needs & Need.FILTER:
+            self.image_filter.refresh(then=self._resume_after_census)
+        elif needs & Need.RESUME:
+            self._resume_after_census()
+        if needs & Need.KERNEL:
+            self.kernel.refresh()
+
+    def time_budget(self) -> TimeBudget:
+        return TimeBudget(
+            lambda: max(_WAIT_SECONDS, _WAIT_STARTS * self.inspectors.start_seconds())
+        )
+
+    def catch_up(self, budget: TimeBudget | None = None) -> None:
+        """Learn what could change how the samples that are still in the rings count."""
+        self._drain.track()
+        self.image_filter.refresh()
+        self.kernel.refresh()
+        self._answer_about_processes()
+        self.image_filter.wait()
+        self.kernel.wait()
+        self.census.wait(budget or self.time_budget())
+        self.mappings.wait(budget or self.time_budget())
+
+    def resolve_mappings(self, budget: TimeBudget | None) -> None:
+        """Identify the files sampled so far: within the budget, or else short of those that hang.
+
+        Each table lets the sealed samples' stacks go on, perhaps into yet another file.
+        """
+        self.mappings.check(self._drain.corrections.unchecked(), with_files=True)
+        deadline = time.monotonic() + _MAX_STACK_SECONDS
+        for _ in range(_MAX_STACK_ROUNDS):
+            self._dispatch_tickets()
+            self.identifier.wait(budget)
+            if not self._drain.resume_stacks() or time.monotonic() > deadline:
+                break
+        self._release_files(unless_busy=False)
+        self.identifier.wait(budget)
+        self.mappings.wait(budget)
+        self.inspectors.reap()
+        self.kernel.wait()
+        self.census.placements.catch_up()
+
+    def images_in_use(self) -> set[int]:
+        return self._drain.processes.images_in_use() | self._drain.kernel.images_in_use()
+
+    def _answer_about_processes(self) -> None:
+        processes = self._drain.processes
+        asked = processes.take_wanted()
+        self.census.answer(asked)
+        owner_of = processes.presumed_owner_of
+        self.mappings.check((pid, owner_of(pid)) for pid, wanted in asked if wanted & Wanted.CHECK)
+        for pid, wanted in asked if self.settings.keep != "none" else ():
+            if wanted & Wanted.PERF_MAP and (program := processes.program_of(pid)):
+                if processes.is_running(pid):
+                    self.jit.process_runs(owner_of(pid), pid, program[0])
+                else:
+                    self.jit.process_ended(owner_of(pid), pid)
+
+    def _resume_after_census(self) -> None:
+        self.census.after_answers(self._drain.resume)
+
+    def _release_files(self, *, unless_busy: bool) -> bool:
+        counted_until_ns = self._drain.counted_until
+        self._dispatch_tickets()
+        return self.identifier.release_files(counted_until_ns, unless_busy=unless_busy)
+
+    def _dispatch_tickets(self) -> None:
+        # Under a lock, so that a flush cannot wait before another thread has handed its share on.
+        with self._dispatching:
+            self.identifier.note_mappings()
+            sampled = self._drain.unresolved.take_new()
+            for source in [source for source in sampled if source.kind != Kind.USER]:
+                self.kernel.identify(source, sampled.pop(source))
+            self.identifier.identify(sampled)

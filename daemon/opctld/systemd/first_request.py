@@ -1,0 +1,43 @@
+"""Reads the request of the client for whose sake systemd started the daemon."""
+
+import os
+import socket
+import time
+from typing import Any
+
+from opcore import locations, protocol
+from opcore.errors import AccessDenied, UsageError
+from opcore.store import owned
+from opctld.server.admission import Admission
+from opctld.server.limits import MESSAGE_SECONDS
+
+_COMMANDS = ("start", "stop", "shutdown")
+
+
+def receive(client: socket.socket) -> dict[str, Any]:
+    """It comes before any sampling, so that no sample is taken that its filters would leave out."""
+    # The socket's mode keeps others out already, unless a drop-in has loosened it.
+    if not Admission(owned.admin_group()).peer_of(client).is_admin:
+        raise AccessDenied(
+            f"only root and the group {locations.ADMIN_GROUP} may start the profiler",
+            hint=f"use sudo, or ask to be added to the group {locations.ADMIN_GROUP}",
+        )
+    try:
+        deadline = time.monotonic() + MESSAGE_SECONDS
+        request = protocol.receive(client, protocol.MAX_REQUEST_BYTES, deadline)
+    except (EOFError, OSError):
+        request = {}
+    if request.get("command") not in _COMMANDS:
+        raise UsageError("the start socket was not asked to start", hint="use `opctl start`")
+    return request
+
+
+def require_same_directory(start_socket: socket.socket, session_dir: str) -> None:
+    """Or a client would take this daemon for that of another directory."""
+    expected = locations.start_socket(session_dir)
+    if os.path.realpath(start_socket.getsockname()) != os.path.realpath(expected):
+        raise UsageError(
+            f"{start_socket.getsockname()} is not the start socket of {session_dir}",
+            hint=f"make {locations.DEFAULT_SESSION_DIR} a symlink to that directory, "
+            f"or set ListenStream={expected} in opctld.socket",
+        )
