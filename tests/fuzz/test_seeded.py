@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from opcore.store import journal
+from opcore.store import entries
 from opctld.server import commands, user_view
 from tests.fuzz import catalog, seeded
 
@@ -19,7 +19,7 @@ def test_mutated_input_breaks_nothing(name):
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
-        ("session", mock.patch.object(journal, "_check", return_value=None)),
+        ("session", mock.patch.object(entries.On, "is_well_formed", return_value=True)),
         ("request", mock.patch.object(commands, "_list", lambda sent, name, _: sent.get(name))),
     ],
 )

@@ -31,7 +31,7 @@ def _give_upkeep(store):
 
 
 def steps(store, now, **settings):
-    if not hasattr(store, "upkeep"):
+    if not hasattr(store, "maintenance"):
         _give_upkeep(store)
     return store.maintenance.run(Settings.parse(settings), now)
 

@@ -135,7 +135,7 @@ def ordered(functions: Iterable[Function], keys: Sequence[str] = ()) -> list[Fun
         "image": lambda function: function.image.path,
         "app-name": lambda function: function.app,
         "symbol": lambda function: function.label,
-        "debug": lambda function: function.place[1:] if function.place else ("", 0),
+        "debug": lambda function: function.place[1:3] if function.place else ("", 0),
         "vma": lambda function: function.vma,
     }
     order = [*keys, *(key for key in SORT_KEYS if key != "debug")]

@@ -102,7 +102,7 @@ class Listings:
         last_place, taken = None, 0
         for (address, text), end in zip(instructions, ends, strict=True):
             frames = function.namer.frames(address) if with_source else []
-            if frames and frames[0].file and (place := frames[0][1:]) != last_place:
+            if frames and frames[0].file and (place := frames[0][1:3]) != last_place:
                 last_place, file = place, self._open(*place, [function])
                 line = file and file.line(place[1])
                 lines.append(self._margin(None) + _harmless(line or "{}:{}".format(*place)))

@@ -1,21 +1,38 @@
 """The entries of a session's journal. docs/format.md says what each field means."""
 
-import dataclasses
-import typing
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from types import MappingProxyType
+from typing import Any, ClassVar, Self, dataclass_transform, get_args, get_origin
 
 _Plain = str | int | float | None
 
 
-@dataclass(kw_only=True)
-class Entry:
+@dataclass_transform(kw_only_default=True)
+class _Record:
+    """Acts as a dataclass. That module takes a tenth of a short report's time to import."""
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**vars(self) | changes)
+
+
+class Entry(_Record):
     """`unknown` holds the fields of a later opctl, so that a rewrite of the entry keeps them."""
 
     kind: ClassVar[str]
     time_ns: int = 0
-    unknown: dict[str, Any] = field(default_factory=dict)
+    unknown: Mapping[str, Any] = MappingProxyType({})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Entry) and (self.time_ns, self.encode()) == (
+            other.time_ns,
+            other.encode(),
+        )
 
     def encode(self) -> dict[str, Any]:
         """Return the stored map, which leaves out the optional fields that are not set."""
@@ -28,7 +45,6 @@ class Entry:
         return True
 
 
-@dataclass(kw_only=True)
 class Open(Entry):
     """A writer begins."""
 
@@ -36,14 +52,13 @@ class Open(Entry):
     version: str | None = None
 
 
-@dataclass(kw_only=True)
 class On(Entry):
     """Sampling begins with these settings."""
 
     kind = "on"
     host: str
     events: list[dict[str, Any]]
-    filter: dict[str, list[Any]] = field(default_factory=dict)
+    filter: Mapping[str, list[Any]] = MappingProxyType({})
     boot: str | None = None
     kernel: str | None = None
     machine: str | None = None
@@ -64,6 +79,9 @@ class On(Entry):
         has_lists = all(isinstance(values, list) for values in self.filter.values())
         return has_lists and all(map(_is_event, self.events))
 
+    def encode(self) -> dict[str, Any]:
+        return super().encode() | {"filter": dict(self.filter)}
+
     def plain_events(self) -> list[dict[str, Any]]:
         """Return the events with only the keys that JSON can repeat, a later opctl's too."""
         return [
@@ -72,7 +90,6 @@ class On(Entry):
         ]
 
 
-@dataclass(kw_only=True)
 class Off(Entry):
     """Sampling ends."""
 
@@ -80,7 +97,6 @@ class Off(Entry):
     cause: str | None = None
 
 
-@dataclass(kw_only=True)
 class Flush(Entry):
     """Commits the blocks that have its sequence number."""
 
@@ -93,7 +109,6 @@ class Flush(Entry):
         return all(isinstance(name, str) and isinstance(count, int) for name, count in pairs)
 
 
-@dataclass(kw_only=True)
 class Tombstone(Entry):
     """An owner's slices that end by `before_ns` have expired, if flushed by `sequence`.
 
@@ -110,7 +125,6 @@ class Tombstone(Entry):
         return end_ns <= self.before_ns and sequence <= self.sequence
 
 
-@dataclass(kw_only=True)
 class CountedTotals(Entry):
     """The totals of counting mode, when it ends."""
 
@@ -118,7 +132,6 @@ class CountedTotals(Entry):
     rows: list[dict[str, Any]]
 
 
-@dataclass(kw_only=True)
 class Import(Entry):
     """The first entry of an imported session. `profiler` is stored under the key `kind`."""
 
@@ -133,7 +146,6 @@ class Import(Entry):
         return {"kind" if name == "profiler" else name: value for name, value in content.items()}
 
 
-@dataclass(kw_only=True)
 class Unsampled(Entry):
     """A recording's command ran on CPUs that had no rings."""
 
@@ -146,14 +158,12 @@ class Unsampled(Entry):
         return all(isinstance(cpu, int) for cpu in self.cpus)
 
 
-@dataclass(kw_only=True)
 class Close(Entry):
     """The writer ended cleanly."""
 
     kind = "close"
 
 
-@dataclass(kw_only=True)
 class UnknownEntry(Entry):
     """An entry of a later opctl. All its fields, its kind too, are in `unknown`."""
 
@@ -163,9 +173,10 @@ class UnknownEntry(Entry):
 def _field_types(entry_type: type[Entry]) -> dict[str, tuple[Any, ...]]:
     """Return the classes that each stored field may have, from its annotation."""
     found = {}
-    for stored in dataclasses.fields(entry_type)[2:]:
-        choices = typing.get_args(stored.type) if stored.default is None else [stored.type]
-        found[stored.name] = tuple(typing.get_origin(choice) or choice for choice in choices)
+    for name, annotation in entry_type.__annotations__.items():
+        is_optional = getattr(entry_type, name, ...) is None
+        choices = get_args(annotation) if is_optional else [annotation]
+        found[name] = tuple(get_origin(choice) or choice for choice in choices)
     return found
 
 

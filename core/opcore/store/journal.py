@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from opcore.store import blocks, entries
 from opcore.store.entries import Close, Entry, Flush, Off, On, Open, Tombstone, Unsampled
@@ -44,7 +43,7 @@ def add_tombstone(tombstones: Tombstones, new: Tombstone) -> None:
     absorbed = sum(other.samples for other in earlier if other.before_ns <= new.before_ns)
     tombstones[new.owner] = [
         *(other for other in earlier if other.before_ns > new.before_ns),
-        replace(new, samples=new.samples + absorbed),
+        new.replace(samples=new.samples + absorbed),
     ]
 
 

@@ -1,7 +1,5 @@
 """What one owner may know of a journal, which also tells of everybody else's programs."""
 
-from dataclasses import replace
-
 from opcore.store import layout
 from opcore.store.entries import (
     Close,
@@ -51,7 +49,7 @@ def _own_part(entry: Entry, owner: int) -> Entry | None:
             }
             return Flush(time_ns=time_ns, counters={name: n for name, n in counters.items() if n})
         case Tombstone() if entry.owner == owner:
-            return replace(entry, unknown={})
+            return entry.replace(unknown={})
         case Off():
             return Off(time_ns=time_ns, cause=entry.cause)
         case Open() | Close():

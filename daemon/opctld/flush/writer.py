@@ -5,7 +5,6 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -62,7 +61,7 @@ class SessionWriter:
     def note(self, entry: Entry) -> None:
         """Date a journal entry, and queue it for the next commit."""
         self.note_clock_steps()
-        self._unwritten.append(replace(entry, time_ns=time.time_ns()))
+        self._unwritten.append(entry.replace(time_ns=time.time_ns()))
 
     def note_clock_steps(self) -> None:
         """End the span by the old clock and begin one by the new, so each covers its samples."""
@@ -71,7 +70,7 @@ class SessionWriter:
             if (span := _span_after(self._span, self._unwritten)) is not None:
                 self._unwritten += [
                     Off(time_ns=step.before_ns + step.old_offset_ns),
-                    replace(span, time_ns=step.after_ns + step.new_offset_ns),
+                    span.replace(time_ns=step.after_ns + step.new_offset_ns),
                 ]
 
     def commit(
@@ -139,7 +138,7 @@ class SessionWriter:
         recovery.truncate(session, journal.FILE_NAME, found.length)
         entries: list[Entry] = [Open(time_ns=time.time_ns(), version=VERSION)]
         if self._span is not None:  # Sampling goes on from the session before.
-            entries.append(replace(self._span, time_ns=self._written_at_ns))
+            entries.append(self._span.replace(time_ns=self._written_at_ns))
         data = b"".join(journal.encode_entry(entry, self._sequence) for entry in entries)
         self._append_to_journal(session, data)
         self.generation += 1
@@ -149,7 +148,7 @@ class SessionWriter:
         if isinstance(entry, On) and self._taken_over:
             host, sequence = self._taken_over
             if 0 < sequence == self._sequence and entry.host != host:
-                entry = replace(entry, after_flush=sequence)
+                entry = entry.replace(after_flush=sequence)
         return journal.encode_entry(entry, self._sequence)
 
     def _write_blocks(self, session: Folder, encoded: _Blocks, sequence: int) -> None:

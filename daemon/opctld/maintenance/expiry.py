@@ -4,7 +4,6 @@ import contextlib
 import heapq
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 from opcore.errors import NewerFormat
 from opcore.store import layout, samplefile
@@ -96,7 +95,7 @@ def count_expiring(
                     yield
                 elif _is_newly_taken(header, cut, earlier):
                     samples = cut.samples + _samples_in(reader, header)
-                    cut = cuts[owner] = replace(cut, samples=samples)
+                    cut = cuts[owner] = cut.replace(samples=samples)
                     yield
     return list(cuts.values())
 

@@ -1,7 +1,6 @@
 """The sessions that age and expire: `current`, and the saved ones that the bounds cover."""
 
 import time
-from dataclasses import replace
 from functools import partial
 
 from opcore.errors import StoreError
@@ -57,7 +56,7 @@ class SavedSession:
     def commit_tombstones(self, cuts: list[Tombstone]) -> None:
         sequence = self.settle()
         # Not the cut's own time, since readers take the last entry's for the end of the session.
-        entries = (replace(cut, time_ns=time.time_ns()) for cut in cuts)
+        entries = (cut.replace(time_ns=time.time_ns()) for cut in cuts)
         data = b"".join(journal.encode_entry(entry, sequence) for entry in entries)
         start = partial(blocks.preamble, journal.MAGIC)
         try:

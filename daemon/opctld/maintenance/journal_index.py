@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from opcore.store import blocks, journal, layout
 from opcore.store.blocks import Header, Reader
@@ -87,7 +87,7 @@ def compact_journal(
         yield from rewrite.copy(0, end)
         for cuts in ledger.cuts.values():
             for cut in cuts:
-                folding.write(replace(cut, time_ns=cut.before_ns), cut.sequence)
+                folding.write(cut.replace(time_ns=cut.before_ns), cut.sequence)
         for header in paced(reader):
             if header is None:
                 yield
@@ -159,7 +159,7 @@ class _Folding:
             flush = Flush(time_ns=self._time_ns, counters=self._counters, owners=self._owners)
             self.write(flush, self._sequence)
         if self._forgotten_on:
-            self.write(replace(self._forgotten_on, time_ns=self._time_ns), self._sequence)
+            self.write(self._forgotten_on.replace(time_ns=self._time_ns), self._sequence)
         self._counters = self._forgotten_on = None
         self._owners = Counter()
 

@@ -3,7 +3,7 @@
 A budget may change the rate every minute for months, and each change is two entries.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from opcore.store.entries import (
     Entry,
@@ -63,4 +63,4 @@ class RateChanges:
 
 
 def without_rates(on: On) -> On:
-    return replace(on, events=[event | {"frequency": None, "period": None} for event in on.events])
+    return on.replace(events=[event | {"frequency": None, "period": None} for event in on.events])
