@@ -1,83 +1,24 @@
-"""From session directories and archives to a Profile."""
+"""From session directories and archives to a Dataset."""
 
 from collections.abc import Iterable
 
-from opanalysis.dimensions import parse_dimensions
+from opanalysis.dataset import Dataset
 from opanalysis.hosts import abbreviate
 from opanalysis.load import absences, interruptions
 from opanalysis.load.accounting import overlaps
-from opanalysis.load.defaults import alternatives, sources_for
+from opanalysis.load.defaults import alternatives
 from opanalysis.load.duplicates import stores_with_copies
 from opanalysis.load.gathering import read_part
 from opanalysis.load.parts import Part, Request
 from opanalysis.load.planning import extents_of
 from opanalysis.load.preaggregation import kept_for
-from opanalysis.load.selection import Selection, Words, words_of
+from opanalysis.load.selection import Selection
 from opanalysis.load.sources import Source
-from opanalysis.paths import Path, Paths
-from opanalysis.profile import Profile
-from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
-from opanalysis.times import Time
-from opanalysis.warning_list import Warnings
 from opcore.errors import OpctlError, StoreError
 
 
-def load(
-    session_dir: Paths = None,
-    *,
-    archive: Paths = None,
-    session: Words = None,
-    image: Paths = None,
-    through: Paths = None,
-    event: Words = None,
-    since: Time = None,
-    until: Time = None,
-    at: Time = None,
-    user: Words = None,
-    host: Words = None,
-    job: Words = None,
-    pid: Words = None,
-    cpu: Words = None,
-    image_path: Paths = None,
-    debug_file: Paths = None,
-    debug_dir: Paths = None,
-    root: Path | None = None,
-    vmlinux: Path | None = None,
-    guest_kallsyms: Paths = None,
-    scheduler: str | None = None,
-    by: str | Iterable[str] | None = None,
-) -> Profile:
-    """Read stored samples. Each keyword takes what the option of the same name does.
-
-    With `by`, only these dimensions can be asked for, and the rest is added up as it is read.
-    """
-    selection = Selection.of(
-        image=image,
-        through=through,
-        event=event,
-        since=since,
-        until=until,
-        at=at,
-        user=user,
-        host=host,
-        job=job,
-        pid=pid,
-        cpu=cpu,
-    )
-    warnings = Warnings()
-    search = Search.of(image_path, debug_file, debug_dir, root, vmlinux, guest_kallsyms)
-    symbolizer = Symbolizer(search, warnings)
-    sources = sources_for(session_dir, archive, words_of(session), selection)
-    names = None if by is None else parse_dimensions(by)
-    profile = read_profile(
-        sources, words_of(session), selection, symbolizer, warnings, by=names, scheduler=scheduler
-    )
-    profile.check_explicit_files()
-    return profile
-
-
-def read_profile(
+def read_dataset(
     sources: list[Source],
     sessions: list[str],
     selection: Selection,
@@ -86,7 +27,7 @@ def read_profile(
     *,
     by: Iterable[str] | None = None,
     scheduler: str | None = None,
-) -> Profile:
+) -> Dataset:
     """`warnings` is the list that the symbolizer adds to."""
     request = Request(sessions, selection, kept_for(by))
     part, notes = _read_first(request, sources, scheduler)
@@ -112,14 +53,14 @@ def read_profile(
         and not (coverage.journals or any(h in selection.hosts for h in known))
     ):
         why_empty = f"none of those hosts is among the stored ones, {abbreviate(known)}"
-        return Profile([], [], coverage, symbolizer, warnings, why_empty, request.kept)
+        return Dataset([], [], coverage, symbolizer, warnings, why_empty, request.kept)
     selected = selection.narrow(part.fold.series(), list(part.specimens.values()), recorded)
     symbolizer.note_kernels(coverage.spans)
     symbolizer.admit(selected, [store for store, _ in coverage.journals], coverage.images)
     # An event of another time, or of another job's session, has no place above these rows.
     shown = {*coverage.events(), *(series.key.event for series in selected)}
     names = selection.matching_events(recorded)
-    return Profile(
+    return Dataset(
         selected,
         [recorded[name] for name in names if name in shown or selection.events],
         coverage,

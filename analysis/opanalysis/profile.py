@@ -1,19 +1,21 @@
 """The one model that every report, export and Python caller reads."""
 
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
 from opanalysis.arranging.symbols import Globs, symbol_test
+from opanalysis.dataset import Dataset
 from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.graph.grouping import FRAME_DIMENSIONS
 from opanalysis.graph.inclusive import inclusive_counts
-from opanalysis.graph.recorded import completeness, has_stacks, referenced_images, require_stacks
 from opanalysis.hosts import in_order
 from opanalysis.labels import Counts, Labels, SymbolTest, Values
-from opanalysis.load.coverage import Coverage
-from opanalysis.load.preaggregation import Kept
+from opanalysis.load.defaults import sources_for
+from opanalysis.load.selection import Selection, Words, words_of
+from opanalysis.loading import read_dataset
+from opanalysis.paths import Path, Paths
 from opanalysis.reports.calls import RELATIONS, calls_report
 from opanalysis.reports.imbalance import NEEDED_DIMENSIONS, choose_unit, imbalance_report
 from opanalysis.reports.stack_rows import Total
@@ -21,9 +23,11 @@ from opanalysis.reports.timeline import describe_gaps, describe_pauses, divide
 from opanalysis.reports.tree import Shape, tree_report
 from opanalysis.reports.view import View
 from opanalysis.series import Series
+from opanalysis.stacks import completeness, has_stacks, referenced_images, require_stacks
+from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
-from opanalysis.times import format_utc
-from opanalysis.warning_list import without_images
+from opanalysis.times import Time, format_utc
+from opanalysis.warning_list import Warnings, without_images
 from opcore.errors import UsageError
 from opcore.model.images import Image
 from opcore.patterns import is_pseudo
@@ -36,34 +40,14 @@ _Label = tuple[Values, str | None, str]
 _Place = tuple[Image, str, Values]
 
 
-class Profile:
+class Profile(Dataset):
     """Selected samples. Get one from `opctl.load`; docs/python.md says what is public.
 
     `warnings` grows as images are named.
     """
 
-    def __init__(
-        self,
-        series: list[Series],
-        events: list[dict[str, Any]],
-        coverage: Coverage,
-        symbolizer: Symbolizer,
-        warnings: list[str],
-        why_empty: str,
-        kept: Kept = None,
-    ) -> None:
-        self.series = series
-        self.coverage = coverage
-        self.symbolizer = symbolizer
-        self.warnings = warnings
-        self.why_empty = None if series else why_empty
-        self._events = events
-        self._kept = kept
-
-    @property
-    def total(self) -> int:
-        """The number of samples, of all events."""
-        return sum(series.histogram.samples for series in self.series)
+    def __init__(self, dataset: Dataset) -> None:
+        vars(self).update(vars(dataset))
 
     def rows(
         self,
@@ -266,30 +250,11 @@ class Profile:
             "stacks": completeness(self),
         }
 
-    def span_ns(self) -> tuple[int, int]:
-        """When the samples were taken. There must be some."""
-        return self.coverage.clip(
-            min(series.start_ns for series in self.series),
-            max(series.start_ns + series.duration_ns for series in self.series),
-        )
-
-    def check_explicit_files(self, *others: "Profile") -> None:
-        """Refuse a file that the user named, if it fits no image, even among those not selected."""
-        stores = ChainMap(*(profile.coverage.images for profile in (self, *others)))
-        self.symbolizer.check_explicit_files(stores)
-
     def counts(
         self, names: list[str], series: list[Series], passes: SymbolTest | None = None
     ) -> Counts:
         """The sums over some of this profile's series, without the symbols that do not pass."""
         return Labels(self.symbolizer, names, series, passes).counts(series)
-
-    def event_totals(self) -> list[dict[str, Any]]:
-        totals = {event["name"]: {**event, "samples": 0, "events": 0} for event in self._events}
-        for series in self.series:
-            totals[series.key.event]["samples"] += series.histogram.samples
-            totals[series.key.event]["events"] += series.histogram.events
-        return list(totals.values())
 
     def _is_accounting_wider(self) -> bool:
         held = self.coverage.counters["stored"] - self.coverage.counters["expired"]
@@ -312,6 +277,72 @@ class Profile:
     def _has_inclusive_cost(self, names: list[str]) -> bool:
         """Whether it can differ from a row's own."""
         return any(name in FRAME_DIMENSIONS for name in names) and has_stacks(self.series)
+
+
+def load(
+    session_dir: Paths = None,
+    *,
+    archive: Paths = None,
+    session: Words = None,
+    image: Paths = None,
+    through: Paths = None,
+    event: Words = None,
+    since: Time = None,
+    until: Time = None,
+    at: Time = None,
+    user: Words = None,
+    host: Words = None,
+    job: Words = None,
+    pid: Words = None,
+    cpu: Words = None,
+    image_path: Paths = None,
+    debug_file: Paths = None,
+    debug_dir: Paths = None,
+    root: Path | None = None,
+    vmlinux: Path | None = None,
+    guest_kallsyms: Paths = None,
+    scheduler: str | None = None,
+    by: str | Iterable[str] | None = None,
+) -> Profile:
+    """Read stored samples. Each keyword takes what the option of the same name does.
+
+    With `by`, only these dimensions can be asked for, and the rest is added up as it is read.
+    """
+    selection = Selection.of(
+        image=image,
+        through=through,
+        event=event,
+        since=since,
+        until=until,
+        at=at,
+        user=user,
+        host=host,
+        job=job,
+        pid=pid,
+        cpu=cpu,
+    )
+    warnings = Warnings()
+    search = Search.of(image_path, debug_file, debug_dir, root, vmlinux, guest_kallsyms)
+    symbolizer = Symbolizer(search, warnings)
+    sources = sources_for(session_dir, archive, words_of(session), selection)
+    names = None if by is None else parse_dimensions(by)
+    profile = Profile(
+        read_dataset(
+            sources,
+            words_of(session),
+            selection,
+            symbolizer,
+            warnings,
+            by=names,
+            scheduler=scheduler,
+        )
+    )
+    profile.check_explicit_files()
+    return profile
+
+
+def read_profile(*arguments: Any, **options: Any) -> Profile:
+    return Profile(read_dataset(*arguments, **options))
 
 
 def _left_out(rows: list[Row], totals: list[dict[str, Any]]) -> list[Row]:

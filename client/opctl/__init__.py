@@ -15,8 +15,7 @@ from opctl.client import Client
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from opanalysis.loading import load
-    from opanalysis.profile import Profile
+    from opanalysis.profile import Profile, load
 
 __all__ = [
     "AccessDenied",
@@ -35,7 +34,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """Import the reading side on first use, so that control commands start fast."""
     if name == "load":
-        from opanalysis.loading import load
+        from opanalysis.profile import load
 
         return load
     if name == "Profile":

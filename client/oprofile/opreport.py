@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 
 from opanalysis.exports.output import opened
-from opanalysis.graph.recorded import has_arcs, has_stacks, referenced_images
+from opanalysis.stacks import has_arcs, has_stacks, referenced_images
 from opcore.errors import OpctlError, UsageError
 from opctl.cli import Parser
 from oprofile.reports import options, summary, symbols

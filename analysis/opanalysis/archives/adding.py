@@ -11,7 +11,7 @@ from opanalysis.archives.writing import pack_beside
 from opanalysis.load import archive_marker
 from opanalysis.load.selection import Selection
 from opanalysis.load.sources import Source, open_archive
-from opanalysis.loading import read_profile
+from opanalysis.loading import read_dataset
 from opanalysis.symbols.files.places import STORE_FILES
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
@@ -42,7 +42,7 @@ def _check(source: Source, paths: Sequence[str]) -> None:
     damage: list[str] = []
     try:
         symbolizer = Symbolizer(Search(debug_file=tuple(map(os.path.abspath, paths))), damage)
-        read_profile([source], [], Selection(), symbolizer, []).check_explicit_files()
+        read_dataset([source], [], Selection(), symbolizer, []).check_explicit_files()
         if damage:
             raise OpctlError(damage[0], hint="give a sound copy of the file")
     except OpctlError as error:

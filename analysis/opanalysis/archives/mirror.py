@@ -9,12 +9,12 @@ import shutil
 
 from opanalysis.archives import drafts, files
 from opanalysis.archives.writing import write_archive
-from opanalysis.graph.recorded import referenced_images
+from opanalysis.dataset import Dataset
 from opanalysis.load import archive_marker
-from opanalysis.profile import Profile
+from opanalysis.stacks import referenced_images
 
 
-def archived_files(profile: Profile) -> dict[str, str | None]:
+def archived_files(profile: Dataset) -> dict[str, str | None]:
     """Each binary and debug file that was found, with where it belongs on its machine."""
     found: dict[str, str | None] = {}
     for store, image in referenced_images(profile.series):
@@ -27,7 +27,7 @@ def archived_files(profile: Profile) -> dict[str, str | None]:
     return found
 
 
-def write_mirror(profile: Profile, output: str) -> None:
+def write_mirror(profile: Dataset, output: str) -> None:
     """`output` is new, or an empty folder."""
     output = os.path.realpath(output)
     is_empty = os.path.isdir(output) and not os.listdir(output)

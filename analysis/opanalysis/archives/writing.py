@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from opanalysis.archives import drafts, files
 from opanalysis.archives.sessions import encode_session
-from opanalysis.graph.recorded import referenced_images
+from opanalysis.dataset import Dataset
 from opanalysis.load import archive_marker, tarball
-from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.series import Series
+from opanalysis.stacks import referenced_images
 from opanalysis.symbols import running
 from opanalysis.symbols.files import snapshot
 from opanalysis.symbols.files.places import is_kernel_code
@@ -25,7 +25,7 @@ TAR_SUFFIX = ".tar.zst"
 _OTHER_PACKINGS = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zip", ".zst", ".tzst")
 
 
-def write_archive(profile: Profile, output: str, *, with_binaries: bool = True) -> None:
+def write_archive(profile: Dataset, output: str, *, with_binaries: bool = True) -> None:
     """One file if `output` ends in .tar.zst, else a folder. Omissions become warnings."""
     output = os.path.abspath(output)
     is_tar = output.endswith(TAR_SUFFIX)
@@ -58,7 +58,7 @@ def pack_beside(root: str, output: str, draft: str) -> str:
     return packed
 
 
-def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
+def _fill(root: str, profile: Dataset, with_binaries: bool) -> None:
     _write(root, archive_marker.FILE_NAME, archive_marker.encode())
     archived = {
         (store, image): _collect(root, profile, store, image, with_binaries)
@@ -83,7 +83,7 @@ def _fill(root: str, profile: Profile, with_binaries: bool) -> None:
                 _write(root, f"{top}/{snapshot.folder_name(image)}/{snapshot.MANIFEST}", manifest)
 
 
-def _manifest(profile: Profile, store: str, image: Image) -> bytes | None:
+def _manifest(profile: Dataset, store: str, image: Image) -> bytes | None:
     """Return what lets a reader prove the sources of a build with DWARF. It holds none of them."""
     symbolizer = profile.symbolizer
     digests = {
@@ -107,7 +107,7 @@ def _as_archived(series: Series, archived: dict[tuple[str, Image], Image]) -> Se
     return series._replace(image=archived[series.store, series.image], histogram=histogram)
 
 
-def _collect(root: str, profile: Profile, store: str, image: Image, with_binaries: bool) -> Image:
+def _collect(root: str, profile: Dataset, store: str, image: Image, with_binaries: bool) -> Image:
     """Copy in what names an image, and return the image as the archive cites it."""
     symbols = _copy_kept(root, store, image.symbols, profile.warnings)
     if not symbols and image.build and is_kernel_code(image):

@@ -8,10 +8,10 @@ from typing import BinaryIO, NamedTuple
 
 from opanalysis.exports.options import Options, first_event
 from opanalysis.graph.naming import Detail, Frame, Naming
-from opanalysis.graph.recorded import referenced_images
 from opanalysis.graph.tree import NO_PARENT, CallTree
 from opanalysis.profile import Profile
 from opanalysis.series import Series
+from opanalysis.stacks import referenced_images
 from opanalysis.symbols.demangle import demangle, shorten
 from opanalysis.symbols.namer import Namer
 from opcore.errors import OpctlError

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opanalysis.graph.recorded import events_of
 from opanalysis.profile import Profile
+from opanalysis.stacks import events_of
 from opcore.errors import OpctlError
 
 

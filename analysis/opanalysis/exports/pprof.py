@@ -10,10 +10,10 @@ from opanalysis.exports.options import Options
 from opanalysis.exports.protobuf import field, message, packed, varint
 from opanalysis.graph.grouping import trees_by
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
-from opanalysis.graph.recorded import referenced_images
 from opanalysis.graph.tree import CallTree
 from opanalysis.profile import Profile
 from opanalysis.render.table import header
+from opanalysis.stacks import referenced_images
 from opanalysis.symbols.files.places import is_build_id
 from opanalysis.symbols.namer import Namer
 from opcore.model.events import is_clock

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from opanalysis.dimensions import DIMENSIONS
 from opanalysis.graph.naming import Detail, Frame, Naming
-from opanalysis.graph.recorded import has_stacks
 from opanalysis.graph.tree import CallTree
 from opanalysis.series import Series
+from opanalysis.stacks import has_stacks
 from opanalysis.symbols.namer import UNKNOWN_LINE
 
 if TYPE_CHECKING:

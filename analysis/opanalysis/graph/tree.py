@@ -9,9 +9,9 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, TypeVar
 
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
-from opanalysis.graph.recorded import has_stacks
 from opanalysis.progress import steps
 from opanalysis.series import Series
+from opanalysis.stacks import has_stacks
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.namedtree import NamedTree

@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from opanalysis.graph.recorded import referenced_images
 from opanalysis.load.coverage import Coverage
 from opanalysis.load.preaggregation import Kept, PreAggregation
 from opanalysis.load.selection import Selection
 from opanalysis.series import Series
+from opanalysis.stacks import referenced_images
 from opcore.errors import StoreError
 from opcore.model.histogram import Histogram
 

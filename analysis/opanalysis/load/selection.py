@@ -7,10 +7,10 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from opanalysis.dimensions import DIMENSIONS, UNKNOWN_USER, require_recorded
-from opanalysis.graph.recorded import CALLGRAPH_CURE, has_stacks, passing_through
 from opanalysis.hosts import Hosts
 from opanalysis.paths import Paths
 from opanalysis.series import Series
+from opanalysis.stacks import CALLGRAPH_CURE, has_stacks, passing_through
 from opanalysis.times import Time, parse_span_ns
 from opcore import patterns
 from opcore.errors import OpctlError, UsageError

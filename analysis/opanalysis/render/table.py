@@ -5,11 +5,11 @@ from collections import defaultdict
 from typing import Any
 
 from opanalysis.dimensions import DIMENSIONS
-from opanalysis.graph.recorded import referenced_images
 from opanalysis.profile import Profile, Row
 from opanalysis.render.columns import align
 from opanalysis.render.header import header, several
 from opanalysis.reports.view import has_inclusive, lines_of
+from opanalysis.stacks import referenced_images
 from opanalysis.symbols.demangle import shorten
 from opanalysis.times import format_local
 from opcore.model.images import Image

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from opanalysis.arranging.symbols import Globs, base_names, symbol_test
 from opanalysis.graph.naming import Detail, Frame, Naming
-from opanalysis.graph.recorded import events_of
 from opanalysis.graph.tree import NO_PARENT, CallTree
 from opanalysis.reports.stack_rows import Hidden, Row, Total, identity
+from opanalysis.stacks import events_of
 from opcore.errors import OpctlError, UsageError
 from opcore.text import nearest
 

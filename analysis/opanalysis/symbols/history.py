@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from opanalysis.graph.recorded import referenced_images
 from opanalysis.series import Series
+from opanalysis.stacks import referenced_images
 from opanalysis.symbols.files.snapshot import Snapshot
 from opcore.model.images import Image
 from opcore.store.journal import Span

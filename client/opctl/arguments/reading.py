@@ -13,8 +13,7 @@ from opanalysis.load.defaults import settled, sources_for
 from opanalysis.load.selection import Selection, words_of
 from opanalysis.load.snapshot import ATTEMPTS, changed
 from opanalysis.load.sources import Source
-from opanalysis.loading import read_profile
-from opanalysis.profile import Profile
+from opanalysis.profile import Profile, read_profile
 from opanalysis.reports.diff.operands import resolve
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer

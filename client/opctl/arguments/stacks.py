@@ -6,7 +6,6 @@ import sys
 from itertools import islice
 
 from opanalysis.dimensions import parse_dimensions, require_recorded
-from opanalysis.graph.recorded import require_stacks
 from opanalysis.profile import Profile
 from opanalysis.render import stacks
 from opanalysis.render.spreadsheet import write_csv
@@ -19,6 +18,7 @@ from opanalysis.reports.tree import (
     Shape,
     streamed_tree_report,
 )
+from opanalysis.stacks import require_stacks
 from opcore.errors import UsageError
 from opctl.arguments.reading import add_inlining, count
 from opctl.output import print_json, print_streamed_json

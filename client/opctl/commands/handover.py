@@ -14,8 +14,7 @@ from opanalysis.archives import retention
 from opanalysis.archives.handing import archive_name, become, handed_before, write_private
 from opanalysis.archives.writing import write_archive
 from opanalysis.load.selection import parse_owner
-from opanalysis.loading import load
-from opanalysis.profile import Profile
+from opanalysis.profile import Profile, load
 from opanalysis.times import parse_span_ns
 from opcore import jobs
 from opcore.config import read_config

@@ -12,7 +12,7 @@ from opanalysis.archives.summaries import Rows, Summaries, key_of
 from opanalysis.load.job_archives import archived_jobs, archives_by_job
 from opanalysis.load.selection import Selection, words_of
 from opanalysis.load.sources import Source, find_sources
-from opanalysis.loading import read_profile
+from opanalysis.profile import read_profile
 from opanalysis.render.columns import align
 from opanalysis.render.header import describe_stores
 from opanalysis.reports.jobs import JOB_DIMENSIONS, list_jobs

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
-from opanalysis.graph.recorded import referenced_images
 from opanalysis.graph.tree import NO_PARENT, CallTree
 from opanalysis.series import Series
+from opanalysis.stacks import referenced_images
 from opcore.model.images import ANON_IMAGE
 from oprofile.reports.cells import Cells
 from oprofile.reports.functions import Function, Functions

@@ -12,8 +12,7 @@ from opanalysis.imports.oprofile.direct import open_sessions
 from opanalysis.imports.oprofile.paths import Directory
 from opanalysis.load.selection import Selection
 from opanalysis.load.sources import Source, find_sources
-from opanalysis.loading import read_profile
-from opanalysis.profile import Profile
+from opanalysis.profile import Profile, read_profile
 from opanalysis.render.table import trails
 from opanalysis.series import Series
 from opanalysis.symbols.search import Search

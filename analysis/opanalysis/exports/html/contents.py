@@ -9,11 +9,11 @@ from opanalysis.exports.html.imbalance import imbalances
 from opanalysis.exports.html.listings import annotated_source
 from opanalysis.exports.html.stacks import PageTree
 from opanalysis.exports.options import Options
-from opanalysis.graph.recorded import events_of, has_stacks
 from opanalysis.hosts import abbreviate, in_order
 from opanalysis.profile import Profile
 from opanalysis.render.header import describe_accounting, describe_stores
 from opanalysis.reports.timeline import Timeline, divide
+from opanalysis.stacks import events_of, has_stacks
 from opcore import VERSION
 from opcore.text import describe_event
 

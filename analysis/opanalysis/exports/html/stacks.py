@@ -10,12 +10,12 @@ from typing import Any
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.packing import Column
 from opanalysis.graph.naming import Naming
-from opanalysis.graph.recorded import has_stacks
 from opanalysis.graph.tree import NO_PARENT, CallTree, Detail, End
 from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.reports.timeline import Bar
 from opanalysis.series import Series
+from opanalysis.stacks import has_stacks
 from opcore.model.namedtree import NamedTree
 
 _ROOT = 0

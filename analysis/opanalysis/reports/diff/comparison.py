@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from opanalysis.dimensions import parse_dimensions, require_recorded
-from opanalysis.graph.recorded import completeness, require_stacks
 from opanalysis.profile import Profile, Row, SymbolTest
 from opanalysis.reports.diff import noise, sampling
 from opanalysis.reports.diff.detail import with_common_detail
@@ -12,6 +11,7 @@ from opanalysis.reports.diff.operands import range_of
 from opanalysis.reports.diff.overlap import shared_samples
 from opanalysis.reports.diff.pairing import Label, Side, rival_code
 from opanalysis.reports.diff.views import COST, choose_view
+from opanalysis.stacks import completeness, require_stacks
 from opanalysis.warning_list import unfolded, without_images
 from opcore.errors import OpctlError, UsageError
 

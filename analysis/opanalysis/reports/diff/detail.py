@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 from opanalysis.graph.inclusive import inclusive_counts
-from opanalysis.graph.recorded import referenced_images
 from opanalysis.labels import Values
 from opanalysis.profile import Profile
 from opanalysis.reports.diff.pairing import NAMELESS, without_folder
 from opanalysis.series import Series
+from opanalysis.stacks import referenced_images
 from opanalysis.symbols.namer import UNKNOWN_LINE
 from opanalysis.symbols.symbolizer import Namer, SourceLocation, Symbolizer
 from opcore.model.images import Image

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from opanalysis.dimensions import DIMENSIONS
 from opanalysis.graph.inclusive import inclusive_counts
-from opanalysis.graph.recorded import referenced_images
 from opanalysis.profile import Profile, SymbolTest
 from opanalysis.reports.diff.noise import Tally
 from opanalysis.series import Series
+from opanalysis.stacks import referenced_images
 from opcore.model.images import Image
 
 _LIBRARY_VERSION = re.compile(r"(?:-[0-9][0-9.]*)?\.so(?:\.[0-9]+)*$")

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from opanalysis.graph.recorded import events_of, has_stacks
+from opanalysis.dataset import Dataset
 from opanalysis.profile import Profile
 from opanalysis.reports.diff.pairing import without_folder
 from opanalysis.series import Series
+from opanalysis.stacks import events_of, has_stacks
 from opcore.model.events import is_clock
 from opcore.model.histogram import Histogram
 from opcore.model.images import ANON_IMAGE
@@ -134,10 +135,12 @@ def _with(profile: Profile, series: list[Series], names: dict[str, str] | None =
     }
     why_empty = "all are of a kind that the other side was recorded without"
     return Profile(
-        series,
-        list(events.values()),
-        profile.coverage,
-        profile.symbolizer,
-        profile.warnings,
-        why_empty,
+        Dataset(
+            series,
+            list(events.values()),
+            profile.coverage,
+            profile.symbolizer,
+            profile.warnings,
+            why_empty,
+        )
     )
