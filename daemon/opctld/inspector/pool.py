@@ -18,7 +18,7 @@ import msgpack
 
 from opcollect import perfmap
 from opcollect.unwind.tables import MAX_TABLE_BYTES
-from opcore.launching import python_command, python_environment
+from opcore.helper import Helper
 from opcore.settings import Settings
 from opctld.inspector import limits
 
@@ -59,18 +59,10 @@ def _signals_blocked() -> Iterator[None]:
 
 class _Inspector:
     def __init__(self) -> None:
-        self.connection, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with _signals_blocked():
+            helper = Helper("opctld.inspector.worker", socket_type=socket.SOCK_SEQPACKET)
+        self.connection, self.process = helper.socket, helper.process
         self.connection.settimeout(limits.MAX_SECONDS)
-        with theirs, _signals_blocked():
-            self.process = subprocess.Popen(
-                python_command("opctld.inspector.worker"),
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env=python_environment(),
-                start_new_session=True,
-            )
 
     def receive(self) -> dict[str, Any]:
         try:

@@ -33,6 +33,9 @@ def main() -> None:
 
 
 def _confine() -> None:
+    """Give up all that a hostile file could misuse, were it to take this process over."""
+    with open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), 2)  # It was a memory file, which nobody empties.
     if os.geteuid() == 0:
         try:
             nobody = pwd.getpwnam("nobody")
