@@ -157,8 +157,8 @@ def test_columns_and_blocks_of_a_later_release_are_passed_over():
 
 
 def test_newer_format_is_refused():
-    with pytest.raises(NewerFormat, match="format 2"):
-        contents(samplefile.MAGIC + b"\x02\x00\xfd\xff")
+    with pytest.raises(NewerFormat, match="format 3"):
+        contents(samplefile.MAGIC + b"\x03\x00\xfc\xff")
 
 
 @pytest.mark.parametrize(

@@ -236,11 +236,11 @@ def test_damaged_bytes_and_what_a_later_opctl_wrote_are_carried_over(store):
 def test_file_of_a_newer_format_is_left_alone_with_all_that_it_may_cite(store):
     some_history(store)
     newer = store.path / "samples/current/0/newer.samples"
-    newer.write_bytes(content := b"OPCTLSMP\x02\x00\xfd\xff" + b"whatever comes next")
+    newer.write_bytes(content := b"OPCTLSMP\x03\x00\xfc\xff" + b"whatever comes next")
 
     status = tend(store, NOON + 9 * DAY, retention="1d")
 
-    assert "has format 2" in status.problem
+    assert "has format 3" in status.problem
     assert (status.expired, newer.read_bytes()) == (66, content)
     assert len(list(store.path.glob("images/*"))) == 2
 

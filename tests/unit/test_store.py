@@ -131,7 +131,7 @@ def test_verify_notices_a_missing_file(directory):
 
 def test_file_of_a_newer_format_is_left_alone(directory):
     (path,) = (directory / "samples/current/7").iterdir()
-    newer = b"OPCTLSMP\x02\x00\xfd\xff" + b"whatever comes next"
+    newer = b"OPCTLSMP\x03\x00\xfc\xff" + b"whatever comes next"
     path.write_bytes(newer)
 
     with writing(directory) as store, pytest.raises(NewerFormat):

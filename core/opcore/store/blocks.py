@@ -14,7 +14,8 @@ from opcore.errors import NewerFormat
 from opcore.store import expansion
 from opcore.store.expansion import Allowance
 
-FORMAT_VERSION = 1
+# The number that new files get. Each format is a superset of the one before.
+FORMAT_VERSION = 2
 PREAMBLE_SIZE = 12
 
 _PREAMBLE = struct.Struct("<8sHH")  # magic, version, and the version's complement as its check
@@ -105,23 +106,26 @@ class Scan(NamedTuple):
     torn_sequence: int | None
 
 
-def preamble(magic: bytes) -> bytes:
-    return _PREAMBLE.pack(magic, FORMAT_VERSION, FORMAT_VERSION ^ 0xFFFF)
+def preamble(magic: bytes, version: int = FORMAT_VERSION) -> bytes:
+    return _PREAMBLE.pack(magic, version, version ^ 0xFFFF)
 
 
-def check_preamble(data: bytes, magic: bytes, name: str) -> bool:
-    """Whether the data starts as a file of this kind should. Raises NewerFormat."""
+def check_preamble(data: bytes, magic: bytes, name: str) -> int | None:
+    """Return the file's format, or None if it does not start as it should. Raises NewerFormat."""
     if len(data) < PREAMBLE_SIZE:
-        return False
+        return None
     found, version, check = _PREAMBLE.unpack_from(data)
-    if found != magic or version ^ check != 0xFFFF:
-        return False
+    if found != magic:
+        return None
+    if version != check ^ 0xFFFF:
+        # A read is not atomic against the write that raises the number, and may see half of it.
+        return 1 if {version, check ^ 0xFFFF} == {1, 2} else None
     if version > FORMAT_VERSION:
         raise NewerFormat(
             f"{name} has format {version}, and this opctl reads formats up to {FORMAT_VERSION}",
             hint="upgrade opctl; the file was left as it is",
         )
-    return True
+    return version
 
 
 def encode_block(
@@ -172,10 +176,12 @@ class Reader:
     def headers(self) -> Iterator[Header]:
         """After damage, it resumes at the next sound header. Raises NewerFormat."""
         window_at, window = 0, self.read(0, _WINDOW_BYTES)
-        if len(window) < PREAMBLE_SIZE and preamble(self._magic).startswith(window):
+        if len(window) < PREAMBLE_SIZE and any(
+            preamble(self._magic, version).startswith(window) for version in (1, FORMAT_VERSION)
+        ):
             self.torn_at = 0
             return
-        if not check_preamble(window, self._magic, self.name):
+        if check_preamble(window, self._magic, self.name) is None:
             self.damage.append("the first bytes are not those of this kind of file")
         position = PREAMBLE_SIZE
         while position < self.size:

@@ -66,7 +66,10 @@ class Appends:
         path = self._unsynced[descriptor] = f"{folder.path}/{name}"
         with store_errors("write", path):
             status = os.fstat(descriptor)
-            blocks.check_preamble(os.pread(descriptor, blocks.PREAMBLE_SIZE, 0), magic, path)
+            preamble = os.pread(descriptor, blocks.PREAMBLE_SIZE, 0)
+            # A journal is the same in both formats, and so keeps its number.
+            if blocks.check_preamble(preamble, magic, path) == 1 and name != journal.FILE_NAME:
+                _raise_format(folder, name, magic)
             self._undo.append((folder_name, name, status.st_size))
             self.written_bytes += len(data)
             if not status.st_size:
@@ -89,3 +92,18 @@ class Appends:
             with store_errors("write", path):
                 os.fdatasync(descriptor)
             release(descriptor, self._unsynced.pop(descriptor))
+
+
+def _raise_format(folder: Folder, name: str, magic: bytes) -> None:
+    """Give a file the present format's number, and sync that before anything is appended.
+
+    A reader takes the file's size before it reads the preamble. So an older opctl either refuses
+    the file, or sees none of what follows.
+    """
+    # Linux ignores the offset of a pwrite on a descriptor that has O_APPEND.
+    descriptor = folder.open(name, os.O_WRONLY)
+    try:
+        os.pwrite(descriptor, blocks.preamble(magic), 0)
+        os.fdatasync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -7,7 +7,7 @@ from typing import BinaryIO, TypeVar
 
 from opcore.atomic import TEMPORARY_PREFIX
 from opcore.errors import StoreError
-from opcore.store.blocks import Header, Reader
+from opcore.store.blocks import PREAMBLE_SIZE, Header, Reader
 from opcore.store.floor import BelowFloor, Disk, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder, store_errors
 
@@ -73,6 +73,9 @@ class Rewrite:
                 raise self._changed()
             while data := live.read(_COPY_BYTES):
                 self.write(data)
+            # A flush may have raised the file's format since its preamble was copied.
+            self._draft.seek(0)
+            self._draft.write(os.pread(live.fileno(), PREAMBLE_SIZE, 0))
         self._sync()
         self._folder.rename(_DRAFT, self._name)
 
