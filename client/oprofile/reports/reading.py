@@ -7,6 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from opanalysis.dataset import Dataset
 from opanalysis.imports.oprofile import paths
 from opanalysis.imports.oprofile.direct import open_sessions
 from opanalysis.imports.oprofile.paths import Directory
@@ -202,7 +203,9 @@ def _joined(parts: list[Profile]) -> Profile:
     series = [one for part in parts for one in part.series]
     events = {one.key.event: {"name": one.key.event} for one in series} | coverage.events()
     first = parts[0]
-    return Profile(series, list(events.values()), coverage, first.symbolizer, first.warnings, "")
+    return Profile(
+        Dataset(series, list(events.values()), coverage, first.symbolizer, first.warnings, "")
+    )
 
 
 def _in_own_words(text: str) -> str:
