@@ -9,7 +9,7 @@ from opcore.errors import OpctlError
 
 @contextlib.contextmanager
 def needed_for(feature: str, library: str) -> Iterator[None]:
-    """Goes around the import."""
+    """Turn an ImportError within the block into an error that says what to install."""
     try:
         yield
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""What `--host` names: hosts, globs, and ClusterShell's node sets."""
+"""Parses `--host`, which takes names, globs, and ClusterShell's node sets."""
 
 import fnmatch
 import math
@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from opanalysis.extras import needed_for
 from opcore.errors import UsageError
 
-MOST_HOSTS = 1_000_000
-_MOST_LISTED = 20
+_MAX_HOSTS = 1_000_000
+_MAX_LISTED = 20
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
 _WILDCARD = re.compile(r"[*?]")
 _OPERATOR = re.compile(r"[\[\]@!&^]")
@@ -17,7 +17,7 @@ _CURE = "give names, a glob, or a node set such as 'node[001-512]' or 'node[1-8]
 
 
 class Hosts:
-    """A host answers to its full name, and to the part before the first dot."""
+    """A set of hosts. A host matches by its full name, or by the part before the first dot."""
 
     def __init__(self, names: frozenset[str] = frozenset(), globs: tuple[str, ...] = ()) -> None:
         self.names, self.globs = names, globs
@@ -46,12 +46,12 @@ class Hosts:
         )
 
     def absent_from(self, found: Iterable[str]) -> set[str]:
-        """Those that were named one by one, and are not among these."""
+        """Return the hosts that were given by name, and are not among those found."""
         return set(self.names).difference(*map(_spellings, found))
 
 
 def in_order(hosts: Iterable[str]) -> list[str]:
-    """With node9 before node10."""
+    """Sort hosts naturally, with node9 before node10."""
 
     def parts(host: str) -> list[str]:
         return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", host)]
@@ -60,7 +60,7 @@ def in_order(hosts: Iterable[str]) -> list[str]:
 
 
 def abbreviate(hosts: Iterable[str]) -> str:
-    """A node set that `clush -w` takes. Without ClusterShell, a list, which may be cut short."""
+    """Return a node set that `clush -w` takes, or without ClusterShell a list of the first few."""
     listed = in_order(hosts)
     if len(listed) > 1 and all(re.fullmatch(r"[\w.-]+", host, re.ASCII) for host in listed):
         try:
@@ -72,8 +72,8 @@ def abbreviate(hosts: Iterable[str]) -> str:
                 return str(NodeSet.fromlist(listed, resolver=RESOLVER_NOGROUP))
             except NodeSetException:
                 pass
-    more = f" and {len(listed) - _MOST_LISTED:,} more" if listed[_MOST_LISTED:] else ""
-    return ",".join(listed[:_MOST_LISTED]) + more
+    more = f" and {len(listed) - _MAX_LISTED:,} more" if listed[_MAX_LISTED:] else ""
+    return ",".join(listed[:_MAX_LISTED]) + more
 
 
 def _spellings(host: str) -> tuple[str, str]:
@@ -85,10 +85,10 @@ def _expand(text: str) -> list[str]:
         from ClusterShell.NodeSet import NodeSet, NodeSetException
         from ClusterShell.NodeUtils import GroupResolverError, GroupSourceError
 
-    # ClusterShell lists every member as it parses, so a slip of the finger could fill the memory.
+    # ClusterShell lists every member as it parses, so a typo could exhaust the memory.
     for word in re.split(r"[!&^]|,(?![^\[]*\])", text):
-        if math.prod(map(_size, re.findall(r"\[([^\]]*)\]", word))) > MOST_HOSTS:
-            raise UsageError(f"--host {text} has over {MOST_HOSTS:,} nodes", "check its ranges")
+        if math.prod(map(_size, re.findall(r"\[([^\]]*)\]", word))) > _MAX_HOSTS:
+            raise UsageError(f"--host {text} has over {_MAX_HOSTS:,} nodes", "check its ranges")
     try:
         names = list(NodeSet(text))
     except (NodeSetException, GroupResolverError, GroupSourceError) as error:

@@ -1,18 +1,18 @@
-"""From session directories and archives to a Dataset."""
+"""Reads session directories and archives into a Dataset."""
 
 from collections.abc import Iterable
 
 from opanalysis.dataset import Dataset
 from opanalysis.hosts import abbreviate
-from opanalysis.load import absences, interruptions
+from opanalysis.load import interruptions, missing
 from opanalysis.load.accounting import overlaps
 from opanalysis.load.defaults import alternatives
 from opanalysis.load.duplicates import stores_with_copies
-from opanalysis.load.gathering import read_part
-from opanalysis.load.parts import Part, Request
 from opanalysis.load.planning import extents_of
 from opanalysis.load.preaggregation import kept_for
+from opanalysis.load.results import ReadResult, Request
 from opanalysis.load.selection import Selection
+from opanalysis.load.source_reader import read_sources
 from opanalysis.load.sources import Source
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import OpctlError, StoreError
@@ -28,36 +28,41 @@ def read_dataset(
     by: Iterable[str] | None = None,
     scheduler: str | None = None,
 ) -> Dataset:
-    """`warnings` is the list that the symbolizer adds to."""
-    request = Request(sessions, selection, kept_for(by))
-    part, notes = _read_first(request, sources, scheduler)
-    coverage = part.coverage
-    recorded = {s.key.event: {"name": s.key.event} for s in part.specimens.values()}
-    recorded |= part.others.events() | coverage.events()
-    is_empty = not part.fold.series()
-    if is_empty or not coverage.journals:
-        coverage.absorb(part.others)
-    coverage.members = part.members()
-    sampled = {h for h in part.sampled_hosts if not selection.hosts or h in selection.hosts}
-    coverage.read_hosts = sampled
-    coverage.counter_names |= part.others.counter_names
-    coverage.hosts = part.selected_hosts if selection.picks_samples and not is_empty else sampled
-    coverage.missing_hosts = absences.missing_hosts(part, len(coverage.sources))
-    warnings += notes + absences.warnings_of(part)
-    warnings += interruptions.warnings_of(coverage) + part.problems
+    """Read the selected samples. `warnings` is the list that the symbolizer adds to.
 
-    known = part.known_hosts
+    With `by`, series are summed while they are read, and only those dimensions remain.
+    """
+    request = Request(sessions, selection, kept_for(by))
+    result, notes = _read_first(request, sources, scheduler)
+    coverage = result.coverage
+    recorded = {s.key.event: {"name": s.key.event} for s in result.distinct_keys.values()}
+    recorded |= result.unselected.events() | coverage.events()
+    is_empty = not result.aggregated.series()
+    if is_empty or not coverage.journals:
+        coverage.absorb(result.unselected)
+    coverage.members = result.members()
+    sampled = {h for h in result.sampled_hosts if not selection.hosts or h in selection.hosts}
+    coverage.read_hosts = sampled
+    coverage.counter_names |= result.unselected.counter_names
+    coverage.hosts = result.selected_hosts if selection.picks_samples and not is_empty else sampled
+    coverage.missing_hosts = missing.missing_hosts(result, len(coverage.sources))
+    warnings += notes + missing.warnings_of(result)
+    warnings += interruptions.warnings_of(coverage) + result.problems
+
+    known = result.known_hosts
     if (
         selection.hosts
         and known
         and not (coverage.journals or any(h in selection.hosts for h in known))
     ):
         why_empty = f"none of those hosts is among the stored ones, {abbreviate(known)}"
-        return Dataset([], [], coverage, symbolizer, warnings, why_empty, request.kept)
-    selected = selection.narrow(part.fold.series(), list(part.specimens.values()), recorded)
+        return Dataset([], [], coverage, symbolizer, warnings, why_empty, request.dimensions)
+    selected = selection.narrow(
+        result.aggregated.series(), list(result.distinct_keys.values()), recorded
+    )
     symbolizer.note_kernels(coverage.spans)
     symbolizer.admit(selected, [store for store, _ in coverage.journals], coverage.images)
-    # An event of another time, or of another job's session, has no place above these rows.
+    # An event of another time, or of another job's session, does not belong in the header.
     shown = {*coverage.events(), *(series.key.event for series in selected)}
     names = selection.matching_events(recorded)
     return Dataset(
@@ -66,70 +71,77 @@ def read_dataset(
         coverage,
         symbolizer,
         warnings,
-        "" if selected else _why_empty(part),
-        request.kept,
+        "" if selected else _why_empty(result),
+        request.dimensions,
     )
 
 
 def _read_first(
     request: Request, sources: list[Source], scheduler: str | None
-) -> tuple[Part, list[str]]:
+) -> tuple[ReadResult, list[str]]:
     """Read the first of the default stores that has an answer, and warn of the other."""
     choices = alternatives(sources, request.sessions, request.selection)
-    parts: list[Part] = []
+    results: list[ReadResult] = []
     errors: list[OpctlError] = []
     for choice in choices:
         try:
-            parts.append(_read(request, choice, scheduler))
+            results.append(_read(request, choice, scheduler))
         except StoreError as error:
             errors.append(error)
-        if parts and parts[-1].fold.series():
-            del parts[:-1]
+        if results and results[-1].aggregated.series():
+            del results[:-1]
             break
-    if not parts:
+    if not results:
         raise errors[0]
-    part, local = parts[0], sources[0]
+    result, local = results[0], sources[0]
     notes = [f"one of the two default stores was not read: {error.message}" for error in errors]
-    if local.alternative and part.coverage.sources == [local]:
-        if not (choices[1:] or part.fold.series()):
+    if local.alternative and result.coverage.sources == [local]:
+        if not (choices[1:] or result.aggregated.series()):
             notes.append(f"the service's store is another: --session-dir {local.alternative.name}")
     elif local.alternative and not request.sessions and _may_answer(local, request.selection):
         notes.append(f"a recording of that time is left out: --session-dir {local.name} reads it")
-    return part, notes
+    return result, notes
 
 
 def _may_answer(store: Source, selection: Selection) -> bool:
+    """Return whether a store may hold samples of the time range that is selected."""
     window = selection.since_ns, selection.until_ns
     if window == (None, None) or "job" in selection.values or selection.any_job:
         return False
     return any(overlaps(one.start_ns, one.end_ns, *window) for one in extents_of(store))
 
 
-def _read(request: Request, sources: list[Source], scheduler: str | None) -> Part:
-    part = _read_once(request, sources, scheduler)
+def _read(request: Request, sources: list[Source], scheduler: str | None) -> ReadResult:
+    result = _read_once(request, sources, scheduler)
     # Stores are seldom copies, so looking for that beforehand would only slow a cluster's report.
     if sources[1:] and not any(source.is_archive or source.is_copy for source in sources):
-        copies = stores_with_copies(part.coverage.journals)
+        copies = stores_with_copies(result.coverage.journals)
         for source in sources if copies else ():
             source.is_copy = not copies.isdisjoint(source.directories())
         if any(source.is_copy for source in sources):
-            part = _read_once(request, sources, scheduler)
-    absences.require_something(part, sources)
-    part.coverage.sources = sources
-    return part
+            result = _read_once(request, sources, scheduler)
+    missing.raise_if_unusable(result, sources)
+    result.coverage.sources = sources
+    return result
 
 
-def _read_once(request: Request, sources: list[Source], scheduler: str | None) -> Part:
+def _read_once(request: Request, sources: list[Source], scheduler: str | None) -> ReadResult:
     if scheduler is None:
-        return read_part(request, sources)
+        return read_sources(request, sources)
     from opanalysis.load.scheduling import read_on
 
     return read_on(scheduler, request, sources)
 
 
-def _why_empty(part: Part) -> str:
-    selection, coverage = part.request.selection, part.coverage
-    specimens = list(part.specimens.values())
-    if not specimens and (why := coverage.why_none_between(selection.since_ns, selection.until_ns)):
+def _why_empty(result: ReadResult) -> str:
+    selection, coverage = result.request.selection, result.coverage
+    distinct_keys = list(result.distinct_keys.values())
+    if not distinct_keys and (
+        why := coverage.why_none_between(selection.since_ns, selection.until_ns)
+    ):
         return why
-    return selection.why_empty(specimens, part.cited) if part.has_samples else coverage.why_empty()
+    return (
+        selection.why_empty(distinct_keys, result.referenced_paths)
+        if result.has_samples
+        else coverage.why_empty()
+    )

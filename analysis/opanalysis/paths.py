@@ -8,4 +8,5 @@ Paths = Path | Sequence[Path] | None
 
 
 def listed(given: Paths) -> Sequence[Path]:
+    """Return the argument as a sequence of paths."""
     return [given] if isinstance(given, str | os.PathLike) else given or []

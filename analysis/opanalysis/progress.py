@@ -1,4 +1,4 @@
-"""Lets long work say how far it is, to whoever cares to show it."""
+"""Reports the progress of long work to a listener, if there is one."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
@@ -11,15 +11,15 @@ Listener = Callable[[str, int, int], None]
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
-def steps(items: Collection[_Item], doing: str) -> Iterator[_Item]:
-    """The listener always hears of the end, also when the loop is left early."""
-    tell = listener.get()
-    if tell is None:
+def steps(items: Collection[_Item], description: str) -> Iterator[_Item]:
+    """Yield the items and report progress. The end is reported even if the loop is left early."""
+    notify = listener.get()
+    if notify is None:
         yield from items
         return
     try:
         for done, item in enumerate(items):
-            tell(doing, done, len(items))
+            notify(description, done, len(items))
             yield item
     finally:
-        tell(doing, len(items), len(items))
+        notify(description, len(items), len(items))

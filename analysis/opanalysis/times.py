@@ -1,4 +1,4 @@
-"""Times as people type them, and as reports show them."""
+"""Parses times as people type them, and formats them for reports."""
 
 import contextlib
 import re
@@ -18,12 +18,12 @@ _MINUTE, _HOUR, _WHOLE_DAY = timedelta(minutes=1), timedelta(hours=1), timedelta
 
 
 def parse_time_ns(value: str | float | datetime, now: datetime | None = None) -> int:
-    """Nanoseconds since 1970. A time without a zone is local; a number is in seconds."""
+    """Return nanoseconds since 1970. A time without a zone is local; a number is in seconds."""
     return parse_period_ns(value, now)[0]
 
 
 def parse_period_ns(value: str | float | datetime, now: datetime | None = None) -> tuple[int, int]:
-    """The whole of a day or an hour that is named by its start. Any other time is an instant."""
+    """Return the start and end of the day, hour or minute that is named, or of an instant."""
     try:
         if isinstance(value, int | float):
             return round(value * SECOND_NS), round(value * SECOND_NS) + 1
@@ -42,7 +42,7 @@ def parse_period_ns(value: str | float | datetime, now: datetime | None = None) 
 
 
 def parse_span_ns(since: Time, until: Time, at: Time = None) -> tuple[int | None, int | None]:
-    """Either end may be open."""
+    """Return the time range of --since, --until and --at. An open end is None."""
     if at is not None:
         if since is not None or until is not None:
             raise UsageError("--at does not go with --since or --until", hint="leave one out")
@@ -84,11 +84,11 @@ def _parse(typed: str, now: datetime) -> datetime | None:
     text = re.sub(r"([ap])\.m\.?", r"\1m", _FILLER.sub(" ", text))
     text = text.replace("noon", "12pm").replace("midnight", "12am")
     day, clock = _DAY.search(text), _DAY.sub("", text, count=1).strip()
-    return _latest_such(day[0] if day else None, clock, now) if day or clock else None
+    return _most_recent(day[0] if day else None, clock, now) if day or clock else None
 
 
-def _latest_such(day: str | None, clock: str | None, now: datetime) -> datetime | None:
-    """A bare clock time or weekday means the last time that it came round."""
+def _most_recent(day: str | None, clock: str | None, now: datetime) -> datetime | None:
+    """Return the time that a day and a clock time name. A bare one means its last occurrence."""
     at = time()
     if clock:
         match = _CLOCK.fullmatch(clock)
@@ -114,18 +114,18 @@ def _moment(time_ns: int) -> datetime:
 
 
 def format_utc(time_ns: int) -> str:
-    """ISO 8601 to the second, for JSON."""
+    """Format a time as ISO 8601 to the second, for JSON."""
     return _moment(time_ns).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def format_local(time_ns: int | str) -> str:
-    """For people. It also takes what `format_utc` gave."""
+    """Format a time in the local zone, for people. It also takes the result of `format_utc`."""
     moment = datetime.fromisoformat(time_ns) if isinstance(time_ns, str) else _moment(time_ns)
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def format_length(length_ns: int) -> str:
-    """In its two largest units, such as 2h30m."""
+    """Format a duration in its two largest units, such as 2h30m."""
     seconds = max(round(length_ns / SECOND_NS), 1)
     days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
     parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds % 60, "s")]

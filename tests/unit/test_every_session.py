@@ -125,7 +125,7 @@ def test_an_hour_of_a_long_history_reads_only_the_journals_around_it(either):
 
     with (
         mock.patch("opctld.server.user_view._MAX_OPEN_SESSIONS", 8),
-        mock.patch("opanalysis.load.gathering.layout", wraps=layout, CURRENT="current") as used,
+        mock.patch("opanalysis.load.source_reader.layout", wraps=layout, CURRENT="current") as used,
     ):
         profile = opctl.load(either.path, at="2026-01-11T12:00Z")
 

@@ -327,7 +327,7 @@ def test_a_hundred_like_warnings_are_one(tmp_path):
     assert "more like it" not in warning
 
 
-def test_only_like_warnings_are_folded():
+def test_only_similar_warnings_are_collapsed():
     given = [f"/lib/{n}.so has no lines: no file of build {n}ab was found" for n in range(6)]
     given += [f"/lib/{n}.so has no names: it is stripped" for n in range(5)]
     warnings = Warnings(["first"])

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from opanalysis.archives.retention import LIST_FOLDER, Entry, make_room
+from opanalysis.archives.retention import INDEX_FOLDER, IndexEntry, make_room
 
 SIZE = 100_000
 BOUND = 10 * SIZE
@@ -19,7 +19,7 @@ def top(tmp_path):
 
 def hand_over(top, job, host="node1", size=SIZE):
     content, name = random.Random(f"{job}{host}").randbytes(size), f"{host}.tar.zst"
-    removed = make_room(str(top), Entry.of(io.BytesIO(content), str(job), name), BOUND)
+    removed = make_room(str(top), IndexEntry.of(io.BytesIO(content), str(job), name), BOUND)
     (top / str(job)).mkdir(exist_ok=True)
     (top / str(job) / name).write_bytes(content)
     return removed
@@ -37,7 +37,7 @@ def test_oldest_jobs_go_with_all_their_nodes(top):
 
     assert jobs(top) == [17, 18, 19]
     assert len(list(top.iterdir())) == 4
-    assert len(list(top.glob("[0-9]*/*"))) == len(list((top / LIST_FOLDER).iterdir())) == 9
+    assert len(list(top.glob("[0-9]*/*"))) == len(list((top / INDEX_FOLDER).iterdir())) == 9
 
 
 def test_job_that_is_larger_than_the_bound_stays_whole_until_the_next(top):

@@ -3,24 +3,25 @@
 import contextlib
 import fcntl
 import os
-import stat
 from collections.abc import Iterator, Sequence
 
-from opanalysis.archives import drafts, files
-from opanalysis.archives.writing import pack_beside
-from opanalysis.load import archive_marker
+from opanalysis.archives import files, staging
+from opanalysis.archives.writing import top_folder_name
+from opanalysis.load import archive_files, archive_marker, tarball
 from opanalysis.load.selection import Selection
 from opanalysis.load.sources import Source, open_archive
 from opanalysis.loading import read_dataset
-from opanalysis.symbols.files.places import STORE_FILES
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore import atomic
-from opcore.errors import OpctlError, StoreError
+from opcore.errors import OpctlError, StoreError, cannot_write
 
 
 def add_files(archive: str, paths: Sequence[str]) -> None:
-    """Adds nothing unless every file is of the build of some image."""
+    """Add the files, or none of them unless each belongs to the build of some image.
+
+    The samples are not rewritten, so the archive's format stays as it is.
+    """
     archive = os.path.realpath(archive)
     if not os.path.exists(archive):
         raise StoreError(
@@ -38,7 +39,7 @@ def add_files(archive: str, paths: Sequence[str]) -> None:
 
 
 def _check(source: Source, paths: Sequence[str]) -> None:
-    """As for --debug-file, except that a damaged file is refused, not passed over."""
+    """Check the files as --debug-file does, except that a damaged one is an error."""
     damage: list[str] = []
     try:
         symbolizer = Symbolizer(Search(debug_file=tuple(map(os.path.abspath, paths))), damage)
@@ -51,7 +52,7 @@ def _check(source: Source, paths: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def _locked(archive: str) -> Iterator[None]:
-    """Keeps two additions from each replacing the other's work."""
+    """Lock the archive, so that concurrent additions do not overwrite each other."""
     while True:
         descriptor = os.open(archive, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -65,16 +66,15 @@ def _locked(archive: str) -> Iterator[None]:
 
 
 def _add_to_folder(archive: str, paths: Sequence[str]) -> None:
-    target = os.path.join(archive, STORE_FILES)
+    target = os.path.join(archive, archive_files.FOLDER)
     if os.path.islink(target):
         raise StoreError(f"{target} is a symlink", hint="remove it")
-    with drafts.drafting(archive, archive) as draft:
+    with staging.temporary_folder(archive, archive) as temporary:
         for path in paths:
-            files.copy_into(draft, path)
-        staged = os.path.join(draft, STORE_FILES)
-        drafts.seal(
-            staged, os.stat(os.path.join(archive, archive_marker.FILE_NAME)).st_mode & 0o666
-        )
+            files.copy_into(temporary, path)
+        staged = os.path.join(temporary, archive_files.FOLDER)
+        marker = os.stat(os.path.join(archive, archive_marker.FILE_NAME))
+        staging.set_mode_and_sync(staged, marker.st_mode & 0o666)
         if not os.path.exists(target):
             os.rename(staged, target)
             atomic.sync(archive)
@@ -85,14 +85,11 @@ def _add_to_folder(archive: str, paths: Sequence[str]) -> None:
 
 
 def _repack(archive: str, unpacked: str, paths: Sequence[str]) -> None:
-    before = os.stat(archive)
-    with drafts.drafting(archive, os.path.dirname(archive)) as draft:
+    try:
         for path in paths:
             files.copy_into(unpacked, path)
         files.remove_superseded(unpacked, paths)
-        packed = pack_beside(unpacked, archive, draft)
-        with contextlib.suppress(PermissionError):
-            os.chown(packed, before.st_uid, before.st_gid)
-        drafts.seal(packed, stat.S_IMODE(before.st_mode))
-        os.replace(packed, archive)
-        atomic.sync(os.path.dirname(archive))
+        with atomic.replacing(archive) as file:
+            tarball.pack(unpacked, top_folder_name(archive), file)
+    except OSError as error:
+        raise cannot_write(archive, error) from error

@@ -1,13 +1,12 @@
-"""An archive's binaries and debug files: `files/SHA256/NAME`."""
+"""Puts binaries and debug files into an archive, and removes those that are superseded."""
 
 import contextlib
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 
+from opanalysis.load import archive_files
 from opanalysis.symbols.files.candidate import Candidate, Content, Unusable
-from opanalysis.symbols.files.places import STORE_FILES
 from opcore.errors import StoreError
 from opcore.model.images import Image
 from opcore.store import kept, layout, samplefile
@@ -15,43 +14,40 @@ from opcore.store.folder import Folder
 from opcore.symboltable import SymbolTable
 
 
-def _digest(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def copy_into(root: str, path: str) -> None:
-    """Each content is held once, under the first name that it came with."""
-    folder = os.path.join(root, STORE_FILES, _digest(path))
+    """Copy a file into the archive. Equal content is stored once, under its first name."""
+    folder = os.path.join(root, archive_files.FOLDER, archive_files.digest_of(path))
     if not os.path.exists(folder):
         os.makedirs(folder)
         shutil.copyfile(path, os.path.join(folder, os.path.basename(path)))
 
 
 def copy_of(root: str, path: str) -> str | None:
-    """The archive's own copy of a file, if it has one."""
-    folder = os.path.join(root, STORE_FILES, _digest(path))
+    """Return the path of the archive's own copy of a file, if it has one."""
+    folder = os.path.join(root, archive_files.FOLDER, archive_files.digest_of(path))
     return os.path.join(folder, os.listdir(folder)[0]) if os.path.isdir(folder) else None
 
 
 def remove_superseded(root: str, added: Sequence[str]) -> None:
     """Remove the earlier debug files of the added ones' builds, which may have been damaged."""
     new = [file for file in map(_with_dwarf, added) if file and file.build_id]
-    fresh = set(map(_digest, added))
-    for parent, _, names in os.walk(os.path.join(root, STORE_FILES)):
-        for name in () if os.path.basename(parent) in fresh else names:
-            file = _with_dwarf(os.path.join(parent, name))
-            if file is None or Content.CODE in file.contents:
-                continue
-            successors = [one for one in new if one.build_id == file.build_id]
-            if successors and not _serves_another_build(root, file, successors):
-                os.unlink(file.path)
-                with contextlib.suppress(OSError):
-                    os.rmdir(parent)
+    fresh = set(map(archive_files.digest_of, added))
+    for path, digest in archive_files.list_files(root):
+        file = None if digest in fresh else _with_dwarf(path)
+        if file is None or Content.CODE in file.contents:
+            continue
+        successors = [one for one in new if one.build_id == file.build_id]
+        if successors and not _serves_another_build(root, file, successors):
+            os.unlink(path)
+            with contextlib.suppress(OSError):
+                os.rmdir(os.path.dirname(path))
 
 
 def _serves_another_build(root: str, file: Candidate, successors: list[Candidate]) -> bool:
-    """Tell whether a kept symbol table accepts the file better than all of the same build ID."""
+    """Return whether a kept symbol table matches the file better than any of its successors.
+
+    Different builds can share a build ID.
+    """
     tables = []
     with layout.open_for_reading(root) as store:
         for digest in {
@@ -59,7 +55,10 @@ def _serves_another_build(root: str, file: Candidate, successors: list[Candidate
         }:
             with contextlib.suppress(StoreError, ValueError):
                 tables.append(SymbolTable.from_bytes(kept.load(store, digest or "")))
-    return any(_fit(file, table) > max(_fit(one, table) for one in successors) for table in tables)
+    return any(
+        _match_strength(file, table) > max(_match_strength(one, table) for one in successors)
+        for table in tables
+    )
 
 
 def _images_in(store: Folder) -> Iterator[Image]:
@@ -72,7 +71,7 @@ def _images_in(store: Folder) -> Iterator[Image]:
                             yield from samplefile.images_at(reader, header)
 
 
-def _fit(file: Candidate, table: SymbolTable) -> int:
+def _match_strength(file: Candidate, table: SymbolTable) -> int:
     """Return 0 for a file that is refused, 1 for one that is accepted, and 2 for a proven one."""
     from opanalysis.symbols.files.matching import match
 
@@ -88,11 +87,3 @@ def _with_dwarf(path: str) -> Candidate | None:
     except Unusable:
         return None
     return file if Content.DWARF in file.contents else None
-
-
-def check(root: str) -> Iterator[str | None]:
-    """For each file, what is wrong with it."""
-    for parent, _, names in os.walk(os.path.join(root, STORE_FILES)):
-        for path in (os.path.join(parent, name) for name in names):
-            is_sound = os.path.isfile(path) and _digest(path) == os.path.basename(parent)
-            yield None if is_sound else f"{path} is not the file that was archived"

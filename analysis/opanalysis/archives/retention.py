@@ -1,8 +1,8 @@
-"""Keeps one user's job archives within a size, by removing their oldest jobs.
+"""Holds one user's job archives within a size, by removing their oldest jobs.
 
-It runs as that user. Only a listed archive is ever removed, and only while it has the content that
-was listed. The list is a folder of empty folders whose names are the entries: many nodes can add
-to it with no lock, and each learns the total from one listing, without a look at any archive.
+It runs as that user. An archive is removed only if it is in the index, and still has the content
+that the index records. The index is a folder of empty folders whose names are the entries. So many
+nodes can add to it with no lock, and each learns the total from one listing.
 """
 
 import contextlib
@@ -13,21 +13,21 @@ import time
 from collections import defaultdict
 from typing import BinaryIO, NamedTuple, Self
 
-from opanalysis.archives.handing import REPLACED_SUFFIX
+from opanalysis.archives.handover import REPLACED_SUFFIX
 from opanalysis.archives.writing import TAR_SUFFIX
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
 from opcore.store.folder import Folder, store_errors
 
-LIST_FOLDER = ".expiring"
+INDEX_FOLDER = ".expiring"
 # So that the bound also limits the number of files, as quotas do.
-_LEAST_CHARGE_BYTES = 64 << 10
+_MIN_CHARGE_BYTES = 64 << 10
 # An entry comes before its archive, which another node may be writing for this long.
-_WRITING_SECONDS = 3600
+_WRITE_TIMEOUT_SECONDS = 3600
 _ENTRY = re.compile(r"(\d{1,20}),(\d{1,20}),([0-9a-f]{32}),(\w[^,]*),(\w.*)", re.ASCII)
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """An archive that may expire."""
 
     written_ns: int
@@ -44,15 +44,16 @@ class Entry(NamedTuple):
 
     @property
     def charge(self) -> int:
-        return max(self.size, _LEAST_CHARGE_BYTES)
+        """The bytes that it counts for, against the limit."""
+        return max(self.size, _MIN_CHARGE_BYTES)
 
     def __str__(self) -> str:
-        """Without the suffix, so that a search for archives does not find their entries."""
+        """Return its name, without the suffix, so that no search takes it for an archive."""
         return ",".join(map(str, self)).removesuffix(TAR_SUFFIX)
 
 
-def make_room(top: str, new: Entry, max_bytes: int) -> list[str]:
-    """List an archive that is about to be written, and return the jobs that were removed for it.
+def make_room(top: str, new: IndexEntry, max_bytes: int) -> list[str]:
+    """Index an archive that is about to be written, and return the jobs removed to make room.
 
     `top` holds the folders of the user's jobs. Raises StoreError.
     """
@@ -61,25 +62,25 @@ def make_room(top: str, new: Entry, max_bytes: int) -> list[str]:
         if os.stat(top).st_uid not in (0, os.geteuid()):
             return []  # Someone else has taken the name, so the archive will be refused.
         jobs = Folder(os.open(top, os.O_RDONLY | os.O_DIRECTORY), top)
-    with jobs, jobs.folder(LIST_FOLDER, create=True) as listed:
-        if (maker := os.fstat(listed.descriptor).st_uid) != os.geteuid():
-            raise StoreError(f"{listed.path} belongs to uid {maker}", hint="have it removed")
+    with jobs, jobs.folder(INDEX_FOLDER, create=True) as index:
+        if (owner := os.fstat(index.descriptor).st_uid) != os.geteuid():
+            raise StoreError(f"{index.path} belongs to uid {owner}", hint="have it removed")
         entries = [
-            Entry(int(match[1]), int(match[2]), match[3], match[4], match[5] + TAR_SUFFIX)
-            for match in filter(None, map(_ENTRY.fullmatch, listed.names()))
+            IndexEntry(int(match[1]), int(match[2]), match[3], match[4], match[5] + TAR_SUFFIX)
+            for match in filter(None, map(_ENTRY.fullmatch, index.names()))
         ]
         removed = []
         if new.charge + sum(entry.charge for entry in entries) > max_bytes:
-            removed = _shrink(jobs, listed, entries, new, max_bytes)
-        listed.folder(str(new), create=True).close()
+            removed = _shrink(jobs, index, entries, new, max_bytes)
+        index.folder(str(new), create=True).close()
     return removed
 
 
 def _shrink(
-    jobs: Folder, listed: Folder, entries: list[Entry], new: Entry, max_bytes: int
+    jobs: Folder, index: Folder, entries: list[IndexEntry], new: IndexEntry, max_bytes: int
 ) -> list[str]:
-    """Free a tenth, so that the next handovers need not look at every archive again."""
-    by_job: dict[str, list[Entry]] = defaultdict(list)
+    """Shrink to nine tenths of the limit, so that the next handovers need not do this again."""
+    by_job: dict[str, list[IndexEntry]] = defaultdict(list)
     for entry in sorted(entries):
         by_job[entry.job].append(entry)
     charges = {job: _charge_of(jobs, own) for job, own in by_job.items()}
@@ -87,18 +88,20 @@ def _shrink(
     target = max_bytes * 9 // 10 if total > max_bytes else max_bytes
     removed = []
     for job, own in sorted(by_job.items(), key=lambda item: item[1][-1].written_ns):
-        is_gone = not charges[job] and own[-1].written_ns < new.written_ns - _WRITING_SECONDS * 1e9
+        is_gone = (
+            not charges[job] and own[-1].written_ns < new.written_ns - _WRITE_TIMEOUT_SECONDS * 1e9
+        )
         if job != new.job and (is_gone or (charges[job] and total > target)):
             if charges[job] and _remove_job(jobs, own):
                 removed.append(job)
             total -= charges[job]
             for entry in own:
-                listed.remove(str(entry))
+                index.remove(str(entry))
     return removed
 
 
-def _charge_of(jobs: Folder, entries: list[Entry]) -> int:
-    """What the user has removed or renamed does not count."""
+def _charge_of(jobs: Folder, entries: list[IndexEntry]) -> int:
+    """Return a job's charge, without the archives that the user has removed or renamed."""
     found = {}
     with contextlib.suppress(StoreError), jobs.folder(entries[0].job) as folder:
         for entry in entries:
@@ -108,7 +111,7 @@ def _charge_of(jobs: Folder, entries: list[Entry]) -> int:
     return sum(found.values())
 
 
-def _remove_job(jobs: Folder, entries: list[Entry]) -> bool:
+def _remove_job(jobs: Folder, entries: list[IndexEntry]) -> bool:
     """Remove all of a job's archives or none, since a report on the rest would mislead."""
     job, digests = entries[0].job, {(entry.name, entry.digest) for entry in entries}
     try:
@@ -118,7 +121,7 @@ def _remove_job(jobs: Folder, entries: list[Entry]) -> bool:
                 for name in folder.names()
                 if name.removesuffix(REPLACED_SUFFIX).endswith(TAR_SUFFIX) and name[0] != "."
             ]
-            ours = [name for name in names if _is_listed(folder, name, digests)]
+            ours = [name for name in names if _is_indexed(folder, name, digests)]
             if any(name.endswith(TAR_SUFFIX) for name in set(names) - set(ours)):
                 return False
             for name in ours:
@@ -131,7 +134,7 @@ def _remove_job(jobs: Folder, entries: list[Entry]) -> bool:
     return True
 
 
-def _is_listed(folder: Folder, name: str, digests: set[tuple[str, str]]) -> bool:
+def _is_indexed(folder: Folder, name: str, digests: set[tuple[str, str]]) -> bool:
     try:
         status = os.lstat(name, dir_fd=folder.descriptor)
         if not stat.S_ISREG(status.st_mode) or status.st_uid != os.geteuid():

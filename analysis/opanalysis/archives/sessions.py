@@ -1,52 +1,47 @@
-"""Writes selected samples as a session of their own, which tells of nothing else."""
+"""Writes selected samples as a session of their own, which reveals nothing about the rest."""
 
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
+from opanalysis.load.accounting import unexpired_samples
 from opanalysis.load.duplicates import origin_ns
 from opanalysis.load.interruptions import was_cut_short
 from opanalysis.series import Series
 from opcore.model.images import Image
-from opcore.store import blocks, journal, layout, samplefile
-from opcore.store.entries import (
-    Close,
-    Entry,
-    Flush,
-    Off,
-    On,
-    Unsampled,
-)
+from opcore.store.builder import SessionBuilder
+from opcore.store.entries import Close, Entry, Flush, Off, On, Unsampled
 from opcore.store.journal import Journal, Span
-from opcore.store.merging import Merger
 
-# A span's other facts stay behind: its filter names programs that may not have been selected.
-_FACTS = ("host", "boot", "kernel", "machine", "separate", "dependents", "owner", "rank", "excerpt")
+# The other fields of `on` are left out: its filter names programs that may not have been selected.
+_ON_FIELDS = (
+    "host",
+    "boot",
+    "kernel",
+    "machine",
+    "separate",
+    "dependents",
+    "owner",
+    "rank",
+    "excerpt",
+)
 
 
-def encode_session(series: list[Series], source: Journal) -> Iterator[tuple[str, bytes]]:
-    """The name and content of each file in the session's folder."""
+def write_session(folder: str, series: list[Series], source: Journal) -> None:
+    """Write the series into a new session folder. `source` is the journal that they came with."""
     by_file: dict[tuple[int | None, Image], list[Series]] = defaultdict(list)
     for one in series:
         by_file[one.owner, one.image].append(one)
+    builder = SessionBuilder(folder)
     for (owner, image), listed in by_file.items():
-        name = f"{layout.owner_folder(owner)}/{samplefile.file_name(image)}"
-        yield name, samplefile.encode_start(image, 0) + b"".join(_sample_blocks(listed))
-    last = max(one.sequence for one in series)
-    entries = (journal.encode_entry(entry, last) for entry in _entries(series, source))
-    yield journal.FILE_NAME, blocks.preamble(journal.MAGIC) + b"".join(entries)
-
-
-def _sample_blocks(series: list[Series]) -> Iterator[bytes]:
-    slices: dict[tuple[int, int], Merger] = defaultdict(Merger)
-    for one in series:
-        slices[one.start_ns, one.duration_ns].add(one.key, one.histogram, dict(one.names))
-    for when in sorted(slices):
-        yield from slices[when].blocks(0, *when)
+        for one in listed:
+            when = one.start_ns, one.duration_ns
+            builder.add(owner, image, *when, one.key, one.histogram, one.names)
+        builder.flush()  # The builder copies the counts, so it gets one file's at a time.
+    builder.finish(_entries(series, source))
 
 
 def _entries(series: list[Series], source: Journal) -> list[Entry]:
-    """The spans in which the samples were taken, with a flush for each time slice."""
+    """Return journal entries for the spans of the samples, with a flush for each time slice."""
     stored: Counter[tuple[int, int]] = Counter()
     for one in series:
         stored[one.start_ns + one.duration_ns, one.start_ns] += one.histogram.samples
@@ -69,9 +64,8 @@ def _entries(series: list[Series], source: Journal) -> list[Entry]:
         return [*flushes, Close(time_ns=last_ns)]
 
     events = {one.key.event for one in series}
-    accounting = source.accounting()
-    # Then the losses that are carried over are not of these samples alone.
-    is_excerpt = stored.total() != accounting["stored"] - accounting["expired"]
+    # In an excerpt, the losses that are carried over are not of these samples alone.
+    is_excerpt = stored.total() != unexpired_samples(source)
     entries: list[Entry] = []
     for index, its_flushes in sorted(flushes_by_span.items()):
         span = spans[index]
@@ -89,12 +83,12 @@ def _on(span: Span, events: set[str]) -> On:
     return On(
         events=[event for event in span.on.events if event["name"] in events],
         origin=origin_ns(span),
-        **{name: getattr(span.on, name) for name in _FACTS},
+        **{name: getattr(span.on, name) for name in _ON_FIELDS},
     )
 
 
 def _add_losses(flushes: list[Flush], source: Journal, first_ns: int, last_ns: int) -> None:
-    """Carry over what became of the samples that were never stored, while these were taken."""
+    """Add the counts of samples that were filtered, dropped or lost during this time range."""
     times = [flush.time_ns for flush in flushes]
     for entry in source.entries:
         if isinstance(entry, Flush) and entry.time_ns > first_ns:

@@ -1,4 +1,4 @@
-"""Remembers the rows of finished jobs, so that their archives are unpacked only once."""
+"""Caches the rows of finished jobs, so that their archives are unpacked only once."""
 
 import contextlib
 import hashlib
@@ -33,7 +33,7 @@ class Summaries:
         self._used[key] = rows
 
     def save(self) -> None:
-        """Only what was used, so that a job goes with its archives."""
+        """Write the entries that were used, so that a job's entry goes when its archives do."""
         if not self._is_usable or self._used == self._known:
             return
         folder = os.path.dirname(self._path)
@@ -53,7 +53,7 @@ class Summaries:
 
 
 def key_of(job: str, archives: Collection[str]) -> str:
-    """It changes when an archive comes, goes or is written again, and with each release."""
+    """Return a job's cache key, which changes with any of its archives, and with each release."""
     states = [(s.st_ino, s.st_size, s.st_ctime_ns) for s in map(os.stat, archives)]
     return _digest([VERSION, job, list(archives), states])
 
@@ -63,7 +63,10 @@ def _digest(value: object) -> str:
 
 
 def _is_own(path: str) -> bool:
-    """Of the nearest part that exists. Under sudo, $HOME may be someone else's."""
+    """Return whether the caller owns the path, or its nearest ancestor that exists.
+
+    Under sudo, $HOME may be someone else's.
+    """
     while os.path.isabs(path):
         try:
             return os.stat(path).st_uid == os.geteuid()

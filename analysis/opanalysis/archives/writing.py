@@ -4,8 +4,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opanalysis.archives import drafts, files
-from opanalysis.archives.sessions import encode_session
+from opanalysis.archives import files, staging
+from opanalysis.archives.sessions import write_session
 from opanalysis.dataset import Dataset
 from opanalysis.load import archive_marker, tarball
 from opanalysis.progress import steps
@@ -13,20 +13,21 @@ from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
 from opanalysis.symbols import running
 from opanalysis.symbols.files import snapshot
-from opanalysis.symbols.files.places import is_kernel_code
 from opanalysis.symbols.symbolizer import Files
 from opcore.errors import OpctlError, StoreError, UsageError, Withheld
 from opcore.model.histogram import Histogram
-from opcore.model.images import Image
-from opcore.patterns import is_pseudo
+from opcore.model.images import Image, ImageKind
 from opcore.store import kept, layout
 
 TAR_SUFFIX = ".tar.zst"
 _OTHER_PACKINGS = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zip", ".zst", ".tzst")
 
 
-def write_archive(profile: Dataset, output: str, *, with_binaries: bool = True) -> None:
-    """One file if `output` ends in .tar.zst, else a folder. Omissions become warnings."""
+def write_archive(dataset: Dataset, output: str, *, with_binaries: bool = True) -> None:
+    """Write one file if `output` ends in .tar.zst, or else a folder.
+
+    Whatever has to be left out is added to the dataset's warnings.
+    """
     output = os.path.abspath(output)
     is_tar = output.endswith(TAR_SUFFIX)
     if not is_tar and output.endswith(_OTHER_PACKINGS):
@@ -34,58 +35,55 @@ def write_archive(profile: Dataset, output: str, *, with_binaries: bool = True) 
             f"cannot write an archive named {os.path.basename(output)}",
             hint=f"end the name in {TAR_SUFFIX} for one file, or give a plain name for a folder",
         )
-    drafts.refuse_existing(output)
-    if not profile.series:
+    staging.refuse_existing(output)
+    if not dataset.series:
         raise OpctlError(
-            f"there is nothing to archive: {profile.why_empty}",
+            f"there is nothing to archive: {dataset.why_empty}",
             hint="check the selection with `opctl report`",
         )
-    with drafts.drafting(output, os.path.dirname(output)) as draft:
-        result = root = os.path.join(draft, "folder")
-        _fill(root, profile, with_binaries)
+    with staging.temporary_folder(output, os.path.dirname(output)) as temporary:
+        result = root = os.path.join(temporary, "folder")
+        _write_contents(root, dataset, with_binaries)
         if is_tar:
-            result = pack_beside(root, output, draft)
-        drafts.seal(result)
-        drafts.publish(result, output)
+            with open(result := os.path.join(temporary, "packed"), "xb") as file:
+                tarball.pack(root, top_folder_name(output), file)
+        staging.set_mode_and_sync(result)
+        staging.publish(result, output)
 
 
-def pack_beside(root: str, output: str, draft: str) -> str:
-    """Pack `root` into a file in `draft`, to unpack as a folder named after `output`."""
-    packed = os.path.join(draft, "packed")
-    top = os.path.basename(output).removesuffix(TAR_SUFFIX).strip(".") or "archive"
-    with open(packed, "xb") as file:
-        tarball.pack(root, top, file)
-    return packed
+def top_folder_name(output: str) -> str:
+    """Return the name of the folder that a .tar.zst unpacks to."""
+    return os.path.basename(output).removesuffix(TAR_SUFFIX).strip(".") or "archive"
 
 
-def _fill(root: str, profile: Dataset, with_binaries: bool) -> None:
+def _write_contents(root: str, dataset: Dataset, with_binaries: bool) -> None:
     _write(root, archive_marker.FILE_NAME, archive_marker.encode())
     archived = {
-        (store, image): _collect(root, profile, store, image, with_binaries)
-        for store, image in steps(referenced_images(profile.series), "Collecting files")
+        (store, image): _archive_image(root, dataset, store, image, with_binaries)
+        for store, image in steps(referenced_images(dataset.series), "Collecting files")
     }
     manifests = {
-        (store, cited): _manifest(profile, store, image)
-        for (store, image), cited in archived.items()
-        if cited.symbols and not is_pseudo(image.path)
+        (store, stored): _manifest(dataset, store, image)
+        for (store, image), stored in archived.items()
+        if stored.symbols and image.kind is ImageKind.FILE
     }
     sessions: dict[tuple[str, str], list[Series]] = defaultdict(list)
-    for series in profile.series:
-        sessions[series.store, series.session].append(_as_archived(series, archived))
+    for series in dataset.series:
+        sessions[series.store, series.session].append(_with_archived_images(series, archived))
     # Sessions stay apart, because a journal can tell of only one host at a time.
-    names = _distinct([session for _, session in sessions])
+    names = _unique_names([session for _, session in sessions])
     for source, name in zip(steps(sessions, "Writing samples"), names, strict=True):
-        for path, data in encode_session(sessions[source], profile.coverage.journals[source]):
-            _write(root, f"{layout.SAMPLES}/{name}/{path}", data)
+        folder = f"{root}/{layout.SAMPLES}/{name}"
+        write_session(folder, sessions[source], dataset.coverage.journals[source])
         for store, image in referenced_images(sessions[source]):
             if manifest := manifests.get((store, image)):
                 top = f"{layout.SAMPLES}/{name.partition('/')[0]}/{snapshot.SOURCES}"
                 _write(root, f"{top}/{snapshot.folder_name(image)}/{snapshot.MANIFEST}", manifest)
 
 
-def _manifest(profile: Dataset, store: str, image: Image) -> bytes | None:
-    """Return what lets a reader prove the sources of a build with DWARF. It holds none of them."""
-    symbolizer = profile.symbolizer
+def _manifest(dataset: Dataset, store: str, image: Image) -> bytes | None:
+    """Return the file times and digests with which a reader checks a build's source files."""
+    symbolizer = dataset.symbolizer
     digests = {
         name: digest
         for one in symbolizer.snapshots(image)
@@ -97,8 +95,8 @@ def _manifest(profile: Dataset, store: str, image: Image) -> bytes | None:
     return None if built_by_ns is None else snapshot.encode_manifest(built_by_ns, digests)
 
 
-def _as_archived(series: Series, archived: dict[tuple[str, Image], Image]) -> Series:
-    """With its own image and those of its callers as the archive cites them."""
+def _with_archived_images(series: Series, archived: dict[tuple[str, Image], Image]) -> Series:
+    """Return the series with its own image, and those of its stacks, as the archive has them."""
     histogram = series.histogram
     if stacks := histogram.stacks:
         histogram = Histogram()
@@ -107,22 +105,26 @@ def _as_archived(series: Series, archived: dict[tuple[str, Image], Image]) -> Se
     return series._replace(image=archived[series.store, series.image], histogram=histogram)
 
 
-def _collect(root: str, profile: Dataset, store: str, image: Image, with_binaries: bool) -> Image:
-    """Copy in what names an image, and return the image as the archive cites it."""
-    symbols = _copy_kept(root, store, image.symbols, profile.warnings)
-    if not symbols and image.build and is_kernel_code(image):
+def _archive_image(
+    root: str, dataset: Dataset, store: str, image: Image, with_binaries: bool
+) -> Image:
+    """Copy in an image's symbols and files, and return the image as the archive refers to it."""
+    if image.kind is ImageKind.SOURCE:  # Its frames carry their names, and no source is archived.
+        return image._replace(symbols=None, binary=None)
+    symbols = _copy_kept(root, store, image.symbols, dataset.warnings)
+    if not symbols and image.build and image.kind.is_privileged:
         symbols = _keep_running_symbols(root, image)
-    binary = _copy_kept(root, store, image.binary if with_binaries else None, profile.warnings)
-    found = profile.symbolizer.files_for(store, image) if with_binaries else Files()
+    binary = _copy_kept(root, store, image.binary if with_binaries else None, dataset.warnings)
+    found = dataset.symbolizer.files_for(store, image) if with_binaries else Files()
     for path in found:
         if path and not (binary and path == found.binary):
             files.copy_into(root, path)
     if image.build and not (symbols or binary or found.binary):
-        profile.warnings.append(
+        dataset.warnings.append(
             f"{image.path} is archived without names: add its binary later with --add"
         )
-    elif with_binaries and image.build and image.path[0] == "/" and not (binary or found.binary):
-        profile.warnings.append(
+    elif with_binaries and image.build and image.kind.is_file and not (binary or found.binary):
+        dataset.warnings.append(
             f"{image.path} is archived without its code, since that build is not there now: "
             "give --image-path, or add it later with --add"
         )
@@ -130,7 +132,7 @@ def _collect(root: str, profile: Dataset, store: str, image: Image, with_binarie
 
 
 def _keep_running_symbols(root: str, image: Image) -> str | None:
-    """The kernel's names are in no file that could be copied."""
+    """Store the running kernel's symbols, which are in no file that could be copied."""
     if not (table := running.symbols_of(image)):
         return None
     with layout.open_for_reading(root) as folder:
@@ -139,7 +141,7 @@ def _keep_running_symbols(root: str, image: Image) -> str | None:
 
 
 def _copy_kept(root: str, store: str, digest: str | None, warnings: list[str]) -> str | None:
-    """Returns the name to cite: none, if the file is damaged."""
+    """Copy a kept file, and return its digest, or None if it is damaged or withheld."""
     if digest is None:
         return None
     name = digest + kept.SUFFIX
@@ -156,7 +158,8 @@ def _copy_kept(root: str, store: str, digest: str | None, warnings: list[str]) -
     return digest
 
 
-def _distinct(names: list[str]) -> Iterator[str]:
+def _unique_names(names: list[str]) -> Iterator[str]:
+    """Yield the names, with a number added to each that is taken."""
     taken: set[str] = set()
     for name in names:
         candidate, number = name, 1

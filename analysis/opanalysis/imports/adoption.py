@@ -11,21 +11,19 @@ import re
 import time
 from typing import NamedTuple
 
-from opanalysis.imports.conversion import Converted, open_scratch
+from opanalysis.imports.conversion import Converted
 from opanalysis.imports.kinds import STANDARD_INPUT
 from opcore import VERSION
 from opcore.errors import StoreBusy, StoreError
 from opcore.store import blocks, journal, layout, owned
-from opcore.store.entries import (
-    Import,
-)
+from opcore.store.entries import Import
 from opcore.store.folder import Folder, store_errors
 
-_DRAFT = ".importing"
+_STAGING_FOLDER = ".importing"
 
 
 class Adopted(NamedTuple):
-    """`has_moved_current` says that the earlier `current` is now `previous`."""
+    """The new session. `has_moved_current` says that the earlier `current` is now `previous`."""
 
     session: str
     samples: int
@@ -41,6 +39,7 @@ def adopt(
     *,
     is_forced: bool,
 ) -> Adopted:
+    """Copy the scratch store's session, which was converted from `path`, into `session_dir`."""
     with contextlib.ExitStack() as stack:
         if not os.path.lexists(session_dir):
             stack.push(lambda failure, *_: _remove_if_unused(session_dir) if failure else None)
@@ -50,32 +49,32 @@ def adopt(
             root, is_alone = stack.enter_context(owned.open_private(session_dir)), False
         stack.enter_context(owned.adding_sessions(root))
         if not is_forced:
-            _refuse_repeat(root, path, converted.fingerprint)
+            _refuse_duplicate(root, path, converted.fingerprint)
         name = _choose_name(root, session, path, is_alone=is_alone)
         moves_current = name in layout.session_names(root)
-        source = stack.enter_context(open_scratch(scratch))
+        source = stack.enter_context(layout.open_for_reading(scratch))
         samples = stack.enter_context(root.folder(layout.SAMPLES, create=True))
-        samples.remove(_DRAFT)  # What a killed import left.
+        samples.remove(_STAGING_FOLDER)  # What a killed import left.
         added: list[str] = []
         names_before = layout.session_names(root)
         try:
-            with samples.folder(_DRAFT, create=True) as draft:
-                stored = _copy_session(source, draft, path, converted)
-                _add_kept(source, root, draft, added)
+            with samples.folder(_STAGING_FOLDER, create=True) as staged:
+                stored = _copy_session(source, staged, path, converted)
+                _copy_kept_files(source, root, staged, added)
             if moves_current:
                 owned.set_current_aside(root)
-            samples.rename(_DRAFT, name)
+            samples.rename(_STAGING_FOLDER, name)
         except BaseException:
-            # A daemon may have come to cite the same kept files. It prunes those that it does not.
+            # A daemon may refer to the same kept files by now, and it prunes unused ones itself.
             with contextlib.suppress(StoreError):
-                if moves_current and samples.has(_DRAFT):
-                    _put_back(root, samples, names_before)
+                if moves_current and samples.has(_STAGING_FOLDER):
+                    _restore_current(root, samples, names_before)
                 _undo(root, samples, added if is_alone else [])
             raise
     return Adopted(name, stored, moves_current)
 
 
-def _refuse_repeat(root: Folder, path: str, fingerprint: str) -> None:
+def _refuse_duplicate(root: Folder, path: str, fingerprint: str) -> None:
     for name in layout.session_names(root):
         # The entry comes first in an import's journal, so months of flushes need not be read.
         with (
@@ -126,12 +125,12 @@ def _sessions_of_other_hosts(root: Folder) -> set[str]:
     return names
 
 
-def _copy_session(source: Folder, draft: Folder, path: str, converted: Converted) -> int:
-    """Returns how many samples it holds."""
+def _copy_session(source: Folder, staged: Folder, path: str, converted: Converted) -> int:
+    """Copy the session with an `import` entry in front, and return its number of samples."""
     with layout.open_session(source, layout.CURRENT) as session:
         for owner, folder, name in layout.sample_files(session):
-            with draft.folder(layout.owner_folder(owner), create=True) as target:
-                _write(target, name, folder.read(name))
+            with staged.folder(layout.owner_folder(owner), create=True) as target:
+                target.replace(name, [folder.read(name)])
         written = session.read(journal.FILE_NAME)
     origin = Import(
         time_ns=time.time_ns(),
@@ -142,38 +141,31 @@ def _copy_session(source: Folder, draft: Folder, path: str, converted: Converted
     )
     entry = journal.encode_entry(origin, 0)
     preamble, rest = written[: blocks.PREAMBLE_SIZE], written[blocks.PREAMBLE_SIZE :]
-    _write(draft, journal.FILE_NAME, preamble + entry + rest)
-    for owner_name in layout.owner_names(draft):
-        with draft.folder(owner_name) as folder:
-            folder.sync()
-    draft.sync()
+    staged.replace(journal.FILE_NAME, [preamble, entry, rest])
     return journal.Journal.parse(written, path).accounting()["stored"]
 
 
-def _add_kept(source: Folder, root: Folder, draft: Folder, added: list[str]) -> None:
-    """They are written in our own draft, because a daemon clears away drafts among the images."""
+def _copy_kept_files(source: Folder, root: Folder, staged: Folder, added: list[str]) -> None:
+    """Copy the kept files that the store lacks, and append their names to `added`.
+
+    They are written in `staged` first, because a daemon removes temporary files in `images/`.
+    """
     if not source.has(layout.IMAGES):
         return
     with source.folder(layout.IMAGES) as ours, root.folder(layout.IMAGES, create=True) as images:
         for name in ours.names():
             if not images.has(name):
-                _write(draft, name, ours.read(name))
+                staged.replace(name, [ours.read(name)])
                 added.append(name)
                 with store_errors("write", f"{images.path}/{name}"):
-                    os.rename(name, name, src_dir_fd=draft.descriptor, dst_dir_fd=images.descriptor)
+                    os.rename(
+                        name, name, src_dir_fd=staged.descriptor, dst_dir_fd=images.descriptor
+                    )
         images.sync()
 
 
-def _write(folder: Folder, name: str, data: bytes) -> None:
-    descriptor = folder.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-    with store_errors("write", f"{folder.path}/{name}"), open(descriptor, "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(descriptor)
-
-
-def _put_back(root: Folder, samples: Folder, names_before: list[str]) -> None:
-    """Reverses as much of set_current_aside as was done."""
+def _restore_current(root: Folder, samples: Folder, names_before: list[str]) -> None:
+    """Undo as much of `set_current_aside` as was done."""
     if not samples.has(layout.CURRENT):
         samples.rename(owned.PREVIOUS, layout.CURRENT)
     for name in set(layout.session_names(root)) - set(names_before):
@@ -181,15 +173,15 @@ def _put_back(root: Folder, samples: Folder, names_before: list[str]) -> None:
 
 
 def _undo(root: Folder, samples: Folder, added: list[str]) -> None:
-    if samples.has(_DRAFT):  # Otherwise it has its name, and only the last sync failed.
-        samples.remove(_DRAFT)
+    if samples.has(_STAGING_FOLDER):  # Otherwise it has its name, and only the last sync failed.
+        samples.remove(_STAGING_FOLDER)
         for name in added:
             with root.folder(layout.IMAGES) as images:
                 images.remove(name)
 
 
 def _remove_if_unused(session_dir: str) -> None:
-    """An empty ./opctl_data would hide the system's store from the reading commands."""
+    """Remove a store with no sessions. An empty ./opctl_data would hide the service's store."""
     with contextlib.suppress(OSError, StoreError), owned.own(session_dir) as root:
         if not layout.session_names(root):
             for name in root.names():

@@ -1,27 +1,20 @@
-"""What every kind of input shares: it is converted into a scratch store, which is then adopted."""
+"""What all converters share. Each writes a scratch store, which is then copied into place."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from opanalysis.series import Series
-from opcore.model.images import Image
-from opcore.store import blocks, journal, layout, samplefile
-from opcore.store.entries import (
-    Close,
-    Flush,
-    Off,
-    On,
-)
+from opcore.store import layout
+from opcore.store.builder import SessionBuilder
+from opcore.store.entries import On
 from opcore.store.folder import Folder
-from opcore.store.merging import Merger
 
 
 @dataclass(frozen=True)
 class Options:
-    """`root` stands for / of the machine that was profiled."""
+    """The options of `opctl import`. `root` stands for / of the machine that was profiled."""
 
     root: str | None = None
     from_session: str | None = None
@@ -31,11 +24,16 @@ class Options:
 
 @dataclass
 class Converted:
-    """`fingerprint` is equal for the same data, wherever it lies. `warnings` are for the user."""
+    """A conversion's outcome. `fingerprint` is equal for the same data, wherever it lies."""
 
     kind: str
     fingerprint: str
     warnings: list[str] = field(default_factory=list)
+
+
+def session_folder(scratch: str) -> str:
+    """Return where in the scratch store a converter writes its session."""
+    return f"{scratch}/{layout.SAMPLES}/{layout.CURRENT}"
 
 
 def open_scratch(scratch: str) -> Folder:
@@ -54,25 +52,8 @@ def write_session(
 
     Those must have `host` and `events`. `counters` tell of the samples that were not stored.
     """
-    files: dict[tuple[int | None, Image], dict[tuple[int, int], Merger]]
-    files = defaultdict(lambda: defaultdict(Merger))
-    stored = 0
+    builder = SessionBuilder(session_folder(scratch.path))
     for one in series:
-        stored += one.histogram.samples
-        merger = files[one.owner, one.image][one.start_ns, one.duration_ns]
-        merger.add(one.key, one.histogram, dict(one.names))
-    entries = [
-        On(time_ns=start_ns, **facts),
-        Flush(time_ns=end_ns, counters={**(counters or {}), "stored": stored}),
-        Off(time_ns=end_ns),
-        Close(time_ns=end_ns),
-    ]
-    with layout.open_session(scratch, layout.CURRENT, create=True) as session:
-        for (owner, image), slices in files.items():
-            pieces = [samplefile.encode_start(image, 1)]
-            for when in sorted(slices):
-                pieces += slices[when].blocks(1, *when)
-            with session.folder(layout.owner_folder(owner), create=True) as folder:
-                folder.replace(samplefile.file_name(image), pieces)
-        encoded = (journal.encode_entry(entry, 1) for entry in entries)
-        session.replace(journal.FILE_NAME, [blocks.preamble(journal.MAGIC), *encoded])
+        when = one.start_ns, one.duration_ns
+        builder.add(one.owner, one.image, *when, one.key, one.histogram, one.names)
+    builder.finish_as_one_span(On(time_ns=start_ns, **facts), end_ns, counters)

@@ -31,7 +31,7 @@ _FOREIGN = {
 
 
 def kind_of(path: str) -> Kind:
-    """Nothing is read from a pipe, since it could not be put back."""
+    """Return whose data a path holds. A pipe is not read, since that would consume its start."""
     if path == STANDARD_INPUT:
         return "perf"
     try:

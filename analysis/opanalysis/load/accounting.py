@@ -1,4 +1,4 @@
-"""Fits a journal's counters, which tell of everything that was sampled, to the selected samples."""
+"""Narrows a journal's counters, which cover all that was sampled, to the selected samples."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,21 +6,17 @@ from typing import NamedTuple
 
 from opanalysis.load.selection import Selection
 from opanalysis.series import Series
+from opcore.model.images import UNKNOWN_IMAGE
 from opcore.model.stacks import TRUNCATED
-from opcore.patterns import is_pseudo
-from opcore.store.entries import (
-    Entry,
-    Flush,
-)
+from opcore.store.entries import Entry, Flush
 from opcore.store.journal import Journal, Span
 
-_UNKNOWN_IMAGE = "[unknown]"
 
+class CounterTotals(NamedTuple):
+    """A journal's counters, summed over a time range.
 
-class Account(NamedTuple):
-    """The counters of a stretch of time. `is_wider` says that they tell of other samples too.
-
-    `names` has the counters that were not zero before they were fitted to the selection.
+    `is_wider` says that they also count samples outside the selection. `names` has the counters
+    that were not zero before they were narrowed to the selection.
     """
 
     since_ns: int | None
@@ -30,17 +26,17 @@ class Account(NamedTuple):
     names: set[str]
 
 
-def account_for(
+def sum_counters(
     journal: Journal,
     selection: Selection,
     read: list[Series],
     selected: list[Series],
     counted_spans: Sequence[Span] = (),
-) -> Account:
+) -> CounterTotals:
     """Sum one journal's counters over the time of the selected samples.
 
-    `read` has all its series of the time that was asked for. The losses of `counted_spans` are
-    left out, since a copy of this journal has told of them.
+    `read` has all its series of the requested time. Losses within `counted_spans` are left out,
+    since they were already counted from a copy of this journal.
     """
     since_ns, until_ns = _window(selection, read, selected)
     asked = journal.accounting(selection.since_ns, selection.until_ns)
@@ -61,21 +57,28 @@ def account_for(
             [one for one in read if overlaps(one.start_ns, _end_ns(one), since_ns, until_ns)]
         )
         is_wider |= counters["expired"] > 0
-    _fit_unknown(counters, selected)
-    cuts = [name for name in counters if name.startswith("truncated_")]
-    if cuts and is_wider and not any(map(_has_truncated_stack, selected)):
-        counters = Counter({name: n for name, n in counters.items() if name not in cuts})
-    return Account(since_ns, until_ns, +counters, is_wider, set(+asked))
+    _limit_unknown(counters, selected)
+    truncations = [name for name in counters if name.startswith("truncated_")]
+    if truncations and is_wider and not any(map(_has_truncated_stack, selected)):
+        counters = Counter({name: n for name, n in counters.items() if name not in truncations})
+    return CounterTotals(since_ns, until_ns, +counters, is_wider, set(+asked))
+
+
+def unexpired_samples(journal: Journal) -> int:
+    """Return how many samples a session holds, according to its journal."""
+    accounting = journal.accounting()
+    return accounting["stored"] - accounting["expired"]
 
 
 def overlaps(start_ns: int, end_ns: int, since_ns: int | None, until_ns: int | None) -> bool:
+    """Return whether a time range overlaps a requested one, whose ends may be open."""
     return (since_ns is None or since_ns < end_ns) and (until_ns is None or start_ns < until_ns)
 
 
 def _window(
     selection: Selection, read: list[Series], selected: list[Series]
 ) -> tuple[int | None, int | None]:
-    """Slices are taken whole, and so must their accounting be."""
+    """Return the time range to sum over. Slices are read whole, so their counters must be too."""
     since_ns, until_ns = selection.since_ns, selection.until_ns
     if not selected:
         return since_ns, until_ns
@@ -96,26 +99,26 @@ def _expired(journal: Journal, selection: Selection, selected: list[Series]) -> 
         owners = {one.owner for one in selected}
         # A job that began a slice after the last expired one is whole.
         since_ns = min(one.start_ns - one.duration_ns for one in selected)
-    cuts = [
-        cut
+    tombstones = [
+        tombstone
         for owner, listed in journal.tombstones().items()
-        for cut in listed
-        if (not owners or owner in owners) and (since_ns is None or since_ns < cut.before_ns)
+        for tombstone in listed
+        if (not owners or owner in owners) and (since_ns is None or since_ns < tombstone.before_ns)
     ]
-    return sum(cut.samples for cut in cuts)
+    return sum(tombstone.samples for tombstone in tombstones)
 
 
-def _fit_unknown(counters: Counter[str], selected: list[Series]) -> None:
-    """Unknown samples are stored, so the selected ones can be counted."""
+def _limit_unknown(counters: Counter[str], selected: list[Series]) -> None:
+    """Limit the `unknown_*` counters to the unknown samples that are in the selection."""
     if counters["unknown_file_gone"]:
-        gone = [one for one in selected if not (one.image.build or is_pseudo(one.image.path))]
+        gone = [one for one in selected if one.image.kind.is_file and not one.image.build]
         counters["unknown_file_gone"] = min(counters["unknown_file_gone"], _total(gone))
     unmapped, stale = counters["unknown_no_mapping"], counters["unknown_records_lost"]
     if not (unmapped or stale):
         return
-    found = _total([one for one in selected if one.image.path == _UNKNOWN_IMAGE])
+    found = _total([one for one in selected if one.image.path == UNKNOWN_IMAGE])
     if found < unmapped + stale:
-        # With both causes, nothing tells which was theirs. No mapping was known in either case.
+        # A sample does not record its cause. With both, "no mapping" is true of either.
         counters["unknown_no_mapping"] = found if unmapped else 0
         counters["unknown_records_lost"] = 0 if unmapped else found
 

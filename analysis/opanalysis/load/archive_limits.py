@@ -11,12 +11,12 @@ from opcore.store import blocks, expansion, journal, kept, samplefile
 # An archive may unpack to this many bytes, or to this many times its size, whichever is more.
 _ALWAYS_ALLOWED_BYTES, _MAX_RATIO = 1024**3, 100
 # Each file that opctl writes has a hash in its name, which does not compress.
-_ALWAYS_ALLOWED_MEMBERS, _BYTES_A_MEMBER, _MAX_MEMBERS = 10_000, 32, 1_000_000
+_ALWAYS_ALLOWED_MEMBERS, _BYTES_PER_MEMBER, _MAX_MEMBERS = 10_000, 32, 1_000_000
 _MAX_FRAME_HEADER_BYTES = 18
 
 
 class PastLimit(Exception):
-    """The message says which limit it is."""
+    """An archive exceeds a limit, which the message names."""
 
 
 class Limits:
@@ -24,7 +24,7 @@ class Limits:
 
     def __init__(self, size: int) -> None:
         self._max_bytes = max(_ALWAYS_ALLOWED_BYTES, _MAX_RATIO * size)
-        self._max_members = min(_ALWAYS_ALLOWED_MEMBERS + size // _BYTES_A_MEMBER, _MAX_MEMBERS)
+        self._max_members = min(_ALWAYS_ALLOWED_MEMBERS + size // _BYTES_PER_MEMBER, _MAX_MEMBERS)
         # Samples end up in memory, so the whole archive gets no more than one of its files would.
         self._max_sample_bytes = expansion.SPARE_BYTES + expansion.MAX_RATIO * size
         self._bytes = self._members = self._sample_bytes = 0
@@ -37,7 +37,7 @@ class Limits:
         self._add_bytes(size)
 
     def add_nested(self, name: str, file: BinaryIO) -> None:
-        """Count what a file that has been unpacked says that it unpacks to in its turn."""
+        """Count the decompressed size that a kept file, a sample file or a journal declares."""
         file.flush()
 
         def read(start: int, length: int) -> bytes:

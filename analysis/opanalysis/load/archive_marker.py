@@ -1,4 +1,4 @@
-"""The file that tells an archive from any other session directory."""
+"""The file `archive.json`, which marks a directory as an archive and gives its format."""
 
 import os
 
@@ -7,8 +7,8 @@ from opcore.store import layout
 
 FILE_NAME = "archive.json"
 FORMAT_VERSION = 1
-# Where the archive proper lies in a tree that `oparchive` wrote.
-IN_A_MIRROR = "var/lib/oprofile"
+# Where the opctl archive lies in a tree that `oparchive` wrote.
+OPARCHIVE_SUBDIR = "var/lib/oprofile"
 NOT_AN_ARCHIVE_CURE = "give a folder or a .tar.zst that `opctl archive` wrote"
 _MAX_BYTES = 64 * 1024
 
@@ -18,12 +18,16 @@ def encode() -> bytes:
 
 
 def is_in(folder: str) -> bool:
+    """Return whether the folder is an archive."""
     return os.path.isfile(os.path.join(folder, FILE_NAME))
 
 
 def check(folder: str, archive: str) -> None:
-    """`archive` is what the user called it."""
-    import json  # A report on a session directory need not wait for it.
+    """Raise an error unless the folder is an archive of a known format.
+
+    `archive` is the name to use in the message.
+    """
+    import json  # A report on a store does not need it, and so starts sooner.
 
     with layout.open_for_reading(folder) as root:
         if not root.has(FILE_NAME):

@@ -1,4 +1,4 @@
-"""What the journals say of a profile: its events, its span, and the samples that it lacks."""
+"""What the journals say about a profile: its events, its time range, and its missing samples."""
 
 import sys
 from collections import Counter
@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from opanalysis.hosts import Hosts, in_order
-from opanalysis.load.accounting import Account, overlaps
+from opanalysis.load.accounting import CounterTotals, overlaps
 from opanalysis.load.snapshot import Identity
 from opanalysis.load.sources import Source
 from opanalysis.times import format_local
@@ -17,7 +17,7 @@ from opcore.store.layout import CURRENT
 
 
 class Pause(NamedTuple):
-    """A time when the counters were lent out. One that `is_live` is of the session `current`."""
+    """A time range in which sampling was paused. `is_live` says that it is of `current`."""
 
     start_ns: int
     end_ns: int | None
@@ -26,15 +26,18 @@ class Pause(NamedTuple):
 
 
 class Coverage:
-    """`images` gives the store of each, selected or not. `journals` is by store and session.
+    """The stores, hosts, times and counters that a profile covers.
 
-    Holding the `sources` keeps an unpacked archive on disk for as long as its profile lives.
+    `sources` is held so that an unpacked archive stays on disk for as long as its profile lives.
+    `stores` has the sessions that contribute, by the user's name for their store, and `snapshots`
+    all sessions of each directory. `journals` is by store and session. `images` gives the store of
+    each image, selected or not.
+
+    `spans`, `pauses` and `counters` are of the selected time, and `extents` of any time. `is_wider`
+    says that the counters also count samples outside the selection.
+
     `read_hosts` were sampling and `missing_hosts` were not. `hosts` are those of the selection.
-    `members` has the event, host and rank of all that ran a selected program.
-
-    `stores` has the sessions that count, by what the user calls their store, and `snapshots` all
-    sessions of each directory. `spans`, `pauses` and `counters` are of the selected time, and
-    `extents` of any. `is_wider` says that the counters tell of samples outside the selection too.
+    `members` has the event, host and rank of everything that ran a selected program.
     """
 
     def __init__(self) -> None:
@@ -54,9 +57,12 @@ class Coverage:
         self.missing_hosts: set[str] = set()
         self.members: set[tuple[str, str | None, int | None]] = set()
 
-    def add(self, store: str, name: str, journal: Journal, account: Account, hosts: Hosts) -> None:
+    def add(
+        self, store: str, name: str, journal: Journal, totals: CounterTotals, hosts: Hosts
+    ) -> None:
+        """Add a session's journal, with its spans and pauses within the time range of `totals`."""
         self.journals[store, name] = journal
-        window = account.since_ns, account.until_ns
+        window = totals.since_ns, totals.until_ns
         spans = [span for span in journal.spans() if not hosts or span.on.host in hosts]
         # Where no span has the samples' time, the clock was wrong or the journal is damaged.
         self.spans += [s for s in spans if overlaps(s.start_ns, s.end_ns, *window)] or spans
@@ -66,18 +72,21 @@ class Coverage:
             for start_ns, end_ns in journal.pauses()
             if overlaps(start_ns, end_ns or sys.maxsize, *window)
         ]
-        self.counters += account.counters
-        self.counter_names |= account.names
-        self.is_wider |= account.is_wider
+        self.counters += totals.counters
+        self.counter_names |= totals.names
+        self.is_wider |= totals.is_wider
 
     def note_session(self, store: str, name: str) -> None:
         if name not in (names := self.stores.setdefault(store, [])):
             names.append(name)
 
     def forget_flushes(self, store: str, name: str) -> None:
-        """They are most of a journal, and once they are counted only an archive needs them."""
+        """Drop a journal's flush entries, to save memory.
+
+        They are most of a journal, and once they are summed only an archive needs them.
+        """
         entries = self.journals[store, name].entries
-        # The last of a run may be what ends a span.
+        # The last of several flushes in a row stays, since it may mark the end of a span.
         following = [entry.kind for entry in entries[1:]]
         entries[:] = [
             entry
@@ -105,7 +114,7 @@ class Coverage:
         return [{"path": path, "sessions": stores[path]} for path in in_order(stores)]
 
     def known_pauses(self) -> list[tuple[int, int | None]]:
-        """Return each pause once. One that a `save` cut short ends where its host goes on."""
+        """Return each pause once. One that a `save` interrupted ends at its host's next span."""
         ends: dict[int, int | None] = {}
         for start_ns, end_ns, host, is_live in self.pauses:
             if end_ns is None and not is_live:
@@ -116,7 +125,7 @@ class Coverage:
         return sorted(ends.items())
 
     def events(self, spans: list[Span] | None = None) -> dict[str, dict[str, Any]]:
-        """Each event's description. One that was sampled at several rates is shown with none."""
+        """Return each event's description. One that was sampled at several rates gets no rate."""
         events: dict[str, dict[str, Any]] = {}
         for span in self.spans if spans is None else spans:
             for event in span.on.plain_events():
@@ -137,26 +146,26 @@ class Coverage:
         )
 
     def accounting(self) -> dict[str, int]:
-        """The totals, then the reasons. A counter that the selection leaves nothing of is 0."""
+        """Return the totals, then each reason's counter, which is 0 if none of it is selected."""
         totals = {
-            fate: sum(n for name, n in self.counters.items() if name.startswith(f"{fate}_"))
-            for fate in ("filtered", "dropped")
+            outcome: sum(n for name, n in self.counters.items() if name.startswith(f"{outcome}_"))
+            for outcome in ("filtered", "dropped")
         }
         zeros = dict.fromkeys(sorted(self.counter_names), 0)
         return {"stored": 0, **totals, "lost": 0, **zeros, **self.counters}
 
     def why_none_between(self, since_ns: int | None, until_ns: int | None) -> str | None:
-        """Why no slice overlaps the span, if the journals can tell."""
+        """Return why no slice overlaps the time range, if the journals can tell."""
         ends = (("from", since_ns), ("until", until_ns))
         when = "".join(f" {word} {format_local(ns)}" for word, ns in ends if ns is not None)
         journals = self.journals.values()
-        cuts = [
-            cut
+        tombstones = [
+            tombstone
             for journal in journals
             for listed in journal.tombstones().values()
-            for cut in listed
+            for tombstone in listed
         ]
-        if any(since_ns is None or since_ns < cut.before_ns for cut in cuts):
+        if any(since_ns is None or since_ns < tombstone.before_ns for tombstone in tombstones):
             return f"any that were taken{when} have expired under --retention or --max-disk"
         spans = [(span.start_ns, span.end_ns) for journal in journals for span in journal.spans()]
         spans += [(extent.start_ns, extent.end_ns) for extent in self.extents]
@@ -169,13 +178,13 @@ class Coverage:
         return f"nothing is stored{when}, only from {held}"
 
     def only_owner(self) -> int | None:
-        """The user whose samples alone the journals tell of, if that is so."""
+        """Return the uid to which all the journals are restricted, if there is one."""
         owners = [span.on.owner for span in self.spans]
         is_one = owners and isinstance(owners[0], int) and owners.count(owners[0]) == len(owners)
         return owners[0] if is_one else None
 
     def why_empty(self) -> str:
-        """Why a profile from which nothing was deselected has no samples."""
+        """Return why the sessions hold no samples at all."""
         accounting = self.accounting()
         filters = [
             f"--{name} {value}"

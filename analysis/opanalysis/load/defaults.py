@@ -54,7 +54,7 @@ def alternatives(
 
 
 def settled(sources: list[Source], sessions: list[str], selection: Selection) -> list[Source]:
-    """Return the sources with no choice left, so that both sides of a comparison share them."""
+    """Choose between the default stores now, so that both sides of a diff use the same one."""
     if sources[0].alternative is None:
         return sources
     store = copy.copy(alternatives(sources, sessions, selection)[0][0])

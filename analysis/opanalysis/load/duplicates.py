@@ -5,17 +5,18 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from opanalysis.series import Series
-from opcore.store.entries import (
-    Import,
-)
+from opcore.store.entries import Import
 from opcore.store.journal import Journal, Span
 from opcore.units import SECOND_NS
 
 _Slices = dict[Hashable, set[tuple[int, int]]]
 
 
-class Recording(NamedTuple):
-    """What was read of one journal. Those of one `group` are known to hold different samples."""
+class SessionSlices(NamedTuple):
+    """The spans and time slices that were read of one journal, for finding duplicates.
+
+    Sessions of the same `group` are known to hold different samples.
+    """
 
     name: str
     group: Hashable
@@ -25,7 +26,9 @@ class Recording(NamedTuple):
     slices: _Slices
 
     @classmethod
-    def of(cls, name: str, group: Hashable, journal: Journal, series: list[Series]) -> "Recording":
+    def of(
+        cls, name: str, group: Hashable, journal: Journal, series: list[Series]
+    ) -> "SessionSlices":
         slices: _Slices = defaultdict(set)
         for one in series:
             for label in (_same_series(one), _same_program(one)):
@@ -34,36 +37,40 @@ class Recording(NamedTuple):
         return cls(name, group, journal.spans(), is_import, fingerprint_of(journal), slices)
 
 
-class Remainder(NamedTuple):
-    """The series that are new, the spans whose losses are counted, and who else saw an import."""
+class Deduplicated(NamedTuple):
+    """What a session adds to those that were read before it.
+
+    The losses of `counted_spans` are counted already. For an import, `also_sampled_by` names the
+    sessions that sampled the same programs at the same time.
+    """
 
     series: list[Series]
     counted_spans: list[Span]
-    observers: list[str]
+    also_sampled_by: list[str]
 
 
 def without_duplicates(
-    recording: Recording, series: list[Series], earlier: Iterable[Recording]
-) -> Remainder:
-    """Return what a recording adds to the earlier ones. A series is kept or left out whole."""
+    session: SessionSlices, series: list[Series], earlier: Iterable[SessionSlices]
+) -> Deduplicated:
+    """Return what a session adds to the earlier ones. A series is taken or left out whole."""
     counted: list[Span] = []
-    observers = []
+    also_sampled_by = []
     for other in earlier:
-        if other.group == recording.group:
+        if other.group == session.group:
             continue
-        pairs = [(a, b) for a in recording.spans for b in other.spans if _overlap(a, b)]
-        if pairs and recording.fingerprint and recording.fingerprint == other.fingerprint:
+        pairs = [(a, b) for a in session.spans for b in other.spans if _overlap(a, b)]
+        if pairs and session.fingerprint and session.fingerprint == other.fingerprint:
             # Two imports of one file may differ in their names, and a little in their times.
-            return Remainder([], recording.spans, [])
+            return Deduplicated([], session.spans, [])
         if any(_is_copy(*pair) for pair in pairs):
             counted += other.spans
             series = [one for one in series if not _has(other, _same_series(one), one)]
-        elif pairs and recording.is_import and not other.is_import:
+        elif pairs and session.is_import and not other.is_import:
             # perf and opctl each sampled the program, so their sum would be twice its time.
             fresh = [one for one in series if not _has(other, _same_program(one), one)]
-            observers += [other.name] * (len(fresh) < len(series))
+            also_sampled_by += [other.name] * (len(fresh) < len(series))
             series = fresh
-    return Remainder(series, counted, observers)
+    return Deduplicated(series, counted, also_sampled_by)
 
 
 def stores_with_copies(journals: Mapping[tuple[str, str], Journal]) -> set[str]:
@@ -84,7 +91,7 @@ def import_entry(journal: Journal) -> Import | None:
 
 
 def fingerprint_of(journal: Journal) -> str | None:
-    """Return what is equal for all imports of the same data."""
+    """Return an import's fingerprint, which is equal for all imports of the same data."""
     entry = import_entry(journal)
     return entry.fingerprint if entry else None
 
@@ -96,30 +103,36 @@ def origin_ns(span: Span) -> int:
 
 
 def _overlap(one: Span, other: Span) -> bool:
-    # Compaction widens slices, so two excerpts of a span may share samples wherever they are cut.
+    # Compaction widens slices, so any two excerpts of one span may share samples.
     return one.on.host == other.on.host and (
         origin_ns(one) <= other.end_ns and origin_ns(other) <= one.end_ns
     )
 
 
 def _is_copy(one: Span, other: Span) -> bool:
-    """Return whether two overlapping spans are of one recorder. No two start in one nanosecond."""
+    """Return whether two overlapping spans come from the same recorder.
+
+    No two recorders start in the same nanosecond.
+    """
     boot = one.on.boot
     if boot != other.on.boot:
         return False
-    is_vague = _has_lost_origin(one) or _has_lost_origin(other)
-    return origin_ns(one) == origin_ns(other) or (boot is not None and is_vague)
+    lacks_origin = _has_lost_origin(one) or _has_lost_origin(other)
+    return origin_ns(one) == origin_ns(other) or (boot is not None and lacks_origin)
 
 
 def _has_lost_origin(span: Span) -> bool:
-    """Compaction joins spans of several rates, and an archive without `origin` may be clipped."""
+    """Return whether the span's original start time may be unknown.
+
+    Compaction joins spans of several rates, and an archive without `origin` may have clipped one.
+    """
     events = span.on.events
     is_joined = any(not (event.get("frequency") or event.get("period")) for event in events)
     return is_joined or origin_ns(span) % SECOND_NS == 0
 
 
-def _has(recording: Recording, label: Hashable, series: Series) -> bool:
-    slices = recording.slices.get(label, ())
+def _has(session: SessionSlices, label: Hashable, series: Series) -> bool:
+    slices = session.slices.get(label, ())
     start_ns, end_ns = series.start_ns, series.start_ns + series.duration_ns
     return (start_ns, end_ns) in slices or any(a < end_ns and start_ns < b for a, b in slices)
 

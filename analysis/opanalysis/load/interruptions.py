@@ -6,9 +6,7 @@ from opanalysis.load.coverage import Coverage
 from opanalysis.times import format_local
 from opcore.errors import StoreError
 from opcore.store import layout, leases
-from opcore.store.entries import (
-    Unsampled,
-)
+from opcore.store.entries import Unsampled
 from opcore.store.journal import Journal, Span, describe_unsampled
 from opcore.store.leases import Writer
 from opcore.units import SECOND_NS
@@ -17,7 +15,7 @@ _MAX_NAMED_RANKS = 8
 
 
 def warnings_of(coverage: Coverage) -> list[str]:
-    """One line for all the recordings that were killed, and one for time on CPUs with no rings."""
+    """Return a warning for killed recordings, and one for time on CPUs that had no rings."""
     killed = [
         span
         for (store, _), journal in coverage.journals.items()
@@ -37,7 +35,7 @@ def warnings_of(coverage: Coverage) -> list[str]:
 
 
 def was_cut_short(store: str, span: Span) -> bool:
-    """Whether this last span of a recording ended before the command did."""
+    """Return whether this last span of a recording ended before the command did."""
     writer = Writer.parse(str(span.on.writer))
     if span.ending is not None or writer is None:
         return span.ending == "killed" or (span.ending == "crashed" and writer is not None)
@@ -52,7 +50,7 @@ def was_cut_short(store: str, span: Span) -> bool:
 
 
 def _last_spans(journal: Journal) -> list[Span]:
-    """The last span of each recording in a journal. A service's spans name no writer."""
+    """Return the last span of each recording in a journal. A service's spans name no writer."""
     spans = (s for s in journal.spans() if s.on.writer or s.ending == "killed")
     return list({str(span.on.writer): span for span in spans}.values())
 

@@ -36,7 +36,7 @@ def archives_by_job(
 
 
 def archived_jobs(owners: Collection[int | None] = (), since_ns: int | None = None) -> list[str]:
-    """The jobs that have archives, apart from those that had ended by that time."""
+    """Return the jobs that have archives, apart from those that had ended by `since_ns`."""
     listed = set()
     for any_job, uid in _folders(_template(), "0", owners):
         top = os.path.dirname(any_job)
@@ -49,13 +49,14 @@ def archived_jobs(owners: Collection[int | None] = (), since_ns: int | None = No
 
 
 def _template() -> str:
-    """A config file that is private or wrong is no reason to refuse a report."""
+    """Return the setting job_archives, or its default if the config file is private or wrong."""
     with contextlib.suppress(UsageError):
         return Settings.parse(read_config(None)).job_archives
     return Settings().job_archives
 
 
 def _folders(template: str, job: str, owners: Collection[int | None]) -> list[tuple[str, int]]:
+    """Return each owner's folder for the job, with their uid."""
     folders = []
     for uid in sorted(uid for uid in owners or [os.geteuid()] if uid is not None):
         with contextlib.suppress(OpctlError):  # No account, or an ID that no job can have.
@@ -68,16 +69,16 @@ def _archives_in(folder: str, uid: int) -> list[str]:
     # In a shared folder such as /scratch, someone else may have taken the name first.
     for path in [folder, *paths] if paths else ():
         with contextlib.suppress(OSError):
-            if (maker := os.stat(path).st_uid) not in (0, uid):
+            if (owner := os.stat(path).st_uid) not in (0, uid):
                 raise StoreError(
-                    f"{path} belongs to uid {maker}, so the job did not leave it",
+                    f"{path} belongs to uid {owner}, so the job did not leave it",
                     hint="have it removed; to read it all the same, give it with --archive",
                 )
     return paths
 
 
 def _names_in(folder: str) -> list[str]:
-    """Names that begin with a dot are unfinished work."""
+    """List a folder, without the temporary files, whose names begin with a dot."""
     try:
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except (FileNotFoundError, NotADirectoryError, PermissionError):

@@ -1,4 +1,4 @@
-"""Chooses the sessions that a question needs, and the order in which duplicates are met."""
+"""Chooses the sessions that a query needs, and their order, which decides between duplicates."""
 
 import contextlib
 import math
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from opanalysis.load.duplicates import fingerprint_of, import_entry
+from opanalysis.load.inventory import list_sessions
 from opanalysis.load.snapshot import Snapshot, read_snapshot
 from opanalysis.load.sources import Source
 from opcore.errors import StoreError
@@ -16,10 +17,10 @@ from opcore.store.journal import Journal
 
 
 class Plan(NamedTuple):
-    """The sessions to read, in order, and the extents of those that are of another time."""
+    """The sessions to read, in order, and the extents of those that lie outside the time range."""
 
     sessions: list[str]
-    passed_over: list[Extent]
+    skipped: list[Extent]
     may_have_duplicates: bool
 
 
@@ -28,7 +29,7 @@ def plan_history(snapshot: Snapshot, since_ns: int | None, until_ns: int | None)
     if not snapshot.sessions.keys() - {layout.CURRENT}:
         return Plan(list(snapshot.sessions), [], False)
     chosen: dict[str, list[Extent]] = {}
-    passed_over: list[Extent] = []
+    skipped: list[Extent] = []
     for name in snapshot.sessions:
         found = _extents(snapshot, name)
         known = [extent for extent in found if extent]
@@ -36,10 +37,10 @@ def plan_history(snapshot: Snapshot, since_ns: int | None, until_ns: int | None)
         if is_needed or any(extent.may_overlap(since_ns, until_ns) for extent in known):
             chosen[name] = known
         else:
-            passed_over += known
+            skipped += known
 
     def order(name: str) -> tuple[bool, float, int]:
-        """Oldest first. Imports come last, and the longer of two copies first."""
+        """Sort the oldest first, imports last, and the longer of two copies first."""
         extents = chosen[name]
         return (
             any(extent.is_import for extent in extents),
@@ -53,11 +54,11 @@ def plan_history(snapshot: Snapshot, since_ns: int | None, until_ns: int | None)
     names = sorted(chosen, key=order)
     if imports := [name for name in names if order(name)[0]]:
         names[-len(imports) :] = _latest_import_first(snapshot, imports)
-    return Plan(names, passed_over, has_copies or has_imports)
+    return Plan(names, skipped, has_copies or has_imports)
 
 
 def _latest_import_first(snapshot: Snapshot, names: list[str]) -> list[str]:
-    """Put the latest import of the same data before the others, since it was made to mend them."""
+    """Put the latest import of the same data first, since it was made to correct the others."""
     alike: dict[object, list[tuple[int, str]]] = defaultdict(list)
     for name in names:
         journal = Journal([])
@@ -69,9 +70,9 @@ def _latest_import_first(snapshot: Snapshot, names: list[str]) -> list[str]:
 
 
 def group_sources(sources: list[Source]) -> list[list[Source]]:
-    """Put together the sources of each host, where one may repeat another's samples.
+    """Group the sources by host, since only those of one host can hold the same samples.
 
-    Stores come before archives. Those that end last lead, since their slices are the fullest.
+    Stores come before archives. Those that end last come first, since their slices are the fullest.
     """
     if not sources[1:] or not any(source.is_archive or source.is_copy for source in sources):
         return [[source] for source in sources]
@@ -89,8 +90,6 @@ def group_sources(sources: list[Source]) -> list[list[Source]]:
 
 
 def _fullest_first(source: Source) -> tuple[bool, int, int]:
-    from opanalysis.load.inventory import list_sessions  # Few reports need what it imports.
-
     sessions = []
     with contextlib.suppress(StoreError):
         sessions = list_sessions(source.path) if source.is_archive or source.is_copy else []

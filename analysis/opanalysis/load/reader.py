@@ -10,16 +10,14 @@ from opcore.errors import NewerFormat, StoreError
 from opcore.model.images import Image
 from opcore.store import journal, layout
 from opcore.store.blocks import Header
-from opcore.store.entries import (
-    Tombstone,
-)
+from opcore.store.entries import Tombstone
 from opcore.store.folder import Folder
 from opcore.store.journal import Journal
 from opcore.store.samplefile import SampleFile
 
 
 class Session:
-    """`problems` name the files whose samples are missing from `series`, in part or whole."""
+    """The series of one session. `problems` names the files that could not be read whole."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
@@ -50,20 +48,21 @@ def read_samples(
     until_ns: int | None = None,
     owners: Collection[int | None] = (),
 ) -> Session:
-    """Read one of `parts_of`. Read its journal first: what that commits is in the files by then.
+    """Read the samples of one of `parts_of`.
 
-    With `owners`, damage to the files of other users is no problem.
+    The caller reads the journal first, so that all that it commits is in the files by now. With
+    `owners`, damage to the files of other users is not reported.
     """
     session = Session(its_journal)
     journal_path = f"{folder.path}/{journal.FILE_NAME}"
     session.problems += [f"{journal_path}: {damage}" for damage in session.journal.damage]
     spans = session.journal.spans()
     starts = [span.start_ns for span in spans]
-    cuts = session.journal.tombstones()
+    tombstones = session.journal.tombstones()
     for owner, owner_folder, file_name in _sample_files(folder):
         path = f"{owner_folder.path}/{file_name}"
         problems = session.problems if not owners or owner in owners else []
-        is_wanted = _slice_test(since_ns, until_ns, cuts.get(owner, []))
+        is_wanted = _slice_test(since_ns, until_ns, tombstones.get(owner, []))
         try:
             with layout.reading(owner_folder, file_name) as reader:
                 file = SampleFile.read(reader, session.journal.committed, is_wanted)
@@ -108,13 +107,13 @@ def read_samples(
 
 
 def _slice_test(
-    since_ns: int | None, until_ns: int | None, cuts: list[Tombstone]
+    since_ns: int | None, until_ns: int | None, tombstones: list[Tombstone]
 ) -> Callable[[Header], bool]:
-    """Whether a slice overlaps the span, and has not expired."""
+    """Return a test of whether a slice overlaps the time range and has not expired."""
     return lambda header: (
         (until_ns is None or header.start_ns < until_ns)
         and (since_ns is None or header.end_ns > since_ns)
-        and not any(cut.removes(header.end_ns, header.sequence) for cut in cuts)
+        and not any(tombstone.removes(header.end_ns, header.sequence) for tombstone in tombstones)
     )
 
 

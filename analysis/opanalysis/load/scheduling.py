@@ -1,6 +1,6 @@
-"""Reads on the workers of a Dask scheduler, and adds up their parts in a tree.
+"""Reads on the workers of a Dask scheduler, and merges their results in a tree.
 
-Workers read and add. Only the client names samples, so each kept file is still read once.
+Workers only read and sum. The client symbolizes, so each kept file is still read once.
 """
 
 from __future__ import annotations
@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opanalysis.extras import needed_for
-from opanalysis.load.gathering import read_groups
-from opanalysis.load.parts import Part, Request, add_up
 from opanalysis.load.planning import group_sources
+from opanalysis.load.results import ReadResult, Request, merge_results
+from opanalysis.load.source_reader import read_groups
 from opanalysis.load.sources import Source
 from opanalysis.progress import steps
 from opcore import VERSION
@@ -28,19 +28,19 @@ if TYPE_CHECKING:
 
 FAN_IN = 8
 # Enough to keep a large pool busy, and few enough that each is worth its scheduling.
-_MOST_LEAVES = 512
-_WORKER_PATIENCE_SECONDS = 600
+_MAX_LEAVES = 512
+_WORKER_TIMEOUT_SECONDS = 600
 _Item = TypeVar("_Item")
 
 
-def read_on(address: str, request: Request, sources: list[Source]) -> Part:
-    """What only this process can reach, such as an archive that it unpacked, is read here."""
+def read_on(address: str, request: Request, sources: list[Source]) -> ReadResult:
+    """Read the sources on Dask. Those that workers cannot reach are read in this process."""
     groups = group_sources(sources)
     shared = [group for group in groups if all(source.is_shared for source in group)]
     private = [group for group in groups if not all(source.is_shared for source in group)]
     with _connected(address) as client:
-        parts = [_reduce(client, request, shared)] if shared else []
-    return add_up(request, [*parts, read_groups(request, private)])
+        results = [_reduce(client, request, shared)] if shared else []
+    return merge_results(request, [*results, read_groups(request, private)])
 
 
 @contextlib.contextmanager
@@ -73,27 +73,30 @@ def _connected(address: str) -> Iterator[Client]:
         ) from error
 
 
-def _reduce(client: Client, request: Request, groups: list[list[Source]]) -> Part:
+def _reduce(client: Client, request: Request, groups: list[list[Source]]) -> ReadResult:
     _require_workers(client)
-    batches = _batches(groups, -(-len(groups) // _MOST_LEAVES))
+    batches = _batches(groups, -(-len(groups) // _MAX_LEAVES))
     # Not pure, because stores grow: two reports must not share a result.
-    level = client.map(_read, [_Errand(request, batch) for batch in batches], pure=False)
-    # Only the root is held, so Dask drops each part once it has been added.
+    level = client.map(_read, [_ReadTask(request, batch) for batch in batches], pure=False)
+    # Only the root is held, so Dask drops each result once it has been merged.
     while len(level) > 1:
         level = [client.submit(_combine, *some, pure=False) for some in _batches(level, FAN_IN)]
-    (part,) = (root.result() for root in steps(level, "Merging on Dask"))
-    assert isinstance(part, Part)
-    return part
+    (result,) = (root.result() for root in steps(level, "Merging on Dask"))
+    assert isinstance(result, ReadResult)
+    return result
 
 
 def _require_workers(client: Client) -> None:
-    """Batch jobs take a while to start. Workers that join later must be like the first."""
+    """Wait for a first worker, and check that all run this version of opctl.
+
+    Workers are batch jobs, which take a while to start. Those that join later are not checked.
+    """
     try:
         for _ in steps([client], "Waiting for a Dask worker"):
-            client.wait_for_workers(1, timeout=_WORKER_PATIENCE_SECONDS)
+            client.wait_for_workers(1, timeout=_WORKER_TIMEOUT_SECONDS)
     except TimeoutError:
         raise OpctlError(
-            f"the Dask scheduler has had no worker for {_WORKER_PATIENCE_SECONDS} s",
+            f"the Dask scheduler has had no worker for {_WORKER_TIMEOUT_SECONDS} s",
             hint="start some with `dask worker ADDRESS`, or wait for their jobs to leave the queue",
         ) from None
 
@@ -113,20 +116,20 @@ def _require_workers(client: Client) -> None:
             )
 
 
-class _Errand:
-    """Neither a tuple nor a dataclass, which Dask would take apart in search of futures."""
+class _ReadTask:
+    """A worker's input. Dask would take a tuple or a dataclass apart in search of futures."""
 
     def __init__(self, request: Request, groups: list[list[Source]]) -> None:
         self.request = request
         self.groups = groups
 
 
-def _read(errand: _Errand) -> Part:
-    return read_groups(errand.request, errand.groups)
+def _read(task: _ReadTask) -> ReadResult:
+    return read_groups(task.request, task.groups)
 
 
-def _combine(*parts: Part) -> Part:
-    return add_up(parts[0].request, parts)
+def _combine(*results: ReadResult) -> ReadResult:
+    return merge_results(results[0].request, results)
 
 
 def _batches(items: Sequence[_Item], size: int) -> list[list[_Item]]:
@@ -134,7 +137,7 @@ def _batches(items: Sequence[_Item], size: int) -> list[list[_Item]]:
 
 
 def _pickled(histogram: Histogram) -> tuple[Any, ...]:
-    """Counts travel in their stored form."""
+    """Pickle a histogram in its stored encoding."""
     images: dict[Image | SymbolicFunction, int] = {}
     stacks = histogram.stacks.encode(images) if histogram.stacks else None
     return _unpickled, (histogram.encode(), stacks, list(images), histogram.names)

@@ -1,7 +1,7 @@
-"""Reads a session directory as it was at one moment, beside `save`, `reset` and `record`.
+"""Reads a session directory as it was at one moment, while `save`, `reset` or `record` runs.
 
-Readers take no lock. They note which folder each name stands for, and start again if a name that
-they open stands for another by then, or a session is removed under them.
+Readers take no lock. They note which folder each name stands for. They start again if a name stands
+for another folder when they open it, or if a session is removed while they read it.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ class Snapshot:
     def __init__(self, root: Folder) -> None:
         self.root = root
         self.sessions = _list_sessions(root)
-        if _list_sessions(root) != self.sessions:  # A listing is no atomic step.
+        if _list_sessions(root) != self.sessions:  # Listing a directory is not atomic.
             raise changed(root.path)
 
     @contextlib.contextmanager
@@ -52,7 +52,11 @@ class Snapshot:
             self._require_present(name, folder)
 
     def _require_present(self, name: str, folder: Folder) -> None:
-        """A session is renamed away before it is emptied. While it is open, its inode is taken."""
+        """Raise SessionGone if the open session has been removed.
+
+        A session is renamed away before it is emptied, and its inode is not reused while it is
+        open.
+        """
         if isinstance(folder, RemoteSession):
             folder.extent()  # The daemon makes this check at each request.
             return
@@ -84,6 +88,7 @@ def read_snapshot(session_dir: str, read: Callable[[Snapshot], _Result]) -> _Res
 
 
 def changed(session_dir: str) -> SessionGone:
+    """Return the error for a directory whose sessions changed while they were read."""
     return SessionGone(
         f"sessions of {session_dir} kept being saved or removed while they were read",
         hint="run the command again",
@@ -93,7 +98,7 @@ def changed(session_dir: str) -> SessionGone:
 def _list_sessions(root: Folder) -> dict[str, Identity]:
     sessions: dict[str, Identity] = dict.fromkeys(layout.session_names(root))
     if root.descriptor < 0:
-        # A daemon renames no session but `current`, so it is spared a request for each other one.
+        # A daemon renames no session but `current`, so the others need no request.
         if layout.CURRENT in sessions:
             with layout.open_session(root, layout.CURRENT) as folder:
                 sessions[layout.CURRENT] = _identity(folder)

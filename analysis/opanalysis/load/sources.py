@@ -1,4 +1,4 @@
-"""Finds the session directories and archives that a reading command means."""
+"""Finds the session directories and archives that a reading command refers to."""
 
 import glob
 import os
@@ -18,10 +18,10 @@ _HOST_MARK = "%H"
 class Source:
     """A folder laid out as a session directory. An unpacked one lasts as long as this object.
 
-    One that could not be opened has a `failure`, and must not hold up the others.
-    The default ./opctl_data has the service's store as its `alternative`. A store that
-    `is_optional` only completes a job's archives, from `since_ns` on, and need not be readable.
-    One that `is_copy` was found to hold a recording that another source holds too.
+    `failure` says why it could not be opened, which must not stop the others from being read.
+    `alternative` is the service's store, where this is the default ./opctl_data. `is_optional`
+    marks a store that only completes a job's archives, from `since_ns` on, and need not be
+    readable. `is_copy` says that it holds a recording that another source holds too.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Source:
 
     @property
     def is_shared(self) -> bool:
-        """Whether the path may mean the same to another process."""
+        """Whether another process, such as a Dask worker, may be able to read it by its path."""
         return not (self.unpacked_from or self.failure or layout.is_closed(self.path))
 
     def directories(self) -> list[str]:
@@ -63,16 +63,17 @@ class Source:
         return sorted(names)
 
     def default_sessions(self) -> list[str]:
-        """An archive holds only what was selected for it, so all of it is meant."""
+        """Return `current`, or all sessions of an archive, which holds only what was selected."""
         return (self.is_archive and self.sessions()) or [layout.CURRENT]
 
 
 def find_sources(
     session_dir: Paths, archive: Paths = None, hosts: Hosts | None = None
 ) -> list[Source]:
-    """Each once, with globs expanded. With none given, `record`'s directory or else the service's.
+    """Return each source once, with globs expanded.
 
-    With `hosts`, %H stands for each of them.
+    With none given, that is `record`'s directory, or else the service's. With `hosts`, %H stands
+    for each of them.
     """
     given = listed(session_dir)
     if session_dir is None and not archive:
@@ -110,7 +111,7 @@ def _default_source() -> Source:
 
 
 def _for_hosts(template: str, hosts: Hosts | None) -> list[str]:
-    """Those that exist. Which hosts are missing is told once the journals have been read."""
+    """Return the hosts' directories that exist. Missing hosts are reported after the reading."""
     if not (hosts and _HOST_MARK in template):
         return [session_directory(template)]
 
@@ -140,7 +141,7 @@ def open_archive(path: str) -> Source:
     path = os.path.abspath(path)
     if os.path.isdir(path):
         if not archive_marker.is_in(path) and archive_marker.is_in(
-            inner := os.path.join(path, archive_marker.IN_A_MIRROR)
+            inner := os.path.join(path, archive_marker.OPARCHIVE_SUBDIR)
         ):
             path = inner
         if not archive_marker.is_in(path) and os.path.isdir(os.path.join(path, layout.SAMPLES)):
@@ -167,15 +168,15 @@ def open_archive(path: str) -> Source:
     return source
 
 
-def _remove(scratch: str, maker_pid: int) -> None:
-    if os.getpid() == maker_pid:  # A forked child must leave it to its parent.
+def _remove(scratch: str, creator_pid: int) -> None:
+    if os.getpid() == creator_pid:  # A forked child must leave it to its parent.
         import shutil
 
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _expand(patterns: Iterable[str], fits: Callable[[str], bool], option: str) -> dict[str, str]:
-    """The paths, by their real paths."""
+    """Expand globs, and return the paths by their real paths."""
     found: dict[str, str] = {}
     for pattern in patterns:
         paths = [pattern]

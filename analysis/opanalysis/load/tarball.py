@@ -1,4 +1,4 @@
-"""A folder as one .tar.zst, and back. What is unpacked may come from anyone."""
+"""Packs a folder into a .tar.zst, and unpacks one, which may come from anyone."""
 
 import errno
 import io
@@ -29,7 +29,7 @@ _INPUT_BYTES = 1024
 
 
 def pack(folder: str, top: str, output: BinaryIO) -> None:
-    """The members lie under the name `top`, and say nothing of who made them."""
+    """Write the folder's files under the name `top`, with no record of their owner."""
     names = sorted(
         os.path.relpath(os.path.join(parent, name), folder)
         for parent, _, files in os.walk(folder)
@@ -93,10 +93,13 @@ class _Refused(Exception):
 
 
 class _Decompressed(io.RawIOBase):
-    """Unlike zstandard's own reader, this fails on input that ends within a frame."""
+    """A zstd stream that, unlike zstandard's own reader, fails if it ends within a frame.
+
+    The caller sets `bytes_allowed` to how much may be read next.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
-        self.allowance = _READ_AHEAD_BYTES
+        self.bytes_allowed = _READ_AHEAD_BYTES
         self._file = file
         self._decompressor = zstandard.ZstdDecompressor()
         self._frame = self._decompressor.decompressobj()
@@ -113,8 +116,8 @@ class _Decompressed(io.RawIOBase):
                 self._frame = self._decompressor.decompressobj()
             self._ready = memoryview(self._frame.decompress(data))
         count = min(len(buffer), len(self._ready))
-        self.allowance -= count
-        if self.allowance < 0:
+        self.bytes_allowed -= count
+        if self.bytes_allowed < 0:
             raise _Refused(_NO_FILES)
         buffer[:count], self._ready = self._ready[:count], self._ready[count:]
         return count
@@ -142,20 +145,23 @@ def _extract(stream: _Decompressed, target: str, limits: Limits) -> None:
                         os.makedirs(folder, 0o700, exist_ok=True)
                         folders.add(folder)
                 if content := tar.extractfile(member):
-                    stream.allowance = member.size + _READ_AHEAD_BYTES
+                    stream.bytes_allowed = member.size + _READ_AHEAD_BYTES
                     with open(os.path.join(target, *parts), "xb+") as file:
                         os.fchmod(file.fileno(), 0o600)
                         shutil.copyfileobj(content, file)
                         limits.add_nested(parts[-1], file)
             except (FileExistsError, NotADirectoryError):
                 raise _Refused(f"{member.name!r} collides with another member") from None
-            stream.allowance = _READ_AHEAD_BYTES
-    stream.allowance = _MAX_PADDING_BYTES
+            stream.bytes_allowed = _READ_AHEAD_BYTES
+    stream.bytes_allowed = _MAX_PADDING_BYTES
     stream.readall()  # The checksum comes last.
 
 
 def _safe_parts(member: tarfile.TarInfo) -> list[str]:
-    """No link is ever made, so a relative name without `..` cannot leave the target."""
+    """Split a member's name, and refuse a member that could be written outside the target.
+
+    No link is ever made, so a relative name without `..` is safe.
+    """
     is_plain = member.type in (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.DIRTYPE)
     if not is_plain or member.issparse() or member.size < 0:
         raise _Refused(f"{member.name!r} is neither a regular file nor a folder")

@@ -11,7 +11,12 @@ import tempfile
 from typing import BinaryIO
 
 from opanalysis.archives import retention
-from opanalysis.archives.handing import archive_name, become, handed_before, write_private
+from opanalysis.archives.handover import (
+    archive_name,
+    drop_privileges,
+    earlier_archives,
+    write_private,
+)
 from opanalysis.archives.writing import write_archive
 from opanalysis.load.selection import parse_owner
 from opanalysis.profile import Profile, load
@@ -58,7 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
     # Readers add archives up, so no two may have the same samples. They would after an epilog
     # that is repeated, or if a requeued job comes back within one time slice.
     host, replaced = os.uname().nodename, []
-    for earlier in handed_before(uid, folder, host):
+    for earlier in earlier_archives(uid, folder, host):
         if earlier.written_ns > _start_ns(profile):
             replaced.append(earlier.name)
             if since is not None and (earlier.since or 0) < since:
@@ -74,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
     with archive:
         with layout.open_for_reading(client.session_dir) as root:
             bounds = (Bounds.load(root) or Bounds()).under(settings)
-        become(uid)
+        drop_privileges(uid)
         if bounds.max_job_archives:
             _make_room(archive, folder, name, bounds.max_job_archives)
         write_private(archive, folder, name, replaced)
@@ -84,25 +89,27 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _make_room(archive: BinaryIO, folder: str, name: str, max_bytes: int) -> None:
-    """It comes before the writing, which may need the quota, and its failure costs no profile."""
+    """Remove old jobs first, since the write may need the quota. A failure is only a warning."""
     top, job = os.path.split(folder)
     try:
-        for removed in retention.make_room(top, retention.Entry.of(archive, job, name), max_bytes):
+        for removed in retention.make_room(
+            top, retention.IndexEntry.of(archive, job, name), max_bytes
+        ):
             confirm(f"Removed the profile of job {removed}, to stay within max_job_archives.")
     except StoreError as error:
         warn(f"the archives in {top} may exceed max_job_archives: {error.message}")
 
 
 def _load_job(session_dir: str, job: str, uid: int, since: int | None) -> Profile:
-    # A question about a time reads every session: a nightly `save` may have cut the job in two.
+    # A time range makes it read every session: a nightly `save` may have split the job in two.
     profile = load(session_dir, since=since or 0, user=uid)
-    # Not by selection, to which it is an error if no sample has any job.
+    # Selecting by job would be an error if no sample has any job.
     profile.series = [series for series in profile.series if series.key.job == job]
     return profile
 
 
 def _start_ns(profile: Profile) -> int:
-    """No sample of it is older. A slice may begin before the sampling did, as after a reset."""
+    """Return a time that no sample precedes. A slice may begin before the sampling did."""
     journals = profile.coverage.journals.values()
     began = [span.start_ns for journal in journals for span in journal.spans()]
     return max(min((one.start_ns for one in profile.series), default=0), min(began, default=0))

@@ -2,7 +2,7 @@
 
 import argparse
 
-from opanalysis.load.inventory import Verdict, verify
+from opanalysis.load.verification import CheckResult, verify
 from opcore.text import printable
 from opctl.arguments.control import add_json
 from opctl.arguments.reading import add_source, each_store, stores_from
@@ -16,17 +16,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    verdict, names = Verdict(), []
+    result, names = CheckResult(), []
     for store, found in each_store(stores_from(arguments), lambda store: verify(store.path)):
-        verdict.add(found)
+        result.add(found)
         names.append(store.name)
     with ReaderMayLeave():
         if arguments.json:
             print_json(
-                {"ok": not verdict.problems, "files": verdict.files, "problems": verdict.problems}
+                {"ok": not result.problems, "files": result.files, "problems": result.problems}
             )
-        elif verdict.problems:
-            print(*map(printable, verdict.problems), sep="\n")
+        elif result.problems:
+            print(*map(printable, result.problems), sep="\n")
         else:
-            confirm(f"All {verdict.files:,} files of {' and '.join(names)} are sound.")
-    return 1 if verdict.problems else 0
+            confirm(f"All {result.files:,} files of {' and '.join(names)} are sound.")
+    return 1 if result.problems else 0

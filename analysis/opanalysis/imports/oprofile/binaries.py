@@ -4,53 +4,52 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opanalysis.imports.oprofile.paths import Code
+from opanalysis.imports.oprofile.paths import ImageName
 from opanalysis.symbols.files.candidate import Candidate, Missing, Unusable
 from opanalysis.symbols.files.catalog import Catalog
 from opanalysis.symbols.files.places import stem_of
 from opanalysis.symbols.placement import placement_of
 from opanalysis.symbols.search import Search
 from opanalysis.times import format_utc
-from opcore.model.images import ANON_IMAGE, KERNEL_IMAGE, VDSO_IMAGE, Image
-from opcore.patterns import is_pseudo
+from opcore.model.images import ANON_IMAGE, KERNEL_IMAGE, VDSO_IMAGE, Image, kind_of
 from opcore.store import kept
 from opcore.store.folder import Folder
 from opcore.symboltable import SymbolTable
 
 # What OProfile called the kernel when it had no vmlinux.
-KERNEL_STAND_INS = ("no-vmlinux", "kallsyms")
+_KERNEL_PLACEHOLDERS = ("no-vmlinux", "kallsyms")
 _LAST_PLAUSIBLE_MTIME = 1 << 33
 
 
-class Period(NamedTuple):
-    """When the samples of a binary may have been taken. If the start is unknown, it is the end."""
+class TimeRange(NamedTuple):
+    """When the samples of a binary may have been taken. An unknown start equals the end."""
 
     start_ns: int
     end_ns: int
 
-    def joined(self, other: "Period") -> "Period":
-        return Period(min(self.start_ns, other.start_ns), max(self.end_ns, other.end_ns))
+    def union(self, other: "TimeRange") -> "TimeRange":
+        return TimeRange(min(self.start_ns, other.start_ns), max(self.end_ns, other.end_ns))
 
-    def saw_change(self, status: os.stat_result) -> bool:
-        """Whether the file got its content since the start. `cp -p` and `mv` leave an old mtime."""
+    def includes_change_of(self, status: os.stat_result) -> bool:
+        """Return whether the file changed since the start. `cp -p` and `mv` leave an old mtime."""
         is_moved_in = status.st_nlink == 1 and self.start_ns < status.st_ctime_ns < self.end_ns
         return status.st_mtime_ns > self.start_ns or is_moved_in
 
 
-def path_of(code: Code, is_kernel: bool) -> str:
-    """What opctl calls it."""
+def path_of(code: ImageName, is_kernel: bool) -> str:
+    """Return opctl's name for one of OProfile's images."""
     base = os.path.basename(code.name)
     if code.start is not None:
         return VDSO_IMAGE if code.name == VDSO_IMAGE else ANON_IMAGE
     if not is_kernel and code.name.startswith("/"):
-        return base if is_pseudo(base) else code.name
-    if base in KERNEL_STAND_INS or base.startswith("vmlinux"):
+        return code.name if kind_of(base).is_file else base
+    if base in _KERNEL_PLACEHOLDERS or base.startswith("vmlinux"):
         return KERNEL_IMAGE
     return f"[{stem_of(base)}]" if ".ko" in base or base == code.name else KERNEL_IMAGE
 
 
 class Binaries:
-    """With a `store`, symbols are kept there, so that names outlast the files."""
+    """Finds the binaries that ran. With a `store`, it keeps their symbols there."""
 
     def __init__(self, search: Search, store: Folder | None, warnings: list[str]) -> None:
         self.machine: str | None = None
@@ -60,31 +59,31 @@ class Binaries:
         self._catalog = Catalog()
         self._images: dict[tuple[str, str, int], Image] = {}
 
-    def image_of(self, code: Code, is_kernel: bool, mtime: int, period: Period) -> Image:
+    def image_of(self, code: ImageName, is_kernel: bool, mtime: int, when: TimeRange) -> Image:
         path = path_of(code, is_kernel)
-        if code.start is not None or (is_pseudo(path) and not is_kernel):
+        if code.start is not None or not (is_kernel or kind_of(path).is_file):
             return Image(path)
         if (key := (path, code.name, mtime)) not in self._images:
-            self._images[key] = self._identify(*key, period)
+            self._images[key] = self._identify(*key, when)
         return self._images[key]
 
-    def _identify(self, path: str, name: str, mtime: int, period: Period) -> Image:
-        if not 0 < mtime < _LAST_PLAUSIBLE_MTIME or os.path.basename(name) in KERNEL_STAND_INS:
+    def _identify(self, path: str, name: str, mtime: int, when: TimeRange) -> Image:
+        if not 0 < mtime < _LAST_PLAUSIBLE_MTIME or os.path.basename(name) in _KERNEL_PLACEHOLDERS:
             self._warnings.append(f"{path} gets no names: OProfile did not note which build ran")
             return Image(path)
-        refusals = []
-        for place in self._places(name, is_kernel=is_pseudo(path)):
+        refusals, is_kernel = [], not kind_of(path).is_file
+        for place in self._candidate_paths(name, is_kernel=is_kernel):
             try:
                 file = self._catalog.examine(place)
                 status = os.stat(place)
                 if (found := status.st_mtime_ns // 10**9) == mtime:
-                    if period.saw_change(status):
+                    if when.includes_change_of(status):
                         refusals.append(
                             f"{place} was changed after OProfile had begun, so the samples may be "
                             "of another build; build first, and then record a new session"
                         )
                         continue
-                    return self._adopt(path, file, is_kernel=is_pseudo(path))
+                    return self._image_from_file(path, file, is_kernel=is_kernel)
                 refusals.append(
                     f"{place} was last changed at {format_utc(found * 10**9)}, and the file that "
                     f"ran at {format_utc(mtime * 10**9)}; if it is a copy of that one, "
@@ -100,7 +99,7 @@ class Binaries:
         self._warnings.append(f"{name} gets no names: {cause}")
         return Image(path)
 
-    def _places(self, name: str, *, is_kernel: bool) -> Iterator[str]:
+    def _candidate_paths(self, name: str, *, is_kernel: bool) -> Iterator[str]:
         if name.startswith("/"):
             yield (self._search.root or "").rstrip("/") + name
         if is_kernel and self._search.vmlinux and stem_of(name) == "vmlinux":
@@ -111,7 +110,7 @@ class Binaries:
             base = os.path.basename(name)
             yield from (path for path in found if os.path.basename(path) in (base, f"{base}.ko"))
 
-    def _adopt(self, path: str, file: Candidate, *, is_kernel: bool) -> Image:
+    def _image_from_file(self, path: str, file: Candidate, *, is_kernel: bool) -> Image:
         self.machine = self.machine or file.machine
         image = Image(path, file.build)
         if self._store is None:

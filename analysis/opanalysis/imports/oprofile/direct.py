@@ -1,4 +1,4 @@
-"""Reads OProfile's sessions where they lie, through a store that lasts as long as its Source."""
+"""Reads OProfile's sessions without an import, through a temporary store."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import weakref
 
+from opanalysis.imports.conversion import session_folder
 from opanalysis.imports.oprofile.converter import convert_session
 from opanalysis.imports.oprofile.paths import Directory
 from opanalysis.load.sources import Source
@@ -21,12 +22,12 @@ def open_sessions(
     *,
     keeps_symbols: bool,
 ) -> tuple[Source, list[str]]:
-    """The store, and what the sessions are called in it."""
+    """Return a store that lasts as long as its Source, and the sessions' names in it."""
     scratch = tempfile.mkdtemp(prefix="opctl-oprofile-")
     source = Source(scratch, False)
     weakref.finalize(source, shutil.rmtree, scratch, ignore_errors=True)
     names: list[str] = []
-    # Each is written as `current` and then renamed, so the one that stays so comes last.
+    # Each is written as `current` and then renamed, so `current` itself must come last.
     for session in sorted(sessions, key=CURRENT.__eq__):
         converted = convert_session(
             directory, session, scratch, search, keeps_symbols=keeps_symbols
@@ -34,5 +35,5 @@ def open_sessions(
         warnings += converted.warnings
         name = re.sub(r"[^\w+:@=.-]|^\W|\.(?=\.)", "_", session)[:90]
         names.append(f"{name}-{len(names)}" if name in names else name)
-        os.rename(f"{scratch}/{SAMPLES}/{CURRENT}", f"{scratch}/{SAMPLES}/{names[-1]}")
+        os.rename(session_folder(scratch), f"{scratch}/{SAMPLES}/{names[-1]}")
     return source, names

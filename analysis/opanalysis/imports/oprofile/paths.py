@@ -1,35 +1,39 @@
-"""Where OProfile's sessions are, and what the path of a sample file says about its counts."""
+"""Finds OProfile's sessions, and parses the paths of its sample files."""
 
 import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opanalysis.load.archive_marker import IN_A_MIRROR
+from opanalysis.load.archive_marker import OPARCHIVE_SUBDIR
 from opcore.errors import OpctlError
 from opcore.text import nearest
 
-_TOPS = ("{root}", "{kern}")
+_TOP_FOLDERS = ("{root}", "{kern}")
 _NUMBER = r"(\d{1,10}|all)"
 _LEAF = re.compile(rf"(.+)\.(\d{{1,10}})\.(\w{{1,64}})\.{_NUMBER}\.{_NUMBER}\.{_NUMBER}", re.ASCII)
 _FILE = re.compile(r"\{root\}(/.+)|\{kern\}/(.+)", re.DOTALL)
 _REGION = re.compile(r"\{anon(?::(.*))?\}/(\d{1,10})\.0x([0-9a-f]{1,16})\.0x[0-9a-f]+", re.DOTALL)
 
 
-class Code(NamedTuple):
-    """A path, or the bare name of kernel code. A region with no file has a `start` and a `pid`."""
+class ImageName(NamedTuple):
+    """A path, or the bare name of kernel code. An anonymous region has a `start` and a `pid`."""
 
     name: str
     start: int | None = None
     pid: int | None = None
 
 
-class Subject(NamedTuple):
-    """With a `callee`, the counts are of calls from `image` to it. None is for not separated."""
+class SampleSpec(NamedTuple):
+    """What the path of a sample file says about its counts.
 
-    app: Code
-    image: Code
-    callee: Code | None
+    With a `callee`, they are calls from `image` to it. A pid, thread or CPU of None means that the
+    samples were not separated by it.
+    """
+
+    app: ImageName
+    image: ImageName
+    callee: ImageName | None
     event: str
     period: int
     unit_mask: str
@@ -59,14 +63,17 @@ class Directory(NamedTuple):
 
 
 def directory_at(path: str) -> Directory | None:
-    """If the path is a session directory of OProfile's."""
+    """Return OProfile's session directory at this path, if it is one."""
     return found if (found := Directory(os.path.abspath(path))).sessions() else None
 
 
 def archive_at(path: str) -> Directory | None:
-    """If it is an oparchive tree. Early releases put the samples under their own path."""
+    """Return the session directory of an oparchive tree, if the path is one.
+
+    Early releases put the samples under their original path.
+    """
     top = os.path.abspath(path)
-    if found := directory_at(os.path.join(top, IN_A_MIRROR)):
+    if found := directory_at(os.path.join(top, OPARCHIVE_SUBDIR)):
         return found._replace(archive=top)
     for parent, folders, _ in os.walk(top):
         folders.sort()
@@ -78,38 +85,43 @@ def archive_at(path: str) -> Directory | None:
 
 
 def _is_session(folder: str) -> bool:
-    return any(os.path.isdir(os.path.join(folder, top)) for top in _TOPS)
+    return any(os.path.isdir(os.path.join(folder, top)) for top in _TOP_FOLDERS)
 
 
 def files_in(session: str) -> Iterator[str]:
-    """Relative paths, in a fixed order. Raises OSError rather than miss a folder."""
+    """Yield a session's relative paths in a fixed order. An unreadable folder raises OSError."""
 
     def fail(error: OSError) -> None:
         raise error
 
-    for top in (os.path.join(session, name) for name in _TOPS):
+    for top in (os.path.join(session, name) for name in _TOP_FOLDERS):
         for parent, folders, names in os.walk(top, onerror=fail) if os.path.isdir(top) else ():
             folders.sort()
             relative = os.path.relpath(parent, session)
             yield from (f"{relative}/{name}" for name in sorted(names))
 
 
-def parse_path(relative: str) -> Subject | None:
-    """None if no sample file would have this path."""
+def parse_path(relative: str) -> SampleSpec | None:
+    """Parse the path of a sample file, or return None if it is not one."""
     folder, _, name = relative.rpartition("/")
     app, _, rest = folder.partition("/{dep}/")
     image, has_callee, callee = rest.partition("/{cg}/")
-    leaf, owner, own, called = _LEAF.fullmatch(name), _code(app), _code(image), _code(callee)
+    leaf, owner, own, called = (
+        _LEAF.fullmatch(name),
+        _parse_image_name(app),
+        _parse_image_name(image),
+        _parse_image_name(callee),
+    )
     if not (leaf and owner and own) or (has_callee and not called):
         return None
     event, period, unit_mask, *numbers = leaf.groups()
     pid, thread, cpu = (None if number == "all" else int(number) for number in numbers)
-    return Subject(owner, own, called, event, int(period), unit_mask, pid, thread, cpu)
+    return SampleSpec(owner, own, called, event, int(period), unit_mask, pid, thread, cpu)
 
 
-def _code(text: str) -> Code | None:
+def _parse_image_name(text: str) -> ImageName | None:
     if file := _FILE.fullmatch(text):
-        return Code(file[1] or file[2])
+        return ImageName(file[1] or file[2])
     if region := _REGION.fullmatch(text):
-        return Code(region[1] or "anon", int(region[3], 16), int(region[2]))
+        return ImageName(region[1] or "anon", int(region[3], 16), int(region[2]))
     return None

@@ -1,4 +1,4 @@
-"""One sample file of OProfile: a header, and a hash table from offsets to counts."""
+"""Parses OProfile's sample files: a header, and a hash table from offsets to counts."""
 
 import math
 import struct
@@ -37,7 +37,10 @@ _COPY_AGAIN = "copy the session again, with its file `abi`, or remove this file 
 
 
 class Table(NamedTuple):
-    """`mtime` is that of the sampled binary, or 0. In a file of arcs, that is the caller's."""
+    """The content of a sample file.
+
+    `mtime` is that of the sampled binary, or 0. In a file of arcs, it is the caller's.
+    """
 
     version: int
     is_kernel: bool
@@ -47,8 +50,8 @@ class Table(NamedTuple):
     counts: Counter[int]
 
 
-class _Misfit(Exception):
-    """The message reads well after the file's name."""
+class _LayoutMismatch(Exception):
+    """A file does not fit a layout. The message is written to follow the file's name."""
 
 
 def parse_abi(data: bytes) -> dict[str, int]:
@@ -74,29 +77,27 @@ def parse_table(data: bytes, name: str, abi: Mapping[str, int]) -> Table:
             hint="use the opreport of the release that wrote it",
         )
     # `abi` tells of the release that ran last, and a saved session may be from an earlier one.
-    misfits = []
+    mismatches = []
     for layout in (_LAYOUTS[version] | dict(abi), _LAYOUTS[version]):
         try:
             return _parse(data, version, order, layout)
-        except _Misfit as misfit:
-            misfits.append(misfit)
-    raise OpctlError(f"{name} {misfits[0]}", hint=_COPY_AGAIN)
+        except _LayoutMismatch as mismatch:
+            mismatches.append(mismatch)
+    raise OpctlError(f"{name} {mismatches[0]}", hint=_COPY_AGAIN)
 
 
 def _parse(data: bytes, version: int, order: str, layout: Mapping[str, int]) -> Table:
     header_size, node_size = layout["sizeof_struct_opd_header"], layout["sizeof_odb_node_t"]
     nodes_at = header_size + layout["sizeof_odb_descr_t"]
     if len(data) < nodes_at:
-        raise _Misfit("is truncated: it ends in its header")
+        raise _LayoutMismatch("is truncated: it ends in its header")
     try:
         key, time = (_UNSIGNED[layout[f"sizeof_{kind}"]] for kind in ("odb_key_t", "time_t"))
         gap = layout["offsetof_node_value"] - layout["offsetof_node_key"] - struct.calcsize(key)
         tail = node_size - layout["offsetof_node_value"] - 4
         node = struct.Struct(f"{order}{layout['offsetof_node_key']}x{key}{gap}xI{tail}x")
-        capacity, used = (
-            struct.unpack_from(f"{order}I", data, header_size + layout[f"offsetof_descr_{field}"])[
-                0
-            ]
+        (capacity,), (used,) = (
+            struct.unpack_from(f"{order}I", data, header_size + layout[f"offsetof_descr_{field}"])
             for field in ("size", "current_size")
         )
         is_kernel, is_callee_kernel, mhz, mtime = (
@@ -109,13 +110,13 @@ def _parse(data: bytes, version: int, order: str, layout: Mapping[str, int]) -> 
             )
         )
     except (KeyError, struct.error):
-        raise _Misfit("does not fit the session's file `abi`") from None
+        raise _LayoutMismatch("does not fit the session's file `abi`") from None
     # The table's buckets are not needed, but its exact size is what proves the layout right.
     size = nodes_at + capacity * (node_size + layout["sizeof_odb_index_t"])
     if not 0 < used <= capacity or len(data) > size:
-        raise _Misfit("is damaged, or is from a 32-bit machine whose file `abi` is missing")
+        raise _LayoutMismatch("is damaged, or is from a 32-bit machine whose file `abi` is missing")
     if len(data) < size:
-        raise _Misfit(f"is truncated: it has {len(data):,} of {size:,} bytes")
+        raise _LayoutMismatch(f"is truncated: it has {len(data):,} of {size:,} bytes")
     counts: Counter[int] = Counter()
     # Node 0 is never used. A count that outgrows its 32 bits goes on in a second node.
     for offset, count in node.iter_unpack(data[nodes_at + node_size : nodes_at + used * node_size]):

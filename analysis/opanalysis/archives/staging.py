@@ -1,4 +1,7 @@
-"""Builds output beside its destination, so that it appears whole or not at all."""
+"""Builds a new file or tree beside its destination, so that it appears whole or not at all.
+
+Unlike `opcore.atomic`, this never replaces anything.
+"""
 
 import contextlib
 import os
@@ -10,20 +13,20 @@ from opcore.errors import StoreError, cannot_write
 
 
 @contextlib.contextmanager
-def drafting(output: str, folder: str) -> Iterator[str]:
-    """A private scratch folder in `folder`, which must be on the file system of `output`."""
+def temporary_folder(output: str, folder: str) -> Iterator[str]:
+    """Yield a private temporary folder in `folder`, which must be on `output`'s file system."""
     try:
-        with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=folder) as draft:
-            yield draft
+        with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=folder) as temporary:
+            yield temporary
     except OSError as error:
         raise cannot_write(output, error) from error
 
 
-def seal(path: str, mode: int = 0o600) -> None:
-    """Give a file, or every file of a tree, its mode, and sync it. Folders follow suit."""
+def set_mode_and_sync(path: str, mode: int = 0o600) -> None:
+    """Set the mode of a file or a whole tree, and sync it. Readable folders get `x` too."""
     if os.path.isdir(path):
         for name in os.listdir(path):
-            seal(os.path.join(path, name), mode)
+            set_mode_and_sync(os.path.join(path, name), mode)
         mode |= (mode & 0o444) >> 2
     with contextlib.suppress(PermissionError):  # FAT has no modes.
         os.chmod(path, mode)
@@ -38,13 +41,13 @@ def refuse_existing(output: str) -> None:
         )
 
 
-def publish(draft: str, output: str) -> None:
-    """Move a sealed draft to a name that nothing else has."""
+def publish(staged: str, output: str) -> None:
+    """Rename a synced file or tree to `output`, which must not exist."""
     refuse_existing(output)
     # rename() replaces what it finds, so claim the name first with a call that does not.
-    if os.path.isdir(draft):
+    if os.path.isdir(staged):
         os.mkdir(output, 0o700)
     else:
         os.close(os.open(output, os.O_CREAT | os.O_EXCL, 0o600))
-    os.rename(draft, output)
+    os.rename(staged, output)
     sync(os.path.dirname(output))

@@ -1,4 +1,4 @@
-"""What was read of some of a profile's sources. Parts add up alike here and on Dask."""
+"""The result of reading some of a profile's sources. Results merge alike here and on Dask."""
 
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
@@ -15,37 +15,43 @@ _NO_SAMPLES = Histogram()
 
 
 class Request(NamedTuple):
-    """With no `sessions`, a time or a job is sought in all, and otherwise the default ones."""
+    """What to read. Series are pre-aggregated to the `dimensions`, unless that is None.
+
+    With no `sessions`, a time or a job is sought in all sessions, and anything else in the default
+    ones.
+    """
 
     sessions: list[str]
     selection: Selection
-    kept: Kept = None
+    dimensions: Kept = None
 
 
 class Failure(NamedTuple):
-    """Without a `session`, the whole source is unreadable."""
+    """A session that could not be read. Without a `session`, the whole source is unreadable."""
 
     source: str
     session: str | None
     error: StoreError
 
 
-class Part:
-    """`fold` has the series that the selection admits.
+class ReadResult:
+    """The series that the selection admits, in `aggregated`, and what else was seen on the way.
 
-    Whether a selection makes sense can only be judged from all sources. So `specimens` has, without
-    its counts, one series of each kind that was met, and `cited` the path of each of their frames.
-    `coverage` tells of the sessions that have a share in the selection, and `others` of the rest,
-    which only explain an empty one.
+    Whether a selection makes sense can only be judged from all sources. So `distinct_keys` has one
+    series, without its counts, for each image, event, application and set of recorded dimensions
+    that was read. `referenced_paths` has the images of all their frames.
+
+    `coverage` describes the sessions that contribute to the selection. `unselected` describes the
+    rest, which only serve to explain an empty selection.
     """
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.fold = PreAggregation(request.kept)
+        self.aggregated = PreAggregation(request.dimensions)
         self.coverage = Coverage()
-        self.others = Coverage()
-        self.specimens: dict[Hashable, Series] = {}
-        self.cited: set[str] = set()
+        self.unselected = Coverage()
+        self.distinct_keys: dict[Hashable, Series] = {}
+        self.referenced_paths: set[str] = set()
         self.problems: list[str] = []
         self.failures: list[Failure] = []
         self.sessions: set[str] = set()
@@ -59,17 +65,17 @@ class Part:
         self._members: set[tuple[str, str | None, int | None, str | None]] = set()
         self._selected_apps: set[str | None] = {None}
 
-    def absorb(self, other: "Part") -> None:
-        """The other is left as it is."""
-        for series in other.fold.series():
-            self.fold.add(series)
+    def absorb(self, other: "ReadResult") -> None:
+        """Add another result to this one, without changing the other."""
+        for series in other.aggregated.series():
+            self.aggregated.add(series)
         self.coverage.absorb(other.coverage)
-        self.others.absorb(other.others)
+        self.unselected.absorb(other.unselected)
         self.selected_hosts |= other.selected_hosts
         self.selected_jobs |= other.selected_jobs
-        for kind, specimen in other.specimens.items():
-            self.specimens.setdefault(kind, specimen)
-        self.cited |= other.cited
+        for kind, example in other.distinct_keys.items():
+            self.distinct_keys.setdefault(kind, example)
+        self.referenced_paths |= other.referenced_paths
         self.problems += other.problems
         self.failures += other.failures
         self.sessions |= other.sessions
@@ -80,25 +86,25 @@ class Part:
         self._selected_apps |= other._selected_apps
 
     def members(self) -> set[tuple[str, str | None, int | None]]:
-        """The event, host and rank of all that ran a selected program, in whichever image."""
+        """Return the event, host and rank of all that ran a selected program, in any image."""
         return {member[:3] for member in self._members if member[3] in self._selected_apps}
 
-    def take(self, listed: list[Series]) -> list[Series]:
+    def add_series(self, listed: list[Series]) -> list[Series]:
         """Add one session's series, and return those that are selected."""
-        selection, kept = self.request.selection, self.request.kept
+        selection, dimensions = self.request.selection, self.request.dimensions
         for (image, key), series in {(s.image, s.key): s for s in listed}.items():
             kind = image.path, key.event, key.app, tuple([value is None for value in key])
-            self.specimens.setdefault(kind, series._replace(histogram=_NO_SAMPLES, names={}))
+            self.distinct_keys.setdefault(kind, series._replace(histogram=_NO_SAMPLES, names={}))
         for store, image in referenced_images(listed):
             self.coverage.images.setdefault(image, store)
-            self.cited.add(image.path)
+            self.referenced_paths.add(image.path)
         admitted = selection.admitted(listed)
         for series in admitted:
-            self.fold.add(series)
+            self.aggregated.add(series)
         selected = selection.foreseen(admitted)
         self.selected_hosts |= {series.host for series in selected if series.host}
         self.selected_jobs |= {series.key.job for series in admitted}
-        if kept is not None and not kept & {"host", "rank"}:
+        if dimensions is not None and not dimensions & {"host", "rank"}:
             return selected
         if selection.image:
             self._selected_apps |= {series.key.app for series in admitted}
@@ -110,8 +116,8 @@ class Part:
         return selected
 
 
-def add_up(request: Request, parts: Iterable[Part]) -> Part:
-    total = Part(request)
-    for part in parts:
-        total.absorb(part)
+def merge_results(request: Request, results: Iterable[ReadResult]) -> ReadResult:
+    total = ReadResult(request)
+    for result in results:
+        total.absorb(result)
     return total

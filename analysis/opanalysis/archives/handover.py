@@ -1,4 +1,4 @@
-"""Puts a file that root has made into a user's hands."""
+"""Writes a job's archive, which root has made, into its owner's folder with their rights."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
 
 from opanalysis.archives.writing import TAR_SUFFIX
+from opcore.atomic import replacing_at
 from opcore.errors import StoreError
 
 REPLACED_SUFFIX = ".replaced"
@@ -18,7 +19,7 @@ _NO_GROUP = 65534
 _HINT = "the setting job_archives must name a folder that each user may make, or owns"
 
 
-class Handed(NamedTuple):
+class JobArchive(NamedTuple):
     """An archive with a node's samples of a job, from the second `since` until it was written."""
 
     name: str
@@ -27,12 +28,15 @@ class Handed(NamedTuple):
 
 
 def archive_name(host: str, since: int | None) -> str:
-    """A job that is requeued may come to the same node again."""
+    """Return an archive's name. It has the start, since a requeued job may return to the node."""
     return host + ("" if since is None else f".{since}") + TAR_SUFFIX
 
 
-def handed_before(uid: int, folder: str, host: str) -> list[Handed]:
-    """The latest first. It looks with the user's rights, and at names and times alone."""
+def earlier_archives(uid: int, folder: str, host: str) -> list[JobArchive]:
+    """Return this host's archives of a job, latest first.
+
+    It looks with the user's rights, and only at names and times.
+    """
     pattern = re.compile(rf"{re.escape(host)}(?:\.([0-9]{{1,10}}))?{re.escape(TAR_SUFFIX)}")
     found = []
     own_gid, own_groups = os.getegid(), os.getgroups()
@@ -41,19 +45,19 @@ def handed_before(uid: int, folder: str, host: str) -> list[Handed]:
         os.setgroups(groups)
         os.setegid(gid)
         os.seteuid(uid)
-        with contextlib.suppress(OSError):  # Writing there says what is wrong.
+        with contextlib.suppress(OSError):  # The write that follows reports the error.
             for match in filter(None, map(pattern.fullmatch, os.listdir(folder))):
                 written_ns = os.lstat(f"{folder}/{match[0]}").st_mtime_ns
-                found.append(Handed(match[0], int(match[1]) if match[1] else None, written_ns))
+                found.append(JobArchive(match[0], int(match[1]) if match[1] else None, written_ns))
     finally:
         os.seteuid(0)
         os.setegid(own_gid)
         os.setgroups(own_groups)
-    return sorted(found, key=lambda handed: -handed.written_ns)
+    return sorted(found, key=lambda archive: -archive.written_ns)
 
 
-def become(uid: int) -> None:
-    """For good. The user's rights then bound all that follows, and NFS does not squash them."""
+def drop_privileges(uid: int) -> None:
+    """Become the user for good. Their rights limit what follows, and NFS does not squash them."""
     gid, groups = _groups_of(uid)
     os.setgroups(groups)
     os.setresgid(gid, gid, gid)
@@ -62,6 +66,7 @@ def become(uid: int) -> None:
 
 
 def _groups_of(uid: int) -> tuple[int, list[int]]:
+    """Return the user's primary group, and all their groups."""
     try:
         account = pwd.getpwuid(uid)
     except KeyError:
@@ -70,11 +75,11 @@ def _groups_of(uid: int) -> tuple[int, list[int]]:
 
 
 def write_private(source: BinaryIO, folder: str, name: str, replaced: Iterable[str]) -> None:
-    """It appears whole or not at all, and for this user alone.
+    """Write an archive atomically, readable by this user alone.
 
-    Those that it replaces are only renamed, since they may have samples that have expired here.
+    A symlink of that name is replaced, and not followed. The `replaced` archives are only renamed,
+    since they may have samples that have expired here.
     """
-    draft = f".draft-{name}-{os.getpid()}"
     try:
         with contextlib.ExitStack() as cleanup:
             os.makedirs(folder, exist_ok=True)
@@ -86,23 +91,15 @@ def write_private(source: BinaryIO, folder: str, name: str, replaced: Iterable[s
                     raise StoreError(f"{folder} is in the hands of uid {status.st_uid}", _HINT)
             if stat.S_IMODE(status.st_mode) & 0o077:
                 os.fchmod(inside, 0o700)
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(draft, flags, 0o600, dir_fd=inside), "wb") as file:
-                cleanup.callback(_discard, draft, inside)
+            with replacing_at(inside, name) as file:
                 shutil.copyfileobj(source, file)
                 file.flush()
-                # By the clock of the samples, and not by a file server's.
+                # The time must come from the clock of the samples, and not from a file server's.
                 os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
-                os.fsync(file.fileno())
-            for old in replaced:
-                with contextlib.suppress(FileNotFoundError):
-                    os.rename(old, old + REPLACED_SUFFIX, src_dir_fd=inside, dst_dir_fd=inside)
-            os.rename(draft, name, src_dir_fd=inside, dst_dir_fd=inside)
+                os.fsync(file.fileno())  # A write error must show before the old ones are renamed.
+                for old in replaced:
+                    with contextlib.suppress(FileNotFoundError):
+                        os.rename(old, old + REPLACED_SUFFIX, src_dir_fd=inside, dst_dir_fd=inside)
     except OSError as error:
         message = f"cannot write {folder}/{name} as uid {os.geteuid()}: {error.strerror}"
         raise StoreError(message, _HINT) from error
-
-
-def _discard(name: str, folder: int) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(name, dir_fd=folder)
