@@ -1,6 +1,7 @@
 """The bound on a user's job archives removes whole old jobs that opctl wrote, and nothing else."""
 
 import io
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -100,3 +101,20 @@ def test_nodes_that_hand_over_at_once_agree(top):
 
     assert len(list(top.glob("10/*"))) == 6
     assert len(list(top.glob("[0-9]*/*"))) <= 10
+
+
+def test_entry_that_another_node_removes_at_the_same_moment_is_no_error(top, monkeypatch):
+    def unlink(name, *, dir_fd):
+        try:
+            real_unlink(name, dir_fd=dir_fd)
+        except IsADirectoryError:
+            os.rmdir(name, dir_fd=dir_fd)
+            raise
+
+    for job in range(10):
+        hand_over(top, job)
+    real_unlink = os.unlink
+    monkeypatch.setattr(os, "unlink", unlink)
+
+    assert hand_over(top, 10) == ["0", "1"]
+    assert len(list((top / INDEX_FOLDER).iterdir())) == 9

@@ -96,8 +96,16 @@ def _shrink(
                 removed.append(job)
             total -= charges[job]
             for entry in own:
-                index.remove(str(entry))
+                _remove_entry(index, str(entry))
     return removed
+
+
+def _remove_entry(index: Folder, name: str) -> None:
+    try:
+        index.remove(name)
+    except StoreError:
+        if index.has(name):  # Otherwise another node has just removed it.
+            raise
 
 
 def _charge_of(jobs: Folder, entries: list[IndexEntry]) -> int:
