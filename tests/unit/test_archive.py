@@ -329,6 +329,6 @@ def test_foreign_file_is_refused(tmp_path, data):
 
 def test_archive_of_a_later_format_is_refused(stored, tmp_path):
     stored("archive", "-o", tmp_path / "out")
-    (tmp_path / "out" / "archive.json").write_text('{"format": 2}')
+    (tmp_path / "out" / "archive.json").write_text('{"format": 3}')
 
     assert_refused(attempt("report", "--archive", tmp_path / "out"), 1, "upgrade opctl")

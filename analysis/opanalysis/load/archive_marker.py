@@ -4,9 +4,9 @@ import os
 
 from opcore.errors import NewerFormat, StoreError
 from opcore.store import layout
+from opcore.store.blocks import FORMAT_VERSION
 
 FILE_NAME = "archive.json"
-FORMAT_VERSION = 1
 # Where the opctl archive lies in a tree that `oparchive` wrote.
 OPARCHIVE_SUBDIR = "var/lib/oprofile"
 NOT_AN_ARCHIVE_CURE = "give a folder or a .tar.zst that `opctl archive` wrote"
@@ -14,6 +14,7 @@ _MAX_BYTES = 64 * 1024
 
 
 def encode() -> bytes:
+    """Return the marker of a new archive, whose format is that of its sample files."""
     return b'{"format": %d}\n' % FORMAT_VERSION
 
 
