@@ -54,7 +54,7 @@ class Kallsyms:
 def parse_kallsyms(lines: Iterable[bytes], *, with_text: bool = True) -> Kallsyms:
     """Reads a line at a time, so that the daemon never holds the 100,000 of them."""
     found = Kallsyms()
-    read_lines(found, lines, with_text)
+    read_lines(lines, found.text, found.landmarks, found.outside, with_text)
     return found
 
 

@@ -1,6 +1,5 @@
 from collections.abc import Iterable
 
-from opcore.kallsyms import Kallsyms
 from opcore.symboltable import SymbolTable
 
 class TableBuilder:
@@ -13,4 +12,10 @@ class TableBuilder:
     def finish(self, end: int) -> None:
         """End the last function. Only then is the table complete."""
 
-def read_lines(found: Kallsyms, lines: Iterable[bytes], with_text: bool) -> None: ...
+def read_lines(
+    lines: Iterable[bytes],
+    text: SymbolTable,
+    landmarks: dict[bytes, int],
+    outside: dict[str, list[tuple[int, bytes, bytes]]],
+    with_text: bool,
+) -> None: ...

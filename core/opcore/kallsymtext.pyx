@@ -1,4 +1,4 @@
-"""The loop over the 100,000 lines of kallsyms, which in Python costs more than a whole report."""
+"""Parses the 100,000 lines of kallsyms, which in Python costs more than a whole report."""
 
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
@@ -32,7 +32,7 @@ cdef inline bint equals(Word word, const char *text) noexcept:
 
 
 cdef bint is_function(Word kind, Word name) noexcept:
-    """Padding and the borders of sections end the function before them, but are none themselves."""
+    """Whether a symbol is a function. Padding and section borders only end the one before."""
     return kind.size == 1 and kind.text[0] in b"tTwW" and not (
         starts_with(name, "__cfi_") or starts_with(name, "__pfx_")
         or starts_with(name, "$") or starts_with(name, ".L")
@@ -40,27 +40,40 @@ cdef bint is_function(Word kind, Word name) noexcept:
     )
 
 
-cdef size_t awkwardness(Word name) noexcept:
-    """Of several names for one address, the lowest is shown."""
-    cdef size_t underscores = 0
-    while underscores < name.size and name.text[underscores] == c'_':
-        underscores += 1
-    cdef bint is_alias = (
+cdef bint is_generated_alias(Word name) noexcept:
+    return (
         equals(name, "init_module") or equals(name, "cleanup_module") or starts_with(name, "__pi_")
         # A system call with no arguments has one entry point for 32-bit and 64-bit programs.
         or starts_with(name, "__ia32_")
     )
-    return underscores + (<size_t>is_alias << 30)
+
+
+cdef size_t name_rank(Word name) noexcept:
+    """Return a rank. Of several names for one address, the one with the lowest is shown."""
+    cdef size_t underscores = 0
+    while underscores < name.size and name.text[underscores] == c'_':
+        underscores += 1
+    return underscores + (<size_t>is_generated_alias(name) << 30)
+
+
+cdef inline bint may_be_folded(Word kind, Word name) noexcept:
+    """Whether gcc may have merged this function with another. It does so only to local ones."""
+    return kind.text[0] == c't' and not is_generated_alias(name)
 
 
 @cython.final
 cdef class TableBuilder:
+    """Fills a SymbolTable from symbols in address order. Each function ends at the next symbol."""
+
     cdef object table
     cdef uint64_t base
     cdef readonly uint64_t address
     cdef bytes name
-    # What the table has yet to get.
-    cdef list names
+    cdef bint name_may_be_folded
+    # If the address has several names: whether each may be a folded function.
+    cdef dict shared_names
+    # The batch that has not been added to the table yet.
+    cdef list names, other_names
     cdef uint32_t names_size
     cdef uint64_t starts[BATCH]
     cdef uint32_t sizes[BATCH]
@@ -69,42 +82,61 @@ cdef class TableBuilder:
     def __init__(self, table, base):
         self.table, self.base, self.address, self.name, self.names = table, base, base, b"", []
         self.names_size = len(table.names)
+        self.other_names = []
 
     def add(self, address, bytes kind not None, bytes name not None):
         self.take(address, Word(kind, len(kind)), Word(name, len(name)))
 
     def finish(self, end):
         self.end_function(min(end, 2**64 - 1))
-        self.hand_over()
+        self.flush()
 
     cdef int take(self, uint64_t address, Word kind, Word name) except -1:
         if address > self.address:
             self.end_function(address)
-        if address == self.address and is_function(kind, name) and (
-            not self.name or awkwardness(name) < awkwardness(Word(self.name, len(self.name)))
-        ):
-            self.name = name.text[:name.size]
+        if address != self.address or not is_function(kind, name):
+            return 0
+        if self.name:
+            if self.shared_names is None:
+                self.shared_names = {self.name: self.name_may_be_folded}
+            self.shared_names[name.text[:name.size]] = may_be_folded(kind, name)
+            if name_rank(name) >= name_rank(Word(self.name, len(self.name))):
+                return 0
+        self.name, self.name_may_be_folded = name.text[:name.size], may_be_folded(kind, name)
         return 0
 
     cdef int end_function(self, uint64_t end) except -1:
         cdef size_t count = len(self.names)
         if self.name:
+            if self.shared_names is not None:
+                self.note_other_names()
             self.names.append(self.name)
             self.names_size += len(self.name)
             self.starts[count], self.name_ends[count] = self.address - self.base, self.names_size
             self.sizes[count] = min(end - self.address, <uint64_t>0xFFFFFFFFU)
             if count + 1 == BATCH:
-                self.hand_over()
+                self.flush()
         self.address, self.name = end, b""
         return 0
 
-    cdef int hand_over(self) except -1:
+    cdef int note_other_names(self) except -1:
+        folded = [name for name, is_local in self.shared_names.items() if is_local]
+        if len(folded) < 2:
+            folded = []
+        aliases = sorted(self.shared_names.keys() - {self.name, *folded})
+        self.other_names.append((self.address - self.base, aliases, sorted(folded)))
+        self.shared_names = None
+        return 0
+
+    cdef int flush(self) except -1:
         cdef size_t count = len(self.names)
         self.table.starts.frombytes((<char *>self.starts)[:8 * count])
         self.table.sizes.frombytes((<char *>self.sizes)[:4 * count])
         self.table.name_ends.frombytes((<char *>self.name_ends)[:4 * count])
         self.table.names += b"".join(self.names)
-        self.names = []
+        for start, aliases, folded in self.other_names:
+            self.table.set_other_names(start, aliases, folded)
+        self.names, self.other_names = [], []
         return 0
 
 
@@ -120,7 +152,7 @@ cdef inline Word next_word(const char **at, const char *end) noexcept:
 
 
 cdef inline uint64_t address_in(Word digits) noexcept:
-    """0 if it is none."""
+    """Return the value of a hexadecimal word, or 0 if it is not one."""
     cdef uint64_t address = 0
     cdef char digit
     for digit in digits.text[:digits.size]:
@@ -131,7 +163,8 @@ cdef inline uint64_t address_in(Word digits) noexcept:
     return address
 
 
-def read_lines(found, lines, bint with_text):
+def read_lines(lines, text, landmarks, outside, bint with_text):
+    """Fill the three collections of a `Kallsyms` from the lines of its file."""
     cdef TableBuilder builder = None
     cdef const char *at
     cdef const char *end
@@ -150,21 +183,21 @@ def read_lines(found, lines, bint with_text):
         if address == 0 or name.size == 0:
             continue
         if owner.size:
-            found.outside[os.fsdecode(owner.text[:owner.size].strip(b"[]"))].append(
+            outside[os.fsdecode(owner.text[:owner.size].strip(b"[]"))].append(
                 (address, kind.text[:kind.size], name.text[:name.size])
             )
             continue
         if ends_with(name, "text") or starts_with(name, "__cpuidle_"):
             if name.text[:name.size] in LANDMARKS:
-                found.landmarks[name.text[:name.size]] = address
+                landmarks[name.text[:name.size]] = address
         if equals(name, "_stext"):
             if builder is not None:
-                builder.hand_over()
-            builder = TableBuilder(found.text, address)
+                builder.flush()
+            builder = TableBuilder(text, address)
         elif builder is not None and equals(name, "_etext"):
             builder.finish(max(address, builder.address))
             builder = None
         elif builder is not None:
             builder.take(address, kind, name)
     if builder is not None:
-        builder.hand_over()
+        builder.flush()

@@ -11,7 +11,9 @@ import msgpack
 _VERSION = 1
 # How many symbols back to look for one that encloses a shorter symbol.
 _MAX_NESTING = 16
-
+# In a list of other names this stands for the symbol's own, of which most are variations.
+_OWN_NAME = b"@"
+_MAX_OTHER_NAMES_BYTES = 16 * 1024**2
 
 # What helps to find and match a file's debug file. docs/format.md lists them.
 Facts = dict[str, str | int | bytes]
@@ -33,16 +35,32 @@ class Symbol(NamedTuple):
     name: str
 
 
+class SymbolDetails(NamedTuple):
+    """What tells a function from its namesakes, and the other raw names at its address.
+
+    `file` is the base name of the source of a function with internal linkage, if that is known.
+    `folded` are names that may each be a function of its own, and may include the symbol's.
+    """
+
+    file: str
+    aliases: list[str]
+    folded: list[str]
+
+
 class SymbolTable:
     """Symbols in columns, sorted by start, so that a large table loads without a loop.
 
     Kernel tables have no segments: their addresses are the stored offsets themselves.
+    The columns behind `details` are optional, and may end before the last symbol.
     """
 
     def __init__(self, segments: Iterable[Segment] = (), facts: Facts | None = None) -> None:
         self.segments, self.facts = list(segments), dict(facts or {})
         self.starts, self.sizes, self.name_ends = array("Q"), array("I"), array("I")
         self.names = bytearray()
+        self.files, self.file_indexes = [b""], array("H")
+        self.aliases: list[bytes] = []
+        self.folded: list[bytes] = []
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SymbolTable) and vars(self) == vars(other)
@@ -52,8 +70,49 @@ class SymbolTable:
 
     def __getitem__(self, index: int) -> Symbol:
         start = self.starts[index]
-        name = self.names[self.name_ends[index - 1] if index else 0 : self.name_ends[index]]
-        return Symbol(start, start + self.sizes[index], name.decode(errors="surrogateescape"))
+        name = self._name(index).decode(errors="surrogateescape")
+        return Symbol(start, start + self.sizes[index], name)
+
+    def _name(self, index: int) -> bytearray:
+        return self.names[self.name_ends[index - 1] if index else 0 : self.name_ends[index]]
+
+    def details(self, index: int) -> SymbolDetails:
+        file = self.file_indexes[index] if index < len(self.file_indexes) else 0
+        return SymbolDetails(
+            self.files[file].decode(errors="surrogateescape") if file < len(self.files) else "",
+            self._other_names(self.aliases, index),
+            self._other_names(self.folded, index),
+        )
+
+    def _other_names(self, column: list[bytes], index: int) -> list[str]:
+        if index >= len(column) or not (packed := column[index]):
+            return []
+        name = self._name(index)
+        if packed.count(_OWN_NAME) * len(name) > _MAX_OTHER_NAMES_BYTES:
+            return []
+        return packed.replace(_OWN_NAME, name).decode(errors="surrogateescape").split("\n")
+
+    def set_other_names(self, start: int, aliases: list[bytes], folded: list[bytes]) -> None:
+        """Record the other names of the symbol that begins at `start`."""
+        index = bisect.bisect_left(self.starts, start)
+        name = self._name(index)
+        for column, names in (self.aliases, aliases), (self.folded, folded):
+            if names and name:
+                column += [b""] * (index + 1 - len(column))
+                column[index] = b"\n".join(names).replace(name, _OWN_NAME)
+
+    def moved_down(self, distance: int) -> "SymbolTable":
+        """Return the symbols at addresses that are lower by `distance`, where those exist."""
+        first = bisect.bisect_left(self.starts, distance)
+        part = slice(first, bisect.bisect_left(self.starts, distance + (1 << 64)))
+        skipped = self.name_ends[first - 1] if first else 0
+        table = SymbolTable()
+        table.starts = array("Q", (start - distance for start in self.starts[part]))
+        table.name_ends = array("I", (end - skipped for end in self.name_ends[part]))
+        table.names = self.names[skipped : skipped + max(table.name_ends[-1:], default=0)]
+        table.sizes, table.file_indexes = self.sizes[part], self.file_indexes[part]
+        table.files, table.aliases, table.folded = self.files, self.aliases[part], self.folded[part]
+        return table
 
     def append(self, start: int, size: int, name: bytes) -> None:
         """Add a symbol that starts no earlier than the last one."""
@@ -63,7 +122,7 @@ class SymbolTable:
         self.name_ends.append(len(self.names))
 
     def elf_address(self, file_offset: int) -> int | None:
-        """The address that symbols and debug data use for a sampled offset."""
+        """Return the address that symbols and debug data use for a sampled offset."""
         if not self.segments:
             return file_offset
         for segment in self.segments:
@@ -72,15 +131,20 @@ class SymbolTable:
         return None
 
     def find(self, elf_address: int) -> Symbol | None:
-        """The innermost symbol that holds the address. Never a neighbour."""
+        """Return the innermost symbol that holds the address, and never a neighbour."""
+        index = self.index_at(elf_address)
+        return None if index is None else self[index]
+
+    def index_at(self, elf_address: int) -> int | None:
+        """Return the index of the symbol that `find` returns."""
         last = bisect.bisect_right(self.starts, elf_address) - 1
         for index in range(last, max(last - _MAX_NESTING, -1), -1):
             if 0 <= elf_address - self.starts[index] < self.sizes[index]:
-                return self[index]
+                return index
         return None
 
     def next_start(self, elf_address: int) -> int | None:
-        """Where the first symbol after an address begins."""
+        """Return where the first symbol after an address begins."""
         index = bisect.bisect_right(self.starts, elf_address)
         return self.starts[index] if index < len(self.starts) else None
 
@@ -93,22 +157,27 @@ class SymbolTable:
             position = self.name_ends[index]
 
     def to_bytes(self) -> bytes:
-        packed: bytes = msgpack.packb(
-            {
-                "version": _VERSION,
-                "segments": self.segments,
-                "facts": self.facts,
-                "starts": _little_endian(self.starts).tobytes(),
-                "sizes": _little_endian(self.sizes).tobytes(),
-                "name_ends": _little_endian(self.name_ends).tobytes(),
-                "names": self.names,
-            }
-        )
+        fields = {
+            "version": _VERSION,
+            "segments": self.segments,
+            "facts": self.facts,
+            "starts": _little_endian(self.starts).tobytes(),
+            "sizes": _little_endian(self.sizes).tobytes(),
+            "name_ends": _little_endian(self.name_ends).tobytes(),
+            "names": self.names,
+        }
+        if self.file_indexes:
+            fields["files"] = b"\0".join(self.files)
+            fields["file_indexes"] = _little_endian(self.file_indexes).tobytes()
+        for key, column in ("aliases", self.aliases), ("folded", self.folded):
+            if column:
+                fields[key] = b"\0".join(column)
+        packed: bytes = msgpack.packb(fields)
         return packed
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "SymbolTable":
-        """Raises ValueError for anything but a table of this version."""
+        """Decode a table. Raises ValueError for anything but a table of this version."""
         try:
             fields = msgpack.unpackb(data)
             if fields["version"] != _VERSION:
@@ -119,6 +188,10 @@ class SymbolTable:
             table.sizes = _little_endian(array("I", fields["sizes"]))
             table.name_ends = _little_endian(array("I", fields["name_ends"]))
             table.names = bytearray(memoryview(fields["names"]))
+            table.file_indexes = _little_endian(array("H", fields.get("file_indexes", b"")))
+            table.files = _split(fields.get("files"), len(table) + 1) or [b""]
+            table.aliases = _split(fields.get("aliases"), len(table))
+            table.folded = _split(fields.get("folded"), len(table))
         except (KeyError, TypeError, OverflowError, msgpack.UnpackException) as error:
             raise ValueError("malformed symbol table") from error
         if not (
@@ -128,6 +201,10 @@ class SymbolTable:
         ):
             raise ValueError("malformed symbol table")
         return table
+
+
+def _split(joined: bytes | None, limit: int) -> list[bytes]:
+    return [] if joined is None else bytes.split(joined, b"\0", limit)
 
 
 def _little_endian(numbers: "array[int]") -> "array[int]":

@@ -115,7 +115,13 @@ def line_of(marker):
 
 def frames_in_header():
     functions = {"innermost": "HEADER", "middle": "MIDDLE", "outer": "OUTER"}
-    return [(function, *marked(marker)) for function, marker in functions.items()]
+    return [frame_at(function, marker) for function, marker in functions.items()]
+
+
+def frame_at(function, marker):
+    """The SourceLocation of a marked line, in a function that is defined in the same file."""
+    file, line = marked(marker)
+    return function, file, line, file
 
 
 def overwrite_section(path, name, change):

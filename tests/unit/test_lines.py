@@ -17,6 +17,7 @@ from opcore.errors import OpctlError
 from tests.support.debugging import (
     SampledBinary,
     addr2line,
+    frame_at,
     frames_in_header,
     functions_of,
     label,
@@ -54,10 +55,12 @@ def test_hot_code_in_a_header(tmp_path, compiler, flags):
     namer = app.namer()
 
     assert namer.frames(app.address) == frames_in_header()
-    assert [namer.frames(app.address)] == addr2line(app.path, [app.address])
+    assert [[frame[:3] for frame in namer.frames(app.address)]] == addr2line(
+        app.path, [app.address]
+    )
     assert namer.line(app.offset) == line_of("HEADER")
     assert (namer.inlined(app.offset), namer.symbol(app.offset)) == ("innermost", "outer")
-    assert namer.frames(label(app.path, "in_rare")) == [("rare", *marked("RARE"))]
+    assert namer.frames(label(app.path, "in_rare")) == [frame_at("rare", "RARE")]
     assert app.warnings == []
 
 
@@ -79,7 +82,8 @@ def test_units_of_gcc_and_clang_in_one_program(tmp_path):
     namer = app.namer()
 
     assert namer.frames(app.address) == frames_in_header()
-    assert namer.frames(label(app.path, "extra")) == [("extra", str(tmp_path / "extra.c"), 1)]
+    source = str(tmp_path / "extra.c")
+    assert namer.frames(label(app.path, "extra")) == [("extra", source, 1, source)]
 
 
 @pytest.mark.parametrize("method", ["zlib", "zlib-gnu", "zstd"])
@@ -105,7 +109,7 @@ def test_split_dwarf_gives_lines_always_and_inlined_functions_if_it_is_there(
 
     for piece in tmp_path.glob("*.dwo"):
         piece.unlink()
-    assert app.namer().frames(app.address) == [("outer", *marked("HEADER"))]
+    assert app.namer().frames(app.address) == [("outer", *marked("HEADER"), "")]
     assert "split DWARF was not found" in app.warnings[0]
 
 
@@ -121,7 +125,7 @@ def test_packed_split_dwarf_gives_inlined_functions_or_names_the_libdw_that_woul
     if hasattr(ctypes.CDLL(connection.LIBRARY), "dwarf_cu_dwp_section_info"):
         assert frames == frames_in_header()
     else:
-        assert frames == [("outer", *marked("HEADER"))]
+        assert frames == [("outer", *marked("HEADER"), "")]
         assert "libdw 0.191" in app.warnings[0]
 
 
@@ -133,7 +137,7 @@ def test_dwarf_that_dwz_moved_to_a_shared_file(tmp_path):
 
     moved = move(shared, tmp_path / "elsewhere" / "shared.debug")
     shutil.copy(twin, shared)
-    assert app.namer().frames(app.address) == [("outer", *marked("HEADER"))]
+    assert app.namer().frames(app.address) == [("outer", *marked("HEADER"), "")]
     assert f"needs {shared}" in app.warnings[0]
 
     assert app.namer(debug_file=moved).frames(app.address) == frames_in_header()

@@ -44,6 +44,18 @@ _GFORTRAN = re.compile(rf"__({_NAME})(?:\.({_NAME}))?_MOD_([a-z0-9_$]\w*)(\..*)?
 _INTEL = re.compile(rf"({_NAME}?)_mp_({_NAME}?)(?:_IP_({_NAME}))?_(\..*)?")
 _FLANG = re.compile(rf"_Q((?:[MSF](?:{_NAME})?)*P{_NAME})(\..*)?")
 
+_CLONE_NOTE = re.compile(r" \[clone [^\]]*\]")
+# What gcc and LLVM append to a name that is not mangled: for a clone that an optimization made,
+# for a version for one kind of CPU, and a bare number for a nested or a renamed function.
+_CLONE_SUFFIX = (
+    r"\.(?:\d+|(?:constprop|isra|part|lto_priv|specialized|llvm|__uniq|__part|clone|simdclone)\.\d+"
+    r"|cold|localalias|argprom|argelim|default|resolver|ifunc|_M\w+|arch_[\w-]+"
+    r"|(?:avx|s?sse|fma|bmi|amx)[\w-]*|mmx|popcnt|aes|pclmul|f16c|xop|gfni|vpclmulqdq)"
+)
+_CLONE = re.compile(rf"([A-Za-z_$][\w$]*)(?:{_CLONE_SUFFIX})+")
+# gfortran moves the body of a procedure that has an ENTRY statement into such a function.
+_ENTRY_MASTER = re.compile(r"master\.\d+\.(?=[a-z])")
+
 # Brackets, and the things that hold a bracket character without opening or closing anything.
 _BRACKET = re.compile(
     r"\boperator(?:\(\)|<=>|<<=?(?=[<(])|>>=?|->\*?|[<>]=?)|\(anonymous namespace\)|->|[<>()]"
@@ -68,6 +80,21 @@ def demangle(raw: str, *, is_intel_fortran: bool = False) -> str:
         if "omp_" in name and (outlined := _OUTLINED.fullmatch(name)):
             return _openmp(outlined) + stub
     return _function(name) + stub
+
+
+def source_name(name: str) -> str:
+    """Return a demangled name without what the compiler added to tell its copies apart.
+
+    An OpenMP region and a PLT stub remain functions of their own.
+    """
+    if "." not in name:
+        return name
+    function, bracket, region = _CLONE_NOTE.sub("", name).partition(" [OpenMP ")
+    if master := _ENTRY_MASTER.match(function):
+        function = function[master.end() :]
+    if clone := _CLONE.fullmatch(function):
+        function = clone[1]
+    return function + bracket + region
 
 
 def shorten(name: str) -> str:

@@ -1,11 +1,13 @@
 """Answers every question about one image's addresses."""
 
 import os
+import re
 from collections.abc import Iterable
 from functools import cached_property
 
 from opanalysis.symbols.debug_sources import DebugSources
-from opanalysis.symbols.demangle import demangle
+from opanalysis.symbols.demangle import demangle, source_name
+from opanalysis.symbols.folding import FOLDED, folded_name
 from opanalysis.symbols.function import Function
 from opanalysis.symbols.source import Compiled, SourceLocation
 from opcore.model.images import Image
@@ -14,6 +16,8 @@ from opcore.symboltable import Segment, Symbol, SymbolTable
 
 UNKNOWN_LINE = "??:0"
 _INTEL_RUNTIME = ("for_set_reentrancy", "for_write_seq", "for_alloc_allocatable", "for_stop_core")
+_FORTRAN_SIGNS = (b"_gfortran_", b"MAIN__", b"_MOD_", b"_FortranA", b"for_write_seq")
+_EXTERNAL_FORTRAN = re.compile(r"[a-z]\w*[a-z0-9]_")
 
 
 class Namer:
@@ -28,7 +32,8 @@ class Namer:
         self._table = SymbolTable() if material.table is None else material.table
         self._has_addresses = material.table is not None or is_pseudo(image.path)
         self._last_run = 0, 0, Function("", ())
-        self._functions: dict[Symbol, Function] = {}
+        self._functions: dict[tuple[bool, int], Function] = {}
+        self._mentioned: dict[tuple[bool, bytes], bool] = {}
         self._demangled: dict[str, str] = {}
         self._lines: dict[int, str] = {}
         self._inlined: dict[int, str] = {}
@@ -73,54 +78,113 @@ class Namer:
         return f"{offset if elf_address is None else elf_address:#x}"
 
     def symbol_at(self, elf_address: int) -> Symbol | None:
-        own = self._table.find(elf_address)
-        if own and own.name:
-            return own
-        further = self._material.further_symbols
-        found = further.find(elf_address) if further else None
-        return found if found and (found.name or not own) else own
+        function = self._function_holding(elf_address)
+        return function.symbol if function else None
 
     def function(self, offset: int) -> Symbol | None:
-        elf_address = self.elf_address(offset)
-        return None if elf_address is None else self.symbol_at(elf_address)
+        return self.function_at(offset).symbol
 
     def function_at(self, offset: int) -> Function:
         # Offsets come in order, so most lie in the function of the one before.
-        first, end, function = self._last_run
+        first, end, last_function = self._last_run
         if first <= offset < end:
-            return function
+            return last_function
         elf_address = self.elf_address(offset)
-        if elf_address is not None and (own := self._table.find(elf_address)) and own.name:
-            end = min(own.end, self._table.next_start(elf_address) or own.end)
-            self._last_run = offset, offset + end - elf_address, self._function_of(own)
-            return self._last_run[2]
-        if symbol := self.function(offset):
-            return self._function_of(symbol)
+        if elf_address is not None:
+            own = self._function_in(self._table, elf_address)
+            if own and own.symbol and own.symbol.name:
+                end = min(own.symbol.end, self._table.next_start(elf_address) or own.symbol.end)
+                self._last_run = offset, offset + end - elf_address, own
+                return own
+            if function := self._function_holding(elf_address):
+                return function
         name = f"{self._label}+{self.address(offset)}"
         return Function(name, (name,))
 
     def symbol(self, offset: int) -> str:
         return self.function_at(offset).name
 
-    def _function_of(self, symbol: Symbol) -> Function:
-        if symbol not in self._functions:
-            name = self._demangle(symbol.name) or f"{self._label}+{symbol.start:#x}"
-            self._functions[symbol] = Function(name, (name,), symbol)
-        return self._functions[symbol]
+    def _function_holding(self, elf_address: int) -> Function | None:
+        """Look in the image's own symbols, and in a debug file's only if those give no name."""
+        own = self._function_in(self._table, elf_address)
+        if own and _is_named(own):
+            return own
+        further = self._material.further_symbols
+        found = self._function_in(further, elf_address) if further else None
+        return found if found and (_is_named(found) or not own) else own
+
+    def _function_in(self, table: SymbolTable, elf_address: int) -> Function | None:
+        if (index := table.index_at(elf_address)) is None:
+            return None
+        key = table is self._table, index
+        if key not in self._functions:
+            self._functions[key] = self._describe(table, index)
+        return self._functions[key]
+
+    def _describe(self, table: SymbolTable, index: int) -> Function:
+        symbol = table[index]
+        if not symbol.name:
+            name = f"{self._label}+{symbol.start:#x}"
+            return Function(name, (name,), symbol)
+        file, aliases, folded = table.details(index)
+        name = self._demangle(symbol.name)
+        names = [name]
+        if aliases and symbol.name.startswith("master."):
+            names.clear()  # The body of an ENTRY, whose aliases begin with the procedure's name.
+        if folded or aliases:
+            functions = sorted(map(self._demangle, folded))
+            if label := folded_name(functions):
+                name, names = label, [*functions, name]
+            names += [*functions, *map(self._demangle, aliases)]
+        names = [self._source_name(table, name, file) for name in names]
+        names += [name[:-1] for name in names if self._is_external_fortran(table, name)]
+        return Function(name, tuple(dict.fromkeys(names)), symbol, file)
+
+    def _source_name(self, table: SymbolTable, name: str, file: str) -> str:
+        if file.endswith(".c") and name.endswith(")"):
+            # clang mangles a static C function for -funique-internal-linkage-names.
+            name = name.partition("(")[0]
+        plain = source_name(name)
+        # In Go, `main.cold` is a function of the package `main`.
+        return name if plain != name and self._mentions(table, b"runtime.goexit") else plain
+
+    def _is_external_fortran(self, table: SymbolTable, name: str) -> bool:
+        if not (name.endswith("_") and _EXTERNAL_FORTRAN.fullmatch(name)):
+            return False
+        return any(self._mentions(table, sign) for sign in _FORTRAN_SIGNS)
+
+    def _mentions(self, table: SymbolTable, text: bytes) -> bool:
+        key = table is self._table, text
+        if key not in self._mentioned:
+            self._mentioned[key] = text in table.names
+        return self._mentioned[key]
 
     def frames(self, elf_address: int) -> list[SourceLocation]:
-        """Innermost first, and the last is named as `symbol` names it. Empty without DWARF."""
-        frames = self._material.frames(elf_address, with_functions=True)
-        if frames and (symbol := self.symbol_at(elf_address)) and symbol.name:
-            frames[-1] = frames[-1]._replace(function=self._demangle(symbol.name))
+        """Return the inlined calls at an address, innermost first, or nothing without DWARF.
+
+        The last is named as `symbol` names it.
+        """
+        frames = self._locations(elf_address, with_functions=True)
+        if frames and (function := self._function_holding(elf_address)) and _is_named(function):
+            frames[-1] = frames[-1]._replace(function=function.name)
         return frames
 
     def places(self, offset: int, *, with_functions: bool) -> list[SourceLocation]:
-        """Innermost first. Without functions there is one at most, and it comes sooner."""
+        """Return the source locations of an offset, innermost first.
+
+        Without functions there is one at most, and it comes sooner.
+        """
         elf_address = self.elf_address(offset)
-        if elf_address is None:
-            return []
-        return self._material.frames(elf_address, with_functions=with_functions)
+        return [] if elf_address is None else self._locations(elf_address, with_functions)
+
+    def _locations(self, elf_address: int, with_functions: bool) -> list[SourceLocation]:
+        frames = self._material.frames(elf_address, with_functions=with_functions)
+        if frames and with_functions:
+            function = self._function_holding(elf_address)
+            if function and function.name.endswith(FOLDED):
+                # DWARF describes just one of the functions, and what was inlined into that one.
+                return [SourceLocation(function.name, frames[0].file, frames[0].line)]
+        return frames
 
     def compiled_sources(self, elf_addresses: Iterable[int]) -> list[Compiled]:
         """Return the sources of the compilation units that hold these addresses."""
@@ -156,3 +220,7 @@ class Namer:
             for table in filter(None, (self._table, self._material.further_symbols))
             for symbol in table.with_name_containing(b"for_")
         )
+
+
+def _is_named(function: Function) -> bool:
+    return bool(function.symbol and function.symbol.name)

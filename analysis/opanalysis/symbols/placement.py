@@ -53,15 +53,7 @@ class Shifted:
     def symbols(self, elf: ElfFile) -> SymbolTable:
         """The file's functions, at the image's addresses."""
         found = read_symbols(elf, with_checksums=False)
-        if not self._shift:
-            return found
-        table = SymbolTable()
-        for start, end, name in map(found.__getitem__, range(len(found))):
-            if 0 <= start - self._shift < 1 << 64:
-                table.append(
-                    start - self._shift, end - start, name.encode(errors="surrogateescape")
-                )
-        return table
+        return found.moved_down(self._shift) if self._shift else found
 
 
 class Scattered:

@@ -1,4 +1,4 @@
-"""Where the calls of a kernel module lead. Its file leaves them for the loader to fill in."""
+"""Finds the targets of a kernel module's calls, which the loader would fill in."""
 
 from opcore.elf.file import ElfFile, parsing
 from opcore.elf.functions import symbol_entries
@@ -9,7 +9,7 @@ _ADDEND_BIAS = {"EM_X86_64": 4}
 
 
 def relocation_targets(elf: ElfFile, function: bytes, code: bytes) -> dict[int, tuple[bytes, int]]:
-    """For each relocated offset into the function, a symbol's name and the distance from it.
+    """Map each relocated offset in the function to a symbol's name and the distance from it.
 
     `code` tells apart static functions of one name. Raises DamagedElf.
     """
@@ -25,17 +25,17 @@ def relocation_targets(elf: ElfFile, function: bytes, code: bytes) -> dict[int, 
             return names[position : names.index(0, position)]
 
         def target(symbol_index: int, distance: int) -> tuple[bytes, int]:
-            name, info, section, _, _ = symbols[symbol_index]
+            name, info, _, section, _, _ = symbols[symbol_index]
             if info & 15 != _STT_SECTION:
                 return name_at(name), distance
-            for name, _, index, start, size in functions:
+            for name, _, _, index, start, size in functions:
                 if index == section and start <= distance < start + size:
                     return name_at(name), distance - start
             return elf.sections[section].name.encode(errors="surrogateescape"), distance
 
         homes = [
             (index, start)
-            for name, _, index, start, _ in functions
+            for name, _, _, index, start, _ in functions
             if names.startswith(function + b"\0", name)
             if elf.read(elf.sections[index].file_offset + start, len(code)) == code
         ]

@@ -3,10 +3,12 @@
 import contextlib
 import itertools
 import struct
+from array import array
 from collections.abc import Iterable, Iterator, Mapping
 
 from opcore.elf.checksums import checksums
 from opcore.elf.dynamic import add_dynamic_symbols
+from opcore.elf.entrypoints import add_entry_points
 from opcore.elf.file import DamagedElf, ElfFile, parsing
 from opcore.elf.functions import Functions
 from opcore.elf.minidebuginfo import embedded_file
@@ -16,11 +18,12 @@ from opcore.symboltable import Facts, Segment, SymbolTable
 
 _BEYOND_ANY_ADDRESS = 1 << 64
 _MAX_SIZE = 0xFFFFFFFF
+_MAX_FILES = 0xFFFF
 _MAX_DEBUGLINK_BYTES = 4096
 
 
 def read_symbols(elf: ElfFile, *, with_checksums: bool = True) -> SymbolTable:
-    """Functions, PLT stubs, and with an empty name the code that only the unwind table bounds.
+    """Return the functions, the PLT stubs, and nameless code that only the unwind table bounds.
 
     Of a relocatable file, such as a kernel module, it takes the functions of .text.
 
@@ -38,12 +41,17 @@ def read_symbols(elf: ElfFile, *, with_checksums: bool = True) -> SymbolTable:
             with _optional(table, ".gnu_debugdata"):
                 if embedded := embedded_file(elf):
                     functions.add_file(embedded)
+        other_names = functions.choose_names(elf)
+        if elf.type != "ET_REL":
             with _optional(table, "PLT"):
                 for stub in plt_stubs(elf, functions.indirect):
                     functions.add_stub(*stub)
             with _optional(table, ".eh_frame"):
                 unwound = dict(_within(table.segments, unwind_ranges(elf, functions.sized)))
         _fill(table, functions, unwound)
+        for start, (aliases, folded) in other_names.items():
+            table.set_other_names(start, aliases, folded)
+        add_entry_points(elf, table)
         return table
 
 
@@ -75,7 +83,7 @@ def read_facts(elf: ElfFile, *, with_checksums: bool = True) -> Facts:
 
 
 def _within(code: list[Segment], ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """Leaves out the entries that linkers keep for code they have discarded."""
+    """Yield the ranges that lie in code. Linkers leave entries for code that they discard."""
     for start, size in ranges:
         for _, segment_size, segment_start in code:
             if segment_start <= start <= segment_start + segment_size - size:
@@ -90,9 +98,12 @@ def _fill(table: SymbolTable, functions: Functions, unwound: Mapping[int, int]) 
     # SymbolTable.append(), spelt out: the calls would double the time of this loop.
     starts, sizes, names, name_ends = table.starts, table.sizes, table.names, table.name_ends
     sized_end = unwound_end = 0
+    static_files: dict[int, int] = {}
     for start, following in itertools.pairwise(itertools.chain(order, [_BEYOND_ANY_ADDRESS])):
         if start in sized:
-            size, name, _ = sized[start]
+            size, name, _, file = sized[start]
+            if file:
+                static_files[len(starts)] = file
             if start + size > sized_end:
                 sized_end = start + size
         elif start < sized_end:
@@ -102,9 +113,21 @@ def _fill(table: SymbolTable, functions: Functions, unwound: Mapping[int, int]) 
                 unwound_end = start + unwound[start]
             size, name = unwound_end - start, b""
             if start in labels:
-                room, name, _ = labels[start]
+                room, name, _, _ = labels[start]
                 size = min(room, following - start, size if size > 0 else room)
         starts.append(start)
         sizes.append(size if size < _MAX_SIZE else _MAX_SIZE)
         names += name
         name_ends.append(len(names))
+    _fill_files(table, functions.files, static_files)
+
+
+def _fill_files(table: SymbolTable, files: list[bytes], static_files: Mapping[int, int]) -> None:
+    """Store the source files. `static_files` maps a symbol's index to an index in `files`."""
+    numbers = {b"": 0}
+    indexes = array("H", bytes(2 * len(table)))
+    for index, file in static_files.items():
+        if (number := numbers.setdefault(files[file], len(numbers))) <= _MAX_FILES:
+            indexes[index] = number
+    if len(numbers) > 1:
+        table.files, table.file_indexes = list(numbers), indexes

@@ -52,8 +52,8 @@ class Lines:
         if (split_file := answer.get("split_file")) and self._is_of_later_build(*split_file):
             answer = self._ask(location, "line")
         frames = [
-            SourceLocation(_function_name(linkage_name, name), os.fsdecode(file), line)
-            for linkage_name, name, file, line in answer.get("frames", ())
+            SourceLocation(_function_name(*names), os.fsdecode(file), line, os.fsdecode(own_file))
+            for *names, file, line, own_file in answer.get("frames", ())
         ]
         return frames if any(frame.function or frame.file for frame in frames) else []
 

@@ -12,8 +12,8 @@ from opanalysis.symbols.dwarf.libdw import Attribute, Die
 from opanalysis.symbols.dwarf.lineprogram import ByteOrder, file_checksums, live_rows
 from opanalysis.symbols.dwarf.ranges import RangeMap, ranges_of
 
-# The function's linkage name and plain name, the file, and the line.
-RawFrame = tuple[bytes, bytes, bytes, int]
+# The function's linkage name and plain name, the file and line, and the function's own file.
+RawFrame = tuple[bytes, bytes, bytes, int, bytes]
 # A source's path, its MD5 sum or else nothing, and the lines and columns of its code.
 RawSource = tuple[bytes, bytes, list[tuple[int, int]]]
 _Program = tuple[memoryview, ByteOrder]
@@ -31,6 +31,7 @@ class _Scope:
     def __init__(self, libdw: CDLL, die: Die) -> None:
         self._libdw = libdw
         self.die = die
+        self.file: bytes | None = None
 
     @cached_property
     def names(self) -> tuple[bytes, bytes]:
@@ -76,12 +77,12 @@ class Unit:
     def line(self, address: int) -> RawFrame:
         if address < _MAX_DISCARDED_BYTES and self._live_rows:
             if (place := self._live_rows.find(address)) is None:
-                return b"", b"", b"", 0
-            return b"", b"", self._file(place[0]), place[1]
+                return b"", b"", b"", 0, b""
+            return b"", b"", self._file(place[0]), place[1], b""
         row, number = self._libdw.dwarf_getsrc_die(self._die, address), c_int()
         if not row or self._libdw.dwarf_lineno(row, number) != 0:
-            return b"", b"", b"", 0
-        return b"", b"", self._path(self._libdw.dwarf_linesrc(row, None, None)), number.value
+            return b"", b"", b"", 0, b""
+        return b"", b"", self._path(self._libdw.dwarf_linesrc(row, None, None)), number.value, b""
 
     def frames(self, address: int) -> list[RawFrame]:
         """Innermost first. Each outer frame stands at the line of the call that was inlined."""
@@ -93,8 +94,11 @@ class Unit:
         if not scopes:
             return [self.line(address)]
         scopes.reverse()
-        places = [self.line(address)[2:], *(self._call_site(scope.die) for scope in scopes[:-1])]
-        return [(*scope.names, *place) for scope, place in zip(scopes, places, strict=True)]
+        places = [self.line(address)[2:4], *(self._call_site(scope.die) for scope in scopes[:-1])]
+        return [
+            (*scope.names, *place, self._function_file(scope))
+            for scope, place in zip(scopes, places, strict=True)
+        ]
 
     @property
     def key(self) -> int | None:
@@ -155,6 +159,30 @@ class Unit:
             raise dw.last_error(self._libdw)
         return _by_address(self._libdw, found)
 
+    def _function_file(self, scope: _Scope) -> bytes:
+        if scope.file is None:
+            scope.file = self._decl_file(scope.die)
+        return scope.file
+
+    def _decl_file(self, die: Die) -> bytes:
+        """Return DW_AT_decl_file. dwarf_decl_file() refuses DWARF 5's index 0, which clang uses."""
+        libdw, attribute, index = self._libdw, Attribute(), c_uint64()
+        if not libdw.dwarf_attr_integrate(die, dw.DW_AT_DECL_FILE, attribute):
+            return b""
+        if libdw.dwarf_formudata(attribute, index):
+            return b""
+        if attribute.cu == die.cu:
+            return self._file(index.value)
+        # After LTO or dwz, the abstract origin lies in another unit, which has its own files.
+        unit, files = Die(), c_void_p()
+        if libdw.dwarf_cu_info(attribute.cu, None, None, unit, None, None, None, None):
+            return b""
+        if libdw.dwarf_getsrcfiles(unit, files, c_size_t()):
+            return b""
+        name = libdw.dwarf_filesrc(files, index, None, None)
+        folder = _text(libdw, unit, dw.DW_AT_COMP_DIR) or self._folder
+        return _full_path(folder, name) if name else b""
+
     def _call_site(self, call: Die) -> tuple[bytes, int]:
         index = _number(self._libdw, call, dw.DW_AT_CALL_FILE)
         line = _number(self._libdw, call, dw.DW_AT_CALL_LINE)
@@ -175,12 +203,14 @@ class Unit:
 
     def _path(self, name: bytes | None) -> bytes:
         if name is not None and name not in self._paths:
-            # libdw has put the unit's folder before some names. It is relative in many packages.
-            is_whole = name.startswith(self._folder + b"/")
-            self._paths[name] = os.path.normpath(
-                name if is_whole else os.path.join(self._folder, name)
-            )
+            self._paths[name] = _full_path(self._folder, name)
         return self._paths[name]
+
+
+def _full_path(folder: bytes, name: bytes) -> bytes:
+    # libdw has put the unit's folder before some names. It is relative in many packages.
+    is_whole = name.startswith(folder + b"/")
+    return os.path.normpath(name if is_whole else os.path.join(folder, name))
 
 
 def _by_address(libdw: CDLL, dies: list[Die]) -> RangeMap[_Scope]:

@@ -112,7 +112,7 @@ def _functions_in(elf: ElfFile) -> tuple[dict[int, dict[bytes, int]], bool]:
     if symbols:
         code = {index for index, one in enumerate(elf.sections) if one.flags & SHF_EXECINSTR}
         names = elf.contents(elf.sections[symbols.link]).replace(b"@", b"\0") + b"\0"
-        for name_at, info, index, start, size in symbol_entries(elf, symbols):
+        for name_at, info, _, index, start, size in symbol_entries(elf, symbols):
             if index in code:
                 name = names[name_at : names.find(0, name_at, name_at + 65536)]
                 found[start][name] = size if info & 15 == _STT_FUNC else 0
