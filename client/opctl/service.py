@@ -5,9 +5,9 @@ import os
 import time
 from typing import Any
 
-from opcore import locations
+from opcore import locations, protocol
 from opcore.connection import Connection
-from opcore.errors import AccessDenied, DaemonEnded, DaemonTimeout
+from opcore.errors import DaemonEnded, DaemonTimeout
 
 _SETTLE_SECONDS = 2.0
 _SEE_JOURNAL = "see `systemctl status opctld` and `journalctl -u opctld`"
@@ -45,11 +45,7 @@ def _call(path: str, request: dict[str, Any], deadline: float) -> dict[str, Any]
     try:
         failure = connection.connect(path, deadline)
         if failure == errno.EACCES and os.path.exists(path):
-            raise AccessDenied(
-                f"only root and the group {locations.ADMIN_GROUP} may {request['command']} "
-                "the profiler",
-                hint=f"use sudo, or ask to be added to the group {locations.ADMIN_GROUP}",
-            )
+            raise protocol.admins_only(request["command"])
         return None if failure else connection.call(request, deadline)
     finally:
         connection.close()

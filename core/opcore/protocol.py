@@ -13,7 +13,8 @@ import time
 
 import msgpack
 
-from opcore.errors import OpctlError, ProtocolError, error_from_code
+from opcore.errors import AccessDenied, OpctlError, ProtocolError, error_from_code
+from opcore.locations import ADMIN_GROUP
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,6 +59,14 @@ def whole_body(data: bytes, limit: int) -> bytes | None:
 
 def too_early() -> ProtocolError:
     return ProtocolError("a message came before the last one was answered", _CURE)
+
+
+def admins_only(command: str) -> AccessDenied:
+    """Return the error for an ordinary user who gives an administrator's command."""
+    return AccessDenied(
+        f"only root and the group {ADMIN_GROUP} may {command} the profiler",
+        hint=f"use sudo, or ask to be added to the group {ADMIN_GROUP}",
+    )
 
 
 def decode(body: bytes) -> Message:

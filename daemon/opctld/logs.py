@@ -1,7 +1,7 @@
-"""Where the daemon's messages go.
+"""Sends the daemon's log to standard error, to journald or to a file in the store.
 
-One thread writes them, and no other ever waits for it, because a journal can stall and the log file
-lies in a store that can hang. What is too much or too late is counted, and the count is logged.
+One thread writes it, and no other waits for that thread, because journald can stall and the store
+can hang. Messages that come too fast are dropped, and their number is logged.
 """
 
 import contextlib
@@ -16,58 +16,59 @@ from collections.abc import Callable
 
 from opcore.store.floor import Disk
 from opcore.store.folder import Folder
-from opctld.server.limits import Pace
-from opctld.systemd import journal
+from opctld.journald import Journald
+from opctld.token_bucket import TokenBucket
 
 LOG_FILE = "opctld.log"
-# For each level apart, so that chatter cannot crowd out an error: a second, and after a pause.
+# Messages a second, and in a burst. Each level has its own, so chatter cannot crowd out an error.
 RATE, BURST = 10, 100
 MAX_WAITING = 256
 _MAX_BYTES = 1024 * 1024
 _MAX_BYTES_NEAR_FLOOR = 8 * 1024
-_LAST_WORDS_SECONDS = 2.0
+_FLUSH_SECONDS = 2.0
 _SUMMARY_SECONDS = 1.0
 
 Write = Callable[[logging.LogRecord], None]
 
 
 def fields(kind: str, **values: object) -> dict[str, object]:
-    """The `extra` of a message, which the journal keeps as OPCTL_KIND and the like."""
+    """Return the `extra` of a message, which journald stores as OPCTL_KIND and the like."""
     return {"fields": {"kind": kind, **values}}
 
 
-class Relay(logging.Handler):
-    """Passes records to `write`, on a thread of its own, at a bounded rate."""
+class BackgroundHandler(logging.Handler):
+    """A handler that passes records to `write` on a thread of its own, at a bounded rate."""
 
     def __init__(self, write: Write) -> None:
         super().__init__()
         self._write = write
-        self._paces: dict[int, Pace] = {}
+        self._buckets: dict[int, TokenBucket] = {}
         self._queue: queue.SimpleQueue[logging.LogRecord | threading.Event] = queue.SimpleQueue()
-        self._left_out = self._reported = 0
+        self._dropped = self._reported = 0
         self._reported_at = time.monotonic()
         threading.Thread(target=self._run, name="log", daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        pace, now = self._paces.setdefault(record.levelno, Pace(RATE, BURST)), time.monotonic()
+        bucket = self._buckets.setdefault(record.levelno, TokenBucket(RATE, BURST))
+        now = time.monotonic()
         room = MAX_WAITING if record.levelno >= logging.ERROR else MAX_WAITING // 2
-        if pace.ready_at > now or self._queue.qsize() >= room:
-            self._left_out += 1
+        if bucket.ready_at > now or self._queue.qsize() >= room:
+            self._dropped += 1
             return
-        pace.charge(now)
+        bucket.take(now)
         try:
-            # Now, since the arguments may change, and a traceback would keep its frames alive.
+            # Format it now: the arguments may change, and a traceback would keep objects alive.
             record.msg, record.args, record.exc_info = self.format(record), None, None
         except Exception:
-            self._left_out += 1
+            self._dropped += 1
         else:
             self._queue.put(record)
 
     def flush(self) -> None:
-        """Wait, but not for long, until all so far is written."""
+        """Wait until the queued records are written, for two seconds at most."""
         written = threading.Event()
         self._queue.put(written)
-        written.wait(_LAST_WORDS_SECONDS)
+        written.wait(_FLUSH_SECONDS)
 
     def _run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
@@ -81,14 +82,14 @@ class Relay(logging.Handler):
                 self._try_to_write(item)
             is_awaited = isinstance(item, threading.Event)
             if is_awaited or time.monotonic() >= self._reported_at + _SUMMARY_SECONDS:
-                self._report_left_out()
+                self._report_dropped()
             if isinstance(item, threading.Event):
                 item.set()
-            # Nothing is left out but soon after a record that was not, so it can then sleep.
+            # Records are dropped only soon after one that was queued, so an idle log can sleep.
             timeout = _SUMMARY_SECONDS if item else None
 
-    def _report_left_out(self) -> None:
-        if count := self._left_out - self._reported:
+    def _report_dropped(self) -> None:
+        if count := self._dropped - self._reported:
             self._reported, self._reported_at = self._reported + count, time.monotonic()
             message = f"{count} messages were left out: they came too fast for the log"
             record = logging.LogRecord(__name__, logging.WARNING, __file__, 0, message, None, None)
@@ -105,18 +106,18 @@ def log_to_stderr() -> None:
 
 
 def log_to_journal() -> None:
-    _install(journal.Journal().write)
+    _install(Journald().write)
 
 
 def log_to_file(root: Folder) -> None:
-    """Standard error goes there too, so that a crash leaves its traceback."""
+    """Log to the store's log file. Standard error goes there too, for a crash's traceback."""
     descriptor = root.open(LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(descriptor, sys.stderr.fileno())
     os.close(descriptor)
     formatter = logging.Formatter()
 
     def write(record: logging.LogRecord) -> None:
-        # Afresh when it is full, since any user can cause a warning.
+        # Empty the file when it is full, since any user can cause a warning.
         size = os.fstat(sys.stderr.fileno()).st_size
         if size > _MAX_BYTES or (size > _MAX_BYTES_NEAR_FLOOR and _is_near_floor()):
             os.ftruncate(sys.stderr.fileno(), 0)
@@ -131,13 +132,15 @@ def set_verbose(is_verbose: bool) -> None:
 
 
 def flush() -> None:
-    """Call it before os._exit."""
+    """Wait for the queued messages, which os._exit would lose."""
     for handler in logging.getLogger().handlers:
         handler.flush()
 
 
 def _install(write: Write) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[Relay(write)])
+    logging.basicConfig(
+        level=logging.INFO, format="%(message)s", handlers=[BackgroundHandler(write)]
+    )
 
 
 def _is_near_floor() -> bool:
@@ -145,5 +148,5 @@ def _is_near_floor() -> bool:
 
 
 def _write_line(text: str) -> None:
-    # Not through sys.stderr, whose lock a write that hangs would keep from every other thread.
+    # Not through sys.stderr: a write that hangs there holds a lock that other threads need.
     os.write(sys.stderr.fileno(), f"{text}\n".encode(errors="backslashreplace"))

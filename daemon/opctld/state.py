@@ -13,7 +13,10 @@ from opcore.store.folder import Folder
 
 @dataclass(frozen=True)
 class State:
-    """`config` is the content of a file given with --config; None means the default file."""
+    """What `start` has been given: a config, and the options that override it.
+
+    `config` is the content of a file given with --config. None means the default file.
+    """
 
     config: dict[str, object] | None = None
     options: dict[str, object] = field(default_factory=dict)
@@ -25,11 +28,12 @@ class State:
         return Settings.parse(config | self.options)
 
     def overridden(self, config: dict[str, object]) -> list[str]:
-        """The settings in a default config file that do not take effect."""
+        """Return the names of the settings in a default config file that do not take effect."""
         wanted, actual = Settings.parse(config), self.settings(config)
         return [name for name in config if getattr(wanted, name) != getattr(actual, name)]
 
     def with_pids(self, pids: tuple[int, ...]) -> "State":
+        """Return the state with the start times of these processes, which must be running."""
         starts = {}
         for pid in pids:
             try:
@@ -44,6 +48,7 @@ class State:
         return replace(self, pid_starts=starts)
 
     def living_pids(self) -> list[int]:
+        """Return the pids of the filter whose processes are still running."""
         living = []
         for pid, started in self.pid_starts.items():
             with contextlib.suppress(OSError):

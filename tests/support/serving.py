@@ -11,20 +11,23 @@ from types import SimpleNamespace
 from opcore import protocol
 from opcore.settings import Settings
 from opctld.flush.stagger import Stagger
-from opctld.server.control_thread import Worker
+from opctld.server.commands import Commands
+from opctld.server.control_thread import ControlThread
 from opctld.server.descriptor_passing import DescriptorServer
 from opctld.server.server import Server
 
 
 class IdleProfiler:
-    """`changes` lists the commands that only administrators may give, as they were carried out."""
+    """Stands in for the profiler, its parts and its queries.
+
+    `changes` lists the commands that only administrators may give, as they were carried out.
+    """
 
     def __init__(self):
         self.settings = Settings()
         self.changes = []
-        self.pauses = SimpleNamespace(held=[])
         self.flusher = SimpleNamespace(is_overdue=False)
-        self.sessions = self
+        self.storage = self.collector = self
 
     def status(self, **_):
         return {"state": "running"}
@@ -42,10 +45,10 @@ class IdleProfiler:
         Settings.parse((config or {}) | options)
         self.changes.append("start")
 
-    def maintain_store(self):
+    def maintain(self, *_):
         return math.inf
 
-    check_pauses = maintain_store
+    check_pauses = maintain
 
     def __getattr__(self, name):
         is_change = name in ("stop", "reset", "save", "remove", "shut_down")
@@ -61,14 +64,16 @@ class Served:
         listener.bind(self.path)
         os.chmod(self.path, 0o666)
         listener.listen(128)
-        worker = Worker(self.profiler, Stagger(self.path))
-        lender = DescriptorServer(root) if root else None
-        if lender:
-            threading.Thread(target=lender.run, daemon=True).start()
-        self._server = Server(self.profiler, worker, listener, None, lender)
+        control = ControlThread(self.profiler, Stagger(self.path))
+        reader = DescriptorServer(root) if root else None
+        if reader:
+            threading.Thread(target=reader.run, daemon=True).start()
+        commands = Commands(self.profiler, self.profiler, self.path)
+        self._server = Server(commands, control, reader, None)
+        self._server.listen(listener)
         self._serving = threading.Thread(target=self._server.run, daemon=True)
         self._serving.start()
-        threading.Thread(target=worker.run, daemon=True).start()
+        threading.Thread(target=control.run, daemon=True).start()
 
     def __enter__(self):
         return self
@@ -80,7 +85,7 @@ class Served:
         self._sockets.close()
 
     def connect(self, uid=None):
-        """The kernel records who connects, so a child does that for a socket that we share."""
+        """Return a connection made as that user, by a child process that shares the socket."""
         connection = self._sockets.enter_context(socket.socket(socket.AF_UNIX))
         if not uid:
             connection.connect(self.path)

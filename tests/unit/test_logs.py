@@ -6,25 +6,25 @@ import struct
 import threading
 
 from opctld import logs
-from opctld.systemd.journal import Journal
+from opctld.journald import Journald
 from opctld.systemd.manager import status_line
 
 
 def logger_to(write):
     logger = logging.Logger("test")
-    logger.addHandler(relay := logs.Relay(write))
-    return logger, relay
+    logger.addHandler(handler := logs.BackgroundHandler(write))
+    return logger, handler
 
 
 def test_stalled_log_holds_little_and_still_has_room_for_an_error():
     written, thaw = [], threading.Event()
-    logger, relay = logger_to(lambda record: thaw.wait() and written.append(record))
+    logger, handler = logger_to(lambda record: thaw.wait() and written.append(record))
     for number in range(1000):
         for level in (logging.DEBUG, logging.INFO, logging.WARNING):
             logger.log(level, "chatter %d", number)
     logger.error("trouble")
     thaw.set()
-    relay.flush()
+    handler.flush()
 
     messages = [record.getMessage() for record in written]
     chatter = sum(message.startswith("chatter") for message in messages)
@@ -38,7 +38,7 @@ def test_odd_file_name_stays_inside_its_field(tmp_path):
     name = "/tmp/a\nPRIORITY=0\n\udcff"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as journald:
         journald.bind(str(tmp_path / "j"))
-        logger, _ = logger_to(Journal(str(tmp_path / "j")).write)
+        logger, _ = logger_to(Journald(str(tmp_path / "j")).write)
         logger.warning("x" * 10**6, extra=logs.fields("image", image=name))
         data = journald.recv(10**6)
 

@@ -12,35 +12,35 @@ from opctld.budget.stopwatch import time_samples
 # often as a budget allows. A million cycles take about that long too.
 _PERIOD = 1_000_000
 _SAMPLES, _FEWEST_SAMPLES = 30, 10
-_PATIENCE_NS = 2 * _SAMPLES * _PERIOD
+_TIMEOUT_NS = 2 * _SAMPLES * _PERIOD
 _REMEMBERED = 5
-# For an event that could not be timed. It is on the dear side, as in a virtual machine.
+# For an event that could not be timed. It is on the high side, as in a virtual machine.
 ASSUMED_NS = 20_000
 
 
-class Costs:
-    """The cost of a sample, as the median of its last few measurements."""
+class SampleCosts:
+    """The cost of each kind of sample, as the median of its last few measurements."""
 
     def __init__(self) -> None:
         self._measured: dict[tuple[Attributes, ...], deque[int]] = {}
 
     def measured_ns(self, event: Event) -> int | None:
-        """Takes 30 ms for a kind of sample that is new. None if it cannot be timed."""
-        stand_ins = _stand_ins(event)
-        if stand_ins not in self._measured:
+        """Return the cost, or None if it cannot be timed. A new kind takes 30 ms to measure."""
+        proxies = _proxies(event)
+        if proxies not in self._measured:
             self.measure([event])
-        known = self._measured[stand_ins]
+        known = self._measured[proxies]
         return sorted(known)[len(known) // 2] if known else None
 
     def measure(self, events: list[Event]) -> None:
-        for stand_ins in set(map(_stand_ins, events)):
-            known = self._measured.setdefault(stand_ins, deque(maxlen=_REMEMBERED))
-            if cost_ns := next(filter(None, map(_time, stand_ins)), None):
+        for proxies in set(map(_proxies, events)):
+            known = self._measured.setdefault(proxies, deque(maxlen=_REMEMBERED))
+            if cost_ns := next(filter(None, map(_time, proxies)), None):
                 known.append(cost_ns)
 
 
-def _stand_ins(event: Event) -> tuple[Attributes, ...]:
-    """Events that fire in a plain loop and write the same record, the most alike first.
+def _proxies(event: Event) -> tuple[Attributes, ...]:
+    """Return events that fire in a plain loop and write the same record, the most alike first.
 
     The cost lies in the interrupt and the record, not in what was counted. So cycles stand in for
     every hardware event, on each kind of core, and the clock for the rest.
@@ -64,10 +64,11 @@ def _stand_ins(event: Event) -> tuple[Attributes, ...]:
 
 
 def _time(attributes: Attributes) -> int | None:
+    """Return the mean time that a sample of this event takes, or None if that cannot be found."""
     try:
         descriptor = syscalls.perf_event_open(attributes, 0, -1)
         try:
-            delays_ns = time_samples(descriptor, _SAMPLES, _PATIENCE_NS)
+            delays_ns = time_samples(descriptor, _SAMPLES, _TIMEOUT_NS)
         finally:
             os.close(descriptor)
     except OSError:

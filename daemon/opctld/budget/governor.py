@@ -1,4 +1,4 @@
-"""Keeps the books of the overhead, and says when the rate must change."""
+"""Accounts for the overhead, and says when the sampling rate must change."""
 
 import time
 from collections import deque
@@ -10,7 +10,7 @@ from opcollect.sampling.sampler import Plan, online_cpus
 from opcore.settings import Settings
 from opcore.units import SECOND_NS
 from opctld.budget import policy
-from opctld.budget.calibration import ASSUMED_NS, Costs
+from opctld.budget.calibration import ASSUMED_NS, SampleCosts
 
 _MILLION = 10**6
 # The daemon's time comes in bursts, so it is averaged over this many reviews.
@@ -19,33 +19,39 @@ _CALIBRATE_EVERY = 60
 
 
 def review_seconds(settings: Settings) -> float:
-    """In step with the flushes, which are most of the daemon's work, unless those are rare."""
+    """Return the time between reviews of the overhead.
+
+    It is the flush interval, within bounds, because flushes are most of the daemon's work.
+    """
     return min(max(settings.flush_interval / SECOND_NS, 1), 10)
 
 
-class _Reading(NamedTuple):
+class _CpuTime(NamedTuple):
     at: float
     cpu_seconds: float
 
 
-class _Books(NamedTuple):
-    """Replaced whole, since `status` reads it from another thread."""
+class _Overhead(NamedTuple):
+    """The figures of the last review. They are replaced whole, as another thread reads them."""
 
     settings: Settings
     cpus: int
-    readings: tuple[_Reading, ...]
+    readings: tuple[_CpuTime, ...]
     sampling: float = 0
     sample_ns: int | None = None
     rate_share: float = 1
 
 
 class Governor:
-    """The overhead is that of a machine whose CPUs are all busy, as an idle one delays nobody."""
+    """Estimates the overhead, and holds it within `--max-overhead`.
+
+    The figure is that of a machine whose CPUs are all busy, since an idle CPU delays nobody.
+    """
 
     def __init__(self, daemon_cpu_seconds: Callable[[], float]) -> None:
         self._daemon_cpu_seconds = daemon_cpu_seconds
-        self._costs = Costs()
-        self._books: _Books | None = None
+        self._costs = SampleCosts()
+        self._overhead: _Overhead | None = None
         self._reviews = self._reviews_at_this_rate = 0
         # For events with a period and no known rate: how many happen a second on the busiest CPU.
         self._counts: dict[tuple[str, int], int] = {}
@@ -53,27 +59,32 @@ class Governor:
         self._busiest: deque[dict[str, float]] = deque(maxlen=_WINDOW)
 
     def rate_share(self, settings: Settings, events: list[Event]) -> float:
-        """For events that are about to be opened."""
+        """Return the share of their rate at which these events should be opened."""
         if not settings.max_overhead:
             return 1
-        daemon = self._daemon_share(self._books) if self._books else 0
+        daemon = self._daemon_share(self._overhead) if self._overhead else 0
         return policy.fitting_share(settings.max_overhead / _MILLION, self._cost(events), daemon)
 
     def watch(self, settings: Settings, plan: Plan) -> None:
-        """Call it whenever the settings or the events have changed."""
+        """Account for this plan from now on. Call it whenever settings or events have changed."""
         self._counts, self._counted_at = _counts_of(plan), time.monotonic()
         self._reviews_at_this_rate = 0
         for event in plan.events:
             self._costs.measured_ns(event)  # Before the first reading, which leaves the start out.
-        readings = self._books.readings if self._books else (self._read(),)
+        readings = self._overhead.readings if self._overhead else (self._read(),)
         cpus = len(settings.cpu or online_cpus())
-        self._enter(_Books(settings, cpus, readings), plan)
+        self._update(_Overhead(settings, cpus, readings), plan)
 
     def review(self, plan: Plan | None) -> float | None:
-        """Call it every `review_seconds`. Returns a new share of the asked rate, if one is due."""
-        if (books := self._books) is None:
+        """Update the figures, and return a new share of the asked rate if one is due.
+
+        Call it every `review_seconds`.
+        """
+        if (overhead := self._overhead) is None:
             return None
-        books = self._books = books._replace(readings=(*books.readings[-_WINDOW:], self._read()))
+        overhead = self._overhead = overhead._replace(
+            readings=(*overhead.readings[-_WINDOW:], self._read())
+        )
         if plan is None:
             return None
         self._reviews += 1
@@ -81,10 +92,10 @@ class Governor:
         if self._reviews % _CALIBRATE_EVERY == 0:
             self._costs.measure(plan.events)
         self._note_busiest(plan)
-        self._enter(books, plan)
-        if not (budget := books.settings.max_overhead / _MILLION):
+        self._update(overhead, plan)
+        if not (budget := overhead.settings.max_overhead / _MILLION):
             return None
-        demand, daemon = self._cost(plan.asked), self._daemon_share(books)
+        demand, daemon = self._cost(plan.asked), self._daemon_share(overhead)
         share = policy.next_share(plan.rate_share, budget, demand, daemon)
         # A raise waits until the whole window shows the daemon's work at the present rate.
         may_raise = self._reviews_at_this_rate >= _WINDOW
@@ -93,27 +104,27 @@ class Governor:
         return share if is_due and changes_events else None
 
     def status(self, *, is_sampling: bool) -> dict[str, Any] | None:
-        if (books := self._books) is None:
+        if (overhead := self._overhead) is None:
             return None
-        sampling, daemon = books.sampling * is_sampling, self._daemon_share(books)
+        sampling, daemon = overhead.sampling * is_sampling, self._daemon_share(overhead)
         return {
             "percent": 100 * (sampling + daemon),
             "sampling_percent": 100 * sampling,
             "daemon_percent": 100 * daemon,
-            "sample_ns": books.sample_ns,
-            "budget_percent": 100 * books.settings.max_overhead / _MILLION or None,
-            "rate_percent": 100 * books.rate_share,
+            "sample_ns": overhead.sample_ns,
+            "budget_percent": 100 * overhead.settings.max_overhead / _MILLION or None,
+            "rate_percent": 100 * overhead.rate_share,
         }
 
-    def _enter(self, books: _Books, plan: Plan) -> None:
-        self._books = books._replace(
+    def _update(self, overhead: _Overhead, plan: Plan) -> None:
+        self._overhead = overhead._replace(
             sampling=self._cost(plan.events),
             sample_ns=max(filter(None, map(self._costs.measured_ns, plan.events)), default=None),
             rate_share=plan.rate_share,
         )
 
     def _cost(self, events: list[Event]) -> float:
-        """The share of a busy CPU's time that taking their samples needs."""
+        """Return the share of a busy CPU's time that sampling these events takes."""
         return sum(
             self._samples_a_second(event) * (self._costs.measured_ns(event) or ASSUMED_NS)
             for event in events
@@ -134,17 +145,20 @@ class Governor:
         self._busiest.append(rates)
         self._counts, self._counted_at = counts, now
 
-    def _read(self) -> _Reading:
-        return _Reading(time.monotonic(), self._daemon_cpu_seconds())
+    def _read(self) -> _CpuTime:
+        return _CpuTime(time.monotonic(), self._daemon_cpu_seconds())
 
-    def _daemon_share(self, books: _Books) -> float:
-        first, now = books.readings[0], self._read()
-        # Always over a whole window, or the first look at each program would pass for the rule.
-        seconds = max(now.at - first.at, _WINDOW * review_seconds(books.settings))
-        return max(now.cpu_seconds - first.cpu_seconds, 0) / seconds / books.cpus
+    def _daemon_share(self, overhead: _Overhead) -> float:
+        first, now = overhead.readings[0], self._read()
+        # Always over a whole window, or inspecting the first programs would look like steady load.
+        seconds = max(now.at - first.at, _WINDOW * review_seconds(overhead.settings))
+        return max(now.cpu_seconds - first.cpu_seconds, 0) / seconds / overhead.cpus
 
 
 def _counts_of(plan: Plan) -> dict[tuple[str, int], int]:
-    """Reading an event interrupts its CPU, so only those whose rate cannot be known otherwise."""
+    """Read, by name and CPU, the events whose rate cannot be known otherwise.
+
+    The others are left alone, since reading an event interrupts its CPU.
+    """
     names = {e.name for e in plan.events if not (e.is_clock or e.attributes.frequency)}
     return plan.ring_set.counts(names)

@@ -1,1 +1,1 @@
-"""The control socket, and what its commands do."""
+"""What the control commands do: start, change, pause and stop profiling, and manage sessions."""

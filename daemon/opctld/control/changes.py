@@ -1,17 +1,17 @@
-"""Which changes of the settings cannot be applied to events that are already open."""
+"""Tells which changes of the settings need the events to be opened again."""
 
 from opcore.settings import Settings
 
 
 def need_new_events(before: Settings, after: Settings) -> bool:
-    return _sampled_side(before) != _sampled_side(after)
+    return _sampling_settings(before) != _sampling_settings(after)
 
 
 def need_new_counters(before: Settings, after: Settings) -> bool:
-    return _counted_side(before) != _counted_side(after)
+    return _counting_settings(before) != _counting_settings(after)
 
 
-def _sampled_side(settings: Settings) -> tuple[object, ...]:
+def _sampling_settings(settings: Settings) -> tuple[object, ...]:
     return (
         settings.event,
         bool(settings.count),
@@ -26,5 +26,5 @@ def _sampled_side(settings: Settings) -> tuple[object, ...]:
     )
 
 
-def _counted_side(settings: Settings) -> tuple[object, ...]:
+def _counting_settings(settings: Settings) -> tuple[object, ...]:
     return settings.count, settings.image, settings.pid, settings.cgroup, settings.cpu

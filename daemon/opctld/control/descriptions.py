@@ -1,44 +1,19 @@
-"""What `status` and the journal say of the daemon's work."""
+"""Builds the journal entries that say what is being profiled, and what was counted."""
 
 import os
 from typing import Any, cast
 
-import psutil
-
 from opcollect import procfs
-from opcollect.drain.drain import Drain
 from opcore.settings import Settings
-from opcore.store import stalls
 from opcore.store.entries import CountedTotals, On
 from opcore.text import printable
-from opctld.flush.flusher import Flusher
-from opctld.resolve.tracker import Tracker
 
 _MAX_JOURNALED_COUNTS = 1000
 _FILTERS = ("image", "pid", "cgroup", "cpu")
 
 
-def status_for_admins(
-    settings: Settings, drain: Drain, tracker: Tracker, flusher: Flusher
-) -> dict[str, Any]:
-    """The part that others may not see: filters and errors name other people's programs."""
-    process = psutil.Process()
-    ended = [pid for pid in settings.pid if not drain.processes.is_running(pid)]
-    return {
-        "settings": settings.as_written(),
-        "unmatched": {"image": tracker.image_filter.unmatched(), "pid": ended},
-        "count_error": tracker.counting.attached.refusal,
-        "store_error": stalls.describe() or flusher.error,
-        "store": flusher.store_status(),
-        "usage": {
-            "cpu_seconds": sum(process.cpu_times()[:2]),
-            "rss_bytes": process.memory_info().rss,
-            "drain_passes": drain.passes,
-        },
-    }
-
-
 def on_entry(settings: Settings, events: list[dict[str, object]], counted: list[str]) -> On:
+    """Return the entry that begins a span of sampling with these settings."""
     system = os.uname()
     written = settings.as_written()
     return On(
@@ -62,7 +37,7 @@ def on_entry(settings: Settings, events: list[dict[str, object]], counted: list[
 
 
 def counts_entry(rows: list[dict[str, Any]]) -> CountedTotals:
-    """Paths are stored as bytes, since they need not be valid text."""
+    """Return the entry for counted totals. Paths are bytes in it, as they need not be UTF-8."""
     return CountedTotals(
         rows=[
             row | {name: os.fsencode(row[name]) for name in ("app", "cgroup") if row.get(name)}

@@ -1,7 +1,7 @@
 """Finds the session that a recording belongs in, and its own part of it, with no file lock.
 
-A session's folder `members/` has an empty file for each recording's token. For a launch, it has
-one named by its key, and one for each rank that has come. Those are made exclusively.
+A session's folder `members/` has an empty file for each recording, named by its token. An MPI
+launch adds one named by its key, and one for each rank that has joined. All are made with O_EXCL.
 """
 
 import contextlib
@@ -20,19 +20,23 @@ from opctld.flush import recovery
 _MAX_OVERTAKEN = 8
 
 
-class Membership:
-    """`part` is "" for the session's own folder. `session` is its name, as last seen."""
+class SessionMember:
+    """A recording's place in a session, which other ranks and hosts may write to as well.
+
+    `session` is the session's name, as last seen. `part` names the recording's own folder in it,
+    and is "" if it writes to the session's folder itself.
+    """
 
     def __init__(self, root: Folder, writer: Writer) -> None:
         self._root, self._writer = root, writer
         self.session, self.part = layout.CURRENT, ""
         self.has_joined = False
-        self.company: Writer | None = None  # Another host's, whose session it has joined.
+        self.shares_with: Writer | None = None  # Another host's writer, whose session it joined.
 
     def join(self, launch: Launch | None, *, appends: bool) -> None:
-        """Join the other ranks of the launch. The first of them, like any other, starts a session.
+        """Join the session of the launch's other ranks, or else start a new `current`.
 
-        With `appends`, and beside another host's recording or daemon, it adds to `current`.
+        With `appends`, and beside another host's recording or daemon, add to `current` instead.
         """
         while not self.has_joined:
             leases.wait_for_mutex(self._root)
@@ -43,7 +47,10 @@ class Membership:
                     self._enter_current(launch, appends=appends)
 
     def open_part(self) -> Folder:
-        """Wherever its session is now. If that was removed, it goes on in `current`."""
+        """Open the recording's folder, even if its session has been renamed since.
+
+        If the session has been removed, the recording goes on in `current`.
+        """
         session = self._open_session()
         if not self.part:
             return session
@@ -68,21 +75,21 @@ class Membership:
         return session
 
     def _enter_current(self, launch: Launch | None, *, appends: bool) -> None:
-        """Call it under the mutex."""
+        """Become a member of `current`, or of a new one. The caller holds the store's mutex."""
         others = leases.others(self._root)
         daemons = [writer for writer in others if writer.kind == leases.DAEMON]
         if local := [writer for writer in daemons if not writer.is_elsewhere]:
             raise leases.refusal(self._root, local)
         # A daemon cannot follow its session to another name.
-        company = daemons or [
+        sharers = daemons or [
             writer
             for writer in others
             if not launch and writer.kind == leases.RECORDING and writer.is_elsewhere
             if owned.session_of(self._root, writer) == layout.CURRENT
         ]
         if not appends:
-            if company:
-                self.company = company[0]
+            if sharers:
+                self.shares_with = sharers[0]
             else:
                 owned.set_current_aside(self._root)
                 hosts.change_idle(
@@ -97,14 +104,14 @@ class Membership:
                 _claim(session, launch.key)
             # Readers tell hosts apart by time slice, so two must not share one journal.
             spans = recovery.read_journal_end(session).spans()
-            is_anothers = any(span.on.host != printable(os.uname()[1]) for span in spans)
-            is_alone = not (launch or company or is_anothers or (appends and others))
+            is_other_hosts = any(span.on.host != printable(os.uname()[1]) for span in spans)
+            is_alone = not (launch or sharers or is_other_hosts or (appends and others))
             self._enter(session, layout.CURRENT, "" if is_alone else self._writer.token)
 
     def _join_launch(self, launch: Launch) -> bool:
-        """Whether the launch has a session that still lacks this rank.
+        """Join a session of this launch that still lacks this rank. Return whether there is one.
 
-        A rank that records twice is in two sessions, so the oldest after its last one is right.
+        A rank that records twice is in two sessions, so it takes the oldest after its last one.
         """
         claim = f"{launch.key}.{launch.rank}"
         lacking: list[tuple[Folder, str]] = []
@@ -126,7 +133,7 @@ class Membership:
 
 
 def _latest(root: Folder) -> list[str]:
-    """The sessions that recordings made last, newest first."""
+    """Return the names of the sessions that recordings made last, newest first."""
     numbered = (re.fullmatch(rf"{owned.PREVIOUS}-(\d+)", n) for n in layout.session_names(root))
     older = sorted(filter(None, numbered), key=lambda match: -int(match[1]))
     return [layout.CURRENT, owned.PREVIOUS, *(match[0] for match in older)][:_MAX_OVERTAKEN]
@@ -142,7 +149,7 @@ def _open_if_there(root: Folder, name: str) -> Folder | None:
 
 
 def _claim(session: Folder, name: str) -> bool:
-    """Whether this process was the first to make that member."""
+    """Create a file in `members/`, and return whether this process was the first to."""
     with session.folder(layout.MEMBERS, create=True) as members:
         try:
             os.close(members.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL))

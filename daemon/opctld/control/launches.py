@@ -27,7 +27,8 @@ _OTHERS = "PMIX_NAMESPACE", "PALS_APID", "FLUX_JOB_ID", "PMI_JOBID", "PMI_KVSNAM
 class Launch(NamedTuple):
     """One rank of a launch. All its ranks, on every node, have the same `key`.
 
-    Unless it `is_named`, so have other launches of its size. Sizes are None where not told.
+    `is_named` is false if the launcher gives no identifier, and then other launches of the same
+    size have that key too. A size is None if the launcher does not tell it.
     """
 
     key: str
@@ -38,6 +39,7 @@ class Launch(NamedTuple):
 
 
 def launch_of(pid: int) -> Launch | None:
+    """Return the launch that a process is a rank of, or None if it is no rank."""
     with contextlib.suppress(ranks.NoEnvironment, psutil.Error):
         if (rank := ranks.read_rank(pid)) is not None:
             process = psutil.Process(pid)
@@ -46,9 +48,10 @@ def launch_of(pid: int) -> Launch | None:
 
 
 def launch_in(environment: Mapping[str, str], rank: int, hydra_address: str | None) -> Launch:
-    """Only the innermost launcher's variables count.
+    """Return the launch that the innermost launcher's environment variables describe.
 
-    Under Slurm, `mpirun` starts remote ranks through a step, and those on its own node without.
+    Outer ones must not count: under Slurm, `mpirun` starts remote ranks through a job step, and
+    those on its own node without one.
     """
 
     def values(*names: str) -> list[str]:
@@ -68,7 +71,7 @@ def launch_in(environment: Mapping[str, str], rank: int, hydra_address: str | No
         name = values("I_MPI_HYDRA_UUID")
     elif "PMI_RANK" in environment and hydra_address:
         name = [hydra_address]
-    elif "MPI_LOCALNRANKS" in environment:  # A Hydra whose proxy is out of sight.
+    elif "MPI_LOCALNRANKS" in environment:  # Hydra, with a proxy that is not among the parents.
         name = []
     else:
         name = values(*_OTHERS, *(_STEP if "SLURM_STEP_ID" in environment else ()))
@@ -77,7 +80,10 @@ def launch_in(environment: Mapping[str, str], rank: int, hydra_address: str | No
 
 
 def _hydra_address(process: psutil.Process) -> str | None:
-    """MPICH names a launch nowhere in the environment, but its proxies all call one address."""
+    """Return the address of `mpiexec` that the Hydra proxy above this process connects to.
+
+    It identifies the launch, which MPICH names nowhere in the environment.
+    """
     with contextlib.suppress(psutil.Error):
         for ancestor in process.parents():
             if ancestor.name().endswith("pmi_proxy"):

@@ -1,4 +1,4 @@
-"""Who has borrowed the hardware counters, and whether they are still there."""
+"""Tracks the processes and jobs for which profiling is paused, to free the hardware counters."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ _SEARCH_SECONDS = 1
 
 @dataclass
 class Pause:
-    """Its holder is a `job`, or else the process with that `pid` and `birth`."""
+    """One pause. Its holder is a batch `job`, or else the process with that `pid` and `birth`."""
 
     uid: int
     since: float
@@ -37,7 +37,7 @@ class Pause:
     linger: float = 0
     # On the monotonic clock: when it ends, unless the job has a cgroup by then.
     ends_at: float = 0
-    folders: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)  # The job's cgroups.
 
     def describe(self) -> dict[str, Any]:
         return {"uid": self.uid, "since": self.since, "pid": self.pid, "job": self.job}
@@ -47,7 +47,7 @@ class Pause:
 
 
 class Pauses:
-    """They are saved, so that a daemon that is started again leaves the counters alone too."""
+    """The pauses that are held. They are saved, so that a restarted daemon honours them too."""
 
     def __init__(self, root: Folder) -> None:
         self._root = root
@@ -60,7 +60,7 @@ class Pauses:
     def are_in_effect(self, patterns: tuple[str, ...], *, uses_pmu: bool) -> bool:
         """Whether sampling must stop.
 
-        Any user's job can ask the prolog for a pause. With no hardware counter to lend, that must
+        Any user's job can ask the prolog for a pause. If no hardware counter is in use, that must
         not cost the other jobs on the node their samples.
         """
         if not self.held or uses_pmu or not all(pause.job for pause in self.held):
@@ -71,7 +71,7 @@ class Pauses:
         return self._running_jobs <= {pause.job for pause in self.held}
 
     def add_process(self, uid: int, pid: int, *, is_admin: bool) -> None:
-        """`pid` is the one that connected, so nobody can tie a pause to another's process."""
+        """Add a pause for the process that connected. Nobody can tie one to another's process."""
         try:
             birth = procfs.read_birth(pid)
             if not is_admin and uid not in procfs.read_uids(pid):
@@ -89,14 +89,14 @@ class Pauses:
         self._add(Pause(uid, time.time(), pid, birth), self.held)
 
     def add_job(self, uid: int, job: str, linger: float, patterns: tuple[str, ...]) -> None:
-        """A job holds one pause, however often it is asked for."""
+        """Add a pause for a batch job, in place of any that it holds already."""
         ends_at = time.monotonic() + max(linger, START_SECONDS)
         pause = Pause(uid, time.time(), job=job, linger=linger, ends_at=ends_at)
         pause.folders = _job_folders(patterns).get(job, [])
         self._add(pause, [other for other in self.held if other.job != job])
 
     def end_process(self, uid: int, pid: int) -> None:
-        """Its latest, since they may be nested."""
+        """End the process's latest pause. It may hold several, nested."""
         latest = [pause for pause in self.held if (pause.uid, pause.pid) == (uid, pid)][-1:]
         self._end(lambda pause: any(pause is one for one in latest))
 
@@ -104,6 +104,7 @@ class Pauses:
         self._end(lambda pause: pause.job == job)
 
     def end_abandoned(self, patterns: tuple[str, ...]) -> None:
+        """End the pauses whose process has exited, or whose job has no cgroup any more."""
         now = time.monotonic()
         jobs = [pause for pause in self.held if pause.job]
         for pause in jobs:
@@ -124,18 +125,18 @@ class Pauses:
         log.info("paused for %s", pause, extra=fields("paused", uid=pause.uid))
 
     def _end(self, is_over: Callable[[Pause], bool]) -> None:
-        kept = []
+        remaining = []
         for pause in self.held:
             if is_over(pause):
                 log.info("the pause for %s is over", pause, extra=fields("pause-ended"))
             else:
-                kept.append(pause)
-        if len(kept) < len(self.held):
-            self._set(kept)
+                remaining.append(pause)
+        if len(remaining) < len(self.held):
+            self._set(remaining)
 
     def _set(self, held: list[Pause]) -> None:
         self.held, self._listed_at = held, 0.0
-        with contextlib.suppress(StoreError):  # A full disk is no reason to keep the counters.
+        with contextlib.suppress(StoreError):  # A full disk is no reason to refuse a pause.
             if held:
                 saved = {"boot": procfs.boot_id(), "pauses": list(map(asdict, held))}
                 self._root.replace(FILE_NAME, [json.dumps(saved).encode()], 0o600)
@@ -170,6 +171,8 @@ def _is_held(pause: Pause, now: float) -> bool:
 
 
 def _job_folders(patterns: tuple[str, ...]) -> dict[str, list[str]]:
+    """Return the cgroup folders of each batch job, in all hierarchies."""
+
     def may_hold_jobs(path: str) -> bool:
         return not (job_of(path, patterns) or os.path.basename(path).startswith("user@"))
 

@@ -17,7 +17,7 @@ from opcore.store import leases, owned
 from opcore.store.floor import Space
 from opcore.store.folder import Folder
 from opcore.store.leases import Lease
-from opctld.control.joining import Membership
+from opctld.control.joining import SessionMember
 from opctld.control.launches import launch_of
 
 # A recording is small and is waited for, so it may go on where the service would stop.
@@ -26,7 +26,7 @@ _LEAST_ROOM = Space(2 << 20, 32)
 
 
 def claim_room(root: Folder) -> None:
-    """Refuse now, and not after the command has run, if the file system is too full."""
+    """Lower the free-space floor, and refuse a full file system before the command has run."""
     root.floor_share = _FLOOR_SHARE
     if not root.disk().room.holds(_LEAST_ROOM):
         raise StoreError(
@@ -36,12 +36,13 @@ def claim_room(root: Folder) -> None:
 
 
 class Recording:
-    """`pid` is the child that `opctl record` holds before its exec.
+    """One run of `opctl record`. `pid` is the child that it holds before its exec.
 
-    One that `is_unfiltered` has no child, and takes the whole machine or its --pid.
+    A recording that `is_unfiltered` has no child, and samples the whole machine or its --pid. One
+    that `has_peers` is one of several ranks of an MPI launch.
     """
 
-    membership: Membership
+    member: SessionMember
 
     def __init__(self, pid: int, request: dict[str, Any], *, appends: bool, is_unfiltered: bool):
         self.pid, self.is_unfiltered, self._appends = pid, is_unfiltered, appends
@@ -60,26 +61,28 @@ class Recording:
         self._descendants: Descendants | None = None
 
     @contextlib.contextmanager
-    def leasing(self, session_dir: str) -> Iterator[tuple[Folder, Lease]]:
-        """Open the store. If the recording fails midway, its lease stays to tell reports so."""
+    def open_store(self, session_dir: str) -> Iterator[tuple[Folder, Lease]]:
+        """Open the store under a lease, which a failure leaves behind for reports to see."""
         if self.is_bounded:  # Expiry needs the store to itself.
             with owned.own_with_lease(session_dir) as (root, lease):
-                self.membership, self._writer = Membership(root, lease.writer), lease.writer
+                self.member, self._writer = SessionMember(root, lease.writer), lease.writer
                 yield root, lease
             return
         with owned.share(session_dir) as root:
             lease = Lease(root, leases.RANK if self.has_peers else leases.RECORDING)
-            self.membership, self._writer = Membership(root, lease.writer), lease.writer
+            self.member, self._writer = SessionMember(root, lease.writer), lease.writer
             try:
                 yield root, lease
             except BaseException:
-                if not self.membership.has_joined:
+                if not self.member.has_joined:
                     lease.release()
                 raise
             lease.release()
 
     def adjust(self, settings: Settings) -> Settings:
-        """The settings, with what a launcher and the job's limits make of them."""
+        """Return the settings, adapted to an MPI launch and to the limit on a file's size."""
+        if settings.count:
+            raise UsageError("count: `record` only samples", hint="use `opctl stat` to count")
         if self._launch and self._options.get("separate") not in ("none", ["none"]):
             settings = replace(settings, separate=tuple(sorted({*settings.separate, "rank"})))
         largest_file, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -90,33 +93,33 @@ class Recording:
         return settings
 
     def ring_budget(self) -> int | None:
-        """The locked memory that it may take without starving the node's other ranks."""
+        """Return how much memory it may lock without starving the node's other ranks."""
         if not (self._launch and self.has_peers) or os.geteuid() == 0:
             return None
         return affinity.share_of_locked_memory(self._launch.local_size or self._launch.size)
 
     def begin(self) -> None:
-        """Call it once the events are open, so that a refusal leaves the last recording be."""
+        """Join a session. The events must be open, so that a refusal displaces no recording."""
         if self.follows_command:
             self._descendants = Descendants(self.pid)
-        self.membership.join(self._launch if self.has_peers else None, appends=self._appends)
+        self.member.join(self._launch if self.has_peers else None, appends=self._appends)
 
     @property
     def writer_name(self) -> str:
         return self._writer.name
 
     def describe(self) -> dict[str, object]:
-        """What the wrapper needs to know once its command has ended."""
-        company = self.membership.company
+        """Return what `opctl record` needs to know once its command has ended."""
+        shares_with = self.member.shares_with
         return {
-            "session": self.membership.session,
-            "part": self.membership.part,
+            "session": self.member.session,
+            "part": self.member.part,
             "rank": self.rank if self.has_peers else None,
-            "joined": company and company.describe(),
+            "joined": shares_with and shares_with.describe(),
         }
 
     def family(self) -> list[int]:
-        """The command's process and those below it, as far as their parents are still running."""
+        """Return the pids of the command and of its descendants, except for orphans."""
         try:
             return [self.pid, *(child.pid for child in psutil.Process(self.pid).children(True))]
         except psutil.Error:

@@ -1,4 +1,4 @@
-"""Attaches counters to each process of the listed programs, and keeps their totals afterwards."""
+"""Attaches counters to each process of the listed programs, and sums them after it ends."""
 
 import contextlib
 import functools
@@ -19,9 +19,9 @@ from opcollect.drain.drain import Drain
 from opcollect.events.event import Event
 from opcollect.perf import cgroups, probes
 from opcore.errors import OpctlError
+from opctld.counting.interfaces import CgroupLookup, Workers
 from opctld.counting.live_counter import LiveCounter, Query, Row, subject_of, summed
 from opctld.resolve.fairness import FairWorkerPool
-from opctld.resolve.placements import Placements
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,8 @@ _MAX_PIDS = 4096
 
 
 class _Group(NamedTuple):
+    """The key under which processes' totals are summed."""
+
     app: str
     owner: int | None
     cgroup: str | None = None
@@ -44,7 +46,7 @@ class _Process:
     since_ns: int
     is_new: bool  # False if it was counted before, as before a stop.
 
-    def tally(self) -> LiveCounter:
+    def read(self) -> LiveCounter:
         names = (event.name for event in self.counter.events)
         return LiveCounter(
             self.since_ns,
@@ -53,22 +55,26 @@ class _Process:
         )
 
 
-class _Past(NamedTuple):
+class _History(NamedTuple):
+    """The totals of one process from counters that have been detached."""
+
     started_at: int
-    tallies: dict[_Group, LiveCounter]
+    totals: dict[_Group, LiveCounter]
 
 
 class AttachedCounters:
-    def __init__(self, drain: Drain, placements: Placements) -> None:
+    """The per-process counters. `refusal` says why the latest attach failed, if one has."""
+
+    def __init__(self, drain: Drain, lookup: CgroupLookup) -> None:
         self._drain = drain
-        self._placements = placements
-        self._errands = FairWorkerPool("attach", timeout_seconds=5)
+        self._lookup = lookup
+        self._workers: Workers = FairWorkerPool("attach", timeout_seconds=5)
         self._lock = threading.Lock()
         self._events: Sequence[Event] = ()
         self._scope = Query()
         self._running: dict[int, _Process] = {}
         self._groups: dict[_Group, LiveCounter] = {}
-        self._by_pid: dict[int, _Past] = {}
+        self._by_pid: dict[int, _History] = {}
         self._descriptors: defaultdict[int | None, int] = defaultdict(int)  # by owner
         self.refusal: str | None = None
 
@@ -78,27 +84,31 @@ class AttachedCounters:
         self._drain.track()
         self._drain.announce_programs(True)
         self.attach_arrivals()
-        self._errands.wait()
+        self._workers.wait()
 
     def end(self) -> None:
+        """Detach from every process. The totals stay."""
         self._drain.drain()
         self._drain.announce_programs(False)
         self.attach_arrivals()
-        self._errands.wait()
+        self._workers.wait()
         with self._lock:
             self._events = ()
             for pid in list(self._running):
-                self._retire(pid)
+                self._detach(pid)
 
     def attach_arrivals(self) -> None:
-        """In the background, since opening an event waits for a task that is in a hung exec."""
+        """Attach to the processes that the drain has announced.
+
+        It happens in the background, since opening an event waits for a task that hangs in exec.
+        """
         for arrival in self._drain.processes.arrivals.take():
             self._submit(arrival)
 
     def sweep(self) -> None:
-        """Let go of processes that have ended or run another program now, in the background."""
+        """Detach, in the background, from processes that have ended or run another program now."""
         if self._running:
-            self._errands.submit(0, "sweep", self._sweep)
+            self._workers.submit(0, "sweep", self._sweep)
 
     def forget(self) -> None:
         with self._lock:
@@ -118,30 +128,34 @@ class AttachedCounters:
 
         parts: list[tuple[tuple[str, int, str], LiveCounter]] = []
         with self._lock:
-            pasts = {0: self._groups}
+            histories = {0: self._groups}
             if query.pids is not None:
-                pasts = {pid: self._by_pid[pid].tallies for pid in query.pids & self._by_pid.keys()}
-            for pid, past in pasts.items():
-                parts += [(label(group, pid), past[group]) for group in filter(is_wanted, past)]
+                histories = {
+                    pid: self._by_pid[pid].totals for pid in query.pids & self._by_pid.keys()
+                }
+            for pid, history in histories.items():
+                parts += [
+                    (label(group, pid), history[group]) for group in filter(is_wanted, history)
+                ]
             for pid, process in self._running.items():
                 if (query.pids is None or pid in query.pids) and is_wanted(process.group):
-                    parts.append((label(process.group, pid if query.pids else 0), process.tally()))
+                    parts.append((label(process.group, pid if query.pids else 0), process.read()))
             sums = summed(parts)
         return [
             row
-            for subject, tally in sorted(sums.items())
-            for row in tally.rows(subject_of(*subject), is_whole=False)
+            for subject, counts in sorted(sums.items())
+            for row in counts.rows(subject_of(*subject), is_system_wide=False)
         ]
 
     def _submit(self, arrival: Arrival) -> None:
         work = functools.partial(self._attach, arrival)
-        self._errands.submit(arrival.owner or 0, arrival.pid, work)
+        self._workers.submit(arrival.owner or 0, arrival.pid, work)
 
     def _sweep(self) -> None:
         with self._lock:
             for pid, process in list(self._running.items()):
                 if not self._still_runs(process.arrival):
-                    self._retire(pid)
+                    self._detach(pid)
                 elif not probes.supports("stays_in_program"):
                     # Before Linux 5.13, an event that followed threads would follow forks too.
                     self._descriptors[process.group.owner] -= len(process.counter.descriptors)
@@ -153,7 +167,7 @@ class AttachedCounters:
             running = list(self._running.items())
         for pid, process in running:
             with contextlib.suppress(OSError):
-                if self._placements.job_of_process(pid) != process.group.job:
+                if self._lookup.job_of_process(pid) != process.group.job:
                     moved = process.arrival._replace(origin=Origin.EARLIER)
                     self._submit(moved)
 
@@ -163,7 +177,7 @@ class AttachedCounters:
         counter = Counter(events)
         try:
             real_uid, effective_uid = procfs.read_uids(pid)
-            place = cgroups.of_process(pid), self._placements.job_of_process(pid)
+            place = cgroups.of_process(pid), self._lookup.job_of_process(pid)
             group = _Group(group.app, real_uid and effective_uid, *place)
             known = self._running.get(pid)
             if known and (known.arrival[:3], known.group) == (arrival[:3], group):
@@ -177,8 +191,8 @@ class AttachedCounters:
             self._drain.track()  # It may have begun another program before the events were open.
             with self._lock:
                 if events is self._events and self._still_runs(arrival):
-                    self._retire(pid)
-                    is_new = group not in self._past_of(arrival).tallies
+                    self._detach(pid)
+                    is_new = group not in self._history_of(arrival).totals
                     self._running[pid] = _Process(arrival, group, counter, since_ns, is_new)
                     self._descriptors[group.owner] += len(counter.descriptors)
                     return
@@ -191,10 +205,13 @@ class AttachedCounters:
                 log.warning("%s", refusal)
             self.refusal = refusal
         counter.close()
-        self._miss(arrival, group, events)
+        self._count_as_missed(arrival, group, events)
 
     def _check_descriptors(self, pid: int, owner: int | None) -> None:
-        """Half are left for the rest of the daemon, and no owner takes more than stays free."""
+        """Raise if counting this process would take too many descriptors.
+
+        Half of them are left for the rest of the daemon, and no owner takes more than stays free.
+        """
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         each = sum(len(event.on_any_cpu()) for event in self._events)
         needed = each * len(os.listdir(f"/proc/{pid}/task"))
@@ -205,7 +222,7 @@ class AttachedCounters:
                 hint="raise ulimit -n or LimitNOFILE, or count a --cgroup",
             )
 
-    def _miss(self, arrival: Arrival, group: _Group, events: Sequence[Event]) -> None:
+    def _count_as_missed(self, arrival: Arrival, group: _Group, events: Sequence[Event]) -> None:
         self._drain.track()
         now = self._drain.processes.program_of(arrival.pid)
         # A child that was forked only to exec never did any of this program's work.
@@ -217,27 +234,27 @@ class AttachedCounters:
     def _still_runs(self, arrival: Arrival) -> bool:
         return self._drain.processes.program_of(arrival.pid) == arrival[1:3]
 
-    def _retire(self, pid: int) -> None:
+    def _detach(self, pid: int) -> None:
         if process := self._running.pop(pid, None):
-            tally = process.tally()
+            counts = process.read()
             self._descriptors[process.group.owner] -= len(process.counter.descriptors)
             process.counter.close()
-            _add(self._groups, process.group, tally)
-            _add(self._past_of(process.arrival).tallies, process.group, tally)
+            _add(self._groups, process.group, counts)
+            _add(self._history_of(process.arrival).totals, process.group, counts)
 
-    def _past_of(self, arrival: Arrival) -> _Past:
-        """What was counted of this very process before, and not of an earlier one with its pid."""
-        past = self._by_pid.pop(arrival.pid, None)
-        if past is None or past.started_at != arrival.started_at:
-            past = _Past(arrival.started_at, {})
-        self._by_pid[arrival.pid] = past
+    def _history_of(self, arrival: Arrival) -> _History:
+        """Return what was counted of this process before, but not of an earlier one of its pid."""
+        history = self._by_pid.pop(arrival.pid, None)
+        if history is None or history.started_at != arrival.started_at:
+            history = _History(arrival.started_at, {})
+        self._by_pid[arrival.pid] = history
         if len(self._by_pid) > _MAX_PIDS:
             del self._by_pid[next(iter(self._by_pid))]
-        return past
+        return history
 
 
-def _add(tallies: dict[_Group, LiveCounter], group: _Group, tally: LiveCounter) -> None:
-    total = tallies.pop(group, None)
-    tallies[group] = total.plus(tally) if total else tally  # The latest to grow come last.
-    if len(tallies) > _MAX_GROUPS:
-        del tallies[next(iter(tallies))]
+def _add(totals: dict[_Group, LiveCounter], group: _Group, counts: LiveCounter) -> None:
+    total = totals.pop(group, None)
+    totals[group] = total.plus(counts) if total else counts  # The latest to grow come last.
+    if len(totals) > _MAX_GROUPS:
+        del totals[next(iter(totals))]

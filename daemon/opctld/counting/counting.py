@@ -12,8 +12,8 @@ from opcollect.sampling.sampler import online_cpus
 from opcore.errors import UsageError
 from opcore.settings import Settings
 from opctld.counting.attached import AttachedCounters
+from opctld.counting.interfaces import CgroupLookup
 from opctld.counting.live_counter import LiveCounter, Query, Row, summed
-from opctld.resolve.placements import Placements
 
 _CANNOT_SPLIT = (
     "whole cgroups or CPUs are being counted, and such counts cannot be taken apart by "
@@ -23,25 +23,25 @@ _CANNOT_SPLIT = (
 
 @dataclass
 class CountPlan:
-    """With no `wholes`, it attaches to each process that passes the filters."""
+    """What to count. Without `system_wide` counters, each selected process gets its own."""
 
     events: list[Event]
     cgroups: list[str] | None
     cpus: tuple[int, ...]
     # Open but not enabled: a counter for each cgroup, or under None one for the CPUs.
-    wholes: dict[str | None, Counter] = field(default_factory=dict)
+    system_wide: dict[str | None, Counter] = field(default_factory=dict)
 
     def close(self) -> None:
-        for counter in self.wholes.values():
+        for counter in self.system_wide.values():
             counter.close()
 
 
 class Counting:
-    """Totals last across stops, for as long as the same events are counted."""
+    """Runs one plan at a time. Totals outlast a stop, as long as the events stay the same."""
 
-    def __init__(self, drain: Drain, placements: Placements) -> None:
-        self.attached = AttachedCounters(drain, placements)
-        self._placements = placements
+    def __init__(self, drain: Drain, lookup: CgroupLookup) -> None:
+        self.attached = AttachedCounters(drain, lookup)
+        self._lookup = lookup
         self._lock = threading.Lock()
         self._plan: CountPlan | None = None
         self._is_on = False
@@ -49,7 +49,7 @@ class Counting:
         self._earlier: dict[str | None, LiveCounter] = {}
 
     def prepare(self, settings: Settings) -> CountPlan | None:
-        """A failure leaves whatever is running as it was."""
+        """Open what the settings ask to count, if anything. Whatever is running stays as it is."""
         if not settings.count:
             return None
         events = [probes.as_permitted(event) for event in parse_counted_events(settings.count)]
@@ -62,17 +62,17 @@ class Counting:
                     "count: processes are counted on every CPU, so --cpu cannot apply",
                     hint="give --cpu all, or count a --cgroup instead",
                 )
-            _try_out(events)
+            _probe(events)
             return plan
         cpus = [cpu for cpu in online_cpus() if cpu in settings.cpu or not settings.cpu]
         try:
             for folder, path in zip(folders, paths, strict=True):
-                counter = plan.wholes[path] = Counter(events)
+                counter = plan.system_wide[path] = Counter(events)
                 with cgroups.opened(folder) as descriptor:
                     for cpu in cpus:
                         counter.add_cpu(cpu, descriptor)
             if not folders:
-                counter = plan.wholes[None] = Counter(events)
+                counter = plan.system_wide[None] = Counter(events)
                 for cpu in cpus:
                     counter.add_cpu(cpu)
         except BaseException:
@@ -81,6 +81,7 @@ class Counting:
         return plan
 
     def begin(self, plan: CountPlan | None) -> None:
+        """Switch to this plan, or with None to no counting."""
         self.end()
         before = self._plan
         # Totals of different spans would give wrong ratios, so other events start them afresh.
@@ -89,24 +90,24 @@ class Counting:
         )
         if is_fresh:
             self.attached.forget()
-        wholes = plan.wholes if plan else {}
-        for counter in wholes.values():
+        system_wide = plan.system_wide if plan else {}
+        for counter in system_wide.values():
             counter.enable()
         with self._lock:
-            kept = () if is_fresh else wholes.keys() & self._earlier.keys()
-            self._earlier = {cgroup: self._earlier[cgroup] for cgroup in kept}
+            continued = () if is_fresh else system_wide.keys() & self._earlier.keys()
+            self._earlier = {cgroup: self._earlier[cgroup] for cgroup in continued}
             self._plan, self._is_on, self._since_ns = plan, plan is not None, time.monotonic_ns()
-        if plan and not wholes:
+        if plan and not system_wide:
             self.attached.begin(plan.events, plan.cgroups)
 
     def end(self) -> None:
-        """Give the hardware counters back."""
+        """Release the hardware counters. The totals stay."""
         if not (self._plan and self._is_on):
             return
-        if not self._plan.wholes:
+        if not self._plan.system_wide:
             self.attached.end()
         with self._lock:
-            self._earlier, self._is_on = self._whole_tallies(), False
+            self._earlier, self._is_on = self._system_wide_totals(), False
             self._plan.close()
 
     def rows(self, query: Query) -> list[Row]:
@@ -114,30 +115,36 @@ class Counting:
             return []
         rows = self.attached.rows(query)
         # These hold everyone's programs.
-        if plan.wholes and query.owner is None and query.spellings is None and query.pids is None:
+        if (
+            plan.system_wide
+            and query.owner is None
+            and query.spellings is None
+            and query.pids is None
+        ):
             with self._lock:
-                tallies = self._whole_tallies()
-            for cgroup, tally in tallies.items():
-                job = self._placements.job_of_cgroup(cgroup)
+                totals = self._system_wide_totals()
+            for cgroup, total in totals.items():
+                job = self._lookup.job_of_cgroup(cgroup)
                 if query.covers_cgroup(cgroup) and query.covers_job(job):
                     subject = {"app": None, "cgroup": cgroup, "cpus": plan.cpus or None}
                     subject |= {"job": job} if query.jobs else {}
-                    rows += tally.rows(subject, is_whole=True)
+                    rows += total.rows(subject, is_system_wide=True)
         return rows
 
     def why_no_rows(self) -> str | None:
-        return _CANNOT_SPLIT if self._plan and self._plan.wholes else None
+        """Return why a query can have found nothing, if the kind of counting is the reason."""
+        return _CANNOT_SPLIT if self._plan and self._plan.system_wide else None
 
-    def _whole_tallies(self) -> dict[str | None, LiveCounter]:
+    def _system_wide_totals(self) -> dict[str | None, LiveCounter]:
         now = []
-        for cgroup, counter in self._plan.wholes.items() if self._plan and self._is_on else ():
+        for cgroup, counter in self._plan.system_wide.items() if self._plan and self._is_on else ():
             readings = zip((event.name for event in counter.events), counter.read(), strict=True)
             now.append((cgroup, LiveCounter(self._since_ns, dict(readings), spans=1)))
         return summed([*self._earlier.items(), *now])
 
 
-def _try_out(events: list[Event]) -> None:
-    """Fail now for an event that cannot be counted, not when the first process comes."""
+def _probe(events: list[Event]) -> None:
+    """Raise now for an event that cannot be counted, and not when the first process comes."""
     counter = Counter(events)
     try:
         counter.add_thread(0)

@@ -6,31 +6,30 @@ from collections import defaultdict
 from opcollect.drain.drain import Drain
 from opcollect.procfs import DELETED
 from opcore.metrics import metrics_of
+from opctld.counting.interfaces import CgroupLookup
 from opctld.counting.live_counter import Query, Row, subject_of, utc_of
-from opctld.resolve.placements import Placement, Placements
-
-_NOWHERE = Placement(None, None)
 
 
 def estimates(
-    drain: Drain, query: Query, event_names: list[str], placements: Placements
+    drain: Drain, query: Query, event_names: list[str], lookup: CgroupLookup
 ) -> list[Row]:
+    """Return the rows that the query selects, from the samples taken up to this moment."""
     drain.drain(is_final=False)
-    is_placed = query.cgroups is not None or query.jobs is not None
-    if is_placed:
-        placements.catch_up()
+    needs_cgroup = query.cgroups is not None or query.jobs is not None
+    if needs_cgroup:
+        lookup.catch_up()
     totals = drain.samples.by_app if query.pids is None else drain.samples.by_process
     found = totals.read(query.native_spellings, query.pids)
-    # Of the processes that have had a pid, it means the last.
+    # A pid that has been reused stands for the last process that had it.
     latest = dict(sorted(total[3:5] for total in found)) if query.pids else {0: 0}
 
     sums: dict[tuple[bytes, int, str], dict[str, list[int]]] = defaultdict(dict)
     for app, owner, numbers, pid, started_at, event, samples, events, first_at in found:
-        cgroup, job = placements.of_sample(*numbers) if is_placed else _NOWHERE
+        cgroup, job = lookup.of_sample(*numbers) if needs_cgroup else (None, None)
         if (
             started_at == latest[pid]
             and (query.owner is None or owner == query.owner)
-            and (not is_placed or (query.covers_cgroup(cgroup) and query.covers_job(job)))
+            and (not needs_cgroup or (query.covers_cgroup(cgroup) and query.covers_job(job)))
         ):
             by_event = sums[app.removesuffix(DELETED), pid, job if job and query.jobs else ""]
             total = by_event.setdefault(event_names[event], [0, 0, first_at])

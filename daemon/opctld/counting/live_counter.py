@@ -1,4 +1,4 @@
-"""What a live counter is about, and its row in a reply."""
+"""The totals that `opctl counters` shows, the query that selects them, and their rows."""
 
 import os
 import time
@@ -18,7 +18,11 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Query:
-    """None asks for everything. `owner` is set for whoever may see their own programs alone."""
+    """A selection of live totals, in which None selects everything.
+
+    `spellings` are the paths and globs of applications. `owner` is set for an ordinary user, who
+    may see only their own programs.
+    """
 
     spellings: list[str] | None = None
     pids: set[int] | None = None
@@ -28,7 +32,7 @@ class Query:
 
     @cached_property
     def native_spellings(self) -> list[tuple[bytes, bool]] | None:
-        """As the drain takes them, for whom a deleted file's name has a suffix."""
+        """The spellings as bytes for the drain, with and without a deleted file's suffix."""
         if self.spellings is None:
             return None
         return [
@@ -53,13 +57,13 @@ class Query:
 
 @dataclass
 class LiveCounter:
-    """Counts by event name. `since_ns` is on the monotonic clock."""
+    """The totals of some processes, a cgroup or the CPUs. `since_ns` is on the monotonic clock."""
 
     since_ns: int
     readings: dict[str, Reading] = field(default_factory=dict)
     processes: int = 0
     missed: int = 0
-    # Of a whole cgroup: how many stretches it was counted in. Two mean a gap.
+    # For a whole cgroup or CPUs: in how many separate spans it was counted. Two mean a gap.
     spans: int = 0
 
     def plus(self, other: "LiveCounter") -> "LiveCounter":
@@ -74,14 +78,14 @@ class LiveCounter:
             self.spans + other.spans,
         )
 
-    def rows(self, subject: Row, *, is_whole: bool) -> list[Row]:
-        """`is_whole` holds where no process can have been missed."""
+    def rows(self, subject: Row, *, is_system_wide: bool) -> list[Row]:
+        """Return a row for each event. System-wide totals have no count of processes."""
         values = {
             name: reading.value if reading.was_counted else None
             for name, reading in self.readings.items()
         }
         metrics, since = metrics_of(values), utc_of(self.since_ns)
-        attached = {} if is_whole else {"processes": self.processes, "missed": self.missed}
+        attached = {} if is_system_wide else {"processes": self.processes, "missed": self.missed}
         return [
             {
                 **subject,
@@ -100,17 +104,18 @@ class LiveCounter:
 
 
 def subject_of(app: str, pid: int, job: str) -> Row:
-    """A row names its process and its job only where the query did."""
+    """Return what a row is about. It names a process or a job only if the query did."""
     return {"app": app} | ({"pid": pid} if pid else {}) | ({"job": job} if job else {})
 
 
 def summed(parts: Iterable[tuple[Any, LiveCounter]]) -> dict[Any, LiveCounter]:
+    """Return the sum of the totals for each key."""
     sums: dict[Any, LiveCounter] = {}
-    for key, tally in parts:
-        sums[key] = sums[key].plus(tally) if key in sums else tally
+    for key, counter in parts:
+        sums[key] = sums[key].plus(counter) if key in sums else counter
     return sums
 
 
 def utc_of(monotonic_ns: int) -> float:
-    """Seconds since 1970, to the millisecond."""
+    """Return a monotonic time as seconds since 1970, to the millisecond."""
     return round((monotonic_ns + time.time_ns() - time.monotonic_ns()) / SECOND_NS, 3)

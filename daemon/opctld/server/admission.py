@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from opcore import protocol
 from opcore.errors import OpctlError
 from opctld.server import limits
-from opctld.server.commands import Peer
+from opctld.server.request import Peer
 
 _SO_PEERGROUPS = 59
 
@@ -31,7 +31,7 @@ _TOO_OFTEN = _refusal(
 class Admission:
     def __init__(self, admin_group: int | None) -> None:
         self._admin_group = admin_group
-        self.accounts = limits.Accounts()
+        self.user_limits = limits.Accounts()
 
     def peer_of(self, accepted: socket.socket) -> Peer:
         pid, uid, gid = protocol.peer_credentials(accepted)
@@ -39,27 +39,33 @@ class Admission:
         return Peer(uid, is_admin, pid)
 
     def refusal_of(self, peer: Peer, connected: Iterable[Peer]) -> bytes | None:
-        """The reply that turns a new connection away, if it must be."""
+        """Return the encoded reply that refuses a new connection, or None to admit it."""
         now = time.monotonic()
-        if not peer.is_admin and self.accounts[peer.uid].connections.ready_at > now:
+        if not peer.is_admin and self.user_limits[peer.uid].connections.ready_at > now:
             return _TOO_OFTEN
         others = list(connected)
         if not peer.is_admin:
-            self.accounts[peer.uid].connections.charge(now)
-            self.accounts.forget_idle({other.uid for other in others}, now)
+            self.user_limits[peer.uid].connections.charge(now)
+            self.user_limits.forget_idle({other.uid for other in others}, now)
         if is_full(peer, others, limits.MAX_CONNECTIONS, limits.MAX_CONNECTIONS_A_USER):
             return _TOO_MANY
         return None
 
 
 def is_full(peer: Peer, others: list[Peer], limit: int, limit_a_user: int) -> bool:
-    """Administrators count against `limit` among themselves, and so does everyone else."""
+    """Whether `others` leave no room for this peer.
+
+    Administrators have `limit` places. Everyone else shares as many, with `limit_a_user` for each.
+    """
     alike = [other.uid for other in others if other.is_admin == peer.is_admin]
     return len(alike) >= limit or (not peer.is_admin and alike.count(peer.uid) >= limit_a_user)
 
 
 def _groups_of(connection: socket.socket) -> tuple[int, ...]:
-    """The peer's supplementary groups when it connected, which no later lookup can race."""
+    """Return the supplementary groups that the peer had when it connected.
+
+    Unlike a lookup by pid, this cannot race with the peer.
+    """
     try:
         packed = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, 1024)
     except OSError:

@@ -1,28 +1,30 @@
-"""Checks a request and its sender, and turns it into a job for the control thread."""
+"""Checks the control commands and their senders, and turns each into a request to run."""
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from opcollect.perf.cgroups import path_of
 from opcore import patterns
-from opcore.errors import AccessDenied, OpctlError, ProtocolError, UsageError
+from opcore.errors import AccessDenied, OpctlError, UsageError
 from opcore.jobs import check_id
 from opcore.locations import ADMIN_GROUP
+from opcore.protocol import admins_only
 from opcore.store.layout import check_session_name
 from opcore.units import SECOND_NS
 from opctld.control.pauses import Pauses
 from opctld.control.profiler import Profiler
+from opctld.control.queries import Queries
 from opctld.counting.live_counter import Query
 from opctld.flush.backlog import SeriesKey
 from opctld.logs import fields
 from opctld.server.redaction import redacted
+from opctld.server.request import Message, Peer, Request, Result, malformed, refuse_other_arguments
 
 log = logging.getLogger(__name__)
 
-Result = dict[str, Any]
 _Value = TypeVar("_Value")
 
 # Each command's arguments, and whether anyone may give it.
@@ -46,131 +48,120 @@ _MAX_ITEMS = 1024
 _MAX_PATH = 4096
 _MAX_LINGER_NS = 86400 * SECOND_NS
 _KINDS: dict[type, str] = {dict: "map", list: "list", int: "number", str: "path", bool: "boolean"}
-_SEE_DOCS = "see docs/protocol.md; after an upgrade, restart the daemon"
 
 
-@dataclass(frozen=True)
-class Peer:
-    uid: int
-    is_admin: bool
-    pid: int = 0
-    has_left: Callable[[], bool] = field(default=lambda: False, compare=False)
+class Commands:
+    """Turns messages into requests. `socket_path` is what `status` gives as the socket."""
+
+    def __init__(self, profiler: Profiler, queries: Queries, socket_path: str | None) -> None:
+        self._profiler, self._queries, self._socket_path = profiler, queries, socket_path
+
+    def parse(self, message: Message, peer: Peer) -> Request:
+        """Check a message, and that the peer may send it. Nothing is carried out yet."""
+        command = message.get("command")
+        if not isinstance(command, str) or command not in _COMMANDS:
+            raise malformed(f"unknown command {str(command)[:80]!r}")
+        arguments, is_open_to_all = _COMMANDS[command]
+        if not (is_open_to_all or peer.is_admin):
+            raise admins_only(command)
+        if command == "pause":
+            _require_right_to_pause(peer, self._profiler)
+        refuse_other_arguments(message, arguments)
+        extra = fields("command", command=command, uid=peer.uid)
+        log.debug("uid %d asks for %s", peer.uid, command, extra=extra)
+        request = self._request_for(command, message, peer)
+        if peer.is_admin:
+            return request
+        return replace(request, run=partial(redacted, request.run, f"carry out `{command}`"))
+
+    def termination(self) -> Request:
+        """Return the request for SIGTERM, which is a shutdown that leaves the saved options."""
+
+        def run() -> Result:
+            self._profiler.shut_down(forget_options=False)
+            return {}
+
+        return Request(run, ends_daemon=True)
+
+    def _request_for(self, command: str, message: Message, peer: Peer) -> Request:
+        profiler, queries, storage = self._profiler, self._queries, self._profiler.storage
+        owner = None if peer.is_admin else peer.uid
+
+        def status() -> Result:
+            return queries.status(owner=owner) | {"socket": self._socket_path}
+
+        def confirm() -> None:
+            """Raise if the client has given up, and so has told its user that nothing happened."""
+            if command != "resume" and peer.has_hung_up():
+                log.warning("%s is not carried out: uid %d has stopped waiting", command, peer.uid)
+                raise OpctlError(f"{command} was called off")
+
+        def then_status(action: Callable[[], object]) -> Callable[[], Result]:
+            def run() -> Result:
+                confirm()
+                action()
+                return status()
+
+            return run
+
+        match command:
+            case "status":
+                return Request(status, is_instant=True)
+            case "counters":
+                query = _counters_query(message, owner)
+                return Request(lambda: queries.counters(query), is_instant=True)
+            case "recent":
+                after = _argument(message, "after", int)
+                is_wanted = _selection(_list(message, "image", str), peer)
+                return Request(lambda: queries.recent(after, is_wanted))
+            case "dump":
+                is_wanted = _selection(_list(message, "image", str), peer)
+                return Request(lambda: {"written": storage.dump(is_wanted)}, syncs=True)
+            case "pause" | "resume":
+                change = _change_of_pauses(message, peer, profiler)
+                return Request(then_status(lambda: profiler.change_pauses(change)), syncs=True)
+            case "start":
+                options = _argument(message, "options", dict) or {}
+                config = _argument(message, "config", dict)
+                idle = bool(_argument(message, "idle", bool))
+                return Request(then_status(lambda: profiler.start(options, config, idle=idle)))
+            case "stop":
+                return Request(then_status(profiler.stop))
+            case "descendants":
+                return Request(lambda: {"are_running": queries.has_descendants()})
+            case "reload":
+
+                def reload() -> Result:
+                    confirm()
+                    return {"overridden": profiler.reload()}
+
+                return Request(reload)
+            case "reset":
+                return Request(then_status(lambda: storage.reset(confirm)))
+            case "remove":
+                name = check_session_name(message.get("name"))
+                return Request(then_status(lambda: storage.remove(name, confirm)))
+            case "save":
+                name = check_session_name(message.get("name"))
+                return Request(then_status(lambda: storage.save(name, confirm)))
+            case _:
+                shut_down = partial(profiler.shut_down, forget_options=True)
+                return Request(then_status(shut_down), ends_daemon=True)
 
 
-@dataclass(frozen=True)
-class Request:
-    """One that `is_instant` touches no disk, and need not queue behind those that do."""
-
-    run: Callable[[], Result]
-    is_instant: bool = False
-    ends_daemon: bool = False
-    syncs: bool = False  # It counts against an ordinary user's rate of dumps.
-
-
-def job_for(request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str | None) -> Request:
-    job = _job_for(request, peer, profiler, socket)
-    if peer.is_admin:
-        return job
-    return replace(job, run=partial(redacted, job.run, f"carry out `{request['command']}`"))
-
-
-def _job_for(
-    request: dict[str, Any], peer: Peer, profiler: Profiler, socket: str | None
-) -> Request:
-    command = request.get("command")
-    if not isinstance(command, str) or command not in _COMMANDS:
-        raise ProtocolError(f"unknown command {str(command)[:80]!r}", _SEE_DOCS)
-    arguments, is_open_to_all = _COMMANDS[command]
-    if not (is_open_to_all or peer.is_admin):
-        raise AccessDenied(
-            f"only root and the group {ADMIN_GROUP} may {command} the profiler",
-            hint=f"use sudo, or ask to be added to the group {ADMIN_GROUP}",
-        )
-    if command == "pause":
-        _require_leave_to_pause(peer, profiler)
-    if unknown := request.keys() - {"version", "command", *arguments}:
-        raise ProtocolError(f"{command} takes no {min(unknown)[:80]!r}", _SEE_DOCS)
-
-    log.debug(
-        "uid %d asks for %s",
-        peer.uid,
-        command,
-        extra=fields("command", command=command, uid=peer.uid),
+def _counters_query(message: Message, owner: int | None) -> Query:
+    pids, cgroups = _list(message, "pid", int), _list(message, "cgroup", str)
+    jobs = _list(message, "job", str)
+    return Query(
+        _list(message, "image", str),
+        None if pids is None else set(pids),
+        None if cgroups is None else list(map(path_of, cgroups)),
+        owner,
+        None if jobs is None else set(jobs),
     )
 
-    def status() -> Result:
-        pauses = [p.describe() for p in profiler.pauses.held if peer.is_admin or p.uid == peer.uid]
-        owner = None if peer.is_admin else peer.uid
-        return profiler.status(owner=owner) | {"pauses": pauses, "socket": socket}
 
-    def confirm() -> None:
-        """A client that gave up has reported a failure, so a late `reset` would surprise."""
-        if command != "resume" and peer.has_left():
-            log.warning("%s is not carried out: uid %d has stopped waiting", command, peer.uid)
-            raise OpctlError(f"{command} was called off")
-
-    def then_status(action: Callable[[], object]) -> Callable[[], Result]:
-        def run() -> Result:
-            confirm()
-            action()
-            return status()
-
-        return run
-
-    match command:
-        case "status":
-            return Request(status, is_instant=True)
-        case "counters":
-            pids, cgroups = _list(request, "pid", int), _list(request, "cgroup", str)
-            jobs = _list(request, "job", str)
-            query = Query(
-                _list(request, "image", str),
-                None if pids is None else set(pids),
-                None if cgroups is None else list(map(path_of, cgroups)),
-                None if peer.is_admin else peer.uid,
-                None if jobs is None else set(jobs),
-            )
-            return Request(lambda: profiler.counters(query), is_instant=True)
-        case "recent":
-            after = _argument(request, "after", int)
-            is_wanted = _selection(_list(request, "image", str), peer)
-            return Request(lambda: profiler.recent(after, is_wanted))
-        case "dump":
-            is_wanted = _selection(_list(request, "image", str), peer)
-            return Request(lambda: {"written": profiler.dump(is_wanted)}, syncs=True)
-        case "pause" | "resume":
-            change = _change_of_pauses(request, peer, profiler)
-            return Request(then_status(lambda: profiler.change_pauses(change)), syncs=True)
-        case "start":
-            options, config = (_argument(request, name, dict) for name in ("options", "config"))
-            idle = bool(_argument(request, "idle", bool))
-            return Request(then_status(lambda: profiler.start(options or {}, config, idle=idle)))
-        case "stop":
-            return Request(then_status(profiler.stop))
-        case "descendants":
-            return Request(lambda: {"are_running": profiler.has_descendants()})
-        case "reload":
-
-            def reload() -> Result:
-                confirm()
-                return {"overridden": profiler.reload()}
-
-            return Request(reload)
-        case "reset":
-            return Request(then_status(lambda: profiler.sessions.reset(confirm)))
-        case "remove":
-            name = check_session_name(request.get("name"))
-            return Request(then_status(lambda: profiler.sessions.remove(name, confirm)))
-        case "save":
-            name = check_session_name(request.get("name"))
-            return Request(then_status(lambda: profiler.sessions.save(name, confirm)))
-        case _:
-            return Request(
-                then_status(lambda: profiler.shut_down(forget_options=True)), ends_daemon=True
-            )
-
-
-def _require_leave_to_pause(peer: Peer, profiler: Profiler) -> None:
+def _require_right_to_pause(peer: Peer, profiler: Profiler) -> None:
     if not (peer.is_admin or profiler.settings.allow_pause == "anyone"):
         raise AccessDenied(
             f"only root and the group {ADMIN_GROUP} may pause the profiler here",
@@ -178,17 +169,15 @@ def _require_leave_to_pause(peer: Peer, profiler: Profiler) -> None:
         )
 
 
-def _change_of_pauses(
-    request: dict[str, Any], peer: Peer, profiler: Profiler
-) -> Callable[[Pauses], None]:
-    is_end, linger_ns = request["command"] == "resume", _argument(request, "linger_ns", int) or 0
+def _change_of_pauses(message: Message, peer: Peer, profiler: Profiler) -> Callable[[Pauses], None]:
+    is_end, linger_ns = message["command"] == "resume", _argument(message, "linger_ns", int) or 0
     if not 0 <= linger_ns <= _MAX_LINGER_NS:
         raise UsageError("a pause cannot linger for that long", hint="give up to 1d")
-    if request.get("job") is not None:
-        job, linger = check_id(request["job"]), linger_ns / SECOND_NS
+    if message.get("job") is not None:
+        job, linger = check_id(message["job"]), linger_ns / SECOND_NS
         if not peer.is_admin:
             raise AccessDenied(
-                f"only root and the group {ADMIN_GROUP} may {request['command']} for a job",
+                f"only root and the group {ADMIN_GROUP} may {message['command']} for a job",
                 hint="with Slurm's hooks, ask for the counters with: sbatch --comment=hwcounters",
             )
         if is_end:
@@ -196,40 +185,43 @@ def _change_of_pauses(
         return lambda pauses: pauses.add_job(peer.uid, job, linger, profiler.settings.job_pattern)
 
     def add(pauses: Pauses) -> None:
-        _require_leave_to_pause(peer, profiler)  # A connection may repeat it after a reload.
+        _require_right_to_pause(peer, profiler)  # A connection may repeat it after a reload.
         pauses.add_process(peer.uid, peer.pid, is_admin=peer.is_admin)
 
     return (lambda pauses: pauses.end_process(peer.uid, peer.pid)) if is_end else add
 
 
-def _argument(request: dict[str, Any], name: str, kind: type[_Value]) -> _Value | None:
-    value = request.get(name)
+def _argument(message: Message, name: str, kind: type[_Value]) -> _Value | None:
+    value = message.get(name)
     if value is None or isinstance(value, kind):
         return value
-    raise ProtocolError(f"{name} must be a {_KINDS[kind]}", _SEE_DOCS)
+    raise malformed(f"{name} must be a {_KINDS[kind]}")
 
 
-def _list(request: dict[str, Any], name: str, kind: type[_Value]) -> list[_Value] | None:
-    items = _argument(request, name, list)
+def _list(message: Message, name: str, kind: type[_Value]) -> list[_Value] | None:
+    items = _argument(message, name, list)
     if items and (len(items) > _MAX_ITEMS or not all(isinstance(item, kind) for item in items)):
-        raise ProtocolError(f"{name} must list at most {_MAX_ITEMS} {_KINDS[kind]}s", _SEE_DOCS)
+        raise malformed(f"{name} must list at most {_MAX_ITEMS} {_KINDS[kind]}s")
     if any(
         isinstance(item, str) and (len(item) > _MAX_PATH or "\0" in item) for item in items or ()
     ):
-        raise ProtocolError(f"a path in {name} is too long, or holds a NUL", _SEE_DOCS)
+        raise malformed(f"a path in {name} is too long, or holds a NUL")
     return items
 
 
 def _selection(spellings: list[str] | None, peer: Peer) -> Callable[[SeriesKey], bool] | None:
-    """The client has resolved the symlinks, so that root looks at no path that a user names."""
+    """Return the test for the series that a peer asks for and may have, or None for all.
+
+    The client has resolved the symlinks, so that root looks at no path that a user names.
+    """
     if spellings is None and peer.is_admin:
         return None
 
-    def is_wanted(address: SeriesKey) -> bool:
-        return (peer.is_admin or address.owner == peer.uid) and (
+    def is_wanted(series: SeriesKey) -> bool:
+        return (peer.is_admin or series.owner == peer.uid) and (
             spellings is None
-            or patterns.matches(address.key.app, spellings)
-            or patterns.matches(address.image.path, spellings)
+            or patterns.matches(series.key.app, spellings)
+            or patterns.matches(series.image.path, spellings)
         )
 
     return is_wanted

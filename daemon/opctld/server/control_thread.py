@@ -1,92 +1,83 @@
-"""The control thread: runs commands one at a time, and flushes between them."""
+"""The control thread: runs requests one at a time, and flushes and maintains between them."""
 
 import contextlib
-import logging
 import queue
+import threading
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from opcore import protocol
-from opcore.errors import OpctlError
 from opcore.units import SECOND_NS
 from opctld.budget.governor import review_seconds
 from opctld.control.profiler import Profiler
 from opctld.flush.stagger import Stagger
-from opctld.server.commands import Request
-
-log = logging.getLogger(__name__)
-
-Reply = dict[str, Any]
+from opctld.server.request import Reply, Request, Result, reply_to
 
 
-def reply_to(job: Request) -> Reply:
-    try:
-        return {"result": result_of(job)}
-    except OpctlError as error:
-        return protocol.failure(error)
+class ControlThread:
+    """The only caller of the profiler. Other threads hand it work through these methods."""
 
-
-def result_of(job: Request) -> Reply:
-    """Whatever goes wrong is raised as an OpctlError."""
-    try:
-        return job.run()
-    except OpctlError:
-        raise
-    except Exception as error:
-        log.exception("a command failed")
-        hint = "this is a fault in opctl: please report it; `opctl doctor` checks the machine"
-        raise OpctlError(f"the daemon failed: {error!r}", hint) from error
-
-
-class Worker:
     def __init__(self, profiler: Profiler, stagger: Stagger) -> None:
         self._profiler = profiler
         self._stagger = stagger
-        self._jobs: queue.SimpleQueue[tuple[Request, Callable[[Reply], None]] | None]
-        self._jobs = queue.SimpleQueue()
-        self._is_drain_crowded = False
+        # None only wakes the thread.
+        self._queue: queue.SimpleQueue[tuple[Request, Callable[[Reply], None]] | None]
+        self._queue = queue.SimpleQueue()
+        self._drain_needs_room = False
 
-    def submit(self, job: Request, deliver: Callable[[Reply], None]) -> None:
-        self._jobs.put((job, deliver))
+    def submit(self, request: Request, deliver: Callable[[Reply], None]) -> None:
+        """Queue a request. `deliver` gets its reply, on the control thread."""
+        self._queue.put((request, deliver))
+
+    def call(self, action: Callable[[], None]) -> None:
+        """Run an action on the control thread, and wait for it."""
+        done = threading.Event()
+        self.submit(_internal(action), lambda _: done.set())
+        done.wait()
 
     def make_room(self) -> None:
-        if not self._is_drain_crowded:
-            self._is_drain_crowded = True
-            self._jobs.put(None)
+        """Have the drain's count table emptied, ahead of any queued request."""
+        if not self._drain_needs_room:
+            self._drain_needs_room = True
+            self._queue.put(None)
 
     def follow_cpus(self) -> None:
-        announced_at_ns = time.monotonic_ns()
-
-        def follow() -> Reply:
-            self._profiler.follow_cpus(announced_at_ns)
-            return {}
-
-        self.submit(Request(follow), lambda _: None)
+        """Have the events reopened, since the kernel has just announced a CPU hotplug."""
+        now_ns = time.monotonic_ns()
+        self.submit(_internal(lambda: self._profiler.collector.follow_cpus(now_ns)), lambda _: None)
 
     def run(self) -> NoReturn:
+        profiler = self._profiler
         flushed_at = reviewed_at = time.monotonic()
         flushed_on_clock = time.time()
         while True:
-            review_at = reviewed_at + review_seconds(self._profiler.settings)
+            review_at = reviewed_at + review_seconds(profiler.settings)
             if time.monotonic() >= review_at:
                 reviewed_at = time.monotonic()
-                self._profiler.review()
-            interval_seconds = self._profiler.settings.flush_interval / SECOND_NS
-            due_at = flushed_at + self._stagger.wait_seconds(interval_seconds, flushed_on_clock)
-            if self._is_drain_crowded:
-                self._profiler.flusher.make_room()
-                self._is_drain_crowded = False
-            if time.monotonic() >= due_at or self._profiler.flusher.is_overdue:
+                profiler.collector.review()
+            interval_seconds = profiler.settings.flush_interval / SECOND_NS
+            flush_at = flushed_at + self._stagger.wait_seconds(interval_seconds, flushed_on_clock)
+            if self._drain_needs_room:
+                profiler.flusher.make_room()
+                self._drain_needs_room = False
+            if time.monotonic() >= flush_at or profiler.flusher.is_overdue:
                 flushed_at, flushed_on_clock = time.monotonic(), time.time()
-                self._profiler.flush_periodically()
-            idle_seconds = min(due_at, review_at) - time.monotonic()
-            idle_seconds = min(idle_seconds, self._profiler.maintain_store())
-            idle_seconds = min(idle_seconds, self._profiler.check_pauses())
+                profiler.flush_periodically()
+            idle_seconds = min(flush_at, review_at) - time.monotonic()
+            idle_seconds = min(idle_seconds, profiler.storage.maintain(profiler.settings))
+            idle_seconds = min(idle_seconds, profiler.check_pauses())
             with contextlib.suppress(queue.Empty):
-                if taken := self._jobs.get(timeout=max(idle_seconds, 0)):
-                    job, deliver = taken
-                    reply = reply_to(job)
+                if taken := self._queue.get(timeout=max(idle_seconds, 0)):
+                    request, deliver = taken
+                    reply = reply_to(request)
                     deliver(reply)
-                    while job.ends_daemon and "result" in reply:
+                    while request.ends_daemon and "result" in reply:
                         time.sleep(1)  # Nothing may follow the journal's last entry.
+
+
+def _internal(action: Callable[[], None]) -> Request:
+    def run() -> Result:
+        action()
+        return {}
+
+    return Request(run)

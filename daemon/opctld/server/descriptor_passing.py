@@ -1,7 +1,4 @@
-"""The commands by which users read their own part of the store, and the thread that serves them.
-
-It is a thread of its own so that no reader delays a flush, and no flush a reader.
-"""
+"""Serves the commands by which users read their own part of the store, as passed descriptors."""
 
 import contextlib
 import fcntl
@@ -14,12 +11,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
-from opcore.errors import ProtocolError
 from opcore.protocol import MAX_DESCRIPTORS
 from opcore.store.folder import Folder
-from opctld.server.commands import Request, Result
-from opctld.server.control_thread import Reply, reply_to
 from opctld.server.redaction import redacted
+from opctld.server.request import (
+    Message,
+    Reply,
+    Request,
+    Result,
+    malformed,
+    refuse_other_arguments,
+    reply_to,
+)
 from opctld.server.user_view import UserView, is_sample_file
 
 
@@ -52,39 +55,39 @@ COMMANDS = {
     "open": ("handle", "files"),
     "symbols": ("handle", "file", "position", "digest"),
 }
-_SEE_DOCS = "see docs/protocol.md; after an upgrade, restart the daemon"
 
 
 @dataclass(frozen=True)
-class Loan(Request):
-    """Its result may list open `descriptors`, which the server sends along and gives back."""
+class ReadRequest(Request):
+    """A reading command. Its result may list open `descriptors`, which go as SCM_RIGHTS."""
 
 
 class DescriptorServer:
+    """Runs reading commands on a thread of their own, so reads and flushes do not wait in line."""
+
     def __init__(self, root: Folder) -> None:
-        self._shelf = UserView(root)
+        self._view = UserView(root)
         self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
-    def job_for(self, request: dict[str, Any], uid: int) -> Loan | None:
-        """None if the command is not one of these."""
-        command = request.get("command")
+    def parse(self, message: Message, uid: int) -> ReadRequest | None:
+        """Check a message and return its request, or None if it is not a reading command."""
+        command = message.get("command")
         if not isinstance(command, str) or command not in COMMANDS:
             return None
         names = COMMANDS[command]
-        if unknown := request.keys() - {"version", "command", *names}:
-            raise ProtocolError(f"{command} takes no {min(unknown)[:80]!r}", _SEE_DOCS)
+        refuse_other_arguments(message, names)
         for name in names:
             is_valid, meaning = _CHECKS[name]
-            if not is_valid(request.get(name)):
-                raise ProtocolError(f"{name} must be {meaning}", _SEE_DOCS)
-        work = partial(self._serve, command, uid, *(request[name] for name in names))
-        return Loan(partial(redacted, work, "read your part of the store"))
+            if not is_valid(message.get(name)):
+                raise malformed(f"{name} must be {meaning}")
+        work = partial(self._serve, command, uid, *(message[name] for name in names))
+        return ReadRequest(partial(redacted, work, "read your part of the store"))
 
-    def submit(self, job: Request, deliver: Callable[[Reply], None]) -> None:
-        self._work.put(lambda: deliver(reply_to(job)))
+    def submit(self, request: Request, deliver: Callable[[Reply], None]) -> None:
+        self._work.put(lambda: deliver(reply_to(request)))
 
-    def give_back(self, descriptors: list[int]) -> None:
-        """They are closed on this thread, because on a network file system that can hang."""
+    def close_later(self, descriptors: list[int]) -> None:
+        """Close descriptors on the reader thread, since that can hang on a network file system."""
         self._work.put(partial(_close, descriptors))
 
     def run(self) -> NoReturn:
@@ -94,23 +97,23 @@ class DescriptorServer:
     def _serve(self, command: str, uid: int, *arguments: Any) -> Result:
         match command:
             case "sessions":
-                return {"sessions": self._shelf.sessions(uid)}
+                return {"sessions": self._view.sessions(uid)}
             case "session":
-                return {"handle": self._shelf.open_session(uid, *arguments)}
+                return {"handle": self._view.open_session(uid, *arguments)}
             case "journal":
-                return {"journal": self._shelf.journal(uid, *arguments)}
+                return {"journal": self._view.journal(uid, *arguments)}
             case "files":
-                return self._shelf.files(uid, *arguments)
+                return self._view.files(uid, *arguments)
             case "open":
                 return self._open(uid, *arguments)
             case _:
-                return {"descriptors": [self._shelf.open_symbols(uid, *arguments)]}
+                return {"descriptors": [self._view.open_symbols(uid, *arguments)]}
 
     def _open(self, uid: int, handle: str, names: list[str]) -> Result:
         opened: dict[str, int] = {}
         try:
             for name in dict.fromkeys(names):
-                if (descriptor := self._shelf.open_file(uid, handle, name)) is not None:
+                if (descriptor := self._view.open_file(uid, handle, name)) is not None:
                     opened[name] = descriptor
         except BaseException:
             _close(list(opened.values()))

@@ -1,58 +1,64 @@
-"""Lets ordinary users' jobs into the control thread's queue, one at a time and in turn."""
+"""Admits ordinary users' requests to a serving thread one at a time, round-robin by user."""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from opctld.server.commands import Request, Result
 from opctld.server.limits import Pace
+from opctld.server.request import Request, Result
 
 
-class _Turn(NamedTuple):
-    job: Request
-    pace: Pace
+class _Queued(NamedTuple):
+    request: Request
+    limit: Pace
     submit: Callable[[Request], None]
 
 
 class FairQueue:
-    """An administrator's command so waits for one such job at most, however many are asked for."""
+    """Holds ordinary users' requests until the last one is done and their rate limit allows.
+
+    Administrators bypass it, so their requests wait for one user's request at most.
+    """
 
     def __init__(self) -> None:
         # By uid, with the user who was served last at the end.
-        self._waiting: dict[int, list[_Turn]] = {}
-        self._running: _Turn | None = None
+        self._waiting: dict[int, list[_Queued]] = {}
+        self._running: _Queued | None = None
         self._cpu_seconds = 0.0
 
-    def add(self, uid: int, job: Request, pace: Pace, submit: Callable[[Request], None]) -> None:
-        self._waiting.setdefault(uid, []).append(_Turn(job, pace, submit))
+    def add(
+        self, uid: int, request: Request, limit: Pace, submit: Callable[[Request], None]
+    ) -> None:
+        self._waiting.setdefault(uid, []).append(_Queued(request, limit, submit))
 
     def advance(self) -> float | None:
-        """Submit the next job if it is due. Otherwise, the time at which one will be, if known."""
+        """Submit the next request if it is due. Otherwise return when one will be, if known."""
         if self._running or not self._waiting:
             return None
         now = time.monotonic()
-        for uid, turns in self._waiting.items():
-            if turn := next((turn for turn in turns if turn.pace.ready_at <= now), None):
-                turns.remove(turn)
+        for uid, queued in self._waiting.items():
+            if due := next((one for one in queued if one.limit.ready_at <= now), None):
+                queued.remove(due)
                 del self._waiting[uid]
-                if turns:
-                    self._waiting[uid] = turns
-                self._running = turn
-                turn.submit(replace(turn.job, run=self._run))
+                if queued:
+                    self._waiting[uid] = queued
+                self._running = due
+                due.submit(replace(due.request, run=self._run_timed))
                 return None
-        return min(turn.pace.ready_at for turns in self._waiting.values() for turn in turns)
+        return min(one.limit.ready_at for queued in self._waiting.values() for one in queued)
 
     def finish(self) -> None:
+        """Charge the request that has just ended to its user, and make way for the next."""
         assert self._running is not None
-        self._running.pace.charge(time.monotonic(), self._cpu_seconds)
+        self._running.limit.charge(time.monotonic(), self._cpu_seconds)
         self._running = None
 
-    def _run(self) -> Result:
-        """On the control thread."""
+    def _run_timed(self) -> Result:
+        """Run the submitted request on the serving thread, and note the CPU time that it takes."""
         assert self._running is not None
         before = time.thread_time()
         try:
-            return self._running.job.run()
+            return self._running.request.run()
         finally:
             self._cpu_seconds = time.thread_time() - before

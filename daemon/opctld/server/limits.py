@@ -1,8 +1,9 @@
-"""How much of the daemon a client may have. docs/protocol.md states these limits."""
+"""The limits on clients' connections and requests. docs/protocol.md states them."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+
+from opctld.token_bucket import TokenBucket
 
 MESSAGE_SECONDS = 10
 # Administrators have a share of their own, so that others cannot lock them out.
@@ -12,7 +13,7 @@ MAX_CONNECTIONS_A_USER = 16
 MAX_WAITING = MAX_CONNECTIONS // 2
 MAX_WAITING_A_USER = MAX_CONNECTIONS_A_USER // 2
 
-# For each ordinary user: how many a second, and how many at once after a pause.
+# For each ordinary user: how many a second, and how many in a burst.
 CONNECTION_RATE, CONNECTION_BURST = 100, 200
 REQUEST_RATE, REQUEST_BURST = 1000, 1000
 DUMP_RATE, DUMP_BURST = 1, 5
@@ -21,46 +22,38 @@ LOAN_RATE, LOAN_BURST = 500, 10_000
 # Requests differ a thousandfold in their cost, so a costly one counts as several.
 CPU_SHARE = 0.1
 
-_MAX_IDLE_ACCOUNTS = 1024
+_MAX_IDLE_USERS = 1024
 
 
-class Pace:
-    """A token bucket, kept as the time from which it allows the next use."""
-
-    def __init__(self, rate: float, burst: int) -> None:
-        self._interval = 1 / rate
-        self._credit = (burst - 1) / rate
-        self.ready_at = -math.inf
+class Pace(TokenBucket):
+    """A token bucket that also holds its user to CPU_SHARE of one core."""
 
     def charge(self, now: float, cpu_seconds: float = 0) -> None:
-        cost = max(self._interval, cpu_seconds / CPU_SHARE)
-        self.ready_at = max(self.ready_at, now - self._credit) + cost
-
-    def is_rested(self, now: float) -> bool:
-        return self.ready_at <= now - self._credit
+        self.take(now, max(1, cpu_seconds / CPU_SHARE * self.rate))
 
 
 @dataclass(eq=False)
-class Account:
-    """What one ordinary user has used lately. It outlives their connections."""
+class UserLimits:
+    """One ordinary user's rate limits, which all their connections share and none resets."""
 
     connections: Pace = field(default_factory=lambda: Pace(CONNECTION_RATE, CONNECTION_BURST))
     requests: Pace = field(default_factory=lambda: Pace(REQUEST_RATE, REQUEST_BURST))
     dumps: Pace = field(default_factory=lambda: Pace(DUMP_RATE, DUMP_BURST))
     recents: Pace = field(default_factory=lambda: Pace(RECENT_RATE, RECENT_BURST))
-    loans: Pace = field(default_factory=lambda: Pace(LOAN_RATE, LOAN_BURST))
+    reads: Pace = field(default_factory=lambda: Pace(LOAN_RATE, LOAN_BURST))
 
-    def is_rested(self, now: float) -> bool:
-        return all(pace.is_rested(now) for pace in vars(self).values())
+    def is_idle(self, now: float) -> bool:
+        return all(limit.is_full(now) for limit in vars(self).values())
 
 
-class Accounts(dict[int, Account]):
-    """By uid."""
+class Accounts(dict[int, UserLimits]):
+    """Each ordinary user's rate limits, by uid."""
 
-    def __missing__(self, uid: int) -> Account:
-        return self.setdefault(uid, Account())
+    def __missing__(self, uid: int) -> UserLimits:
+        return self.setdefault(uid, UserLimits())
 
     def forget_idle(self, connected: Collection[int], now: float) -> None:
-        if len(self) > len(connected) + _MAX_IDLE_ACCOUNTS:
-            for uid in [uid for uid in self if uid not in connected and self[uid].is_rested(now)]:
+        """Once there are many users, forget those with no connection and no recent use."""
+        if len(self) > len(connected) + _MAX_IDLE_USERS:
+            for uid in [uid for uid in self if uid not in connected and self[uid].is_idle(now)]:
                 del self[uid]

@@ -12,7 +12,7 @@ from opcore.errors import OpctlError
 
 @contextlib.contextmanager
 def listening(session_dir: str) -> Iterator[socket.socket]:
-    """Call it under the session directory's lock, which proves any old socket to be dead."""
+    """Yield the listening socket. The caller holds the store's lock, so an old one is dead."""
     path = f"{_socket_directory()}/{locations.socket_name(session_dir)}"
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as listener:
         try:
@@ -34,7 +34,7 @@ def listening(session_dir: str) -> Iterator[socket.socket]:
 
 
 def _refuse_if_answered(path: str, session_dir: str) -> None:
-    """The lock proves nothing if the directory was removed under a running daemon."""
+    """Raise if a daemon listens there, as it may if its store was removed with the lock in it."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
         if probe.connect_ex(path) == 0:
             raise OpctlError(
@@ -43,6 +43,7 @@ def _refuse_if_answered(path: str, session_dir: str) -> None:
 
 
 def _socket_directory() -> str:
+    """Return a folder for the socket that only this user can write, making it if need be."""
     uid = os.geteuid()
     candidates = locations.socket_directories(uid)
     for folder in candidates:

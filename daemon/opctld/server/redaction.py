@@ -1,4 +1,4 @@
-"""Keeps the daemon's errors, which can name anybody's files, from ordinary users."""
+"""Hides the details of the daemon's errors, which can name anybody's files, from users."""
 
 import logging
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _ASK = "ask an administrator, to whom `opctl status` and the daemon's log give t
 
 
 def redacted(work: Callable[[], dict[str, Any]], action: str) -> dict[str, Any]:
-    """Do it. If the store fails, tell of that no more than the system's reason."""
+    """Run `work`. Of a store error, pass on only the system's reason, and of a bug nothing."""
     try:
         return work()
     except StoreError as error:

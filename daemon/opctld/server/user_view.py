@@ -1,6 +1,6 @@
 """The part of the store that belongs to one user, who cannot open it for themselves.
 
-It reads as any reader does, with no lock, so flushes and upkeep go on. One thread uses it.
+It reads as any reader does, with no lock, so flushes and maintenance go on. One thread uses it.
 """
 
 import contextlib
@@ -21,7 +21,10 @@ _MAX_JOURNAL_BYTES = protocol.MAX_REPLY_BYTES - 1024
 
 
 class UserView:
-    """A reader names a session by a `handle`, and so keeps to it when `save` renames it."""
+    """Reads the store on behalf of any user, and returns only what is theirs.
+
+    A reader names a session by a `handle`, which still refers to it after `save` has renamed it.
+    """
 
     def __init__(self, root: Folder) -> None:
         self._root = root
@@ -30,10 +33,11 @@ class UserView:
         self._current_handle: str | None = None
 
     def sessions(self, uid: int) -> list[str]:
-        """A saved session's name may tell what others did, so it takes a part in it to know."""
+        """Return `current` and the sessions with this user's samples. Other names may be secret."""
         return [name for name in layout.session_names(self._root) if self._is_visible(name, uid)]
 
     def open_session(self, uid: int, name: str) -> str:
+        """Return the session's handle, which is the same for every reader."""
         if name not in layout.session_names(self._root) or not self._is_visible(name, uid):
             raise _gone()
         opened = layout.open_session(self._root, name)
@@ -56,7 +60,7 @@ class UserView:
         return handle
 
     def journal(self, uid: int, handle: str) -> bytes:
-        """The user's view of it, in the journal's format and as one zstd frame."""
+        """Return the user's view of the journal, in the journal's format, compressed with zstd."""
         view = user_view.journal_of(layout.read_journal(self._session(handle)), uid)
         entries = (journal.encode_entry(entry, view.committed) for entry in view.entries)
         data = zstandard.compress(blocks.preamble(journal.MAGIC) + b"".join(entries))
@@ -68,7 +72,7 @@ class UserView:
         return data
 
     def files(self, uid: int, handle: str, after: str) -> dict[str, Any]:
-        """A page of the user's sample files, each with its size, and the session's extent."""
+        """Return a page of the user's sample files with their sizes, and the session's extent."""
         session = self._session(handle)
         extent = read_extent(session)
         if not session.has(layout.owner_folder(uid)):
@@ -79,7 +83,7 @@ class UserView:
         return {"files": page, "more": len(names) > len(page), "extent": extent}
 
     def open_file(self, uid: int, handle: str, name: str) -> int | None:
-        """A read-only descriptor; None if the file has expired or its flush was undone."""
+        """Open a sample file read-only. Return None if it has expired or its flush was undone."""
         session = self._session(handle)
         if not session.has(layout.owner_folder(uid)):
             return None
@@ -92,7 +96,7 @@ class UserView:
         return None
 
     def open_symbols(self, uid: int, handle: str, name: str, position: int, digest: str) -> int:
-        """A kept symbol table, if the block at that place in the user's own file cites it.
+        """Open a kept symbol table, if the block at `position` in the user's file refers to it.
 
         Knowing a digest is not enough, or anyone could ask whether a certain program has been run.
         """
@@ -145,7 +149,7 @@ def is_sample_file(name: object) -> bool:
 
 
 def _symbols_cited(folder: Folder, name: str, position: int) -> set[str | None]:
-    # From header to header, since a name that the user chose could be made to look like a block.
+    # Walk the headers to get there: a name that the user chose could be made to look like a block.
     with layout.reading(folder, name) as reader:
         header = next((h for h in reader.headers() if h.position >= position), None)
         if header is None or header.position != position:

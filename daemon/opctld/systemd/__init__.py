@@ -1,1 +1,1 @@
-"""Life under systemd: readiness, the watchdog, the start socket and the journal."""
+"""Running under systemd: readiness, the watchdog, socket activation and restarts."""

@@ -1,4 +1,4 @@
-"""Reads the request of the client for whose sake systemd started the daemon."""
+"""Reads the request of the client whose connection made systemd start the daemon."""
 
 import os
 import socket
@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from opcore import locations, protocol
-from opcore.errors import AccessDenied, UsageError
+from opcore.errors import UsageError
 from opcore.store import owned
 from opctld.server.admission import Admission
 from opctld.server.limits import MESSAGE_SECONDS
@@ -15,13 +15,13 @@ _COMMANDS = ("start", "stop", "shutdown")
 
 
 def receive(client: socket.socket) -> dict[str, Any]:
-    """It comes before any sampling, so that no sample is taken that its filters would leave out."""
+    """Return the client's request, which must be `start`, `stop` or `shutdown`.
+
+    It is read before sampling begins, so that its filters apply from the first sample.
+    """
     # The socket's mode keeps others out already, unless a drop-in has loosened it.
     if not Admission(owned.admin_group()).peer_of(client).is_admin:
-        raise AccessDenied(
-            f"only root and the group {locations.ADMIN_GROUP} may start the profiler",
-            hint=f"use sudo, or ask to be added to the group {locations.ADMIN_GROUP}",
-        )
+        raise protocol.admins_only("start")
     try:
         deadline = time.monotonic() + MESSAGE_SECONDS
         request = protocol.receive(client, protocol.MAX_REQUEST_BYTES, deadline)
@@ -33,7 +33,7 @@ def receive(client: socket.socket) -> dict[str, Any]:
 
 
 def require_same_directory(start_socket: socket.socket, session_dir: str) -> None:
-    """Or a client would take this daemon for that of another directory."""
+    """Refuse another directory's start socket, whose clients would reach the wrong daemon."""
     expected = locations.start_socket(session_dir)
     if os.path.realpath(start_socket.getsockname()) != os.path.realpath(expected):
         raise UsageError(

@@ -1,4 +1,4 @@
-"""What the daemon and systemd tell each other."""
+"""Talks to systemd: takes the start socket, and sends readiness, status and watchdog pings."""
 
 import contextlib
 import faulthandler
@@ -21,11 +21,14 @@ def is_started_by_systemd() -> bool:
 
 
 class Manager:
-    """`client` is whoever was waiting on the start socket when the daemon began, if anyone."""
+    """The service manager, as the daemon sees it.
+
+    `client` is the connection that was waiting on the start socket when the daemon began, if any.
+    """
 
     def __init__(self) -> None:
-        # Before anything can fail, and so without systemd-python: a connection that is left
-        # waiting would get no explanation, and would make systemd start the daemon over and over.
+        # Accept the client before anything can fail, even the import of systemd-python. If it were
+        # left waiting, it would get no explanation, and systemd would start the daemon endlessly.
         self.start_socket: socket.socket | None = None
         self.client: socket.socket | None = None
         self.is_attached = self.is_ready = False
@@ -38,6 +41,7 @@ class Manager:
                 self.client = self.start_socket.accept()[0]
 
     def attach(self) -> None:
+        """Load sd_notify. Until then, no message reaches systemd."""
         try:
             from systemd.daemon import notify
         except ImportError as error:
@@ -60,9 +64,9 @@ class Manager:
         self._send(f"STATUS={printable(error.message) if error else 'Shut down'}")
 
     def watch(self, passes: Callable[[], int], status: Callable[[], dict[str, Any]]) -> NoReturn:
-        """Feed the watchdog while the drain makes passes, and keep the status line fresh.
+        """Ping the watchdog as long as the drain makes passes, and update the status line.
 
-        A store that hangs does not starve it: a restart would lose the samples held in memory.
+        A store that hangs does not stop the pings: a restart would lose the samples held in memory.
         """
         watchdog_seconds = _watchdog_seconds()
         interval = min(_STATUS_SECONDS, (watchdog_seconds or float("inf")) / 4)
@@ -81,12 +85,12 @@ class Manager:
                 shown = line
 
     def _send(self, message: str) -> None:
-        with contextlib.suppress(OSError):  # systemd is deaf for a moment when it re-executes.
+        with contextlib.suppress(OSError):  # It fails for a moment while systemd re-executes.
             self._notify(message)
 
 
 def status_line(status: dict[str, Any]) -> str:
-    """Anyone can read it, so it holds no path and no count."""
+    """Return the line for `systemctl status`. Anyone can read it, so it has no path or count."""
     doing = []
     if status["events"]:
         doing.append("sampling " + ", ".join(map(describe_event, status["events"])))

@@ -26,7 +26,7 @@ _HANDLE = "handle"
 
 @functools.cache
 def _store():
-    """The lender, the handle, each owner's image, and the inodes that the asker may have."""
+    """Return the server, the handle, each owner's image, and the inodes that the asker may have."""
     cleanup = contextlib.ExitStack()
     atexit.register(cleanup.close)
     top = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
@@ -38,11 +38,11 @@ def _store():
     owned.save_current(store.root, "secret")
     store.writer.forget_session()
     store.flush(counts(own, {1: 2}, owner=_ASKER) | counts(secret, {1: 5}, owner=_OTHER))
-    lender = DescriptorServer(store.root)
-    handle = lender.job_for({"command": "session", "name": "current"}, _ASKER).run()["handle"]
+    server = DescriptorServer(store.root)
+    handle = server.parse({"command": "session", "name": "current"}, _ASKER).run()["handle"]
     folder = top / layout.SAMPLES / layout.CURRENT / layout.owner_folder(_ASKER)
-    lendable = folder / samplefile.file_name(own), top / layout.IMAGES / (own.symbols + kept.SUFFIX)
-    return lender, handle, (own, secret), {path.stat().st_ino for path in lendable}
+    allowed = folder / samplefile.file_name(own), top / layout.IMAGES / (own.symbols + kept.SUFFIX)
+    return server, handle, (own, secret), {path.stat().st_ino for path in allowed}
 
 
 def seeds():
@@ -69,20 +69,20 @@ def seeds():
 
 
 def check(data):
-    lender, handle, _, lendable = _store()
+    server, handle, _, allowed = _store()
     try:
         request = protocol.decode(data)
         if request.get("handle") == _HANDLE:
             request["handle"] = handle
-        loan = lender.job_for(request, _ASKER)
-        result = loan.run() if loan else {}
+        read = server.parse(request, _ASKER)
+        result = read.run() if read else {}
     except OpctlError as error:
         if "by a fault in opctl" in error.message:  # Any other exception, as a user is told of it
             raise
         return
     for descriptor in result.pop("descriptors", ()):
         with open(descriptor, "rb") as file:
-            assert os.fstat(file.fileno()).st_ino in lendable
+            assert os.fstat(file.fileno()).st_ino in allowed
     assert b"secret" not in protocol.encode({"result": result})
     if "journal" in result:
         view = zstandard.decompress(result["journal"])

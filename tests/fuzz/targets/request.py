@@ -1,4 +1,4 @@
-"""What the daemon does with the body of a request, from its frame to its reply."""
+"""What the daemon does with the body of a request, from its length prefix to its reply."""
 
 from opcore import protocol
 from opcore.errors import OpctlError
@@ -6,16 +6,17 @@ from opcore.model.images import Image
 from opcore.model.keys import Key
 from opcore.settings import Settings
 from opctld.flush.backlog import SeriesKey
-from opctld.server.commands import Peer, job_for
+from opctld.server.commands import Commands
+from opctld.server.request import Peer
 from tests.support.serving import IdleProfiler
 
 QUICK_ROUNDS = 6000
-_ADDRESS = SeriesKey(1000, Image("/lib/b"), 0, 1, Key("cpu-clock", "/bin/a"))
+_SERIES = SeriesKey(1000, Image("/lib/b"), 0, 1, Key("cpu-clock", "/bin/a"))
 
 
 class _Profiler(IdleProfiler):
     def dump(self, is_wanted):
-        return int(is_wanted is None or is_wanted(_ADDRESS))
+        return int(is_wanted is None or is_wanted(_SERIES))
 
 
 def seeds():
@@ -44,9 +45,10 @@ def check(data):
             try:
                 if (body := protocol.whole_body(received, protocol.MAX_REQUEST_BYTES)) is None:
                     break
-                job = job_for(protocol.decode(body), Peer(1000, is_admin), profiler, None)
-                assert is_admin or not job.ends_daemon
-                reply = {"result": job.run()}
+                commands = Commands(profiler, profiler, None)
+                request = commands.parse(protocol.decode(body), Peer(1000, is_admin))
+                assert is_admin or not request.ends_daemon
+                reply = {"result": request.run()}
             except OpctlError as error:
                 reply = protocol.failure(error)
             assert is_admin or not profiler.changes
