@@ -34,11 +34,14 @@ class _Line(NamedTuple):
 
 
 class Daemonrc:
-    """A getter gives None for what was never set. Comments and unknown keys survive a `save`."""
+    """The lines of a daemonrc, of which comments and unknown keys survive a `save`.
+
+    Each getter returns None for a setting that was never made.
+    """
 
     def __init__(self, path: str, text: str = "") -> None:
         self.path = self._source = path
-        self._lines = [_parse(line) for line in re.split(r"\r\n?|\n", text.rstrip()) if text]
+        self._lines = [_parse(line) for line in text.rstrip().split("\n") if text]
         self._saved = list(self._lines)
 
     @classmethod
@@ -68,7 +71,7 @@ class Daemonrc:
         self._saved = list(self._lines)
 
     def skipped(self) -> list[str]:
-        """The place of each line that is neither a setting nor a comment."""
+        """Return `path:line` for each line that is neither a setting nor a comment."""
         return [
             f"{self._source}:{number}"
             for number, line in enumerate(self._lines, 1)
@@ -116,7 +119,7 @@ class Daemonrc:
         self._set("CALLGRAPH", str(depth))
 
     def vmlinux(self) -> str | None:
-        """A path, or "none"."""
+        """Return the kernel's path, or "none" after --no-vmlinux."""
         return self._get("VMLINUX") or None
 
     def set_vmlinux(self, path: str) -> None:
@@ -136,7 +139,7 @@ class Daemonrc:
             self._set(_CHOSEN_DIR, path)
 
     def running_in(self) -> str | None:
-        """The directory of the daemon that `opcontrol` last started, if that is still there."""
+        """Return the directory of the daemon that `opcontrol` last started, if it still runs."""
         if not (path := self._get(_STARTED_IN)):
             return None
         try:
@@ -145,14 +148,17 @@ class Daemonrc:
         except DaemonUnavailable:
             return None
         except OpctlError:
-            pass  # One that does not answer is the more in need of a --shutdown.
+            pass  # It runs but does not answer, and --shutdown must still find it.
         return session_directory(path)
 
     def set_running_in(self, path: str) -> None:
         self._set(_STARTED_IN, path)
 
     def live_session_dir(self) -> str | None:
-        """A new directory waits until the daemon in the old one has gone. None for the default."""
+        """Return the session directory that is in effect, or None for the default.
+
+        A newly chosen one takes effect only once the daemon in the old one has gone.
+        """
         chosen = self.session_dir()
         if self._get(_STARTED_IN) in (None, chosen or session_directory()):
             return chosen
@@ -203,7 +209,7 @@ def _parse(text: str) -> _Line:
 
 
 def _home() -> str:
-    """Under sudo, HOME may still be the caller's. Root takes no settings from there."""
+    """Return the effective user's home. Under sudo, HOME may still be the caller's."""
     home = os.environ.get("HOME", "")
     with contextlib.suppress(OSError):
         if os.stat(home).st_uid == os.geteuid():
@@ -217,8 +223,5 @@ def _home() -> str:
 def _read(path: str) -> str:
     if not os.path.exists(path):
         return ""
-    try:
-        return settings_file.read(path, errors="surrogateescape")
-    except OpctlError as error:
-        hint = "move it away, and give opcontrol the settings again"
-        raise OpctlError(error.message, hint) from None
+    hint = "move it away, and give opcontrol the settings again"
+    return settings_file.read(path, "settings file", hint=hint, errors="surrogateescape")

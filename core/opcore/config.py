@@ -13,12 +13,15 @@ _SHOWN_LENGTH = 80
 
 
 def read_config(path: str | None) -> dict[str, object]:
-    """The checked settings of a config file, as written. Only the default file may be absent."""
+    """Return a config file's settings, checked but as written.
+
+    None stands for the default file, which is the only one that may be absent.
+    """
     if path is None:
         if not os.path.exists(DEFAULT_CONFIG):
             return {}
         path = DEFAULT_CONFIG
-    text = settings_file.read(path)
+    text = settings_file.read(path, "config file", hint="give --config a file that you can read")
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -37,7 +40,10 @@ def read_config(path: str | None) -> dict[str, object]:
 
 
 def _syntax_error(path: str, text: str, complaint: str) -> UsageError:
-    """tomllib has no line for what is left open at the end, so that is put on the last."""
+    """Return the error for tomllib's complaint, with its line and, if possible, a correction.
+
+    tomllib gives no line for something that is left open, so that is blamed on the last.
+    """
     lines = text.rstrip().split("\n")
     place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", complaint)
     number = min(int(place[1]), len(lines)) if place and place[1] else len(lines)
@@ -51,6 +57,7 @@ def _syntax_error(path: str, text: str, complaint: str) -> UsageError:
 
 
 def _place(path: str, text: str, key: str) -> str:
+    """Return `path:line` for the line that sets this key, or the path if it cannot be found."""
     match = re.search(rf"""^[ \t]*[\["']*{re.escape(key)}["']?[ \t]*[=\].]""", text, re.MULTILINE)
     if match is None:
         return path
