@@ -71,6 +71,8 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises UsageError, and can suggest what was meant."""
+
     def __init__(self, prog: str, description: str, *, add_help: bool = True) -> None:
         # No abbreviations, or each new option could break somebody's script.
         super().__init__(
@@ -85,7 +87,7 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(message, hint=f"see `{self.prog} --help`")
 
     def cure_for(self, word: str) -> str | None:
-        """What may have been meant by a word that this command does not take."""
+        """Return a hint at what was meant by a word that this command does not take, if any."""
         options = [option for option in self._option_string_actions if option.startswith("--")]
         if word == "--no-vmlinux" and "--vmlinux" in options:
             return "leave it out: the kernel's functions are named without a vmlinux"
@@ -116,7 +118,7 @@ def main() -> int:
 
 
 def guarded(program: str, run: Callable[[], int]) -> int:
-    """The exit status of a whole program, whose failure is told here and nowhere else."""
+    """Run a whole program, print its error if it fails, and return its exit status."""
     gc.set_threshold(100_000)  # Imports and reports make many objects, and hardly any cycles.
     streams.open_standard()
     try:

@@ -38,8 +38,8 @@ class Client:
         self.session_dir = locations.session_directory(session_dir)
         self.timeout = timeout
         self._last_query: tuple[object, float, bytes] = None, 0, b""
-        # For the command line: the other hosts' live sessions that the last change left alone.
-        self._passed_over: list[str] = []
+        # For the command line: a warning for each other host whose live session was left alone.
+        self._skipped_hosts: list[str] = []
 
     def __enter__(self) -> Client:
         return self
@@ -83,7 +83,9 @@ class Client:
 
     def stop(self) -> None:
         """Stop sampling, dump, and release the counters. Does nothing without a daemon."""
-        self._call_or({"command": "stop"}, lambda deadline: self._forestall("stop", deadline))
+        self._call_or(
+            {"command": "stop"}, lambda deadline: self._tell_restarting_daemon("stop", deadline)
+        )
 
     def pause(self, *, job: int | str | None = None, linger: float = 0) -> None:
         """Return once the counters are free. Does nothing without a daemon.
@@ -133,7 +135,7 @@ class Client:
 
         def forget_options(deadline: float) -> Message:
             self.close()
-            self._forestall("shutdown", deadline)
+            self._tell_restarting_daemon("shutdown", deadline)
             if self._has_saved_options():  # A crash left them.
                 self._forget_saved_options()
             return {}
@@ -145,7 +147,7 @@ class Client:
         service.wait_until_down(self.session_dir)
 
     def status(self) -> Message:
-        """The daemon's live state and accounting, as `opctl status --json` prints it."""
+        """Return the daemon's state and accounting, as `opctl status --json` prints it."""
         return self._call({"command": "status"}, self._deadline(STATUS_SECONDS))
 
     def counters(
@@ -155,8 +157,8 @@ class Client:
         cgroup: Path | Sequence[Path] | None = None,
         job: int | str | Sequence[int | str] | None = None,
     ) -> Message:
-        """Live totals from the daemon's memory, as `opctl counters --json` prints them."""
-        # This may be called hundreds of times a second, so it does nothing twice that it need not:
+        """Return live totals from the daemon's memory, as `opctl counters --json` prints them."""
+        # This may be called hundreds of times a second, so it repeats as little as it can:
         # symlinks are resolved once a second, and a closed connection is found by using it.
         now = time.monotonic()
         asked, expires_at, request = self._last_query
@@ -173,7 +175,7 @@ class Client:
         return self._call(request, deadline)
 
     def _recent(self, after: int | None, image: Path | Sequence[Path] | None = None) -> Message:
-        """For `opctl top`: the counts since the reply with that serial."""
+        """Return, for `opctl top`, the counts since the reply with that serial number."""
         return self._call({"command": "recent", "after": after, "image": _spellings(image)})
 
     def reset(self) -> None:
@@ -215,17 +217,17 @@ class Client:
         change: Callable[[Folder], None],
         check: Callable[[Folder], None] | None = None,
     ) -> None:
-        """Change it in the directory of every host that is not writing to it just now."""
+        """Change a session in the directory of every host that is not writing to it just now."""
         from opcore.store import hosts, layout
 
         def change_alone(_: float) -> Message:
             if request["command"] == "reset" and not os.path.exists(self.session_dir):
                 return {}
             layout.open_for_reading(self.session_dir).close()
-            self._passed_over = hosts.change_all(self.session_dir, session, change, check)
+            self._skipped_hosts = hosts.change_all(self.session_dir, session, change, check)
             return {}
 
-        self._passed_over = []
+        self._skipped_hosts = []
         if status := self._call_or(request, change_alone):
             hosts.change_idle(self.session_dir, session, change, besides=status["session_dir"])
 
@@ -274,8 +276,8 @@ class Client:
                     raise
                 time.sleep(0.05)
 
-    def _forestall(self, command: str, deadline: float) -> Message:
-        """If systemd is about to restart the daemon, it would sample again unless it is told."""
+    def _tell_restarting_daemon(self, command: str, deadline: float) -> Message:
+        """Give the command to a daemon that systemd is about to restart, or it would sample."""
         from opctl import service
 
         if service.is_wanted_up(self.session_dir):

@@ -13,7 +13,7 @@ from opcore.settings import SETTINGS, parse_value
 def start_request(
     options: Mapping[str, object], config: str | os.PathLike[str] | None
 ) -> dict[str, Any]:
-    """Checked here too, so that a mistake starts no daemon."""
+    """Return the request for `start`. It is checked here too, so a mistake starts no daemon."""
     given = {name: _plain(value) for name, value in options.items() if value is not None}
     if "image" in given:
         given["image"] = entries = patterns.entries_of(options["image"])

@@ -44,6 +44,6 @@ def print_streamed_json(data: dict[str, object]) -> None:
 
 
 def print_notes(lines: list[str]) -> None:
-    """To standard error, so that they never mix with JSON or CSV."""
+    """Print lines to standard error, where they cannot mix with JSON or CSV."""
     for line in lines:
         tell(printable(line))

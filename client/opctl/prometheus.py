@@ -41,7 +41,10 @@ class _Sample(NamedTuple):
 
 
 def print_metrics(client: Client) -> None:
-    """A daemon that is absent or stuck is a result: failing would leave stale metrics in place."""
+    """Print the metrics. For an absent or stuck daemon, print that it is down.
+
+    Failing instead would leave the last metrics in place, and they would look current.
+    """
     try:
         status = client.status()
     except (DaemonUnavailable, DaemonTimeout):
@@ -50,7 +53,7 @@ def print_metrics(client: Client) -> None:
 
 
 def render(status: Mapping[str, Any] | None, session_dir: str) -> str:
-    """`status` is None if no daemon answered."""
+    """Return the text of the metrics. `status` is None if no daemon answered."""
     families: dict[str, list[str]] = {}
     for sample in _samples(status):
         name = f"opctl_{sample.name}"
@@ -79,8 +82,8 @@ def _samples(status: Mapping[str, Any] | None) -> Iterator[_Sample]:
     for reason, count in sorted(status["reasons"].items()):
         meaning = "Why samples were filtered, dropped, lost or left unknown."
         yield _Sample("reasons_total", meaning, count, {"reason": reason})
-    upkeep = {"upkeep_error": status["store"]["problem"]} if "store" in status else {}
-    for key, value in {**status, **upkeep}.items():
+    maintenance = {"upkeep_error": status["store"]["problem"]} if "store" in status else {}
+    for key, value in {**status, **maintenance}.items():
         if key.endswith("_error"):
             part = key.removesuffix("_error")
             yield _Sample(
@@ -105,6 +108,6 @@ def _numbers(place: str, value: object) -> Iterator[_Sample]:
 
 
 def _escape(text: str) -> str:
-    """The format is UTF-8, which a path need not be."""
+    """Escape a label or a help text, and make it valid UTF-8, which a path need not be."""
     text = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")

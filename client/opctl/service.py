@@ -14,7 +14,10 @@ _SEE_JOURNAL = "see `systemctl status opctld` and `journalctl -u opctld`"
 
 
 def call(session_dir: str, request: dict[str, Any], deadline: float) -> dict[str, Any] | None:
-    """Have systemd start the daemon with this request. None if it is not in charge there."""
+    """Have systemd start the daemon with this request, and return the result.
+
+    Return None if systemd is not in charge of this session directory.
+    """
     for is_last_try in (False, True):  # One that is just ending may still take the connection.
         try:
             return _call(locations.start_socket(session_dir), request, deadline)
@@ -34,7 +37,10 @@ def is_wanted_up(session_dir: str) -> bool:
 
 
 def wait_until_down(session_dir: str) -> None:
-    """systemd notices a moment after the daemon is gone. Not for long: it may be started again."""
+    """Wait until systemd has noticed that the daemon is gone.
+
+    The wait is short, since somebody may have started it again.
+    """
     deadline = time.monotonic() + _SETTLE_SECONDS
     while is_wanted_up(session_dir) and time.monotonic() < deadline:
         time.sleep(0.005)

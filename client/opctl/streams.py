@@ -52,7 +52,7 @@ def finish_output() -> None:
 
 
 def discard(descriptor: int) -> None:
-    """From now on. That includes what is buffered, which Python would try again at its exit."""
+    """Redirect a descriptor to /dev/null, with what is buffered and Python would retry at exit."""
     null = os.open(os.devnull, os.O_RDWR)
     if null != descriptor:
         os.dup2(null, descriptor)
@@ -69,7 +69,7 @@ def tell(text: str) -> None:
 
 
 class ReaderMayLeave:
-    """Around the output of a command whose exit status is a verdict, which must not be lost."""
+    """A context that ignores a broken pipe, so that the command's exit status is not lost."""
 
     def __enter__(self) -> None:
         pass

@@ -1,4 +1,4 @@
-"""The settings of `opcontrol`: from its options to the daemonrc, and from there to the engine."""
+"""The settings of `opcontrol`: from its options to the daemonrc, and from there to the daemon."""
 
 import argparse
 import os
@@ -79,7 +79,7 @@ def is_given(arguments: argparse.Namespace) -> bool:
 
 
 def apply(arguments: argparse.Namespace, settings: Daemonrc) -> None:
-    """Nothing is saved yet. Events are left for the engine to check."""
+    """Put the options into the settings, without saving them. Event names are checked later."""
     if arguments.event:
         specs = engine.events_of(arguments.event)
         parse_value("event", specs)
@@ -112,7 +112,10 @@ def _separation(listed: str) -> set[str]:
 
 
 def options_for(settings: Daemonrc, *, is_new_daemon: bool) -> dict[str, Any]:
-    """Those of `Client.start`. What was never set stays as the site or `opctl start` has it."""
+    """Return the options for `Client.start`.
+
+    What was never set is left out, and so stays as the site's config or `opctl start` has it.
+    """
     options: dict[str, Any] = {"event": settings.events(), "image": settings.images()}
     for entry in options["image"] or ():
         is_plain = not (entry == "all" or patterns.is_glob(entry) or patterns.is_pseudo(entry))
@@ -142,7 +145,7 @@ def _absolute(path: str) -> str:
 
 
 def describe(settings: Daemonrc, status: dict[str, Any] | None) -> Iterator[str]:
-    """The lines of --status: those of the daemon, or else those that the next one will get."""
+    """Yield the lines of --status: the daemon's settings, or else those for the next start."""
     if status is None:
         events, images = settings.events() or [], settings.images() or []
         separation, depth = settings.separation() or set(), settings.callgraph() or 0

@@ -134,10 +134,10 @@ def _carry_out(action: str | None, arguments: argparse.Namespace) -> None:
 
 
 def _status_of(client: Client) -> Status | None:
-    """None if there is no daemon."""
+    """Return the daemon's status, or None if there is no daemon."""
     try:
-        with Client(client.session_dir) as impatient:
-            return impatient.status()
+        with Client(client.session_dir) as with_short_timeout:
+            return with_short_timeout.status()
     except DaemonUnavailable:
         return None
 

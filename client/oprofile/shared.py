@@ -18,7 +18,7 @@ OLD_SYSTEM_DIR = "/var/lib/oprofile"
 
 
 def run_program(program: str, run: Callable[[], int | None]) -> int:
-    """The body of a main(). Old scripts know one status of failure, so every error exits with 1."""
+    """Run the body of a main(). Every error exits with 1, the only status old scripts know."""
 
     def attempt() -> int:
         try:
@@ -31,7 +31,7 @@ def run_program(program: str, run: Callable[[], int | None]) -> int:
 
 
 def make_parser(program: str, description: str | None, *help_flags: str) -> Parser:
-    """With --help, -? and --version. `help_flags` are further spellings, since -h is not always."""
+    """Return a parser with --help, -? and --version. `help_flags` can add -h where it is free."""
     parser = Parser(program, description or "", add_help=False)
     parser.add_argument(*help_flags, "-?", "--help", action="help", help="show this help")
     version = f"{program}: opctl {VERSION}"
@@ -51,7 +51,7 @@ def add_usage(parser: argparse.ArgumentParser) -> None:
 
 
 def add_ignored(parser: argparse.ArgumentParser, *flags: str, why: str, metavar: str = "") -> None:
-    """An option that is accepted with a note. With a `metavar`, it takes a value."""
+    """Add an option that is accepted with a note. With a `metavar`, it takes a value."""
 
     class Ignore(argparse.Action):
         def __call__(self, _: object, __: object, ___: object, flag: str | None = None) -> None:
@@ -72,12 +72,12 @@ def note_ignored(program: str, option: str, why: str) -> None:
 
 
 def note(program: str, message: str) -> None:
-    """One line on standard error."""
+    """Print one line on standard error."""
     tell(f"{program}: {printable(message)}")
 
 
 def reading_directory(given: str | None) -> str:
-    """Where the report tools look: as `opctl` does, and then where OProfile would have.
+    """Return the directory for the report tools: `opctl`'s choice, or else OProfile's.
 
     Samples in the working directory come before the machine's, whichever tool took them.
     """

@@ -1,6 +1,6 @@
 """A connection to a daemon, on which nothing waits past a deadline.
 
-Methods import the protocol for themselves, so that `doctor` and `--help` run without msgpack.
+The protocol is imported on first use, so that `doctor` and `--help` run without msgpack.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class Connection:
     def __init__(self, connected: _socket.socket) -> None:
-        from opcore import protocol  # Not before, so that `doctor` runs even without msgpack.
+        from opcore import protocol
 
         self.socket = connected
         self._protocol = protocol
@@ -31,6 +31,7 @@ class Connection:
 
     @classmethod
     def to_daemon(cls, session_dir: str, deadline: float) -> Connection:
+        """Connect to the daemon of a session directory, or raise DaemonUnavailable."""
         for path in locations.socket_candidates(session_dir):
             connection = cls.unconnected()
             with contextlib.ExitStack() as cleanup:
@@ -44,9 +45,7 @@ class Connection:
         )
 
     def connect(self, path: str, deadline: float) -> int:
-        """0, or the errno that says why nobody can be reached there."""
-        from opcore import protocol
-
+        """Connect to a socket of root or of this user. Return 0, or the errno of the failure."""
         self.socket.setblocking(False)
         while True:
             try:
@@ -58,7 +57,7 @@ class Connection:
                 time.sleep(0.01)
             except OSError as error:
                 return error.errno or -1
-        _, uid, _ = protocol.peer_credentials(self.socket)
+        _, uid, _ = self._protocol.peer_credentials(self.socket)
         if uid not in (0, os.geteuid()):
             raise AccessDenied(
                 f"{path} is served by uid {uid}, who is neither root nor you",
@@ -69,7 +68,7 @@ class Connection:
     def call(
         self, request: Message | bytes, deadline: float, descriptors: list[int] | None = None
     ) -> Message:
-        """The result of one request. Raises the daemon's error, if it answers with one."""
+        """Send a request and return its result, or raise the error in the daemon's reply."""
         protocol = self._protocol
         data = request if isinstance(request, bytes) else encode_request(request)
         try:
@@ -91,7 +90,7 @@ class Connection:
         return result
 
     def is_open(self) -> bool:
-        """Between requests, anything to read is the end of the stream."""
+        """Whether the daemon is still connected. Between requests, it sends nothing but EOF."""
         self.socket.setblocking(False)
         try:
             self.socket.recv(1, _socket.MSG_PEEK)
@@ -100,9 +99,7 @@ class Connection:
         return False
 
     def wait_for_daemon_to_exit(self, deadline: float) -> None:
-        from opcore import protocol
-
-        pid, _, _ = protocol.peer_credentials(self.socket)
+        pid, _, _ = self._protocol.peer_credentials(self.socket)
         self._protocol.set_deadline(self.socket, deadline)
         try:
             with contextlib.suppress(ConnectionError):
@@ -130,7 +127,7 @@ def encode_request(request: Message) -> bytes:
 
 
 def _is_running(pid: int) -> bool:
-    """A zombie is not, once its other threads have ended: it only waits for its parent."""
+    """Whether a process still has a live thread. A zombie only waits for its parent."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()

@@ -74,7 +74,10 @@ class Withheld(StoreError):
 
 
 class SessionGone(OpctlError):
-    """A session went away in mid-read. Unlike a StoreError, it is not about one file of many."""
+    """A session was reset or removed during a read.
+
+    It is no StoreError, because readers skip a file that raises one and go on with the rest.
+    """
 
     code = "gone"
 

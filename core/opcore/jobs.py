@@ -26,7 +26,7 @@ _ID = re.compile(r"\w[\w.+\[\]-]{0,63}", re.ASCII)
 
 @functools.lru_cache(maxsize=4096)
 def job_of(cgroup: str, patterns: tuple[str, ...] = ()) -> str | None:
-    """The job of a cgroup or of one above it. The site's `patterns` come before the built-in."""
+    """Return the ID of the job that a cgroup is in, if any. A site's `patterns` come first."""
     if delegated := _USERS_OWN.search(cgroup):
         cgroup = cgroup[: delegated.end() - 1]
     # The outermost folder decides, since a job's owner may be able to make folders inside it.
@@ -39,6 +39,7 @@ def job_of(cgroup: str, patterns: tuple[str, ...] = ()) -> str | None:
 
 
 def check_id(job: object) -> str:
+    """Return a job ID as text, or raise UsageError if it is not one."""
     if isinstance(job, bool) or not isinstance(job, str | int) or not _ID.fullmatch(str(job)):
         raise UsageError(
             f"{str(job)[:80]!r} is not a job ID", hint="give one as `opctl jobs` shows, like 4711"
@@ -47,6 +48,7 @@ def check_id(job: object) -> str:
 
 
 def check_pattern(pattern: str) -> str:
+    """Return a value of the setting `job_pattern`, or raise UsageError."""
     hint = r"match the job's cgroup from its first slash, with the ID in brackets: /batch/job-(\d+)"
     try:
         groups = re.compile(pattern, re.ASCII).groups
@@ -60,6 +62,7 @@ def check_pattern(pattern: str) -> str:
 
 
 def check_archive_template(template: object) -> str:
+    """Return a value of the setting `job_archives`, or raise UsageError."""
     if not (
         isinstance(template, str)
         and "\0" not in template
@@ -73,7 +76,7 @@ def check_archive_template(template: object) -> str:
 
 
 def archive_folder(template: str, uid: int, job: str) -> str:
-    """Where the archives of one user's job lie, given the setting `job_archives`."""
+    """Return the folder for the archives of one user's job, from the setting `job_archives`."""
 
     def expand(match: re.Match[str]) -> str:
         if match[0] == "%U":

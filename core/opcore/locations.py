@@ -22,7 +22,7 @@ ADMIN_GROUP = "opctl"
 def session_directory(
     given: str | os.PathLike[str] | None = None, default: str = DEFAULT_SESSION_DIR
 ) -> str:
-    """The absolute session directory: the given one, else the environment's, else the default."""
+    """Return the absolute session directory: the given one, the environment's or the default."""
     if given is None:
         given = os.environ.get("OPCTL_SESSION_DIR") or default
     path = os.fspath(given)
@@ -34,7 +34,7 @@ def session_directory(
 
 
 def socket_directories(uid: int) -> list[str]:
-    """Where a daemon run by `uid` may put its socket, best first.
+    """Return the folders where a daemon run by `uid` may put its socket, best first.
 
     The environment plays no part, so that cron and a login shell agree.
     """
@@ -44,7 +44,7 @@ def socket_directories(uid: int) -> list[str]:
 
 
 def socket_name(session_dir: str) -> str:
-    """A short name for the directory's socket, however long its path."""
+    """Return the name of the directory's socket, which is short however long the path is."""
     return _name_for(os.path.realpath(session_dir), os.path.realpath(DEFAULT_SESSION_DIR))
 
 
@@ -60,12 +60,12 @@ def _name_for(real_path: str, default_path: str) -> str:
 
 
 def start_socket(session_dir: str) -> str:
-    """Where systemd listens for `opctl start`, if it owns the directory's daemon."""
+    """Return the path at which systemd listens for `opctl start`, if it runs this daemon."""
     return f"{SYSTEM_SOCKET_DIR}/{socket_name(session_dir).removesuffix('.sock')}.start"
 
 
 def socket_candidates(session_dir: str) -> Iterator[str]:
-    """The sockets on which this user may find the directory's daemon.
+    """Yield the sockets on which this user may find the directory's daemon.
 
     The path is first taken as it is spelt, because resolving it would hang if the store does.
     """

@@ -15,7 +15,7 @@ _RATIOS = {
 
 
 def metrics_of(values: Mapping[str, int | None]) -> dict[str, dict[str, float]]:
-    """The ratios that these events allow, by the event that is their numerator.
+    """Return the ratios that these counts allow, by the event that is their numerator.
 
     Both events must be of the same mode, as `instructions:u` and `cycles:u` are.
     """
@@ -29,6 +29,7 @@ def metrics_of(values: Mapping[str, int | None]) -> dict[str, dict[str, float]]:
 
 @functools.lru_cache(maxsize=64)
 def _pairs(events: tuple[str, ...]) -> list[tuple[str, str, str]]:
+    """Return the numerator, the metric and the denominator of each ratio among these events."""
     spelt = {event.lower(): event for event in events}
     return [
         (event, metric, spelt[denominator + colon + mode])

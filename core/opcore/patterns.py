@@ -1,4 +1,8 @@
-"""What `--image` means: paths, symlinks, globs and bracketed names such as `[kernel]`."""
+"""What `--image` means: paths, symlinks, globs and bracketed names such as `[kernel]`.
+
+An entry is one of these, as the user gave it. Its spellings are the paths and globs that it stands
+for once symlinks are resolved, and images are matched against those.
+"""
 
 import fnmatch
 import functools
@@ -14,7 +18,7 @@ _MAX_EXPANSION = 4096
 
 
 def is_pseudo(name: str) -> bool:
-    """Whether this names code that has no file, like `[kernel]` or `[vdso]`."""
+    """Whether an entry names code that has no file, like `[kernel]` or `[vdso]`."""
     return name.startswith("[") and name.endswith("]")
 
 
@@ -30,12 +34,12 @@ def split_entries(text: str) -> list[str]:
 
 
 def split_images(values: list[str] | None) -> list[str] | None:
-    """The entries of a repeated `--image P[,P]`."""
+    """Return the entries of a repeated `--image P[,P]`."""
     return values and [entry for value in values for entry in split_entries(value)]
 
 
 def entries_of(given: object) -> list[str]:
-    """Anchored entries from one string, which may hold commas, or from a path or a list."""
+    """Return anchored entries from one string, which may hold commas, or from a path or a list."""
     if isinstance(given, str):
         given = split_entries(given)
     entries = []
@@ -50,7 +54,7 @@ def entries_of(given: object) -> list[str]:
 
 
 def spellings_of(given: object) -> set[str] | None:
-    """Every spelling of what `entries_of` takes. None stands for all images."""
+    """Return every spelling of what `entries_of` takes, or None for all images."""
     entries = [] if given is None else entries_of(given)
     if not entries or "all" in entries:
         return None
@@ -72,7 +76,7 @@ def anchor(entry: str) -> str:
 
 
 def expand(entry: str) -> set[str]:
-    """The paths and globs, as the kernel would spell them, that an anchored entry means now."""
+    """Return the paths and globs, as the kernel would spell them, that an anchored entry means."""
     if not entry.startswith("/"):
         return {entry}
     # realpath resolves the leading folders of a glob, or of a file that does not exist yet.
@@ -85,15 +89,21 @@ def expand(entry: str) -> set[str]:
 
 
 def matches(path: str, spellings: Iterable[str]) -> bool:
-    """Whether any spelling names the path. `*` also matches `/`, and [guest-user] each VM's."""
-    kind = path.partition(":")[0] + "]" if path.startswith("[guest-") else path
+    """Whether any spelling names the path. `*` also matches `/`, and `[guest-user]` any VM's."""
+    general = _without_guest_pid(path) if ":" in path else path
     return any(
-        spelling in (path, kind) or (is_glob(spelling) and _compiled(spelling).match(path))
+        spelling in (path, general) or (is_glob(spelling) and _compiled(spelling).match(path))
         for spelling in spellings
     )
 
 
+def _without_guest_pid(path: str) -> str:
+    from opcore.model.images import kind_of  # It brings `typing`, which `dump` need not wait for.
+
+    return path.partition(":")[0] + "]" if kind_of(path).is_guest else path
+
+
 @functools.lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> re.Pattern[str]:
-    """fnmatch would keep 32,768 of them, and any user can send the daemon new ones."""
+    """Compile a glob. fnmatch would cache 32,768, and any user can send the daemon new ones."""
     return re.compile(fnmatch.translate(pattern))

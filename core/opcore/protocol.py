@@ -36,7 +36,7 @@ _CURE = "talk to the daemon through opctl or opctl.Client, or see docs/protocol.
 
 
 def encode(message: Message) -> bytes:
-    """One framed message."""
+    """Return a message as it is sent: with its version, after its length prefix."""
     versioned = {"version": VERSION, **message}
     try:
         body: bytes = msgpack.packb(versioned)
@@ -46,7 +46,7 @@ def encode(message: Message) -> bytes:
 
 
 def whole_body(data: bytes, limit: int) -> bytes | None:
-    """The body of the message that has arrived so far, or None while some is to come."""
+    """Return the body of the message in `data`, or None while some of it is still to come."""
     if len(data) < PREFIX.size:
         return None
     (length,) = PREFIX.unpack_from(data)
@@ -58,6 +58,7 @@ def whole_body(data: bytes, limit: int) -> bytes | None:
 
 
 def too_early() -> ProtocolError:
+    """Return the error for a pipelined request."""
     return ProtocolError("a message came before the last one was answered", _CURE)
 
 
@@ -70,7 +71,7 @@ def admins_only(command: str) -> AccessDenied:
 
 
 def decode(body: bytes) -> Message:
-    """The message in a frame's body."""
+    """Return the message in a body, which must be well formed and of this protocol version."""
     # msgpack allocates an array as soon as it reads its header, so bound that by the input.
     try:
         message = msgpack.unpackb(
@@ -94,12 +95,12 @@ def decode(body: bytes) -> Message:
 
 
 def failure(error: OpctlError) -> Message:
-    """The reply that carries an error."""
+    """Return the reply that carries an error."""
     return {"error": {"code": error.code, "message": error.message, "hint": error.hint}}
 
 
 def result_of(reply: Message) -> Message:
-    """The result in a reply. Raises the error that it carries instead, if any."""
+    """Return the result in a reply, or raise the error that it carries instead."""
     error, result = reply.get("error"), reply.get("result")
     if isinstance(error, dict):
         hint = None if error.get("hint") is None else str(error["hint"])
@@ -145,14 +146,14 @@ def _receive_with(connection: _socket.socket, size: int, descriptors: list[int])
 
 
 def set_deadline(connection: _socket.socket, deadline: float) -> None:
-    """To within 10 ms, which spares a frequent caller two system calls each time."""
+    """Set the socket's timeout, unless it is within 10 ms already, which saves system calls."""
     seconds, current = max(deadline - time.monotonic(), 1e-6), connection.gettimeout()
     if not current or abs(current - seconds) > 0.01:
         connection.settimeout(seconds)
 
 
 def peer_credentials(connection: _socket.socket) -> tuple[int, int, int]:
-    """The pid, uid and gid that the kernel recorded for the other end."""
+    """Return the pid, uid and gid that the kernel recorded for the other end."""
     layout = struct.Struct("iII")
     return layout.unpack(
         connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, layout.size)
@@ -160,6 +161,7 @@ def peer_credentials(connection: _socket.socket) -> tuple[int, int, int]:
 
 
 def _convert(value: Any, leaf: Any, depth: int = 0) -> Any:
+    """Return a copy of a nested value, with `leaf` applied to every key and scalar."""
     if depth > _MAX_DEPTH:
         raise ProtocolError("the message is nested too deeply", _CURE)
     if isinstance(value, dict):
@@ -170,7 +172,7 @@ def _convert(value: Any, leaf: Any, depth: int = 0) -> Any:
 
 
 def _to_wire(value: object) -> object:
-    """File names need not be UTF-8, which msgpack strings must be, so such text goes as binary."""
+    """Turn text that is not UTF-8, as a file name may be, into bytes. msgpack would refuse it."""
     if isinstance(value, str) and not value.isascii():
         try:
             value.encode()

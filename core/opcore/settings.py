@@ -12,9 +12,10 @@ from opcore.units import SECOND_NS
 
 @dataclass(frozen=True)
 class Settings:
-    """Checked values. An empty filter lets everything through; no event means the default one.
+    """The daemon's settings, parsed and checked.
 
-    A bound of None is `auto`, which `opcore.store.bounds` resolves for each store.
+    An empty filter lets everything through, and no event means the default one. A limit of 0 is no
+    limit. A bound of None is `auto`, which `opcore.store.bounds` resolves for each store.
     """
 
     event: tuple[str, ...] = ()
@@ -28,17 +29,17 @@ class Settings:
     separate: tuple[str, ...] = ()
     callgraph: str = "none"
     stack_size: int = 16 * 1024
-    stack_depth: int = 0
-    buffer_size: int = 0
+    stack_depth: int = 0  # 0 is the kernel's limit.
+    buffer_size: int = 0  # 0 is `auto`.
     keep: str = "symbols"
     keep_limit: int = 256 * 1024**2
     vmlinux: str = "none"
-    flush_interval: int = 10 * SECOND_NS
+    flush_interval: int = 10 * SECOND_NS  # Durations are in nanoseconds.
     slice: int = 60 * SECOND_NS
     retention: int = 0
     max_disk: int | None = None
     bounded_sessions: tuple[str, ...] | None = None
-    max_overhead: int = 0  # in millionths
+    max_overhead: int = 0  # In millionths.
     job_pattern: tuple[str, ...] = ()
     job_archives: str = "~/.opctl/jobs"
     max_job_archives: int | None = None
@@ -51,12 +52,14 @@ class Settings:
         return cls(**{name: parse_value(name, value) for name, value in values.items()})
 
     def as_written(self) -> dict[str, object]:
-        """Every setting, in a form that `parse` reads back."""
+        """Return every setting, in a form that `parse` reads back."""
         return {name: setting.write(getattr(self, name)) for name, setting in SETTINGS.items()}
 
 
 @dataclass(frozen=True)
 class Setting:
+    """One setting's option and help text, and how its value is parsed and written."""
+
     metavar: str
     help: str
     parse: Callable[[object], Any]
@@ -66,7 +69,7 @@ class Setting:
 
 
 def _words(value: object, none: str) -> tuple[str, ...]:
-    """A list of strings, in which the word `none` stands for the empty list."""
+    """Parse a string or a list of strings, in which the word `none` stands for the empty list."""
     items = value if isinstance(value, list | tuple) else [value]
     for item in items:
         if not isinstance(item, str) or not item or "\0" in item:
@@ -119,6 +122,8 @@ def _separation(value: object) -> tuple[str, ...]:
 
 
 def _within(parse: Callable[[object], int], low: str, high: str) -> Callable[[object], int]:
+    """Return a parser that also requires the value to lie from `low` to `high`."""
+
     def checked(value: object) -> int:
         number = parse(value)
         if not parse(low) <= number <= parse(high):
@@ -138,7 +143,7 @@ def _buffer_size(value: object) -> int:
 def _limit(
     metavar: str, help: str, parse: Callable[[object], int], write: Callable[[int], str]
 ) -> Setting:
-    """A bound that 'none' lifts, which is 0 once parsed."""
+    """Return the setting for a limit that 'none' lifts, which is 0 once parsed."""
     return Setting(
         metavar,
         f"{help}, or 'none' (the default)",
@@ -148,7 +153,7 @@ def _limit(
 
 
 def _disk_limit(help: str) -> Setting:
-    """A size that may also be 'none', or 'auto' for the store's own default."""
+    """Return the setting for a size that may also be 'none', or 'auto' for the store's default."""
     limit = _limit("SIZE", help, _within(units.parse_size, "1M", "1024T"), units.format_size)
     return Setting(
         "SIZE",
@@ -304,7 +309,7 @@ SETTINGS = {
 
 
 def parse_value(name: str, value: object) -> Any:
-    """Check one setting. The error names it."""
+    """Return the parsed value of one setting, or raise a UsageError that names the setting."""
     if name not in SETTINGS:
         raise UsageError(
             f"unknown setting {name!r}",

@@ -58,13 +58,13 @@ def printable(name: str) -> str:
 
 
 def describe_error(program: str, error: OpctlError) -> str:
-    """The cause on one line, and the cure on the next."""
+    """Return an error as it is printed: the cause on one line, and the cure on the next."""
     text = f"{program}: {printable(error.message)}"
     return f"{text}\n  {printable(error.hint)}" if error.hint else text
 
 
 def nearest(word: str, choices: list[str]) -> str | None:
-    """A "did you mean" hint for a misspelt word, if any choice is close."""
+    """Return a "did you mean" hint for a misspelt word, if any choice is close."""
     import difflib  # Only failures pay for this import.
 
     close = difflib.get_close_matches(word, choices, n=3)
@@ -84,21 +84,23 @@ def split_events(text: str) -> list[str]:
 
 
 def describe_event(event: Mapping[str, Any]) -> str:
-    """An event's name and rate, and why it was chosen if that needs saying."""
+    """Return an event's name and rate, and why it was chosen if that needs saying."""
     text = str(event["name"])
     if event.get("frequency"):
         text += f" at {event['frequency']} Hz"
     elif event.get("period"):
-        text += f" every {event['period']:,}" + " ns" * text.startswith("cpu-clock")
+        from opcore.model.events import is_clock  # Only events with a period pay for this import.
+
+        text += f" every {event['period']:,}" + " ns" * is_clock(text)
     return f"{text} ({event['note']})" if event.get("note") else text
 
 
 def describe_reasons(
     counters: Mapping[str, int], *, are_totals_low: bool = True
 ) -> list[tuple[str, str]]:
-    """A label and a line for each kind of counter that is not zero.
+    """Return a label and a line for each kind of counter that is not zero.
 
-    Without `are_totals_low`, the counters also tell of samples that the reader is not shown.
+    Pass `are_totals_low=False` if the counters also cover samples that the reader is not shown.
     """
     lines: dict[str, list[str]] = {}
     for name, (label, meaning) in _REASONS.items():

@@ -40,7 +40,7 @@ def _scaled(value: object, units: dict[str, int], what: str, examples: str) -> i
 
 
 def parse_duration_ns(value: object) -> int:
-    """A duration such as `10s`, `10 s` or `1.5h`. A bare number is in seconds."""
+    """Parse a duration such as `10s`, `10 s` or `1.5h`. A bare number is in seconds."""
     if (match := _QUANTITY.fullmatch(str(value))) and match[2] == "M":  # To systemd it is a month.
         hint = "write m for minutes, or days such as 30d"
         raise UsageError(f"{value!r} could mean minutes or months", hint)
@@ -48,12 +48,12 @@ def parse_duration_ns(value: object) -> int:
 
 
 def parse_size(value: object) -> int:
-    """A number of bytes such as `512K` or `1 GiB`."""
+    """Parse a number of bytes such as `512K` or `1 GiB`."""
     return _scaled(value, _SIZE_UNITS, "a size", "512K, 64M or 1G")
 
 
 def parse_rate_hz(value: object) -> int:
-    """A rate such as `199` or `10kHz`."""
+    """Parse a rate such as `199` or `10kHz`."""
     return _scaled(value, _RATE_UNITS, "a rate", "199 or 10kHz")
 
 
@@ -62,13 +62,13 @@ def parse_count(value: object) -> int:
 
 
 def parse_share_ppm(value: object) -> int:
-    """A percentage such as `0.5%`, in millionths. A bare number is a percentage too."""
+    """Parse a percentage such as `0.5%` into millionths. A bare number is a percentage too."""
     text = value.strip().removesuffix("%") if isinstance(value, str) else value
     return _scaled(text, {"": 10_000}, "a percentage", "0.5%")
 
 
 def parse_numbers(value: object) -> tuple[int, ...]:
-    """A set of numbers such as `0,2-3`, or a list of such."""
+    """Parse a set of numbers such as `0,2-3`, or a list of such sets."""
     items = value if isinstance(value, list | tuple) else [value]
     numbers: set[int] = set()
     for word in ",".join(map(str, items)).split(",") if items else []:
@@ -83,7 +83,7 @@ def parse_numbers(value: object) -> tuple[int, ...]:
 
 
 def format_duration(duration_ns: int) -> str:
-    """The shortest exact spelling that `parse_duration_ns` reads back."""
+    """Return the shortest exact spelling that `parse_duration_ns` reads back."""
     for unit in ("d", "h", "m", "s"):
         if duration_ns and duration_ns % _DURATION_UNITS[unit] == 0:
             return f"{duration_ns // _DURATION_UNITS[unit]}{unit}"
@@ -95,7 +95,7 @@ def format_share(share_ppm: int) -> str:
 
 
 def format_size(size: int) -> str:
-    """The shortest exact spelling that `parse_size` reads back."""
+    """Return the shortest exact spelling that `parse_size` reads back."""
     for unit in "TGMK":
         if size and size % _SIZE_UNITS[unit.lower()] == 0:
             return f"{size // _SIZE_UNITS[unit.lower()]}{unit}"

@@ -4,7 +4,7 @@ import os
 
 
 def own_vdso() -> bytes:
-    """This process's own. Empty if it has none."""
+    """Return a copy of this process's vDSO, or no bytes if it has none."""
     try:
         with open("/proc/self/maps", "rb") as maps, open("/proc/self/mem", "rb", 0) as memory:
             for line in maps:

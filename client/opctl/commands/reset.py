@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     client = client_for(arguments)
     client.reset()
-    for line in client._passed_over:
+    for line in client._skipped_hosts:
         warn(line)
-    if not client._passed_over:
+    if not client._skipped_hosts:
         confirm("The current session is empty.")

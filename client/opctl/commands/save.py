@@ -14,6 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     client = client_for(arguments)
     client.save(arguments.name)
-    for line in client._passed_over:
+    for line in client._skipped_hosts:
         warn(line)
     confirm(f"Saved. Read it with `opctl report --session {arguments.name}`.")
