@@ -19,7 +19,7 @@ _libc = ctypes.CDLL(None)
 
 
 def function_lengths() -> dict[int, int]:
-    """By the address of each compiled function. Empty without CAP_SYS_ADMIN."""
+    """Return each compiled function's length by its address. It needs CAP_SYS_ADMIN."""
     lengths: dict[int, int] = {}
     identifiers = (ctypes.c_uint32 * 3)()  # The one to start after, the next one, and flags.
     while _bpf(_PROG_GET_NEXT_ID, identifiers) == 0:

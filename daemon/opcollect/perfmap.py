@@ -11,7 +11,7 @@ _MAX_LINE_BYTES = 64 * 1024
 def look_up(
     file: BinaryIO, addresses: list[int], since: int, earlier: bytes = b""
 ) -> tuple[dict[int, bytes], int]:
-    """The names of the sorted addresses that have one, and how many bytes were read.
+    """Return the names of the sorted addresses that have one, and how many bytes were read.
 
     They were sampled after the map had reached `since` bytes. If it was written anew meanwhile,
     `earlier` is what it held before. A map has no times, so an address that has held two functions

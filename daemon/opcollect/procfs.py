@@ -4,11 +4,11 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opcollect.drain.files import is_anonymous
+from opcollect.support import is_anonymous
 from opcore.units import SECOND_NS
 
 DELETED = b" (deleted)"
@@ -21,7 +21,10 @@ _REMOTE = tuple(b"9p beegfs ceph cifs dvs fuse gpfs lustre nfs panfs smb virtiof
 
 
 class Mapping(NamedTuple):
-    """`device` is major << 32 | minor, as in the drain."""
+    """A line of /proc/PID/maps. `device` is major << 32
+
+    minor, as in the drain.
+    """
 
     start: int
     end: int
@@ -62,7 +65,7 @@ def read_stat(pid: int) -> Stat:
 
 
 def read_birth(pid: int) -> str:
-    """What no other process with this pid shares. Neither a clock step nor a suspend changes it."""
+    """Return an ID that no other process with this pid shares, across clock steps and suspends."""
     return f"{boot_id()}+{int(_stat_fields(pid)[19])}"
 
 
@@ -74,7 +77,10 @@ def boot_id() -> str | None:
 
 
 def read_snapshot(pid: int, read_membership: Callable[[int], int]) -> Snapshot:
-    """Raises FileNotFoundError or ProcessLookupError if it has ended, and PermissionError."""
+    """Read a process. Raises PermissionError, and if it has ended another OSError.
+
+    That is FileNotFoundError or ProcessLookupError.
+    """
     begun_ns = time.monotonic_ns()
     parent_pid, is_kernel_thread, started_ns = read_stat(pid)
     app, app_inode, mappings = None, 0, []
@@ -90,7 +96,7 @@ def read_snapshot(pid: int, read_membership: Callable[[int], int]) -> Snapshot:
 
 
 def living_task(pid: int) -> int:
-    """The process's first thread or, if that one has ended, another."""
+    """Return the tid of the process's first thread or, if that one has ended, of another."""
     with contextlib.suppress(FileNotFoundError):
         os.readlink(f"/proc/{pid}/exe")
         return pid
@@ -101,7 +107,7 @@ def living_task(pid: int) -> int:
 
 
 def read_mappings(pid: int | str, *, only_code: bool = True) -> Iterator[Mapping]:
-    """psutil would read smaps, which is slow, and it leaves out offsets and inodes."""
+    """Yield a process's mappings. psutil reads the slow smaps, and omits offsets and inodes."""
     with open(f"/proc/{pid}/maps", "rb") as lines:
         for line in lines:
             if not only_code or _is_code(line):
@@ -109,7 +115,10 @@ def read_mappings(pid: int | str, *, only_code: bool = True) -> Iterator[Mapping
 
 
 def _code_of(pid: int) -> Iterator[Mapping]:
-    """Anonymous code in the middle of a file comes after the text that it must have replaced."""
+    """Yield the executable mappings.
+
+    Anonymous code in the middle of a file comes after the text that it must have replaced.
+    """
     with open(f"/proc/{pid}/maps", "rb") as file:
         lines = file.readlines()
     for index, line in enumerate(lines):
@@ -153,7 +162,7 @@ def _is_remote(device: int, _period: int) -> bool:
 
 
 def owner_of(pid: int) -> int:
-    """Its effective uid, or 0 if it hides that or has ended. Unlike a read, this cannot hang."""
+    """Return its effective uid, or 0 if it hides that or has ended. This cannot hang."""
     try:
         return os.stat(f"/proc/{pid}").st_uid
     except OSError:
@@ -166,19 +175,30 @@ def read_status(pid: int) -> dict[bytes, list[bytes]]:
 
 
 def read_uids(pid: int) -> tuple[int, int]:
-    """The real and the effective uid."""
+    """Return the real and the effective uid."""
     real, effective, *_ = read_status(pid)[b"Uid"]
     return int(real), int(effective)
 
 
+def read_thread_names(pid: int, tids: Iterable[int] | None = None) -> dict[int, bytes | None]:
+    """Return the names of these threads, or of all. One that cannot be read has None."""
+    names: dict[int, bytes | None] = dict.fromkeys(tids or ())
+    with contextlib.suppress(OSError):
+        names = names or dict.fromkeys(map(int, os.listdir(f"/proc/{pid}/task")))
+    for tid in names:
+        with contextlib.suppress(OSError):
+            names[tid] = _read(f"/proc/{pid}/task/{tid}/comm").removesuffix(b"\n")
+    return names
+
+
 def read_cgroups(pid: int) -> dict[int, str]:
-    """Its cgroup by the number of the hierarchy, since v1 has several."""
+    """Return its cgroup by the number of the hierarchy, since v1 has several."""
     lines = (line.split(b":", 2) for line in _read(f"/proc/{pid}/cgroup").split(b"\n") if line)
     return {int(hierarchy): os.fsdecode(path) for hierarchy, _, path in lines}
 
 
 def has_environment(pid: int) -> bool:
-    """An exec sets the end of the environment only after it has mapped the program."""
+    """Whether its environment is in place. An exec sets that only after mapping the program."""
     start, end = map(int, _stat_fields(pid)[47:49])
     return 0 < start <= end
 
@@ -192,7 +212,7 @@ def in_pid_namespace() -> bool:
 
 
 def _stat_fields(pid: int) -> list[bytes]:
-    """Those after the name in brackets, which may itself hold anything."""
+    """Return the fields of /proc/PID/stat after the name, which may itself hold anything."""
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 

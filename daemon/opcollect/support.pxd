@@ -23,9 +23,10 @@ cdef class Lock:
     cdef void release(self) noexcept nogil
 
 cdef uint64_t monotonic_ns() noexcept nogil
+cpdef bint is_anonymous(const char *name) noexcept nogil
 
 cdef inline bint reserve(void *items, size_t *capacity, size_t needed, size_t size) noexcept nogil:
-    """Grow the array that `items` points to. False, with the array intact, if memory ran out."""
+    """Grow the array that `items` points to. Without memory, leave it and return False."""
     cdef size_t grown = max(needed, 2 * capacity[0], 8)
     cdef void *moved
     if needed > capacity[0]:
@@ -37,6 +38,6 @@ cdef inline bint reserve(void *items, size_t *capacity, size_t needed, size_t si
     return True
 
 cdef inline uint64_t mix(uint64_t state, uint64_t word) noexcept nogil:
-    """One step of a hash. Callers start from a random seed, since users choose the keys."""
+    """Return a hash's next state. Callers start from a random seed, since users choose keys."""
     state = (state ^ word) * <uint64_t>0x9E3779B97F4A7C15ULL
     return state ^ (state >> 32)

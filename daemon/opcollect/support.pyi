@@ -3,3 +3,6 @@ class Lock:
 
     def __enter__(self) -> None: ...
     def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
+
+def is_anonymous(name: bytes) -> bool:
+    """Whether a mapping of this name has no file behind it that could name its code."""

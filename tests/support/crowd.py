@@ -69,7 +69,7 @@ class Node:
         self._passes = self.written = 0
 
     def run(self, seconds):
-        """Returns the CPU seconds of the daemon's parts, with its threads and inspectors."""
+        """Return the CPU seconds of the daemon's parts, with its threads and inspectors."""
         before, own = self._cpu_seconds(), 0
         for _ in range(seconds * PASSES_A_SECOND):
             began = time.thread_time()
@@ -92,7 +92,7 @@ class Node:
         return shutil.copy("/bin/true", path), os.stat(path)
 
     def _draw_places(self):
-        """Addresses in the kernel, or from the start of a process's first mapping."""
+        """Return addresses in the kernel, or from the start of a process's first mapping."""
         text = kallsyms.read_kallsyms().landmarks.get(b"_stext") or 1 << 63
         starts = self._random.choices(
             [0, _SPAN, 2 * _SPAN, 3 * _SPAN, text], [16, 1, 1, 1, 1], k=_POOL

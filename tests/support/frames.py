@@ -37,7 +37,7 @@ def compile_frames(output, *flags, compiler="cc"):
 
 
 def stacks_of(cli, *selection):
-    """Samples by stack, as folded text: outermost first, with semicolons between."""
+    """Return samples by stack, as folded text: outermost first, with semicolons between."""
     folded = cli("export", "--format", "folded", "--no-inline", "-o", "-", *selection)
     lines = (line.rpartition(" ") for line in folded.splitlines())
     return Counter({stack: int(count) for stack, _, count in lines})

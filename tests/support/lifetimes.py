@@ -1,4 +1,4 @@
-"""Replays the lives of processes through the drain, the tracker and the store, on its own clock.
+"""Replays process lifetimes through the drain, the tracker and the store, on its own clock.
 
 `python -m tests.support.lifetimes FOLDER COUNT NOVEL_EVERY` prints a line of JSON for each flush.
 It is a process of its own, so that its memory is that of the daemon's parts and nothing else.
@@ -32,9 +32,9 @@ _OWNERS = 4
 
 
 class Node:
-    """One life in `novel_every` runs a program that never ran before, and has JIT code.
+    """One process in `novel_every` runs a program that never ran before, and has JIT code.
 
-    Half of those programs are gone before anyone can look. Every fifth life begins a new cgroup.
+    Half of those programs are gone before anyone can look. Every fifth process begins a new cgroup.
     """
 
     def __init__(self, root, folder, novel_every):
@@ -56,7 +56,7 @@ class Node:
     def run_until_flushed(self):
         for _ in range(A_FLUSH // A_SECOND):
             for _ in range(A_SECOND):
-                self._live()
+                self._run_process()
             self._drain.drain(self._now)
             self._tracker.answer(self._drain.take_needs() & Need.PROCESSES)
         self.flusher.flush()
@@ -70,7 +70,7 @@ class Node:
     def close(self):
         self._tracker.inspectors.close()
 
-    def _live(self):
+    def _run_process(self):
         self.lives += 1
         now, pid, cgroup = self._now + 10, _PARENT + self.lives, 1 + self.lives // 5
         self._now += SECOND // A_SECOND

@@ -41,21 +41,21 @@ def mmap(time, pid, start, length, name, *, offset=0, inode=1, misc=USER):
 
 
 def mmap_of(time, pid, start, length, path, status):
-    """Of a real file, which the identifier can find."""
+    """Return the record of a mapping of a real file, which the identifier can find."""
     mapping = bytearray(mmap(time, pid, start, length, str(path), inode=status.st_ino))
     struct.pack_into("=II", mapping, 40, os.major(status.st_dev), os.minor(status.st_dev))
     return mapping
 
 
 def source_of(path):
-    """A real file, as a mapping of it would be reported."""
+    """Return a real file as a mapping of it would be reported."""
     status = os.stat(path)
     device = os.major(status.st_dev) << 32 | os.minor(status.st_dev)
     return Source(Kind.USER, os.fsencode(path), device, status.st_ino)
 
 
-def comm(time, pid, *, is_exec):
-    body = struct.pack("=II", pid, pid) + _padded("name")
+def comm(time, pid, *, is_exec=False, tid=None, name="name"):
+    body = struct.pack("=II", pid, tid or pid) + _padded(name)
     return _with_trailer(3, is_exec << 13, body, time, pid)
 
 
@@ -63,8 +63,8 @@ def execute(time, pid):
     return comm(time, pid, is_exec=True)
 
 
-def fork(time, pid, parent, *, tid=None):
-    body = struct.pack("=IIIIQ", pid, parent, tid or pid, parent, time)
+def fork(time, pid, parent, *, tid=None, parent_tid=None):
+    body = struct.pack("=IIIIQ", pid, parent, tid or pid, parent_tid or parent, time)
     return _with_trailer(7, 0, body, time, parent)
 
 
@@ -90,14 +90,14 @@ def new_cgroup(time, number, path):
 
 
 def move(time, pid, hierarchy, path, *, path_at=12):
-    """For a drain that was told `moves.expect(0, 4, 8)`."""
+    """Return the record of a move, for a drain that was told `moves.expect(0, 4, 8)`."""
     data = struct.pack("=III", hierarchy, pid, path_at) + path.encode() + b"\0"
     data += b"\0" * (-(len(data) + 4) % 8)
     return record(9, 1, struct.pack("=QIIQI", 0, 1, 1, time, len(data)) + data)
 
 
 def launch(time, pid, program, start=0x1000, length=0x1000):
-    """The records of an exec that maps one program."""
+    """Return the records of an exec that maps one program."""
     return execute(time, pid) + mmap(time + 1, pid, start, length, program)
 
 
@@ -146,11 +146,11 @@ class Machine:
 
     def resolve(self):
         """Stand in for the identifier: each file is the image of its name."""
-        for source, tickets in self.drain.unresolved.take_new().items():
+        for source, mappings in self.drain.unresolved.take_new().items():
             numbers = {name: number for number, name in self.names.items()}
             number = numbers.get(source.name.decode(), len(self.names) + 1)
             self.names[number] = source.name.decode()
-            self.drain.unresolved.resolve([ticket.number for ticket in tickets], number)
+            self.drain.unresolved.resolve([mapping.number for mapping in mappings], number)
 
     def series(self, now):
         self.drain.drain(now)
@@ -159,7 +159,7 @@ class Machine:
         return [s._replace(image=self.names[s.image]) for s in self.drain.collect()]
 
     def counts(self, now=SECOND):
-        """Samples by application, image and offset."""
+        """Return the samples by application, image and offset."""
         counts = Counter()
         for series in self.series(now):
             for offset, samples, _ in series.histogram.items():

@@ -28,7 +28,7 @@ def chain(*addresses):
 
 
 def copy(words, architecture=Architecture.X86_64, *, abi=2, **registers):
-    """The registers, and a stack of these words from STACK up."""
+    """Return the registers, and a stack of these words from STACK up."""
     values = [{"sp": STACK, **registers}.get(name, 0) for name in REGISTERS[architecture]]
     size = 8 * len(words)
     return [abi, *values, size, *words, size]
@@ -40,7 +40,7 @@ def user_sample(time, pid, pc, words, architecture=Architecture.X86_64, **regist
 
 
 def plain_table():
-    """For 4 KB of x86 code: an entry below 0x100, then functions with frames of one word."""
+    """Return a table for 4 KB of x86 code: an entry below 0x100, then frames of one word."""
     rows = Rows(Architecture.X86_64, [Segment(0, 0x1000, 0)])
     rows.infer(0, 0x100, RuleKind.ENTRY)
     rows.infer(0x100, 0x800, RuleKind.ORDINARY, (RSP, 8), {RIP: -8})
@@ -48,7 +48,7 @@ def plain_table():
 
 
 class Unwinder(replay.Machine):
-    """`tables` has each file's unwind table, by its name."""
+    """A machine whose samples have stacks. `tables` has each file's unwind table, by its name."""
 
     def __init__(self, tables, architecture=Architecture.X86_64, size=1 << 18, **description):
         super().__init__(
@@ -59,27 +59,27 @@ class Unwinder(replay.Machine):
         self.asked = Counter()
 
     def resolve(self):
-        for source, tickets in self.drain.unresolved.take_new().items():
+        for source, mappings in self.drain.unresolved.take_new().items():
             name = source.name.decode()
             self.asked[name] += 1
             number = {v: k for k, v in self.names.items()}.get(name, len(self.names) + 1)
             self.names[number] = name
             table = self.unwinder.tables.put(self.tables[name]) if name in self.tables else NO_TABLE
-            self.drain.unresolved.resolve([ticket.number for ticket in tickets], number, table)
+            self.drain.unresolved.resolve([mapping.number for mapping in mappings], number, table)
 
-    def stacks(self, now=replay.SECOND, *, is_patient=True):
-        """Samples by stack: whether it is whole, then each image and offset, innermost first."""
+    def stacks(self, now=replay.SECOND, *, waits_for_tables=True):
+        """Return samples by stack: whether it is whole, then its frames, innermost first."""
         self.drain.drain(now)
         self.drain.seal()
-        while is_patient and (self.resolve() or self.drain.resume_stacks()):
+        while waits_for_tables and (self.resolve() or self.drain.resume_stacks()):
             pass
-        if is_patient:
+        if waits_for_tables:
             self.resolve()
         found = Counter()
         for series in self.drain.collect():
             counts = series.histogram.stacks.counts() if series.histogram.stacks else {}
             for (root, frames), (samples, _) in counts.items():
-                named = [(self.names.get(site) or site.name.decode(), at) for site, at in frames]
+                named = [(self.names.get(image) or image.name.decode(), at) for image, at in frames]
                 found[root == WHOLE, *reversed(named)] += samples
         return found
 

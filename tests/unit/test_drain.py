@@ -303,7 +303,7 @@ def test_child_of_a_task_outside_the_pid_namespace_inherits_no_outsiders_maps(ma
     assert machine.drain.processes.take_wanted() == [(7, Wanted.MAPS)]
 
 
-def test_full_process_ring_is_doubted_before_the_kernel_reports_its_loss():
+def test_full_process_ring_is_stale_before_the_kernel_reports_its_loss():
     machine = Machine(size=8192)
     machine.processes[0].write(launch(1, 7, "/app"), *[comm(10, 7, is_exec=False)] * 190)
     machine.samples[0].write(sample(20, 7, 0x1001))
@@ -340,7 +340,7 @@ def test_owner_follows_uid_changes_and_is_otherwise_unknown(machine):
 
 
 def test_without_the_connector_a_changed_owner_holds_only_from_when_it_was_read(machine):
-    machine.drain.processes.hears_owner_changes = False
+    machine.drain.processes.gets_owner_changes = False
     machine.drain.adopt(snapshot(1, 1, "/sshd"))
     machine.processes[0].write(fork(10, 7, 1))
     machine.drain.track(20)
@@ -385,7 +385,7 @@ def test_each_mapping_of_one_inode_can_be_another_build(machine):
     assert machine.counts() == {("/app", "v1", 1): 2, ("/app", "v2", 2): 1}
 
 
-def test_unresolved_ticket_keeps_its_samples_under_the_files_name(machine):
+def test_unresolved_mapping_keeps_its_samples_under_the_files_name(machine):
     machine.processes[0].write(launch(1, 7, "/hung/app"))
     machine.samples[0].write(sample(10, 7, 0x1001))
     machine.drain.drain(20)

@@ -136,7 +136,7 @@ def test_drain_agrees_with_the_model(history, listed, dependents, position):
         st.tuples(st.integers(0, 24), st.integers(0, 0xFFFF), st.binary(max_size=120)), max_size=30
     )
 )
-def test_junk_records_never_break_the_books(junk):
+def test_junk_records_never_break_the_accounting(junk):
     machine = Machine(1)
     data = [replay.record(kind, misc, body + bytes(-len(body) % 8)) for kind, misc, body in junk]
     machine.processes[0].write(*data)

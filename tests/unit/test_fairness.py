@@ -45,15 +45,15 @@ def test_cache_evicts_from_the_largest_owner():
     assert [number for number in range(100) if cache.get(number)] == list(range(91, 100))
 
 
-def test_hung_jobs_of_one_owner_take_no_thread_and_no_second_wait_from_another():
-    errands, recovered, done = FairWorkerPool("test", timeout_seconds=3600), threading.Event(), []
-    for lane in range(300):
-        errands.submit(ALICE, lane, recovered.wait)
-    errands.submit(BOB, 0, lambda: done.append("his"))
+def test_hung_work_of_one_owner_takes_no_thread_and_no_second_wait_from_another():
+    pool, recovered, done = FairWorkerPool("test", timeout_seconds=3600), threading.Event(), []
+    for key in range(300):
+        pool.submit(ALICE, key, recovered.wait)
+    pool.submit(BOB, 0, lambda: done.append("his"))
     first, second = TimeBudget(lambda: 0.5), TimeBudget(lambda: 0.5)
 
-    errands.wait(first)
-    errands.wait(second)
+    pool.wait(first)
+    pool.wait(second)
     recovered.set()
 
     assert done == ["his"]
@@ -87,7 +87,7 @@ def test_full_count_table_drops_only_the_samples_of_who_filled_it(table):
     assert machine.counters()["dropped_table_full"] == dropped > 0
 
 
-def test_full_tree_of_paths_cuts_only_the_stacks_of_who_filled_it():
+def test_full_call_tree_truncates_only_the_stacks_of_who_filled_it():
     machine = with_two_owners(Unwinder({f"/app{uid}": plain_table() for uid in PIDS}, size=1 << 22))
     for pid in PIDS.values():
         machine.samples[0].write(user_sample(5, pid, 0x1200, [0x1010]))
@@ -100,13 +100,13 @@ def test_full_tree_of_paths_cuts_only_the_stacks_of_who_filled_it():
             machine.drain.drain(SECOND)
 
     take(ALICE, range(1400))
-    cut = machine.outcomes()["truncated_no_room"]
+    truncated = machine.outcomes()["truncated_no_room"]
     take(BOB, range(50))
 
-    assert machine.outcomes()["truncated_no_room"] == cut > 0
+    assert machine.outcomes()["truncated_no_room"] == truncated > 0
 
 
-def test_full_queue_of_parked_stacks_cuts_only_the_stacks_of_who_filled_it():
+def test_full_queue_of_parked_stacks_truncates_only_the_stacks_of_who_filled_it():
     machine = with_two_owners(Unwinder({f"/app{uid}": plain_table() for uid in PIDS}))
     machine.unwinder.max_parked_bytes = 20_000
     machine.samples[0].write(*[user_sample(10, PIDS[ALICE], 0x1200, [0x1010])] * 200)
@@ -141,17 +141,17 @@ def test_full_backlog_drops_only_the_counts_of_the_largest_owner():
     assert backlog.totals_of(ALICE)["dropped"] == 51
 
 
-def test_job_that_got_no_thread_outlasts_another_owners_arrival(monkeypatch):
+def test_work_that_got_no_thread_outlasts_another_owners_arrival(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    errands, done = FairWorkerPool("test", timeout_seconds=5), []
+    pool, done = FairWorkerPool("test", timeout_seconds=5), []
     with monkeypatch.context() as at_the_limit:
         at_the_limit.setattr(threading.Thread, "start", refuse)
-        errands.submit(1, "lane", lambda: done.append("first"))
+        pool.submit(1, "queue", lambda: done.append("first"))
 
-    errands.submit(2, "lane", lambda: None)
-    errands.submit(1, "lane", lambda: done.append("second"))
-    errands.wait()
+    pool.submit(2, "queue", lambda: None)
+    pool.submit(1, "queue", lambda: done.append("second"))
+    pool.wait()
 
     assert done == ["first", "second"]

@@ -64,8 +64,8 @@ class Rig:
         drain, now = self._machine.drain, time.monotonic_ns()
         self._machine.samples[0].write(replay.sample(now, 0, address, mode=replay.KERNEL))
         drain.drain(now)
-        for source, tickets in drain.unresolved.take_new().items():
-            self.tracker.identify(source, tickets)
+        for source, mappings in drain.unresolved.take_new().items():
+            self.tracker.identify(source, mappings)
 
     def flush(self):
         """The samples since the last flush, by image and kept symbol."""

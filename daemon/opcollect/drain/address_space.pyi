@@ -1,1 +1,1 @@
-# This module is used from Cython alone: see spaces.pxd.
+# This module is used from Cython alone: see address_space.pxd.

@@ -16,15 +16,15 @@ cdef enum:
     MAX_SHADOWED = 256
 
 
-cdef Space *new_space() noexcept nogil:
-    cdef Space *space = <Space *>calloc(1, sizeof(Space))
+cdef AddressSpace *new_space() noexcept nogil:
+    cdef AddressSpace *space = <AddressSpace *>calloc(1, sizeof(AddressSpace))
     if space != NULL:
         space.references = 1
         space.anon_start = NEVER
     return space
 
 
-cdef void drop_space(Space *space, Files files) noexcept nogil:
+cdef void drop_space(AddressSpace *space, Files files) noexcept nogil:
     cdef size_t index
     if space == NULL:
         return
@@ -52,10 +52,10 @@ cdef void append_copies(Mappings *target, const Mappings *source) noexcept nogil
         target.count += 1
 
 
-cdef bint unshare(Space **space) noexcept nogil:
+cdef bint unshare(AddressSpace **space) noexcept nogil:
     """Make a space safe to change. A forked child shares its parent's until one of them maps."""
-    cdef Space *shared = space[0]
-    cdef Space *own
+    cdef AddressSpace *shared = space[0]
+    cdef AddressSpace *own
     if shared.references == 1:
         return True
     own = new_space()
@@ -81,10 +81,10 @@ cdef bint unshare(Space **space) noexcept nogil:
 
 
 cdef bint overlay(
-    Space *space, Files files, uint64_t time, uint64_t start, uint64_t end,
+    AddressSpace *space, Files files, uint64_t time, uint64_t start, uint64_t end,
     uint64_t file_offset, File *file,
 ) noexcept nogil:
-    """Map a file, or nothing if it is NULL, over whatever was there. False if there is no room."""
+    """Map a file, or nothing if it is NULL, over what was there. Return False if out of room."""
     cdef Mappings *present = &space.present
     cdef size_t first = first_ending_after(present, start), after = first, count = 0, index
     cdef Mapping[3] pieces
@@ -129,8 +129,8 @@ cdef bint overlay(
     return True
 
 
-cdef bint shadow(Space *space, uint64_t time, uint64_t start, uint64_t end) noexcept nogil:
-    """Note the text that anonymous code is about to replace. False if there is none."""
+cdef bint shadow(AddressSpace *space, uint64_t time, uint64_t start, uint64_t end) noexcept nogil:
+    """Note the text that anonymous code is about to replace. Return False if there is none."""
     cdef size_t index = first_ending_after(&space.present, start)
     cdef bint is_over_text = False
     cdef Mapping *text
@@ -144,37 +144,39 @@ cdef bint shadow(Space *space, uint64_t time, uint64_t start, uint64_t end) noex
         text = &space.shadowed.items[space.shadowed.count]
         text[0] = space.present.items[index]
         text.start, text.end = max(text.start, start), min(text.end, end)
-        text.since, text.until, text.ticket = time, time, 0
+        text.since, text.until, text.unresolved = time, time, 0
         share(text.file)
         space.shadowed.count += 1
         index, is_over_text = index + 1, True
     return is_over_text
 
 
-cdef void forget_shadowed(Space *space, Files files, uint64_t start, uint64_t end) noexcept nogil:
-    cdef size_t index, kept = 0
+cdef void forget_shadowed(
+    AddressSpace *space, Files files, uint64_t start, uint64_t end
+) noexcept nogil:
+    cdef size_t index, remaining = 0
     for index in range(space.shadowed.count):
         if space.shadowed.items[index].start < end and start < space.shadowed.items[index].end:
             files.drop(space.shadowed.items[index].file)
         else:
-            space.shadowed.items[kept] = space.shadowed.items[index]
-            kept += 1
-    space.shadowed.count = kept
+            space.shadowed.items[remaining] = space.shadowed.items[index]
+            remaining += 1
+    space.shadowed.count = remaining
 
 
-cdef void forget_past(Space *space, Files files, uint64_t horizon) noexcept nogil:
+cdef void forget_past(AddressSpace *space, Files files, uint64_t cutoff) noexcept nogil:
     """Drop what was replaced before the oldest sample that can still arrive."""
-    cdef size_t index, kept = 0
+    cdef size_t index, remaining = 0
     for index in range(space.past.count):
-        if space.past.items[index].until <= horizon:
+        if space.past.items[index].until <= cutoff:
             files.drop(space.past.items[index].file)
         else:
-            space.past.items[kept] = space.past.items[index]
-            kept += 1
-    space.past.count = kept
+            space.past.items[remaining] = space.past.items[index]
+            remaining += 1
+    space.past.count = remaining
 
 
-cdef int collect_images(const Space *space, set images) except -1:
+cdef int collect_images(const AddressSpace *space, set images) except -1:
     cdef size_t index
     for index in range(space.present.count):
         images.add(space.present.items[index].image)

@@ -8,7 +8,7 @@ cpdef enum Origin:
     FORK = 1
     EARLIER = 2
 
-ctypedef struct Notice:
+ctypedef struct Start:
     File *app
     uint64_t started_at
     uint64_t known_at
@@ -20,9 +20,9 @@ cdef class Arrivals:
     cdef Lock lock
     cdef Files files
     cdef bint is_on
-    cdef Notice *notices
+    cdef Start *entries
     cdef size_t count
     cdef size_t capacity
 
-    cdef void add(self, Notice notice) noexcept nogil
-    cdef void sift(self) noexcept nogil
+    cdef void add(self, Start entry) noexcept nogil
+    cdef void apply_filter(self) noexcept nogil

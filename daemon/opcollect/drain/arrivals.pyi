@@ -2,14 +2,20 @@ import enum
 from typing import NamedTuple
 
 class Origin(enum.IntEnum):
-    """EARLIER is a process that ran already: when counting began, or under another owner."""
+    """How a process came to be reported. EARLIER means that it was running already.
+
+    That is so when counting begins, and when its owner changes.
+    """
 
     EXEC = 0
     FORK = 1
     EARLIER = 2
 
 class Arrival(NamedTuple):
-    """`started_at` and `known_at` together tell one program of one process from any other."""
+    """A process that has begun to run a program.
+
+    `started_at` and `known_at` together tell one program of one process from any other.
+    """
 
     pid: int
     started_at: int
@@ -20,4 +26,7 @@ class Arrival(NamedTuple):
 
 class Arrivals:
     def take(self) -> list[Arrival]:
-        """Those that the filter lists. It may yet learn of the others before the pass ends."""
+        """Take those that the image filter lists. The others stay until the end of the pass.
+
+        The filter may yet learn of their files by then.
+        """

@@ -8,7 +8,7 @@ from opcollect.support cimport reserve
 from collections import namedtuple
 
 cdef enum:
-    MAX_NOTICES = 1 << 17
+    MAX_ENTRIES = 1 << 17
 
 Arrival = namedtuple("Arrival", "pid started_at known_at app owner origin")
 
@@ -18,43 +18,43 @@ cdef class Arrivals:
         self.lock, self.files = lock, files
 
     def __dealloc__(self):
-        free(self.notices)
+        free(self.entries)
 
-    cdef void add(self, Notice notice) noexcept nogil:
-        if self.is_on and notice.app != NULL and notice.app.kind == USER and (
-            self.count < MAX_NOTICES
-            and reserve(&self.notices, &self.capacity, self.count + 1, sizeof(Notice))
+    cdef void add(self, Start entry) noexcept nogil:
+        if self.is_on and entry.app != NULL and entry.app.kind == USER and (
+            self.count < MAX_ENTRIES
+            and reserve(&self.entries, &self.capacity, self.count + 1, sizeof(Start))
         ):
-            self.notices[self.count] = notice
-            share(notice.app)
+            self.entries[self.count] = entry
+            share(entry.app)
             self.count += 1
 
-    cdef void sift(self) noexcept nogil:
+    cdef void apply_filter(self) noexcept nogil:
         """Apply the image filter, which may have learnt of a file since it was mapped."""
-        cdef size_t index, kept = 0
+        cdef size_t index, remaining = 0
         for index in range(self.count):
-            if self.files.pattern_count == 0 or self.notices[index].app.listed:
-                self.notices[kept] = self.notices[index]
-                kept += 1
+            if self.files.pattern_count == 0 or self.entries[index].app.listed:
+                self.entries[remaining] = self.entries[index]
+                remaining += 1
             else:
-                self.files.drop(self.notices[index].app)
-        self.count = kept
+                self.files.drop(self.entries[index].app)
+        self.count = remaining
 
     def take(self):
-        cdef const Notice *notice
+        cdef const Start *entry
         cdef size_t index, undecided = 0
         cdef list arrivals = []
         with self.lock:
             for index in range(self.count):
-                notice = &self.notices[index]
-                if self.files.pattern_count and not notice.app.listed:
-                    self.notices[undecided] = notice[0]
+                entry = &self.entries[index]
+                if self.files.pattern_count and not entry.app.listed:
+                    self.entries[undecided] = entry[0]
                     undecided += 1
                     continue
                 arrivals.append(Arrival(
-                    notice.pid, notice.started_at, notice.known_at, <bytes><char *>notice.app.name,
-                    None if notice.owner == <uint32_t>-1 else notice.owner, notice.origin,
+                    entry.pid, entry.started_at, entry.known_at, <bytes><char *>entry.app.name,
+                    None if entry.owner == <uint32_t>-1 else entry.owner, entry.origin,
                 ))
-                self.files.drop(notice.app)
+                self.files.drop(entry.app)
             self.count = undecided
         return arrivals

@@ -1,1 +1,1 @@
-# This module is used from Cython alone: see paths.pxd.
+# This module is used from Cython alone: see callchains.pxd.

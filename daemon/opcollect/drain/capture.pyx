@@ -51,7 +51,10 @@ cdef int copy_of(int pin, off_t size) noexcept nogil:
 
 
 cdef bint capture(uint32_t pid, uint64_t inode, Captured *captured) noexcept nogil:
-    """False if the process ended first, or its program cannot be reached. It can hang."""
+    """Pin the process's program, and copy it if it is small. This can hang.
+
+    Return False if the process ended first, or its program cannot be reached.
+    """
     cdef char[32] path
     cdef struct_stat *status = &captured.status
     snprintf(path, sizeof(path), "/proc/%u/exe", pid)

@@ -16,7 +16,10 @@ class KnownMapping(NamedTuple):
     image: int
 
 class KnownProcess(NamedTuple):
-    """`shadowed` are the parts of its files' text that anonymous code has been mapped over."""
+    """What the records say of a process's mappings.
+
+    `shadowed` are the parts of its files' text that anonymous code has been mapped over.
+    """
 
     app: bytes
     sampled: list[KnownMapping]
@@ -24,13 +27,16 @@ class KnownProcess(NamedTuple):
     has_unmapped_samples: bool
 
 class Corrections:
-    """Times are those of CLOCK_MONOTONIC. What a record has changed since `read_at` is left."""
+    """Applies what /proc says of mappings, unless a record has changed them since `read_at`.
+
+    Times are those of CLOCK_MONOTONIC.
+    """
 
     def unchecked(self) -> list[tuple[int, int]]:
-        """The pid and owner of each running process that was sampled since its last check."""
+        """Return the pid and owner of each running process sampled since its last check."""
 
     def begin_check(self, pid: int) -> KnownProcess | None:
-        """What there is to check, if it is known. It also schedules the next check."""
+        """Return the mappings to check, or None if they are stale. Schedule the next check."""
 
     def correct(
         self, pid: int, read_at: int, replacements: Iterable[Mapping], additions: Iterable[Mapping]

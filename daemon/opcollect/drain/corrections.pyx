@@ -5,11 +5,13 @@ The kernel reports no mremap, and it reports a copy of a program's text as anony
 
 from libc.stdint cimport uint32_t, uint64_t
 
+from opcollect.drain.address_space cimport (
+    AddressSpace, Mapping, forget_shadowed, mapping_at, overlay,
+)
 from opcollect.drain.files cimport Files
-from opcollect.drain.processes cimport PROCESS_BUCKETS, Process, Processes, presumed_owner
-from opcollect.drain.address_space cimport Mapping, Space, forget_shadowed, mapping_at, overlay
-from opcollect.support cimport NEVER, SECOND, Lock, monotonic_ns
+from opcollect.drain.process_table cimport PROCESS_BUCKETS, Process, ProcessTable, presumed_owner
 from opcollect.drain.unresolved cimport UnresolvedMappings
+from opcollect.support cimport NEVER, SECOND, Lock, monotonic_ns
 
 from collections import namedtuple
 
@@ -31,16 +33,21 @@ cdef object describe(const Mapping *mapping):
 cdef class Corrections:
     cdef Lock lock
     cdef Files files
-    cdef Processes processes
+    cdef ProcessTable processes
     cdef UnresolvedMappings unresolved
 
-    def __cinit__(self, Lock lock, Files files, Processes processes, UnresolvedMappings unresolved):
+    def __cinit__(
+        self, Lock lock, Files files, ProcessTable processes, UnresolvedMappings unresolved
+    ):
         self.lock, self.files, self.processes, self.unresolved = lock, files, processes, unresolved
 
-    cdef Process *find_sound(self, uint32_t pid) noexcept:
-        """NULL unless every record about it has been applied."""
+    cdef Process *find_current(self, uint32_t pid) noexcept:
+        """Return the process, or NULL unless every record about it has been applied."""
         cdef Process *process = self.processes.find(pid)
-        if process == NULL or process.generation.known_at == 0 or process.generation.stale_from != NEVER:
+        if (
+            process == NULL or process.generation.known_at == 0
+            or process.generation.stale_from != NEVER
+        ):
             return NULL
         return process
 
@@ -59,12 +66,12 @@ cdef class Corrections:
 
     def begin_check(self, uint32_t pid):
         cdef Process *process
-        cdef const Space *space
+        cdef const AddressSpace *space
         cdef const Mapping *mapping
         cdef uint64_t now = monotonic_ns(), age
         cdef list sampled = [], shadowed = []
         with self.lock:
-            process = self.find_sound(pid)
+            process = self.find_current(pid)
             if process == NULL or process.generation.app == NULL:
                 return None
             age = now - min(process.mapped_at, now)
@@ -73,7 +80,7 @@ cdef class Corrections:
             process.is_unchecked = process.has_unmapped_samples = False
             space = process.generation.space
             for mapping in space.present.items[:space.present.count]:
-                if (mapping.image or mapping.ticket) and mapping.file.inode:
+                if (mapping.image or mapping.unresolved) and mapping.file.inode:
                     sampled.append(describe(mapping))
             for mapping in space.shadowed.items[:space.shadowed.count]:
                 shadowed.append(describe(mapping))
@@ -84,7 +91,7 @@ cdef class Corrections:
         cdef Process *process
         cdef uint64_t now = monotonic_ns()
         with self.lock:
-            process = self.find_sound(pid)
+            process = self.find_current(pid)
             if process == NULL or process.changed_at > read_at:
                 return
             listed = list(replacements)
@@ -96,19 +103,19 @@ cdef class Corrections:
 
     def settle_shadowed(self, uint32_t pid, uint64_t read_at, uint64_t start, is_copy):
         cdef Process *process
-        cdef Space *space
+        cdef AddressSpace *space
         cdef Mapping *mapping
         cdef Mapping text
         cdef size_t index
         with self.lock:
-            process = self.find_sound(pid)
+            process = self.find_current(pid)
             space = process.generation.space if process != NULL else NULL
             for index in range(space.shadowed.count if space != NULL else 0):
                 text = space.shadowed.items[index]
                 if text.start != start or text.until > read_at:
                     continue
                 if not is_copy:
-                    if text.ticket:  # Until code runs there, the copy may still be under way.
+                    if text.unresolved:  # Until code runs there, the copy may still be under way.
                         forget_shadowed(space, self.files, text.start, text.end)
                 elif overlay(
                     space, self.files, text.since, text.start, text.end, text.start - text.bias,
@@ -118,5 +125,5 @@ cdef class Corrections:
                     mapping = mapping_at(space, start, text.since)
                     mapping.image, mapping.table = text.image, text.table
                     if not mapping.image:
-                        self.unresolved.stub_for(mapping, pid, start, read_at)
+                        self.unresolved.entry_for(mapping, pid, start, read_at)
                 return

@@ -1,10 +1,11 @@
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
+from opcollect.drain.callchains cimport CallTree
 from opcollect.drain.counts cimport Counts
 from opcollect.drain.files cimport File, Files
 from opcollect.drain.quota cimport Quota
+from opcollect.drain.threads cimport NAME_BYTES
 from opcollect.drain.unresolved cimport UnresolvedMappings
-from opcollect.drain.callchains cimport Paths
 
 cdef enum:
     HAS_PROCESS = 1
@@ -26,7 +27,8 @@ ctypedef struct Context:
     uint32_t rank  # plus 1
     uint16_t cpu
     uint16_t flags
-    uint64_t slice_length  # Last, and not hashed: it hardly ever changes.
+    uint64_t slice_length  # Not hashed, since it hardly ever changes.
+    char thread_name[NAME_BYTES]  # Hashed only if it is not empty.
 
 cdef class CountTable:
     cdef Files files
@@ -37,11 +39,11 @@ cdef class CountTable:
     cdef uint32_t *context_slots
     cdef size_t context_mask
     cdef Counts counts
-    cdef Paths paths
+    cdef CallTree tree
     cdef Quota context_quota
 
     cdef uint32_t intern(self, const Context *context) noexcept nogil
     cdef bint grow_contexts(self) noexcept nogil
-    cdef void replace_tickets(self, UnresolvedMappings unresolved, dict pending) except *
+    cdef void replace_unresolved(self, UnresolvedMappings unresolved, dict pending) except *
     cdef list series(self, dict pending)
     cdef void release_apps(self) noexcept nogil

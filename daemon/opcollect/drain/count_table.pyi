@@ -24,4 +24,5 @@ class Series(NamedTuple):
     cpu: int | None
     membership: int
     rank: int | None
+    thread_name: bytes | None
     histogram: Histogram

@@ -1,15 +1,15 @@
-"""The counts since the last flush: by context, site and offset."""
+"""The count table: the counts since the last flush, by context, image id and offset."""
 
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memmove
 
+from opcollect.drain.callchains cimport CallNode, free_tree, stacks_by_series
 from opcollect.drain.counts cimport Count, free_counts, make_counts, pack, sort_packed
 from opcollect.drain.files cimport BPF, share
-from opcollect.drain.processes cimport NO_OWNER
+from opcollect.drain.process_table cimport NO_OWNER
 from opcollect.drain.quota cimport admit
+from opcollect.drain.unresolved cimport UNRESOLVED_FLAG, Entry
 from opcollect.support cimport mix, reserve
-from opcollect.drain.unresolved cimport UNRESOLVED_FLAG, Stub
-from opcollect.drain.callchains cimport PathNode, free_paths, stacks_by_series
 
 import os
 from collections import namedtuple
@@ -23,38 +23,43 @@ cdef enum:
 Series = namedtuple(
     "Series",
     "image event slice_start_ns slice_length_ns app app_inode owner cgroup in_guest"
-    " pid started_at tid cpu membership rank histogram",
+    " pid started_at tid cpu membership rank thread_name histogram",
 )
 
 
 cdef uint64_t hash_context(uint64_t state, const Context *context) noexcept nogil:
     cdef uint64_t word
     cdef size_t index
-    for index in range(sizeof(Context) // 8 - 1):
+    for index in range((sizeof(Context) - NAME_BYTES) // 8 - 1):
         memcpy(&word, <const char *>context + 8 * index, 8)
+        state = mix(state, word)
+    for index in range(NAME_BYTES // 8 if context.thread_name[0] else 0):
+        memcpy(&word, context.thread_name + 8 * index, 8)
         state = mix(state, word)
     return state
 
 
-cdef uint32_t settled(uint32_t image_id, UnresolvedMappings unresolved, dict pending) except 0:
-    """A ticket's image. A ticket that has none stays, and `pending` gets its Unresolved."""
+cdef uint32_t resolved_id(uint32_t image_id, UnresolvedMappings unresolved, dict pending) except 0:
+    """Return the image of an unresolved image id. If it has none yet, note it in `pending`."""
     if not image_id & UNRESOLVED_FLAG:
         return image_id
-    cdef const Stub *stub = unresolved.stub_of(image_id)
-    if not stub.image and image_id not in pending:
-        name = b"[bpf]" if stub.file.kind == BPF else <bytes><char *>stub.file.name
-        pending[image_id] = UnresolvedFile(name, unresolved.first + (stub - unresolved.stubs))
-    return stub.image or image_id
+    cdef const Entry *entry = unresolved.entry_of(image_id)
+    if not entry.image and image_id not in pending:
+        name = b"[bpf]" if entry.file.kind == BPF else <bytes><char *>entry.file.name
+        pending[image_id] = UnresolvedFile(name, unresolved.first + (entry - unresolved.entries))
+    return entry.image or image_id
 
 
-cdef uint64_t settled_series(uint64_t series, UnresolvedMappings unresolved, dict pending) except 0:
-    return series >> 32 << 32 | settled(<uint32_t>series, unresolved, pending)
+cdef uint64_t resolved_series(
+    uint64_t series, UnresolvedMappings unresolved, dict pending
+) except 0:
+    return series >> 32 << 32 | resolved_id(<uint32_t>series, unresolved, pending)
 
 
 cdef class CountTable:
     def __cinit__(self, Files files, size_t expected_rows):
         self.files = files
-        self.seed = self.paths.seed = int.from_bytes(os.urandom(8), "little")
+        self.seed = self.tree.seed = int.from_bytes(os.urandom(8), "little")
         self.context_mask = 63
         self.context_slots = <uint32_t *>calloc(self.context_mask + 1, sizeof(uint32_t))
         if self.context_slots == NULL or not make_counts(&self.counts, expected_rows, self.seed):
@@ -64,10 +69,10 @@ cdef class CountTable:
         free_counts(&self.counts)
         free(self.contexts)
         free(self.context_slots)
-        free_paths(&self.paths)
+        free_tree(&self.tree)
 
     cdef uint32_t intern(self, const Context *context) noexcept nogil:
-        """The context's number, from 1, or 0 if there is no room for another."""
+        """Return the context's number, from 1, or 0 if there is no room for another."""
         if 2 * self.context_count > self.context_mask and not self.grow_contexts():
             return 0
         cdef size_t index = hash_context(self.seed, context) & self.context_mask
@@ -102,22 +107,22 @@ cdef class CountTable:
         self.context_slots, self.context_mask = slots, mask
         return True
 
-    cdef void replace_tickets(self, UnresolvedMappings unresolved, dict pending) except *:
-        """Put images for tickets. Nothing can be counted after this."""
+    cdef void replace_unresolved(self, UnresolvedMappings unresolved, dict pending) except *:
+        """Replace unresolved image ids with their images. Nothing can be counted after this."""
         cdef size_t index
         cdef Count *count
-        cdef PathNode *node
+        cdef CallNode *node
         pack(&self.counts)
         for index in range(self.counts.used):
             count = &self.counts.slots[index]
             if count.series & UNRESOLVED_FLAG:
-                count.series = settled_series(count.series, unresolved, pending)
-        for index in range(self.paths.count):
-            node = &self.paths.nodes[index]
+                count.series = resolved_series(count.series, unresolved, pending)
+        for index in range(self.tree.count):
+            node = &self.tree.nodes[index]
             if node.parent:
-                node.image_id = settled(node.image_id, unresolved, pending)
+                node.image_id = resolved_id(node.image_id, unresolved, pending)
             else:
-                node.offset = settled_series(node.offset, unresolved, pending)
+                node.offset = resolved_series(node.offset, unresolved, pending)
 
     cdef list series(self, dict pending):
         cdef size_t first = 0, after
@@ -127,7 +132,7 @@ cdef class CountTable:
         cdef Count *rows = self.counts.slots
         cdef char *packed
         cdef list found = []
-        cdef dict stacks = stacks_by_series(&self.paths, pending)
+        cdef dict stacks = stacks_by_series(&self.tree, pending)
         with nogil:
             sort_packed(&self.counts)
         while first < self.counts.used:
@@ -150,6 +155,7 @@ cdef class CountTable:
                 context.tid if context.flags & HAS_THREAD else None,
                 context.cpu if context.flags & HAS_CPU else None,
                 context.membership, context.rank - 1 if context.rank else None,
+                <bytes><char *>context.thread_name if context.thread_name[0] else None,
                 histogram,
             ))
             first = after

@@ -4,13 +4,13 @@ from opcollect.drain.quota cimport Quota
 from opcollect.support cimport mix, prefetch
 
 cdef enum:
-    # Enough for a slot to arrive from memory before its sample's turn comes.
+    # Enough for a slot to arrive from memory before its sample is entered.
     QUEUE_LENGTH = 16
     # With the store stuck, the table stops at 64 MB and further new keys are counted as dropped.
     MAX_ROWS = 1 << 20
 
 ctypedef struct Count:
-    uint64_t series  # context << 32 | site; 0 in a free slot
+    uint64_t series  # context << 32 | image id; 0 in a free slot
     uint64_t offset
     uint64_t samples
     uint64_t events
@@ -27,7 +27,7 @@ ctypedef struct Counts:
     size_t mask
     size_t used
     uint64_t seed
-    size_t turn
+    size_t queued
     Queued queue[QUEUE_LENGTH]
     Quota quota
 
@@ -60,13 +60,13 @@ cdef inline void enter(Counts *counts, const Queued *sample) noexcept nogil:
 cdef inline bint add_sample(
     Counts *counts, uint64_t series, uint64_t offset, uint64_t period, uint32_t owner
 ) noexcept nogil:
-    """False if the table has no more room for that owner."""
-    cdef Queued *place = &counts.queue[counts.turn % QUEUE_LENGTH]
+    """Count a sample. Return False if the table has no more room for its owner."""
+    cdef Queued *place = &counts.queue[counts.queued % QUEUE_LENGTH]
     if 2 * (counts.used + QUEUE_LENGTH) > min(counts.mask, <size_t>MAX_ROWS):
         return add_when_nearly_full(counts, series, offset, period, owner)
     if place.series:
         enter(counts, place)
     place[0] = Queued(series, offset, period, home_of(counts, series, offset))
     prefetch(&counts.slots[place.index])
-    counts.turn += 1
+    counts.queued += 1
     return True

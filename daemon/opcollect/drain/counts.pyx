@@ -17,7 +17,7 @@ cdef enum:
     MIN_SLOTS = 1 << 10
     MAX_SLOTS = 2 * MAX_ROWS
     POPULATE_WRITE = 23  # From Linux 5.14. An older kernel refuses it, which does no harm.
-    FEW = 32
+    INSERTION_SORT_ROWS = 32
     # Words of a Count.
     SERIES = 0
     OFFSET = 1
@@ -49,11 +49,11 @@ cdef void free_counts(Counts *counts) noexcept nogil:
 
 cdef void empty_queue(Counts *counts) noexcept nogil:
     cdef size_t index
-    for index in range(QUEUE_LENGTH if counts.turn else 0):
+    for index in range(QUEUE_LENGTH if counts.queued else 0):
         if counts.queue[index].series:
             enter(counts, &counts.queue[index])
             counts.queue[index].series = 0
-    counts.turn = 0
+    counts.queued = 0
 
 
 cdef bint grow(Counts *counts) noexcept nogil:
@@ -103,7 +103,7 @@ cdef inline uint64_t key_of(const Count *count, int word) noexcept nogil:
     return (<const uint64_t *>count)[word]
 
 
-cdef void sort_few(Count *rows, size_t count, int word) noexcept nogil:
+cdef void insertion_sort(Count *rows, size_t count, int word) noexcept nogil:
     cdef size_t index, place
     cdef Count row
     for index in range(1, count):
@@ -115,14 +115,14 @@ cdef void sort_few(Count *rows, size_t count, int word) noexcept nogil:
 
 
 cdef void sort_by(Count *rows, Count *spare, size_t count, int word) noexcept nogil:
-    """A radix sort, which passes over the bits that all keys share."""
+    """Sort rows by one of their words, with a radix sort that skips the bits that all share."""
     cdef uint32_t[256] starts
     cdef uint64_t varying = 0
     cdef size_t index, total, shift = 0
     cdef uint8_t digit
     cdef Count *source = rows
-    if count <= FEW:
-        sort_few(rows, count, word)
+    if count <= INSERTION_SORT_ROWS:
+        insertion_sort(rows, count, word)
         return
     for index in range(count):
         varying |= key_of(&rows[index], word) ^ key_of(rows, word)
@@ -146,7 +146,7 @@ cdef void sort_by(Count *rows, Count *spare, size_t count, int word) noexcept no
 
 
 cdef void sort_packed(Counts *counts) noexcept nogil:
-    """By series, then offset. The empty half of the table is the room to do it in."""
+    """Sort by series and then offset, using the empty half of the table as spare room."""
     cdef Count *rows = counts.slots
     cdef size_t first = 0, after
     sort_by(rows, rows + counts.used, counts.used, SERIES)

@@ -17,7 +17,7 @@ from opcollect.procfs import Snapshot
 WATCHERS: int
 
 class Need(enum.IntFlag):
-    """What the drain wants of Python. With RESUME, it waits a moment for `Drain.resume`."""
+    """Why the drain has woken Python. With RESUME, it waits a moment for `Drain.resume`."""
 
     UNRESOLVED = 1
     PROCESSES = 2
@@ -30,7 +30,7 @@ class Need(enum.IntFlag):
     MMAPS = 256
 
 class Drain:
-    """Every method may be called from any thread.
+    """Reads perf rings, and counts their samples. Every method may be called from any thread.
 
     A live drain reads the clock itself. A replaying one is told the time in `now`, and takes
     its records' times for UTC.
@@ -68,7 +68,7 @@ class Drain:
 
     def resume(self) -> None: ...
     def fileno(self) -> int:
-        """Readable when there are needs to take."""
+        """Return a descriptor that is readable when there is something to take."""
 
     def take_needs(self) -> int: ...
     def track(self, now: int = 0) -> None:
@@ -89,7 +89,7 @@ class Drain:
         """Set the counts so far aside, and return the counters as of that moment."""
 
     def resume_stacks(self) -> int:
-        """Go on with the sealed samples' stacks. Returns how many wait for new tickets."""
+        """Go on unwinding the sealed samples. Return how many wait for further unwind tables."""
 
     def collect(self) -> list[Series]:
-        """The sealed counts. Resolve their tickets first: stacks that still wait are cut."""
+        """Return the sealed counts. Resolve their mappings first: waiting stacks are truncated."""

@@ -5,19 +5,19 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
+from opcollect.drain.address_space cimport forget_past
 from opcollect.drain.capture cimport capture, close_captured
+from opcollect.drain.count_table cimport CountTable
 from opcollect.drain.files cimport Files
 from opcollect.drain.kernel cimport KernelSpace
 from opcollect.drain.mmaps cimport CAPTURING_THREADS, Mmap
 from opcollect.drain.processes cimport Processes
-from opcollect.perf.ring cimport Cursor, Ring, note_head
 from opcollect.drain.samples cimport Samples
 from opcollect.drain.sideband cimport Sideband
-from opcollect.drain.address_space cimport forget_past
-from opcollect.support cimport MILLISECOND, NEVER, SECOND, Lock, monotonic_ns
-from opcollect.drain.count_table cimport CountTable
 from opcollect.drain.unresolved cimport UnresolvedMappings
 from opcollect.drain.unwinder cimport Unwinder
+from opcollect.perf.ring cimport Cursor, Ring, note_head
+from opcollect.support cimport MILLISECOND, NEVER, SECOND, Lock, monotonic_ns
 
 import os
 import select
@@ -60,20 +60,20 @@ cdef enum:
     # After `hurry`, the interval starts from this and doubles.
     HURRIED_INTERVAL_MS = 4
     PASS_INTERVAL_MS = 100
-    # A pass starts with cold caches, and that is most of its cost where the same programs run on.
-    CALM_INTERVAL_MS = 250
-    CALM_AFTER = 2 * SECOND
+    # The idle back-off. A pass starts with cold caches, which on a steady load is most of its cost.
+    IDLE_INTERVAL_MS = 250
+    IDLE_AFTER = 2 * SECOND
     # Counters are attached within 50 ms of an exec.
     COUNTING_INTERVAL_MS = 20
     MAX_HOLD_MS = 30
     # How long a sample may wait for the record that names its program.
     MAX_DEFERRAL = 150 * MILLISECOND
-    # A tally of this size is collected early, with room left for the samples of the meantime.
+    # A count table of this size is collected early, with room left for the samples of the meantime.
     CROWDED_ROWS = 15 << 15
     CROWDED_NODES = 1 << 17
     CROWDED_CONTEXTS = 1 << 15
     # Paths of cgroups otherwise wait for the next flush.
-    EARLY_NEWS_BYTES = 1 << 16
+    EARLY_LOG_BYTES = 1 << 16
 
 WATCHERS = CAPTURING_THREADS + 1
 
@@ -96,8 +96,8 @@ cdef class Drain:
     cdef Cursor **cursors  # process rings, then sample rings
     cdef size_t process_count
     cdef size_t ring_count
-    cdef uint64_t tidied_at
-    cdef uint64_t roused_at
+    cdef uint64_t expired_at
+    cdef uint64_t woken_at
     cdef uint64_t hurried_at
     cdef readonly uint64_t passes
     cdef readonly uint64_t counted_until
@@ -149,13 +149,13 @@ cdef class Drain:
             self.process_count = len(process_rings)
             self.sideband.mmaps.is_on = self.is_live and len(sample_rings) > 0
             rings, self.rings = self.rings, rings  # Unmapping is slow, so leave it until after.
-        self.rouse()
+        self.wake()
 
-    cdef void rouse(self) noexcept:
-        """End a calm and its long wait, since a program often follows a start at once."""
+    cdef void wake(self) noexcept:
+        """Return to the short drain interval. Users often run a program right after `start`."""
         if self.is_live:
             with self.lock:
-                self.roused_at = monotonic_ns()
+                self.woken_at = monotonic_ns()
             eventfd_write(self.wake_signal, 1)
 
     def hurry(self):
@@ -195,15 +195,15 @@ cdef class Drain:
             self.unwinder.retry(NULL, False)
         for index in range(self.process_count, self.ring_count):
             self.samples.consume(self.cursors[index])
-        if now > self.tidied_at + SECOND:
-            self.tidied_at = now
-            self.processes.tidy(now - SECOND)
+        if now > self.expired_at + SECOND:
+            self.expired_at = now
+            self.processes.expire(now - SECOND)
             forget_past(self.kernel.space, self.files, now - SECOND)
             self.samples.by_app.make_room(self.processes, now)
             self.samples.by_process.make_room(self.processes, now)
             if self.processes.arrivals.is_on:
                 self.announce(SWEEP)
-        self.processes.arrivals.sift()
+        self.processes.arrivals.apply_filter()
         if self.processes.arrivals.count:
             self.announce(ARRIVALS)
 
@@ -212,7 +212,7 @@ cdef class Drain:
             needs |= UNRESOLVED
         if (
             self.processes.wanted_count
-            or self.sideband.cgroups_size + self.sideband.moves.size > EARLY_NEWS_BYTES
+            or self.sideband.cgroups_size + self.sideband.moves.size > EARLY_LOG_BYTES
         ):
             needs |= PROCESSES
         if self.files.met_unlisted:
@@ -221,7 +221,7 @@ cdef class Drain:
             needs |= KERNEL
         if (
             self.samples.count_table.counts.used > CROWDED_ROWS
-            or self.samples.count_table.paths.count > CROWDED_NODES
+            or self.samples.count_table.tree.count > CROWDED_NODES
             or self.samples.count_table.context_count > CROWDED_CONTEXTS
         ):
             needs |= ROOM
@@ -253,8 +253,8 @@ cdef class Drain:
         cdef uint64_t interval = PASS_INTERVAL_MS
         if self.processes.arrivals.is_on:
             interval = COUNTING_INTERVAL_MS
-        elif now > max(self.sideband.mapped_at, self.roused_at) + CALM_AFTER:
-            interval = CALM_INTERVAL_MS
+        elif now > max(self.sideband.mapped_at, self.woken_at) + IDLE_AFTER:
+            interval = IDLE_INTERVAL_MS
         return min(interval, HURRIED_INTERVAL_MS + (now - min(self.hurried_at, now)) // MILLISECOND)
 
     def run(self):
@@ -303,7 +303,7 @@ cdef class Drain:
             self.lock.release()
 
     cdef bint capture_program(self, Mmap *program) noexcept nogil:
-        """Capture it, and put the next one that is waiting in its place. False if there is none."""
+        """Capture a program, and replace it with the next that waits. Return whether one does."""
         cdef bint is_captured = capture(program.pid, program.file.inode, &program.captured)
         self.lock.acquire()
         self.sideband.merge(self.cursors, self.process_count, monotonic_ns(), True)
@@ -368,7 +368,7 @@ cdef class Drain:
         with self.lock:
             self.processes.arrivals.is_on = is_on
             self.processes.announce_all()
-        self.rouse()
+        self.wake()
 
     def count_lost(self, uint64_t samples, *, bint was_full):
         with self.lock:
@@ -388,7 +388,7 @@ cdef class Drain:
 
     def seal(self):
         if self.sealed is not None:
-            raise RuntimeError("the last sealed tally was not collected")
+            raise RuntimeError("the last sealed count table was not collected")
         self.usual_rows = max(self.samples.count_table.counts.used, self.usual_rows * 3 // 4)
         cdef CountTable fresh = CountTable(self.files, self.usual_rows)
         with self.lock:
@@ -399,22 +399,22 @@ cdef class Drain:
     def resume_stacks(self):
         cdef size_t waiting
         if self.sealed is None:
-            raise RuntimeError("no tally is sealed")
+            raise RuntimeError("no count table is sealed")
         with self.lock:
             with nogil:
-                waiting = self.unwinder.retry(&self.sealed.paths, False)
+                waiting = self.unwinder.retry(&self.sealed.tree, False)
         return waiting
 
     def collect(self):
         cdef CountTable count_table = self.sealed
         cdef dict pending = {}
         if count_table is None:
-            raise RuntimeError("no tally is sealed")
+            raise RuntimeError("no count table is sealed")
         self.sealed = None
         try:
             with self.lock:
-                self.unwinder.retry(&count_table.paths, True)
-                count_table.replace_tickets(self.unresolved, pending)
+                self.unwinder.retry(&count_table.tree, True)
+                count_table.replace_unresolved(self.unresolved, pending)
                 self.unresolved.discard_sealed()
             return count_table.series(pending)
         finally:

@@ -48,7 +48,9 @@ cdef class Files:
     cdef size_t pattern_count
     cdef bint met_unlisted
 
-    cdef File *hold(self, Kind kind, const char *name, uint64_t device, uint64_t inode) noexcept nogil
+    cdef File *hold(
+        self, Kind kind, const char *name, uint64_t device, uint64_t inode
+    ) noexcept nogil
     cdef void drop(self, File *file) noexcept nogil
     cdef bint is_listed(self, File *file) noexcept nogil
 
@@ -57,5 +59,4 @@ cdef inline File *share(File *file) noexcept nogil:
         file.references += 1
     return file
 
-cpdef bint is_anonymous(const char *name) noexcept nogil
 cdef bint pattern_matches(const Pattern *pattern, const char *name) noexcept nogil

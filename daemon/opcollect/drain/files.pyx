@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint8_t
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memcpy, strcmp, strlen, strncmp, strstr
+from libc.string cimport memcpy, strcmp, strlen
 
 from opcollect.support cimport mix
 
@@ -23,19 +23,6 @@ FIXED_IMAGES = {
     GUEST_USER_IMAGE: "[guest-user]",
     HYPERVISOR_IMAGE: "[hypervisor]",
 }
-
-
-cpdef bint is_anonymous(const char *name) noexcept nogil:
-    if name[0] != c'/':
-        return strcmp(name, "[vdso]") != 0 and strcmp(name, "[vsyscall]") != 0
-    return (
-        strcmp(name, "//anon") == 0
-        or strncmp(name, "/anon_hugepage", 14) == 0
-        or strncmp(name, "/dev/zero", 9) == 0
-        or strstr(name, "/libhugetlbfs.tmp.") != NULL  # Its copies of text are in unlinked files.
-        or strncmp(name, "/SYSV", 5) == 0
-        or strncmp(name, "/memfd:doublemapper", 19) == 0  # .NET's code heap
-    )
 
 
 cdef bint pattern_matches(const Pattern *pattern, const char *name) noexcept nogil:
@@ -64,8 +51,10 @@ cdef class Files:
                 free(file)
         free(self.patterns)
 
-    cdef File *hold(self, Kind kind, const char *name, uint64_t device, uint64_t inode) noexcept nogil:
-        """A reference to the file, which the caller must drop. NULL if memory ran out."""
+    cdef File *hold(
+        self, Kind kind, const char *name, uint64_t device, uint64_t inode
+    ) noexcept nogil:
+        """Return a reference to the file, which the caller must drop, or NULL without memory."""
         cdef size_t index, length = strlen(name)
         cdef uint64_t hash = mix(self.seed, inode)
         for index in range(length):

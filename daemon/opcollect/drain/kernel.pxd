@@ -1,7 +1,7 @@
 from libc.stdint cimport uint64_t
 
+from opcollect.drain.address_space cimport AddressSpace
 from opcollect.drain.files cimport Files, Kind
-from opcollect.drain.address_space cimport Space
 from opcollect.support cimport Lock
 
 cdef enum:
@@ -21,7 +21,7 @@ cdef inline bint holds(const Ranges *ranges, uint64_t runtime_address) noexcept 
 cdef class KernelSpace:
     cdef Lock lock
     cdef Files files
-    cdef Space *space
+    cdef AddressSpace *space
     cdef Ranges idle_loop
     cdef Ranges program_loader
 

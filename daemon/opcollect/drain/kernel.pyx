@@ -1,8 +1,8 @@
 """The kernel's own address space: its text, modules and BPF programs, and its idle loop."""
 
 cimport cython
-from opcollect.drain.files cimport File
 from opcollect.drain.address_space cimport collect_images, drop_space, new_space, overlay
+from opcollect.drain.files cimport File
 
 
 cdef int fill(Ranges *ranges, given) except -1:

@@ -1,7 +1,9 @@
 from libc.stdint cimport uint64_t
 
-from opcollect.drain.processes cimport Processes
-from opcollect.perf.ring cimport Cursor
+from opcollect.drain.process_table cimport ProcessTable
 from opcollect.drain.totals cimport Totals
+from opcollect.perf.ring cimport Cursor
 
-cdef uint64_t look_ahead(const Cursor *ring, Processes processes, Totals by_process) noexcept nogil
+cdef uint64_t look_ahead(
+    const Cursor *ring, ProcessTable processes, Totals by_process
+) noexcept nogil

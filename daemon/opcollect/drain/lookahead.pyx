@@ -6,11 +6,11 @@ wait for memory. Here each link is followed for many samples at once, so that th
 
 from libc.stdint cimport uint32_t
 
-from opcollect.perf.abi cimport *
-from opcollect.drain.processes cimport PROCESS_BUCKETS, Generation, Process
-from opcollect.drain.address_space cimport Mapping, Space
-from opcollect.support cimport prefetch
+from opcollect.drain.address_space cimport AddressSpace, Mapping
+from opcollect.drain.process_table cimport PROCESS_BUCKETS, Generation, Process
 from opcollect.drain.totals cimport TOTAL_BUCKETS, Total
+from opcollect.perf.abi cimport *
+from opcollect.support cimport prefetch
 
 cdef enum:
     WINDOW = 128  # records
@@ -58,20 +58,20 @@ cdef uint64_t read_window(const Cursor *ring, Window *window) noexcept nogil:
 
 
 cdef inline void fetch(const void *item, size_t size) noexcept nogil:
-    """All of an item that has at most two cache lines' worth of bytes."""
+    """Prefetch all of an item that has at most two cache lines' worth of bytes."""
     prefetch(item)
     prefetch(<const char *>item + size // 2)
     prefetch(<const char *>item + size - 1)
 
 
 cdef inline const Mapping *last_hit_of(const Process *process) noexcept nogil:
-    cdef const Space *space = NULL if process == NULL else process.generation.space
+    cdef const AddressSpace *space = NULL if process == NULL else process.generation.space
     if space == NULL or space.last_hit >= space.present.count:
         return NULL
     return &space.present.items[space.last_hit]
 
 
-cdef void fetch_processes(Window *window, Processes processes, Totals by_process) noexcept nogil:
+cdef void fetch_processes(Window *window, ProcessTable processes, Totals by_process) noexcept nogil:
     cdef size_t index
     cdef const Process *process
     cdef const Mapping *mapping
@@ -83,7 +83,7 @@ cdef void fetch_processes(Window *window, Processes processes, Totals by_process
             fetch(process.generation, sizeof(Generation))
     for index in range(window.task_count):
         if window.processes[index] != NULL:
-            fetch(window.processes[index].generation.space, sizeof(Space))
+            fetch(window.processes[index].generation.space, sizeof(AddressSpace))
         fetch(by_process.buckets[window.pids[index] % TOTAL_BUCKETS], sizeof(Total))
     for index in range(window.task_count):
         mapping = last_hit_of(window.processes[index])
@@ -94,7 +94,7 @@ cdef void fetch_processes(Window *window, Processes processes, Totals by_process
 cdef void fetch_mappings(Window *window) noexcept nogil:
     cdef size_t index, half, longest = 0
     cdef Search *search
-    cdef const Space *space
+    cdef const AddressSpace *space
     for index in range(window.search_count):
         search = &window.searches[index]
         search.count = 0
@@ -117,8 +117,10 @@ cdef void fetch_mappings(Window *window) noexcept nogil:
             prefetch(&window.searches[index].low.image)
 
 
-cdef uint64_t look_ahead(const Cursor *ring, Processes processes, Totals by_process) noexcept nogil:
-    """Returns how far into the ring it looked."""
+cdef uint64_t look_ahead(
+    const Cursor *ring, ProcessTable processes, Totals by_process
+) noexcept nogil:
+    """Prefetch for the ring's next samples. Return the position up to which it looked."""
     cdef Window window
     cdef uint64_t reached = read_window(ring, &window)
     if window.task_count > 1:

@@ -2,7 +2,7 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from opcollect.drain.capture cimport Captured
 from opcollect.drain.files cimport File, Files
-from opcollect.drain.processes cimport Processes
+from opcollect.drain.process_table cimport ProcessTable
 from opcollect.drain.quota cimport Quota, Share
 from opcollect.support cimport Lock
 
@@ -24,7 +24,7 @@ ctypedef struct Mmap:
 cdef class Mmaps:
     cdef Lock lock
     cdef Files files
-    cdef Processes processes
+    cdef ProcessTable processes
     cdef bint is_on
     cdef bint captures
     # For Python.

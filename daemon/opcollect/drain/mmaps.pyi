@@ -5,25 +5,25 @@ class Capture:
 
     @property
     def pin(self) -> int:
-        """An O_PATH descriptor."""
+        """Return an O_PATH descriptor of the file."""
 
     @property
     def copy(self) -> int | None:
-        """A memfd with its content, if it is small and could be read."""
+        """Return a memfd with its content, if it is small and could be read."""
 
     @property
     def taken_at(self) -> int: ...
     @property
     def status(self) -> tuple[int, int, int, int, int, int, int]:
-        """Its device, inode, size, mtime and ctime in nanoseconds, uid, and number of links."""
+        """Return its device, inode, size, mtime and ctime in nanoseconds, uid and link count."""
 
     def close(self) -> None: ...
 
 class Mmaps:
-    """Times are those of CLOCK_MONOTONIC."""
+    """The queue of files that have just been mapped. Times are those of CLOCK_MONOTONIC."""
 
     def take(self) -> list[tuple[Source, UnresolvedMapping, Capture | None]]:
-        """The files that were mapped since the last call, each with a mapping as ticket 0."""
+        """Return the files mapped since the last call, each with a mapping whose number is 0."""
 
     def mute(self, source: Source, until: int) -> None:
         """Report no mapping of this file before that time."""

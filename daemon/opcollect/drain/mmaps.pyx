@@ -4,17 +4,17 @@ from libc.stdlib cimport free
 from libc.string cimport memmove
 from posix.stat cimport struct_stat
 
+from opcollect.drain.address_space cimport Mapping, mapping_at
 from opcollect.drain.capture cimport close_captured
 from opcollect.drain.files cimport share
-from opcollect.drain.processes cimport Generation, Process, presumed_owner
+from opcollect.drain.process_table cimport Generation, Process, presumed_owner
 from opcollect.drain.quota cimport fits, share_of
-from opcollect.drain.address_space cimport Mapping, mapping_at
 from opcollect.support cimport reserve
 
 from opcollect.drain.unresolved import Source, UnresolvedMapping
 
 cdef enum:
-    # Python takes them every millisecond. A file that is left out is still read at its first sample.
+    # Python takes them every millisecond. A file that is left out is read at its first sample.
     MAX_QUEUED = 4096
     # Those that Python has not closed yet. Each has two descriptors, and up to 4 MB.
     MAX_OPEN_CAPTURES = 64
@@ -58,7 +58,7 @@ cdef class Capture:
 
 
 cdef class Mmaps:
-    def __cinit__(self, Lock lock, Files files, Processes processes):
+    def __cinit__(self, Lock lock, Files files, ProcessTable processes):
         self.lock, self.files, self.processes = lock, files, processes
 
     def __dealloc__(self):
@@ -67,7 +67,7 @@ cdef class Mmaps:
     cdef void note(
         self, uint32_t pid, uint64_t runtime_address, uint64_t inode_generation, uint64_t time
     ) noexcept nogil:
-        """Queue the mapping that was just applied, if its samples would be kept."""
+        """Queue the mapping that was just applied, if its samples would pass the filters."""
         cdef const Process *process = self.processes.find(pid) if self.is_on else NULL
         if process == NULL:
             return
@@ -89,8 +89,8 @@ cdef class Mmaps:
             return
         cdef Mmap item
         item.file, item.runtime_address, item.time = share(file), runtime_address, time
-        item.pid, item.owner, item.is_program = pid, presumed_owner(generation), file == generation.app
-        item.share = NULL
+        item.pid, item.owner = pid, presumed_owner(generation)
+        item.is_program, item.share = file == generation.app, NULL
         if item.is_program and self.captures and self.program_count < MAX_PROGRAMS:
             self.programs[self.program_count] = item
             self.program_count += 1
@@ -173,11 +173,11 @@ cdef class Mmaps:
                 source = Source(
                     item.file.kind, <bytes><char *>item.file.name, item.file.device, item.file.inode
                 )
-                ticket = UnresolvedMapping(
+                mapping = UnresolvedMapping(
                     0, item.pid, item.runtime_address, item.time, item.time, item.time, item.owner,
                     item.is_program,
                 )
-                taken.append((source, ticket, capture))
+                taken.append((source, mapping, capture))
                 item.file.queued_as = 0
                 self.files.drop(item.file)
             self.count = 0

@@ -1,19 +1,19 @@
 from libc.stdint cimport uint32_t, uint64_t
 
+from opcollect.drain.process_table cimport ProcessTable
 from opcollect.perf.abi cimport perf_event_header
-from opcollect.drain.processes cimport Processes
 from opcollect.support cimport Lock
 
 cdef class Moves:
     cdef Lock lock
-    cdef Processes processes
+    cdef ProcessTable processes
     cdef uint64_t seed
     cdef bint is_on
     # Where the tracepoint's data has these fields.
     cdef size_t hierarchy_at
     cdef size_t pid_at
     cdef size_t path_at
-    cdef char *news
+    cdef char *log
     cdef size_t size
     cdef size_t capacity
 

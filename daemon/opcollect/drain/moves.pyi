@@ -1,6 +1,6 @@
 class Moves:
     def expect(self, hierarchy_at: int, pid_at: int, path_at: int) -> None:
-        """Take samples in the process rings for moves, with their fields at these offsets."""
+        """Treat samples in the process rings as moves, with their fields at these offsets."""
 
     def take(self) -> list[tuple[int, int, int, bytes]]:
-        """For each move so far: the new membership, the one before, the hierarchy and the path."""
+        """Return each move so far: its new membership, the one before, its hierarchy and path."""

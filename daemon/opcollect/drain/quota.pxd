@@ -1,4 +1,4 @@
-# Shares a bounded table among owners by a dynamic threshold: nobody may hold more than is left free.
+# Shares a bounded table among owners by a dynamic threshold: nobody may hold more than is free.
 # So there is always room for an owner who has little, however much another one wants.
 
 from libc.stdint cimport uint32_t
@@ -15,7 +15,7 @@ ctypedef struct Quota:
     Share shares[MAX_SHARES]
 
 cdef inline Share *share_of(Quota *quota, uint32_t owner) noexcept nogil:
-    """Owners beyond MAX_SHARES have the last one in common."""
+    """Return an owner's share. Owners beyond MAX_SHARES have the last one in common."""
     cdef Share *unused = NULL
     cdef Share *share
     for share in quota.shares[:quota.count]:
@@ -37,7 +37,7 @@ cdef inline bint fits(const Share *share, size_t amount, size_t used, size_t lim
 cdef inline bint admit(
     Quota *quota, uint32_t owner, size_t amount, size_t used, size_t limit
 ) noexcept nogil:
-    """Charge an owner for growing a table that never shrinks. False if it may not grow so.
+    """Charge an owner for growing a table that never shrinks. Return False if it may not.
 
     The first half of the table is free to all, so the usual case costs one comparison.
     """

@@ -20,7 +20,7 @@ ctypedef struct Body:
 
 
 cdef inline bint parse(const Cursor *ring, const SampleRecord *sample, Body *body) noexcept nogil:
-    """Find what follows the period. False if it does not fit the record."""
+    """Find what follows the period. Return False if it does not fit the record."""
     cdef const uint64_t *at = <const uint64_t *>(sample + 1) + (ring.period == 0)
     cdef const uint64_t *end = <const uint64_t *>sample + sample.header.size // 8 - ring.has_cgroup
     cdef Chain *chain = NULL

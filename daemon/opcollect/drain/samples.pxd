@@ -1,17 +1,17 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from opcollect.drain.address_space cimport Mapping
+from opcollect.drain.count_table cimport Context, CountTable
 from opcollect.drain.files cimport Files
 from opcollect.drain.kernel cimport KernelSpace
-from opcollect.perf.abi cimport SampleRecord
-from opcollect.drain.processes cimport Generation, Processes
-from opcollect.perf.ring cimport SCRATCH_WORDS, Cursor
-from opcollect.drain.address_space cimport Mapping
-from opcollect.support cimport Lock
-from opcollect.drain.count_table cimport Context, CountTable
-from opcollect.drain.unresolved cimport UnresolvedMappings
+from opcollect.drain.process_table cimport Generation, ProcessTable
 from opcollect.drain.totals cimport Totals
+from opcollect.drain.unresolved cimport UnresolvedMappings
 from opcollect.drain.unwinder cimport Unwinder
+from opcollect.perf.abi cimport SampleRecord
+from opcollect.perf.ring cimport SCRATCH_WORDS, Cursor
+from opcollect.support cimport Lock
 
 # Each sample that is received adds to exactly one of the next seven.
 ctypedef struct Counters:
@@ -23,7 +23,7 @@ ctypedef struct Counters:
     uint64_t filtered_outside_namespace
     uint64_t dropped_table_full
     uint64_t dropped_records_lost
-    # Of those kept, the ones with no image.
+    # Of those accepted, the ones with no image.
     uint64_t unknown_no_mapping
     uint64_t unknown_records_lost
     # What never arrived.
@@ -42,13 +42,13 @@ ctypedef struct Memo:
     uint64_t until
     const Generation *generation
     bint is_stale
-    bint may_be_anyones
+    bint may_be_misfiltered
     Mapping *mapping
     Context context
     uint32_t context_number
-    # What it has kept, for the running totals.
+    # What it has had accepted, for the running totals.
     uint64_t first_at
-    uint64_t kept
+    uint64_t accepted
     uint64_t events
     # Where its last sample was counted.
     uint64_t series
@@ -58,7 +58,7 @@ ctypedef struct Memo:
 cdef class Samples:
     cdef Lock lock
     cdef Files files
-    cdef Processes processes
+    cdef ProcessTable processes
     cdef KernelSpace kernel
     cdef UnresolvedMappings unresolved
     cdef Unwinder unwinder
@@ -69,8 +69,8 @@ cdef class Samples:
     cdef Generation nobody
     cdef Generation idle_task
     cdef uint32_t separate
-    cdef bint keeps_libraries
-    cdef bint keeps_kernel
+    cdef bint includes_libraries
+    cdef bint includes_kernel
     cdef bint pid_zero_is_foreign
     cdef uint64_t slice_length
     cdef int64_t utc_offset
@@ -80,7 +80,7 @@ cdef class Samples:
     cdef uint64_t scratch[SCRATCH_WORDS]
 
     cdef void consume(self, Cursor *ring) noexcept nogil
-    cdef bint recall(
+    cdef bint look_up_task(
         self, Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t cgroup
     ) noexcept nogil
     cdef bint count_unmapped(

@@ -14,4 +14,7 @@ class Samples:
         slice_ns: int = ...,
         pid_zero_is_foreign: bool = False,
     ) -> None:
-        """Inside a PID namespace, pid 0 is foreign: it stands for every task outside."""
+        """Set how samples are filtered and separated.
+
+        Inside a PID namespace, pid 0 is foreign: it stands for every task outside.
+        """

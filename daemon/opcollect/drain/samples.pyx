@@ -2,22 +2,25 @@
 
 cimport cython
 from libc.stdio cimport snprintf
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
+from opcollect.drain.address_space cimport AddressSpace, covers, mapping_at, shadowed_at
+from opcollect.drain.count_table cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST
 from opcollect.drain.counts cimport add_sample
 from opcollect.drain.files cimport (
-    ANON_IMAGE, GUEST_KERNEL_IMAGE, GUEST_USER_IMAGE, HYPERVISOR_IMAGE, KERNEL_IMAGE,
-    KERNEL, UNKNOWN_IMAGE, USER, File,
+    ANON_IMAGE, GUEST_KERNEL_IMAGE, GUEST_USER_IMAGE, HYPERVISOR_IMAGE, KERNEL, KERNEL_IMAGE,
+    UNKNOWN_IMAGE, USER, File,
 )
 from opcollect.drain.lookahead cimport look_ahead
-from opcollect.perf.abi cimport *
-from opcollect.drain.processes cimport CHECK, NO_OWNER, PERF_MAP, RANK, Process
-from opcollect.perf.ring cimport peek, release_tail, skip_to_head
-from opcollect.drain.address_space cimport Space, covers, mapping_at, shadowed_at
-from opcollect.support cimport MILLISECOND, NEVER, SECOND
-from opcollect.drain.count_table cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST
-from opcollect.drain.totals cimport Subject
+from opcollect.drain.process_table cimport CHECK, NO_OWNER, PERF_MAP, RANK, THREAD_NAMES, Process
+from opcollect.drain.threads cimport (
+    DONE, NAME_BYTES, NOT_WANTED, WANTED, Thread, ThreadName, name_at, present_name,
+)
+from opcollect.drain.totals cimport TotalKey
 from opcollect.drain.unwinder cimport Leaf
+from opcollect.perf.abi cimport *
+from opcollect.perf.ring cimport peek, release_tail, skip_to_head
+from opcollect.support cimport MILLISECOND, NEVER, SECOND
 
 cdef enum:
     MANY_PROCESSES = 1000  # Fewer stay in the cache.
@@ -25,7 +28,7 @@ cdef enum:
 
 
 cdef inline bint is_wanted(
-    Samples self, const Memo *memo, const File *file, bint app_keeps_it
+    Samples self, const Memo *memo, const File *file, bint is_dependent
 ) noexcept nogil:
     """Apply the filters, and count the sample if it fails them."""
     cdef const Generation *generation = memo.generation
@@ -33,10 +36,10 @@ cdef inline bint is_wanted(
     if is_selected and (
         self.files.pattern_count == 0
         or file.listed
-        or (app_keeps_it and generation.app != NULL and generation.app.listed)
+        or (is_dependent and generation.app != NULL and generation.app.listed)
     ):
         return True
-    if memo.may_be_anyones:
+    if memo.may_be_misfiltered:
         self.counters.dropped_records_lost += 1
     elif is_selected:
         self.counters.filtered_image += 1
@@ -45,11 +48,16 @@ cdef inline bint is_wanted(
     return False
 
 
-cdef bint lists_guest(Samples self, uint32_t image, uint32_t pid, const Generation *generation) noexcept nogil:
+cdef bint lists_guest(
+    Samples self, uint32_t image, uint32_t pid, const Generation *generation
+) noexcept nogil:
     """Whether the filters name this one VM's image, such as [guest-kernel:812]."""
     cdef char[48] name
     cdef const char *side = "kernel" if image == GUEST_KERNEL_IMAGE else "user"
-    if self.files.pattern_count == 0 or (self.processes.is_filtering and not generation.is_selected):
+    if (
+        self.files.pattern_count == 0
+        or (self.processes.is_filtering and not generation.is_selected)
+    ):
         return False
     snprintf(name, sizeof(name), "[guest-%s:%u]", side, pid)
     cdef File *file = self.files.hold(KERNEL, name, 0, 0)
@@ -58,7 +66,7 @@ cdef bint lists_guest(Samples self, uint32_t image, uint32_t pid, const Generati
     return is_listed
 
 
-cdef inline bint keep(
+cdef inline bint accept(
     Samples self, Memo *memo, uint32_t context, uint32_t image_id, uint64_t offset, uint64_t period
 ) noexcept nogil:
     memo.series, memo.offset = <uint64_t>context << 32 | image_id, offset
@@ -66,7 +74,7 @@ cdef inline bint keep(
         &self.count_table.counts, memo.series, offset, period, memo.context.owner
     ):
         self.counters.kept += 1
-        memo.kept += 1
+        memo.accepted += 1
         memo.events += period
         return True
     self.counters.dropped_table_full += 1
@@ -76,39 +84,43 @@ cdef inline bint keep(
 cdef inline void add_stack(
     Samples self, const Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t period
 ) noexcept nogil:
-    cdef Space *space = NULL if memo.is_stale else memo.generation.space
+    cdef AddressSpace *space = NULL if memo.is_stale else memo.generation.space
     self.unwinder.trace(
         ring, sample,
-        Leaf(&self.count_table.paths, space, memo.series, memo.offset, period, memo.context.owner),
+        Leaf(&self.count_table.tree, space, memo.series, memo.offset, period, memo.context.owner),
     )
 
 
 cdef void note_throttle(
     Samples self, const Memo *memo, Cursor *ring, const ThrottleRecord *record
 ) noexcept nogil:
-    """Count it if it costs samples that would be kept.
+    """Count a throttle record if it costs samples that would be accepted.
 
     The kernel allows so many interrupts between two ticks. An idle CPU has no tick, so it runs into
     that limit at any rate, and loses nothing by it. Too high a rate is throttled at every tick.
     """
-    if memo.kept and memo.pid and record.time < ring.throttled_at + TWO_TICKS:
+    if memo.accepted and memo.pid and record.time < ring.throttled_at + TWO_TICKS:
         self.counters.throttles += 1
     ring.throttled_at = record.time
 
 
-cdef bint awaits_check(Samples self, const Generation *generation, const SampleRecord *sample) noexcept nogil:
+cdef bint awaits_check(
+    Samples self, const Generation *generation, const SampleRecord *sample
+) noexcept nogil:
     """Whether a sample in anonymous code may yet prove to be in a copy of a file's text."""
     cdef Mapping *text = shadowed_at(generation.space, sample.runtime_address)
     cdef Process *process = self.processes.find(sample.pid) if text != NULL else NULL
     if process == NULL or process.exited_at:
         return False
-    text.ticket = 1
+    text.unresolved = 1
     self.processes.want(process, CHECK)
     return sample.time > self.defer_after
 
 
-cdef void follow_up(Samples self, const SampleRecord *sample, uint32_t image) noexcept nogil:
-    """Ask for what could name a kept sample in no file: its perf map, or its true mappings."""
+cdef void ask_about_unmapped(
+    Samples self, const SampleRecord *sample, uint32_t image
+) noexcept nogil:
+    """Ask for what could name an accepted sample in no file: a perf map, or true mappings."""
     cdef Process *process = self.processes.find(sample.pid) if self.processes.is_live else NULL
     if process == NULL:
         return
@@ -119,17 +131,39 @@ cdef void follow_up(Samples self, const SampleRecord *sample, uint32_t image) no
         self.processes.want(process, PERF_MAP)
 
 
+cdef bint find_thread_name(
+    Samples self, Memo *memo, Process *process, const SampleRecord *sample
+) noexcept nogil:
+    """Put the thread's name in the context. Return False if it is still to come from /proc."""
+    cdef Thread *thread = self.processes.threads.find(sample.pid, sample.tid)
+    cdef const ThreadName *name = NULL
+    if thread != NULL:
+        name = name_at(thread, sample.time, &memo.since, &memo.until)
+    if name != NULL:
+        memcpy(memo.context.thread_name, name.text, NAME_BYTES)
+        return True
+    if self.processes.is_filtering and not memo.generation.is_selected:
+        return True
+    thread = self.processes.thread_of(process, sample.tid, 0)
+    if thread == NULL or thread.exited_at or thread.reading == DONE or present_name(thread) != NULL:
+        return True
+    if thread.reading == NOT_WANTED:
+        thread.reading = WANTED
+        self.processes.want(process, THREAD_NAMES)
+    return False
+
+
 cdef void add_to_totals(Samples self, const Memo *memo) noexcept nogil:
-    if memo.kept == 0:
+    if memo.accepted == 0:
         return
     cdef const Context *context = &memo.context
-    cdef Subject subject = Subject(
+    cdef TotalKey key = TotalKey(
         context.app, context.cgroup, context.membership, 0, 0, context.owner, context.event
     )
-    self.by_app.add(&subject, memo.kept, memo.events, memo.first_at)
+    self.by_app.add(&key, memo.accepted, memo.events, memo.first_at)
     if memo.generation.started_at:
-        subject.pid, subject.started_at = memo.pid, memo.generation.started_at
-        self.by_process.add(&subject, memo.kept, memo.events, memo.first_at)
+        key.pid, key.started_at = memo.pid, memo.generation.started_at
+        self.by_process.add(&key, memo.accepted, memo.events, memo.first_at)
 
 
 cdef inline uint32_t context_of(Samples self, Memo *memo) noexcept nogil:
@@ -141,7 +175,7 @@ cdef inline uint32_t context_of(Samples self, Memo *memo) noexcept nogil:
 cdef inline bint count(
     Samples self, Memo *memo, const SampleRecord *sample, uint64_t period
 ) noexcept nogil:
-    """False if the sample had better wait for the next pass."""
+    """Filter and count a sample. Return False if it had better wait for the next pass."""
     cdef uint64_t address = sample.runtime_address
     cdef int mode = sample.header.misc & PERF_RECORD_MISC_CPUMODE_MASK
     cdef bint in_kernel = mode == PERF_RECORD_MISC_KERNEL
@@ -174,18 +208,20 @@ cdef inline bint count(
             return self.count_unmapped(memo, sample, period)
         memo.mapping = mapping
     if is_wanted(
-        self, memo, mapping.file, self.keeps_kernel if in_kernel else self.keeps_libraries
+        self, memo, mapping.file, self.includes_kernel if in_kernel else self.includes_libraries
     ):
-        image_id = mapping.image or self.unresolved.image_id_of(mapping, sample.pid, address, sample.time)
-        keep(self, memo, context_of(self, memo), image_id, address - mapping.bias, period)
+        image_id = mapping.image or self.unresolved.image_id_of(
+            mapping, sample.pid, address, sample.time
+        )
+        accept(self, memo, context_of(self, memo), image_id, address - mapping.bias, period)
     return True
 
 
 @cython.final
 cdef class Samples:
     def __cinit__(
-        self, Lock lock, Files files, Processes processes, KernelSpace kernel, UnresolvedMappings unresolved,
-        Unwinder unwinder,
+        self, Lock lock, Files files, ProcessTable processes, KernelSpace kernel,
+        UnresolvedMappings unresolved, Unwinder unwinder,
     ):
         self.lock, self.files, self.processes = lock, files, processes
         self.kernel, self.unresolved, self.unwinder = kernel, unresolved, unwinder
@@ -201,19 +237,19 @@ cdef class Samples:
     ):
         if slice_ns <= 0:
             raise ValueError("a time slice must have a length")
-        flags = {"process": HAS_PROCESS, "thread": HAS_PROCESS | HAS_THREAD, "cpu": HAS_CPU}
+        bits = {"process": HAS_PROCESS, "thread": HAS_PROCESS | HAS_THREAD, "cpu": HAS_CPU}
+        cdef uint32_t flags = 0
+        names = set(separate)
+        for name in names - {"rank"}:
+            flags |= bits[name]
         with self.lock:
-            self.keeps_libraries = dependents != "none"
-            self.keeps_kernel = dependents == "kernel"
+            self.processes.track_threads(flags & HAS_THREAD != 0)
+            self.processes.reads_ranks = "rank" in names
+            self.separate = flags
+            self.includes_libraries = dependents != "none"
+            self.includes_kernel = dependents == "kernel"
             self.slice_length = slice_ns
             self.pid_zero_is_foreign = pid_zero_is_foreign
-            self.separate = 0
-            self.processes.reads_ranks = False
-            for name in separate:
-                if name == "rank":
-                    self.processes.reads_ranks = True
-                else:
-                    self.separate |= flags[name]
 
     cdef void consume(self, Cursor *ring) noexcept nogil:
         """Count the ring's samples up to its noted head."""
@@ -221,7 +257,7 @@ cdef class Samples:
         cdef const SampleRecord *sample
         cdef bint has_period = ring.period == 0
         cdef size_t sample_size = sizeof(SampleRecord) + 8 * (has_period + ring.has_cgroup)
-        cdef uint64_t cgroup, period, kept, fetched_until = 0
+        cdef uint64_t cgroup, period, accepted, fetched_until = 0
         cdef Memo memo
         memset(&memo, 0, sizeof(memo))
         while ring.tail != ring.head:
@@ -241,14 +277,14 @@ cdef class Samples:
                     add_to_totals(self, &memo)
                     if ring.tail >= fetched_until and self.processes.count > MANY_PROCESSES:
                         fetched_until = look_ahead(ring, self.processes, self.by_process)
-                    if not self.recall(&memo, ring, sample, cgroup):
+                    if not self.look_up_task(&memo, ring, sample, cgroup):
                         break
-                kept = memo.kept
+                accepted = memo.accepted
                 if not count(self, &memo, sample, period):
                     break
                 if ring.max_chain:
                     ring.largest_sample = max(ring.largest_sample, record.size)
-                    if memo.kept != kept:
+                    if memo.accepted != accepted:
                         add_stack(self, &memo, ring, sample, period)
                 self.counters.received += 1
             elif record.type == PERF_RECORD_LOST and record.size >= sizeof(LostRecord):
@@ -263,18 +299,19 @@ cdef class Samples:
         sample_size = max(sample_size, ring.largest_sample)
         ring.was_full |= release_tail(ring, sample_size + sizeof(LostRecord) + sizeof(Trailer))
 
-    cdef bint recall(
+    cdef bint look_up_task(
         self, Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t cgroup
     ) noexcept nogil:
-        """Work out a sample's life and context, and the span of time for which they hold.
+        """Find a sample's process generation and context, and the span of time for which they hold.
 
-        False if the sample had better wait for the next pass.
+        Return False if the sample had better wait for the next pass.
         """
         cdef uint64_t time = sample.time
         cdef uint64_t into_slice = (time + self.utc_offset) % self.slice_length
         cdef const Generation *generation = &self.idle_task if sample.pid == 0 else &self.nobody
         cdef Process *process = self.processes.find_or_add(sample.pid)
         cdef Context *context = &memo.context
+        cdef bint is_complete = True
         memset(memo, 0, sizeof(Memo))
         memo.pid, memo.tid, memo.cgroup = sample.pid, sample.tid, cgroup
         memo.first_at = time
@@ -291,7 +328,7 @@ cdef class Samples:
                 generation = &self.nobody
         memo.generation, memo.is_stale = generation, time >= generation.stale_from
         # A pid that turns up unannounced soon after a loss had its fork record among the lost.
-        memo.may_be_anyones = memo.is_stale or (
+        memo.may_be_misfiltered = memo.is_stale or (
             process != NULL and generation.known_at == 0
             and self.processes.loss_ended_at and time < self.processes.loss_ended_at + SECOND
         )
@@ -314,19 +351,23 @@ cdef class Samples:
             context.pid, context.started_at = sample.pid, generation.started_at
         if self.separate & HAS_THREAD:
             context.tid = sample.tid
+            is_complete = process == NULL or find_thread_name(self, memo, process, sample)
         if self.separate & HAS_CPU:
             context.cpu = ring.cpu
         if self.processes.reads_ranks and process != NULL and not memo.is_stale:
             context.rank = generation.rank
-            if generation == process.generation and not (generation.knows_rank or process.exited_at):
+            if (
+                generation == process.generation
+                and not (generation.knows_rank or process.exited_at)
+            ):
                 self.processes.want(process, RANK)
-                return time <= self.defer_after
-        return True
+                is_complete = False
+        return is_complete or time <= self.defer_after
 
     cdef bint count_unmapped(
         self, Memo *memo, const SampleRecord *sample, uint64_t period
     ) noexcept nogil:
-        """Count a sample that lies in no file. False if it had better wait for the next pass."""
+        """Count a sample that lies in no file. Return False if it had better wait a pass."""
         cdef int mode = sample.header.misc & PERF_RECORD_MISC_CPUMODE_MASK
         cdef uint64_t offset = sample.runtime_address
         cdef const Generation *generation = memo.generation
@@ -354,18 +395,21 @@ cdef class Samples:
                 return False
             image, flags = ANON_IMAGE, HAS_PROCESS  # The address means nothing without it.
 
-        if not (flags & IN_GUEST and lists_guest(self, image, sample.pid, generation)) and not is_wanted(
+        cdef bint is_listed = flags & IN_GUEST and lists_guest(self, image, sample.pid, generation)
+        if not is_listed and not is_wanted(
             self, memo, self.files.fixed[image],
-            self.keeps_kernel or (image != KERNEL_IMAGE and image != HYPERVISOR_IMAGE),
+            self.includes_kernel or (image != KERNEL_IMAGE and image != HYPERVISOR_IMAGE),
         ):
             return True
         if flags:
             context.flags |= flags
             context.pid, context.started_at = sample.pid, generation.started_at
-        cdef bint is_kept = keep(self, memo, self.count_table.intern(&context), image, offset, period)
-        if is_kept:
-            follow_up(self, sample, image)
-        if is_kept and image == UNKNOWN_IMAGE:
+        cdef bint is_accepted = accept(
+            self, memo, self.count_table.intern(&context), image, offset, period
+        )
+        if is_accepted:
+            ask_about_unmapped(self, sample, image)
+        if is_accepted and image == UNKNOWN_IMAGE:
             if memo.is_stale:
                 self.counters.unknown_records_lost += 1
             else:

@@ -3,8 +3,8 @@ from libc.stdint cimport uint32_t, uint64_t
 from opcollect.drain.kernel cimport KernelSpace
 from opcollect.drain.mmaps cimport Mmaps
 from opcollect.drain.moves cimport Moves
+from opcollect.drain.process_table cimport ProcessTable
 from opcollect.perf.abi cimport perf_event_header
-from opcollect.drain.processes cimport Processes
 from opcollect.perf.ring cimport SCRATCH_WORDS, Cursor
 from opcollect.support cimport Lock
 
@@ -15,7 +15,7 @@ ctypedef struct OwnerChange:
 
 cdef class Sideband:
     cdef Lock lock
-    cdef Processes processes
+    cdef ProcessTable processes
     cdef KernelSpace kernel
     cdef readonly Moves moves
     cdef readonly Mmaps mmaps
@@ -34,7 +34,9 @@ cdef class Sideband:
     cdef uint64_t lost_records
     cdef uint64_t scratch[SCRATCH_WORDS]
 
-    cdef void merge(self, Cursor **rings, size_t count, uint64_t cutoff, bint is_live) noexcept nogil
+    cdef void merge(
+        self, Cursor **rings, size_t count, uint64_t cutoff, bint is_live
+    ) noexcept nogil
     cdef void find_next_time(self, Cursor *ring, uint64_t cutoff) noexcept nogil
     cdef void apply(self, Cursor *ring, const perf_event_header *record) noexcept nogil
     cdef void note_loss(self, uint64_t since, uint64_t until) noexcept nogil

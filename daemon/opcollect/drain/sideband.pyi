@@ -8,7 +8,7 @@ class Sideband:
     """A subscribed proc connector socket, or -1."""
 
     def take_new_cgroups(self) -> dict[int, bytes]:
-        """The paths of the cgroups created since the last call, by ID."""
+        """Return the paths of the cgroups created since the last call, by ID."""
 
     def replay_owner_change(self, time: int, pid: int, real_uid: int, effective_uid: int) -> None:
         """Queue what the proc connector would have reported."""

@@ -5,8 +5,8 @@ from libc.stdlib cimport free
 from libc.string cimport memchr, memcpy, memmove, strlen
 
 from opcollect.drain.files cimport BPF
+from opcollect.drain.process_table cimport owner_of
 from opcollect.perf.abi cimport *
-from opcollect.drain.processes cimport owner_of
 from opcollect.perf.ring cimport note_head, peek, release_tail, skip_to_head
 from opcollect.support cimport NEVER, monotonic_ns, reserve
 
@@ -44,7 +44,7 @@ cdef enum:
 
 
 cdef const char *name_after(const perf_event_header *record, size_t fixed_size) noexcept nogil:
-    """The name that follows a record's fixed part, or NULL if the record does not hold one."""
+    """Return the name that follows a record's fixed part, or NULL if it holds none."""
     cdef const char *name = <const char *>record + fixed_size
     if record.size <= fixed_size + sizeof(Trailer):
         return NULL
@@ -52,7 +52,7 @@ cdef const char *name_after(const perf_event_header *record, size_t fixed_size) 
 
 
 cdef class Sideband:
-    def __cinit__(self, Lock lock, Processes processes, KernelSpace kernel):
+    def __cinit__(self, Lock lock, ProcessTable processes, KernelSpace kernel):
         self.lock, self.processes, self.kernel = lock, processes, kernel
         self.moves = Moves(lock, processes)
         self.mmaps = Mmaps(lock, processes.files, processes)
@@ -63,7 +63,9 @@ cdef class Sideband:
         free(self.changes)
         free(self.cgroups)
 
-    cdef void merge(self, Cursor **rings, size_t count, uint64_t cutoff, bint is_live) noexcept nogil:
+    cdef void merge(
+        self, Cursor **rings, size_t count, uint64_t cutoff, bint is_live
+    ) noexcept nogil:
         """Apply every record up to `cutoff`, a time that passed before this call.
 
         A later record is left, because one that caused it may not be visible on its CPU yet.
@@ -140,6 +142,8 @@ cdef class Sideband:
         cdef const MmapRecord *mmap = <const MmapRecord *>record
         cdef const TaskRecord *task = <const TaskRecord *>record
         cdef const KsymbolRecord *ksymbol = <const KsymbolRecord *>record
+        cdef const CommRecord *comm = <const CommRecord *>record
+        cdef bint is_exec, tracks_threads = self.processes.threads.buckets != NULL
         cdef const char *name
         if record.type == PERF_RECORD_MMAP2:
             # Build IDs are never asked for, so the bit that announces one is another listener's.
@@ -152,14 +156,24 @@ cdef class Sideband:
                 )
                 self.mmaps.note(mmap.pid, mmap.start, mmap.generation, time)
         elif record.type == PERF_RECORD_COMM:
-            if record.misc & PERF_RECORD_MISC_COMM_EXEC:
-                self.processes.execute((<const CommRecord *>record).pid, time)
+            is_exec = record.misc & PERF_RECORD_MISC_COMM_EXEC != 0
+            if is_exec:
+                self.processes.execute(comm.pid, time)
+            if tracks_threads:
+                name = name_after(record, sizeof(CommRecord))
+                self.processes.name_thread(comm.pid, comm.tid, name, time, is_exec)
         elif record.type == PERF_RECORD_FORK and record.size >= sizeof(TaskRecord):
             if task.pid != task.parent_pid:
                 self.processes.fork(task.pid, task.parent_pid, time)
+            if tracks_threads:
+                self.processes.fork_thread(
+                    task.pid, task.tid, task.parent_pid, task.parent_tid, time
+                )
         elif record.type == PERF_RECORD_EXIT and record.size >= sizeof(TaskRecord):
             if task.pid == task.tid:
                 self.processes.exit(task.pid, time)
+            if tracks_threads:
+                self.processes.exit_thread(task.pid, task.tid, time)
         elif record.type == PERF_RECORD_SAMPLE:
             if self.moves.is_on and not self.moves.apply(record, time):
                 self.lost_records += 1

@@ -1,7 +1,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from opcollect.drain.files cimport File, Files
-from opcollect.drain.processes cimport Processes
+from opcollect.drain.process_table cimport ProcessTable
 from opcollect.drain.quota cimport Quota, Share
 from opcollect.support cimport Lock
 
@@ -9,7 +9,7 @@ cdef enum:
     TOTAL_BUCKETS = 16384
 
 # It has no padding, and is compared as bytes.
-ctypedef struct Subject:
+ctypedef struct TotalKey:
     File *app
     uint64_t cgroup
     uint64_t membership
@@ -21,7 +21,7 @@ ctypedef struct Subject:
 cdef struct Total:
     Total *next_in_bucket
     Total *next
-    Subject subject
+    TotalKey key
     uint64_t samples
     uint64_t events
     uint64_t first_at
@@ -36,8 +36,8 @@ cdef class Totals:
     cdef readonly size_t count
     cdef Quota quota
 
-    cdef Total **bucket_of(self, const Subject *subject) noexcept nogil
+    cdef Total **bucket_of(self, const TotalKey *key) noexcept nogil
     cdef void add(
-        self, const Subject *subject, uint64_t samples, uint64_t events, uint64_t time
+        self, const TotalKey *key, uint64_t samples, uint64_t events, uint64_t time
     ) noexcept nogil
-    cdef void make_room(self, Processes processes, uint64_t now) noexcept nogil
+    cdef void make_room(self, ProcessTable processes, uint64_t now) noexcept nogil

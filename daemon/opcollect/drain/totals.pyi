@@ -4,4 +4,8 @@ class Totals:
     def read(
         self, spellings: list[tuple[bytes, bool]] | None = None, pids: set[int] | None = None
     ) -> list[tuple[bytes, int | None, tuple[int, int], int, int, int, int, int, int]]:
-        """App, owner, cgroup and membership, pid, its start, event, samples, events, since when."""
+        """Return the totals of the apps that match the spellings, and of the pids.
+
+        Each has the app, owner, cgroup and membership, pid, its start, event, samples, events, and
+        the time of the first sample.
+        """

@@ -1,17 +1,17 @@
 from libc.stdint cimport uint32_t, uint64_t
 
+from opcollect.drain.address_space cimport Mapping
 from opcollect.drain.files cimport File, Files
 from opcollect.drain.kernel cimport KernelSpace
-from opcollect.drain.processes cimport Processes
+from opcollect.drain.process_table cimport ProcessTable
 from opcollect.drain.quota cimport Quota
-from opcollect.drain.address_space cimport Mapping
 from opcollect.support cimport Lock
 
 cdef enum:
-    # A site is an image's number, or this flag with the low bits of a ticket's number.
+    # An image id is an image's number, or this flag with the low bits of an entry's number.
     UNRESOLVED_FLAG = 0x40000000
 
-ctypedef struct Stub:
+ctypedef struct Entry:
     File *file
     uint64_t runtime_address
     uint64_t mapped_at
@@ -27,23 +27,23 @@ ctypedef struct Stub:
 cdef class UnresolvedMappings:
     cdef Lock lock
     cdef Files files
-    cdef Processes processes
+    cdef ProcessTable processes
     cdef KernelSpace kernel
-    cdef Stub *stubs
+    cdef Entry *entries
     cdef size_t count
     cdef size_t capacity
-    cdef uint64_t first  # the number of stubs[0]
-    cdef uint64_t first_open  # earlier tickets belong to a sealed tally
+    cdef uint64_t first  # the number of entries[0]
+    cdef uint64_t first_open  # earlier entries belong to a sealed count table
     cdef uint64_t first_unseen
     cdef readonly uint64_t answers
-    cdef Quota quota  # of the open tickets
+    cdef Quota quota  # of the open entries
 
-    cdef Stub *stub_for(
+    cdef Entry *entry_for(
         self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
     ) noexcept nogil
     cdef uint32_t image_id_of(
         self, Mapping *mapping, uint32_t pid, uint64_t runtime_address, uint64_t time
     ) noexcept nogil
-    cdef Stub *stub_of(self, uint32_t image_id) noexcept nogil
+    cdef Entry *entry_of(self, uint32_t image_id) noexcept nogil
     cdef void seal(self) noexcept nogil
     cdef void discard_sealed(self) noexcept nogil

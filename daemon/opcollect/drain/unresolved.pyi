@@ -12,7 +12,7 @@ class Source(NamedTuple):
     inode: int
 
 class UnresolvedMapping(NamedTuple):
-    """A sampled mapping. Its times are those of CLOCK_MONOTONIC, in nanoseconds."""
+    """A sampled mapping whose build is not known yet. Its times are of CLOCK_MONOTONIC, in ns."""
 
     number: int
     pid: int
@@ -24,17 +24,17 @@ class UnresolvedMapping(NamedTuple):
     is_program: bool
 
 class UnresolvedFile(NamedTuple):
-    """A file whose ticket had no answer when its counts were collected."""
+    """A file whose mapping, which has this `number`, was unresolved when counts were collected."""
 
     name: bytes
-    ticket: int
+    number: int
 
 class UnresolvedMappings:
     def take_new(self) -> dict[Source, list[UnresolvedMapping]]: ...
     def resolve(
         self, numbers: Iterable[int], image: int, table: int = 0, *, is_final: bool = True
     ) -> list[int]:
-        """Charge these tickets' samples to an image. Returns those that were collected already.
+        """Charge these mappings' samples to an image. Return the numbers collected already.
 
         `table` is its unwind table's number or NO_TABLE, or 0 if none was looked for. An answer
         that `is_final` holds for the mappings' later samples; otherwise they ask again after the

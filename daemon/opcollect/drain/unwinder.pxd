@@ -1,19 +1,19 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
+from opcollect.drain.address_space cimport AddressSpace
+from opcollect.drain.callchains cimport MAX_FRAMES, CallTree, Frame
 from opcollect.drain.files cimport Files
 from opcollect.drain.kernel cimport KernelSpace
-from opcollect.perf.abi cimport SampleRecord
 from opcollect.drain.quota cimport Quota, Share
-from opcollect.perf.ring cimport Cursor
-from opcollect.drain.address_space cimport Space
-from opcollect.support cimport Lock
 from opcollect.drain.unresolved cimport UnresolvedMappings
-from opcollect.drain.callchains cimport MAX_FRAMES, Frame, Paths
+from opcollect.perf.abi cimport SampleRecord
+from opcollect.perf.ring cimport Cursor
+from opcollect.support cimport Lock
 from opcollect.unwind.tables cimport Tables
 from opcollect.unwind.walk cimport Outcome, Walk
 
-# Each sample that is kept from a ring with stacks adds to exactly one, once its stack is done.
+# Each sample that is accepted from a ring with stacks adds to exactly one, once its stack is done.
 ctypedef struct StackCounters:
     uint64_t stacks_whole
     uint64_t truncated_no_information
@@ -26,8 +26,8 @@ ctypedef struct StackCounters:
 
 # A sample that has been counted, and whose stack belongs beside that count.
 ctypedef struct Leaf:
-    Paths *paths
-    Space *space  # NULL if its mappings are not known
+    CallTree *tree
+    AddressSpace *space  # NULL if its mappings are not known
     uint64_t series
     uint64_t offset
     uint64_t period
@@ -65,4 +65,4 @@ cdef class Unwinder:
     cdef Frame frames[MAX_FRAMES]
 
     cdef void trace(self, const Cursor *ring, const SampleRecord *sample, Leaf leaf) noexcept nogil
-    cdef size_t retry(self, const Paths *paths, bint is_last_try) noexcept nogil
+    cdef size_t retry(self, const CallTree *tree, bint is_last_try) noexcept nogil

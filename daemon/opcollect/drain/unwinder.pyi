@@ -7,4 +7,4 @@ class Unwinder:
     """A walk that finds no room to wait for its table ends where it is."""
 
     def counters(self) -> dict[str, int]:
-        """How many stacks were whole, and why the others were cut."""
+        """Return how many stacks were whole, and why the others were truncated."""

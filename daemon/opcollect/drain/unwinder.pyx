@@ -1,4 +1,4 @@
-"""Gives each kept sample its stack: the kernel's chain, and then the walk along user frames.
+"""Gives each accepted sample its stack: the kernel's chain, and then the walk along user frames.
 
 A walk that meets a file whose table has not come yet is parked, with a reference to its address
 space and what is left of its stack's copy, and goes on from there later.
@@ -9,15 +9,15 @@ from libc.stdint cimport uint8_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
+from opcollect.drain.address_space cimport Mapping, covers, drop_space, mapping_at
+from opcollect.drain.callchains cimport add_callchain
 from opcollect.drain.files cimport ANON_IMAGE, KERNEL_IMAGE
 from opcollect.drain.kernel cimport holds
-from opcollect.perf.abi cimport *
 from opcollect.drain.quota cimport fits, share_of
-from opcollect.drain.address_space cimport Mapping, covers, drop_space, mapping_at
-from opcollect.support cimport prefetch
-from opcollect.drain.unresolved cimport Stub
 from opcollect.drain.sample_body cimport Body, Chain, parse
-from opcollect.drain.callchains cimport add_path
+from opcollect.drain.unresolved cimport Entry
+from opcollect.perf.abi cimport *
+from opcollect.support cimport prefetch
 from opcollect.unwind.rules cimport NO_RULE, PC_COLUMN, SIGNAL, X86_64, Rule
 from opcollect.unwind.tables cimport HAS_NO_TABLE, Table, rule_at, table_numbered
 from opcollect.unwind.walk cimport *
@@ -28,7 +28,9 @@ cdef enum:
     LIKELY_STACK_BYTES = 2048
 
 
-cdef inline Outcome push(Unwinder self, Trace *trace, uint32_t image_id, uint64_t offset) noexcept nogil:
+cdef inline Outcome push(
+    Unwinder self, Trace *trace, uint32_t image_id, uint64_t offset
+) noexcept nogil:
     if trace.depth == MAX_FRAMES:
         return TOO_DEEP
     if image_id == 0:
@@ -41,12 +43,14 @@ cdef inline Outcome push(Unwinder self, Trace *trace, uint32_t image_id, uint64_
 cdef inline Outcome push_mapped(
     Unwinder self, Trace *trace, Mapping *mapping, uint64_t address
 ) noexcept nogil:
-    cdef uint32_t image_id = mapping.image or self.unresolved.image_id_of(mapping, trace.pid, address, trace.time)
+    cdef uint32_t image_id = mapping.image or self.unresolved.image_id_of(
+        mapping, trace.pid, address, trace.time
+    )
     return push(self, trace, image_id, address - mapping.bias)
 
 
 cdef inline Outcome push_unmapped(Unwinder self, Trace *trace, uint64_t address) noexcept nogil:
-    """Generated code is a caller like any other. An address in no code at all is none."""
+    """Push a caller in generated code. An address that lies in no code at all is a bad frame."""
     if trace.leaf.space.anon_start <= address < trace.leaf.space.anon_end:
         return push(self, trace, ANON_IMAGE, 0)
     return BAD_FRAME
@@ -69,7 +73,10 @@ cdef Outcome follow_kernel(Unwinder self, Trace *trace, Chain chain) noexcept no
 
 
 cdef bint is_in_exec(Unwinder self, Chain kernel) noexcept nogil:
-    """The user registers are then the old program's, while the mappings may be the new one's."""
+    """Whether the sample was taken during an exec.
+
+    The user registers are then the old program's, while the mappings may be the new one's.
+    """
     cdef size_t index
     for index in range(kernel.count):
         if holds(&self.kernel.program_loader, kernel.addresses[index]):
@@ -94,28 +101,28 @@ cdef Outcome follow_frame_pointers(Unwinder self, Trace *trace, Chain chain) noe
         index += 1
     if outcome != GOES_ON:
         return outcome
-    # The kernel does not say why its walk ended. One that found no caller at all is surely cut.
+    # The kernel does not say why its walk ended. One that found no caller at all is truncated.
     return WHOLE if chain.count > 1 else NO_INFORMATION
 
 
 cdef Outcome find_table(
     Unwinder self, const Trace *trace, Mapping *mapping, uint64_t address, const Table **found
 ) noexcept nogil:
-    cdef const Stub *stub
+    cdef const Entry *entry
     found[0] = table_numbered(self.tables, mapping.table)
     if found[0] == NULL and mapping.table != HAS_NO_TABLE:
-        stub = self.unresolved.stub_for(mapping, trace.pid, address, trace.time)
-        if stub != NULL and stub.image and not stub.table:
-            mapping.ticket = 0  # It was answered before tables were wanted.
-            stub = self.unresolved.stub_for(mapping, trace.pid, address, trace.time)
-        if stub == NULL or not stub.image:
+        entry = self.unresolved.entry_for(mapping, trace.pid, address, trace.time)
+        if entry != NULL and entry.image and not entry.table:
+            mapping.unresolved = 0  # It was answered before tables were wanted.
+            entry = self.unresolved.entry_for(mapping, trace.pid, address, trace.time)
+        if entry == NULL or not entry.image:
             return WAITS
-        if not stub.is_final:
+        if not entry.is_final:
             return NO_INFORMATION
-        mapping.table = stub.table
+        mapping.table = entry.table
         found[0] = table_numbered(self.tables, mapping.table)
         if found[0] == NULL and mapping.table != HAS_NO_TABLE:
-            return TABLE_LATE  # It was put away. After the next flush, a new ticket asks for it.
+            return TABLE_LATE  # It was evicted. After the next flush, a new entry asks for it.
     if found[0] == NULL or found[0].architecture != trace.walk.machine.architecture:
         return NO_INFORMATION
     return GOES_ON
@@ -187,7 +194,7 @@ cdef Outcome begin_walk(Trace *trace, const Cursor *ring, const Body *body) noex
 cdef Outcome follow_chains(
     Unwinder self, Trace *trace, const Cursor *ring, const SampleRecord *sample
 ) noexcept nogil:
-    """All that the kernel walked itself. If it goes on, the walk through the copy is ready."""
+    """Push the frames that the kernel walked. With GOES_ON, the walk of the copy is ready."""
     cdef int mode = sample.header.misc & PERF_RECORD_MISC_CPUMODE_MASK
     cdef Outcome outcome = GOES_ON
     cdef Body body
@@ -218,8 +225,8 @@ cdef Outcome follow_chains(
 cdef void finish(Unwinder self, const Trace *trace, Outcome outcome) noexcept nogil:
     cdef const Leaf *leaf = &trace.leaf
     cdef StackCounters *counters = &self.stack_counters
-    if not add_path(
-        leaf.paths, leaf.series, outcome == WHOLE, self.frames, trace.depth, leaf.period, leaf.owner
+    if not add_callchain(
+        leaf.tree, leaf.series, outcome == WHOLE, self.frames, trace.depth, leaf.period, leaf.owner
     ):
         counters.truncated_no_room += 1
     elif outcome == WHOLE:
@@ -239,7 +246,7 @@ cdef void finish(Unwinder self, const Trace *trace, Outcome outcome) noexcept no
 
 
 cdef Parked *park(Unwinder self, const Trace *trace) noexcept nogil:
-    """NULL if the owner's share of the queue is full."""
+    """Set a walk aside until its table comes. Return NULL if the owner's share is full."""
     cdef const Walk *walk = &trace.walk
     cdef uint64_t used = min(stack_pointer(walk) - walk.copy_address, walk.copy_size)
     cdef size_t frame_bytes = trace.depth * sizeof(Frame)
@@ -310,15 +317,15 @@ cdef class Unwinder:
         if parked != NULL:
             parked.next, self.parked = self.parked, parked
 
-    cdef size_t retry(self, const Paths *paths, bint is_last_try) noexcept nogil:
-        """Go on with the walks for these paths, or with NULL for all. Returns how many still wait."""
+    cdef size_t retry(self, const CallTree *tree, bint is_last_try) noexcept nogil:
+        """Resume the parked walks of this tree, or with NULL all. Return how many still wait."""
         cdef Parked **link = &self.parked
         cdef Parked *parked
         cdef Parked *again
         cdef size_t waiting = 0
         while link[0] != NULL:
             parked = again = link[0]
-            if paths == NULL or parked.trace.leaf.paths == paths:
+            if tree == NULL or parked.trace.leaf.tree == tree:
                 if is_last_try or not is_still_waiting(self, &parked.trace):
                     link[0] = parked.next
                     self.parked_bytes -= parked.size

@@ -1,5 +1,5 @@
 # The kernel's ring-buffer interface. Its headers give record bodies only as comments, so those
-# are spelt out here, for the sample_type that sampling/syscalls.pyx asks for.
+# are spelt out here, for the sample_type that syscalls.pyx asks for.
 
 from libc.stdint cimport uint16_t, uint32_t, uint64_t
 

@@ -50,14 +50,14 @@ cdef inline void note_head(Cursor *ring) noexcept nogil:
     ring.head = load_acquire(&ring.page.data_head)
 
 cdef inline bint release_tail(Cursor *ring, uint64_t record_size) noexcept nogil:
-    """Give the space back. True if a record of that size may have failed to fit until now."""
+    """Give the space back. Return whether a record of that size may have failed to fit."""
     cdef uint64_t old_tail = ring.page.data_tail
     # Release keeps our reads ahead of this store, after which the kernel may overwrite them.
     store_release(&ring.page.data_tail, ring.tail)
     return load_acquire(&ring.page.data_head) - old_tail + record_size > ring.size
 
 cdef inline const perf_event_header *peek(const Cursor *ring, uint64_t *scratch) noexcept nogil:
-    """The record at the tail, copied only if it wraps. NULL if its length is impossible."""
+    """Return the record at the tail, copied only if it wraps, or NULL for a bad length."""
     cdef uint64_t position = ring.tail & (ring.size - 1)
     cdef uint64_t available = ring.head - ring.tail
     # Records are 8-byte aligned, so the header itself never wraps.
@@ -72,5 +72,5 @@ cdef inline const perf_event_header *peek(const Cursor *ring, uint64_t *scratch)
     return <const perf_event_header *>scratch
 
 cdef inline void skip_to_head(Cursor *ring) noexcept nogil:
-    """After a bad length there is no telling where the next record starts."""
+    """Drop all that is unread. After a bad length, nothing tells where the next record starts."""
     ring.head = ring.tail = ring.head & ~<uint64_t>7

@@ -21,7 +21,7 @@ _MAX_VDSO_BYTES = 64 * 1024
 
 
 class _Frame(NamedTuple):
-    """`saved` has how far from the CFA each register is stored."""
+    """A stack frame's layout. `saved` has how far from the CFA each register is stored."""
 
     size: int
     saved: dict[int, int]
@@ -48,7 +48,7 @@ def infer_rules(elf: ElfFile, rows: Rows) -> None:
 
 
 def _follow(words: dict[int, int], functions: Iterable[int]) -> Iterator[tuple[int, _Frame]]:
-    """The frame at each instruction that these functions reach. It uses up `words`."""
+    """Yield the frame at each instruction that these functions reach. It uses up `words`."""
     ahead = [(address, _Frame(0, {})) for address in functions]
     while ahead:
         address, frame = ahead.pop()
@@ -69,7 +69,7 @@ def _follow(words: dict[int, int], functions: Iterable[int]) -> Iterator[tuple[i
 
 
 def _after(word: int, frame: _Frame) -> _Frame | None:
-    """None if the instruction moves the stack pointer in a way that is not followed."""
+    """Return the frame after an instruction, or None if it moves sp in a way not followed."""
     first, base = word & 31, word >> 5 & 31
     if word & 0xBF800000 == 0x91000000 and first == _SP:  # add or sub sp, base, #number
         step = (word >> 10 & 0xFFF) << 12 * (word >> 22 & 1)

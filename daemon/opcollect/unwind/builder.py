@@ -16,7 +16,7 @@ _ARCHITECTURES = {
 
 
 def build_table(elf: ElfFile) -> bytes:
-    """Empty if nothing is known of the file's frames. Raises DamagedElf."""
+    """Return the table, which is empty if nothing is known of the frames. Raises DamagedElf."""
     if elf.machine not in _ARCHITECTURES or not elf.is_64_bit or elf.byte_order != "<":
         return b""
     architecture, infer_rules = _ARCHITECTURES[elf.machine]

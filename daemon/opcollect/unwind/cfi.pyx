@@ -84,7 +84,10 @@ cdef inline Location moved(Location location, uint64_t offset) noexcept:
 
 
 cdef Location evaluate(const Machine *machine, Reader expression) noexcept:
-    """Realigned stacks and signal frames need a register and an offset, perhaps dereferenced."""
+    """Evaluate an expression that is a register and an offset, perhaps dereferenced.
+
+    That is all that realigned stacks and signal frames need.
+    """
     cdef uint64_t addend, number = fixed(&expression, 1) - BREG0
     cdef Location location = moved(register_plus(machine, number, 0), leb128(&expression, True))
     if expression.at < expression.end:
@@ -101,7 +104,7 @@ cdef Location evaluate(const Machine *machine, Reader expression) noexcept:
 
 
 cdef uint64_t plt_push_end(Reader expression) noexcept:
-    """N, if this is GNU ld's rule for a PLT: rsp + 8, and 8 more where rip % 16 >= N."""
+    """Return N if this is GNU ld's rule for a PLT: rsp + 8, and 8 more where rip % 16 >= N."""
     cdef const uint8_t *code = expression.at
     if (
         expression.end - code == 11 and LIT0 < code[6] < LIT0 + PLT_ENTRY_BYTES
@@ -113,7 +116,7 @@ cdef uint64_t plt_push_end(Reader expression) noexcept:
 
 
 cdef int column_of(const Cie *cie, uint64_t number) noexcept:
-    """-1 for a register that is not followed."""
+    """Return the column of a DWARF register, or -1 for one that is not followed."""
     cdef int column, place = register_plus(cie.machine, number, 0).base
     if number == cie.return_register:
         return PC_COLUMN
@@ -130,9 +133,13 @@ cdef void describe_register(Program *program, int operation, uint64_t number) no
     cdef Location location = NOWHERE
     cdef bint is_signed = operation == OFFSET_EXTENDED_SF or operation == VAL_OFFSET_SF
     if operation == OFFSET_EXTENDED or operation == OFFSET_EXTENDED_SF:
-        location = moved(Location(0, 0, FROM_CFA, True), leb128(reader, is_signed) * cie.data_factor)
+        location = moved(
+            Location(0, 0, FROM_CFA, True), leb128(reader, is_signed) * cie.data_factor
+        )
     elif operation == VAL_OFFSET or operation == VAL_OFFSET_SF:
-        location = moved(Location(0, 0, FROM_CFA, False), leb128(reader, is_signed) * cie.data_factor)
+        location = moved(
+            Location(0, 0, FROM_CFA, False), leb128(reader, is_signed) * cie.data_factor
+        )
     elif operation == SAME_VALUE:
         location = register_plus(cie.machine, number, 0)
     elif operation == REGISTER:
@@ -180,7 +187,7 @@ cdef void describe_cfa(Program *program, int operation) noexcept:
 
 
 cdef uint64_t run_to_advance(Program *program) noexcept:
-    """For how many bytes of code the state then holds. 0 at the program's end, or if it fails."""
+    """Run up to the next advance, and return its bytes of code: 0 at the end or on failure."""
     cdef Reader *reader = &program.reader
     cdef uint64_t distance = 0
     cdef int operation
@@ -194,7 +201,10 @@ cdef uint64_t run_to_advance(Program *program) noexcept:
             describe_register(program, OFFSET_EXTENDED, operation & 0x3F)
         elif operation & 0xC0 == RESTORE:
             describe_register(program, RESTORE_EXTENDED, operation & 0x3F)
-        elif DEF_CFA <= operation <= DEF_CFA_EXPRESSION or DEF_CFA_SF <= operation <= DEF_CFA_OFFSET_SF:
+        elif (
+            DEF_CFA <= operation <= DEF_CFA_EXPRESSION
+            or DEF_CFA_SF <= operation <= DEF_CFA_OFFSET_SF
+        ):
             describe_cfa(program, operation)
         elif OFFSET_EXTENDED <= operation <= REGISTER or EXPRESSION <= operation <= VAL_EXPRESSION:
             describe_register(program, operation, leb128(reader, False))
@@ -212,7 +222,7 @@ cdef uint64_t run_to_advance(Program *program) noexcept:
 
 
 cdef bint read_cie(Reader reader, Cie *cie) noexcept:
-    """From its length on. False if it is none, or of a kind that is not known."""
+    """Read a CIE from its length on. Return False if it is none, or of an unknown kind."""
     cdef Program program
     cdef uint64_t length = fixed(&reader, 4)
     reader = take(&reader, length)
@@ -226,7 +236,7 @@ cdef bint read_cie(Reader reader, Cie *cie) noexcept:
     cie.data_factor = leb128(&reader, True)
     cie.return_register = fixed(&reader, 1) if version == 1 else leb128(&reader, False)
     cie.pointer_encoding = 0
-    cie.initial.rule = leaving_all_as_it_is(cie.machine)
+    cie.initial.rule = identity_rule(cie.machine)
     cie.initial.has_no_caller, cie.initial.plt_push_end = False, 0
     cdef uint64_t letter = fixed(&letters, 1)
     cie.has_augmentation_data = letter == c'z'
@@ -295,7 +305,7 @@ def read_frames(bytes section not None, uint64_t elf_address, Rows rows not None
     cdef const uint8_t *last = first + len(section)
     cdef Reader reader = Reader(first, last, False), record
     cdef uint64_t distance, position, cie_position = ~<uint64_t>0
-    cdef bint is_sound = False
+    cdef bint is_valid = False
     cdef Cie cie
     cie.machine = rows.machine
     while reader.at < reader.end:
@@ -306,6 +316,6 @@ def read_frames(bytes section not None, uint64_t elf_address, Rows rows not None
             continue
         if position - distance != cie_position:
             cie_position = position - distance
-            is_sound = read_cie(Reader(first + cie_position, last, False), &cie)
-        if is_sound:
+            is_valid = read_cie(Reader(first + cie_position, last, False), &cie)
+        if is_valid:
             read_fde(rows, record, elf_address + position + 4, &cie)

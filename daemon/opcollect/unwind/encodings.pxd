@@ -8,7 +8,7 @@ ctypedef struct Reader:
     bint failed
 
 cdef inline Reader take(Reader *reader, uint64_t size) noexcept nogil:
-    """A reader of the next bytes."""
+    """Consume the next bytes, and return a reader of them."""
     if size > <uint64_t>(reader.end - reader.at):
         reader.at, reader.failed = reader.end, True
         return Reader(reader.end, reader.end, True)
@@ -37,7 +37,7 @@ cdef inline uint64_t leb128(Reader *reader, bint is_signed) noexcept nogil:
     return value
 
 cdef inline uint64_t encoded(Reader *reader, uint8_t encoding) noexcept nogil:
-    """A number in the format that the low half of a DW_EH_PE_* byte names."""
+    """Read a number in the format that the low half of a DW_EH_PE_* byte names."""
     encoding &= 0x0F
     if encoding == 0x0B:
         return <int64_t><int32_t>fixed(reader, 4)

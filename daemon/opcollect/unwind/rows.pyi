@@ -13,7 +13,7 @@ class Rows:
         cfa: tuple[int, int] | None = None,
         saved: dict[int, int] | None = None,
     ) -> None:
-        """A rule for ELF addresses, which holds unless the file has its own for them.
+        """Add a rule for ELF addresses, which holds unless the file has its own for them.
 
         `cfa` is a register and an offset. `saved` says how far from the CFA the caller's registers
         are stored. Registers go by their DWARF numbers.

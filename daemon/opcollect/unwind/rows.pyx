@@ -57,7 +57,7 @@ cdef class Rows:
         return NULL
 
     cdef int number_of(self, const Rule *rule) except -1:
-        """0, which is no rule, once there are too many."""
+        """Intern a rule and return its number. Once there are too many, return 0: no rule."""
         cdef uint64_t state = 0
         cdef size_t index
         for index in range(sizeof(Rule) // 4):
@@ -77,7 +77,7 @@ cdef class Rows:
         return self.rule_count - 1
 
     cdef int add(self, uint64_t start, uint64_t end, const Rule *rule, bint is_inferred) except -1:
-        """By ELF address. What is not code, as for a function that the linker dropped, is ignored."""
+        """Add a rule for ELF addresses. Ignore those outside code, as of a dropped function."""
         cdef const Segment *segment = self.segment_of(start, end)
         if segment == NULL or self.count == MAX_RANGES:
             return 0
@@ -97,7 +97,7 @@ cdef class Rows:
         return 0
 
     def infer(self, uint64_t start, uint64_t end, RuleKind kind, cfa=None, dict saved=None):
-        cdef Rule rule = leaving_all_as_it_is(self.machine)
+        cdef Rule rule = identity_rule(self.machine)
         cdef size_t column
         rule.kind = kind
         if cfa is not None:

@@ -52,13 +52,15 @@ ctypedef struct Machine:
 
 cdef const Machine *machine_of(int architecture) except NULL
 
-cdef inline Location register_plus(const Machine *machine, uint64_t dwarf_number, int32_t offset) noexcept nogil:
+cdef inline Location register_plus(
+    const Machine *machine, uint64_t dwarf_number, int32_t offset
+) noexcept nogil:
     if dwarf_number >= machine.register_count:
         return Location(0, 0, FROM_NOWHERE, False)
     return Location(offset, 0, machine.by_dwarf_number[dwarf_number], False)
 
-cdef inline Rule leaving_all_as_it_is(const Machine *machine) noexcept nogil:
-    """The rule that holds before a function's unwind information has said anything."""
+cdef inline Rule identity_rule(const Machine *machine) noexcept nogil:
+    """Return the rule that holds before a function's unwind information has said anything."""
     cdef Rule rule
     cdef size_t column
     cdef uint8_t base
@@ -68,5 +70,7 @@ cdef inline Rule leaving_all_as_it_is(const Machine *machine) noexcept nogil:
     for column in range(PC_COLUMN + 1, COLUMNS):
         # A call overwrites the link register, so the caller's own is known after a signal alone.
         base = machine.columns[column]
-        rule.columns[column] = Location(0, 0, FROM_NOWHERE if base == machine.link_register else base, False)
+        if base == machine.link_register:
+            base = FROM_NOWHERE
+        rule.columns[column] = Location(0, 0, base, False)
     return rule

@@ -13,4 +13,4 @@ class RuleKind(IntEnum):
 NATIVE: Architecture | None
 
 def sample_mask(architecture: int) -> int:
-    """The registers to ask the kernel for."""
+    """Return the mask of the registers to ask the kernel for."""

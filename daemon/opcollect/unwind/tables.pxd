@@ -7,7 +7,7 @@ from opcollect.unwind.rules cimport Rule
 cdef enum:
     # In place of a table's number: the file was looked at, and has none. 0 is "not asked for".
     HAS_NO_TABLE = 1
-    SHELF_SLOTS = 1024
+    TABLE_SLOTS = 1024
     CACHE_SLOTS = 8192
 
 ctypedef struct Table:
@@ -39,17 +39,17 @@ cdef class Tables:
     cdef Table *make_room(self, uint32_t asker, size_t size) except NULL
 
 cdef inline Table *table_numbered(Tables tables, uint32_t number) noexcept nogil:
-    """NULL if there is none, or it was put away."""
+    """Return the table with this number, or NULL if there is none or it was evicted."""
     if tables.slots == NULL:
         return NULL
-    cdef Table *table = &tables.slots[number % SHELF_SLOTS]
+    cdef Table *table = &tables.slots[number % TABLE_SLOTS]
     if table.number != number or table.rules == NULL:
         return NULL
     table.used_at = tables.clock
     return table
 
 cdef inline const Rule *rule_at(Tables tables, const Table *table, uint64_t offset) noexcept nogil:
-    """NULL before the first row."""
+    """Return the rule for a file offset, or NULL before the first row."""
     cdef uint64_t key = <uint64_t>table.number << 32 | offset
     cdef Cached *cached = &tables.cache[(key * <uint64_t>0x9E3779B97F4A7C15ULL >> 40) % CACHE_SLOTS]
     cdef size_t low = 0, high = table.row_count, middle

@@ -14,7 +14,7 @@ NO_TABLE = HAS_NO_TABLE
 MAX_TABLE_BYTES = 32 * 1024**2
 
 
-cdef Table checked(bytes content) except *:
+cdef Table validated(bytes content) except *:
     cdef const char *data = content
     cdef const TableHeader *header = <const TableHeader *>data
     cdef size_t size = len(content), index, column
@@ -53,33 +53,33 @@ cdef class Tables:
         self.size -= len(self.contents.pop(table.number))
 
     cdef uint32_t largest_owner(self, uint32_t asker, size_t size) except? 0:
-        """Who has the most of the bytes and slots, once the asker's next table is added."""
-        cdef size_t slot_bytes = self.max_bytes // SHELF_SLOTS
+        """Return who has the most bytes and slots, once the asker's next table is added."""
+        cdef size_t slot_bytes = self.max_bytes // TABLE_SLOTS
         cdef const Table *table
         shares = {}
         for number, content in self.contents.items():
-            table = &self.slots[<size_t>number % SHELF_SLOTS]
+            table = &self.slots[<size_t>number % TABLE_SLOTS]
             shares[table.owner] = shares.get(table.owner, 0) + max(len(content), slot_bytes)
         if asker in shares:
             shares[asker] += size
         return max(shares, key=shares.get)
 
     cdef Table *make_room(self, uint32_t asker, size_t size) except NULL:
-        """A free slot, after evicting the least recently used tables of the largest owner."""
+        """Return a free slot, after evicting the largest owner's least recently used tables."""
         cdef uint32_t owner
         cdef Table *oldest
         cdef Table *table
         if self.cache == NULL:
             self.cache = <Cached *>calloc(CACHE_SLOTS, sizeof(Cached))
         if self.slots == NULL and self.cache != NULL:
-            self.slots = <Table *>calloc(SHELF_SLOTS, sizeof(Table))
+            self.slots = <Table *>calloc(TABLE_SLOTS, sizeof(Table))
         if self.slots == NULL:
             raise MemoryError
         while self.contents and (
-            self.size + size > self.max_bytes or len(self.contents) == SHELF_SLOTS
+            self.size + size > self.max_bytes or len(self.contents) == TABLE_SLOTS
         ):
             oldest, owner = NULL, self.largest_owner(asker, size)
-            for table in self.slots[:SHELF_SLOTS]:
+            for table in self.slots[:TABLE_SLOTS]:
                 if table.rules != NULL and table.owner == owner and (
                     oldest == NULL or table.used_at < oldest.used_at
                 ):
@@ -91,15 +91,15 @@ cdef class Tables:
         return table
 
     def put(self, bytes content not None, uint32_t owner=0):
-        cdef Table table = checked(content)
+        cdef Table table = validated(content)
         cdef Table *slot
         with self.lock:
             slot = self.make_room(owner, len(content))
             table.owner = owner
-            # Mappings and the cache may still cite the slot's earlier numbers.
-            table.number = (slot.number or slot - self.slots) + SHELF_SLOTS
-            if table.number < SHELF_SLOTS:
-                table.number += SHELF_SLOTS
+            # Mappings and the cache may still refer to the slot's earlier numbers.
+            table.number = (slot.number or slot - self.slots) + TABLE_SLOTS
+            if table.number < TABLE_SLOTS:
+                table.number += TABLE_SLOTS
                 memset(self.cache, 0, CACHE_SLOTS * sizeof(Cached))
             self.clock += 1
             table.used_at = self.clock
@@ -111,7 +111,7 @@ cdef class Tables:
     def clear(self):
         with self.lock:
             for number in list(self.contents):
-                self.remove(&self.slots[<size_t>number % SHELF_SLOTS])
+                self.remove(&self.slots[<size_t>number % TABLE_SLOTS])
 
     def __contains__(self, number):
         return number in self.contents

@@ -30,7 +30,9 @@ cdef inline uint64_t stack_pointer(const Walk *walk) noexcept nogil:
 cdef inline uint64_t program_counter(const Walk *walk) noexcept nogil:
     return walk.registers[walk.machine.columns[PC_COLUMN]]
 
-cdef inline Outcome fetch(const Walk *walk, const Location *location, uint64_t *value) noexcept nogil:
+cdef inline Outcome fetch(
+    const Walk *walk, const Location *location, uint64_t *value
+) noexcept nogil:
     if not walk.known >> location.base & 1:
         return NO_INFORMATION
     value[0] = walk.registers[location.base] + <int64_t>location.offset

@@ -27,7 +27,7 @@ Counts = dict[SeriesKey, Histogram]
 
 
 class Backlog:
-    """Holds what a crowded drain or a selective dump left over, or a failing store refused."""
+    """Counts that a crowded drain or a selective dump left over, or a failing store refused."""
 
     def __init__(self) -> None:
         self._counts: Counts = {}
@@ -36,34 +36,34 @@ class Backlog:
         self._stored: Counter[int | None] = Counter()
         self._dropped: Counter[int | None] = Counter()
 
-    def add(self, address: SeriesKey, histogram: Histogram) -> None:
-        self._received[address.owner] += histogram.samples
-        known = self._counts.setdefault(address, histogram)
+    def add(self, series_key: SeriesKey, histogram: Histogram) -> None:
+        self._received[series_key.owner] += histogram.samples
+        known = self._counts.setdefault(series_key, histogram)
         if known is not histogram:
             known.add(histogram)
 
     def select(self, is_wanted: Callable[[SeriesKey], bool] | None) -> Counts:
         return {
-            address: histogram
-            for address, histogram in self._counts.items()
-            if is_wanted is None or is_wanted(address)
+            series_key: histogram
+            for series_key, histogram in self._counts.items()
+            if is_wanted is None or is_wanted(series_key)
         }
 
     def remove(self, written: Counts) -> None:
-        for address, histogram in written.items():
-            self._stored[address.owner] += histogram.samples
+        for series_key, histogram in written.items():
+            self._stored[series_key.owner] += histogram.samples
         self._counts = {a: histogram for a, histogram in self._counts.items() if a not in written}
 
     def rows(self) -> int:
         return sum(map(rows_of, self._counts.values()))
 
     def trim(self, max_rows: int = MAX_ROWS) -> int:
-        """Drop the largest owners' oldest counts beyond the bound. Returns how many samples."""
+        """Drop the largest owners' oldest counts beyond the bound, and return their samples."""
         rows: Counter[int | None] = Counter()
         queues: dict[int | None, deque[SeriesKey]] = defaultdict(deque)
-        for address, histogram in self._counts.items():
-            rows[address.owner] += rows_of(histogram)
-            queues[address.owner].append(address)
+        for series_key, histogram in self._counts.items():
+            rows[series_key.owner] += rows_of(histogram)
+            queues[series_key.owner].append(series_key)
         dropped = 0
         while rows.total() > max_rows:
             ((owner, _),) = rows.most_common(1)
@@ -74,7 +74,7 @@ class Backlog:
         return dropped
 
     def totals_of(self, owner: int) -> dict[str, int]:
-        """For any thread. Samples that were filtered or lost never got an owner."""
+        """Return one owner's totals, from any thread. Filtered and lost samples have no owner."""
         # In this order, so that a flush cannot make `pending` negative.
         stored, dropped = self._stored[owner], self._dropped[owner]
         received = self._received[owner]

@@ -1,6 +1,7 @@
-"""One flush: take the drain's counts, name them, write them, and keep the books."""
+"""Runs a flush: takes the drain's counts, names them, writes them and accounts for them."""
 
 import logging
+import os
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -11,9 +12,8 @@ from opcollect.drain.count_table import Series
 from opcollect.drain.drain import Drain
 from opcollect.drain.unresolved import UnresolvedFile
 from opcore.errors import StoreError
-from opcore.model.images import ANON_IMAGE, Image
+from opcore.model.images import UNKNOWN_IMAGE, Image, ImageKind
 from opcore.model.keys import Key
-from opcore.patterns import is_pseudo
 from opctld.flush.backlog import MAX_ROWS, Backlog, Counts, SeriesKey
 from opctld.flush.recent import Recent
 from opctld.flush.unidentified import Counted, Unidentified, unnamed
@@ -22,14 +22,14 @@ from opctld.logs import fields
 from opctld.maintenance.scheduler import Maintenance
 from opctld.resolve.fairness import TimeBudget
 from opctld.resolve.jit import Names
-from opctld.resolve.mappings import Stale
+from opctld.resolve.mappings import StaleMapping
 from opctld.resolve.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
 # With nothing to store, the disk is left alone for this long.
 _QUIET_SECONDS = 600
-_UNKNOWN = Image("[unknown]")
+_UNKNOWN = Image(UNKNOWN_IMAGE)
 
 
 class Flusher:
@@ -44,7 +44,7 @@ class Flusher:
         self._backlog = Backlog()
         self._unidentified = Unidentified()
         self._recent = Recent()
-        # What happened to samples after the drain kept them. Replaced whole, as status reads it.
+        # What happened to samples after the drain took them. Replaced whole, as status reads it.
         self._after_drain: Counter[str] = Counter()
         self._journaled: Counter[str] = Counter()
         self._journaled_at = time.monotonic()
@@ -92,9 +92,9 @@ class Flusher:
         if refusal and not (counts or names):
             raise refusal
         written: Counter[str] = Counter()
-        for address, histogram in counts.items():
+        for series_key, histogram in counts.items():
             written["stored"] += histogram.samples
-            if address.image.build is None and not is_pseudo(address.image.path):
+            if series_key.image.build is None and series_key.image.kind.is_file:
                 written["unknown_file_gone"] += histogram.samples
         totals = counters + self._after_drain + written + Counter(dropped_store_behind=given_up)
         del totals["received"], totals["kept"]
@@ -120,12 +120,12 @@ class Flusher:
     def recent(
         self, after: int | None, is_wanted: Callable[[SeriesKey], bool] | None
     ) -> dict[str, object]:
-        """The counts since an earlier call's serial. They stay pending: nothing is written."""
+        """Return the counts since an earlier call's serial. They stay pending, unwritten."""
         self.make_room()
         return {"serial": self._recent.serial, "series": self._recent.since(after, is_wanted)}
 
     def store_status(self) -> dict[str, object]:
-        """The store's `bytes`, `oldest` sample, `expired` samples and `problem`, from memory."""
+        """Return the store's `bytes`, `oldest` sample, `expired` samples and `problem`."""
         return self.maintenance.status()._asdict()
 
     def discard_pending(self) -> None:
@@ -134,7 +134,7 @@ class Flusher:
         self._journaled["dropped_by_reset"] = self._after_drain["dropped_by_reset"]
 
     def accounting(self, owner: int | None = None) -> tuple[dict[str, int], dict[str, int]]:
-        """The totals since the daemon started, and the reasons behind them.
+        """Return the totals since the daemon started, and the reasons behind them.
 
         One owner's are of the samples that have left the drain, as each flush makes them.
         """
@@ -181,10 +181,10 @@ class Flusher:
             image = image_of(series.image)
             if image is _UNKNOWN:
                 self._count("unknown_no_mapping", series.histogram.samples)
-            address = self._address_of(series, _or_unnamed(image), paths[app])
+            series_key = self._key_of(series, _or_unnamed(image), paths[app])
             file = image if isinstance(image, UnresolvedFile) else None
-            if not self._unidentified.hold(address, series.histogram, file):
-                counts.append((address, series.histogram))
+            if not self._unidentified.hold(series_key, series.histogram, file):
+                counts.append((series_key, series.histogram))
         counts += self._unidentified.release_answered(tracker.identifier.take_late_answers())
         self._add(counts + self._unidentified.release_overdue())
         if in_use is not None:
@@ -192,17 +192,17 @@ class Flusher:
         return counters
 
     def _stop_waiting(self, is_wanted: Callable[[SeriesKey], bool]) -> None:
-        """Go on without the symbols of these counts' files, and with their builds if possible."""
-        if tickets := self._unidentified.unresolved(is_wanted):
+        """Release the counts that wait for symbols, with their files' builds where possible."""
+        if numbers := self._unidentified.unresolved(is_wanted):
             identifier = self._tracker.identifier
-            builds = identifier.inspections.builds_of(tickets, self._tracker.time_budget())
+            builds = identifier.inspections.builds_of(numbers, self._tracker.time_budget())
             answered = self._unidentified.release_answered(identifier.take_late_answers())
             self._add(answered + self._unidentified.release_wanted(is_wanted, builds))
 
     def _add(self, counts: list[Counted]) -> None:
         self._recent.add(counts)
-        for address, histogram in counts:
-            self._backlog.add(address, histogram)
+        for series_key, histogram in counts:
+            self._backlog.add(series_key, histogram)
 
     def _weigh_backlog(self) -> None:
         self.is_overdue = self._backlog.rows() > MAX_ROWS
@@ -211,40 +211,43 @@ class Flusher:
         # In this order, or the counts of a process that ends in between would be missed.
         needed = set(self._tracker.images.known(self._tracker.images_in_use()))
         self.make_room()
-        for address, histogram in [
+        for series_key, histogram in [
             *self._backlog.select(None).items(),
             *self._unidentified.counts(),
         ]:
-            images = address.image, *(histogram.stacks.images if histogram.stacks else ())
+            images = series_key.image, *(histogram.stacks.images if histogram.stacks else ())
             needed.update(image for image in images if isinstance(image, Image))
         return needed
 
     def _name_jit_code(
         self, counts: Counts, budget: TimeBudget | None, *, is_urgent: bool
     ) -> Names:
-        is_kept = self._tracker.settings.keep != "none"
-        for (owner, image, _, _, key), histogram in counts.items() if is_kept else ():
-            if image.path == ANON_IMAGE and owner is not None and key.pid and key.process_start_ns:
+        keeps_names = self._tracker.settings.keep != "none"
+        for (owner, image, _, _, key), histogram in counts.items() if keeps_names else ():
+            is_jit = image.kind is ImageKind.JIT
+            if is_jit and owner is not None and key.pid and key.process_start_ns:
                 addresses = [address for address, _, _ in histogram.items()]
                 self._tracker.jit.sampled(owner, key.pid, key.process_start_ns, addresses)
         held_back = {
-            (address.key.pid, address.key.process_start_ns)
-            for address, _ in [*self._backlog.select(None).items(), *self._unidentified.counts()]
-            if address.image.path == ANON_IMAGE and address not in counts
+            (series_key.key.pid, series_key.key.process_start_ns)
+            for series_key, _ in [*self._backlog.select(None).items(), *self._unidentified.counts()]
+            if series_key.image.kind is ImageKind.JIT and series_key not in counts
         }
         return self._tracker.jit.names(held_back, budget, is_urgent=is_urgent)
 
-    def _image_of(self, series: Series, stale: set[Stale], site: object) -> Image | UnresolvedFile:
-        """`site` is an image as the drain gives it: a number, or an unresolved file."""
-        assert isinstance(site, int | UnresolvedFile)
-        image = self._tracker.images[site] if isinstance(site, int) else site
+    def _image_of(
+        self, series: Series, stale: set[StaleMapping], image_id: object
+    ) -> Image | UnresolvedFile:
+        """Return the image for an image id of the drain: a number or an unresolved file."""
+        assert isinstance(image_id, int | UnresolvedFile)
+        image = self._tracker.images[image_id] if isinstance(image_id, int) else image_id
         path = _or_unnamed(image).path
-        number = site if isinstance(site, int) else 0
+        number = image_id if isinstance(image_id, int) else 0
         if stale and any(found.concerns(series.owner, series.app, path, number) for found in stale):
             return _UNKNOWN
         return Image(f"{path[:-1]}:{series.pid}]") if series.in_guest else image
 
-    def _address_of(self, series: Series, image: Image, app: str) -> SeriesKey:
+    def _key_of(self, series: Series, image: Image, app: str) -> SeriesKey:
         placement = self._tracker.census.placements.of_sample(series.cgroup, series.membership)
         key = Key(
             event=self._event_names[series.event],
@@ -257,6 +260,7 @@ class Flusher:
             thread=series.tid,
             cpu=series.cpu,
             rank=series.rank,
+            thread_name=os.fsdecode(series.thread_name) if series.thread_name else None,
         )
         return SeriesKey(series.owner, image, series.slice_start_ns, series.slice_length_ns, key)
 

@@ -1,4 +1,4 @@
-"""Counts that wait for the inspector, so that a flush need not, and yet they get their names."""
+"""Holds counts until the inspector has identified their files, so that a flush need not wait."""
 
 import os
 import time
@@ -23,9 +23,9 @@ def unnamed(file: UnresolvedFile) -> Image:
 
 @dataclass(eq=False)
 class _Waiting:
-    """`file` is that of the counts themselves, if it is among the `missing`."""
+    """Counts that lack some images. `file` is their own, if that is among the `missing`."""
 
-    address: SeriesKey
+    series_key: SeriesKey
     histogram: Histogram
     file: UnresolvedFile | None
     missing: set[UnresolvedFile]
@@ -33,7 +33,7 @@ class _Waiting:
 
     def name(self, images: Mapping[UnresolvedFile, Image]) -> None:
         if self.file and self.file in images:
-            self.address = self.address._replace(image=images[self.file])
+            self.series_key = self.series_key._replace(image=images[self.file])
         if stacks := self.histogram.stacks:
             self.histogram.stacks = stacks.renamed(lambda image: images.get(image, image))
         self.missing -= images.keys()
@@ -43,23 +43,25 @@ class Unidentified:
     def __init__(self) -> None:
         self._waiting: list[_Waiting] = []
 
-    def hold(self, address: SeriesKey, histogram: Histogram, file: UnresolvedFile | None) -> bool:
-        """False if neither the counts nor their stacks have an unresolved file."""
+    def hold(
+        self, series_key: SeriesKey, histogram: Histogram, file: UnresolvedFile | None
+    ) -> bool:
+        """Hold the counts if they or their stacks have an unresolved file. Return whether so."""
         images = (file, *(histogram.stacks.images if histogram.stacks else ()))
         if missing := {image for image in images if isinstance(image, UnresolvedFile)}:
-            self._waiting.append(_Waiting(address, histogram, file, missing, time.monotonic()))
+            self._waiting.append(_Waiting(series_key, histogram, file, missing, time.monotonic()))
         return bool(missing)
 
     def counts(self) -> list[Counted]:
-        return [(waiting.address, waiting.histogram) for waiting in self._waiting]
+        return [(waiting.series_key, waiting.histogram) for waiting in self._waiting]
 
     def unresolved(self, is_wanted: Callable[[SeriesKey], bool]) -> set[int]:
-        return {file.ticket for w in self._waiting if is_wanted(w.address) for file in w.missing}
+        return {file.number for w in self._waiting if is_wanted(w.series_key) for file in w.missing}
 
     def release_answered(self, answers: Mapping[int, Image]) -> list[Counted]:
-        """Apply the answers to tickets, and take out the counts that lack nothing more."""
+        """Apply images by the numbers of mappings, and take out the counts that lack no more."""
         for waiting in self._waiting if answers else ():
-            if images := {f: answers[f.ticket] for f in waiting.missing if f.ticket in answers}:
+            if images := {f: answers[f.number] for f in waiting.missing if f.number in answers}:
                 waiting.name(images)
         return self._release(lambda waiting: not waiting.missing, {})
 
@@ -67,20 +69,20 @@ class Unidentified:
         """Take out those that have waited too long, and the largest owners' beyond the bound."""
         rows: Counter[int | None] = Counter()
         for waiting in self._waiting:
-            rows[waiting.address.owner] += rows_of(waiting.histogram)
+            rows[waiting.series_key.owner] += rows_of(waiting.histogram)
         evicted = set()
         while rows.total() > MAX_ROWS:
             ((owner, _),) = rows.most_common(1)
             evicted.add(owner)
             del rows[owner]
-        horizon = time.monotonic() - _MAX_SECONDS
-        return self._release(lambda w: w.since < horizon or w.address.owner in evicted, {})
+        cutoff = time.monotonic() - _MAX_SECONDS
+        return self._release(lambda w: w.since < cutoff or w.series_key.owner in evicted, {})
 
     def release_wanted(
         self, is_wanted: Callable[[SeriesKey], bool], builds: Mapping[int, str]
     ) -> list[Counted]:
-        """Take these out as they are. With its ticket's build, a report can still name a file."""
-        return self._release(lambda waiting: is_wanted(waiting.address), builds)
+        """Take these out as they are. With a file's build, a report can still name its code."""
+        return self._release(lambda waiting: is_wanted(waiting.series_key), builds)
 
     def _release(
         self, is_due: Callable[[_Waiting], bool], builds: Mapping[int, str]
@@ -91,7 +93,7 @@ class Unidentified:
                 left.append(waiting)
                 continue
             if missing := waiting.missing:
-                waiting.name({f: unnamed(f)._replace(build=builds.get(f.ticket)) for f in missing})
-            released.append((waiting.address, waiting.histogram))
+                waiting.name({f: unnamed(f)._replace(build=builds.get(f.number)) for f in missing})
+            released.append((waiting.series_key, waiting.histogram))
         self._waiting = left
         return released

@@ -1,4 +1,4 @@
-"""What an inspector may use. Both it and the daemon need these."""
+"""The limits on an inspector, which both it and the daemon need."""
 
 IDLE_SECONDS = 10
 MAX_SECONDS = 60

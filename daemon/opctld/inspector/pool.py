@@ -35,9 +35,10 @@ class InspectionFailed(Exception):
 
 @dataclass
 class Inspection:
-    """The last three give content in pieces, until the inspection is closed.
+    """What an inspector found in a file.
 
-    That of `symbols` and `binary` is compressed.
+    The last three give content in pieces, until the inspection is closed. That of `symbols` and
+    `binary` is compressed.
     """
 
     build: str
@@ -49,7 +50,7 @@ class Inspection:
 
 @contextlib.contextmanager
 def _signals_blocked() -> Iterator[None]:
-    """A child inherits the mask, so a scheduler's signal to every process of a job spares it."""
+    """Block all signals. A child inherits that, and so survives a signal to a whole batch job."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         yield
@@ -79,7 +80,7 @@ class _Inspector:
 
 
 class Inspectors:
-    """One user's hostile file can then corrupt the names of that user's files alone."""
+    """An inspector for each owner, so that a hostile file corrupts only its owner's names."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -107,7 +108,7 @@ class Inspectors:
     def look_up(
         self, uid: int, descriptor: int, addresses: list[int], since: int, earlier: bytes
     ) -> tuple[dict[int, str], int]:
-        """What `perfmap.look_up` says of an open perf map."""
+        """Have an inspector run `perfmap.look_up` on an open perf map."""
         request = {"task": "look_up", "since": since}
         given = msgpack.packb([addresses, earlier])
         with self._ask(uid, request, descriptor, given) as (reply, outputs):
@@ -124,7 +125,7 @@ class Inspectors:
     def _ask(
         self, uid: int, request: dict[str, Any], descriptor: int, given: bytes = b""
     ) -> Iterator[tuple[dict[str, Any], list[int]]]:
-        """The reply, and three memory files for what is too long. The first holds `given`."""
+        """Yield the reply, and three memory files for long content. The first holds `given`."""
         # An inspector may exit for idleness just as it is asked, so a second gets a try.
         for is_last_try in (False, True):
             with contextlib.ExitStack() as cleanup:
@@ -150,12 +151,12 @@ class Inspectors:
                 return
 
     def start_seconds(self) -> float:
-        """How long an inspector now takes to start, which tells how slow or busy the machine is."""
+        """Return how long an inspector takes to start, which tells how busy the machine is."""
         now = time.monotonic()
         return max([self._start_seconds, *(now - began for began in self._starting_since.copy())])
 
     def cpu_seconds(self) -> float:
-        """Of every inspector so far. It takes no lock and reads no file."""
+        """Return the CPU time of every inspector so far. It takes no lock and reads no file."""
         ended = resource.getrusage(resource.RUSAGE_CHILDREN)
         seconds = ended.ru_utime + ended.ru_stime
         for process in self._unreaped:
@@ -218,7 +219,7 @@ class Inspectors:
 
 
 def _cpu_clock_of(pid: int) -> int:
-    """What clock_getcpuclockid(3) gives, which Python lacks."""
+    """Return what clock_getcpuclockid(3) gives, which Python lacks."""
     return ~pid << 3 | 2
 
 
@@ -234,7 +235,7 @@ def _malformed() -> InspectionFailed:
 
 
 def _sealed(descriptor: int, limit: int) -> Callable[[], Iterator[bytes]] | None:
-    """Freeze an inspector's output, so that what is hashed is what is stored. None if empty."""
+    """Seal an output, so that what is hashed is what is stored. Return its reader, or None."""
     seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
     fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)
     size = os.fstat(descriptor).st_size

@@ -1,12 +1,13 @@
 """Shares the daemon's memory, threads and waiting time among the owners of processes."""
 
+import functools
 import threading
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from opctld.resolve.worker_pool import WorkerPool
+from opctld.resolve.worker_pool import IDLE_SECONDS, WorkerPool
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
@@ -23,9 +24,13 @@ class Quota:
     """
 
     def __init__(self, limit: int) -> None:
-        self._free = limit
+        self._limit = self._free = limit
         self._used: Counter[int] = Counter()
         self._lock = threading.RLock()  # A finalizer may release in the middle of `take`.
+
+    @property
+    def is_in_use(self) -> bool:
+        return self._free < self._limit
 
     def take(self, owner: int, amount: int = 1) -> bool:
         with self._lock:
@@ -85,24 +90,33 @@ class TimeBudget:
 
 
 class FairWorkerPool:
-    """A pool of worker threads for each owner, so that nobody's jobs queue behind another's."""
+    """A pool of worker threads for each owner, so that nobody's work queues behind another's."""
 
-    def __init__(self, name: str, timeout_seconds: float) -> None:
-        self._name, self._patience = name, timeout_seconds
+    def __init__(
+        self, name: str, timeout_seconds: float, *, idle_seconds: float = IDLE_SECONDS
+    ) -> None:
+        self._new_pool = functools.partial(
+            WorkerPool, name, timeout_seconds, _MAX_THREADS_AN_OWNER, idle_seconds=idle_seconds
+        )
         self._lock = threading.Lock()
         self._pools: dict[int | None, WorkerPool] = {}
 
     def submit(
-        self, owner: int, lane: Hashable, work: Callable[[], None], *, unless_busy: bool = False
+        self,
+        owner: int,
+        queue_key: Hashable,
+        work: Callable[[], None],
+        *,
+        unless_busy: bool = False,
     ) -> bool:
-        """As `Errands.submit`, in the owner's pool."""
+        """Call `WorkerPool.submit` on the owner's pool."""
         with self._lock:
             if owner not in self._pools:
                 self._pools = {key: pool for key, pool in self._pools.items() if pool.is_in_use}
             key = owner if owner in self._pools or len(self._pools) < _MAX_POOLS else None
             if key not in self._pools:
-                self._pools[key] = WorkerPool(self._name, self._patience, _MAX_THREADS_AN_OWNER)
-            return self._pools[key].submit(lane, work, unless_busy=unless_busy)
+                self._pools[key] = self._new_pool()
+            return self._pools[key].submit(queue_key, work, unless_busy=unless_busy)
 
     @property
     def is_busy(self) -> bool:
@@ -110,7 +124,7 @@ class FairWorkerPool:
             return any(pool.is_busy for pool in self._pools.values())
 
     def wait(self, budget: TimeBudget | None = None) -> None:
-        """Wait for the jobs submitted so far: within the budget, or else as `Errands.wait` does."""
+        """Wait for the work submitted so far: within the budget, or as `WorkerPool.wait` does."""
         began = time.monotonic()
         with self._lock:
             busy = [(owner, pool) for owner, pool in self._pools.items() if pool.is_busy]

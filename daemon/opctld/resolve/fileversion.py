@@ -60,20 +60,20 @@ class Version:
         self.copy: int | None = None
         self.handle: Handle | None = None
 
-    def covers(self, ticket: UnresolvedMapping) -> bool:
+    def covers(self, mapping: UnresolvedMapping) -> bool:
         """Whether the mapping existed in that span, and had no sample before it."""
-        return self.since_ns <= ticket.first_sample_at and ticket.mapped_at <= self.until_ns
+        return self.since_ns <= mapping.first_sample_at and mapping.mapped_at <= self.until_ns
 
-    def predates(self, ticket: UnresolvedMapping) -> bool:
+    def predates(self, mapping: UnresolvedMapping) -> bool:
         """Whether it was written before it was mapped, and the mapping lasted into that span."""
         return (
-            self.changed_ns + self.skew_ns < ticket.mapped_at <= self.until_ns
-            and self.since_ns <= ticket.last_sample_at
+            self.changed_ns + self.skew_ns < mapping.mapped_at <= self.until_ns
+            and self.since_ns <= mapping.last_sample_at
         )
 
     @functools.cached_property
     def keys(self) -> list[Hashable]:
-        """What stands for this content in a cache. For a racy one, only a digest will do."""
+        """Return the cache keys of this content. For a racy version, only a digest will do."""
         keys: list[Hashable] = [] if self.is_racy else [self.stamp]
         if self.copy is not None:
             with open(f"/proc/self/fd/{self.copy}", "rb") as file:

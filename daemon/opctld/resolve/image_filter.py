@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from opcollect.drain.files import Files
 from opcore import patterns
-from opctld.resolve.worker_pool import WorkerPool
+from opctld.resolve.worker_pool import FLUSH_IDLE_SECONDS, WorkerPool
 
 # Looking again may take this share of a CPU at most, however wide a glob is.
 _MAX_CPU_SHARE = 0.01
@@ -16,11 +16,11 @@ _MAX_CPU_SHARE = 0.01
 class ImageFilter:
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._errands = WorkerPool("filter", timeout_seconds=5)
+        self._workers = WorkerPool("filter", timeout_seconds=5, idle_seconds=FLUSH_IDLE_SECONDS)
         self._lock = threading.Lock()
         self._spellings: dict[str, set[str]] = {}
         self._matched: set[str] = set()
-        self._rested_at = 0.0
+        self._next_refresh_at = 0.0
 
     def set_entries(self, entries: tuple[str, ...]) -> None:
         with self._lock:
@@ -29,24 +29,24 @@ class ImageFilter:
             self._matched = set(entries) & self._matched_entries()
             self._spellings = {entry: self._spellings.get(entry, {entry}) for entry in entries}
             self._publish()
-        self._errands.submit(entries, self._expand)
-        self._errands.wait()
+        self._workers.submit(entries, self._expand)
+        self._workers.wait()
 
     def refresh(self, then: Callable[[], None] | None = None) -> None:
         """Look at the file system again, in the background."""
         entries = tuple(self._spellings)
-        if entries and time.monotonic() >= self._rested_at:
-            self._errands.submit(entries, self._expand)
+        if entries and time.monotonic() >= self._next_refresh_at:
+            self._workers.submit(entries, self._expand)
             if then:
-                self._errands.submit(entries, then)
+                self._workers.submit(entries, then)
         elif then:
             then()
 
     def wait(self) -> None:
-        self._errands.wait()
+        self._workers.wait()
 
     def unmatched(self) -> list[str]:
-        """The entries that no process has mapped since they were given."""
+        """Return the entries that no process has mapped since they were given."""
         with self._lock:
             matched = self._matched_entries()
             return [entry for entry in self._spellings if entry not in matched]
@@ -55,7 +55,9 @@ class ImageFilter:
         cpu_before = time.thread_time()
         expanded = {entry: patterns.expand(entry) for entry in self._spellings}
         cpu_seconds = time.thread_time() - cpu_before
-        self._rested_at = time.monotonic() + (cpu_seconds > 0.001) * cpu_seconds / _MAX_CPU_SHARE
+        self._next_refresh_at = (
+            time.monotonic() + (cpu_seconds > 0.001) * cpu_seconds / _MAX_CPU_SHARE
+        )
         with self._lock:
             if expanded.keys() != self._spellings.keys():
                 return

@@ -10,7 +10,6 @@ from opcollect.drain.files import FIXED_IMAGES
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
 from opcore.model.images import Image
-from opcore.patterns import is_pseudo
 from opcore.store import kept, layout, owned, stalls
 from opcore.store.floor import BelowFloor, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder
@@ -28,7 +27,7 @@ class Images:
     def __init__(self, root: Folder) -> None:
         self._root = root
         self._lock = threading.RLock()
-        # Held from storing a kept file until an image cites it, so no pruning comes between.
+        # Held from storing a kept file until an image refers to it, so no pruning intervenes.
         self._store_lock = threading.Lock()
         # The most recently used come last.
         self._by_number = {number: Image(name) for number, name in FIXED_IMAGES.items()}
@@ -69,7 +68,7 @@ class Images:
         *,
         owner: int = 0,
     ) -> Image:
-        """Store compressed content, and return the image that cites what could be kept.
+        """Store compressed content, and return the image that refers to what could be kept.
 
         What fits in memory is left there for another thread to write. Otherwise a store that hangs
         would stop the identifying of programs, and those deleted meanwhile would lose their names.
@@ -77,21 +76,21 @@ class Images:
         if binary and self._lacks_room_for(_size_of(symbols, binary)):
             log.warning("only the symbols of %r are kept: the disk is near its floor", image.path)
             binary = None  # Or its owner's samples would wait for room that it may never get.
-        if cited := self._hold(image, symbols, binary, owner):
+        if referenced := self._hold(image, symbols, binary, owner):
             self._writing.submit("kept", self._try_to_store)
             self._writing.wait()
-            return cited
+            return referenced
         problem = stalls.describe()
         if not problem:
             try:
                 with self._store_lock:
                     self._require_spare_room(_size_of(symbols, binary))
-                    cited = image._replace(
+                    referenced = image._replace(
                         symbols=kept.store(self._root, symbols) if symbols else None,
                         binary=kept.store(self._root, binary) if binary else None,
                     )
-                    self.number_of(cited)
-                return cited
+                    self.number_of(referenced)
+                return referenced
             except StoreError as error:
                 problem = error.message
         log.warning("not all is kept of %r: %s", image.path, problem)
@@ -103,7 +102,7 @@ class Images:
             return {digest: sum(map(len, pieces)) for digest, (_, pieces) in self._unstored.items()}
 
     def store_held_back(self, digests: Iterable[str]) -> None:
-        """Write these, before any sample file cites them. Raises StoreError."""
+        """Write these, before any sample file refers to them. Raises StoreError."""
         with self._store_lock:
             for digest in digests:
                 if held := self._unstored.get(digest):
@@ -115,33 +114,29 @@ class Images:
         """Let these kept files go, though their programs run. The kernel's belong to everyone."""
         with self._lock:
             for number, image in self._by_number.items():
-                if not is_pseudo(image.path) and any(name in digests for name in image[2:]):
-                    self._by_number[number] = Image(image.path, image.build)
-                    if self._numbers.get(image) == number:
-                        del self._numbers[image]
+                if image.kind.is_file and any(name in digests for name in image[2:]):
+                    self._drop_kept_files(number)
 
     def prune_kept(self, in_use: Callable[[], Collection[int]]) -> None:
-        """Remove the kept files that no session cites, and no running process needs."""
+        """Remove the kept files that no session refers to, and no running process needs."""
         with self._store_lock:
             with self._lock:
                 needed = in_use()
                 for number, image in self._by_number.items():
                     if number not in needed and (image.symbols or image.binary):
-                        # Its number stays valid, but its file is inspected anew when it next runs.
-                        self._by_number[number] = Image(image.path, image.build)
-                        del self._numbers[image]
-                cited = {name for image in self._by_number.values() for name in image[2:]}
-                for digest in self._unstored.keys() - cited:
+                        self._drop_kept_files(number)
+                referenced = {name for image in self._by_number.values() for name in image[2:]}
+                for digest in self._unstored.keys() - referenced:
                     self._drop_unstored(digest)
-            owned.prune_kept(self._root, cited)
+            owned.prune_kept(self._root, referenced)
 
     @contextlib.contextmanager
     def pruning(self, needed: Callable[[], Iterable[Image]]) -> Iterator[Callable[[str], bool]]:
-        """Gives a function that removes a kept file, unless it is needed or comes into use.
+        """Yield a function that removes a kept file, unless it is needed or comes into use.
 
         Unlike `prune_kept` it lets sampling go on meanwhile, and costs no pending count its names.
         """
-        citers: dict[str | None, list[int]] = defaultdict(list)
+        referrers: dict[str | None, list[int]] = defaultdict(list)
         spared: set[str | None] = set()
 
         def prune(digest: str) -> bool:
@@ -149,11 +144,9 @@ class Images:
                 with self._lock:
                     if digest in spared:
                         return False
-                    for number in citers[digest]:
-                        if image := self._by_number.get(number):
-                            self._by_number[number] = Image(image.path, image.build)
-                            if self._numbers.get(image) == number:
-                                del self._numbers[image]
+                    for number in referrers[digest]:
+                        if number in self._by_number:
+                            self._drop_kept_files(number)
                 with self._root.folder(layout.IMAGES) as images:
                     images.remove(digest + kept.SUFFIX)
             return True
@@ -161,8 +154,8 @@ class Images:
         with self._lock:
             self._spared = spared
             for number, image in self._by_number.items():
-                citers[image.symbols].append(number)
-                citers[image.binary].append(number)
+                referrers[image.symbols].append(number)
+                referrers[image.binary].append(number)
         try:
             spared.update([name for image in needed() for name in (image.symbols, image.binary)])
             yield prune
@@ -178,6 +171,13 @@ class Images:
             with self._store_lock, self._root.folder(layout.IMAGES) as images:
                 images.remove_temporary_files()
 
+    def _drop_kept_files(self, number: int) -> None:
+        """Make an image refer to no kept file. Its file is inspected anew when it next runs."""
+        image = self._by_number[number]
+        self._by_number[number] = Image(image.path, image.build)
+        if self._numbers.get(image) == number:
+            del self._numbers[image]
+
     def _spare(self, image: Image) -> None:
         if (spared := self._spared) is not None:
             spared.update((image.symbols, image.binary))
@@ -187,7 +187,7 @@ class Images:
         return len(self._by_number) >= self._crowded_at
 
     def forget_unused(self, in_use: Collection[int]) -> None:
-        """Bound the table. Call it between flushes; the newest stay, as counts may cite them."""
+        """Bound the table, between flushes. The newest stay, since counts may refer to them."""
         needed = {*in_use, *FIXED_IMAGES}
         with self._lock:
             for number, image in list(self._by_number.items())[:-_SPARE_IMAGES]:
@@ -200,22 +200,22 @@ class Images:
     def _hold(
         self, image: Image, symbols: Content | None, binary: Content | None, owner: int
     ) -> Image | None:
-        """The image that cites the content, or None if the owner has no room for that in memory."""
+        """Hold the content in memory and return its image, or None if the owner has no room."""
         size = _size_of(symbols, binary)
         self.written_bytes += size + DISK_BLOCK_BYTES if size else 0
         if not self._memory.take(owner, size):
             return None
         held = [list(content()) if content else [] for content in (symbols, binary)]
         names = [sha256_hex(pieces) if pieces else None for pieces in held]
-        cited = image._replace(symbols=names[0], binary=names[1])
+        referenced = image._replace(symbols=names[0], binary=names[1])
         with self._lock:
             for name, pieces in zip(names, held, strict=True):
                 if name in self._unstored:
                     self._memory.release(owner, sum(map(len, pieces)))
                 elif name:
                     self._unstored[name] = owner, pieces
-            self.number_of(cited)
-        return cited
+            self.number_of(referenced)
+        return referenced
 
     def _drop_unstored(self, digest: str) -> None:
         owner, pieces = self._unstored.pop(digest)
@@ -234,7 +234,7 @@ class Images:
             return images.has(digest + kept.SUFFIX)
 
     def _lacks_room_for(self, size: int) -> bool:
-        """Another thread asks, since the store may hang."""
+        """Whether the disk has less to spare. Another thread asks, since the store may hang."""
         answers: list[bool] = []
 
         def ask() -> None:
@@ -246,7 +246,10 @@ class Images:
         return any(answers)
 
     def _require_spare_room(self, size: int) -> None:
-        """Nearer to the floor, a file is written only with the samples of an owner who has room."""
+        """Raise BelowFloor unless the disk has this much to spare.
+
+        Nearer to the floor, a file is written only with the samples of an owner who has room.
+        """
         disk = self._root.disk()
         if not disk.spare.holds(Space(size + 2 * DISK_BLOCK_BYTES, 2)):
             raise BelowFloor(f"kept files in {self._root.path}", disk.floor)

@@ -23,14 +23,17 @@ _MAX_KNOWN = 1536
 
 
 class Answer(NamedTuple):
-    """`table` is 0 if no unwind table was asked for. A failure may not be `is_final`."""
+    """The image of a file, and its unwind table, or 0 if none was asked for.
+
+    A failure that is not `is_final` is tried again.
+    """
 
     image: Image
     table: int = NO_TABLE
     is_final: bool = True
 
 
-class Subject(NamedTuple):
+class InspectedFile(NamedTuple):
     """A file to inspect. Each of its `keys` stands for its content, and it may have none.
 
     `uid` owns the file, and `owner` the process that ran it.
@@ -46,10 +49,10 @@ class Subject(NamedTuple):
 
 @dataclass(eq=False)
 class _Request:
-    subject: Subject
+    file: InspectedFile
     settings: Settings
     unresolved: list[int] = field(default_factory=list)
-    askers: list[tuple[str, Callable[[Answer], object]]] = field(default_factory=list)
+    callbacks: list[tuple[str, Callable[[Answer], object]]] = field(default_factory=list)
     build: str | None = None
 
 
@@ -68,78 +71,78 @@ class Inspections:
             return bool(self._recall([key], self.settings))
 
     def request(
-        self, subject: Subject, tickets: list[int], deliver: Callable[[Answer], object]
+        self, file: InspectedFile, numbers: list[int], deliver: Callable[[Answer], object]
     ) -> None:
-        """Deliver the answer for these tickets, now or later."""
+        """Deliver the answer for the mappings with these numbers, now or later."""
         settings = self.settings
         with self._lock:
-            if (answer := self._recall(subject.keys, settings)) and subject.keys[1:]:
-                self._remember(subject, settings, answer)  # It may have been found by its digest.
+            if (answer := self._recall(file.keys, settings)) and file.keys[1:]:
+                self._remember(file, settings, answer)  # It may have been found by its digest.
         if answer:
-            deliver(_at(subject.path, answer))
+            deliver(_at(file.path, answer))
             return
-        name = subject.owner, _cache_key(subject.keys[-1] if subject.keys else object(), settings)
+        name = file.owner, _cache_key(file.keys[-1] if file.keys else object(), settings)
         with self._lock:
             is_new = name not in self._waiting
-            request = self._waiting.setdefault(name, _Request(subject, settings))
-            request.unresolved += tickets
-            request.askers.append((subject.path, deliver))
+            request = self._waiting.setdefault(name, _Request(file, settings))
+            request.unresolved += numbers
+            request.callbacks.append((file.path, deliver))
         work = functools.partial(self._serve, name, request)
-        if is_new and not self._inspecting.submit(subject.owner, subject.device, work):
-            self._finish(name, Answer(Image(subject.path), is_final=False))
+        if is_new and not self._inspecting.submit(file.owner, file.device, work):
+            self._finish(name, Answer(Image(file.path), is_final=False))
 
     def wait(self, budget: TimeBudget | None) -> None:
         self._inspecting.wait(budget)
 
-    def builds_of(self, tickets: set[int], budget: TimeBudget) -> dict[int, str]:
-        """The builds of tickets that still wait, which are far quicker to read than symbols."""
+    def builds_of(self, numbers: set[int], budget: TimeBudget) -> dict[int, str]:
+        """Return the builds of mappings that still wait. They are quicker to read than symbols."""
         with self._lock:
             waiting = {
-                ticket: request
+                number: request
                 for request in self._waiting.values()
-                for ticket in tickets.intersection(request.unresolved)
+                for number in numbers.intersection(request.unresolved)
             }
         for request in dict.fromkeys(waiting.values()):
             work = functools.partial(self._read_build, request)
-            self._reading_builds.submit(request.subject.owner, request.subject.device, work)
+            self._reading_builds.submit(request.file.owner, request.file.device, work)
         self._reading_builds.wait(budget)
-        return {ticket: request.build for ticket, request in waiting.items() if request.build}
+        return {number: request.build for number, request in waiting.items() if request.build}
 
     def _read_build(self, request: _Request) -> None:
         if not request.build:
             with contextlib.suppress(InspectionFailed, OSError):
-                with request.subject.read() as descriptor:
-                    build = self._inspectors.build_of(request.subject.uid, descriptor)
+                with request.file.read() as descriptor:
+                    build = self._inspectors.build_of(request.file.uid, descriptor)
                 request.build = build
 
     def _serve(self, name: Hashable, request: _Request) -> None:
-        subject, settings = request.subject, request.settings
-        answer = Answer(Image(subject.path), is_final=False)
+        file, settings = request.file, request.settings
+        answer = Answer(Image(file.path), is_final=False)
         try:
             with self._lock:  # Another owner may have asked for it too.
-                known = self._recall(subject.keys, settings)
-            answer = known or self._inspect(subject, settings)
+                known = self._recall(file.keys, settings)
+            answer = known or self._inspect(file, settings)
         except (InspectionFailed, OSError) as error:
-            log.warning("cannot identify %r: %s", subject.path, str(error))
+            log.warning("cannot identify %r: %s", file.path, str(error))
             if isinstance(error, InspectionFailed) and error.is_fault_of_file:
-                answer = Answer(Image(subject.path))  # Or it would cost an inspector at each run.
+                answer = Answer(Image(file.path))  # Or it would cost an inspector at each run.
         finally:
             self._finish(name, answer)
 
-    def _inspect(self, subject: Subject, settings: Settings) -> Answer:
+    def _inspect(self, file: InspectedFile, settings: Settings) -> Answer:
         with contextlib.ExitStack() as outputs:
-            with subject.read() as descriptor:
-                inspection = self._inspectors.inspect(subject.uid, descriptor, settings)
+            with file.read() as descriptor:
+                inspection = self._inspectors.inspect(file.uid, descriptor, settings)
                 found = outputs.enter_context(inspection)
             if found.problem:
-                log.warning("%r: %s", subject.path, found.problem)
-            extra = fields("image", image=subject.path, build=found.build)
-            log.debug("%r is the build %s", subject.path, found.build, extra=extra)
-            image = Image(subject.path, found.build)
-            image = self._images.keep(image, found.symbols, found.binary, owner=subject.owner)
+                log.warning("%r: %s", file.path, found.problem)
+            extra = fields("image", image=file.path, build=found.build)
+            log.debug("%r is the build %s", file.path, found.build, extra=extra)
+            image = Image(file.path, found.build)
+            image = self._images.keep(image, found.symbols, found.binary, owner=file.owner)
             table = NO_TABLE if settings.callgraph == "dwarf" else 0
             if found.unwind_table and table:
-                table = self._put_table(found.unwind_table(), subject.owner)
+                table = self._put_table(found.unwind_table(), file.owner)
             return Answer(image, table, is_final=bool(image.symbols) or not found.symbols)
 
     def _put_table(self, pieces: Iterable[bytes], owner: int) -> int:
@@ -153,18 +156,18 @@ class Inspections:
         with self._lock:
             request = self._waiting.pop(name)
             if answer.is_final:
-                self._remember(request.subject, request.settings, answer)
+                self._remember(request.file, request.settings, answer)
             # What could not be kept is tried again at the next run, not at every flush of this one.
             answer = answer._replace(is_final=answer.is_final or bool(answer.image.build))
-            for path, deliver in request.askers:
+            for path, deliver in request.callbacks:
                 deliver(_at(path, answer))
 
-    def _remember(self, subject: Subject, settings: Settings, answer: Answer) -> None:
-        for key in subject.keys:
-            self._known.put(subject.owner, _cache_key(key, settings), _at(subject.path, answer))
+    def _remember(self, file: InspectedFile, settings: Settings, answer: Answer) -> None:
+        for key in file.keys:
+            self._known.put(file.owner, _cache_key(key, settings), _at(file.path, answer))
 
     def _recall(self, keys: list[Hashable], settings: Settings) -> Answer | None:
-        """An earlier answer, unless its table or its image has been evicted. It needs the lock."""
+        """Return an earlier answer, unless its table or image was evicted. It needs the lock."""
         for key in keys:
             answer = self._known.get(_cache_key(key, settings))
             if (

@@ -42,7 +42,7 @@ class _Jit:
     # Stored, but with no name so far. A JVM writes its map only as it exits.
     unnamed: set[int] = field(default_factory=set)
     read_bytes: int = 0
-    rested_at: float = 0.0
+    next_read_at: float = 0.0
     last_asked: tuple[int, int, int] | None = None
     is_queued: bool = False
 
@@ -50,7 +50,7 @@ class _Jit:
 class JitNames:
     def __init__(self, inspectors: Inspectors) -> None:
         self._inspectors = inspectors
-        self._errands = FairWorkerPool("jit", timeout_seconds=15)
+        self._workers = FairWorkerPool("jit", timeout_seconds=15)
         self._lock = threading.Lock()
         self._processes: dict[int, dict[Process, _Jit]] = {}
         self._pinned: dict[tuple[int, int], Handle] = {}  # by owner and pid
@@ -59,12 +59,12 @@ class JitNames:
 
     def process_ended(self, owner: int, pid: int) -> None:
         """Hold on to its map until the next flush, since whoever ran it may now clean up."""
-        self._errands.submit(owner, "pin", functools.partial(self._pin, owner, pid))
+        self._workers.submit(owner, "pin", functools.partial(self._pin, owner, pid))
 
     def process_runs(self, owner: int, pid: int, started_ns: int) -> None:
         """Note what its map says now, in case it is written anew before the next flush."""
         if jit := self._jit_of(owner, pid, started_ns):
-            self._errands.submit(owner, "read", functools.partial(self._refresh, jit))
+            self._workers.submit(owner, "read", functools.partial(self._refresh, jit))
 
     def sampled(self, owner: int, pid: int, started_ns: int, addresses: list[int]) -> None:
         if jit := self._jit_of(owner, pid, started_ns):
@@ -74,24 +74,24 @@ class JitNames:
     def names(
         self, held_back: Collection[Process], budget: TimeBudget | None, *, is_urgent: bool
     ) -> Names:
-        """What can be named now, and is not `written` yet.
+        """Return the names that are known now, and are not `written` yet.
 
         The maps of processes whose counts are `held_back` from this flush are left for theirs.
         """
-        self._errands.wait(budget)
+        self._workers.wait(budget)
         with self._lock:
             pinned, self._pinned = self._pinned, {}
             for jit in (jit for own in self._processes.values() for jit in own.values()):
                 handle = pinned.pop((jit.owner, jit.pid), None)
                 if not jit.is_queued and (jit.pid, jit.started_ns) not in held_back:
                     work = functools.partial(self._read, jit, handle, is_urgent)
-                    jit.is_queued = self._errands.submit(jit.owner, "read", work)
+                    jit.is_queued = self._workers.submit(jit.owner, "read", work)
                     handle = None if jit.is_queued else handle
                 if handle:
                     self._pinned[jit.owner, jit.pid] = handle
         for (owner, _), handle in pinned.items():
             self._unpin(owner, handle)
-        self._errands.wait(budget)
+        self._workers.wait(budget)
         with self._lock:
             return {
                 owner: {process: dict(names) for process, names in processes.items()}
@@ -145,7 +145,7 @@ class JitNames:
                 cleanup.callback(jit.history.close)
                 with self._lock:
                     self._processes[jit.owner].pop((jit.pid, jit.started_ns), None)
-            elif not is_urgent and time.monotonic() < jit.rested_at:
+            elif not is_urgent and time.monotonic() < jit.next_read_at:
                 return
             try:
                 handle = pinned if pinned and not is_running else None
@@ -174,7 +174,7 @@ class JitNames:
         if history.earlier is None:  # Any of them may have had another name.
             names = dict.fromkeys(addresses, "")
         history.forget_earlier()
-        jit.rested_at = began + (time.monotonic() - began) / _MAX_TIME_SHARE
+        jit.next_read_at = began + (time.monotonic() - began) / _MAX_TIME_SHARE
         with self._lock:
             jit.unnamed.difference_update(names)
             jit.last_asked = (*question[:2], len(addresses) - len(names))
@@ -188,7 +188,7 @@ class JitNames:
 
 
 def _open_latest(history: MapHistory, handle: Handle) -> int:
-    """The copy if there is one, since that cannot change while it is read."""
+    """Open the map's copy if there is one, which cannot change while it is read, or the map."""
     if history.latest is None:
         return handle.open()
     with open(os.memfd_create("map"), "wb") as copy:
@@ -197,7 +197,7 @@ def _open_latest(history: MapHistory, handle: Handle) -> int:
 
 
 def _locate_map(jit: _Jit) -> tuple[bytes | None, bool]:
-    """Where the process would write its map, and whether it is still running."""
+    """Return where the process would write its map, and whether it is still running."""
     try:
         if abs(procfs.read_stat(jit.pid).started_ns - jit.started_ns) > _SAME_START_NS:
             return None, False  # Its pid has passed on, and with it the name of its map.
@@ -209,6 +209,6 @@ def _locate_map(jit: _Jit) -> tuple[bytes | None, bool]:
 
 
 def _is_map_of(jit: _Jit, status: os.stat_result) -> bool:
-    """Anyone can write to /tmp, and an earlier process may have had the same pid."""
+    """Whether this map is the process's. Anyone can write to /tmp, and pids are reused."""
     written_ns = WALL_CLOCK.monotonic_of(status.st_mtime_ns)
     return status.st_uid == jit.owner and written_ns > jit.started_ns - _SAME_START_NS

@@ -22,7 +22,7 @@ from opcore.store import kept
 from opcore.symboltable import SymbolTable
 from opcore.units import SECOND_NS
 from opctld.resolve.images import Images
-from opctld.resolve.worker_pool import WorkerPool
+from opctld.resolve.worker_pool import FLUSH_IDLE_SECONDS, WorkerPool
 
 log = logging.getLogger(__name__)
 
@@ -42,54 +42,56 @@ _UNKNOWN_MODULE = Image("[unknown module]")
 
 
 @dataclass(eq=False)
-class _Piece:
+class _Region:
     """The kernel's text, or one loading of a module."""
 
     serial: int
     image: Image
     start: int
     end: int
-    symbols: bytes | None = None  # Compressed. It goes to the store only if it is sampled.
+    symbols: bytes | None = None  # Compressed. Stored only if it is sampled.
     # Its mappings that began before this time held nothing else.
-    vouched_until: int = 0
+    verified_until: int = 0
     unloaded_at: int | None = None
     unresolved: list[UnresolvedMapping] = field(default_factory=list)
 
 
 class KernelTracker:
-    """All of its work runs in one lane, so a ticket is resolved after the scan that it needs.
+    """Resolves kernel mappings. It has one serial queue, so each comes after the scan it needs.
 
     No perf record tells of a module, so the drain may count samples under one that has just been
-    replaced. A module's tickets therefore wait for the next look, at the latest that of the flush.
-    It ends the mapping, begins another, and only then checks that the module is still there.
+    replaced. A module's sampled mappings therefore wait for the next look at the modules, at the
+    latest that of the flush. That ends the mapping, begins another, and only then checks that the
+    module is still there.
     """
 
     def __init__(self, drain: Drain, images: Images) -> None:
         self.settings = Settings()
         self._drain = drain
         self._images = images
-        self._errands = WorkerPool("kernel", timeout_seconds=60)
+        self._workers = WorkerPool("kernel", timeout_seconds=60, idle_seconds=FLUSH_IDLE_SECONDS)
         self._serials = itertools.count(1)
-        self._pieces: dict[int, _Piece] = {}
-        self._loaded: dict[Module, _Piece] = {}
+        self._regions: dict[int, _Region] = {}
+        self._loaded: dict[Module, _Region] = {}
         self._announced: deque[str] = deque()
         self._looked_at = 0
 
     def scan(self) -> None:
-        self._errands.submit(None, self._scan)
+        self._workers.submit(None, self._scan)
 
     def refresh(self, changes: Iterable[tuple[str, str]] = ()) -> None:
         """Catch up with modules. `changes` are the kernel's announcements, if it made any."""
         self._announced.extend(name for action, name in changes if action == "add")
-        self._errands.submit(None, self._refresh)
+        self._workers.submit(None, self._refresh)
 
-    def identify(self, source: Source, tickets: list[UnresolvedMapping]) -> None:
-        self._errands.submit(None, functools.partial(self._identify, source, tickets))
+    def identify(self, source: Source, mappings: list[UnresolvedMapping]) -> None:
+        self._workers.submit(None, functools.partial(self._identify, source, mappings))
 
     def wait(self) -> None:
-        """Finish the work so far, and resolve every ticket."""
-        self._errands.submit(None, self._refresh_for_tickets)
-        self._errands.wait()
+        """Finish the work so far, and resolve every sampled mapping."""
+        if self._workers.is_busy or self._has_sampled_modules():
+            self._workers.submit(None, self._refresh_if_sampled)
+            self._workers.wait()
 
     def _scan(self) -> None:
         self._follow_modules()
@@ -98,15 +100,15 @@ class KernelTracker:
         if not start or not end:
             log.info("kernel addresses are hidden (kernel.kptr_restrict), so they get no names")
             return
-        piece = self._add(Image(KERNEL_IMAGE, kallsyms.kernel_build_id()), 0, start, end)
-        piece.symbols, piece.vouched_until = kept.compress(symbols.text.to_bytes()), _FOR_EVER
+        region = self._add(Image(KERNEL_IMAGE, kallsyms.kernel_build_id()), 0, start, end)
+        region.symbols, region.verified_until = kept.compress(symbols.text.to_bytes()), _FOR_EVER
         self._drain.kernel.set_idle_loop(_idle_loop(symbols, start))
         self._drain.kernel.set_program_loader(_program_loader(symbols, start))
         self._name_modules(symbols)
         self._map_bpf_programs(symbols)
 
     def _map_bpf_programs(self, symbols: Kallsyms) -> None:
-        """Those that are here already. The drain learns of later ones from perf records."""
+        """Map the programs that are loaded already. Perf records tell the drain of later ones."""
         lengths = bpf.function_lengths()
         for start, _, name in symbols.outside.get("bpf", ()):
             if length := lengths.get(start):
@@ -115,22 +117,25 @@ class KernelTracker:
 
     def _refresh(self) -> None:
         self._follow_modules()
-        if any(piece.symbols is None for piece in self._loaded.values()):
+        if any(region.symbols is None for region in self._loaded.values()):
             self._name_modules(kallsyms.read_kallsyms(with_text=False))
-        for piece in list(self._pieces.values()):
-            self._settle(piece)
-            if piece.unloaded_at and self._looked_at > piece.unloaded_at + _LINGER_NS:
-                del self._pieces[piece.serial]
+        for region in list(self._regions.values()):
+            self._settle(region)
+            if region.unloaded_at and self._looked_at > region.unloaded_at + _LINGER_NS:
+                del self._regions[region.serial]
 
-    def _refresh_for_tickets(self) -> None:
-        if any(piece.unresolved for piece in self._loaded.values()):
+    def _refresh_if_sampled(self) -> None:
+        if self._has_sampled_modules():
             self._refresh()
+
+    def _has_sampled_modules(self) -> bool:
+        return any(region.unresolved for region in self._loaded.copy().values())
 
     def _follow_modules(self) -> None:
         now = time.monotonic_ns()
-        sampled = [piece for piece in self._loaded.values() if piece.unresolved]
-        for piece in sampled:
-            self._map(piece, now)
+        sampled = [region for region in self._loaded.values() if region.unresolved]
+        for region in sampled:
+            self._map(region, now)
         modules = kallsyms.loaded_modules()
         announced = {self._announced.popleft() for _ in range(len(self._announced))}
         # Such a module came and went between two looks, and may have been anywhere.
@@ -138,15 +143,17 @@ class KernelTracker:
         arrived = [module for module in modules if module not in self._loaded]
         gone = [self._loaded.pop(module) for module in self._loaded.keys() - set(modules)]
 
-        for piece in gone:
-            piece.unloaded_at = now
-            self._drain.kernel.unmap(now, piece.start, piece.end)
-            is_reused = any(piece.start < m.start + m.size and m.start < piece.end for m in arrived)
+        for region in gone:
+            region.unloaded_at = now
+            self._drain.kernel.unmap(now, region.start, region.end)
+            is_reused = any(
+                region.start < m.start + m.size and m.start < region.end for m in arrived
+            )
             if not is_reused and not missed_one:
-                piece.vouched_until = now
-        for piece in sampled:
-            if piece.unloaded_at is None:
-                piece.vouched_until = now
+                region.verified_until = now
+        for region in sampled:
+            if region.unloaded_at is None:
+                region.verified_until = now
         # A new module's addresses were free at the last look, unless something has left since.
         since = now if gone or missed_one else self._looked_at
         for module in arrived:
@@ -158,63 +165,68 @@ class KernelTracker:
         self._looked_at = now
 
     def _name_modules(self, symbols: Kallsyms) -> None:
-        unnamed = [module for module, piece in self._loaded.items() if piece.symbols is None]
+        unnamed = [module for module, region in self._loaded.items() if region.symbols is None]
         tables = {module: symbols.module_table(module) for module in unnamed}
         # A listing that was made during a change may skip symbols, or hold a successor's.
         if set(kallsyms.loaded_modules()) != self._loaded.keys():
             return
         for module, table in tables.items():
-            piece = self._loaded[module]
-            piece.symbols = kept.compress(table.to_bytes())
+            region = self._loaded[module]
+            region.symbols = kept.compress(table.to_bytes())
             if table:
-                self._shorten(piece, piece.start + table[len(table) - 1].end)
+                self._shorten(region, region.start + table[len(table) - 1].end)
 
     def _make_way(self, start: int) -> None:
-        """Since Linux 6.4 a module's size is that of several regions, and overstates its text."""
-        for piece in self._loaded.values():
-            self._shorten(piece, start)
+        """End any module that reaches beyond this address, where other code starts.
 
-    def _shorten(self, piece: _Piece, end: int) -> None:
-        if piece.start < end < piece.end:
-            self._drain.kernel.unmap(0, end, piece.end)
-            piece.end = end
+        Since Linux 6.4 a module's size is that of several regions, and overstates its text.
+        """
+        for region in self._loaded.values():
+            self._shorten(region, start)
 
-    def _add(self, image: Image, since: int, start: int, end: int) -> _Piece:
-        piece = _Piece(next(self._serials), image, start, end)
-        self._pieces[piece.serial] = piece
-        self._map(piece, since)
-        return piece
+    def _shorten(self, region: _Region, end: int) -> None:
+        if region.start < end < region.end:
+            self._drain.kernel.unmap(0, end, region.end)
+            region.end = end
 
-    def _map(self, piece: _Piece, since: int) -> None:
-        name = os.fsencode(piece.image.path)
-        self._drain.kernel.map(Kind.KERNEL, name, piece.serial, since, piece.start, piece.end)
+    def _add(self, image: Image, since: int, start: int, end: int) -> _Region:
+        region = _Region(next(self._serials), image, start, end)
+        self._regions[region.serial] = region
+        self._map(region, since)
+        return region
 
-    def _identify(self, source: Source, tickets: list[UnresolvedMapping]) -> None:
+    def _map(self, region: _Region, since: int) -> None:
+        name = os.fsencode(region.image.path)
+        self._drain.kernel.map(Kind.KERNEL, name, region.serial, since, region.start, region.end)
+
+    def _identify(self, source: Source, mappings: list[UnresolvedMapping]) -> None:
         if source.kind == Kind.BPF:
             table = SymbolTable()
             table.append(0, source.inode, source.name)  # Its serial is its length.
-            self._resolve(tickets, Image("[bpf]"), kept.compress(table.to_bytes()))
-        elif piece := self._pieces.get(source.inode):
-            piece.unresolved += tickets
-            self._settle(piece)
+            self._resolve(mappings, Image("[bpf]"), kept.compress(table.to_bytes()))
+        elif region := self._regions.get(source.inode):
+            region.unresolved += mappings
+            self._settle(region)
 
-    def _settle(self, piece: _Piece) -> None:
-        """Resolve the piece's tickets, but for those that must wait for another look."""
-        vouched = [ticket for ticket in piece.unresolved if ticket.mapped_at < piece.vouched_until]
-        piece.unresolved = [t for t in piece.unresolved if t.mapped_at >= piece.vouched_until]
-        self._resolve(vouched, piece.image, piece.symbols)
-        if piece.unloaded_at:
-            self._resolve(piece.unresolved, _UNKNOWN_MODULE, None)
-            piece.unresolved = []
+    def _settle(self, region: _Region) -> None:
+        """Resolve the region's sampled mappings, except those that must wait for another look."""
+        verified = [
+            mapping for mapping in region.unresolved if mapping.mapped_at < region.verified_until
+        ]
+        region.unresolved = [m for m in region.unresolved if m.mapped_at >= region.verified_until]
+        self._resolve(verified, region.image, region.symbols)
+        if region.unloaded_at:
+            self._resolve(region.unresolved, _UNKNOWN_MODULE, None)
+            region.unresolved = []
 
     def _resolve(
-        self, tickets: list[UnresolvedMapping], image: Image, symbols: bytes | None
+        self, mappings: list[UnresolvedMapping], image: Image, symbols: bytes | None
     ) -> None:
-        if not tickets:
+        if not mappings:
             return
         if symbols and self.settings.keep != "none" and len(symbols) <= self.settings.keep_limit:
             image = self._images.keep(image, lambda: [symbols])
-        numbers = [ticket.number for ticket in tickets]
+        numbers = [mapping.number for mapping in mappings]
         self._drain.unresolved.resolve(numbers, self._images.number_of(image))
 
 

@@ -17,20 +17,22 @@ from typing import NamedTuple
 from opcollect import procfs
 from opcollect.drain.corrections import KnownMapping, KnownProcess
 from opcollect.drain.drain import Drain
-from opcollect.drain.files import Kind, is_anonymous
+from opcollect.drain.files import Kind
 from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcollect.procfs import Mapping
+from opcollect.support import is_anonymous
 from opctld.resolve.fairness import FairWorkerPool, TimeBudget
 from opctld.resolve.fileversion import Stamp
 from opctld.resolve.identifier import Identifier
-from opctld.resolve.reach import Reacher, status_at_own_path
+from opctld.resolve.reach import MappedFiles, status_at_own_path
+from opctld.resolve.worker_pool import FLUSH_IDLE_SECONDS
 
 _PAGE_BYTES = 4096
 _COMPARED_PAGES = 64
 
 
-class Stale(NamedTuple):
-    """Some samples that this owner's program was given in this file ran other code.
+class StaleMapping(NamedTuple):
+    """A file in which some samples of an owner's program were counted, though they ran other code.
 
     `image` is the file's number, or 0 if it was not identified yet.
     """
@@ -50,10 +52,10 @@ class Stale(NamedTuple):
 class MappingChecker:
     def __init__(self, drain: Drain, identifier: Identifier) -> None:
         self._drain, self._identifier = drain, identifier
-        self._reacher = Reacher(drain)
-        self._errands = FairWorkerPool("check", timeout_seconds=5)
+        self._files = MappedFiles(drain)
+        self._workers = FairWorkerPool("check", timeout_seconds=5, idle_seconds=FLUSH_IDLE_SECONDS)
         self._lock = threading.Lock()
-        self._found_at: dict[Stale, int] = {}
+        self._found_at: dict[StaleMapping, int] = {}
 
     def check(self, processes: Iterable[tuple[int, int]], *, with_files: bool = False) -> None:
         """Start on these pids, each with its owner. `with_files` looks at their libraries too."""
@@ -61,15 +63,18 @@ class MappingChecker:
         for pid, owner in processes:
             by_owner[owner].append(pid)
         for owner, pids in by_owner.items():
-            self._errands.submit(
+            self._workers.submit(
                 owner, "maps", functools.partial(self._check_all, owner, pids, with_files)
             )
 
     def wait(self, budget: TimeBudget | None = None) -> None:
-        self._errands.wait(budget)
+        self._workers.wait(budget)
 
-    def take_stale(self, drained_at_ns: int) -> set[Stale]:
-        """What was found after the rings were drained concerns the next counts too, and stays."""
+    def take_stale(self, drained_at_ns: int) -> set[StaleMapping]:
+        """Return the stale mappings found so far.
+
+        Those found after the rings were drained concern the next counts too, and so stay listed.
+        """
         with self._lock:
             found = self._found_at
             self._found_at = {stale: ns for stale, ns in found.items() if ns >= drained_at_ns}
@@ -130,7 +135,9 @@ class MappingChecker:
         with self._lock:
             for mapping in stale:
                 path = os.fsdecode(mapping.name.removesuffix(procfs.DELETED))
-                self._found_at[Stale(owner, known.app, path, mapping.image)] = time.monotonic_ns()
+                self._found_at[StaleMapping(owner, known.app, path, mapping.image)] = (
+                    time.monotonic_ns()
+                )
 
     def _has_same_code(self, pid: int, mapping: KnownMapping, other: Mapping) -> bool:
         if other.inode == mapping.inode or other.name == mapping.name:
@@ -143,8 +150,8 @@ class MappingChecker:
 
         Of the first and the last page, the part outside the text segment may not have been copied.
         """
-        ticket = UnresolvedMapping(0, pid, start, text.since, text.since, text.since, 0, False)
-        if not (handle := self._reacher.handle_of(_source_of(text), ticket)):
+        mapping = UnresolvedMapping(0, pid, start, text.since, text.since, text.since, 0, False)
+        if not (handle := self._files.handle_of(_source_of(text), mapping)):
             return False
         pages = range(start, end, _PAGE_BYTES)
         inner = pages[1:-1]
@@ -177,7 +184,7 @@ def _source_of(mapping: KnownMapping) -> Source:
 
 
 def _is_in_place(pid: int, mapping: KnownMapping) -> bool:
-    """One look-up, which costs far less than the list of a large process's mappings."""
+    """Whether /proc has that mapping. One look-up costs far less than a large process's list."""
     try:
         name = os.readlink(b"/proc/%d/map_files/%x-%x" % (pid, mapping.start, mapping.end))
     except OSError:

@@ -63,6 +63,6 @@ class MapHistory:
 
 
 def _fingerprint(descriptor: int, size: int) -> bytes:
-    """Both ends of the file's first `size` bytes, which appending leaves as they are."""
+    """Return both ends of the file's first `size` bytes, which appending leaves as they are."""
     length = min(size, _FINGERPRINT_BYTES)
     return os.pread(descriptor, length, 0) + os.pread(descriptor, length, size - length)

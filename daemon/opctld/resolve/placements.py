@@ -20,9 +20,10 @@ class Placement(NamedTuple):
 
 
 class Placements:
-    """A sample has up to two numbers: the kernel's ID of its cgroup, and its process's membership.
+    """Resolves a sample's two numbers to its cgroup and batch job.
 
-    The membership is the process's cgroup in each hierarchy, from /proc and from its moves since.
+    They are the kernel's ID of its cgroup, and its process's membership. That stands for the
+    process's cgroup in each hierarchy, from /proc and from its moves since.
     """
 
     def __init__(self, drain: Drain) -> None:
@@ -65,7 +66,7 @@ class Placements:
         return self._in_job(by_length) or Placement(own or next(iter(by_length), None), None)
 
     def job_of_process(self, pid: int) -> str | None:
-        """As /proc has it now."""
+        """Return the process's batch job, as /proc has it now."""
         placement = self._in_job(procfs.read_cgroups(pid).values())
         return placement.job if placement else None
 

@@ -9,7 +9,7 @@ import psutil
 
 from opcollect import procfs
 from opcollect.drain.drain import Drain
-from opcollect.drain.processes import Wanted
+from opcollect.drain.processes import UNKNOWN_OWNER, Wanted
 from opcollect.perf import netlink
 from opctld.resolve import ranks
 from opctld.resolve.fairness import FairWorkerPool, TimeBudget
@@ -24,17 +24,17 @@ _HOLD_SECONDS = 0.03
 
 class ProcScanner:
     def __init__(self, drain: Drain, *, has_one_owner: bool) -> None:
-        """`has_one_owner` holds for a task's own events, which the kernel ends at a set-uid."""
+        """Give `has_one_owner` for a task's own events, which the kernel ends at a set-uid."""
         self._drain = drain
-        self._errands = FairWorkerPool("procfs", timeout_seconds=5)
+        self._workers = FairWorkerPool("procfs", timeout_seconds=5)
         self._resuming = WorkerPool("resume", timeout_seconds=5)
         self.placements = Placements(drain)
         self._connector = None if has_one_owner else netlink.subscribe_to_owner_changes()
         if self._connector is not None:
             drain.sideband.connector = self._connector.fileno()
-        hears = has_one_owner or self._connector is not None
-        drain.processes.hears_owner_changes = hears
-        drain.processes.polls_proc = not hears
+        gets_changes = has_one_owner or self._connector is not None
+        drain.processes.gets_owner_changes = gets_changes
+        drain.processes.polls_proc = not gets_changes
 
     def scan(self) -> None:
         """Read every process. Process records must be on already, so that none slips between."""
@@ -45,6 +45,13 @@ class ProcScanner:
             self.answer(self._drain.processes.take_wanted())
             self.wait()
 
+    def scan_threads(self, budget: TimeBudget) -> None:
+        """Read the thread names of every process that the drain knows, once it tracks threads."""
+        for pid in psutil.pids():
+            if self._drain.processes.program_of(pid):
+                self._submit(pid, functools.partial(self._read_thread_names, pid))
+        self.wait(budget)
+
     def answer(self, asked: list[tuple[int, int]]) -> None:
         """Start reading what the drain wants of these pids."""
         self.placements.catch_up()
@@ -53,22 +60,24 @@ class ProcScanner:
                 self._submit(pid, functools.partial(self._read, pid, bool(wanted & Wanted.MAPS)))
             if wanted & Wanted.RANK:
                 self._submit(pid, functools.partial(self._read_rank, pid))
+            if wanted & Wanted.THREAD_NAMES:
+                self._submit(pid, functools.partial(self._read_unnamed_threads, pid))
 
     def after_answers(self, then: Callable[[], None]) -> None:
         def wait_and_call() -> None:
             self.wait(TimeBudget(lambda: _HOLD_SECONDS))
             then()
 
-        if self._errands.is_busy:
+        if self._workers.is_busy:
             self._resuming.submit(None, wait_and_call)
         else:
             then()
 
     def wait(self, budget: TimeBudget | None = None) -> None:
-        self._errands.wait(budget)
+        self._workers.wait(budget)
 
     def select_families(self, roots: Collection[int]) -> None:
-        """Keep only these processes and their descendants, present and future."""
+        """Let only these processes and their descendants, present and future, pass the filter."""
         self._drain.processes.filter_by_pid(True)
         # The second listing has those that were forked before their parent was selected.
         for _ in range(2):
@@ -81,7 +90,7 @@ class ProcScanner:
                 self._drain.processes.select(pid)
 
     def select_command(self, pid: int) -> None:
-        """Keep only what a waiting child does from its next exec on."""
+        """Let only a waiting child pass the filter, from its next exec on."""
         self._drain.processes.filter_by_pid(True)
         self._adopt([pid])
         self._drain.processes.select(pid, at_exec=True)
@@ -92,7 +101,10 @@ class ProcScanner:
         self.wait()
 
     def _submit(self, pid: int, work: Callable[[], None]) -> None:
-        self._errands.submit(procfs.owner_of(pid), pid, work)
+        owner = self._drain.processes.presumed_owner_of(pid)
+        if owner == UNKNOWN_OWNER:  # Or one user's hung processes could stall the whole scan.
+            owner = procfs.owner_of(pid)
+        self._workers.submit(owner, pid, work)
 
     def _read(self, pid: int, needs_mappings: bool) -> None:
         read_at = time.monotonic_ns()
@@ -100,6 +112,7 @@ class ProcScanner:
             if needs_mappings:
                 self._drain.processes.expect(pid)
                 self._drain.adopt(procfs.read_snapshot(pid, self.placements.read_membership))
+                self._read_thread_names(pid)
             else:
                 uids, membership = procfs.read_uids(pid), self.placements.read_membership(pid)
                 self._drain.track()
@@ -115,3 +128,14 @@ class ProcScanner:
             rank = ranks.read_rank(pid)
             self._drain.track()
             self._drain.processes.confirm_rank(pid, read_at, rank)
+
+    def _read_unnamed_threads(self, pid: int) -> None:
+        if tids := self._drain.processes.take_unnamed_threads(pid):
+            self._read_thread_names(pid, tids)
+
+    def _read_thread_names(self, pid: int, tids: list[int] | None = None) -> None:
+        if self._drain.processes.tracks_threads:
+            read_at = time.monotonic_ns()
+            names = procfs.read_thread_names(pid, tids)
+            self._drain.track()
+            self._drain.processes.confirm_thread_names(pid, read_at, names)

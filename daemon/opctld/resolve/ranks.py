@@ -18,7 +18,7 @@ class NoEnvironment(Exception):
 
 
 def read_rank(pid: int) -> int | None:
-    """None also for a kernel thread, and for a process that cannot be read."""
+    """Return the rank. It is None also for a kernel thread or an unreadable process."""
     try:
         if procfs.read_stat(pid).is_kernel_thread:
             return None

@@ -60,7 +60,7 @@ class Handle:
             return os.open(path, flags)
 
     def _owner(self) -> int:
-        """The process's owner or, once it has ended, that of the nearest thing we can see."""
+        """Return the process's owner or, once it has ended, that of the nearest visible folder."""
         with contextlib.suppress(OSError):
             return procfs.read_uids(self._pid)[1]
         path = self._path
@@ -87,14 +87,14 @@ class Handle:
             mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ) as memory,
         ):
             address = syscalls.address_of(memory)
-            for mapping in procfs.read_mappings("self", only_code=False):
-                if mapping.start == address:
-                    return mapping.device, mapping.inode
+            for actual in procfs.read_mappings("self", only_code=False):
+                if actual.start == address:
+                    return actual.device, actual.inode
         return None
 
 
 def status_at_own_path(source: Source) -> os.stat_result | None:
-    """If the mapped file is plainly there."""
+    """Return the status of the mapped file, if it is at the path that it was mapped by."""
     try:
         status = os.lstat(source.name)
     except OSError:
@@ -122,48 +122,50 @@ def _as_user(uid: int) -> Iterator[None]:
         syscalls.set_thread_file_identity(os.geteuid(), os.getegid(), own_groups)
 
 
-class Reacher:
+class MappedFiles:
+    """Opens the files of mappings, also those that are deleted or in a container."""
+
     def __init__(self, drain: Drain) -> None:
         self._drain = drain
         # For each device that our own paths do not reach, a process whose root does.
-        self._witnesses: dict[int, int] = {}
+        self._pid_by_device: dict[int, int] = {}
 
-    def handle_of(self, source: Source, ticket: UnresolvedMapping) -> Handle | None:
-        """The mapped inode: by its path, or through a process if that does not lead there."""
+    def handle_of(self, source: Source, mapping: UnresolvedMapping) -> Handle | None:
+        """Pin the mapped inode: by its path, or through a process if that does not lead there."""
         roots = [b""]
-        if witness := self._witnesses.get(source.device):
-            roots.append(b"/proc/%d/root" % witness)
+        if pid := self._pid_by_device.get(source.device):
+            roots.append(b"/proc/%d/root" % pid)
         for root in roots:
-            if handle := _verified(root + source.name, source, ticket.pid):
+            if handle := _verified(root + source.name, source, mapping.pid):
                 return handle
-        if self._is_recorded(ticket) and (handle := _through_process(source, ticket)):
-            self._witnesses[source.device] = ticket.pid
+        if self._is_recorded(mapping) and (handle := _through_process(source, mapping)):
+            self._pid_by_device[source.device] = mapping.pid
             return handle
         return None
 
-    def ended_at(self, ticket: UnresolvedMapping) -> int | None:
-        """By when the records have the mapping replaced, or its process ended. None if neither."""
+    def ended_at(self, mapping: UnresolvedMapping) -> int | None:
+        """Return by when the mapping was replaced or its process ended, or None if neither."""
         return self._drain.processes.mapping_ended_at(
-            ticket.pid, ticket.runtime_address, ticket.mapped_at
+            mapping.pid, mapping.runtime_address, mapping.mapped_at
         )
 
-    def is_mapped(self, source: Source, ticket: UnresolvedMapping) -> bool:
+    def is_mapped(self, source: Source, mapping: UnresolvedMapping) -> bool:
         """Whether that very mapping exists now. No record tells of a munmap, so /proc is asked."""
-        if not self._is_recorded(ticket):
+        if not self._is_recorded(mapping):
             return False
         try:
-            task = procfs.living_task(ticket.pid)
-            if not ticket.is_program:  # That one stays until its process ends or runs another.
-                _mapping_of(task, source, ticket)
+            task = procfs.living_task(mapping.pid)
+            if not mapping.is_program:  # That one stays until its process ends or runs another.
+                _mapping_of(task, source, mapping)
         except OSError:
             return False
         self._drain.track()  # It may have been mapped anew just now, at that address.
-        return self._is_recorded(ticket)
+        return self._is_recorded(mapping)
 
-    def _is_recorded(self, ticket: UnresolvedMapping) -> bool:
+    def _is_recorded(self, mapping: UnresolvedMapping) -> bool:
         """Whether no record so far has replaced the mapping, though its process may have ended."""
         return self._drain.processes.still_maps(
-            ticket.pid, ticket.runtime_address, ticket.mapped_at
+            mapping.pid, mapping.runtime_address, mapping.mapped_at
         )
 
 
@@ -176,27 +178,27 @@ def _verified(path: bytes, source: Source, pid: int, *, follow: bool = False) ->
     return None
 
 
-def _mapping_of(task: int, source: Source, ticket: UnresolvedMapping) -> procfs.Mapping:
-    for mapping in procfs.read_mappings(task):
-        if mapping.start <= ticket.runtime_address < mapping.end and mapping.inode == source.inode:
-            return mapping
+def _mapping_of(task: int, source: Source, mapping: UnresolvedMapping) -> procfs.Mapping:
+    for actual in procfs.read_mappings(task):
+        if actual.start <= mapping.runtime_address < actual.end and actual.inode == source.inode:
+            return actual
     raise FileNotFoundError("it is no longer mapped")
 
 
-def _through_process(source: Source, ticket: UnresolvedMapping) -> Handle | None:
-    """The file of a mapping that still exists, even if it is deleted or in a container."""
+def _through_process(source: Source, mapping: UnresolvedMapping) -> Handle | None:
+    """Pin the file of a mapping that still exists, even if it is deleted or in a container."""
     try:
-        task = procfs.living_task(ticket.pid)
+        task = procfs.living_task(mapping.pid)
         exe = b"/proc/%d/exe" % task
-        if ticket.is_program and (handle := _verified(exe, source, task, follow=True)):
+        if mapping.is_program and (handle := _verified(exe, source, task, follow=True)):
             return handle
-        mapping = _mapping_of(task, source, ticket)
+        actual = _mapping_of(task, source, mapping)
     except OSError:
         return None
     # Before Linux 6.8, /proc and perf could disagree on the device of an overlayfs file.
-    source = source._replace(device=mapping.device)
+    source = source._replace(device=actual.device)
     process = b"/proc/%d/" % task
-    links = (b"map_files/%x-%x" % (mapping.start, mapping.end), b"exe")  # map_files needs root.
+    links = (b"map_files/%x-%x" % (actual.start, actual.end), b"exe")  # map_files needs root.
     for link in links:
         if handle := _verified(process + link, source, task, follow=True):
             return handle
@@ -205,7 +207,7 @@ def _through_process(source: Source, ticket: UnresolvedMapping) -> Handle | None
 
 @functools.lru_cache(maxsize=4096)
 def true_path(name: bytes, inode: int) -> str:
-    """A mapped file's path, without the kernel's " (deleted)" unless that is part of its name."""
+    """Return a mapped file's path, without " (deleted)" unless that is part of its name."""
     if name.endswith(procfs.DELETED):
         with contextlib.suppress(OSError):
             if os.lstat(name).st_ino == inode:

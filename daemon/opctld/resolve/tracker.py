@@ -1,4 +1,4 @@
-"""Hands each of the drain's questions to the part that can answer it."""
+"""Hands each of the drain's requests to the part that can answer it."""
 
 import contextlib
 import select
@@ -31,7 +31,6 @@ _MAX_STACK_SECONDS = 10
 # What one owner's files and processes may add to a flush: this, or on a slow machine this many
 # times the start of an inspector.
 _WAIT_SECONDS, _WAIT_STARTS = 2, 4
-_RELEASE_SECONDS = 0.2
 
 
 class Tracker:
@@ -47,8 +46,8 @@ class Tracker:
         self.identifier = Identifier(drain, self.images, self.inspectors)
         self.mappings = MappingChecker(drain, self.identifier)
         self.kernel = KernelTracker(drain, self.images)
-        self._module_news = netlink.subscribe_to_devices()
-        self._cpu_news = netlink.subscribe_to_devices()
+        self._module_events = netlink.subscribe_to_devices()
+        self._cpu_events = netlink.subscribe_to_devices()
         self._dispatching = threading.Lock()
 
     def configure(self, settings: Settings) -> None:
@@ -57,46 +56,48 @@ class Tracker:
             self._drain.unwinder.tables.clear()
         self.census.placements.patterns = settings.job_pattern
         self.image_filter.set_entries(settings.image)
+        tracked_threads = self._drain.processes.tracks_threads
         self._drain.samples.configure(
             dependents=settings.dependents,
             separate=settings.separate,
             slice_ns=settings.slice,
             pid_zero_is_foreign=procfs.in_pid_namespace(),
         )
+        if self._drain.processes.tracks_threads and not tracked_threads:
+            self.census.scan_threads(self.time_budget())
 
     def run(self, make_room: Callable[[], None], follow_cpus: Callable[[], None]) -> NoReturn:
-        """Wait for questions, for ever. This thread only hands them on, so nothing can hang it."""
+        """Wait for requests, for ever. This thread only hands them on, so nothing can hang it."""
         set_low_latency(True)
         for _ in range(WATCHERS):
             with contextlib.suppress(RuntimeError):  # At RLIMIT_NPROC, the passes alone must do.
                 threading.Thread(target=self._drain.watch_processes, daemon=True).start()
         poller = select.poll()
         poller.register(self._drain, select.POLLIN)
-        for news in filter(None, (self._module_news, self._cpu_news)):
-            poller.register(news, select.POLLIN)
-        release_at = None
+        for events in filter(None, (self._module_events, self._cpu_events)):
+            poller.register(events, select.POLLIN)
         while True:
-            poller.poll(release_at and max(release_at - time.monotonic(), 0) * 1000)
-            if self._module_news and (changes := netlink.module_changes(self._module_news)):
+            seconds = self.identifier.release_if_due(self._dispatch_mappings)
+            ready = dict(poller.poll(seconds and seconds * 1000))
+            modules, cpus = self._module_events, self._cpu_events
+            if (
+                modules
+                and modules.fileno() in ready
+                and (changes := netlink.module_changes(modules))
+            ):
                 self.kernel.refresh(changes)
-            if self._cpu_news and netlink.cpus_changed(self._cpu_news):
+            if cpus and cpus.fileno() in ready and netlink.cpus_changed(cpus):
                 follow_cpus()
             needs = self._drain.take_needs()
             self.answer(needs)
             if needs & Need.ROOM:
                 make_room()
-            now = time.monotonic()
-            if release_at and now >= release_at:
-                release_at = (
-                    now + _RELEASE_SECONDS if self._release_files(unless_busy=True) else None
-                )
-            if not release_at and needs & (Need.MMAPS | Need.UNRESOLVED):
-                release_at = now + _RELEASE_SECONDS
 
     def answer(self, needs: int) -> None:
         """Start on what the drain has asked for."""
         if needs & (Need.MMAPS | Need.UNRESOLVED):
-            self._dispatch_tickets()
+            self._dispatch_mappings()
+            self.identifier.schedule_release()
         if needs & Need.ARRIVALS:
             self.counting.attached.attach_arrivals()
         if needs & Need.SWEEP:
@@ -104,9 +105,9 @@ class Tracker:
         if needs & Need.PROCESSES:
             self._answer_about_processes()
         if needs & Need.FILTER:
-            self.image_filter.refresh(then=self._resume_after_census)
+            self.image_filter.refresh(then=self._resume_after_reads)
         elif needs & Need.RESUME:
-            self._resume_after_census()
+            self._resume_after_reads()
         if needs & Need.KERNEL:
             self.kernel.refresh()
 
@@ -134,11 +135,11 @@ class Tracker:
         self.mappings.check(self._drain.corrections.unchecked(), with_files=True)
         deadline = time.monotonic() + _MAX_STACK_SECONDS
         for _ in range(_MAX_STACK_ROUNDS):
-            self._dispatch_tickets()
+            self._dispatch_mappings()
             self.identifier.wait(budget)
             if not self._drain.resume_stacks() or time.monotonic() > deadline:
                 break
-        self._release_files(unless_busy=False)
+        self.identifier.release_files(self._dispatch_mappings(), unless_busy=False)
         self.identifier.wait(budget)
         self.mappings.wait(budget)
         self.inspectors.reap()
@@ -161,15 +162,12 @@ class Tracker:
                 else:
                     self.jit.process_ended(owner_of(pid), pid)
 
-    def _resume_after_census(self) -> None:
+    def _resume_after_reads(self) -> None:
         self.census.after_answers(self._drain.resume)
 
-    def _release_files(self, *, unless_busy: bool) -> bool:
+    def _dispatch_mappings(self) -> int:
+        """Hand on the new mappings. Return the time up to which that covers every sample."""
         counted_until_ns = self._drain.counted_until
-        self._dispatch_tickets()
-        return self.identifier.release_files(counted_until_ns, unless_busy=unless_busy)
-
-    def _dispatch_tickets(self) -> None:
         # Under a lock, so that a flush cannot wait before another thread has handed its share on.
         with self._dispatching:
             self.identifier.note_mappings()
@@ -177,3 +175,4 @@ class Tracker:
             for source in [source for source in sampled if source.kind != Kind.USER]:
                 self.kernel.identify(source, sampled.pop(source))
             self.identifier.identify(sampled)
+        return counted_until_ns

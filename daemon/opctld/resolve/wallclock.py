@@ -26,7 +26,7 @@ class Step(NamedTuple):
 
 
 def _read_clocks() -> tuple[int, int]:
-    """The monotonic time, and the wall clock's offset from it."""
+    """Return the monotonic time, and the wall clock's offset from it."""
     while True:
         before_ns, utc_ns, now_ns = time.monotonic_ns(), time.time_ns(), time.monotonic_ns()
         if now_ns - before_ns < _LONGEST_READING_NS:  # Or a wait for the CPU would pass for a step.
@@ -41,13 +41,13 @@ class WallClock:
         self._steps: deque[Step] = deque(maxlen=_REMEMBERED_STEPS)
 
     def steps_since(self, monotonic_ns: int) -> list[Step]:
-        """Those that were noticed later than that."""
+        """Return the steps that were noticed after that time."""
         with self._lock:
             self._look()
             return [step for step in self._steps if step.before_ns > monotonic_ns]
 
     def monotonic_of(self, file_time_ns: int) -> int:
-        """When a file's time was stamped. If the wall clock showed it twice, the later moment.
+        """Return when a file's time was stamped: the later moment, if the clock showed it twice.
 
         By today's offset alone, a step forwards would date a change to a file before the mapping
         that it came after, and a step backwards would put every recent file in the future.

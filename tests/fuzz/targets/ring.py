@@ -63,8 +63,8 @@ def _flush(machine, now):
 
 
 def _resolve(drain):
-    for source, tickets in drain.unresolved.take_new().items():
-        drain.unresolved.resolve([ticket.number for ticket in tickets], 100 + len(source.name))
+    for source, mappings in drain.unresolved.take_new().items():
+        drain.unresolved.resolve([mapping.number for mapping in mappings], 100 + len(source.name))
 
 
 def check(data):

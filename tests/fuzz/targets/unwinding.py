@@ -71,7 +71,7 @@ def check(data):
             machine.drain.drain(time)
             machine.resolve() if number else machine.unwinder.tables.clear()
         elif kind == "flush":
-            with_stacks += machine.stacks(time, is_patient=not number).total()
+            with_stacks += machine.stacks(time, waits_for_tables=not number).total()
     with_stacks += machine.stacks().total()
 
     assert with_stacks == machine.drain.counters()["kept"] == sum(machine.outcomes().values())

@@ -68,10 +68,10 @@ def test_waiting_sample_outlives_its_process(machine):
     assert machine.stacks(30 * SECOND) == {WHOLE_STACK: 1}
 
 
-def test_table_that_never_comes_cuts_the_stack_and_keeps_the_sample(machine):
+def test_table_that_never_comes_truncates_the_stack_and_keeps_the_sample(machine):
     machine.samples[0].write(user_sample(20, PID, APP + 0x300, THROUGH_LIB))
 
-    assert machine.stacks(is_patient=False) == {(False, ("/app", 0x300)): 1}
+    assert machine.stacks(waits_for_tables=False) == {(False, ("/app", 0x300)): 1}
     assert machine.outcomes() == {"truncated_table_late": 1}
 
 
@@ -87,11 +87,11 @@ def test_queue_is_bounded(machine):
     assert 0 < stacks[WHOLE_STACK] == 100 - machine.outcomes()["truncated_table_late"] < 100
 
 
-def test_table_that_was_put_away_is_asked_for_again(machine):
+def test_table_that_was_evicted_is_asked_for_again(machine):
     for _ in range(2):
         machine.samples[0].write(user_sample(20, PID, APP + 0x300, THROUGH_LIB))
         assert machine.stacks() == {WHOLE_STACK: 1}
-        machine.stacks()  # Until a flush, a ticket's answer stands.
+        machine.stacks()  # Until a flush, a mapping's answer stands.
         machine.unwinder.tables.clear()
 
     assert machine.asked == {"/app": 2, "/lib": 2}
@@ -256,7 +256,7 @@ def test_distinct_stacks_stop_at_a_bound_and_their_samples_are_kept(machine):
     assert machine.outcomes()["truncated_no_room"] > 0
 
 
-def test_shelf_stays_within_its_bound():
+def test_tables_stay_within_their_bound():
     table = plain_table()
     tables = Tables(Lock(), max_bytes=2 * len(table))
 
