@@ -24,7 +24,7 @@ class Module(NamedTuple):
 
 
 class Kallsyms:
-    """Empty if the addresses are hidden. `text` counts from the start of the kernel's text."""
+    """A parsed kallsyms, empty if addresses are hidden. `text` counts from `_stext`."""
 
     def __init__(self) -> None:
         self.text = SymbolTable()
@@ -33,7 +33,7 @@ class Kallsyms:
         self.outside: dict[str, list[tuple[int, bytes, bytes]]] = defaultdict(list)
 
     def module_table(self, module: Module) -> SymbolTable:
-        """A module's functions, by offset from its start."""
+        """Return a module's functions, by offset from its start."""
         sections = _section_offsets(module)
         # Where the size is overstated it can take in __init code, whose place others get later.
         size = min(
@@ -52,7 +52,7 @@ class Kallsyms:
 
 
 def parse_kallsyms(lines: Iterable[bytes], *, with_text: bool = True) -> Kallsyms:
-    """Reads a line at a time, so that the daemon never holds the 100,000 of them."""
+    """Parse a line at a time, so that the daemon never holds the 100,000 of them."""
     found = Kallsyms()
     read_lines(lines, found.text, found.landmarks, found.outside, with_text)
     return found
@@ -67,7 +67,7 @@ def read_kallsyms(*, with_text: bool = True) -> Kallsyms:
 
 
 def loaded_modules() -> list[Module]:
-    """Sorted by address. Empty if the addresses are hidden."""
+    """Return the modules, sorted by address, or none if the addresses are hidden."""
     pattern = re.compile(rb"^(\S+) (\d+) .* (\w+) 0x([0-9a-f]+)", re.MULTILINE)
     modules = []
     for raw_name, listed_size, state, start in pattern.findall(_read(f"{_PROC}/modules")):
@@ -94,7 +94,7 @@ def module_build_id(name: str) -> str | None:
 
 
 def _section_offsets(module: Module) -> dict[str, int]:
-    """Where the kernel put each section, which ties offsets to the sections of the .ko file."""
+    """Return where the kernel put each section of code, which ties offsets to the .ko file."""
     folder = f"{_SYS}/module/{module.name}/sections"
     offsets = {}
     with contextlib.suppress(OSError):

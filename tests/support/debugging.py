@@ -67,7 +67,7 @@ class Sampled:
     def files(self):
         return self.symbolizer.files_for(self.store, self.image)
 
-    def trail(self):
+    def search_log(self):
         return "\n".join(self.symbolizer.trails()[self.image])
 
 
@@ -109,6 +109,18 @@ def marked(marker):
     raise LookupError(marker)
 
 
+def line_at(namer, offset):
+    """Return `file:line` of an offset, or `??:0`."""
+    places = namer.places(offset, with_functions=False)
+    return f"{places[0].file}:{places[0].line}" if places and places[0].file else "??:0"
+
+
+def inlined_at(namer, offset):
+    """Return the innermost inlined function at an offset, or else the symbol."""
+    inner = namer.places(offset, with_functions=True)[:-1]
+    return inner[0].function if inner else namer.symbol(offset)
+
+
 def line_of(marker):
     return "{}:{}".format(*marked(marker))
 
@@ -148,7 +160,7 @@ class Stripped(SampledBinary):
     def is_named(self, **options):
         """Either rightly or not at all."""
         namer = self.namer(**options)
-        names = namer.symbol(self.offset), namer.line(self.offset)
+        names = namer.symbol(self.offset), line_at(namer, self.offset)
         if names == ("outer", line_of("HEADER")):
             return True
         assert names[0].startswith("app+0x")

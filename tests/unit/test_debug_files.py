@@ -79,7 +79,7 @@ def test_a_debug_file_is_found_in_each_place(tmp_path, flags, place, option):
     app.path.unlink()
 
     assert app.is_named(**{option: top} if option else {})
-    assert f"{path}: taken for its DWARF" in app.trail()
+    assert f"{path}: taken for its DWARF" in app.search_log()
     assert app.warnings == []
 
 
@@ -94,7 +94,7 @@ def test_another_builds_file_is_passed_over_with_both_ids(app, tmp_path):
     wrong = move(other_debug_file(tmp_path), by_build_id(tmp_path / "top", app.image.build))
 
     assert not app.is_named(debug_dir=tmp_path / "top")
-    for text in (app.warnings[0], app.trail()):
+    for text in (app.warnings[0], app.search_log()):
         assert str(wrong) in text
         assert build_id(wrong) in text
         assert app.image.build in text
@@ -161,7 +161,7 @@ def test_fifos_and_loops_of_links_do_not_hang_the_search(app, tmp_path):
     (app.debug_file.parent / "loop").symlink_to(app.debug_file.parent)
 
     assert app.is_named(image_path=app.debug_file.parent)
-    assert f"{app.path}: refused: it is not a regular file" in app.trail()
+    assert f"{app.path}: refused: it is not a regular file" in app.search_log()
 
 
 def test_a_truncated_debug_file_costs_only_names(app):

@@ -80,7 +80,7 @@ def test_the_server_supplies_both_files_and_the_cache_outlives_it(tmp_path, monk
         assert not app.is_named()
         monkeypatch.setenv("DEBUGINFOD_URLS", f"{without} {url}/")
         assert app.is_named()
-        assert f"{url}/{queries[0]}: downloaded" in app.trail()
+        assert f"{url}/{queries[0]}: downloaded" in app.search_log()
 
     assert app.is_named()
     assert app.warnings == []
@@ -120,7 +120,7 @@ def test_a_bad_answer_is_neither_used_nor_cached(tmp_path, monkeypatch, cache, f
         monkeypatch.setenv("DEBUGINFOD_URLS", url)
         assert not app.is_named()
 
-    assert fault in app.trail()
+    assert fault in app.search_log()
     assert list((cache / app.image.build).iterdir()) == []
 
 
@@ -132,4 +132,4 @@ def test_a_silent_server_is_waited_for_once(tmp_path, monkeypatch):
         assert not app.is_named()
 
     assert sum("timed out" in warning for warning in app.warnings) == 1
-    assert "not asked, since the server failed before" in app.trail()
+    assert "not asked, since the server failed before" in app.search_log()

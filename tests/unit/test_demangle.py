@@ -73,7 +73,7 @@ def test_nesting_that_would_overflow_the_demanglers_stack():
 
 
 def doubling(times):
-    """f(A, B<A, A>, B<B<A, A>, B<A, A>>, ...), whose every parameter cites the last one twice."""
+    """f(A, B<A, A>, B<B<A, A>, B<A, A>>, ...), whose every parameter repeats the last one twice."""
     ids = [f"S{high}{low}_" for high in ("", "1") for low in string.digits + string.ascii_uppercase]
     return "_Z1f1A1BIS_S_E" + "".join(f"S0_I{last}{last}E" for last in ids[1 : times + 1])
 

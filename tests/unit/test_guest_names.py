@@ -222,7 +222,7 @@ def test_reused_pid_is_two_vms(stored, saved):
         ("\x7fELF\2\1\1\0" * 1000, "line 1 is not a symbol"),
         (kallsyms().replace("T schedule", "T sche[ 12.5] eth0: up"), "line 3 is not a symbol"),
     ],
-    ids=["hidden", "empty", "cut", "binary", "garbled"],
+    ids=["hidden", "empty", "truncated", "binary", "garbled"],
 )
 def test_unusable_file_is_refused_with_the_cure(two_vms, saved, text, cause):
     result = two_vms.attempt("report", "--guest-kallsyms", f"7={saved(text)}")

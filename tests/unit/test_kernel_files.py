@@ -21,6 +21,7 @@ from tests.support.debugging import (
     frames_in_header,
     functions_of,
     label,
+    line_at,
     line_of,
     move,
     split,
@@ -80,7 +81,7 @@ def test_vmlinux_gives_names_lines_and_code(tmp_path):
     namer = kernel.namer(vmlinux=vmlinux)
 
     assert namer.symbol(offset) == "outer"
-    assert namer.address(offset) == hex(offset)
+    assert namer.elf_address(offset) == offset
     assert namer.frames(offset) == frames_in_header()
     code = section_bytes(vmlinux, ".text")[start - TEXT_START :][:size]
     assert namer.code(namer.function(offset)) == code
@@ -92,7 +93,7 @@ def test_vmlinux_is_found_where_debug_packages_put_it(tmp_path):
     offset = label(vmlinux, "in_header") - label(vmlinux, "_stext")
     kernel = Sampled(tmp_path / "store", "[kernel]", build_id(vmlinux), [offset])
 
-    assert kernel.namer(root=tmp_path / "root").line(offset) == line_of("HEADER")
+    assert line_at(kernel.namer(root=tmp_path / "root"), offset) == line_of("HEADER")
 
 
 @pytest.mark.parametrize("is_the_build", [True, False])
@@ -151,8 +152,8 @@ def test_each_section_of_a_module_has_its_own_lines_and_code(tmp_path):
     namer = module.namer(debug_file=module.path)
 
     assert namer.frames(module.hot) == frames_in_header()
-    assert namer.line(module.rare) == line_of("RARE")
-    assert namer.line(RARE_OFFSET - 1) == "??:0"
+    assert line_at(namer, module.rare) == line_of("RARE")
+    assert line_at(namer, RARE_OFFSET - 1) == "??:0"
     assert namer.code(namer.function(module.rare)) == section_bytes(module.path, ".text.unlikely")
     assert module.warnings == []
 
@@ -173,7 +174,7 @@ def test_an_installed_module_is_found_among_other_kernels(tmp_path, suffix, comp
         path.parent.mkdir(parents=True)
         path.write_bytes(content)
 
-    assert module.namer(root=tmp_path / "root").line(module.hot) == line_of("HEADER")
+    assert line_at(module.namer(root=tmp_path / "root"), module.hot) == line_of("HEADER")
     assert Path(module.files().binary).read_bytes() == module.path.read_bytes()
     assert module.warnings == []
 
@@ -187,7 +188,7 @@ def test_a_modules_separate_debug_file_is_relocated(tmp_path, method):
     namer = module.namer(debug_file=debug_file)
 
     assert namer.frames(module.hot) == frames_in_header()
-    assert namer.line(module.rare) == line_of("RARE")
+    assert line_at(namer, module.rare) == line_of("RARE")
 
 
 def test_with_nothing_kept_only_a_modules_first_section_is_named(tmp_path):
@@ -195,5 +196,5 @@ def test_with_nothing_kept_only_a_modules_first_section_is_named(tmp_path):
 
     namer = module.namer(image_path=module.path.parent)
 
-    assert (namer.symbol(module.hot), namer.line(module.hot)) == ("outer", line_of("HEADER"))
+    assert (namer.symbol(module.hot), line_at(namer, module.hot)) == ("outer", line_of("HEADER"))
     assert namer.symbol(module.rare) == f"[my_mod]+{module.rare:#x}"

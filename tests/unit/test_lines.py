@@ -20,7 +20,9 @@ from tests.support.debugging import (
     frame_at,
     frames_in_header,
     functions_of,
+    inlined_at,
     label,
+    line_at,
     line_of,
     marked,
     move,
@@ -58,8 +60,8 @@ def test_hot_code_in_a_header(tmp_path, compiler, flags):
     assert [[frame[:3] for frame in namer.frames(app.address)]] == addr2line(
         app.path, [app.address]
     )
-    assert namer.line(app.offset) == line_of("HEADER")
-    assert (namer.inlined(app.offset), namer.symbol(app.offset)) == ("innermost", "outer")
+    assert line_at(namer, app.offset) == line_of("HEADER")
+    assert (inlined_at(namer, app.offset), namer.symbol(app.offset)) == ("innermost", "outer")
     assert namer.frames(label(app.path, "in_rare")) == [frame_at("rare", "RARE")]
     assert app.warnings == []
 
@@ -70,8 +72,8 @@ def test_code_without_dwarf_has_no_line_and_keeps_its_symbol(tmp_path):
 
     namer = app.namer()
 
-    assert (namer.line(offset), namer.inlined(offset)) == ("??:0", "_start")
-    assert namer.line(1 << 40) == "??:0"
+    assert (line_at(namer, offset), inlined_at(namer, offset)) == ("??:0", "_start")
+    assert line_at(namer, 1 << 40) == "??:0"
 
 
 def test_units_of_gcc_and_clang_in_one_program(tmp_path):
@@ -185,8 +187,8 @@ def test_ruined_dwarf_costs_lines_with_one_warning(tmp_path, section):
 
     namer = app.namer()
 
-    assert [namer.line(app.offset), namer.line(app.offset + 1)] == ["??:0", "??:0"]
-    assert namer.inlined(app.offset) == "outer"
+    assert [line_at(namer, app.offset), line_at(namer, app.offset + 1)] == ["??:0", "??:0"]
+    assert inlined_at(namer, app.offset) == "outer"
     assert len(app.warnings) == 1
     assert f"the DWARF in {app.path}" in app.warnings[0]
 
@@ -203,18 +205,18 @@ def test_random_damage_never_costs_the_symbol(tmp_path):
         app.damage(section, flip_some)
         namer = app.namer()
         assert [frame.function for frame in namer.frames(app.address)[-1:]] in ([], ["outer"])
-        assert re.fullmatch(r"(?s).+:-?\d+", namer.line(app.offset))
+        assert re.fullmatch(r"(?s).+:-?\d+", line_at(namer, app.offset))
 
 
 def test_a_crash_in_libdw_costs_one_image_its_lines(tmp_path):
     first, second = App(tmp_path / "first"), App(tmp_path / "second", "-DSEED=2")
     others, namer = libdw_processes(), first.namer()
-    assert namer.line(first.offset) == line_of("HEADER")
+    assert line_at(namer, first.offset) == line_of("HEADER")
     (worker,) = libdw_processes() - others
 
     worker.send_signal(signal.SIGSEGV)
 
-    assert namer.inlined(first.offset) == "outer"
+    assert inlined_at(namer, first.offset) == "outer"
     assert "Segmentation fault" in first.warnings[0]
     survivor = first.symbolizer.namer_for(second.store, second.image)
     assert survivor.frames(second.address) == frames_in_header()
@@ -228,7 +230,7 @@ def test_libdw_is_not_waited_for_without_end(tmp_path, monkeypatch):
     piece.unlink()
     os.mkfifo(piece)
 
-    assert app.namer().inlined(app.offset) == "outer"
+    assert inlined_at(app.namer(), app.offset) == "outer"
     assert "no answer within 1 s" in app.warnings[0]
 
 
@@ -238,7 +240,7 @@ def test_without_libdw_only_lines_fail(tmp_path, monkeypatch):
     namer = app.namer()
 
     with pytest.raises(OpctlError, match="need libdw") as caught:
-        namer.line(app.offset)
+        line_at(namer, app.offset)
 
     assert "libdw1" in caught.value.hint
     assert namer.symbol(app.offset) == "outer"

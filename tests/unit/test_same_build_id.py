@@ -19,7 +19,7 @@ from tests.support.binaries import (
 )
 from tests.support.checks import assert_refused
 from tests.support.command import OPCTL, Opctl
-from tests.support.debugging import Sampled, split
+from tests.support.debugging import Sampled, inlined_at, line_at, split
 from tests.support.programs import compile_c, run
 from tests.support.stores import MINUTE, counts, writing
 
@@ -57,8 +57,8 @@ class App(Sampled):
     def answers(self, **options):
         """The line, the inlined function and the code."""
         namer = self.namer(**options)
-        line = os.path.basename(namer.line(self.offset))
-        return line, namer.inlined(self.offset), namer.code(namer.function(self.offset))
+        line = os.path.basename(line_at(namer, self.offset))
+        return line, inlined_at(namer, self.offset), namer.code(namer.function(self.offset))
 
 
 def alpha_in(path):

@@ -1,1 +1,1 @@
-"""Gives sampled offsets their names."""
+"""Turns sampled offsets into functions, source lines and inlined calls."""

@@ -1,19 +1,19 @@
-"""What names one image: its symbols, code and lines. Each is read when it is first needed."""
+"""Loads one image's symbols, code and lines, each when it is first needed."""
 
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from opanalysis.symbols import running
+from opanalysis.symbols.dwarf.connection import Connection
 from opanalysis.symbols.files.candidate import Candidate, Content, Unusable
 from opanalysis.symbols.files.finder import Finder, Outcome
 from opanalysis.symbols.files.identity import Identity
-from opanalysis.symbols.files.places import is_kernel_code
-from opanalysis.symbols.search_paths import SearchPaths
+from opanalysis.symbols.files.search_paths import SearchPaths
+from opanalysis.symbols.guests import Guests
 from opanalysis.symbols.source import Compiled, SourceLocation
 from opcore.errors import StoreError
 from opcore.model.images import KERNEL_IMAGE, Image
-from opcore.patterns import is_pseudo
 from opcore.symboltable import Symbol, SymbolTable
 
 # These bring pyelftools and more, which a report from kept symbols must not wait for.
@@ -23,9 +23,13 @@ if TYPE_CHECKING:
 
 
 class DebugSources:
-    def __init__(self, surroundings: SearchPaths, store: str, image: Image) -> None:
-        self.finder = Finder(surroundings, store, image)
-        self._surroundings = surroundings
+    def __init__(
+        self, search_paths: SearchPaths, guests: Guests, libdw: Connection, store: str, image: Image
+    ) -> None:
+        self.finder = Finder(search_paths, store, image)
+        self._search_paths = search_paths
+        self._guests = guests
+        self._libdw = libdw
         self._store = store
         self._image = image
         self._placements: dict[Candidate, Placement] = {}
@@ -35,11 +39,11 @@ class DebugSources:
     def table(self) -> SymbolTable | None:
         """The image's own symbols, which also turn its offsets into addresses."""
         image = self._image
-        if (table := self._surroundings.guests.table_of(image)) is not None:
+        if (table := self._guests.table_of(image)) is not None:
             self.finder.note(f"--guest-kallsyms: taken, with {len(table)} functions")
             return table
         try:
-            if (table := self._surroundings.kept_tables.of(self._store, image)) is not None:
+            if (table := self._search_paths.kept_tables.of(self._store, image)) is not None:
                 self.finder.note(f"the kept symbols: taken, with {len(table)} functions")
                 if problem := table.facts.get("problem"):
                     self._warn(f"lacks some names: {problem!s}")
@@ -47,23 +51,23 @@ class DebugSources:
             self.finder.note("no symbols were kept")
         except (StoreError, ValueError) as error:
             self.finder.note(f"the kept symbols: refused: {error}")
-            self._surroundings.warnings.append(
+            self._search_paths.warnings.append(
                 f"{image.path}: its kept symbols are unusable: {error}"
             )
         if image.build is None:
-            if not is_pseudo(image.path):
+            if image.kind.is_file:
                 self._warn("has no names: the file there is not known to be the build that ran")
             return None
-        return self._kernel_table() if is_kernel_code(image) else self._binary_table()
+        return self._kernel_table() if image.kind.is_privileged else self._binary_table()
 
     @cached_property
-    def further_symbols(self) -> SymbolTable | None:
-        """Those of a debug file, for the addresses that a stripped image does not name."""
-        if self.table is None or is_kernel_code(self._image):
+    def debug_symbols(self) -> SymbolTable | None:
+        """A debug file's symbols, for the addresses that a stripped image does not name."""
+        if self.table is None or self._image.kind.is_privileged:
             return None
-        # `strip -x` leaves a .symtab too, so doubt one if there are signs of a debug file.
+        # `strip -x` leaves a .symtab too, so look further if there are signs of a debug file.
         has_symtab = self.table.facts.get("has_symtab")
-        if has_symtab and not (self.finder.was_offered_files or self._identity.debuglink):
+        if has_symtab and not (self.finder.has_given_files or self._identity.debuglink):
             return None
         content = Content.DWARF if has_symtab else Content.SYMBOLS
         file, refusals = self.finder.debug_file(self._identity, content)
@@ -85,7 +89,7 @@ class DebugSources:
 
         Any copy of its files is younger than the build, and so is every sample of it.
         """
-        history = self._surroundings.history
+        history = self._search_paths.history
         times = [history.sampled_by_ns(self._image)]
         times += [snapshot.built_by_ns for snapshot in history.snapshots(self._image)]
         times += [file.modified_ns for file in (self.binary.file, self.debug.file) if file]
@@ -122,7 +126,7 @@ class DebugSources:
     @cached_property
     def _identity(self) -> Identity:
         # The kernel's table may itself have to come from a debug file, and has no debuglink.
-        return Identity.of(self._image, None if is_kernel_code(self._image) else self.table)
+        return Identity.of(self._image, None if self._image.kind.is_privileged else self.table)
 
     @cached_property
     def _lines(self) -> "tuple[Lines, Placement] | None":
@@ -145,19 +149,18 @@ class DebugSources:
                 f"lacks inlined functions: {file.origin} needs {file.supplement.path} of build "
                 f"{file.supplement.build_id}; give it with --debug-file"
             )
-        shared = self._surroundings
         lines = Lines(
             file,
             supplement,
-            shared.libdw,
-            shared.catalog.scratch,
+            self._libdw,
+            self._search_paths.catalog.scratch,
             self._warn,
             lambda: self.built_by_ns,
         )
         return lines, placement
 
     def _binary_table(self) -> SymbolTable | None:
-        """A debug file will not do, since its segments are not where they were in the binary."""
+        """Read the binary's symbols. A debug file will not do: it lacks segment offsets."""
         file, refusals = self.binary
         if file is None:
             self._warn_of_absence("names", "binary", refusals, "--image-path")
@@ -206,4 +209,4 @@ class DebugSources:
     def _warn(self, predicate: str) -> None:
         if predicate not in self._warned:
             self._warned.add(predicate)
-            self._surroundings.warnings.append(f"{self._image.path} {predicate}")
+            self._search_paths.warnings.append(f"{self._image.path} {predicate}")

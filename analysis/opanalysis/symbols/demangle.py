@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 from collections import Counter
 
 _PLT = "@plt"
@@ -17,12 +16,6 @@ _SAFE_LENGTH = 10**8
 # Each name that runs into the limits costs seconds, so after a few such the rest stay mangled.
 _MAX_GIVEN_UP = 5
 _given_up: set[str] = set()
-_LIMITED_DEMANGLER = f"""
-import resource, sys, pycxxfilt
-for name, value in ("CORE", 0), ("CPU", 2), ("AS", 2**28):
-    resource.setrlimit(getattr(resource, "RLIMIT_" + name), (value, value))
-sys.stdout.buffer.write(pycxxfilt.demangle(sys.argv[1])[: {_MAX_LENGTH + 1}].encode())
-"""
 
 # LLVM makes local names unique with a number that differs from build to build.
 _UNIQUE_NUMBER = re.compile(r"\.(?:llvm|__uniq)\.\d+")
@@ -38,7 +31,7 @@ _RUST_PUNCTUATION = {
     "SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ",",
 }  # fmt: skip
 
-# Fortran compilers fold names to lower case, which leaves capitals free to act as separators.
+# Fortran compilers put names in lower case, which leaves capitals free to act as separators.
 _NAME = r"[a-z][a-z0-9_$]*"
 _GFORTRAN = re.compile(rf"__({_NAME})(?:\.({_NAME}))?_MOD_([a-z0-9_$]\w*)(\..*)?")
 _INTEL = re.compile(rf"({_NAME}?)_mp_({_NAME}?)(?:_IP_({_NAME}))?_(\..*)?")
@@ -63,9 +56,9 @@ _BRACKET = re.compile(
 
 
 def demangle(raw: str, *, is_intel_fortran: bool = False) -> str:
-    """The name as in the source. One that is not mangled, or is malformed, stays as it is.
+    """Return the name as in the source. One that is not mangled, or is malformed, is unchanged.
 
-    Intel's `solver_mp_relax_` could be any compiler's external procedure, so it takes evidence.
+    Intel's `solver_mp_relax_` could be any compiler's external procedure, so it takes the flag.
     """
     if is_intel_fortran and (match := _INTEL.fullmatch(raw.removesuffix(_PLT))):
         *scopes, suffix = match.groups()
@@ -98,7 +91,7 @@ def source_name(name: str) -> str:
 
 
 def shorten(name: str) -> str:
-    """A long demangled name with `...` for what matters least, until it fits or nothing is left."""
+    """Return a demangled name with `...` for template arguments and parameters, until it fits."""
     short = name
     for template_depth, parameters in ((1, True), (0, True), (0, False)):
         if len(short) <= _SHORT_ENOUGH:
@@ -128,7 +121,9 @@ def _cxx_or_rust(name: str) -> str | None:
     # Each reference repeats an earlier part, which may hold references itself.
     growth = math.prod(uses + 1 for uses in Counter(_REFERENCE.findall(mangled)).values())
     try:
-        plain = _expand(mangled) if len(mangled) * growth < _SAFE_LENGTH else _expand_apart(mangled)
+        plain = (
+            _expand(mangled) if len(mangled) * growth < _SAFE_LENGTH else _expand_in_helper(mangled)
+        )
     except (ValueError, OSError):
         return None
     return _with_clone(plain, dot + suffix) if plain and len(plain) <= _MAX_LENGTH else None
@@ -140,21 +135,23 @@ def _expand(mangled: str) -> str | None:
     return pycxxfilt.demangle(mangled)
 
 
-def _expand_apart(mangled: str) -> str:
-    """In a process with limits, since a few hundred characters can stand for terabytes."""
-    import subprocess
+def _expand_in_helper(mangled: str) -> str:
+    """Demangle in a process with limits, since a few hundred characters can stand for terabytes."""
+    from opcore.helper import Helper, HelperDied
 
     if len(_given_up) >= _MAX_GIVEN_UP:
         return ""
-    command = [sys.executable, "-E", "-P", "-c", _LIMITED_DEMANGLER, mangled]
-    result = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
-    if result.returncode < 0:
-        _given_up.add(mangled)
-    return result.stdout
+    helper = Helper("opanalysis.symbols.demangle_worker", str(_MAX_LENGTH + 1), is_attached=True)
+    try:
+        return str(helper.ask(mangled))
+    except HelperDied as death:
+        if death.signal:
+            _given_up.add(mangled)
+        return ""
 
 
 def _rust_legacy(name: str) -> str | None:
-    """These pass for C++ names, but end in a hash and spell punctuation as `$LT$`."""
+    """Demangle a legacy Rust name, which looks like C++ with a hash, and `$LT$` for punctuation."""
     if not (match := _RUST_LEGACY.fullmatch(name)):
         return None
     path, position, parts = match[1], 0, []

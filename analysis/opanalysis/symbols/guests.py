@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from opanalysis.series import Series
-from opanalysis.symbols.guestkallsyms import OPTION, GuestKernel, read_guest_kernel
+from opanalysis.symbols.guest_kallsyms import OPTION, GuestKernel, read_guest_kernel
 from opcore.errors import OpctlError, UsageError
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.symboltable import SymbolTable
 
-_GUEST_IMAGE = re.compile(r"\[guest-(?:kernel|user):([0-9]+)\]")
 _WITH_PID = re.compile(r"([0-9]{1,10})=(.*)", re.DOTALL)
 # Shares of the samples that lie in a file's kernel text.
 _HARDLY_ANY, _NEARLY_ALL = 0.1, 0.9
@@ -20,7 +19,7 @@ _SAME_START_NS = 2 * 10**9
 
 
 class Guests:
-    """Nothing is named until `assign`, which needs the samples of every profile that is shown."""
+    """Holds guests' symbols. Call `assign` first, once the samples of every profile are added."""
 
     def __init__(self, given: Sequence[str], warnings: list[str]) -> None:
         self._warnings = warnings
@@ -29,13 +28,13 @@ class Guests:
         self._series: dict[int, list[Series]] = defaultdict(list)
         self._tables: dict[str, SymbolTable] = {}
 
-    def admit(self, selected: Iterable[Series]) -> None:
+    def add_series(self, selected: Iterable[Series]) -> None:
         for series in selected if self._paths else ():
             if (pid := _vm_of(series.image)) is not None:
                 self._series[pid].append(series)
 
     def assign(self, stored: Iterable[Image]) -> None:
-        """Raises OpctlError unless each file has one VM. `stored` has unselected images too."""
+        """Give each file to one VM, or raise OpctlError. `stored` has unselected images too."""
         if not self._paths:
             return
         known = {pid for pid in map(_vm_of, stored) if pid is not None}
@@ -69,15 +68,15 @@ class Guests:
             if series.image.path == name:
                 sampled.add(series.histogram)
         share = _share_in_text(self._kernels[path], sampled)
-        doubt = (
+        problem = (
             f"only {share:.0%} of its samples lie in the kernel text of {path}, and KASLR moves "
             "that at each boot; copy /proc/kallsyms from the boot that was sampled"
         )
         if share < _HARDLY_ANY:
-            self._warnings.append(f"{name} has no names: {doubt}")
+            self._warnings.append(f"{name} has no names: {problem}")
             return
         if share < _NEARLY_ALL:
-            self._warnings.append(f"{name} may have wrong names: {doubt}")
+            self._warnings.append(f"{name} may have wrong names: {problem}")
         self._tables[name] = self._kernels[path].functions
 
 
@@ -97,8 +96,9 @@ def _paths_by_pid(given: Sequence[str]) -> dict[int | None, str]:
 
 
 def _vm_of(image: Image) -> int | None:
-    match = _GUEST_IMAGE.fullmatch(image.path)
-    return int(match[1]) if match else None
+    """Return the pid of the VM whose code an image is, such as 7 for `[guest-kernel:7]`."""
+    pid = image.path[:-1].partition(":")[2]
+    return int(pid) if image.kind.is_guest and pid.isdecimal() else None
 
 
 def _listed(pids: Iterable[int]) -> str:
@@ -121,7 +121,10 @@ def _require_one_vm(pid: int, listed: list[Series]) -> None:
 
 
 def _share_in_text(kernel: GuestKernel, sampled: Histogram) -> float:
-    """Samples in modules count neither way: every boot loads those at much the same addresses."""
+    """Return the share of samples that lie in the kernel's text.
+
+    Samples in modules count neither way: every boot loads those at much the same addresses.
+    """
     inside = outside = 0
     for address, samples, _ in sampled.items():
         if address in kernel.text:

@@ -1,4 +1,4 @@
-"""Answers every question about one image's addresses."""
+"""Resolves one image's offsets to functions, source locations and code."""
 
 import os
 import re
@@ -11,7 +11,6 @@ from opanalysis.symbols.folding import FOLDED, folded_name
 from opanalysis.symbols.function import Function
 from opanalysis.symbols.source import Compiled, SourceLocation
 from opcore.model.images import Image
-from opcore.patterns import is_pseudo
 from opcore.symboltable import Segment, Symbol, SymbolTable
 
 UNKNOWN_LINE = "??:0"
@@ -21,16 +20,16 @@ _EXTERNAL_FORTRAN = re.compile(r"[a-z]\w*[a-z0-9]_")
 
 
 class Namer:
-    """`symbol`, `address`, `line` and `inlined` are the dimensions of the same names.
+    """Looks up the offsets of one build, and caches the functions that it finds.
 
     For the kernel and its modules, an ELF address is the stored offset itself.
     """
 
-    def __init__(self, image: Image, material: DebugSources) -> None:
+    def __init__(self, image: Image, sources: DebugSources) -> None:
         self._label = os.path.basename(image.path)
-        self._material = material
-        self._table = SymbolTable() if material.table is None else material.table
-        self._has_addresses = material.table is not None or is_pseudo(image.path)
+        self._sources = sources
+        self._table = SymbolTable() if sources.table is None else sources.table
+        self._has_addresses = sources.table is not None or not image.kind.is_file
         self._last_run = 0, 0, Function("", ())
         self._functions: dict[tuple[bool, int], Function] = {}
         self._mentioned: dict[tuple[bool, bytes], bool] = {}
@@ -43,17 +42,17 @@ class Namer:
         """The architecture of the code, such as EM_X86_64."""
         if isinstance(machine := self._table.facts.get("machine"), str):
             return machine
-        binary = self._material.binary.file
+        binary = self._sources.binary.file
         return binary.machine if binary else None
 
     @cached_property
     def may_have_lines(self) -> bool:
-        """False if no debug data was found or refused, so asking would only bring a warning."""
-        return self._material.may_have_lines
+        """Whether any debug data was found, even if it was refused. If not, a lookup only warns."""
+        return self._sources.may_have_lines
 
     @cached_property
     def checksums(self) -> tuple[object, ...]:
-        """What tells this build from another that has the same build ID."""
+        """The checksums that tell this build from another with the same build ID."""
         keys = "code_crc", "line_crc", "str_crc", "info_crc", "debuglink_crc"
         return tuple((key, self._table.facts[key]) for key in keys if key in self._table.facts)
 
@@ -85,6 +84,7 @@ class Namer:
         return self.function_at(offset).symbol
 
     def function_at(self, offset: int) -> Function:
+        """Return the function that holds an offset. Unbounded code is named by its address."""
         # Offsets come in order, so most lie in the function of the one before.
         first, end, last_function = self._last_run
         if first <= offset < end:
@@ -98,7 +98,7 @@ class Namer:
                 return own
             if function := self._function_holding(elf_address):
                 return function
-        name = f"{self._label}+{self.address(offset)}"
+        name = f"{self._label}+{offset if elf_address is None else elf_address:#x}"
         return Function(name, (name,))
 
     def symbol(self, offset: int) -> str:
@@ -109,8 +109,8 @@ class Namer:
         own = self._function_in(self._table, elf_address)
         if own and _is_named(own):
             return own
-        further = self._material.further_symbols
-        found = self._function_in(further, elf_address) if further else None
+        debug_symbols = self._sources.debug_symbols
+        found = self._function_in(debug_symbols, elf_address) if debug_symbols else None
         return found if found and (_is_named(found) or not own) else own
 
     def _function_in(self, table: SymbolTable, elf_address: int) -> Function | None:
@@ -178,7 +178,7 @@ class Namer:
         return [] if elf_address is None else self._locations(elf_address, with_functions)
 
     def _locations(self, elf_address: int, with_functions: bool) -> list[SourceLocation]:
-        frames = self._material.frames(elf_address, with_functions=with_functions)
+        frames = self._sources.frames(elf_address, with_functions=with_functions)
         if frames and with_functions:
             function = self._function_holding(elf_address)
             if function and function.name.endswith(FOLDED):
@@ -188,7 +188,7 @@ class Namer:
 
     def compiled_sources(self, elf_addresses: Iterable[int]) -> list[Compiled]:
         """Return the sources of the compilation units that hold these addresses."""
-        return self._material.compiled_sources(elf_addresses)
+        return self._sources.compiled_sources(elf_addresses)
 
     def line(self, offset: int) -> str:
         if offset not in self._lines:
@@ -204,8 +204,11 @@ class Namer:
         return self._inlined[offset]
 
     def code(self, symbol: Symbol) -> bytes | None:
-        """Shorter than the symbol where that, as in kallsyms, runs past the end of its section."""
-        return self._material.code(symbol)
+        """Return a function's machine code, up to the end of its section.
+
+        A symbol from kallsyms may run past that.
+        """
+        return self._sources.code(symbol)
 
     def _demangle(self, raw: str) -> str:
         if raw not in self._demangled:
@@ -217,7 +220,7 @@ class Namer:
     def _uses_intel_fortran(self) -> bool:
         return any(
             symbol.name.startswith(_INTEL_RUNTIME)
-            for table in filter(None, (self._table, self._material.further_symbols))
+            for table in filter(None, (self._table, self._sources.debug_symbols))
             for symbol in table.with_name_containing(b"for_")
         )
 

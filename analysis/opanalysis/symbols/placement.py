@@ -4,11 +4,11 @@ They differ for a library that was prelinked after its debug file was split off;
 whose addresses count from _stext; and for a module, whose sections the kernel laid out.
 """
 
-import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from opcore.elf.file import SHF_EXECINSTR, ElfFile, Section, parsing
+from opcore.elf.functions import symbol_entries
 from opcore.elf.symbols import read_symbols
 from opcore.model.images import KERNEL_IMAGE, Image
 from opcore.symboltable import Symbol, SymbolTable
@@ -33,7 +33,7 @@ class _Entry(NamedTuple):
     size: int
 
 
-class Shifted:
+class LinkedPlacement:
     """A linked file, whose addresses are the image's plus a constant."""
 
     def __init__(self, shift: int) -> None:
@@ -51,12 +51,12 @@ class Shifted:
         return None
 
     def symbols(self, elf: ElfFile) -> SymbolTable:
-        """The file's functions, at the image's addresses."""
+        """Return the file's functions, at the image's addresses."""
         found = read_symbols(elf, with_checksums=False)
         return found.moved_down(self._shift) if self._shift else found
 
 
-class Scattered:
+class ModulePlacement:
     """A module's file, each of whose sections has its own offset in the image."""
 
     def __init__(self, sections: dict[int, tuple[int, Section]]) -> None:
@@ -69,7 +69,7 @@ class Scattered:
         return None
 
     def code(self, elf: ElfFile, symbol: Symbol) -> bytes | None:
-        """As in the file, so calls and references out of the section are not filled in."""
+        """Return the code unrelocated: calls and references out of the section are blank."""
         location = self.locate(symbol.start)
         if location is None or location.section is None:
             return None
@@ -91,20 +91,25 @@ class Scattered:
         return table
 
 
-Placement = Shifted | Scattered
+Placement = LinkedPlacement | ModulePlacement
 
 
 def placement_of(elf: ElfFile, image: Image, table: SymbolTable) -> Placement:
-    """`table` is the image's own, whose facts say how it was laid out. Raises DamagedElf."""
+    """Return how a file's addresses map to the image's. Raises DamagedElf.
+
+    `table` is the image's own, whose facts say how it was laid out.
+    """
     if elf.type == "ET_REL":
-        return Scattered(_module_sections(elf, table))
+        return ModulePlacement(_module_sections(elf, table))
     text = elf.section(".text")
     if image.path == KERNEL_IMAGE:
         start = next((entry.value for entry in _entries(elf) if entry.name == b"_stext"), None)
         # With no symbol table: x86-64 and arm64 put _stext first in .text.
-        return Shifted(start or (text.elf_address if text else 0))
+        return LinkedPlacement(start or (text.elf_address if text else 0))
     sampled_text = table.facts.get("text_address")
-    return Shifted(text.elf_address - sampled_text if text and isinstance(sampled_text, int) else 0)
+    return LinkedPlacement(
+        text.elf_address - sampled_text if text and isinstance(sampled_text, int) else 0
+    )
 
 
 def _module_sections(elf: ElfFile, table: SymbolTable) -> dict[int, tuple[int, Section]]:
@@ -129,15 +134,9 @@ def _module_sections(elf: ElfFile, table: SymbolTable) -> dict[int, tuple[int, S
 
 
 def _entries(elf: ElfFile) -> Iterator[_Entry]:
-    layout = struct.Struct(elf.byte_order + ("IBxHQQ" if elf.is_64_bit else "IIIBxH"))
     for table in (section for section in elf.sections if section.type == "SHT_SYMTAB"):
         with parsing():
             names = elf.contents(elf.sections[table.link]) + b"\0"
-            entries = layout.iter_unpack(elf.contents(table))
-        for entry in entries:
-            if elf.is_64_bit:
-                name_at, info, section, value, size = entry
-            else:
-                name_at, value, size, info, section = entry
+        for name_at, info, _, section, value, size in symbol_entries(elf, table):
             name = names[name_at : names.find(b"\0", name_at)]
             yield _Entry(name, info & 15, section, value, size)

@@ -1,4 +1,4 @@
-"""What the running kernel can say about itself, for profiles that kept nothing of it."""
+"""Reads the running kernel's symbols, for profiles that kept none."""
 
 from opcore import kallsyms
 from opcore.model.images import KERNEL_IMAGE, Image
@@ -6,7 +6,7 @@ from opcore.symboltable import SymbolTable
 
 
 def symbols_of(image: Image) -> SymbolTable | None:
-    """Those of the kernel or a module, if that very build runs here and shows its addresses."""
+    """Return a kernel's or module's symbols, if that build runs here and shows its addresses."""
     if image.build is None:
         return None
     if image.path == KERNEL_IMAGE:

@@ -1,4 +1,4 @@
-"""Where the user says that binaries and debug files are."""
+"""The options that say where binaries and debug files are."""
 
 import os
 import stat
@@ -38,12 +38,12 @@ class Search(NamedTuple):
         )
 
     def explicit_files(self) -> dict[str, str]:
-        """The option that gave each file."""
+        """Map each file that the user gave to the option that gave it."""
         given = dict.fromkeys(self.debug_file, "--debug-file")
         return given | {self.vmlinux: "--vmlinux"} if self.vmlinux else given
 
     def validate(self) -> None:
-        """A mistyped path must not pass for a place where nothing was found."""
+        """Raise OpctlError for a bad path, which would pass for a place where nothing was found."""
         for path, option in self.explicit_files().items():
             if stat.S_ISDIR(mode := _mode_of(option, path)):
                 raise OpctlError(

@@ -1,4 +1,4 @@
-"""What debug data says about one address, and about one source file."""
+"""Source locations and source files, as debug data describes them."""
 
 from typing import NamedTuple
 

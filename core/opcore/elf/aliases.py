@@ -4,45 +4,41 @@ A symbol table does not say which is which, so this goes by what compilers and l
 Reports then compare the demangled names, which the inspector must not spend time on.
 """
 
-import enum
 import re
 from collections.abc import Mapping
 
 # C++, Rust, and the module procedures of flang and gfortran. Programmers do not alias these.
 _MANGLED = re.compile(rb"_[ZRQ][A-Z0-9a-z]|__[\w.]+_MOD_")
 
-
-class Linkage(enum.Enum):
-    INTERNAL = enum.auto()
-    # Global in its object, and made local by the linker. LTO may have treated it as internal.
-    HIDDEN = enum.auto()
-    EXTERNAL = enum.auto()
-    # A name that cannot have had this code as its own, such as that of an indirect function.
-    ALIAS = enum.auto()
+# A name's linkage. These are plain numbers, since an enum's members are slow to look up.
+# HIDDEN was global in its object, and made local by the linker; LTO may have treated it as
+# internal. ALIAS cannot have had the code as its own, like the name of an indirect function.
+INTERNAL, HIDDEN, EXTERNAL, ALIAS = range(4)
 
 
 def split_names(
-    shown: bytes, names: Mapping[bytes, Linkage], *, linker_may_fold: bool
+    shown: bytes, names: Mapping[bytes, int], *, linker_may_fold: bool
 ) -> tuple[list[bytes], list[bytes]]:
     """Return the aliases of the name that is shown, and the functions that may be folded.
 
-    The second list has at least two names, or none. It may hold `shown`.
+    `names` gives the linkage of each. The second list has at least two names or none, and may
+    hold `shown`.
     """
     folded: list[bytes] = []
     hidden: list[bytes] = []
     external: list[bytes] = []
     has_reserved_name = False
     for name, linkage in names.items():
-        if linkage is Linkage.ALIAS:
+        if linkage == ALIAS:
             continue
-        if linkage is Linkage.INTERNAL or _MANGLED.match(name):
+        if linkage == INTERNAL or _MANGLED.match(name):
             folded.append(name)
         elif name.startswith((b"__", b"_IO_")):
             has_reserved_name = True  # A C library's private name for one of its functions.
         elif linker_may_fold:
             folded.append(name)
         else:
-            (hidden if linkage is Linkage.HIDDEN else external).append(name)
+            (hidden if linkage == HIDDEN else external).append(name)
     (external if has_reserved_name else folded).extend(hidden)
     # A compiler gives each external C function its own address, so these are one function.
     if external:

@@ -73,7 +73,7 @@ def code_crc(elf: ElfFile, ranges: list[Range]) -> int:
 
 
 def dwarf_checksums(elf: ElfFile) -> Facts:
-    """Return those of the line table, and of what names inlined functions. Raises DamagedElf."""
+    """Return checksums of the line table, the entries and their strings. Raises DamagedElf."""
     lines = dwarf_section(elf, "line")
     if lines is None or _size(elf, lines) > _MAX_LINE_BYTES:
         return {}
@@ -93,7 +93,7 @@ def dwarf_checksums(elf: ElfFile) -> Facts:
 
 
 def dwarf_differs(ours: Facts, theirs: Facts) -> bool:
-    """Tell whether two sets of DWARF checksums cannot be of one build."""
+    """Whether two sets of DWARF checksums cannot be of one build."""
     keys = ["line_crc", "str_crc"]
     # dwz rewrites the entries even of a single file, but only if that makes them smaller.
     if ours.get("info_size") == theirs.get("info_size"):

@@ -28,7 +28,7 @@ class Compression(NamedTuple):
 
 
 def compression_of(elf: ElfFile, section: Section) -> Compression | None:
-    """Return None for a section that is stored as it is. Raises DamagedElf."""
+    """Return how a section is compressed, or None if it is not. Raises DamagedElf."""
     if section.type == "SHT_NOBITS":
         return None
     if section.flags & SHF_COMPRESSED:

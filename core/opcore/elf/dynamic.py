@@ -8,7 +8,7 @@ from opcore.elf.functions import Functions
 
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SYMENT = 4, 5, 6, 10, 11
 _DT_GNU_HASH = 0x6FFFFEF5
-# Symbols still cite their sections. Index 0 means undefined, and linked files have a few dozen.
+# Symbols still refer to their sections. Index 0 means undefined, and linked files have a few dozen.
 _DEFINED = range(1, 256)
 
 
@@ -25,7 +25,7 @@ def add_dynamic_symbols(elf: ElfFile, functions: Functions) -> None:
 
 
 def _symbol_count(elf: ElfFile, tags: Mapping[int, int]) -> int:
-    """Nothing states it but the hash tables."""
+    """Return the number of dynamic symbols, which only the hash tables give."""
 
     def words(elf_address: int, count: int) -> tuple[int, ...]:
         return struct.unpack(f"{elf.byte_order}{count}I", elf.read_loaded(elf_address, 4 * count))

@@ -1,4 +1,4 @@
-"""An ELF file that may be damaged or hostile: bounded reads, and one kind of error."""
+"""Reads an ELF file that may be damaged or hostile, with bounded reads and one kind of error."""
 
 import contextlib
 import io
@@ -43,7 +43,7 @@ class DamagedElf(Exception):
 
 
 class Section(NamedTuple):
-    """`type` is a name such as SHT_SYMTAB, or the number of a type that has none."""
+    """A section's header. `type` is a name such as SHT_SYMTAB, or a number if it has none."""
 
     name: str
     type: str | int
@@ -68,7 +68,7 @@ def parsing() -> Iterator[None]:
 
 @lru_cache(maxsize=8)
 def _structs(is_64_bit: bool, byte_order: str, machine: str | None = None) -> Any:
-    """pyelftools' header layouts. Its ELFFile would bring in all of DWARF, at 3 MB an inspector."""
+    """Return pyelftools' header layouts. Its ELFFile imports DWARF, at 3 MB for each inspector."""
     structs = ELFStructs(little_endian=byte_order == "<", elfclass=64 if is_64_bit else 32)
     structs.create_basic_structs()
     if machine:
@@ -96,7 +96,7 @@ class ElfFile:
         self._structs = _structs(self.is_64_bit, self.byte_order, self.machine)
 
     def layout(self, of_32_bit: str, of_64_bit: str) -> struct.Struct:
-        """Whichever of two struct formats fits this file, in its byte order."""
+        """Return whichever of two struct formats fits this file, in its byte order."""
         return struct.Struct(self.byte_order + (of_64_bit if self.is_64_bit else of_32_bit))
 
     def read(self, file_offset: int, size: int) -> bytes:
@@ -109,14 +109,14 @@ class ElfFile:
         raise DamagedElf("a section or segment lies beyond the end of the file")
 
     def read_loaded(self, elf_address: int, size: int) -> bytes:
-        """The bytes that a loader would put at an address."""
+        """Return the bytes that a loader would put at an address."""
         segment = self.loaded_from(elf_address)
         if size > segment.size:
             raise DamagedElf(f"what is at {elf_address:#x} runs past the end of its segment")
         return self.read(segment.file_offset, size)
 
     def loaded_from(self, elf_address: int) -> Segment:
-        """The part of a loadable segment from an address to its end."""
+        """Return the part of a loadable segment from an address to its end."""
         for segment in self.segments("PT_LOAD"):
             if 0 <= (skipped := elf_address - segment.elf_address) < segment.size:
                 return Segment(segment.file_offset + skipped, segment.size - skipped, elf_address)
@@ -126,7 +126,7 @@ class ElfFile:
         return b"" if section.type == "SHT_NOBITS" else self.read(section.file_offset, section.size)
 
     def batches(self, section: Section, record_size: int) -> Iterator[bytes]:
-        """A table's whole records, a few at a time, so that a large one takes little memory."""
+        """Yield a table's whole records a few at a time, to bound the memory that it takes."""
         size = 0 if section.type == "SHT_NOBITS" else section.size - section.size % record_size
         step = record_size * _RECORDS_PER_READ
         for done in range(0, size, step):
@@ -159,7 +159,7 @@ class ElfFile:
         ]
 
     def segments(self, kind: str, flags: int = 0) -> list[Segment]:
-        """The segments of one type, such as PT_LOAD, that have all the given flags."""
+        """Return the segments of one type, such as PT_LOAD, that have all the given flags."""
         return [
             Segment(header.p_offset, header.p_filesz, header.p_vaddr)
             for header in self._program_headers
@@ -170,7 +170,7 @@ class ElfFile:
         return self.segments("PT_LOAD", _PF_X)
 
     def build_id(self) -> str | None:
-        """From the note segments, or the note sections of a module or a debug file."""
+        """Return the build ID from the note segments, or a module's or debug file's sections."""
         for header in self._program_headers:
             if header.p_type == "PT_NOTE" and (
                 found := self._note(header.p_offset, header.p_filesz, header.p_align)
@@ -208,7 +208,7 @@ class ElfFile:
 
 
 def build_of(stream: BinaryIO) -> str:
-    """What identifies a build: its build ID, else a hash of its content."""
+    """Return a file's build ID, or else a hash of its content."""
     with contextlib.suppress(DamagedElf):
         if build_id := ElfFile(stream).build_id():
             return build_id

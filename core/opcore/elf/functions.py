@@ -4,7 +4,8 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 
-from opcore.elf.aliases import Linkage, are_structor_variants, split_names
+from opcore.elf import aliases
+from opcore.elf.aliases import are_structor_variants, split_names
 from opcore.elf.file import SHF_EXECINSTR, DamagedElf, ElfFile, Section
 
 _STT_NOTYPE, _STT_FUNC, _STT_FILE, _STT_GNU_IFUNC = 0, 2, 4, 10
@@ -128,7 +129,7 @@ class Functions:
         linker_may_fold = _linker_may_fold(elf)
         others = {}
         for start, functions in self._shared.items():
-            size, shown, info, file = min(self.sized[start], *functions, key=_preference)
+            size, shown, info, file = min(self.sized[start], *functions[1:], key=_preference)
             if any(function[3] != file for function in functions):
                 file = 0
             self.sized[start] = size, shown, info, file
@@ -168,13 +169,13 @@ def _linker_may_fold(elf: ElfFile) -> bool:
     return constants.elf_address < text.elf_address
 
 
-def _linkage(function: _Function, shown_size: int) -> Linkage:
+def _linkage(function: _Function, shown_size: int) -> int:
     size, _, info, file = function
     if size != shown_size or info & 15 != _STT_FUNC:
-        return Linkage.ALIAS
+        return aliases.ALIAS
     if info >> 4 != _STB_LOCAL:
-        return Linkage.EXTERNAL
-    return Linkage.INTERNAL if file else Linkage.HIDDEN
+        return aliases.EXTERNAL
+    return aliases.INTERNAL if file else aliases.HIDDEN
 
 
 def _label(name: bytes) -> bytes:

@@ -8,7 +8,7 @@ _PLAUSIBLE_LENGTHS = range(8, 65)
 
 
 def build_id_in(notes: bytes, byte_order: str = "=", alignment: int = 4) -> str | None:
-    """The GNU build ID in hex, or None if there is none that can be trusted to name one build."""
+    """Return the GNU build ID in hex, or None if none can be trusted to name one build."""
     header = struct.Struct(f"{byte_order}III")
     position = 0
     while position + header.size <= len(notes):

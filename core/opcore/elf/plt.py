@@ -28,7 +28,7 @@ _ARM64_HEADER_BYTES = 32
 
 
 class _Jump(NamedTuple):
-    """`slot` counts from the GOT, not from 0, in position-independent i386 code."""
+    """A stub's jump. In position-independent i386 code, `slot` counts from the GOT."""
 
     start: int
     slot: int
@@ -44,7 +44,7 @@ class _Relocation(NamedTuple):
 
 
 def plt_stubs(elf: ElfFile, indirect: Mapping[int, bytes]) -> Iterator[tuple[int, int, bytes]]:
-    """The start, size and name of each stub. `indirect` names what each resolver resolves."""
+    """Yield the start, size and name of each stub. `indirect` names what each resolver resolves."""
     if elf.machine not in _IRELATIVE:
         return
     is_arm64 = elf.machine == "EM_AARCH64"
@@ -70,7 +70,7 @@ def plt_stubs(elf: ElfFile, indirect: Mapping[int, bytes]) -> Iterator[tuple[int
 
 
 def jumps_through_slots(elf: ElfFile) -> Iterator[tuple[int, int]]:
-    """The start and end of the code in each stub that leaves the stack as the call left it."""
+    """Yield the range of each stub in which the stack is still as the call left it."""
     for section in filter(None, map(elf.section, _SECTIONS)):
         if elf.machine == "EM_AARCH64":
             start = section.elf_address + _ARM64_HEADER_BYTES * (section.name == ".plt")
@@ -95,7 +95,7 @@ def _x86_jumps(elf: ElfFile, section: Section) -> Iterator[_Jump]:
 
 
 def _arm64_jumps(elf: ElfFile, section: Section) -> Iterator[_Jump]:
-    """Finds `adrp x16, page` and `ldr x17, [x16, offset]`. Code is little-endian in any file."""
+    """Find `adrp x16, page` and `ldr x17, [x16, offset]`. Code is little-endian in any file."""
     code = elf.contents(section)
     words = struct.unpack_from(f"<{len(code) // 4}I", code)
     for index, (adrp, ldr) in enumerate(itertools.pairwise(words)):

@@ -33,20 +33,20 @@ def relocation_targets(elf: ElfFile, function: bytes, code: bytes) -> dict[int, 
                     return name_at(name), distance - start
             return elf.sections[section].name.encode(errors="surrogateescape"), distance
 
-        homes = [
+        definitions = [
             (index, start)
             for name, _, _, index, start, _ in functions
             if names.startswith(function + b"\0", name)
             if elf.read(elf.sections[index].file_offset + start, len(code)) == code
         ]
-        if len(homes) != 1:
+        if len(definitions) != 1:
             return {}
-        [(home, start)] = homes
+        [(own_section, start)] = definitions
         bias, index_shift = _ADDEND_BIAS.get(elf.machine, 0), 32 if elf.is_64_bit else 8
         return {
             offset - start: target(info >> index_shift, addend + bias)
             for section in elf.sections
-            if section.type == "SHT_RELA" and section.info == home
+            if section.type == "SHT_RELA" and section.info == own_section
             for offset, info, addend in elf.layout("IIi", "QQq").iter_unpack(elf.contents(section))
             if 0 <= offset - start < len(code)
         }

@@ -1,4 +1,4 @@
-"""The bounds of functions, from the unwind table (.eh_frame) that stripping leaves in place."""
+"""Reads the bounds of functions from the unwind table (.eh_frame), which survives stripping."""
 
 import struct
 from collections.abc import Container, Iterable, Iterator
@@ -19,7 +19,7 @@ _MAX_CIE_BYTES = 128
 
 
 def frames_place(elf: ElfFile) -> Segment | None:
-    """Where the table is. Without section headers, its end is known only as its segment's."""
+    """Return where .eh_frame is. Without section headers, it is taken to end with its segment."""
     if section := elf.section(".eh_frame"):
         is_here = section.type != "SHT_NOBITS"
         return Segment(section.file_offset, section.size, section.elf_address) if is_here else None
@@ -36,7 +36,7 @@ def _index_of(elf: ElfFile) -> Segment | None:
 
 
 def unwind_ranges(elf: ElfFile, known: Container[int]) -> Iterator[tuple[int, int]]:
-    """The start and size of each function that does not start at a known address."""
+    """Yield the start and size of each function that does not start at a known address."""
     place = frames_place(elf)
     positions: Iterable[int] | None = None
     if place and (index := _index_of(elf)):
@@ -59,7 +59,7 @@ def unwind_ranges(elf: ElfFile, known: Container[int]) -> Iterator[tuple[int, in
 
 
 class _Table:
-    """Records of two kinds: an FDE for each function, and CIEs that say how FDEs are encoded."""
+    """Decodes .eh_frame: an FDE for each function, and CIEs that say how FDEs are encoded."""
 
     def __init__(self, elf: ElfFile, place: Segment) -> None:
         self._elf = elf
@@ -69,7 +69,7 @@ class _Table:
         self._encodings: dict[int, tuple[struct.Struct, bool]] = {}
 
     def walk(self) -> Iterator[int]:
-        """The position of each FDE."""
+        """Yield the position of each FDE."""
         position = 0
         while position + _RECORD_HEADER_BYTES <= len(self._data):
             length, cie_distance = self._header.unpack_from(self._data, position)
@@ -87,7 +87,7 @@ class _Table:
         return (start + self._address + position if is_relative else start), size
 
     def _read_cie(self, position: int) -> tuple[struct.Struct, bool]:
-        """The layout of an FDE's start and size, and whether the start is relative."""
+        """Return the layout of an FDE's start and size, and whether the start is relative."""
         if position < 0 or self._header.unpack_from(self._data, position)[1]:
             raise DamagedElf("an entry of its unwind table has no CIE")
         body = self._data[position + _RECORD_HEADER_BYTES : position + _MAX_CIE_BYTES]

@@ -11,7 +11,7 @@ from opcore.store import kept
 
 
 def keep(file: BinaryIO, what: str, limit: int, symbols: BinaryIO, binary: BinaryIO) -> str | None:
-    """Write what is to be kept, compressed. Returns why something is missing from it."""
+    """Write what is to be kept, compressed. Return why a part is missing, if one is."""
     if what == "none":
         return None
     try:

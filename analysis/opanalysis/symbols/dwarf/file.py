@@ -24,7 +24,7 @@ _FIND_NOTHING = dw.FileFinder(lambda: -1)
 
 
 class DwarfFile:
-    """`supplement` is the file that dwz moved the shared parts of this one to."""
+    """An open file. `supplement` is the file to which dwz moved the shared parts of this one."""
 
     def __init__(
         self, libdw: CDLL, path: bytes, supplement: bytes | None, is_relocatable: bool
@@ -44,7 +44,7 @@ class DwarfFile:
         self._resources.close()
 
     def section_address(self, index: int) -> int:
-        """Where libdwfl put a section of a relocatable file."""
+        """Return where libdwfl put a section of a relocatable file."""
         header = dw.SectionHeader()
         if not self._libdw.gelf_getshdr(self._libdw.elf_getscn(self._elf, index), header):
             raise DwarfError(f"there is no section {index}")
@@ -70,7 +70,7 @@ class DwarfFile:
         return dwarf
 
     def _open_relocated(self, path: bytes) -> int:
-        """A module's DWARF is meaningless until its relocations are applied, as libdwfl does."""
+        """Open a module through libdwfl, which applies the relocations that its DWARF needs."""
         libdw = self._libdw
         self._callbacks = dw.DwflCallbacks(
             find_debuginfo=ctypes.cast(_FIND_NOTHING, c_void_p),
@@ -100,7 +100,7 @@ class DwarfFile:
         raise DwarfError("there is no .debug_line")
 
     def _listed_unit(self, address: int) -> Die | None:
-        """By .debug_aranges, which touches no other unit."""
+        """Find a unit through .debug_aranges, which touches no other unit."""
         entry = self._libdw.dwarf_getarange_addr(self._aranges, address)
         start, unit_offset, die = c_uint64(), c_uint64(), Die()
         if not entry or self._libdw.dwarf_getarangeinfo(entry, start, None, unit_offset) != 0:
@@ -111,7 +111,7 @@ class DwarfFile:
 
     @cached_property
     def _aranges(self) -> c_void_p:
-        """Null if they are missing or damaged."""
+        """The table of .debug_aranges, or null if it is missing or damaged."""
         # dwarf_getaranges() would visit every unit's header in one go, and keep the pages.
         with contextlib.suppress(DwarfError):
             for _ in self._unit_entries():
@@ -122,7 +122,7 @@ class DwarfFile:
 
     @cached_property
     def _all_units(self) -> RangeMap[Die]:
-        """By the first entry of each unit, since clang writes no .debug_aranges."""
+        """The units by the ranges of their first entries, since clang writes no .debug_aranges."""
         return RangeMap(
             (*span, die) for die in self._unit_entries() for span in ranges_of(self._libdw, die)
         )
@@ -145,7 +145,7 @@ class DwarfFile:
             raise DwarfError("it has no unit that can be read")
 
     def _release_pages(self) -> None:
-        """The kernel maps 64 KB around each byte that is read, which adds up over many units."""
+        """Drop the file's pages. The kernel maps 64 KB around each byte read, which adds up."""
         if not self._is_relocated:  # Relocation changed the pages, so they must stay.
             size = c_size_t()
             start = self._libdw.elf_rawfile(self._libdw.dwarf_getelf(self._dwarf), size)

@@ -19,7 +19,7 @@ _UNNEEDED = (".debug_loc", ".debug_mac", ".debug_frame", ".debug_pub", ".debug_n
 
 
 def readable_copy(path: str, scratch: Scratch) -> str:
-    """The path itself if it will do. Raises DamagedElf or OSError."""
+    """Return the path, or that of a decompressed copy if needed. Raises DamagedElf or OSError."""
     with open(path, "rb") as source:
         elf = ElfFile(source)
         packed = {

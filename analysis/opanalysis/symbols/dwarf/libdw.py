@@ -115,7 +115,7 @@ class DwarfError(Exception):
 
 
 def load(name: str) -> ctypes.CDLL:
-    """Raises OSError if the library is missing, and AttributeError if it is too old."""
+    """Load the library. Raises OSError if it is missing, and AttributeError if it is too old."""
     library = ctypes.CDLL(name)
     for symbol, (result, *arguments) in _PROTOTYPES.items():
         function = getattr(library, symbol)

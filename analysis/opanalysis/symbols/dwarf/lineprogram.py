@@ -27,7 +27,7 @@ _FORM_SIZES = {0x0B: 1, 0x05: 2, 0x06: 4, 0x07: 8, _FORM_DATA16: 16}
 
 
 class _Header(NamedTuple):
-    """The program runs from `start` to `end`. `step` is the least length of an instruction."""
+    """A header. The program runs from `start` to `end`; `step` is the least instruction length."""
 
     version: int
     offset_size: int
@@ -81,8 +81,8 @@ class _Cursor:
                 return value - (1 << shift) if signed and byte & 0x40 else value
 
 
-def live_rows(data: memoryview, byte_order: ByteOrder) -> RangeMap[tuple[int, int]]:
-    """The file index and line of each address. `data` begins with the program's header."""
+def undiscarded_rows(data: memoryview, byte_order: ByteOrder) -> RangeMap[tuple[int, int]]:
+    """Return the file index and line of each address. `data` begins with the program's header."""
     try:
         return RangeMap(
             (start, end, (file, line))

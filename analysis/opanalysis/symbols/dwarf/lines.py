@@ -1,4 +1,4 @@
-"""One image's lines and inlined functions. What goes wrong with them becomes a warning."""
+"""Looks up one image's lines and inlined functions, and turns failures into warnings."""
 
 import functools
 import os
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from opanalysis.symbols.demangle import demangle
-from opanalysis.symbols.dwarf.connection import Connection, WorkerDied
+from opanalysis.symbols.dwarf.connection import Connection
 from opanalysis.symbols.dwarf.inflate import readable_copy
 from opanalysis.symbols.files.candidate import Candidate
 from opanalysis.symbols.files.scratch import Scratch
@@ -16,7 +16,7 @@ from opcore.elf.file import DamagedElf
 
 
 class Lines:
-    """`built_by_ns` gives a time by which the image had been built, if one is known."""
+    """Queries one debug file. `built_by_ns` returns a time by which the image had been built."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Lines:
             self._give_up(str(error))
 
     def frames(self, location: Location, *, with_functions: bool) -> list[SourceLocation]:
-        """Without functions there is one frame at most, and only the line table is read."""
+        """Return the frames. Without functions, only the line table is read, for one at most."""
         question = "frames" if with_functions and self._has_functions else "line"
         answer = self._ask(location, question)
         if (split_file := answer.get("split_file")) and self._is_of_later_build(*split_file):
@@ -65,7 +65,7 @@ class Lines:
                 yield Compiled(os.fsdecode(path), md5, positions)
 
     def _is_of_later_build(self, folder: bytes, name: bytes) -> bool:
-        """Tell whether the .dwo file that libdw takes was written after the image was built."""
+        """Whether the .dwo file that libdw takes was written after the image was built."""
         if (folder, name) not in self._is_stale:
             assert self._source
             beside = os.path.dirname(os.path.realpath(self._source[0]))
@@ -83,10 +83,7 @@ class Lines:
     def _ask(self, location: Location, question: str) -> dict[str, Any]:
         if self._source is None:
             return {}
-        try:
-            answer = self._connection.ask(self._source, *location, question)
-        except WorkerDied as death:
-            answer = {"error": str(death), "is_fatal": True}
+        answer = self._connection.ask(*self._source, *location, question)
         if answer.get("is_fatal"):
             self._give_up(answer["error"])
         elif "error" in answer and not self._is_known_damaged:
@@ -106,7 +103,7 @@ class Lines:
 
 @functools.lru_cache(maxsize=4096)
 def _function_name(linkage_name: bytes, name: bytes) -> str:
-    """A linkage name that is not mangled is only an alias for the assembler."""
+    """Return the demangled linkage name. One that is not mangled is only the assembler's alias."""
     raw = os.fsdecode(linkage_name)
     demangled = demangle(raw)
     return demangled if demangled != raw or not name else demangle(os.fsdecode(name))

@@ -21,7 +21,7 @@ def ranges_of(libdw: CDLL, die: Die) -> Iterator[tuple[int, int]]:
 
 
 class RangeMap(Generic[_Value]):
-    """Of several ranges that hold an address, the one that starts last wins; then the first."""
+    """Maps ranges to values. Where they overlap, the latest start wins, then the first given."""
 
     def __init__(self, ranges: Iterable[tuple[int, int, _Value]]) -> None:
         self._ranges = sorted(ranges, key=lambda entry: entry[0], reverse=True)[::-1]

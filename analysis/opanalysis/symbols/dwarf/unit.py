@@ -9,7 +9,7 @@ from typing import Any
 
 from opanalysis.symbols.dwarf import libdw as dw
 from opanalysis.symbols.dwarf.libdw import Attribute, Die
-from opanalysis.symbols.dwarf.lineprogram import ByteOrder, file_checksums, live_rows
+from opanalysis.symbols.dwarf.lineprogram import ByteOrder, file_checksums, undiscarded_rows
 from opanalysis.symbols.dwarf.ranges import RangeMap, ranges_of
 
 # The function's linkage name and plain name, the file and line, and the function's own file.
@@ -26,7 +26,7 @@ _MAX_POSITIONS = 20_000
 
 
 class _Scope:
-    """A function, or one inlined call. Its inside is read when an address first falls in it."""
+    """A function, or one inlined call. Its children are read when an address first falls in it."""
 
     def __init__(self, libdw: CDLL, die: Die) -> None:
         self._libdw = libdw
@@ -60,7 +60,7 @@ class _Scope:
 
 
 class Unit:
-    """`program_at` gives the line program at an offset."""
+    """Looks up addresses in one unit. `program_at` returns the line program at an offset."""
 
     def __init__(self, libdw: CDLL, die: Die, program_at: Callable[[int], _Program]) -> None:
         self._program_at = program_at
@@ -75,8 +75,8 @@ class Unit:
             raise dw.last_error(libdw)
 
     def line(self, address: int) -> RawFrame:
-        if address < _MAX_DISCARDED_BYTES and self._live_rows:
-            if (place := self._live_rows.find(address)) is None:
+        if address < _MAX_DISCARDED_BYTES and self._undiscarded_rows:
+            if (place := self._undiscarded_rows.find(address)) is None:
                 return b"", b"", b"", 0, b""
             return b"", b"", self._file(place[0]), place[1], b""
         row, number = self._libdw.dwarf_getsrc_die(self._die, address), c_int()
@@ -85,7 +85,7 @@ class Unit:
         return b"", b"", self._path(self._libdw.dwarf_linesrc(row, None, None)), number.value, b""
 
     def frames(self, address: int) -> list[RawFrame]:
-        """Innermost first. Each outer frame stands at the line of the call that was inlined."""
+        """Return the frames, innermost first. Each outer one has the line of the inlined call."""
         scopes = []
         scope = self._functions.find(address)
         while scope:
@@ -102,7 +102,7 @@ class Unit:
 
     @property
     def key(self) -> int | None:
-        """What tells its line table from the file's others."""
+        """The offset of its line table, which tells that from the file's others."""
         return self._program_offset
 
     def sources(self) -> list[RawSource]:
@@ -123,7 +123,7 @@ class Unit:
 
     @cached_property
     def root(self) -> Die | None:
-        """What holds the functions. None if they were split off into a file that is gone."""
+        """The entry that holds the functions, or None if they are in a .dwo file that is gone."""
         kind, split = c_uint8(), Die()
         if self._libdw.dwarf_cu_info(self._die.cu, None, kind, None, split, None, None, None) != 0:
             raise dw.last_error(self._libdw)
@@ -189,14 +189,14 @@ class Unit:
         return b"" if index is None else self._file(index), line or 0
 
     @cached_property
-    def _live_rows(self) -> _Rows | None:
-        """None if nothing of the unit was discarded, so that libdw's own table is right."""
+    def _undiscarded_rows(self) -> _Rows | None:
+        """The rows of code that the linker did not discard, or None if libdw's table is right."""
         libdw, rows, lowest = self._libdw, c_void_p(), c_uint64()
         if self._program_offset is None or libdw.dwarf_getsrclines(self._die, rows, c_size_t()):
             return None
         if libdw.dwarf_lineaddr(libdw.dwarf_onesrcline(rows, 0), lowest) or lowest.value:
             return None
-        return live_rows(*self._program_at(self._program_offset))
+        return undiscarded_rows(*self._program_at(self._program_offset))
 
     def _file(self, index: int) -> bytes:
         return self._path(self._libdw.dwarf_filesrc(self._files, index, None, None))

@@ -1,25 +1,21 @@
-"""The process that calls libdw, which damaged DWARF can crash or send into a loop.
-
-Its standard input is a socket. It first says whether libdw loaded, and then answers each query.
-"""
+"""The helper process that calls libdw, which damaged DWARF can crash or send into a loop."""
 
 import contextlib
 import resource
 import signal
-import socket
 import sys
 from ctypes import CDLL
 from typing import Any
 
-import msgpack
-
 from opanalysis.symbols.dwarf import libdw as dw
 from opanalysis.symbols.dwarf.file import DwarfFile
+from opcore.helper import serve
 
 _MAX_OPEN_FILES = 4
 # Mapped files do not count, so this bounds only what a runaway allocates.
 _MAX_HEAP_BYTES = 4 * 1024**3
 
+# The path of a file and of its dwz supplement, and whether the file is relocatable.
 _Source = tuple[bytes, bytes | None, bool]
 
 
@@ -31,7 +27,7 @@ class _Worker:
     def answer(
         self, source: _Source, section: int | None, address: int, question: str
     ) -> dict[str, Any]:
-        """`question` is "line" or "frames" for the address, or "key" or "sources" for its unit."""
+        """Answer "line" or "frames" about the address, or "key" or "sources" about its unit."""
         try:
             file = self._file(source)
         except (dw.DwarfError, OSError) as error:
@@ -64,7 +60,6 @@ class _Worker:
 
 
 def main(library: str, timeout_seconds: int) -> None:
-    connection = socket.socket(fileno=0)
     for limit, value in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, _MAX_HEAP_BYTES)):
         with contextlib.suppress(ValueError):  # It is lower already.
             resource.setrlimit(limit, (value, value))
@@ -73,18 +68,19 @@ def main(library: str, timeout_seconds: int) -> None:
     try:
         worker = _Worker(dw.load(library))
     except (OSError, AttributeError) as error:
-        connection.sendall(msgpack.packb({"error": str(error)}))
+        failure = {"load_error": str(error)}
+        serve(lambda _: failure)
         return
-    connection.sendall(msgpack.packb({}))
-    queries = msgpack.Unpacker(use_list=False)
-    while data := connection.recv(65536):
-        queries.feed(data)
-        for query in queries:
-            # The alarm ends a loop in libdw even if the report that asked has been killed.
-            signal.alarm(timeout_seconds)
-            answer = worker.answer(*query)
-            signal.alarm(0)
-            connection.sendall(msgpack.packb(answer))
+
+    def answer(query: list[Any]) -> dict[str, Any]:
+        path, supplement, is_relocatable, *question = query
+        # The alarm ends a loop in libdw even if the report that asked has been killed.
+        signal.alarm(timeout_seconds)
+        found = worker.answer((path, supplement, is_relocatable), *question)
+        signal.alarm(0)
+        return found
+
+    serve(answer)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ class Supplement(NamedTuple):
 
 
 class Unusable(Exception):
-    """The message says why, and reads well after the file's name and a colon."""
+    """A file cannot be used. The message says why, and follows the file's name and a colon."""
 
 
 class Missing(Unusable):
@@ -49,7 +49,10 @@ class OtherBuild(Unusable):
 
 @contextlib.contextmanager
 def open_regular(path: str) -> Iterator[BinaryIO]:
-    """Raises Unusable, also for failed reads. Opening a FIFO or a device could block, or act."""
+    """Open a regular file. Raises Unusable, also for failed reads.
+
+    Opening a FIFO could block, and opening a device could have side effects.
+    """
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise Unusable("it is not a regular file")
@@ -66,7 +69,7 @@ def open_regular(path: str) -> Iterator[BinaryIO]:
 
 
 class Candidate:
-    """`origin` is what to call it, which differs from `path` if it had to be unpacked.
+    """An ELF file. `origin` is its name in messages, which is not `path` if it was unpacked.
 
     Making one, and everything else that reads the file, raises Unusable.
     """
@@ -87,7 +90,7 @@ class Candidate:
         with open_regular(self.path) as file:
             if file.read(len(_ELF_MAGIC)) != _ELF_MAGIC:
                 raise Unusable("it is not an ELF file")
-            # Not before: pyelftools takes longer to import than most reports take.
+            # Imported late, since pyelftools takes longer to import than most reports take.
             from opcore.elf.file import DamagedElf, ElfFile
 
             try:
@@ -97,7 +100,7 @@ class Candidate:
 
     @cached_property
     def build(self) -> str:
-        """As an Image has it: the build ID, else a hash of the content."""
+        """The build ID, or else a hash of the content, as in `Image.build`."""
         from opcore.elf.file import build_of
 
         if self.build_id:
@@ -107,7 +110,7 @@ class Candidate:
 
     @cached_property
     def crc(self) -> int:
-        """As a debuglink has it."""
+        """The CRC of the whole file, as a debuglink records it."""
         crc = 0
         with open_regular(self.path) as file:
             while piece := file.read(1 << 20):

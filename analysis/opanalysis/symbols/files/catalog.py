@@ -1,4 +1,4 @@
-"""Remembers files and folders, so that each is read once however many images ask."""
+"""Caches files and folders, so that each is read once however many images ask."""
 
 import os
 from io import BufferedIOBase
@@ -21,7 +21,7 @@ class Catalog:
         self._trees: dict[str, dict[str, list[str]]] = {}
 
     def examine(self, path: str) -> Candidate:
-        """Raises Unusable."""
+        """Return the file at a path, unpacked if it is a compressed module. Raises Unusable."""
         if path not in self._files:
             try:
                 is_packed = path.endswith(_PACKED_MODULES)
@@ -32,8 +32,8 @@ class Catalog:
             raise type(found)(*found.args)
         return found
 
-    def adopt(self, content: bytes, name: str, origin: str) -> Candidate:
-        """Give content that has no file a temporary one. Raises Unusable."""
+    def from_bytes(self, content: bytes, name: str, origin: str) -> Candidate:
+        """Write content to a temporary file, and return that. Raises Unusable."""
         try:
             with self.scratch.create(name) as file:
                 file.write(content)
@@ -42,7 +42,7 @@ class Catalog:
         return Candidate(file.name, origin)
 
     def files_under(self, folder: str) -> dict[str, list[str]]:
-        """Paths by the stem of their name. Links to folders are not followed, so the walk ends."""
+        """Return the paths below a folder by their stem. Links to folders are not followed."""
         if folder not in self._trees:
             by_stem = self._trees[folder] = {}
             for parent, folders, names in os.walk(folder):

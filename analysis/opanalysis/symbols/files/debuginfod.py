@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import os
-import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -11,12 +10,21 @@ from collections.abc import Callable
 from typing import IO
 
 from opanalysis.symbols.files.candidate import Candidate, Unusable
+from opcore.atomic import replacing_at
 
 _DEFAULT_TIMEOUT_SECONDS = 30
 _DEFAULT_MAX_SECONDS = 900
 _DEFAULT_MAX_BYTES = 16 * 1024**3
 # An empty file in the cache says that no server had it. That is believed for this long.
 _MISS_SECONDS = 600
+
+
+class _DownloadFailed(Exception):
+    """The message says why. `is_miss` means that the server does not have the file."""
+
+    def __init__(self, cause: str, *, is_miss: bool = False) -> None:
+        super().__init__(cause)
+        self.is_miss = is_miss
 
 
 class Debuginfod:
@@ -32,7 +40,7 @@ class Debuginfod:
         self._max_bytes = _setting("DEBUGINFOD_MAXSIZE", _DEFAULT_MAX_BYTES)
 
     def fetch(self, build_id: str, kind: str, note: Callable[[str], None]) -> str | None:
-        """The path of a build's "debuginfo" or "executable". Only that build is ever cached."""
+        """Return the path of a build's "debuginfo" or "executable". No other build is cached."""
         path = os.path.join(self._cache, build_id, kind)
         with contextlib.suppress(OSError, Unusable):
             status = os.stat(path)
@@ -63,31 +71,37 @@ class Debuginfod:
             if server in self._failed:
                 note(f"{url}: not asked, since the server failed before")
                 continue
-            with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".") as folder:
-                partial = os.path.join(folder, "download")
-                with open(partial, "wb") as file:
-                    status, problem = self._try_download(server, url, file)
-                problem = problem or _why_not(partial, build_id)
-                note(f"{url}: {problem or 'downloaded'}")
-                if problem is None:
-                    os.replace(partial, path)
-                    return True
-            misses += status == http.HTTPStatus.NOT_FOUND
+            directory = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
+            try:
+                with replacing_at(directory, os.path.basename(path), 0o666) as file:
+                    self._download_build(server, url, build_id, file)
+            except _DownloadFailed as failure:
+                note(f"{url}: {failure}")
+                misses += failure.is_miss
+            else:
+                note(f"{url}: downloaded")
+                return True
+            finally:
+                os.close(directory)
         if misses == len(self._urls):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
             open(path, "ab").close()
         return False
 
-    def _try_download(self, server: str, url: str, file: IO[bytes]) -> tuple[int, str | None]:
-        """The HTTP status if it was an error, and what went wrong."""
+    def _download_build(self, server: str, url: str, build_id: str, file: IO[bytes]) -> None:
+        """Download a file, and check that it is the build. Raises _DownloadFailed."""
         try:
             self._download(url, file)
+            file.flush()
+            if (found := Candidate(f"/proc/self/fd/{file.fileno()}").build_id) != build_id:
+                raise Unusable(f"it is build {found}, not {build_id}")
         except urllib.error.HTTPError as error:
             error.close()
-            return error.code, f"the server answered {error.code}"
+            is_miss = error.code == http.HTTPStatus.NOT_FOUND
+            raise _DownloadFailed(f"the server answered {error.code}", is_miss=is_miss) from None
         except Unusable as refusal:
-            return 0, f"refused: {refusal}"
+            raise _DownloadFailed(f"refused: {refusal}") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             # Otherwise each image would wait for it in turn.
             self._failed.add(server)
@@ -96,8 +110,7 @@ class Debuginfod:
                 f"the debuginfod server {server} failed, and is not asked again: {cause}; "
                 "check DEBUGINFOD_URLS, or raise DEBUGINFOD_TIMEOUT"
             )
-            return 0, cause
-        return 0, None
+            raise _DownloadFailed(cause) from None
 
     def _download(self, url: str, file: IO[bytes]) -> None:
         deadline = time.monotonic() + self._max_seconds
@@ -110,14 +123,6 @@ class Debuginfod:
                     raise TimeoutError("the download outlasted DEBUGINFOD_MAXTIME")
             if file.tell() < int(response.headers.get("Content-Length", 0)):
                 raise Unusable("the download was cut short")
-
-
-def _why_not(path: str, build_id: str) -> str | None:
-    try:
-        found = Candidate(path).build_id
-    except Unusable as refusal:
-        return f"refused: {refusal}"
-    return None if found == build_id else f"refused: it is build {found}, not {build_id}"
 
 
 def _setting(name: str, default: int) -> int:

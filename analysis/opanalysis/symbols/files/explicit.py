@@ -5,31 +5,31 @@ from collections.abc import Callable, Sequence
 
 from opanalysis.symbols.files.candidate import Candidate, Damaged, OtherBuild, Unusable
 from opanalysis.symbols.files.identity import Identity
-from opanalysis.symbols.files.places import is_kernel_code, stem_of
-from opanalysis.symbols.search_paths import SearchPaths
+from opanalysis.symbols.files.places import stem_of
+from opanalysis.symbols.files.search_paths import SearchPaths
 from opcore.errors import OpctlError
-from opcore.model.images import KERNEL_IMAGE, Image
-from opcore.patterns import is_pseudo
+from opcore.model.images import KERNEL_IMAGE, Image, ImageKind
 
 _MAX_IMAGES_SHOWN = 2
 
 
 def check_explicit_files(
-    surroundings: SearchPaths,
+    search_paths: SearchPaths,
     images: Sequence[Image],
     identity_of: Callable[[Image], Identity | None],
     check: Callable[[Image, Candidate], None],
 ) -> None:
-    """`identity_of` gives None where an image's debuglink cannot be known yet.
+    """Raise OpctlError for a file that the user gave and that belongs to none of the images.
 
+    `identity_of` returns None where an image's debuglink cannot be known yet.
     `check` raises OtherBuild for a file that has only its build ID in common with an image.
     """
     files: list[tuple[str, Candidate]] = []
-    for path, option in surroundings.search.explicit_files().items():
+    for path, option in search_paths.search.explicit_files().items():
         try:
-            files.append((option, surroundings.catalog.examine(path)))
+            files.append((option, search_paths.catalog.examine(path)))
         except Damaged as damage:
-            surroundings.warnings.append(f"{option} {path} is not used: {damage}")
+            search_paths.warnings.append(f"{option} {path} is not used: {damage}")
         except Unusable as refusal:
             hint = "give the ELF file that holds the debug data"
             if option == "--vmlinux":
@@ -90,8 +90,8 @@ def _mismatch(option: str, file: Candidate, images: Sequence[Image]) -> OpctlErr
     def unlikeliness(image: Image) -> tuple[bool, bool, bool, bool]:
         return (
             image.build is None,
-            (is_kernel_code(image) and image.path != KERNEL_IMAGE) != file.is_relocatable,
-            is_pseudo(image.path) or image.path.startswith(("/usr/lib", "/lib")),
+            (image.kind is ImageKind.MODULE) != file.is_relocatable,
+            not image.kind.is_file or image.path.startswith(("/usr/lib", "/lib")),
             not stem.startswith(stem_of(image.path)),
         )
 

@@ -10,7 +10,7 @@ from opcore.symboltable import SymbolTable
 
 
 class Identity(NamedTuple):
-    """What can prove that a file belongs to a build."""
+    """The build ID or hash, and the debuglink, which can prove that a file belongs to a build."""
 
     build: str | None
     debuglink: str | None = None
@@ -25,7 +25,7 @@ class Identity(NamedTuple):
         return cls(image.build)
 
     def proof(self, file: Candidate) -> str:
-        """How the file is known to be this build. Raises Unusable if it is not."""
+        """Return how the file is known to be this build. Raises Unusable if it is not."""
         if self.build is None:
             raise Unusable("the build that ran is not known")
         if file.build_id == self.build:

@@ -18,7 +18,7 @@ _MAX_MISPLACED_SHARE = 0.1
 
 
 def match(file: Candidate, table: SymbolTable, want: Content) -> bool:
-    """Tell whether checksums prove the wanted content, or only nothing speaks against it.
+    """Return True if checksums prove the wanted content, and False if it is merely plausible.
 
     Raises Unusable if the file is another build.
     """
@@ -47,8 +47,8 @@ def match(file: Candidate, table: SymbolTable, want: Content) -> bool:
     return False
 
 
-def are_rivals(one: Facts, other: Facts) -> bool:
-    """Tell whether the facts are of two builds, so that their build ID proves nothing."""
+def are_different_builds(one: Facts, other: Facts) -> bool:
+    """Whether the facts are of two builds, so that their build ID proves nothing."""
     return checksums.dwarf_differs(one, other) or any(
         one[key] != other[key]
         for key in ("code_crc", "debuglink_crc")
@@ -82,7 +82,7 @@ def _compare_segments(elf: ElfFile, table: SymbolTable, shift: int, *, has_code:
 
 
 def _compare_functions(elf: ElfFile, table: SymbolTable, shift: int) -> None:
-    """Either side may be stripped, so a function that only one of them has proves nothing."""
+    """Raise OtherBuild if functions that both have differ. Either side may be stripped."""
     functions, has_symtab = _functions_in(elf)
     misplaced = compared = 0
     for start, sizes_by_name in functions.items():

@@ -1,4 +1,4 @@
-"""Where an image's files may be. Nothing here is trusted: the finder checks every file."""
+"""Lists the paths at which an image's files may be. The finder checks every one."""
 
 import glob
 import os
@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opanalysis.symbols.search import Search
-from opcore.model.images import KERNEL_IMAGE, VDSO_IMAGE, Image
-from opcore.patterns import is_pseudo
+from opcore.model.images import KERNEL_IMAGE, VDSO_IMAGE, Image, ImageKind, kind_of
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"
 STORE_FILES = "files"
@@ -30,27 +29,26 @@ def is_build_id(build: str | None) -> bool:
 
 
 def is_kernel_code(image: Image) -> bool:
-    """The kernel or a module. Other images without a file have no build, but for the vDSO."""
-    return is_pseudo(image.path) and image.path != VDSO_IMAGE
+    return image.kind.is_privileged
 
 
 def stem_of(path: str) -> str:
-    """What an image and its files have in common: `[my_mod]` and `my-mod.ko.xz` give `my_mod`."""
+    """Return the name that an image and its files share: `my_mod` for `my-mod.ko.xz`."""
     if path == KERNEL_IMAGE or os.path.basename(path).startswith("vmlinux"):
         return "vmlinux"
-    name = path[1:-1] if is_pseudo(path) else os.path.basename(path)
+    name = os.path.basename(path) if kind_of(path).is_file else path[1:-1]
     return _DECORATION.sub("", name, count=1).replace("-", "_")
 
 
 class Places:
-    def __init__(self, search: Search, carried: list[str]) -> None:
+    def __init__(self, search: Search, archived_folders: list[str]) -> None:
         self._search = search
         self._roots = [search.root.rstrip("/"), ""] if search.root else [""]
         self._debug_dirs = [*search.debug_dir, *(root + SYSTEM_DEBUG_DIR for root in self._roots)]
-        self.carried = carried
+        self.archived_folders = archived_folders
 
     def own_paths(self, image: Image) -> list[str]:
-        """Where it was when it ran."""
+        """Return the path that the image ran from, under each root."""
         return [root + image.path for root in self._roots] if image.path.startswith("/") else []
 
     def by_build_id(self, build: str | None, suffix: str) -> list[str]:
@@ -59,7 +57,7 @@ class Places:
         return [f"{top}/.build-id/{build[:2]}/{build[2:]}{suffix}" for top in self._debug_dirs]
 
     def by_debuglink(self, image: Image, link: str | None) -> Iterator[str]:
-        """As debuggers do. With no link, the binary's own name with .debug stands in for it."""
+        """Yield the paths that debuggers try. Without a link, the name is the binary's + .debug."""
         if not image.path.startswith("/"):
             return
         folder, own_name = os.path.split(image.path)
@@ -78,18 +76,18 @@ class Places:
         return [root + path for root in self._roots]
 
     def installed_with_kernels(self, image: Image) -> Iterator[str]:
-        """Of every installed kernel, since the profile may be from an earlier boot."""
+        """Yield the files of every installed kernel, as the profile may be of an earlier boot."""
         patterns = {KERNEL_IMAGE: _KERNEL_FILES, VDSO_IMAGE: ("lib/modules/*/vdso/*.so",)}
         for top in (*self._debug_dirs, *self._roots):
             for pattern in patterns.get(image.path, ()):
                 yield from sorted(glob.glob(f"{glob.escape(top)}/{pattern}"))
 
     def given_trees(self) -> list[Tree]:
-        folders = (*self.carried, *self._search.image_path, *self._search.debug_dir)
+        folders = (*self.archived_folders, *self._search.image_path, *self._search.debug_dir)
         return [Tree(folder) for folder in folders]
 
     def module_trees(self, image: Image) -> list[Tree]:
-        if image.path == KERNEL_IMAGE or not is_kernel_code(image):
+        if image.kind is not ImageKind.MODULE:
             return []
         tops = (top for root in self._roots for top in (root + SYSTEM_DEBUG_DIR, root))
         folders = (f"{top}{usr}/lib/modules" for top in tops for usr in ("", "/usr"))
@@ -97,7 +95,7 @@ class Places:
         return [Tree(folder, by_name_only=True) for folder in distinct.values()]
 
 
-def carried_files(store: str) -> str | None:
-    """The folder in which an archive carries binaries and debug files, if the store has one."""
+def archived_files_folder(store: str) -> str | None:
+    """Return the folder of an archive's binaries and debug files, if the store has one."""
     folder = os.path.join(store, STORE_FILES)
     return folder if os.path.isdir(folder) else None

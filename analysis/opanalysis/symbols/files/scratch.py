@@ -13,7 +13,7 @@ class Scratch:
         return self._folder is not None and path.startswith(f"{self._folder}/")
 
     def create(self, name: str) -> BinaryIO:
-        """A new file with this base name, open for writing. Its `name` is its path."""
+        """Open a new file with this base name for writing. Its `name` is its path."""
         import shutil
         import tempfile
 

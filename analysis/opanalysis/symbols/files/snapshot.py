@@ -23,18 +23,18 @@ _MAX_MANIFEST_BYTES = 1024**2
 
 
 def folder_name(image: Image) -> str:
-    """Name a build by its kept symbols too, since they tell apart builds that share a build ID."""
+    """Return a build's folder. The kept symbols count too, since builds may share a build ID."""
     return sha256_hex([f"{image.build} {image.symbols}".encode()])[:_KEY_LENGTH]
 
 
 def copy_name(compiled_as: str) -> str:
-    """Name the copy of a source. It keeps its suffix, for editors."""
+    """Return the name of a source's copy, which has the same suffix, for editors."""
     suffix = os.path.splitext(compiled_as)[1][:16]
     return sha256_hex([os.fsencode(compiled_as)])[:_KEY_LENGTH] + suffix
 
 
 def encode_manifest(built_by_ns: int, digests: dict[str, str]) -> bytes:
-    """`digests` has the SHA-256 of sources that have no copy here, by their `copy_name`."""
+    """Encode build.json. `digests` has the SHA-256 of sources without a copy, by `copy_name`."""
     return json.dumps({"built_by_ns": built_by_ns, "sha256": digests}).encode()
 
 
@@ -92,7 +92,10 @@ class Snapshot:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Folder]:
-        """Follow no link, which in someone else's store could lead to the reader's own files."""
+        """Open the folder. A link in another's store could lead to the reader's own files.
+
+        So none is followed.
+        """
         with contextlib.ExitStack() as stack:
             descriptor = os.open(self._store, os.O_RDONLY | os.O_DIRECTORY)
             folder = stack.enter_context(Folder(descriptor, self._store))

@@ -9,7 +9,7 @@ from opcore.symboltable import SymbolTable
 
 
 class KeptTables:
-    """A table is named by its own hash, so one node's copy can stand in for another's."""
+    """Caches tables by their hash. One node's copy can therefore stand in for another's."""
 
     def __init__(self, warnings: list[str]) -> None:
         self.stores: dict[str, None] = {}
@@ -17,7 +17,7 @@ class KeptTables:
         self._tables: dict[str, SymbolTable] = {}
 
     def of(self, store: str, image: Image) -> SymbolTable | None:
-        """Raises StoreError or ValueError if it is unusable."""
+        """Return the image's table, if one was kept. Raises StoreError or ValueError."""
         if not (digest := image.symbols):
             return None
         if digest not in self._tables:

@@ -1,4 +1,4 @@
-"""Where and when each image of a profile was sampled."""
+"""Finds when, and in which sessions, each image of a profile was sampled."""
 
 import os
 from collections import defaultdict
@@ -13,7 +13,7 @@ from opcore.store.journal import Span
 
 
 class History:
-    """It goes through the series only when it is asked, which a report from kept symbols is not."""
+    """Indexes the series at the first query. A report from kept symbols makes none."""
 
     def __init__(self, selected: Sequence[Series] = (), spans: Sequence[Span] = ()) -> None:
         self._selected = selected

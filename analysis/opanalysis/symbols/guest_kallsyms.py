@@ -1,4 +1,4 @@
-"""Reads a copy of a guest's /proc/kallsyms. Its addresses are the sampled ones, as they stand."""
+"""Reads a copy of a guest's /proc/kallsyms. Samples hold those very addresses."""
 
 import re
 from collections.abc import Iterator
@@ -17,12 +17,12 @@ _LINE = re.compile(rb"([0-9a-f]{8}|[0-9a-f]{16}) \S \S+(\s+\[\S+\])?\s*")
 _LONGEST_LINE = 4096
 # The guest's own page size is not known, and none is smaller.
 _PAGE_SIZE = 4096
-# These are listed like modules, but each symbol is an allocation apart, of unknown size.
+# These are listed like modules, but each symbol is a separate allocation, of unknown size.
 _GENERATED_CODE = ("bpf", "__builtin__ftrace", "__builtin__kprobes")
 
 
 class GuestKernel(NamedTuple):
-    """`functions` has those of the modules too. `text` is the kernel's own code."""
+    """A guest's functions, with those of its modules, and the range of the kernel's own code."""
 
     functions: SymbolTable
     text: range
@@ -58,7 +58,7 @@ def read_guest_kernel(path: str) -> GuestKernel:
 
 
 def _lines_of(path: str) -> Iterator[bytes]:
-    """One garbled line is enough to refuse, since its function would get a neighbour's name."""
+    """Yield the lines. A garbled one is an error, as its function would get a neighbour's name."""
     try:
         with open(path, "rb") as file:
             for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
@@ -80,7 +80,7 @@ def _address_of(line: bytes) -> int:
 def _module_tables(
     outside: dict[str, list[tuple[int, bytes, bytes]]],
 ) -> Iterator[tuple[int, SymbolTable]]:
-    """Each unbroken run of one module's functions, with the address that it counts from."""
+    """Yield the base address and the table of each unbroken run of one module's functions."""
     entries = sorted(
         _Entry(address, owner, kind, name)
         for owner, symbols in outside.items()
