@@ -46,7 +46,7 @@ cdef size_t count_varints(bytes column) noexcept:
 
 
 cdef uint64_t sum_column(bytes column, size_t count) except? 0:
-    """Of exactly `count` varints."""
+    """Return the sum of a column, which must have exactly `count` varints."""
     cdef const uint8_t *position = column
     cdef const uint8_t *end = position + len(column)
     cdef uint64_t value, total = 0
@@ -81,8 +81,8 @@ cdef class Histogram:
         free(self.rows)
 
     cdef void take(self, Row *rows, size_t count) noexcept:
-        """Own these rows: sort them if need be, and sum those of one offset."""
-        cdef size_t index, kept = 0
+        """Take ownership of these rows, sort them if need be, and sum those of one offset."""
+        cdef size_t index, distinct = 0
         if rows != self.rows:
             free(self.rows)
         for index in range(1, count):
@@ -93,14 +93,14 @@ cdef class Histogram:
         for index in range(count):
             self.samples += rows[index].samples
             self.events += rows[index].events
-            if kept and rows[kept - 1].offset == rows[index].offset:
-                rows[kept - 1].samples += rows[index].samples
-                rows[kept - 1].events += rows[index].events
+            if distinct and rows[distinct - 1].offset == rows[index].offset:
+                rows[distinct - 1].samples += rows[index].samples
+                rows[distinct - 1].events += rows[index].events
             else:
-                rows[kept] = rows[index]
-                kept += 1
+                rows[distinct] = rows[index]
+                distinct += 1
         self.rows = rows
-        self.count = kept
+        self.count = distinct
         self.columns = None
 
     @staticmethod
@@ -144,7 +144,7 @@ cdef class Histogram:
         return 0
 
     cdef Histogram with_rows(self):
-        """Itself, or an expanded copy of its counts."""
+        """Return itself if its rows are decoded, and otherwise a decoded copy of its counts."""
         if self.columns is None:
             return self
         cdef Histogram copy = Histogram.__new__(Histogram)

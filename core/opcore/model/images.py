@@ -66,6 +66,12 @@ _BRACKETED = {
     "unknown": ImageKind.UNKNOWN,
 }
 
+# A module could have one of these names too, and only its build ID would tell. That does not help
+# with `[kernel]` and `[vdso]`, which have one themselves.
+_AMBIGUOUS = frozenset({ANON_IMAGE, UNKNOWN_IMAGE, "[bpf]", "[hypervisor]", "[vsyscall]"})
+# The kernel links its modules with a SHA-1 build ID.
+_MODULE_BUILD_DIGITS = 40
+
 
 @functools.lru_cache(maxsize=4096)
 def kind_of(path: str) -> ImageKind:
@@ -90,5 +96,10 @@ class Image(NamedTuple):
 
     @property
     def kind(self) -> ImageKind:
-        is_source = self.build and self.build.startswith(SOURCE_BUILD)
-        return ImageKind.SOURCE if is_source else kind_of(self.path)
+        """The kind that the name stands for, unless the build shows it to be another."""
+        if self.build:
+            if self.build.startswith(SOURCE_BUILD):
+                return ImageKind.SOURCE
+            if self.path in _AMBIGUOUS and len(self.build) == _MODULE_BUILD_DIGITS:
+                return ImageKind.MODULE
+        return kind_of(self.path)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 # A pid, and when it started.
 Process = tuple[int | None, int | None]
+# For each owner and process, the name of each sampled address of its JIT code.
+JitNamesByOwner = dict[int, dict[Process, dict[int, str]]]
 
 
 class Key(NamedTuple):

@@ -43,6 +43,13 @@ cdef inline object image_of(entry):
     return entry.image if type(entry) is SymbolicFunction else entry
 
 
+cdef int check_innermost(Stacks self, uint32_t frame) except -1:
+    """Refuse a symbolic frame as a stack's last, as its line would be taken for an offset."""
+    if type(self.table[self.frames[frame].image]) is SymbolicFunction:
+        raise ValueError("a stack ends in a symbolic frame")
+    return 0
+
+
 cdef class Stacks(PrefixTree):
     def __cinit__(self):
         self.table, self.numbers = [], {}
@@ -185,6 +192,7 @@ cdef class Stacks(PrefixTree):
             place = self.intern(place, self.frame_of(self.number_of(image), offset))
         if place < 0:
             raise ValueError("a stack must have a frame")
+        check_innermost(self, self.links[place].frame)
         self.add_counts(place, samples, events)
 
     def nodes(self):
@@ -369,7 +377,9 @@ cdef class Stacks(PrefixTree):
             events = value * period
             if not period:
                 position = get_varint(position, end, &events)
-            stacks.add_counts(index, value, events)
+            if value or events:
+                check_innermost(stacks, stacks.links[index].frame)
+                stacks.add_counts(index, value, events)
         if position != end:
             raise ValueError("columns differ in length")
         stacks.count = count

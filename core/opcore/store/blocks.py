@@ -173,8 +173,8 @@ class Reader:
     def of_bytes(cls, data: bytes, magic: bytes, name: str) -> "Reader":
         return cls(lambda start, length: data[start : start + length], len(data), magic, name)
 
-    def headers(self) -> Iterator[Header]:
-        """After damage, it resumes at the next sound header. Raises NewerFormat."""
+    def headers(self, position: int = PREAMBLE_SIZE) -> Iterator[Header]:
+        """Yield the sound headers from that byte on, passing over damage. Raises NewerFormat."""
         window_at, window = 0, self.read(0, _WINDOW_BYTES)
         if len(window) < PREAMBLE_SIZE and any(
             preamble(self._magic, version).startswith(window) for version in (1, FORMAT_VERSION)
@@ -183,7 +183,6 @@ class Reader:
             return
         if check_preamble(window, self._magic, self.name) is None:
             self.damage.append("the first bytes are not those of this kind of file")
-        position = PREAMBLE_SIZE
         while position < self.size:
             if position + _HEADER_SIZE > window_at + len(window):
                 window_at, window = position, self.read(position, _WINDOW_BYTES)
@@ -204,6 +203,12 @@ class Reader:
                 return
             yield Header(kind, sequence, start, duration, position, end, codec, checksum)
             position = end
+
+    def sound_end(self) -> int:
+        """Return the size of the file without any torn end. It reads every header."""
+        for _ in self.headers():
+            pass
+        return self.size if self.torn_at is None else self.torn_at
 
     def block(self, header: Header) -> Block | None:
         """None, if it is damaged."""

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.keys import Key
-from opcore.store import blocks, journal, layout, samplefile
+from opcore.store import blocks, job_files, journal, layout, samplefile
 from opcore.store.entries import Close, Entry, Flush, Off, On
+from opcore.store.job_record import JobRecord
 from opcore.store.merging import Merger
 
 
@@ -21,6 +22,8 @@ class SessionBuilder:
     def __init__(self, folder: str, sequence: int = 1) -> None:
         self._folder, self._sequence = folder, sequence
         self._pending: dict[tuple[int | None, Image], dict[tuple[int, int], Merger]] = {}
+        self._jobs: list[JobRecord] = []
+        self._files_of_jobs: dict[str, set[tuple[int | None, Image]]] = defaultdict(set)
         self.stored: Counter[Image] = Counter()
         os.makedirs(folder, exist_ok=True)
 
@@ -37,6 +40,12 @@ class SessionBuilder:
         slices = self._pending.setdefault((owner, image), defaultdict(Merger))
         slices[start_ns, duration_ns].add(key, histogram, dict(jit_names or {}))
         self.stored[image] += histogram.samples
+        if key.job is not None:
+            self._files_of_jobs[key.job].add((owner, image))
+
+    def add_job(self, record: JobRecord) -> None:
+        """Add a job record. It is stored with the `files` that hold its samples in this session."""
+        self._jobs.append(record)
 
     def flush(self) -> None:
         """Write what has been added, which frees its memory."""
@@ -51,8 +60,12 @@ class SessionBuilder:
         self._pending.clear()
 
     def finish(self, entries: Iterable[Entry]) -> None:
-        """Write the rest of the samples, and a journal of these entries."""
+        """Write the rest of the samples, the job records, and a journal of these entries."""
         self.flush()
+        for path, data in job_files.encode_files(map(self._with_files, self._jobs)).items():
+            os.makedirs(os.path.dirname(f"{self._folder}/{path}"), exist_ok=True)
+            with open(f"{self._folder}/{path}", "wb") as file:
+                file.write(data)
         with open(f"{self._folder}/{journal.FILE_NAME}", "wb") as file:
             file.write(blocks.preamble(journal.MAGIC))
             file.writelines(journal.encode_entry(entry, self._sequence) for entry in entries)
@@ -63,3 +76,12 @@ class SessionBuilder:
         """Finish a session that ran from `on` to `end_ns`. `counters` tell of unstored samples."""
         flush = Flush(time_ns=end_ns, counters={**(counters or {}), "stored": self.stored.total()})
         self.finish([on, flush, Off(time_ns=end_ns), Close(time_ns=end_ns)])
+
+    def _with_files(self, record: JobRecord) -> JobRecord:
+        if record.job is None:  # A recording's samples are the whole session.
+            return record.replace(files=None)
+        files = (
+            f"{layout.owner_folder(owner)}/{samplefile.file_name(image)}"
+            for owner, image in self._files_of_jobs[record.job]
+        )
+        return record.replace(files=sorted(files))

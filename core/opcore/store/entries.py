@@ -2,31 +2,18 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, Self, dataclass_transform, get_args, get_origin
+from typing import Any, ClassVar, Self
+
+from opcore.store.typed_map import TypedMap
 
 _Plain = str | int | float | None
 
 
-@dataclass_transform(kw_only_default=True)
-class _Record:
-    """Acts as a dataclass. That module takes a tenth of a short report's time to import."""
-
-    def __init__(self, **fields: Any) -> None:
-        vars(self).update(fields)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({vars(self)})"
-
-    def replace(self, **changes: Any) -> Self:
-        return type(self)(**vars(self) | changes)
-
-
-class Entry(_Record):
-    """`unknown` holds the fields of a later opctl, so that a rewrite of the entry keeps them."""
+class Entry(TypedMap):
+    """One entry. Its `time_ns` is stored in the header of its block."""
 
     kind: ClassVar[str]
     time_ns: int = 0
-    unknown: Mapping[str, Any] = MappingProxyType({})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Entry) and (self.time_ns, self.encode()) == (
@@ -35,14 +22,7 @@ class Entry(_Record):
         )
 
     def encode(self) -> dict[str, Any]:
-        """Return the stored map, which leaves out the optional fields that are not set."""
-        values = ((name, getattr(self, name)) for name in _FIELD_TYPES.get(self.kind, ()))
-        known = {name: value for name, value in values if value is not None}
-        return {"entry": self.kind, **self.unknown, **known}
-
-    def is_well_formed(self) -> bool:
-        """Check the contents of lists and maps. Journals travel in archives, from anyone."""
-        return True
+        return {"entry": self.kind, **super().encode()}
 
 
 class Open(Entry):
@@ -106,7 +86,8 @@ class Flush(Entry):
 
     def is_well_formed(self) -> bool:
         pairs = (*self.counters.items(), *(self.owners or {}).items())
-        return all(isinstance(name, str) and isinstance(count, int) for name, count in pairs)
+        are_counts = all(isinstance(name, str) and isinstance(count, int) for name, count in pairs)
+        return are_counts and "owners" not in self.unknown
 
 
 class Tombstone(Entry):
@@ -121,6 +102,9 @@ class Tombstone(Entry):
     sequence: int
     samples: int
 
+    def is_well_formed(self) -> bool:
+        return "owner" not in self.unknown  # Or it would remove the unknown owner's samples.
+
     def removes(self, end_ns: int, sequence: int) -> bool:
         return end_ns <= self.before_ns and sequence <= self.sequence
 
@@ -129,7 +113,7 @@ class CountedTotals(Entry):
     """The totals of counting mode, when it ends."""
 
     kind = "counts"
-    rows: list[dict[str, Any]]
+    rows: list[dict[str, Any]] | None = None
 
 
 class Import(Entry):
@@ -141,9 +125,12 @@ class Import(Entry):
     fingerprint: str | None = None
     version: str | None = None
 
+    @classmethod
+    def decode(cls, content: Mapping[str, Any], **unstored: Any) -> Self:
+        return super().decode(_swap_kind_and_profiler(content), **unstored)
+
     def encode(self) -> dict[str, Any]:
-        content = super().encode()
-        return {"kind" if name == "profiler" else name: value for name, value in content.items()}
+        return _swap_kind_and_profiler(super().encode())
 
 
 class Unsampled(Entry):
@@ -170,41 +157,24 @@ class UnknownEntry(Entry):
     kind = ""
 
 
-def _field_types(entry_type: type[Entry]) -> dict[str, tuple[Any, ...]]:
-    """Return the classes that each stored field may have, from its annotation."""
-    found = {}
-    for name, annotation in entry_type.__annotations__.items():
-        is_optional = getattr(entry_type, name, ...) is None
-        choices = get_args(annotation) if is_optional else [annotation]
-        found[name] = tuple(get_origin(choice) or choice for choice in choices)
-    return found
-
-
 _BY_KIND: dict[str, type[Entry]] = {
     entry.kind: entry
     for entry in (Open, On, Off, Flush, Tombstone, CountedTotals, Import, Unsampled, Close)
 }
-_FIELD_TYPES = {kind: _field_types(entry) for kind, entry in _BY_KIND.items()}
 
 
 def decode(content: Mapping[str, Any], time_ns: int = 0) -> Entry:
     """Return the entry that a stored map holds. Raises ValueError."""
-    unknown = dict(content)
-    entry_type = _BY_KIND.get(str(unknown.get("entry")))
+    fields = dict(content)
+    entry_type = _BY_KIND.get(str(fields.pop("entry", "")))
     if entry_type is None:
-        return UnknownEntry(time_ns=time_ns, unknown=unknown)
-    del unknown["entry"]
-    if entry_type is Import:
-        unknown["profiler"] = unknown.pop("kind", None)
-    known = {}
-    for name, types in _FIELD_TYPES[entry_type.kind].items():
-        known[name] = unknown.pop(name, None)
-        if not isinstance(known[name], types):
-            raise ValueError(f"malformed {name}")
-    entry = entry_type(time_ns=time_ns, unknown=unknown, **known)
-    if not entry.is_well_formed():
-        raise ValueError(f"malformed `{entry.kind}` entry")
-    return entry
+        return UnknownEntry(time_ns=time_ns, unknown=content)
+    return entry_type.decode(fields, time_ns=time_ns)
+
+
+def _swap_kind_and_profiler(content: Mapping[str, Any]) -> dict[str, Any]:
+    swapped = {"kind": "profiler", "profiler": "kind"}
+    return {swapped.get(name, name): value for name, value in content.items()}
 
 
 def _is_event(event: object) -> bool:

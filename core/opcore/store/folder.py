@@ -153,19 +153,20 @@ class Folder:
 
     def replace(self, name: str, pieces: Iterable[bytes], mode: int = 0o640) -> None:
         """Write a whole file, so that a crash leaves either the old one or the new."""
-        self._require(Space(DISK_BLOCK_BYTES, 1))
+        self.require(Space(DISK_BLOCK_BYTES, 1))
         with (
             store_errors("write", f"{self.path}/{name}"),
             replacing_at(self.descriptor, name) as file,
         ):
             self.share(file.fileno(), mode)
             for piece in pieces:
-                self._require(Space(len(piece) + DISK_BLOCK_BYTES))
+                self.require(Space(len(piece) + DISK_BLOCK_BYTES))
                 file.write(piece)
                 file.flush()
         self.sync()
 
-    def _require(self, needed: Space) -> None:
+    def require(self, needed: Space) -> None:
+        """Raise BelowFloor if this folder keeps the floor, and that much would not fit above."""
         if self._is_floored:
             self.disk().require(needed, self.path)
 

@@ -38,13 +38,17 @@ def encode_entry(entry: Entry, sequence: int) -> bytes:
 
 
 def add_tombstone(tombstones: Tombstones, new: Tombstone) -> None:
-    """Add a tombstone, which absorbs its owner's earlier ones that remove no more than it."""
-    earlier = tombstones.get(new.owner, [])
-    absorbed = sum(other.samples for other in earlier if other.before_ns <= new.before_ns)
-    tombstones[new.owner] = [
-        *(other for other in earlier if other.before_ns > new.before_ns),
-        new.replace(samples=new.samples + absorbed),
-    ]
+    """Add a tombstone, which absorbs its owner's earlier ones that remove no more than it.
+
+    One with fields of a later opctl stays by itself, since nothing says how they add up.
+    """
+    remaining, samples = [], new.samples
+    for other in tombstones.get(new.owner, []):
+        if other.before_ns > new.before_ns or other.unknown:
+            remaining.append(other)
+        else:
+            samples += other.samples
+    tombstones[new.owner] = [*remaining, new.replace(samples=samples)]
 
 
 class Journal:

@@ -15,6 +15,7 @@ IMAGES = "images"
 PARTS = "parts"
 HOSTS = "hosts"
 MEMBERS = "members"
+JOBS = "jobs"
 CURRENT = "current"
 UNKNOWN_OWNER = "unknown"
 
@@ -126,10 +127,13 @@ def read_journal(session: Folder) -> Journal:
 
 
 @contextlib.contextmanager
-def reading(folder: Folder, name: str) -> Iterator[blocks.Reader]:
-    """A sample file or a journal, as it is now, though it may grow or be replaced meanwhile."""
+def reading(folder: Folder, name: str, magic: bytes | None = None) -> Iterator[blocks.Reader]:
+    """Read a file of blocks as it is now, though it may grow or be replaced meanwhile.
+
+    Without `magic`, it is a journal or a sample file, as its name says.
+    """
     path = f"{folder.path}/{name}"
-    magic = journal.MAGIC if name == journal.FILE_NAME else samplefile.MAGIC
+    magic = magic or (journal.MAGIC if name == journal.FILE_NAME else samplefile.MAGIC)
     descriptor = folder.open(name, os.O_RDONLY)
 
     def read(start: int, length: int) -> bytes:

@@ -25,6 +25,7 @@ IMAGE_BLOCK, COUNTS_BLOCK, NAMES_BLOCK, SUMMARY_BLOCK = 1, 2, 4, 5
 
 _TEXT_COLUMNS = frozenset({"event", "app", "cgroup", "job", "guest", "thread_name"})
 _COLUMNS = (*Key._fields, "offsets", "samples", "events", "period", "stacks", "names")
+_FRAME_TABLE_KEYS = frozenset({*Image._fields, "function", "first_line"})
 # Each series decodes its own copy of these, even where one value stands for all.
 _COUNT_COLUMNS = ("offsets", "samples", "events", "stacks", "names")
 # Up to this size, such a value costs no more than the series does anyway.
@@ -84,7 +85,7 @@ def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, H
     Columns of a later opctl are passed over, unless it `is_strict`, as whoever rewrites must be.
     """
     content = block.content()
-    if is_strict and content.keys() - {"series", "images", *_COLUMNS}:
+    if is_strict and _has_unknown_keys(content):
         raise ValueError("it has columns of a later opctl")
     count = content.get("series")
     if not isinstance(count, int) or not 0 <= count <= 1 << 22:
@@ -136,6 +137,14 @@ def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, H
         raise ValueError("malformed counts") from error
 
 
+def _has_unknown_keys(content: dict[str, Any]) -> bool:
+    listed = content.get("images")
+    return bool(content.keys() - {"series", "images", *_COLUMNS}) or any(
+        isinstance(fields, dict) and fields.keys() - _FRAME_TABLE_KEYS
+        for fields in (listed if isinstance(listed, list) else ())
+    )
+
+
 def _excess_of(value: object) -> int:
     return max(len(value) - _SMALL_VALUE_BYTES, 0) if isinstance(value, bytes) else 0
 
@@ -161,7 +170,7 @@ def _image_or_function(fields: dict[str, Any]) -> Image | SymbolicFunction:
     if "function" not in fields:
         return image
     name, first_line = fields["function"], fields.get("first_line", 0)
-    if not (isinstance(name, bytes) and isinstance(first_line, int)):
+    if not (isinstance(name, bytes) and type(first_line) is int and first_line >= 0):
         raise ValueError("malformed function")
     return SymbolicFunction(image, os.fsdecode(name), first_line)
 
@@ -287,15 +296,6 @@ class SampleFile:
                 continue
             for key, histogram in decoded:
                 yield block, key, histogram
-
-    def referenced_images(self) -> set[Image]:
-        """Its own image, and those of the callers in its stacks."""
-        cited = {self.image} if self.image else set()
-        for block in self.blocks:
-            if block.kind == COUNTS_BLOCK:
-                with contextlib.suppress(ValueError):
-                    cited.update(images_in(block.content()))
-        return cited
 
     def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
         """The JIT names of a series."""

@@ -1,4 +1,4 @@
-"""What one owner may know of a journal, which also tells of everybody else's programs."""
+"""The per-user view of journals and job records, which also tell of other users' programs."""
 
 from opcore.store import layout
 from opcore.store.entries import (
@@ -10,13 +10,15 @@ from opcore.store.entries import (
     Open,
     Tombstone,
 )
+from opcore.store.job_record import JobRecord
 from opcore.store.journal import Journal
 
 # Only what is listed passes, so that whatever a later opctl writes is private until it is added.
 _SPAN_FACTS = (
-    *("host", "boot", "kernel", "machine", "events", "counted"),
-    *("separate", "callgraph", "dependents"),
+    *("host", "boot", "kernel", "machine"),
+    *("counted", "separate", "callgraph", "dependents"),
 )
+_EVENT_FACTS = ("name", "frequency", "period", "note", "cpu_mhz")
 
 
 def journal_of(journal: Journal, owner: int) -> Journal:
@@ -36,12 +38,25 @@ def journal_of(journal: Journal, owner: int) -> Journal:
     return Journal(entries, journal.committed)
 
 
+def job_record_of(record: JobRecord, owner: int) -> JobRecord | None:
+    """Return the owner's view of a record, or None if it is another's.
+
+    The names of other owners' sample files are left out, since they tell what those ran.
+    """
+    if record.owner != owner:
+        return None
+    own = f"{layout.owner_folder(owner)}/"
+    files = record.files and [name for name in record.files if name.startswith(own)]
+    return record.replace(unknown={}, files=files)
+
+
 def _own_part(entry: Entry, owner: int) -> Entry | None:
     time_ns = entry.time_ns
     match entry:
         case On():
             facts = {name: getattr(entry, name) for name in _SPAN_FACTS}
-            return On(time_ns=time_ns, owner=owner, **facts)
+            events = [{k: one[k] for k in one if k in _EVENT_FACTS} for one in entry.events]
+            return On(time_ns=time_ns, owner=owner, events=events, **facts)
         case Flush():
             counters = {
                 "stored": (entry.owners or {}).get(layout.owner_folder(owner), 0),

@@ -61,9 +61,7 @@ def recover(session: Folder, committed: int) -> int:
 def cut_torn_end(folder: Folder, name: str) -> bool:
     """Whether the file ended inside a block."""
     with layout.reading(folder, name) as reader:
-        for _ in reader.headers():
-            pass
-    end = reader.size if reader.torn_at is None else reader.torn_at
+        end = reader.sound_end()
     if blocks.PREAMBLE_SIZE < end == reader.size:
         return False
     log.warning("%s was cut short; its sound blocks are kept", reader.name)

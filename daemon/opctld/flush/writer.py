@@ -12,7 +12,7 @@ from opcore import VERSION
 from opcore.errors import StoreError
 from opcore.model.histogram import Histogram
 from opcore.model.images import ANON_IMAGE, Image
-from opcore.model.keys import Key
+from opcore.model.keys import JitNamesByOwner, Key
 from opcore.store import blocks, journal, layout, samplefile
 from opcore.store.entries import (
     Entry,
@@ -26,7 +26,6 @@ from opcore.store.folder import Folder, store_errors
 from opctld.flush import recovery
 from opctld.flush.appends import Appends, Mark, Undo
 from opctld.flush.backlog import Counts
-from opctld.resolve.jit import Names
 from opctld.resolve.wallclock import WALL_CLOCK
 
 _Blocks = dict[int | None, dict[Image, bytes]]
@@ -77,7 +76,7 @@ class SessionWriter:
         self,
         counts: Counts | None = None,
         counters: dict[str, int] | None = None,
-        names: Names | None = None,
+        names: JitNamesByOwner | None = None,
     ) -> None:
         """Write the queued entries, and a flush if there are counters. Raises StoreError."""
         self.note_clock_steps()
@@ -211,7 +210,7 @@ def _by_owner(counts: Counts) -> Counter[str]:
     return stored
 
 
-def _encode(counts: Counts, names: Names, sequence: int) -> _Blocks:
+def _encode(counts: Counts, names: JitNamesByOwner, sequence: int) -> _Blocks:
     """What a flush appends to each owner's file of each image."""
     slices: dict[tuple[int | None, Image, int, int], dict[Key, Histogram]] = defaultdict(dict)
     for address, histogram in counts.items():

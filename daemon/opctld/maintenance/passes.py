@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from opcore.errors import StoreError
 from opcore.model.images import Image
-from opcore.store import journal, layout, leases, owned
+from opcore.store import job_files, journal, layout, leases, owned
 from opcore.store.bounds import Bounds
 from opcore.store.floor import BelowFloor
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder
@@ -18,7 +18,7 @@ from opctld.maintenance.journal_index import JournalIndex, compact_journal, read
 from opctld.maintenance.rewriting import Steps
 from opctld.maintenance.survey import Survey, take_survey
 from opctld.maintenance.tiers import DAY_NS, Tiers
-from opctld.resolve.images import Images
+from opctld.maintenance.kept_files import KeptFiles
 
 # What expiry will free is an estimate, so it may take more than one.
 _MAX_SHRINKS = 3
@@ -46,7 +46,7 @@ class Pass:
         self,
         root: Folder,
         writer: SessionWriter,
-        images: Images,
+        images: KeptFiles,
         needed_images: Callable[[], Iterable[Image]],
         now_ns: int,
         carryover: Carryover,
@@ -122,6 +122,8 @@ class Pass:
                 yield from self._expire(session, folder, horizons)
                 yield from self._compact(session, folder)
                 is_empty = not (folder.has(layout.PARTS) or next(layout.sample_files(folder), None))
+                # Jobs that only slept have records, and never had samples to expire.
+                is_empty &= bool(ledger.cuts) or not job_files.has_records(folder)
             # The cron job may still be writing its report on the latest.
             is_old = ledger.last_flush_ns < self._now_ns - DAY_NS
             if is_empty and is_old and isinstance(session, SavedSession):
@@ -214,6 +216,7 @@ class Pass:
         self._carryover.reserved_bytes = self._root.size_of(reserve.FILE_NAME)
 
     def _compact_journal(self, session: Session, survey: Survey) -> Steps[int]:
+        """Forget the entries and job records from before every sample. Return the bytes saved."""
         ledger, retention = self.ledgers[session], self._bounds.retention
         horizon_ns = self._now_ns - retention if retention else ledger.horizon_ns
         if horizon_ns is not None and survey.oldest_ns is not None:
@@ -222,6 +225,8 @@ class Pass:
             horizon_ns = None
         tiers = Tiers(self._now_ns, ledger.host_changes)
         with layout.open_session(self._root, session.name) as folder:
+            if horizon_ns is not None:
+                job_files.remove_days(folder, horizon_ns)
             saved = yield from compact_journal(folder, ledger, tiers, horizon_ns, session.settle)
             if saved is not None:
                 session.adopt_journal(folder)

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from opcore.model.histogram import Histogram
 from opcore.model.images import ANON_IMAGE, Image
-from opcore.model.keys import Key
+from opcore.model.keys import JitNamesByOwner, Key
 from opcore.store import kept, layout, samplefile
 from opcore.store.floor import BelowFloor, Disk, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder
 from opctld.flush.backlog import Counts
 from opctld.maintenance.expiry import Shares
 from opctld.maintenance.survey import Survey
-from opctld.resolve.jit import Names
 
 # With more spare room than this, no flush can reach the ration, and none has to be measured.
 _PLENTY_BYTES = 256 << 20
@@ -27,7 +26,7 @@ class Admitted(NamedTuple):
     """What a flush may write. Of the rest, samples are either `given_up` or have a `refusal`."""
 
     counts: Counts
-    names: Names
+    names: JitNamesByOwner
     kept_files: set[str]
     given_up: int = 0
     refusal: BelowFloor | None = None
@@ -47,7 +46,7 @@ class Rations:
         self._charged_files = survey.kept.keys() - survey.uncited()
 
     def admit(
-        self, counts: Counts, names: Names, unstored: Mapping[str, int], *, is_last: bool = False
+        self, counts: Counts, names: JitNamesByOwner, unstored: Mapping[str, int], *, is_last: bool = False
     ) -> Admitted:
         """Choose the owners whose samples fit, with the `unstored` kept files that they cite.
 
@@ -120,7 +119,7 @@ class _Part:
         return Space(self.data_bytes + files * DISK_BLOCK_BYTES, files)
 
 
-def _parts_of(counts: Counts, names: Names) -> dict[int | None, _Part]:
+def _parts_of(counts: Counts, names: JitNamesByOwner) -> dict[int | None, _Part]:
     parts: dict[int | None, _Part] = defaultdict(_Part)
     slices: dict[tuple[int | None, Image, int, int], dict[Key, Histogram]] = defaultdict(dict)
     for address, histogram in counts.items():

@@ -25,7 +25,7 @@ from opctld.maintenance.passes import Carryover, Pass
 from opctld.maintenance.rationing import Rations
 from opctld.maintenance.retention_clock import RetentionClock
 from opctld.maintenance.rewriting import Steps
-from opctld.resolve.images import Images
+from opctld.maintenance.kept_files import KeptFiles
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Maintenance:
         self,
         root: Folder,
         writer: SessionWriter,
-        images: Images,
+        images: KeptFiles,
         needed_images: Callable[[], Iterable[Image]],
     ) -> None:
         self._root, self._writer, self._images = root, writer, images

@@ -1,0 +1,330 @@
+"""Appends and reads a session's job records: `jobs/DAY/OWNER.jobs`, and `jobs/index`.
+
+A record is in the file of every day that it covers, so a span of days needs only those days'
+folders. The index finds a job's latest record in two reads. It holds nothing that the records do
+not, so a damaged one costs time and no record. There is one writer, and readers take no lock.
+"""
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+import msgpack
+
+from opcore.digest import sha256_hex
+from opcore.errors import NewerFormat, StoreError
+from opcore.store import blocks, job_index, layout
+from opcore.store.blocks import Header, Reader
+from opcore.store.expansion import Allowance
+from opcore.store.floor import Space
+from opcore.store.folder import DISK_BLOCK_BYTES, Folder, store_errors
+from opcore.store.job_index import DamagedIndex, JobIndex, Slot
+from opcore.store.job_record import JobRecord
+from opcore.units import SECOND_NS
+
+MAGIC = b"OPCTLJOB"
+SUFFIX = ".jobs"
+_INDEX = "index"
+_RECORD_BLOCK = 6
+_DAY_NS = 86400 * SECOND_NS
+# A start that was dated by an unset clock must not make a folder for every day since 1970.
+_MAX_DAYS = 400
+_DAY_NAME = re.compile(r"0|[1-9][0-9]{0,5}")
+_FILE_NAME = re.compile(rf"(?:([0-9]{{1,10}})|{layout.UNKNOWN_OWNER})\{SUFFIX}")
+
+
+class JobReader:
+    """Reads the latest record of each job and host. `problems` name the damage that it met.
+
+    Its methods raise StoreError. They return every owner's records, whole: for an ordinary user,
+    pass each through `user_view.job_record_of`.
+    """
+
+    def __init__(self, session: Folder) -> None:
+        self._session = session
+        self.problems: list[str] = []
+
+    def find(self, job: str | None) -> list[JobRecord]:
+        """Return that job's records, one for each cluster and host."""
+        if not self._session.has(layout.JOBS):
+            return []
+        with self._session.folder(layout.JOBS) as jobs:
+            try:
+                with _open_index(jobs) as (index, _):
+                    slots = index.slots_of(_job_hash(job))
+            except DamagedIndex:
+                slots = self._derive_index(jobs).slots_of(_job_hash(job))
+            records = (_record_at(jobs, slot, self.problems) for slot in slots)
+            return _in_order(record for record in records if record and record.job == job)
+
+    def between(
+        self,
+        since_ns: int | None = None,
+        until_ns: int | None = None,
+        owners: Collection[int | None] = (),
+    ) -> list[JobRecord]:
+        """Return the records that overlap the span. With `owners`, only their files are read."""
+        if not self._session.has(layout.JOBS):
+            return []
+        with self._session.folder(layout.JOBS) as jobs:
+            days = [
+                day
+                for day in _days_in(jobs)
+                if (since_ns is None or (day + 1) * _DAY_NS > since_ns)
+                and (until_ns is None or day * _DAY_NS < until_ns)
+            ]
+            found = {}
+            for slot, record in _scan(jobs, days, owners, self.problems):
+                if slot.identity not in found or slot.revision >= found[slot.identity][0].revision:
+                    found[slot.identity] = slot, record
+            try:
+                with _open_index(jobs) as (index, _):
+                    records = [self._latest(jobs, index, *pair) for pair in found.values()]
+            except DamagedIndex:
+                index = self._derive_index(jobs)
+                records = [self._latest(jobs, index, *pair) for pair in found.values()]
+        return _in_order(
+            record
+            for record in records
+            if record.overlaps(since_ns, until_ns) and (not owners or record.owner in owners)
+        )
+
+    def _latest(self, jobs: Folder, index: JobIndex, slot: Slot, record: JobRecord) -> JobRecord:
+        """Return the record, or the one that supersedes it in a file that was not read."""
+        latest = index.get(slot.job_hash, slot.identity)
+        if latest is None or latest == slot or latest.revision < slot.revision:
+            return record
+        return _record_at(jobs, latest, self.problems) or record
+
+    def _derive_index(self, jobs: Folder) -> JobIndex:
+        slots = _latest_slots(jobs)
+        if slots:
+            self.problems.append(f"{jobs.path}/{_INDEX} is damaged, so every job record is read")
+        return JobIndex.of_bytes(job_index.encode(slots, len(slots)))
+
+
+def append(session: Folder, records: Iterable[JobRecord]) -> None:
+    """Store and sync records, each superseding any of its job and host. Raises StoreError.
+
+    After a failure or a crash, append them again. Superseded records stay until their day goes.
+    """
+    if not (latest := _last_of_each(records)):
+        return
+    with session.folder(layout.JOBS, create=True) as jobs:
+        try:
+            _append(jobs, latest)
+        except DamagedIndex:
+            slots = _latest_slots(jobs)
+            _replace_index(jobs, slots, len(slots) + len(latest))
+            _append(jobs, latest)
+
+
+def encode_files(records: Iterable[JobRecord]) -> dict[str, bytes]:
+    """Return the files of a new session that has these records, by their paths within it."""
+    files: dict[str, bytearray] = defaultdict(lambda: bytearray(blocks.preamble(MAGIC)))
+    slots = {}
+    for identity, record in _last_of_each(records).items():
+        for day in _days_of(record):
+            data = files[f"{layout.JOBS}/{day}/{_file_name(record.owner)}"]
+            slots[identity] = _slot_of(record, 1, day, len(data))
+            data += _encode(record, 1)
+    if slots:
+        files[f"{layout.JOBS}/{_INDEX}"] = bytearray(job_index.encode(slots.values(), len(slots)))
+    return {path: bytes(data) for path, data in files.items()}
+
+
+def has_records(session: Folder) -> bool:
+    if not session.has(layout.JOBS):
+        return False
+    with session.folder(layout.JOBS) as jobs:
+        return bool(_days_in(jobs))
+
+
+def remove_days(session: Folder, before_ns: int) -> None:
+    """Remove the days that end by then. Their slots go when the index is next written whole."""
+    if session.has(layout.JOBS):
+        with session.folder(layout.JOBS) as jobs:
+            for day in _days_in(jobs):
+                if (day + 1) * _DAY_NS <= before_ns:
+                    jobs.remove(str(day))
+
+
+def _append(jobs: Folder, records: dict[int, JobRecord]) -> None:
+    with _open_index(jobs) as (index, _):
+        if not index.has_room_for(len(records)):
+            days = set(_days_in(jobs))
+            count = sum(slot.day in days for slot in index.all_slots()) + len(records)
+            _replace_index(jobs, (slot for slot in index.all_slots() if slot.day in days), count)
+    with _open_index(jobs, os.O_RDWR) as (index, descriptor):
+        by_file: dict[tuple[int, int | None], list[tuple[JobRecord, int]]] = defaultdict(list)
+        for identity, record in records.items():
+            slot = index.get(_job_hash(record.job), identity)
+            earlier = _record_at(jobs, slot, []) if slot and slot.owner == record.owner else None
+            covered = _days_of(earlier) if earlier else range(0)
+            for day in (days_of_record := _days_of(record)):
+                # Any revision on a day leads a reader to the latest, through the index.
+                if day not in covered or day == days_of_record[-1]:
+                    by_file[day, record.owner].append((record, slot.revision + 1 if slot else 1))
+        slots = {}
+        for day, owner in sorted(by_file, key=lambda file: file[0]):
+            slots |= {s.identity: s for s in _append_to_day(jobs, day, owner, by_file[day, owner])}
+        # Only now, so that the index never points at a record that a power cut could take.
+        with store_errors("write", f"{jobs.path}/{_INDEX}"):
+            for slot in slots.values():
+                index.put(slot, lambda position, data: os.pwrite(descriptor, data, position))
+            os.fdatasync(descriptor)
+
+
+def _append_to_day(
+    jobs: Folder, day: int, owner: int | None, records: list[tuple[JobRecord, int]]
+) -> list[Slot]:
+    """Append records with their revisions to one file, after cutting off any torn end."""
+    name, slots = _file_name(owner), []
+    encoded = [_encode(record, revision) for record, revision in records]
+    with jobs.folder(str(day), create=True) as folder:
+        folder.require(Space(sum(map(len, encoded)) + DISK_BLOCK_BYTES, 1))
+        descriptor = folder.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        with store_errors("write", f"{folder.path}/{name}"), open(descriptor, "ab") as file:
+            with layout.reading(folder, name, MAGIC) as reader:
+                end = reader.sound_end()
+            file.truncate(end)
+            position = end or file.write(blocks.preamble(MAGIC))
+            for (record, revision), data in zip(records, encoded, strict=True):
+                slots.append(_slot_of(record, revision, day, position))
+                position += file.write(data)
+            file.flush()
+            os.fdatasync(descriptor)
+        folder.sync()
+    return slots
+
+
+@contextlib.contextmanager
+def _open_index(jobs: Folder, flags: int = os.O_RDONLY) -> Iterator[tuple[JobIndex, int]]:
+    if not jobs.has(_INDEX):
+        raise DamagedIndex
+    path, descriptor = f"{jobs.path}/{_INDEX}", jobs.open(_INDEX, flags)
+
+    def read(start: int, length: int) -> bytes:
+        return os.pread(descriptor, length, start)
+
+    with store_errors("read", path):
+        try:
+            yield JobIndex(read, os.fstat(descriptor).st_size, path), descriptor
+        finally:
+            os.close(descriptor)
+
+
+def _replace_index(jobs: Folder, slots: Iterable[Slot], count: int) -> None:
+    jobs.remove_temporary_files()
+    jobs.replace(_INDEX, [job_index.encode(slots, count)])
+
+
+def _latest_slots(jobs: Folder) -> Collection[Slot]:
+    """Return what the index should hold, by reading every record."""
+    latest: dict[int, Slot] = {}
+    for slot, _ in _scan(jobs, _days_in(jobs), (), []):
+        if slot.revision >= latest.get(slot.identity, slot).revision:
+            latest[slot.identity] = slot
+    return latest.values()
+
+
+def _scan(
+    jobs: Folder, days: list[int], owners: Collection[int | None], problems: list[str]
+) -> Iterator[tuple[Slot, JobRecord]]:
+    for day in days:
+        with _noting_errors(jobs, day, problems), jobs.folder(str(day)) as folder:
+            for match in filter(None, map(_FILE_NAME.fullmatch, folder.names())):
+                owner = int(match[1]) if match[1] else None
+                if owners and owner not in owners:
+                    continue
+                with (
+                    _noting_errors(jobs, day, problems),
+                    layout.reading(folder, match[0], MAGIC) as reader,
+                ):
+                    for header in reader.headers():
+                        if record := _decode(reader, header, owner):
+                            yield _slot_of(record, header.sequence, day, header.position), record
+                    problems += [f"{reader.name}: {damage}" for damage in reader.damage]
+
+
+def _record_at(jobs: Folder, slot: Slot, problems: list[str]) -> JobRecord | None:
+    with (
+        _noting_errors(jobs, slot.day, problems),
+        jobs.folder(str(slot.day)) as folder,
+        layout.reading(folder, _file_name(slot.owner), MAGIC) as reader,
+    ):
+        header = next(reader.headers(slot.position), None)
+        if header and (header.position, header.sequence) == (slot.position, slot.revision):
+            record = _decode(reader, header, slot.owner)
+            if record and _identity(record) == slot.identity:
+                return record
+        problems.append(f"{reader.name}: the job record at byte {slot.position} is damaged")
+    return None
+
+
+@contextlib.contextmanager
+def _noting_errors(jobs: Folder, day: int, problems: list[str]) -> Iterator[None]:
+    """Make a problem of a file that cannot be read, unless its day has expired."""
+    try:
+        yield
+    except NewerFormat:
+        raise
+    except StoreError as error:
+        if jobs.has(str(day)):
+            problems.append(error.message)
+
+
+def _encode(record: JobRecord, revision: int) -> bytes:
+    duration_ns = max(record.end_ns - record.start_ns, 0)
+    content = record.encode()
+    return blocks.encode_block(_RECORD_BLOCK, revision, content, record.start_ns, duration_ns)
+
+
+def _decode(reader: Reader, header: Header, owner: int | None) -> JobRecord | None:
+    if header.kind != _RECORD_BLOCK or not (block := reader.block(header)):
+        return None
+    try:
+        # The spare bytes are for old writers, and an archive could claim them once a file.
+        record = JobRecord.decode(block._replace(allowance=Allowance(0)).content())
+        if record.owner != owner or header.sequence >= 2**31:
+            raise ValueError("it does not belong there")
+    except ValueError as error:
+        reader.damage.append(f"the job record at byte {header.position} is unreadable: {error}")
+        return None
+    return record
+
+
+def _last_of_each(records: Iterable[JobRecord]) -> dict[int, JobRecord]:
+    """Return the last record of each identity. Raises ValueError for one that readers refuse."""
+    return {_identity(record): JobRecord.decode(record.encode()) for record in records}
+
+
+def _slot_of(record: JobRecord, revision: int, day: int, position: int) -> Slot:
+    return Slot(_job_hash(record.job), _identity(record), revision, day, record.owner, position)
+
+
+def _job_hash(job: str | None) -> int:
+    return int(sha256_hex([msgpack.packb(job)])[:8], 16)
+
+
+def _identity(record: JobRecord) -> int:
+    return int(sha256_hex([msgpack.packb([record.job, record.cluster, record.host])])[:16], 16)
+
+
+def _days_of(record: JobRecord) -> range:
+    first, last = sorted((record.start_ns // _DAY_NS, record.end_ns // _DAY_NS))
+    return range(max(first, last + 1 - _MAX_DAYS), last + 1)
+
+
+def _days_in(jobs: Folder) -> list[int]:
+    return sorted(map(int, filter(_DAY_NAME.fullmatch, jobs.names())))
+
+
+def _file_name(owner: int | None) -> str:
+    return layout.owner_folder(owner) + SUFFIX
+
+
+def _in_order(records: Iterable[JobRecord]) -> list[JobRecord]:
+    return sorted(records, key=lambda r: (r.start_ns, r.job or "", r.cluster or "", r.host))
