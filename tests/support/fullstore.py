@@ -1,19 +1,19 @@
-"""A made-up store with all that docs/format.md lists. tests/fixtures/format-1-full came from it.
+"""Made-up stores with all that docs/format.md lists.
 
-That fixture is what the first release wrote, so it is never written again.
+tests/fixtures/format-1-full came from `write_full`, and tests/fixtures/format-2 from
+`write_format_2`. Each is what a release wrote, so neither is ever written again.
 """
 
 import struct
-import tempfile
-from types import SimpleNamespace
-from unittest import mock
+from functools import partial
 
-from opanalysis.imports.adoption import adopt
-from opanalysis.imports.conversion import Converted, open_scratch, write_session
-from opanalysis.series import Series
-from opcore.model.images import Image
+from opcore.model.frames import SymbolicFunction
+from opcore.model.images import ANON_IMAGE, SOURCE_BUILD, Image
 from opcore.model.stacks import ARC, TRUNCATED
-from opcore.store import kept, owned, samplefile
+from opcore.store import job_files, kept, layout, owned, samplefile
+from opcore.store.builder import SessionBuilder
+from opcore.store.entries import Close, Flush, Import, Off, On
+from opcore.store.job_record import JobRecord
 from opcore.symboltable import Segment, SymbolTable
 from opctld.control.descriptions import counts_entry
 from opctld.flush.writer import SessionWriter
@@ -46,10 +46,48 @@ COUNTED = {
     "processes": 4,
     "missed": 1,
 }
+LATEST = RECENT + 10 * DAY
+SCRIPT = Image("/opt/made-up/train.py", SOURCE_BUILD + "ab" * 32)
+MODULE, STEP = SymbolicFunction(SCRIPT, "<module>", 1), SymbolicFunction(SCRIPT, "Net.stép", 40)
+COMPILED = SymbolicFunction(Image(ANON_IMAGE), "jitted\udcff")
+SUPERSEDED = JobRecord(
+    job="4713",
+    cluster="alpha",
+    host="node3",
+    owner=ALICE,
+    start_ns=LATEST - DAY,
+    end_ns=LATEST - DAY + MINUTE,
+    is_running=True,
+    cpu_ns=1,
+)
+FINISHED = SUPERSEDED.replace(
+    end_ns=LATEST + MINUTE,
+    is_running=None,
+    cpus=[0, 1, 64, 65],
+    cpu_ns=300 * 10**12,
+    cpu_wait_ns=2 * 10**9,
+    memory_peak_bytes=3 << 30,
+    memory_limit_bytes=4 << 30,
+    oom_kills=1,
+    read_calls=5,
+    read_bytes=6000,
+    write_calls=7,
+    write_bytes=8000,
+)
+SLEEPER = JobRecord(job="4714", host="node3", start_ns=LATEST, end_ns=LATEST + 1, files=[])
+RECORDING = JobRecord(
+    host="node3",
+    owner=BOB,
+    start_ns=LATEST + 2,
+    end_ns=LATEST + MINUTE,
+    command=[b"./solver", b"caf\xe9"],
+    exit_status=-9,
+    unknown={"of-a-later-opctl": [1, 2]},
+)
 
 
 def solver_binary():
-    """An x86-64 program of a build ID and CODE."""
+    """Return an x86-64 program of a build ID and CODE."""
     note = struct.pack("<III4s", 4, 20, 3, b"GNU") + b"\xa1" * 20
     names = b"\0.text\0.note.gnu.build-id\0.shstrtab\0".ljust(40, b"\0")
     note_at, names_at = 176, MAIN + len(CODE)
@@ -69,6 +107,7 @@ def solver_binary():
 
 
 def write_full(session_dir):
+    """Write all that format 1 can hold, and return the images."""
     with writing(session_dir) as store:
         images = _images(store)
         _saved(store, images)
@@ -87,6 +126,20 @@ def write_full(session_dir):
     path = session_dir / f"samples/current/{ALICE}" / samplefile.file_name(images[0])
     with path.open("ab") as file:
         file.write(samplefile.encode_counts(unfinished, RECENT, MINUTE, {address.key: histogram}))
+    return images
+
+
+def write_format_2(session_dir):
+    """Write the same, and the session `python` with all that has been added since."""
+    solver, library, *_ = write_full(session_dir)
+    with writing(session_dir) as store:
+        open_part = partial(layout.open_session, store.root, "python", create=True)
+        store.writer = SessionWriter(store.root, open_part)
+        _symbolic(store, solver, library)
+        with open_part() as session:
+            job_files.append(session, [SUPERSEDED, SLEEPER])
+            files = [f"{ALICE}/{samplefile.file_name(solver)}"]
+            job_files.append(session, [FINISHED.replace(files=files), RECORDING])
 
 
 def _images(store):
@@ -150,7 +203,7 @@ def _flush_jit(store, start, samples, names):
 
 
 def _saved(store, images):
-    """With the journal of one user's view."""
+    """Write a saved session, with the journal of one user's view."""
     _note(store, NOON - 50 * DAY, "on", _on(owner=ALICE))
     store.flush(
         counts(images[0], {MAIN: 8}, owner=ALICE, start=NOON - 50 * DAY),
@@ -163,7 +216,7 @@ def _saved(store, images):
 
 
 def _aged(store, images):
-    """What upkeep expires, or merges into a day and an hour."""
+    """Write what maintenance expires, or merges into a day and an hour."""
     solver, library, kernel, *_ = images
     long_ago = NOON - 30 * DAY
     _note(store, long_ago, "on", _on())
@@ -201,7 +254,7 @@ def _aged(store, images):
 
 
 def _recent(store, images):
-    """What follows the summaries: another host's name, a pause, a crash and a clean end."""
+    """Write what follows the summaries: another host's name, a pause, a crash and a clean end."""
     solver, _, kernel, module, bpf = images
     faults = {"name": "page-faults", "frequency": None, "period": 10, "note": None}
     facts = _on("node2", counted=["instructions"], vmlinux=b"/opt/made-up/vmlinux")
@@ -255,14 +308,43 @@ def _imported(session_dir, images):
         counts(solver, {MAIN: 1, RELAX: 30}, **key),
         stacks({((solver, MAIN + 4), (solver, RELAX)): 25}, root=ARC, **key),
     )
-    series = [Series("", None, *address, histogram) for address, histogram in made.items()]
+    builder = SessionBuilder(f"{session_dir}/samples/imported")
+    for series_key, histogram in made.items():
+        builder.add(*series_key, histogram)
     event = {"name": key["event"], "frequency": None, "period": 1000, "cpu_mhz": 2400.0}
-    clock = SimpleNamespace(time_ns=lambda: RECENT + DAY)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        mock.patch("opanalysis.imports.adoption.time", clock),
-    ):
-        with open_scratch(scratch) as folder:
-            write_session(folder, series, NOON, NOON + MINUTE, {"host": "old", "events": [event]})
-        converted, path = Converted("oprofile", "f5" * 32), "/opt/made-up/oprofile_data"
-        adopt(scratch, str(session_dir), path, converted, "imported", is_forced=False)
+    source = {"path": b"/opt/made-up/oprofile_data", "fingerprint": "f5" * 32, "version": "1"}
+    end_ns = NOON + MINUTE
+    builder.finish(
+        [
+            Import(time_ns=RECENT + DAY, profiler="oprofile", **source),
+            On(time_ns=NOON, host="old", events=[event]),
+            Flush(time_ns=end_ns, counters={"stored": builder.stored.total()}),
+            Off(time_ns=end_ns),
+            Close(time_ns=end_ns),
+        ]
+    )
+
+
+def _symbolic(store, solver, library):
+    """Write thread names and symbolic frames, and the entries and fields of recordings."""
+    facts = {"keep": "symbols", "writer": "made-up", "rank": 3, "after_flush": 0}
+    _note(store, LATEST, "on", _on("node3", origin=LATEST - 1, excerpt=True, **facts))
+    key = {"app": SOLVER, "owner": ALICE, "start": LATEST, "job": "4713", "pid": 950}
+    outer = (library, 0x44), (MODULE, 90), (solver, MAIN + 4)
+    store.flush(
+        joined(
+            stacks({(*outer, (STEP, 42), (solver, RELAX)): 31}, thread_name="main", **key),
+            stacks({(*outer, (STEP, 43), (solver, RELAX)): 32}, thread_name="main", **key),
+            stacks(
+                {((COMPILED, 0), (STEP, 0), (solver, MAIN)): 33},
+                root=TRUNCATED,
+                thread_name="w\udcf6rker",
+                **key,
+            ),
+            counts(solver, {MAIN: 34}, **key),
+        ),
+        at=LATEST + MINUTE // 2,
+    )
+    unsampled = {"cpus": [64, 65], "cpu_ns": 5_000_000, "lacks_memory": True}
+    _note(store, LATEST + MINUTE, "unsampled", unsampled)
+    _note(store, LATEST + MINUTE, "off", {"cause": "killed"})

@@ -20,19 +20,19 @@ PERIOD = 1000
 
 
 def counts(image, offsets, *, owner=0, start=NOON, period=PERIOD, event="cpu-clock", **key):
-    """One series, from samples by offset. Join several with `|`."""
+    """Return one series, from samples by offset. Join several with `|`."""
     image = Image(image) if isinstance(image, str) else image
     address = SeriesKey(owner, image, start, MINUTE, Key(event, **{"app": image.path} | key))
     return {address: Histogram((offset, n, n * period) for offset, n in offsets.items())}
 
 
 def stacks(counted, *, root=WHOLE, period=PERIOD, **key):
-    """Series from samples by stack: a tuple of (image, offset), outermost first."""
+    """Return series from samples by stack: a tuple of (image, offset), outermost first."""
     series = {}
     for frames, samples in counted.items():
         image, offset = frames[-1]
         offsets = {} if root == ARC else {offset: samples}
-        key = {"app": frames[0][0].path} | key
+        key = key if "app" in key else {"app": frames[0][0].path} | key
         ((address, one),) = counts(image, offsets, period=period, **key).items()
         one.stacks = Stacks()
         one.stacks.add_stack(frames, samples, samples * period, root)
@@ -41,7 +41,7 @@ def stacks(counted, *, root=WHOLE, period=PERIOD, **key):
 
 
 def clock_at(time_ns):
-    """For the writer alone: a change of `time` itself would be noted as a step of the clock."""
+    """Set the writer's clock alone. A change of `time` itself would be noted as a step."""
     return mock.patch("opctld.flush.writer.time", SimpleNamespace(time_ns=lambda: time_ns))
 
 
@@ -64,7 +64,7 @@ class Store:
             self.writer.commit(series, {"stored": stored, **counters})
 
     def image(self, path, functions, build="b1" * 20):
-        """An image whose kept symbols are these (start, size, name)."""
+        """Return an image whose kept symbols are these (start, size, name)."""
         table = SymbolTable()
         for start, size, name in functions:
             table.append(start, size, name.encode(errors="surrogateescape"))

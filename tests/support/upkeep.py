@@ -1,4 +1,4 @@
-"""A store that a test writes to and tends by hand, on a clock of its own."""
+"""A store that a test writes to and maintains by hand, on a clock of its own."""
 
 import contextlib
 import os
@@ -20,19 +20,19 @@ MB = 1 << 20
 def tended(tmp_path):
     with writing(tmp_path / "store") as store:
         store.path = tmp_path / "store"
-        _give_upkeep(store)
+        _give_maintenance(store)
         store.begin()
         yield store
 
 
-def _give_upkeep(store):
+def _give_maintenance(store):
     store.images, store.needed = Images(store.root), []
     store.maintenance = Maintenance(store.root, store.writer, store.images, lambda: store.needed)
 
 
 def steps(store, now, **settings):
     if not hasattr(store, "maintenance"):
-        _give_upkeep(store)
+        _give_maintenance(store)
     return store.maintenance.run(Settings.parse(settings), now)
 
 
@@ -65,7 +65,7 @@ def disk_usage(path):
 
 
 def noise(seed, rows=4000):
-    """Counts that take about 4 bytes a row."""
+    """Return counts that take about 4 bytes a row."""
     return dict.fromkeys(random.Random(seed).sample(range(1 << 40), rows * 4 // 5), 1)
 
 

@@ -22,7 +22,7 @@ KEY = Key("cycles", "/opt/app")
 
 names = st.binary(min_size=1, max_size=20).map(os.fsdecode)
 numbers = st.none() | st.integers(0, 2**63)
-keys = st.builds(Key, names, names, *[st.none() | names] * 3, *[numbers] * 5)
+keys = st.builds(Key, names, names, *[st.none() | names] * 3, *[numbers] * 5, st.none() | names)
 rows = st.lists(
     st.tuples(st.integers(0, 2**64 - 1), st.integers(1, 2**50), st.integers(0, 2**58)), max_size=20
 )

@@ -19,18 +19,18 @@ class Histogram:
     def events(self) -> int: ...
     @staticmethod
     def from_packed(packed: bytes) -> Histogram:
-        """From rows of three native 64-bit numbers."""
+        """Return a histogram of rows that are three native 64-bit numbers each."""
 
     @staticmethod
     def decode(offsets: bytes, samples: bytes, events: bytes | None, period: int) -> Histogram:
         """The inverse of `encode`. Raises ValueError."""
 
     def encode(self) -> tuple[bytes, bytes, bytes | None, int | None]:
-        """Varint columns of offset deltas and samples, then either events or their one period."""
+        """Return varint columns of offset deltas and samples, then events or their one period."""
 
     def add(self, other: Histogram, *, with_stacks: bool = True) -> None: ...
     def grouped(self, starts: bytes, numbers: bytes) -> Histogram:
-        """The sums by run of offsets, with each run's number in place of an offset.
+        """Return the sums by run of offsets, with each run's number in place of an offset.
 
         Both hold a native 64-bit number for each run. The starts ascend.
         """

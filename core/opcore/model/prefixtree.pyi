@@ -5,4 +5,4 @@ class PrefixTree:
     """
 
     def __len__(self) -> int:
-        """The number of nodes."""
+        """Return the number of nodes."""

@@ -13,7 +13,7 @@ ARC: int
 """The root of imported pairs of caller and callee, whose counts do not add up to the samples."""
 
 class Stacks(PrefixTree):
-    """The offset of a caller's frame lies inside its call instruction."""
+    """Call stacks with their counts. The offset of a caller lies inside its call instruction."""
 
     @property
     def table(self) -> list[Image | SymbolicFunction]: ...
@@ -28,13 +28,13 @@ class Stacks(PrefixTree):
     def add_stack(
         self, frames: Iterable[Frame], samples: int, events: int, root: int = ...
     ) -> None:
-        """Frames run from the outermost to the one that was sampled."""
+        """Add a stack, from its outermost frame to the sampled one, which must be native."""
 
     def renamed(self, rename: Callable[[Any], Image]) -> Stacks:
-        """A copy with other images. Frames that have become equal are merged."""
+        """Return a copy with other images. Frames that have become equal are merged."""
 
     def nodes(self) -> list[tuple[int, int, int, int, int]]:
-        """Parent, index in `table`, offset, and the samples and events of stacks that end here.
+        """Return each node's parent, index in `table`, offset, and own samples and events.
 
         A parent is the index of an earlier node, or one of the roots, which are negative.
         """
@@ -43,16 +43,16 @@ class Stacks(PrefixTree):
         """Return the sampled offset, the samples and the events of each stack."""
 
     def through(self, is_wanted: Callable[[Image], bool]) -> Stacks:
-        """A copy of the stacks that have a frame in a wanted image. It has no arcs."""
+        """Return a copy of the stacks that have a frame in a wanted image. It has no arcs."""
 
     def samples_by_root(self) -> dict[int, int]:
-        """For each root that has any."""
+        """Return the samples under each root that has any."""
 
     def counts(self) -> dict[tuple[int, tuple[Frame, ...]], tuple[int, int]]:
-        """Samples and events by root and frames. Slower than `nodes`."""
+        """Return the samples and events by root and frames. It is slower than `nodes`."""
 
     def encode(self, numbers: dict[Image | SymbolicFunction, int]) -> bytes:
-        """`numbers` is the block's table of images, which gains those that it lacks."""
+        """Return the stored form. `numbers` is the block's frame table, and gains what it lacks."""
 
     @staticmethod
     def decode(data: bytes, images: list[Image | SymbolicFunction]) -> Stacks:

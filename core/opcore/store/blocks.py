@@ -1,4 +1,4 @@
-"""The container that sample files and journals share: a preamble, then checksummed blocks."""
+"""The container of sample files, journals and job records: a preamble, then checksummed blocks."""
 
 import contextlib
 import struct
@@ -75,7 +75,7 @@ class Block(NamedTuple):
         self.allowance.charge(self.position, len(self.payload), expanded)
 
     def content(self) -> dict[str, Any]:
-        """Raises ValueError."""
+        """Return the decoded payload. Raises ValueError."""
         try:
             data = self.payload
             if self.codec == _ZSTD:
@@ -98,7 +98,7 @@ class Block(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """What a file holds. A tail that is merely cut short is `torn`, as a crash leaves it."""
+    """All that a file holds. An end that is merely cut short, as by a crash, is `torn`."""
 
     blocks: list[Block]
     damage: list[str]
@@ -125,7 +125,7 @@ def check_preamble(data: bytes, magic: bytes, name: str) -> int | None:
             f"{name} has format {version}, and this opctl reads formats up to {FORMAT_VERSION}",
             hint="upgrade opctl; the file was left as it is",
         )
-    return version
+    return int(version)
 
 
 def encode_block(
@@ -141,7 +141,7 @@ def encode_block(
 
 
 def _can_stand_for(compressed: bytes, raw: bytes) -> bool:
-    """Whether it is smaller, and a reader would take it without any of the file's allowance."""
+    """Whether the compressed form is smaller, and stays within the readers' expansion ratio."""
     if not len(compressed) < len(raw) <= _MAX_CONTENT_BYTES:
         return False
     if expansion.can_pass_ratio(len(compressed), len(raw)):
@@ -154,7 +154,7 @@ def _can_stand_for(compressed: bytes, raw: bytes) -> bool:
 
 
 class Reader:
-    """Goes from header to header, so that a payload that nobody wants is never read.
+    """Reads a file from header to header, so that an unwanted payload is never read.
 
     `damage` and the `torn_` fields, which mean what they do in a Scan, are filled in on the way.
     """
@@ -211,7 +211,7 @@ class Reader:
         return self.size if self.torn_at is None else self.torn_at
 
     def block(self, header: Header) -> Block | None:
-        """None, if it is damaged."""
+        """Return the block of that header, or None if it is damaged."""
         start = header.position + _HEADER_SIZE
         payload = self.read(start, header.end - start)
         if zlib.crc32(payload) == header.checksum:
@@ -229,7 +229,7 @@ class Reader:
         return header.end - start
 
     def _next_header(self, position: int) -> tuple[int, bool]:
-        """Where it is, and whether instead there are only zeros up to the end."""
+        """Return the next sound header's position, and whether only zeros follow instead."""
         is_blank = True
         for start in range(position, self.size, _SEARCH_BYTES):
             data = self.read(start, _SEARCH_BYTES + _HEADER_SIZE)
@@ -242,7 +242,7 @@ class Reader:
 
 
 def scan(data: bytes, magic: bytes, name: str) -> Scan:
-    """Every sound block of a file."""
+    """Return every sound block of a file, and its damage."""
     reader = Reader.of_bytes(data, magic, name)
     found = [block for header in reader.headers() if (block := reader.block(header))]
     return Scan(found, reader.damage, reader.torn_at, reader.torn_sequence)

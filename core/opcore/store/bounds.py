@@ -22,7 +22,7 @@ _NIGHTLY_SESSIONS = "nightly-????-??-??"
 
 
 class Bounds(NamedTuple):
-    """Each field means what the setting of its name does. 0 and () stand for none."""
+    """A store's limits. Each field means what the setting of its name does; 0 and () are none."""
 
     max_disk: int = 0
     bounded_sessions: tuple[str, ...] = ()

@@ -16,12 +16,12 @@ from opcore.store.extent import Extent
 from opcore.store.folder import store_errors
 
 # A user who has asked for much lately is made to wait.
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _AFTER_ALL_FILES = "~"
 
 
-class _Citation(NamedTuple):
-    """A block of the user's own that names a kept symbol table, which is their claim to it."""
+class _Reference(NamedTuple):
+    """A block of the user's own that names a kept symbol table, and so entitles them to it."""
 
     handle: str
     file: str
@@ -29,31 +29,33 @@ class _Citation(NamedTuple):
 
 
 def descriptor_client_for(session_dir: str) -> "DescriptorClient":
-    """One connection serves a whole process, since the daemon limits how often a user connects."""
-    return _borrower_for(session_dir, os.getpid(), os.geteuid())
+    """Return this process's one client, since the daemon limits how often a user connects."""
+    return _client_of_process(session_dir, os.getpid(), os.geteuid())
 
 
 @functools.cache
-def _borrower_for(session_dir: str, _pid: int, _uid: int) -> "DescriptorClient":
+def _client_of_process(session_dir: str, _pid: int, _uid: int) -> "DescriptorClient":
     return DescriptorClient(session_dir)
 
 
 class DescriptorClient:
+    """A connection over which the daemon passes descriptors of the user's own files."""
+
     def __init__(self, session_dir: str) -> None:
         self._session_dir = session_dir
         self._lock = threading.RLock()
         self._connection: Connection | None = None
-        self._citations: dict[str, _Citation] = {}
+        self._references: dict[str, _Reference] = {}
         self._binaries: set[str | None] = set()
         self._search: Iterator[None] | None = None
 
     def connect(self) -> Connection:
-        """Raises DaemonUnavailable."""
+        """Return the connection, opening it if need be. Raises DaemonUnavailable."""
         with self._lock:
             if self._connection and not self._connection.is_open():
                 self._disconnect()
             if self._connection is None:
-                deadline = time.monotonic() + _PATIENCE_SECONDS
+                deadline = time.monotonic() + _TIMEOUT_SECONDS
                 self._connection = Connection.to_daemon(self._session_dir, deadline)
             return self._connection
 
@@ -68,7 +70,7 @@ class DescriptorClient:
         return zstandard.decompress(os.fsencode(self._call("journal", handle=handle)["journal"]))
 
     def files(self, handle: str) -> dict[str, int]:
-        """The size of each sample file, in the order of their names."""
+        """Return the size of each sample file, in the order of their names."""
         sizes: dict[str, int] = {}
         while True:
             page = self._call("files", handle=handle, after=next(reversed(sizes), ""))
@@ -82,12 +84,12 @@ class DescriptorClient:
         return Extent(*fields) if fields else None
 
     def open_files(self, handle: str, names: list[str]) -> dict[str, int]:
-        """A descriptor of each that is still there."""
+        """Return a descriptor of each of these files that is still there."""
         descriptors: list[int] = []
         found = self._call("open", descriptors, handle=handle, files=names)["files"]
         opened = dict(zip(found, descriptors, strict=True))
         for name, descriptor in opened.items():
-            self._note_citations(handle, name, descriptor, in_stacks=False)
+            self._note_references(handle, name, descriptor, in_stacks=False)
         return opened
 
     def open_symbols(self, digest: str) -> int:
@@ -98,7 +100,7 @@ class DescriptorClient:
                 raise
             except (AccessDenied, SessionGone, StoreError):
                 # Compaction has moved the block, or it was written after the last search.
-                self._citations.pop(digest, None)
+                self._references.pop(digest, None)
                 self._search = None
             try:
                 return self._claim(digest)
@@ -107,7 +109,7 @@ class DescriptorClient:
 
     def _claim(self, digest: str) -> int:
         # An image that only called others has no file of its own, so look through the stacks.
-        while digest not in self._citations:
+        while digest not in self._references:
             if digest in self._binaries:
                 raise Withheld(
                     "only administrators may read the binaries that the daemon keeps",
@@ -117,22 +119,22 @@ class DescriptorClient:
             if next(self._search, False) is False:
                 raise StoreError(f"none of your samples needs the kept file {digest} any more")
         descriptors: list[int] = []
-        self._call("symbols", descriptors, digest=digest, **self._citations[digest]._asdict())
+        self._call("symbols", descriptors, digest=digest, **self._references[digest]._asdict())
         return descriptors[0]
 
     def _search_stacks(self) -> Iterator[None]:
-        """It pauses after each file, with none open."""
+        """Note the references in every file's stacks. It yields after each, with none open."""
         for session in sorted(self.sessions(), key=lambda name: name != "current"):
             handle = self.open_session(session)
             for name in self.files(handle):
                 for descriptor in self.open_files(handle, [name]).values():
                     try:
-                        self._note_citations(handle, name, descriptor, in_stacks=True)
+                        self._note_references(handle, name, descriptor, in_stacks=True)
                     finally:
                         os.close(descriptor)
                 yield
 
-    def _note_citations(self, handle: str, name: str, descriptor: int, *, in_stacks: bool) -> None:
+    def _note_references(self, handle: str, name: str, descriptor: int, *, in_stacks: bool) -> None:
         def read(start: int, length: int) -> bytes:
             return os.pread(descriptor, length, start)
 
@@ -143,7 +145,7 @@ class DescriptorClient:
                     for image in samplefile.images_at(reader, header):
                         self._binaries.add(image.binary)
                         if image.symbols:
-                            self._citations[image.symbols] = _Citation(
+                            self._references[image.symbols] = _Reference(
                                 handle, name, header.position
                             )
                     if not in_stacks:
@@ -155,7 +157,7 @@ class DescriptorClient:
         request = {"command": command, **arguments}
         with self._lock:
             try:
-                deadline = time.monotonic() + _PATIENCE_SECONDS
+                deadline = time.monotonic() + _TIMEOUT_SECONDS
                 return self.connect().call(request, deadline, descriptors)
             except (AccessDenied, SessionGone, StoreError):
                 raise  # A whole reply, after which the connection is as good as before.

@@ -26,7 +26,7 @@ class TooLarge(ValueError):
 
 
 class Allowance:
-    """What the blocks of one file share of SPARE_BYTES. One that is read twice is charged once."""
+    """The SPARE_BYTES that one file's blocks share. A block that is read twice is charged once."""
 
     def __init__(self, spare_bytes: int = SPARE_BYTES) -> None:
         self._left = spare_bytes
@@ -44,7 +44,7 @@ class Allowance:
 
 
 def can_pass_ratio(stored: int, unpacked: int) -> bool:
-    """Whether that much msgpack could take more than its share, if each byte were an empty list."""
+    """Whether that much msgpack could pass MAX_RATIO, as it would if each byte were a list."""
     return unpacked * (1 + _VALUE_BYTES + _CONTAINER_BYTES) > MAX_RATIO * stored
 
 

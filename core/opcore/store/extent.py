@@ -6,10 +6,7 @@ from typing import NamedTuple
 
 from opcore.errors import StoreError
 from opcore.store import blocks, journal, layout
-from opcore.store.entries import (
-    Import,
-    On,
-)
+from opcore.store.entries import Import, On
 from opcore.store.folder import Folder
 from opcore.units import SECOND_NS
 

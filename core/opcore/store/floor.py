@@ -51,7 +51,7 @@ class Disk(NamedTuple):
 
     @classmethod
     def of(cls, status: os.statvfs_result, floor_share: float = 1) -> Self:
-        """A total of 0 means that there is no limit, as for the inodes of btrfs."""
+        """Measure from statvfs. A total of 0 means no limit, as for the inodes of btrfs."""
         size_bytes = status.f_blocks * status.f_frsize
         free = Space(
             status.f_bavail * status.f_frsize if size_bytes else _UNLIMITED,
@@ -65,7 +65,7 @@ class Disk(NamedTuple):
 
     @property
     def room(self) -> Space:
-        """What is free above the floor. It is negative if others have used the floor."""
+        """The free space above the floor. It is negative if others have used the floor."""
         return self.free.minus(self.floor)
 
     @property
@@ -79,5 +79,5 @@ class Disk(NamedTuple):
 
 
 def _floor_of(total: int, usual: int) -> int:
-    """A small file system cannot spare the usual amount, and a huge one has many writers."""
+    """Return the floor: less than usual on a small file system, and more on a huge one."""
     return max(min(usual, total // 20), total // 1000)

@@ -46,13 +46,13 @@ def store_errors(action: str, path: str) -> Iterator[None]:
 
 
 def release(descriptor: int, path: str) -> None:
-    """On a network file system, even a close can fail or hang."""
+    """Close a descriptor. On a network file system, even that can fail or hang."""
     with store_errors("close", path):
         os.close(descriptor)
 
 
 class Folder:
-    """Owns its descriptor. What it creates is readable by `group`, if any, and not by others.
+    """An open directory. What it creates is readable by `group`, if any, and not by others.
 
     With `keeps_floor`, files in its subfolders are not written into the file system's floor. Its
     own are few and small, and hold the state that commands need in order to make room.
@@ -62,7 +62,7 @@ class Folder:
         self.descriptor = descriptor
         self.path = path
         self.group = group
-        self.keeps_floor = self._is_floored = False
+        self.keeps_floor = self._is_below_root = False
         self.floor_share = 1.0
 
     def __enter__(self) -> Self:
@@ -88,7 +88,7 @@ class Folder:
         return True
 
     def size_of(self, name: str) -> int:
-        """0 if it is not there, as when it has just expired."""
+        """Return a file's size, or 0 if it is not there, as when it has just expired."""
         with store_errors("measure", f"{self.path}/{name}"), contextlib.suppress(FileNotFoundError):
             return os.lstat(name, dir_fd=self.descriptor).st_size
         return 0
@@ -110,7 +110,7 @@ class Folder:
                 is_new = True
         with store_errors("open", path):
             child = Folder(os.open(name, _OPEN_FOLDER, dir_fd=self.descriptor), path, self.group)
-            child.keeps_floor = child._is_floored = self.keeps_floor
+            child.keeps_floor = child._is_below_root = self.keeps_floor
             child.floor_share = self.floor_share
             try:
                 if is_new or (create and child._is_half_made()):
@@ -122,7 +122,7 @@ class Folder:
         return child
 
     def _is_half_made(self) -> bool:
-        """A crash or an error came after its mkdir, so that the group could never read it."""
+        """Whether a crash or an error came after its mkdir, so that the group cannot read it."""
         return (
             self.group is not None
             and stat.S_IMODE(os.fstat(self.descriptor).st_mode) & 0o777 == 0o700
@@ -130,7 +130,7 @@ class Folder:
         )
 
     def open(self, name: str, flags: int, mode: int = 0o640) -> int:
-        """A descriptor of a regular file."""
+        """Return a descriptor of the file, which must be a regular one."""
         path = f"{self.path}/{name}"
         with store_errors("open", path):
             flags |= os.O_NOFOLLOW | os.O_NONBLOCK
@@ -167,7 +167,7 @@ class Folder:
 
     def require(self, needed: Space) -> None:
         """Raise BelowFloor if this folder keeps the floor, and that much would not fit above."""
-        if self._is_floored:
+        if self._is_below_root:
             self.disk().require(needed, self.path)
 
     def rename(self, old: str, new: str) -> None:
@@ -187,7 +187,7 @@ class Folder:
                 os.rmdir(name, dir_fd=self.descriptor)
 
     def remove_temporary_files(self) -> None:
-        """Those that a crash left. The caller knows that none is being written."""
+        """Remove those that a crash left. The caller knows that none is being written."""
         for name in self.names():
             if name.startswith(TEMPORARY_PREFIX):
                 self.remove(name)

@@ -13,7 +13,7 @@ Change = Callable[[Folder], None]
 
 
 def directory_of_daemon(session_dir: str) -> str:
-    """This host's directory in `hosts/` if it ever needed one, or else the session directory."""
+    """Return this host's directory in `hosts/` if it has one, or else the session directory."""
     path = f"{session_dir}/{layout.HOSTS}/{layout.host_name()}"
     return path if os.path.isdir(f"{path}/{layout.SAMPLES}") else session_dir
 

@@ -75,7 +75,7 @@ class JobReader:
                 if (since_ns is None or (day + 1) * _DAY_NS > since_ns)
                 and (until_ns is None or day * _DAY_NS < until_ns)
             ]
-            found = {}
+            found: dict[int, tuple[Slot, JobRecord]] = {}
             for slot, record in _scan(jobs, days, owners, self.problems):
                 if slot.identity not in found or slot.revision >= found[slot.identity][0].revision:
                     found[slot.identity] = slot, record
@@ -163,11 +163,12 @@ def _append(jobs: Folder, records: dict[int, JobRecord]) -> None:
             slot = index.get(_job_hash(record.job), identity)
             earlier = _record_at(jobs, slot, []) if slot and slot.owner == record.owner else None
             covered = _days_of(earlier) if earlier else range(0)
-            for day in (days_of_record := _days_of(record)):
+            own_days = _days_of(record)
+            for day in own_days:
                 # Any revision on a day leads a reader to the latest, through the index.
-                if day not in covered or day == days_of_record[-1]:
+                if day not in covered or day == own_days[-1]:
                     by_file[day, record.owner].append((record, slot.revision + 1 if slot else 1))
-        slots = {}
+        slots: dict[int, Slot] = {}  # Each ends as the record's place on its last day.
         for day, owner in sorted(by_file, key=lambda file: file[0]):
             slots |= {s.identity: s for s in _append_to_day(jobs, day, owner, by_file[day, owner])}
         # Only now, so that the index never points at a record that a power cut could take.

@@ -55,7 +55,8 @@ class JobIndex:
         header = read(0, _SLOT_BYTES)
         if not blocks.check_preamble(header, MAGIC, name) or size < _SLOT_BYTES:
             raise DamagedIndex
-        self._used, capacity = struct.unpack_from("<II", header, blocks.PREAMBLE_SIZE)
+        used, capacity = struct.unpack_from("<II", header, blocks.PREAMBLE_SIZE)
+        self._used: int = used
         if not 0 < capacity == self._capacity:
             raise DamagedIndex
 

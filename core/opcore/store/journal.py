@@ -29,7 +29,7 @@ class Span:
 
 
 def decode_entry(block: blocks.Block) -> Entry:
-    """Raises ValueError."""
+    """Return the entry that a block holds. Raises ValueError."""
     return entries.decode(block.content(), block.start_ns)
 
 
@@ -52,7 +52,10 @@ def add_tombstone(tombstones: Tombstones, new: Tombstone) -> None:
 
 
 class Journal:
-    """`committed` is the number of the last finished flush; `length` is where sound data ends."""
+    """A journal's entries.
+
+    `committed` is the number of the last finished flush, and `length` is where sound data ends.
+    """
 
     def __init__(self, listed: Iterable[Entry] = (), committed: int = 0, length: int = 0) -> None:
         self.entries, self.committed, self.length = list(listed), committed, length
@@ -110,7 +113,7 @@ class Journal:
         return tombstones
 
     def accounting(self, since_ns: int | None = None, until_ns: int | None = None) -> Counter[str]:
-        """The sums of the counters of every flush whose samples may lie in the span.
+        """Return the sums of the counters of every flush whose samples may lie in the span.
 
         `stored` includes the samples that have `expired` since.
         """

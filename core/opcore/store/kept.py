@@ -31,7 +31,7 @@ def store(root: Folder, pieces: Callable[[], Iterable[bytes]]) -> str:
 
 
 def load(root: Folder, digest: str) -> bytes:
-    """The content that a sample file cites, checked against its name and decompressed."""
+    """Return a kept file's content, checked against its name and decompressed."""
     if not _DIGEST.fullmatch(digest):
         raise StoreError(f"{digest!r} is not the name of a kept file")
     with root.folder(layout.IMAGES) as images:

@@ -38,9 +38,9 @@ def owner_folder(owner: int | None) -> str:
 
 
 def open_for_reading(session_dir: str) -> Folder:
-    """Readers need no lock, and no daemon unless they may not open the store themselves.
+    """Open a session directory, without a lock.
 
-    Then they get their own part of it from the daemon.
+    A user who may not open it gets their own part of it from the daemon.
     """
     if is_closed(session_dir):
         from opcore.store.served import open_served
@@ -80,7 +80,7 @@ def open_session(root: Folder, name: str, *, create: bool = False) -> Folder:
 
 
 def session_parts(session: Folder) -> Iterator[tuple[str, Folder]]:
-    """The name and folder of each writer's part of a session, with a journal and sample files.
+    """Yield the name and folder of each writer's part, which has a journal and sample files.
 
     The session's own folder is the part "". Recordings that run side by side, such as the ranks of
     an MPI job, each write a folder in `parts/`, so that they need no lock.
@@ -108,12 +108,12 @@ def has_member(session: Folder, name: str) -> bool:
 
 
 def host_name() -> str:
-    """This host's name, in a form that can name a folder."""
+    """Return this host's name, in a form that can name a folder."""
     return re.sub(r"^\W|[^\w.-]", "_", os.uname().nodename, flags=re.ASCII) or "_"
 
 
 def host_directories(session_dir: str) -> list[str]:
-    """The session directories that further hosts' daemons keep inside this one, in `hosts/`."""
+    """Return the session directories that other hosts' daemons keep in this one's `hosts/`."""
     try:
         names = sorted(os.listdir(f"{session_dir}/{HOSTS}"))
     except OSError:
@@ -153,7 +153,7 @@ def owner_names(session: Folder) -> list[str]:
 
 
 def sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:
-    """The owner, the owner's folder and the name of each sample file."""
+    """Yield the owner, the owner's folder and the name of each sample file."""
     for owner in owner_names(session):
         with session.folder(owner) as folder:
             for name in folder.names():

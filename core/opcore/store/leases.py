@@ -29,19 +29,20 @@ _NAME = re.compile(r"(\w+),(\w+),([\w-]*),(\d{1,9}),(\d*),([^,/]+)", re.ASCII)
 
 
 class Writer(NamedTuple):
-    """A process. `space` is the boot and the PID namespace in which its `pid` has a meaning."""
+    """A writing process. `pid_space` names the boot and the PID namespace of its `pid`."""
 
     token: str
     kind: str
-    space: str
+    pid_space: str
     pid: int
-    birth: str
+    start_ticks: str
     host: str
 
     @classmethod
     def this_process(cls, kind: str) -> Self:
         pid = os.getpid()
-        return cls(os.urandom(8).hex(), kind, _space(), pid, _birth(pid) or "", layout.host_name())
+        token, start_ticks = os.urandom(8).hex(), _start_ticks(pid) or ""
+        return cls(token, kind, _pid_space(), pid, start_ticks, layout.host_name())
 
     @classmethod
     def parse(cls, name: str) -> Self | None:
@@ -77,7 +78,7 @@ class Lease:
             self._create()
 
     def renew(self) -> None:
-        """Another thread may call it, every RENEWAL_SECONDS."""
+        """Update the lease's time. Call it every RENEWAL_SECONDS, from any thread."""
         with contextlib.suppress(StoreError):
             try:
                 with store_errors("renew the lease in", self._root.path):
@@ -105,15 +106,15 @@ class Lease:
 
 
 def others(root: Folder) -> list[Writer]:
-    """The live writers other than this process. It removes the leases that are of no more use."""
+    """Return the live writers other than this process, and remove leases of no more use."""
     if not root.has(_FOLDER):
         return []
-    live, own = [], (_space(), os.getpid(), _birth(os.getpid()))
+    live, own = [], (_pid_space(), os.getpid(), _start_ticks(os.getpid()))
     with root.folder(_FOLDER) as folder:
         names = folder.names()
-        _remove_dead_drafts(folder, names)
+        _remove_dead_candidates(folder, names)
         for writer in filter(None, map(Writer.parse, names)):
-            if (writer.space, writer.pid, writer.birth) == own:
+            if (writer.pid_space, writer.pid, writer.start_ticks) == own:
                 continue
             if _is_alive(folder, writer):
                 live.append(writer)
@@ -134,7 +135,7 @@ def is_alive(root: Folder, writer: Writer) -> bool | None:
 
 
 def refusal(root: Folder, writers: list[Writer]) -> StoreBusy:
-    """The error for a change that these writers are in the way of."""
+    """Return the error for a change that these writers are in the way of."""
     writer = min(writers, key=lambda writer: writer.is_elsewhere)
     if writer.kind == DAEMON:
         hint = "run this on that host, or end the daemon there with `opctl shutdown`"
@@ -159,22 +160,22 @@ def mutex(root: Folder) -> Iterator[None]:
 
 @contextlib.contextmanager
 def trying_mutex(root: Folder) -> Iterator[bool]:
-    """Whether the mutex was free, and is now held. On a full disk, the caller goes on without it.
+    """Take the mutex if it is free, and yield whether it was. A full disk counts as success.
 
     It is a folder with its holder's lease in it, since a rename replaces only an empty folder.
     """
     name = Writer.this_process(_MUTEX).name
-    draft, is_held = f".{name}", True
+    temporary, is_held = f".{name}", True
     with contextlib.ExitStack() as cleanup:
         with _unless_full():
             folder = cleanup.enter_context(root.folder(_FOLDER, create=True))
-            cleanup.callback(_let_go, folder, draft, name)
-            with folder.folder(draft, create=True) as made:
+            cleanup.callback(_release_mutex, folder, temporary, name)
+            with folder.folder(temporary, create=True) as made:
                 cleanup.callback(_close_quietly, _hold(made, name))
             with store_errors("lock", root.path):
                 try:
                     parent = folder.descriptor
-                    os.rename(draft, _MUTEX, src_dir_fd=parent, dst_dir_fd=parent)
+                    os.rename(temporary, _MUTEX, src_dir_fd=parent, dst_dir_fd=parent)
                 except OSError as error:
                     if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                         raise
@@ -203,12 +204,12 @@ def _has_holder(root: Folder) -> bool:
     return False
 
 
-def _remove_dead_drafts(folder: Folder, names: list[str]) -> None:
-    """Those of processes that were killed as they reached for the mutex."""
+def _remove_dead_candidates(folder: Folder, names: list[str]) -> None:
+    """Remove the folders of processes that were killed as they tried to take the mutex."""
     for name in names:
         if name.startswith(".") and (maker := Writer.parse(name[1:])):
             with contextlib.suppress(StoreError, OSError):
-                if maker.space == _space():
+                if maker.pid_space == _pid_space():
                     is_dead = not _is_alive(folder, maker)
                 else:
                     made_at = os.lstat(name, dir_fd=folder.descriptor).st_mtime
@@ -217,9 +218,9 @@ def _remove_dead_drafts(folder: Folder, names: list[str]) -> None:
                     folder.remove(name)
 
 
-def _let_go(folder: Folder, draft: str, name: str) -> None:
+def _release_mutex(folder: Folder, temporary: str, name: str) -> None:
     with contextlib.suppress(StoreError):
-        folder.remove(draft)
+        folder.remove(temporary)
     with contextlib.suppress(StoreError), store_errors("unlock", folder.path):
         os.unlink(f"{_MUTEX}/{name}", dir_fd=folder.descriptor)
         os.rmdir(_MUTEX, dir_fd=folder.descriptor)
@@ -238,8 +239,8 @@ def _hold(folder: Folder, name: str) -> int:
 
 
 def _is_alive(folder: Folder, writer: Writer) -> bool:
-    if writer.space and writer.space == _space():  # Whatever the host is called by now.
-        return _birth(writer.pid) in (writer.birth, "")
+    if writer.pid_space and writer.pid_space == _pid_space():  # Whatever the host is called by now.
+        return _start_ticks(writer.pid) in (writer.start_ticks, "")
     if not writer.is_elsewhere:  # It ran before a reboot, or runs in another container.
         with contextlib.suppress(StoreError, OSError):
             return _is_locked(folder, writer.name)
@@ -257,7 +258,7 @@ def _is_locked(folder: Folder, name: str) -> bool:
 
 
 def _age(folder: Folder, writer: Writer) -> float | None:
-    """Seconds since the last renewal. Opening the file makes NFS ask the server for its time."""
+    """Return the seconds since the last renewal. An open makes NFS ask the server for that."""
     try:
         with open(folder.open(writer.name, os.O_RDONLY), "rb") as file:
             return time.time() - os.fstat(file.fileno()).st_mtime
@@ -267,7 +268,7 @@ def _age(folder: Folder, writer: Writer) -> float | None:
         raise
 
 
-def _space() -> str:
+def _pid_space() -> str:
     try:
         with open("/proc/sys/kernel/random/boot_id") as file:
             return f"{file.read().strip()}-{os.stat('/proc/self/ns/pid').st_ino}"
@@ -275,8 +276,8 @@ def _space() -> str:
         return ""
 
 
-def _birth(pid: int) -> str | None:
-    """When the process started: "" if /proc hides that, and None if it has ended."""
+def _start_ticks(pid: int) -> str | None:
+    """Return when the process started, "" if /proc hides that, and None if it has ended."""
     try:
         with open(f"/proc/{pid}/stat") as file:
             fields = file.read().rpartition(")")[2].split()
@@ -295,7 +296,7 @@ def _errno_of(error: StoreError) -> int | None:
 
 @contextlib.contextmanager
 def _unless_full() -> Iterator[None]:
-    """A full disk is a good reason to reset, or to start a daemon that expires samples."""
+    """Ignore a full disk, which is a good reason to reset, or to start a daemon that expires."""
     try:
         yield
     except StoreError as error:

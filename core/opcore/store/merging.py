@@ -11,7 +11,7 @@ _ROWS_A_SERIES = 24
 
 
 class Merger:
-    """An address that was reused for other code goes into a further layer: a block of its own."""
+    """Sums series by key. An address reused for other code goes into a further layer and block."""
 
     def __init__(self) -> None:
         self.layers: list[dict[Key, Histogram]] = []
@@ -42,7 +42,7 @@ class Merger:
     def _fit(
         self, depth: int, key: Key, histogram: Histogram, names: dict[int, str]
     ) -> tuple[Histogram | None, Histogram | None]:
-        """The part whose names agree with this layer's, and the rest."""
+        """Split a histogram into the part whose names agree with this layer's, and the rest."""
         known = self._names.get((depth, key))
         if known is None:
             if not names:

@@ -21,7 +21,7 @@ DISCARDED = ".discarded"
 
 
 def admin_group() -> int | None:
-    """The group that shares a root daemon's store and controls it, if the site has one."""
+    """Return the group that shares a root daemon's store and controls it, if there is one."""
     try:
         return grp.getgrnam(ADMIN_GROUP).gr_gid if os.geteuid() == 0 else None
     except KeyError:
@@ -76,7 +76,7 @@ def _lock_file(root: Folder, name: str = _LOCK_FILE) -> Iterator[int]:
 
 
 def _try_lock(root: Folder, lock: int, kind: int, *, waits: bool = False) -> bool:
-    """On a file system with no locks, such as Lustre mounted with noflock, the leases must do."""
+    """Return whether the lock was got. Without locks, as on Lustre with noflock, leases must do."""
     with store_errors("lock", root.path):
         try:
             fcntl.flock(lock, kind | (0 if waits else fcntl.LOCK_NB))
@@ -98,10 +98,11 @@ def _busy(root: Folder) -> StoreBusy:
 
 @contextlib.contextmanager
 def adding_sessions(root: Folder, *, waits: bool = True) -> Iterator[bool]:
-    """Whether the lock was got. An import holds it, beside a daemon, until its session is there.
+    """Take the import lock, and yield whether it was got.
 
-    Whoever removes kept files takes it too, or those of the import would seem to be uncited.
-    That caller does not wait, and is refused beside another writer too, for the same reason.
+    An import holds it, beside a daemon, until its session is there. Whoever removes kept files
+    takes it too, or those of the import would seem to be unreferenced. That caller does not wait,
+    and is refused beside another writer too, for the same reason.
     """
     with _lock_file(root, _IMPORT_LOCK_FILE) as lock:
         is_held = _try_lock(root, lock, fcntl.LOCK_EX, waits=waits)
@@ -138,7 +139,7 @@ def open_private(path: str) -> Folder:
 
 
 def _refuse_foreign_symlinks(path: str) -> None:
-    """Otherwise a stranger could plant /tmp/profile, and so choose where root writes."""
+    """Refuse another user's symlink, by which they could choose where root writes."""
     while path != os.path.dirname(path):
         if os.path.islink(path) and os.lstat(path).st_uid not in (0, os.geteuid()):
             raise StoreError(
@@ -169,7 +170,7 @@ def save_current(root: Folder, name: str) -> None:
 
 
 def session_of(root: Folder, writer: Writer) -> str | None:
-    """The session that a writer adds to, or None for a recording that has not chosen yet."""
+    """Return the session that a writer adds to, or None for a recording that has not chosen."""
     if writer.kind == leases.DAEMON:
         return layout.CURRENT
     names = layout.session_names(root)
@@ -196,7 +197,7 @@ def _changing(root: Folder, name: str, *, is_renaming: bool = False) -> Iterator
 
 
 def set_current_aside(root: Folder) -> None:
-    """`current` becomes `previous`, and that one takes the first free name `previous-N`."""
+    """Rename `current` to `previous`, and that one to the first free `previous-N`."""
     names = layout.session_names(root)
     if layout.CURRENT in names:
         with root.folder(layout.SAMPLES) as samples:
@@ -219,7 +220,7 @@ def remove_saved(root: Folder, name: str) -> None:
 
 
 def _discard(root: Folder, name: str) -> None:
-    """Renamed first, so that a crash cannot leave half a session."""
+    """Remove a session. It is renamed first, so that a crash cannot leave half of it."""
     with root.folder(layout.SAMPLES, create=True) as samples:
         samples.remove(DISCARDED)
         with _changing(root, name):
@@ -229,35 +230,37 @@ def _discard(root: Folder, name: str) -> None:
 
 
 def prune_kept(root: Folder, in_use: Collection[str | None] = ()) -> None:
-    """Remove what was kept of binaries that neither a session nor the caller still cites."""
+    """Remove the kept files that neither a session nor the caller still refers to."""
     if root.has(layout.IMAGES):
         with adding_sessions(root, waits=False) as is_held:
             if is_held:
-                _prune_uncited(root, set(in_use))
+                _prune_unreferenced(root, set(in_use))
 
 
-def _prune_uncited(root: Folder, cited: set[str | None]) -> None:
+def _prune_unreferenced(root: Folder, referenced: set[str | None]) -> None:
     try:
-        before = _writings(root)
+        before = _session_members(root)
         for name in layout.session_names(root):
             with layout.open_session(root, name) as session:
                 for _, part in layout.session_parts(session):
                     for _, folder, file in layout.sample_files(part):
                         with layout.reading(folder, file) as reader:
-                            cited.update(summary.citations(reader))
+                            referenced.update(summary.references(reader))
     except StoreError:
-        return  # A file that cannot be read may cite anything.
+        return  # A file that cannot be read may refer to anything.
     with leases.mutex(root), root.folder(layout.IMAGES) as images:
         names = images.names()
-        if leases.others(root) or _writings(root) != before:  # A recording has come meanwhile.
+        if (
+            leases.others(root) or _session_members(root) != before
+        ):  # A recording has come meanwhile.
             return
         for name in names:
-            if name.endswith(kept.SUFFIX) and name.removesuffix(kept.SUFFIX) not in cited:
+            if name.endswith(kept.SUFFIX) and name.removesuffix(kept.SUFFIX) not in referenced:
                 images.remove(name)
 
 
-def _writings(root: Folder) -> set[tuple[str, str]]:
-    """Each session with each of its members, which changes whenever a recording begins."""
+def _session_members(root: Folder) -> set[tuple[str, str]]:
+    """Return each session with each of its members. That changes whenever a recording begins."""
     found: set[tuple[str, str]] = set()
     for name in layout.session_names(root):
         with layout.open_session(root, name) as session:

@@ -33,7 +33,7 @@ _SMALL_VALUE_BYTES = 16
 
 
 def file_name(image: Image) -> str:
-    """A name that tells a person which binary it is, and is unique to the build."""
+    """Return a name that tells a person which binary it is, and is unique to the build."""
     label = re.sub(r"[^A-Za-z0-9_.+-]", "_", os.path.basename(image.path.strip("[]")))
     label = label[:100].lstrip(".-") or "image"
     identity = b"\0".join(os.fsencode(part or "") for part in image)
@@ -41,7 +41,7 @@ def file_name(image: Image) -> str:
 
 
 def encode_start(image: Image, sequence: int) -> bytes:
-    """What a new file begins with."""
+    """Return the preamble and the image block, with which a new file begins."""
     return blocks.preamble(MAGIC) + blocks.encode_block(IMAGE_BLOCK, sequence, _encode_image(image))
 
 
@@ -55,7 +55,7 @@ def _encode_image(image: Image | SymbolicFunction) -> dict[str, Any]:
 def encode_counts(
     sequence: int, start_ns: int, duration_ns: int, series: Mapping[Key, Histogram]
 ) -> bytes:
-    """A block of one time slice. Each column has a value for each series, or one for all."""
+    """Return a block of one time slice. A column has a value for each series, or one for all."""
     images: dict[Image | SymbolicFunction, int] = {}
     rows = [
         (
@@ -80,7 +80,7 @@ def encode_counts(
 
 
 def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, Histogram]]:
-    """The series of a block. Raises ValueError.
+    """Return the series of a block. Raises ValueError.
 
     Columns of a later opctl are passed over, unless it `is_strict`, as whoever rewrites must be.
     """
@@ -176,12 +176,12 @@ def _image_or_function(fields: dict[str, Any]) -> Image | SymbolicFunction:
 
 
 def images_in(content: dict[str, Any]) -> list[Image]:
-    """The images that a block's stacks pass through."""
+    """Return the images that a block's stacks pass through."""
     return [each if isinstance(each, Image) else each.image for each in _frame_table(content)]
 
 
 def images_at(reader: Reader, header: Header) -> list[Image]:
-    """The images that one block names: the file's own, or those of its stacks."""
+    """Return the images that one block names: the file's own, or those of its stacks."""
     if header.kind in (IMAGE_BLOCK, COUNTS_BLOCK) and (block := reader.block(header)):
         with contextlib.suppress(ValueError):
             content = block.content()
@@ -190,7 +190,7 @@ def images_at(reader: Reader, header: Header) -> list[Image]:
 
 
 def encode_names(sequence: int, process: Process, names: Mapping[int, str]) -> bytes:
-    """What a process's perf map called the addresses that were sampled up to this flush."""
+    """Return a block of a process's JIT names, for the addresses sampled up to this flush."""
     content = {
         "pid": process[0],
         "process_start_ns": process[1],
@@ -220,7 +220,7 @@ class NameHistory:
         self.size = 0
 
     def add(self, block: Block) -> None:
-        """In the order of the file. Raises ValueError."""
+        """Add a names block. They must come in the order of the file. Raises ValueError."""
         process, names = _decode_names(block)
         addresses = self._given.setdefault(process, {})
         for offset, name in names.items():
@@ -232,7 +232,7 @@ class NameHistory:
                 self.size += 1
 
     def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
-        """An empty name means none. An address that is left out may yet get one."""
+        """Return a series' names. An empty one means none; an address left out may yet get one."""
         names = dict(histogram.names or ())
         addresses = self._given.get((key.pid, key.process_start_ns))
         if addresses and len(names) < len(histogram):
@@ -264,9 +264,9 @@ class SampleFile:
         committed: int,
         is_wanted: Callable[[Header], bool] | None = None,
     ) -> "SampleFile":
-        """Blocks after flush number `committed` are unfinished work, and are left out.
+        """Read the blocks up to flush number `committed`. Later ones are unfinished work.
 
-        So are the counts that are not wanted, which are neither read nor checked.
+        Counts that are not wanted are neither read nor checked.
         """
         headers = []
         for header in reader.headers():
@@ -298,7 +298,7 @@ class SampleFile:
                 yield block, key, histogram
 
     def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
-        """The JIT names of a series."""
+        """Return the JIT names of a series."""
         if not (histogram.names or self._names.size):
             return {}
         names = self._names.names_for(sequence, key, histogram)

@@ -17,22 +17,22 @@ from opcore.store.folder import Folder
 
 
 def open_served(session_dir: str) -> Folder:
-    borrower = descriptor_client_for(os.path.abspath(session_dir))
+    client = descriptor_client_for(os.path.abspath(session_dir))
     try:
-        borrower.connect()
+        client.connect()
     except DaemonUnavailable:
         raise StoreError(
             f"you may not read {session_dir}, and no daemon is running here to hand you your part",
             hint="ask an administrator to run `opctl start`, or to add you to the group "
             f"{ADMIN_GROUP}; for a batch job that has ended, give --job",
         ) from None
-    return _Root(borrower, session_dir)
+    return _Root(client, session_dir)
 
 
 class _Served(Folder):
-    def __init__(self, borrower: DescriptorClient, path: str) -> None:
+    def __init__(self, client: DescriptorClient, path: str) -> None:
         super().__init__(-1, path)
-        self._borrower = borrower
+        self._client = client
 
     def close(self) -> None:
         pass
@@ -60,29 +60,27 @@ class _Root(_Served):
     def folder(self, name: str, *, create: bool = False) -> Folder:
         if name not in self.names():
             raise self._absent(name)
-        return (_Images if name == layout.IMAGES else _Samples)(
-            self._borrower, f"{self.path}/{name}"
-        )
+        return (_Images if name == layout.IMAGES else _Samples)(self._client, f"{self.path}/{name}")
 
 
 class _Images(_Served):
     def open(self, name: str, flags: int, mode: int = 0) -> int:
-        return self._borrower.open_symbols(name.removesuffix(kept.SUFFIX))
+        return self._client.open_symbols(name.removesuffix(kept.SUFFIX))
 
 
 class _Samples(_Served):
     def names(self) -> list[str]:
-        return self._borrower.sessions()
+        return self._client.sessions()
 
     def folder(self, name: str, *, create: bool = False) -> Folder:
-        return _Session(self._borrower, f"{self.path}/{name}", self._borrower.open_session(name))
+        return _Session(self._client, f"{self.path}/{name}", self._client.open_session(name))
 
 
 class _Session(_Served, RemoteSession):
-    """It fetches sample files in batches, and so holds a few descriptors until it is closed."""
+    """A served session. It fetches sample files in batches, and holds descriptors until closed."""
 
-    def __init__(self, borrower: DescriptorClient, path: str, handle: str) -> None:
-        super().__init__(borrower, path)
+    def __init__(self, client: DescriptorClient, path: str, handle: str) -> None:
+        super().__init__(client, path)
         self.handle = handle
         self._owner = layout.owner_folder(os.geteuid())
         self.sizes: dict[str, int] = {}
@@ -99,19 +97,19 @@ class _Session(_Served, RemoteSession):
     def folder(self, name: str, *, create: bool = False) -> Folder:
         if name != self._owner:
             raise self._absent(name)
-        return _Files(self._borrower, f"{self.path}/{name}", self)
+        return _Files(self._client, f"{self.path}/{name}", self)
 
     def read(self, name: str, limit: int = -1) -> bytes:
         if name != journal.FILE_NAME:
             raise self._absent(name)
         self.close()  # A file that was opened before the journal may lack what that vouches for.
-        return self._borrower.journal(self.handle)
+        return self._client.journal(self.handle)
 
     def extent(self) -> Extent | None:
-        return self._borrower.extent(self.handle)
+        return self._client.extent(self.handle)
 
     def list_files(self) -> list[str]:
-        self.sizes = self._borrower.files(self.handle)
+        self.sizes = self._client.files(self.handle)
         self._order = list(self.sizes)
         return self._order.copy()
 
@@ -122,17 +120,17 @@ class _Session(_Served, RemoteSession):
             start = bisect.bisect_right(self._order, name)
             following = self._order[start : start + MAX_DESCRIPTORS - 1]
             try:
-                self._fetched = self._borrower.open_files(self.handle, [name, *following])
+                self._fetched = self._client.open_files(self.handle, [name, *following])
             except StoreError:  # One file that cannot be opened must not take the others along.
-                self._fetched = self._borrower.open_files(self.handle, [name])
+                self._fetched = self._client.open_files(self.handle, [name])
         if name not in self._fetched:
             self.sizes.pop(name, None)
         return self._fetched.pop(name, None)
 
 
 class _Files(_Served):
-    def __init__(self, borrower: DescriptorClient, path: str, session: _Session) -> None:
-        super().__init__(borrower, path)
+    def __init__(self, client: DescriptorClient, path: str, session: _Session) -> None:
+        super().__init__(client, path)
         self._session = session
 
     def names(self) -> list[str]:

@@ -18,7 +18,7 @@ def end(call: object) -> None:
 
 
 def describe() -> str | None:
-    """The call that has hung for longest, if any."""
+    """Describe the call that has hung for longest, if any."""
     now = time.monotonic()
     began, action, path = min(_calls.copy().values(), default=(now, "", ""))
     if now - began < TIMEOUT_SECONDS:

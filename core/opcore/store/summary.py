@@ -1,4 +1,4 @@
-"""The block that ends the compacted part of a sample file, and which kept files a file cites."""
+"""The block that ends the compacted part of a sample file, and the kept files that a file needs."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -10,44 +10,44 @@ from opcore.store.blocks import Header, Reader
 from opcore.store.samplefile import COUNTS_BLOCK, IMAGE_BLOCK, SUMMARY_BLOCK
 
 # For each kept file, the end of the last slice that needs it.
-Citations = dict[str, int]
+References = dict[str, int]
 
 
 class Summary(NamedTuple):
-    """Of the blocks before it. `cited` is for their stacks, and spares opening them again."""
+    """Has the kept files that the stacks before it refer to, which spares decoding them again."""
 
     sequence: int
-    cited: Citations
+    referenced: References
 
     def encode(self) -> bytes:
-        return blocks.encode_block(SUMMARY_BLOCK, self.sequence, {"cited": self.cited})
+        return blocks.encode_block(SUMMARY_BLOCK, self.sequence, {"cited": self.referenced})
 
     @classmethod
     def read(cls, reader: Reader, header: Header) -> "Summary | None":
         with contextlib.suppress(ValueError):
             block = reader.block(header)
-            cited = block.content().get("cited") if block else None
-            if isinstance(cited, dict) and all(isinstance(end, int) for end in cited.values()):
-                return cls(header.sequence, cited)
+            ends = block.content().get("cited") if block else None
+            if isinstance(ends, dict) and all(isinstance(end, int) for end in ends.values()):
+                return cls(header.sequence, ends)
         return None
 
 
-def cite(cited: Citations, images: Iterable[Image], until_ns: int) -> None:
+def add_references(referenced: References, images: Iterable[Image], until_ns: int) -> None:
     for image in images:
         for digest in filter(None, (image.symbols, image.binary)):
-            cited[digest] = max(cited.get(digest, until_ns), until_ns)
+            referenced[digest] = max(referenced.get(digest, until_ns), until_ns)
 
 
-def cite_stacks(cited: Citations, reader: Reader, header: Header) -> None:
+def add_stack_references(referenced: References, reader: Reader, header: Header) -> None:
     with contextlib.suppress(ValueError):
         if block := reader.block(header):
-            cite(cited, samplefile.images_in(block.content()), header.end_ns)
+            add_references(referenced, samplefile.images_in(block.content()), header.end_ns)
 
 
-def gather_citations(reader: Reader, cited: Citations) -> Iterator[None]:
-    """Add what was kept of the file's own image, and of those that only its stacks pass through.
+def gather_references(reader: Reader, referenced: References) -> Iterator[None]:
+    """Add the kept files of the file's own image, and of those that its stacks pass through.
 
-    It pauses at each block, since a daemon has more urgent things to do.
+    It yields at each block, so that the daemon can flush and serve commands meanwhile.
     """
     own: list[Image] = []
     unsummarised: list[Header] = []
@@ -57,19 +57,19 @@ def gather_citations(reader: Reader, cited: Citations) -> Iterator[None]:
             unsummarised.append(header)
             last_ns = max(last_ns, header.end_ns)
         elif header.kind == SUMMARY_BLOCK and (summary := Summary.read(reader, header)):
-            cited.update(summary.cited)
+            referenced.update(summary.referenced)
             unsummarised.clear()
         elif header.kind == IMAGE_BLOCK and (block := reader.block(header)):
             own += filter(None, [samplefile.decode_image(block)])
         yield
     for header in unsummarised:
-        cite_stacks(cited, reader, header)
+        add_stack_references(referenced, reader, header)
         yield
-    cite(cited, own, last_ns)
+    add_references(referenced, own, last_ns)
 
 
-def citations(reader: Reader) -> Citations:
-    cited: Citations = {}
-    for _ in gather_citations(reader, cited):
+def references(reader: Reader) -> References:
+    referenced: References = {}
+    for _ in gather_references(reader, referenced):
         pass
-    return cited
+    return referenced

@@ -1,15 +1,7 @@
 """The per-user view of journals and job records, which also tell of other users' programs."""
 
 from opcore.store import layout
-from opcore.store.entries import (
-    Close,
-    Entry,
-    Flush,
-    Off,
-    On,
-    Open,
-    Tombstone,
-)
+from opcore.store.entries import Close, Entry, Flush, Off, On, Open, Tombstone
 from opcore.store.job_record import JobRecord
 from opcore.store.journal import Journal
 
@@ -22,7 +14,7 @@ _EVENT_FACTS = ("name", "frequency", "period", "note", "cpu_mhz")
 
 
 def journal_of(journal: Journal, owner: int) -> Journal:
-    """The journal of a session in which only this owner's samples were ever seen.
+    """Return the journal of a session in which only this owner's samples were ever seen.
 
     Samples that were dropped or lost have no owner, so it says only that there were some.
     """

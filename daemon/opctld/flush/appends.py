@@ -12,7 +12,7 @@ from opcore.store.floor import Disk, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder, release, store_errors
 
 # A file's inode and size as we left it.
-Mark = tuple[int, int]
+FileEnd = tuple[int, int]
 # The folder, name and earlier size of each file that an unfinished flush has touched.
 Undo = list[tuple[str, str, int]]
 
@@ -20,7 +20,7 @@ _MAX_OPEN_FILES = 32
 
 
 class Appends:
-    """All is on disk once its `with` block has ended without an error.
+    """A batch of appends, all on disk once its `with` block has ended without an error.
 
     Samples are refused at the file system's floor. The journal is not, since expiry, `reset` and
     `shutdown` each need an entry.
@@ -56,8 +56,8 @@ class Appends:
         magic: bytes,
         start: Callable[[], bytes],
         data: bytes,
-    ) -> Mark:
-        """`start` gives what a new file begins with."""
+    ) -> FileEnd:
+        """Append `data`, and return the file's new end. `start` gives a new file's beginning."""
         if len(self._unsynced) == _MAX_OPEN_FILES:
             self._sync_files()
         if name != journal.FILE_NAME:

@@ -14,7 +14,7 @@ _JOURNAL_END_BYTES = 512 * 1024
 
 
 def read_journal_end(session: Folder) -> Journal:
-    """The journal without its older entries, which after months would not fit in our memory."""
+    """Return the journal without its older entries, which after months would not fit in memory."""
     if not session.has(journal.FILE_NAME):
         return layout.read_journal(session)
     path = f"{session.path}/{journal.FILE_NAME}"
@@ -29,7 +29,7 @@ def read_journal_end(session: Folder) -> Journal:
 
 
 def recover(session: Folder, committed: int) -> int:
-    """Returns the number of the last flush that counts."""
+    """Truncate the files' unfinished work, and return the number of the last flush that counts."""
     # Where each file would end without a torn tail, and without the flush after `committed`.
     ends: dict[tuple[int | None, str], tuple[int, int, int]] = {}
     newest = compacted = 0
@@ -58,8 +58,8 @@ def recover(session: Folder, committed: int) -> int:
     return committed if trusts_journal else newest
 
 
-def cut_torn_end(folder: Folder, name: str) -> bool:
-    """Whether the file ended inside a block."""
+def truncate_torn_end(folder: Folder, name: str) -> bool:
+    """Truncate a file that ends inside a block, and return whether it did."""
     with layout.reading(folder, name) as reader:
         end = reader.sound_end()
     if blocks.PREAMBLE_SIZE < end == reader.size:
@@ -70,7 +70,7 @@ def cut_torn_end(folder: Folder, name: str) -> bool:
 
 
 def truncate(folder: Folder, name: str, size: int) -> None:
-    """Cut a file back, for good. One that is left with no block is removed."""
+    """Truncate a file and sync it. One that is left with no block is removed."""
     if size <= blocks.PREAMBLE_SIZE:
         folder.remove(name)
         folder.sync()

@@ -3,12 +3,12 @@
 import os
 import zlib
 
-# A wait that ends this early, as clocks drift apart, has still had its turn.
+# A wait that ends this share early, as clocks drift apart, still counts for its interval.
 _SLACK = 0.02
 
 
 class Stagger:
-    """A node's turn comes at a point of each interval that its name and the time of day fix.
+    """Gives a node a fixed phase within each interval, from its name and the time of day.
 
     Only a directory that is named after its host, as by %H, is taken to be shared.
     """
@@ -18,7 +18,7 @@ class Stagger:
         self._phase = _phase_of(host) if host in os.path.realpath(session_dir) else None
 
     def wait_seconds(self, interval_seconds: float, since_seconds: float) -> float:
-        """From one turn, at that time of day, to the next. It never exceeds the interval."""
+        """Return the wait from a write at that time of day to the next, at most the interval."""
         if self._phase is None:
             return interval_seconds
         share = (self._phase - since_seconds / interval_seconds) % 1

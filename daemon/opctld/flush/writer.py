@@ -14,27 +14,21 @@ from opcore.model.histogram import Histogram
 from opcore.model.images import ANON_IMAGE, Image
 from opcore.model.keys import JitNamesByOwner, Key
 from opcore.store import blocks, journal, layout, samplefile
-from opcore.store.entries import (
-    Entry,
-    Flush,
-    Off,
-    On,
-    Open,
-    Tombstone,
-)
+from opcore.store.entries import Entry, Flush, Off, On, Open, Tombstone
 from opcore.store.folder import Folder, store_errors
 from opctld.flush import recovery
-from opctld.flush.appends import Appends, Mark, Undo
+from opctld.flush.appends import Appends, FileEnd, Undo
 from opctld.flush.backlog import Counts
 from opctld.resolve.wallclock import WALL_CLOCK
 
 _Blocks = dict[int | None, dict[Image, bytes]]
-# Beyond those of the last few flushes. A file without a mark is read before it is appended to.
+# How many file ends are remembered beyond those of the last few flushes. Any other file is read
+# before it is appended to.
 _SPARE_MARKS = 1024
 
 
 class SessionWriter:
-    """Sample blocks are synced first. The journal entry that follows is what makes them count.
+    """Writes flushes. It syncs the sample blocks, then the journal entry that commits them.
 
     A recording gives `open_part`, which opens the folder that it writes in place of `current`.
     """
@@ -45,15 +39,15 @@ class SessionWriter:
             layout.open_session, root, layout.CURRENT, create=True
         )
         self._sequence = 0
-        self._journal_mark: Mark | None = None  # Another inode means another session.
-        self._marks: dict[tuple[str, str], Mark] = {}  # of sample files, by folder and name
+        self._journal_end: FileEnd | None = None  # Another inode means another session.
+        self._ends: dict[tuple[str, str], FileEnd] = {}  # of sample files, by folder and name
         self._busiest = 0  # the most files in a recent flush
         self._taken_over: tuple[str | None, int] | None = None  # the last host, and its last flush
         self._unwritten: list[Entry] = []
         self._span: On | None = None
         self._written_at_ns = self._step_noted_at_ns = 0
         self._undo: Undo = []
-        # For upkeep: how often the session has changed under it, and how much the store grew.
+        # For maintenance: how often the session has changed under it, and how much the store grew.
         self.generation = 0
         self.written_bytes = 0
 
@@ -82,7 +76,7 @@ class SessionWriter:
         self.note_clock_steps()
         with self._open_folder() as session:
             self._roll_back(session)
-            if self._journal_mark is None or self._journal_mark != _mark_of(session):
+            if self._journal_end is None or self._journal_end != _end_of(session):
                 self._open(session)
             sequence, entries = self._sequence, list(self._unwritten)
             try:
@@ -106,29 +100,29 @@ class SessionWriter:
         self._span = _span_after(self._span, entries)
 
     def forget_session(self) -> None:
-        """The session was renamed or removed, so there is nothing of ours to undo in the next."""
+        """Forget a session that was renamed or removed, so that nothing is undone in the next."""
         self._undo.clear()
-        self._journal_mark = None
+        self._journal_end = None
         self._unwritten = [entry for entry in self._unwritten if not isinstance(entry, Tombstone)]
         self.generation += 1
 
     def settle(self) -> int:
         """See that no file ends in an unfinished flush, and return the number of the last."""
-        if self._undo or self._journal_mark is None:
+        if self._undo or self._journal_end is None:
             self.commit()
         return self._sequence
 
     def adopt_journal(self, session: Folder) -> None:
-        """Upkeep has replaced it, so its new inode does not mean another session."""
-        self._journal_mark = _mark_of(session)
+        """Note that maintenance has replaced the journal, so its new inode is no other session."""
+        self._journal_end = _end_of(session)
 
     def _open(self, session: Folder) -> None:
         found = recovery.read_journal_end(session)
-        left, mark = self._journal_mark, _mark_of(session)
-        if left and mark and left[0] == mark[0] and found.committed < self._sequence:
+        left, end = self._journal_end, _end_of(session)
+        if left and end and left[0] == end[0] and found.committed < self._sequence:
             # It was cut short under us, so the flush after its end is no unfinished one.
             found.committed = journal.EVERYTHING
-        self._marks.clear()
+        self._ends.clear()
         # After a clean end too: a file that was cut short since would swallow what is appended to
         # it, and one of a newer format is better refused now than at a flush.
         self._sequence = recovery.recover(session, found.committed)
@@ -143,7 +137,7 @@ class SessionWriter:
         self.generation += 1
 
     def _encode_entry(self, entry: Entry) -> bytes:
-        """A host that takes over names the flush before its span, as both may share a slice."""
+        """Encode an entry. A new host notes the last one's flush, as they may share a slice."""
         if isinstance(entry, On) and self._taken_over:
             host, sequence = self._taken_over
             if 0 < sequence == self._sequence and entry.host != host:
@@ -157,38 +151,38 @@ class SessionWriter:
                 with session.folder(folder_name, create=True) as folder:
                     for image, data in images.items():
                         name = samplefile.file_name(image)
-                        self._check_end(folder, name, self._marks.pop((folder_name, name), None))
+                        self._check_end(folder, name, self._ends.pop((folder_name, name), None))
                         start = partial(samplefile.encode_start, image, sequence)
-                        self._marks[folder_name, name] = appends.add(
+                        self._ends[folder_name, name] = appends.add(
                             folder, folder_name, name, samplefile.MAGIC, start, data
                         )
         self.written_bytes += appends.written_bytes
         self._busiest = max(sum(map(len, encoded.values())), self._busiest * 7 // 8)
-        surplus = len(self._marks) - _SPARE_MARKS - 2 * self._busiest
-        for oldest in list(islice(self._marks, max(surplus, 0))):
-            del self._marks[oldest]
+        surplus = len(self._ends) - _SPARE_MARKS - 2 * self._busiest
+        for oldest in list(islice(self._ends, max(surplus, 0))):
+            del self._ends[oldest]
 
-    def _check_end(self, folder: Folder, name: str, left: Mark | None) -> None:
-        """A file that someone has cut inside a block would swallow what is appended to it."""
-        mark = _mark_of(folder, name)
-        if mark is not None and mark != left:
-            was_torn = recovery.cut_torn_end(folder, name)
-            if was_torn or (left and left[0] == mark[0] and left[1] > mark[1]):
-                self.generation += 1  # Upkeep may be copying from it.
+    def _check_end(self, folder: Folder, name: str, left: FileEnd | None) -> None:
+        """Truncate a file that was cut inside a block, which would swallow what is appended."""
+        end = _end_of(folder, name)
+        if end is not None and end != left:
+            was_torn = recovery.truncate_torn_end(folder, name)
+            if was_torn or (left and left[0] == end[0] and left[1] > end[1]):
+                self.generation += 1  # Maintenance may be copying from it.
 
     def _append_to_journal(self, session: Folder, data: bytes) -> None:
         start = partial(blocks.preamble, journal.MAGIC)
         with Appends(session, self._undo) as appends:
-            mark = appends.add(session, ".", journal.FILE_NAME, journal.MAGIC, start, data)
+            end = appends.add(session, ".", journal.FILE_NAME, journal.MAGIC, start, data)
         self._undo.clear()
-        self._journal_mark = mark
+        self._journal_end = end
         self.written_bytes += appends.written_bytes
 
     def _roll_back(self, session: Folder) -> None:
-        """The journal goes first, so that it never vouches for blocks that are gone."""
+        """Undo an unfinished flush: the journal first, so it never commits blocks that are gone."""
         while self._undo:
             folder_name, name, size = self._undo[-1]
-            self._marks.pop((folder_name, name), None)
+            self._ends.pop((folder_name, name), None)
             with session.folder(folder_name, create=True) as folder:
                 recovery.truncate(folder, name, size)
             self._undo.pop()
@@ -203,18 +197,18 @@ def _span_after(span: On | None, entries: list[Entry]) -> On | None:
 
 
 def _by_owner(counts: Counts) -> Counter[str]:
-    """So that each user can be told their part of the accounting."""
+    """Return the samples by owner, so that each user can be told their part of the accounting."""
     stored: Counter[str] = Counter()
-    for address, histogram in counts.items():
-        stored[layout.owner_folder(address.owner)] += histogram.samples
+    for series_key, histogram in counts.items():
+        stored[layout.owner_folder(series_key.owner)] += histogram.samples
     return stored
 
 
 def _encode(counts: Counts, names: JitNamesByOwner, sequence: int) -> _Blocks:
-    """What a flush appends to each owner's file of each image."""
+    """Return what a flush appends to each owner's file of each image."""
     slices: dict[tuple[int | None, Image, int, int], dict[Key, Histogram]] = defaultdict(dict)
-    for address, histogram in counts.items():
-        slices[address[:4]][address.key] = histogram
+    for series_key, histogram in counts.items():
+        slices[series_key[:4]][series_key.key] = histogram
     encoded: _Blocks = defaultdict(lambda: defaultdict(bytes))
     for (owner, image, start_ns, duration_ns), series in slices.items():
         encoded[owner][image] += samplefile.encode_counts(sequence, start_ns, duration_ns, series)
@@ -224,7 +218,7 @@ def _encode(counts: Counts, names: JitNamesByOwner, sequence: int) -> _Blocks:
     return encoded
 
 
-def _mark_of(folder: Folder, name: str = journal.FILE_NAME) -> Mark | None:
+def _end_of(folder: Folder, name: str = journal.FILE_NAME) -> FileEnd | None:
     try:
         with store_errors("look at", f"{folder.path}/{name}"):
             status = os.stat(name, dir_fd=folder.descriptor, follow_symlinks=False)

@@ -8,9 +8,7 @@ from opcore.model.histogram import Histogram
 from opcore.model.keys import Key
 from opcore.store import blocks, layout, samplefile
 from opcore.store.blocks import Header, Reader
-from opcore.store.entries import (
-    Tombstone,
-)
+from opcore.store.entries import Tombstone
 from opcore.store.floor import BelowFloor
 from opcore.store.folder import Folder
 from opcore.store.merging import Merger
@@ -21,7 +19,7 @@ from opcore.store.samplefile import (
     SUMMARY_BLOCK,
     NameHistory,
 )
-from opcore.store.summary import Citations, Summary, cite, cite_stacks
+from opcore.store.summary import References, Summary, add_references, add_stack_references
 from opctld.maintenance.rewriting import Rewrite, Steps, paced, rewriting
 from opctld.maintenance.tiers import Tiers
 
@@ -36,19 +34,20 @@ def compact(
     folder: Folder,
     name: str,
     tiers: Tiers,
-    cuts: Sequence[Tombstone],
+    tombstones: Sequence[Tombstone],
     settle: Callable[[], object],
     credit_bytes: int,
 ) -> Steps[None]:
-    """`settle` must see to it that no file ends in an unfinished flush. Raises StoreError.
+    """Compact one file. Raises StoreError.
 
-    Near the floor a file is rewritten only if some of it has expired, and merging waits.
+    `settle` must see to it that no file ends in an unfinished flush. Near the floor a file is
+    rewritten only if some of it has expired, and merging waits.
     """
     is_done = False
     while not is_done:
         settle()
         with layout.reading(folder, name) as reader:
-            plan = _Plan(reader, tiers, cuts)
+            plan = _Plan(reader, tiers, tombstones)
             if not (yield from plan.is_worthwhile()):
                 return
             yield from plan.fill()
@@ -82,7 +81,7 @@ class _Plan:
 
     reader: Reader
     tiers: Tiers
-    cuts: Sequence[Tombstone]
+    tombstones: Sequence[Tombstone]
     summary: Summary | None = None
     settled_end: int = 0
     end: int = blocks.PREAMBLE_SIZE
@@ -96,7 +95,7 @@ class _Plan:
     names_blocks: list[Header] = field(default_factory=list)
 
     def is_worthwhile(self) -> Steps[bool]:
-        """Also finds the summary."""
+        """Return whether a rewrite would merge or remove anything. It also finds the summary."""
         is_overdue = has_new_work = False
         last_slice = None
         for header in paced(self.reader):
@@ -159,18 +158,22 @@ class _Plan:
         return block is not None
 
     def _has_expired(self, header: Header) -> bool:
-        return any(cut.removes(header.end_ns, header.sequence) for cut in self.cuts)
+        return any(
+            tombstone.removes(header.end_ns, header.sequence) for tombstone in self.tombstones
+        )
 
 
 class _Compactor:
-    """Names move from their blocks into the series that they name, and so age and expire along."""
+    """Writes a plan. JIT names move into the series that they name, to age and expire with them."""
 
     def __init__(self, plan: _Plan, rewrite: Rewrite) -> None:
         self._plan, self._reader, self._rewrite = plan, plan.reader, rewrite
         self._needs_names_blocks = False
         oldest_ns = min((h.end_ns for listed in plan.slices.values() for h in listed), default=None)
-        cited = plan.summary.cited if plan.summary and oldest_ns is not None else {}
-        self._cited: Citations = {name: ns for name, ns in cited.items() if ns >= (oldest_ns or 0)}
+        referenced = plan.summary.referenced if plan.summary and oldest_ns is not None else {}
+        self._referenced: References = {
+            name: ns for name, ns in referenced.items() if ns >= (oldest_ns or 0)
+        }
 
     def write(self) -> Steps[None]:
         plan = self._plan
@@ -184,7 +187,7 @@ class _Compactor:
                 yield from self._merge(start_ns, width_ns, headers)
         for header in plan.names_blocks if self._needs_names_blocks else ():
             yield from self._rewrite.copy(header.position, header.end)
-        self._rewrite.write(Summary(plan.sequence, self._cited).encode())
+        self._rewrite.write(Summary(plan.sequence, self._referenced).encode())
 
     def _is_finished(self, start_ns: int, width_ns: int, headers: list[Header]) -> Steps[bool]:
         plan = self._plan
@@ -210,7 +213,9 @@ class _Compactor:
             for key, histogram in series or ():
                 names = self._plan.names.names_for(header.sequence, key, histogram)
                 merger.add(key, histogram, names)
-                cite(self._cited, histogram.stacks.images if histogram.stacks else (), end_ns)
+                add_references(
+                    self._referenced, histogram.stacks.images if histogram.stacks else (), end_ns
+                )
                 # The highest, so that an address with no name yet takes only one given later.
                 sequence = max(sequence, header.sequence)
                 yield
@@ -221,7 +226,7 @@ class _Compactor:
                 merger = Merger()
 
     def _decode(self, header: Header) -> list[tuple[Key, Histogram]] | None:
-        """None for a block that is damaged, or that merging would rob of a column."""
+        """Return a block's series, or None if it is damaged or merging would lose a column."""
         try:
             block = self._reader.block(header)
             return samplefile.decode_counts(block, is_strict=True) if block else None
@@ -231,5 +236,5 @@ class _Compactor:
 
     def _copy(self, header: Header) -> Steps[None]:
         if header.position >= self._plan.settled_end:
-            cite_stacks(self._cited, self._reader, header)
+            add_stack_references(self._referenced, self._reader, header)
         yield from self._rewrite.copy(header.position, header.end)

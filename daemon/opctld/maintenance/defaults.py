@@ -11,9 +11,10 @@ log = logging.getLogger(__name__)
 
 
 class Defaults:
-    """Make it before anything is written to the store, which is new if it has no sessions.
+    """A store's default bounds.
 
-    Only upkeep saves the defaults, so a recording without a bound of its own gets none.
+    Make it before anything is written to the store, which is new if it has no sessions. Only
+    maintenance saves the defaults, so a recording without a bound of its own gets none.
     """
 
     def __init__(self, root: Folder) -> None:

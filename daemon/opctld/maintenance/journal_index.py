@@ -1,4 +1,4 @@
-"""What upkeep needs of the journal, and the journal's own compaction. Neither holds it whole."""
+"""What maintenance needs of a journal, and the journal's compaction. Neither holds it whole."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,16 +6,7 @@ from dataclasses import dataclass, field
 
 from opcore.store import blocks, journal, layout
 from opcore.store.blocks import Header, Reader
-from opcore.store.entries import (
-    Close,
-    CountedTotals,
-    Entry,
-    Flush,
-    Off,
-    On,
-    Open,
-    Tombstone,
-)
+from opcore.store.entries import Close, CountedTotals, Entry, Flush, Off, On, Open, Tombstone
 from opcore.store.folder import Folder
 from opctld.maintenance.rates import RateChanges, without_rates
 from opctld.maintenance.rewriting import Rewrite, Steps, paced, rewriting
@@ -27,49 +18,60 @@ _TRANSIENT = Open, On, Off, CountedTotals, Close
 
 @dataclass
 class JournalIndex:
-    cuts: dict[int | None, list[Tombstone]] = field(default_factory=dict)
+    """A journal's tombstones, the times at which its host changed, and that of its last flush."""
+
+    tombstones: dict[int | None, list[Tombstone]] = field(default_factory=dict)
     host_changes: list[int] = field(default_factory=list)
     last_flush_ns: int = 0
 
     @property
     def expired(self) -> int:
-        return sum(cut.samples for cuts in self.cuts.values() for cut in cuts)
+        return sum(
+            tombstone.samples for tombstones in self.tombstones.values() for tombstone in tombstones
+        )
 
     @property
-    def horizon_ns(self) -> int | None:
-        """Up to when anything has expired."""
-        return max((cut.before_ns for cuts in self.cuts.values() for cut in cuts), default=None)
+    def cutoff_ns(self) -> int | None:
+        """The time up to which anything has expired."""
+        return max(
+            (
+                tombstone.before_ns
+                for tombstones in self.tombstones.values()
+                for tombstone in tombstones
+            ),
+            default=None,
+        )
 
 
 def read_journal_index(session: Folder) -> Steps[JournalIndex]:
-    ledger, host = JournalIndex(), None
+    index, host = JournalIndex(), None
     with layout.reading(session, journal.FILE_NAME) as reader:
         for header in paced(reader):
             entry = _entry_at(reader, header) if header else None
             if entry is None:
                 yield
             elif isinstance(entry, Tombstone):
-                journal.add_tombstone(ledger.cuts, entry)
+                journal.add_tombstone(index.tombstones, entry)
             elif isinstance(entry, Flush):
-                ledger.last_flush_ns = entry.time_ns
+                index.last_flush_ns = entry.time_ns
             elif isinstance(entry, On):
                 if host not in (None, entry.host):
-                    ledger.host_changes.append(entry.time_ns)
+                    index.host_changes.append(entry.time_ns)
                 host = entry.host
-    ledger.host_changes.sort()
-    return ledger
+    index.host_changes.sort()
+    return index
 
 
 def compact_journal(
     session: Folder,
-    ledger: JournalIndex,
+    index: JournalIndex,
     tiers: Tiers,
     forget_before_ns: int | None,
     settle: Callable[[], object],
 ) -> Steps[int | None]:
     """Merge flush entries as slices merge, and reduce all before that time to its totals.
 
-    `ledger` must hold every cut of the journal. Returns the bytes saved, if it was replaced.
+    `index` must hold every tombstone of the journal. Returns the bytes saved, if it was replaced.
     """
     settle()
     with (
@@ -82,37 +84,37 @@ def compact_journal(
                 yield
             else:
                 changes.add(header.position, _entry_at(reader, header))
-        folding = _Folding(rewrite, tiers, forget_before_ns)
+        merger = _EntryMerger(rewrite, tiers, forget_before_ns)
         end = blocks.PREAMBLE_SIZE
         yield from rewrite.copy(0, end)
-        for cuts in ledger.cuts.values():
-            for cut in cuts:
-                folding.write(cut.replace(time_ns=cut.before_ns), cut.sequence)
+        for tombstones in index.tombstones.values():
+            for tombstone in tombstones:
+                merger.write(tombstone.replace(time_ns=tombstone.before_ns), tombstone.sequence)
         for header in paced(reader):
             if header is None:
                 yield
                 continue
             if header.position > end:
-                folding.interrupt()
+                merger.interrupt()
                 yield from rewrite.copy(end, header.position)
             end = header.end
             entry = _entry_at(reader, header)
             if header.position in changes.needless:
-                folding.saved += 1
+                merger.saved += 1
             elif isinstance(entry, On) and header.position in changes.mixed:
-                folding.replace(without_rates(entry), header.sequence)
-            elif not (entry and folding.absorb(entry, header.sequence)):
-                folding.interrupt()
+                merger.replace(without_rates(entry), header.sequence)
+            elif not (entry and merger.absorb(entry, header.sequence)):
+                merger.interrupt()
                 yield from rewrite.copy(header.position, header.end)
-        folding.interrupt()
-        if folding.saved <= 0:
+        merger.interrupt()
+        if merger.saved <= 0:
             return None
         saved_bytes = end - rewrite.size
         yield from rewrite.finish(end, settle)
         return saved_bytes
 
 
-class _Folding:
+class _EntryMerger:
     """Takes in the entries that can be written more briefly, and counts how many it `saved`."""
 
     def __init__(self, rewrite: Rewrite, tiers: Tiers, forget_before_ns: int | None) -> None:
@@ -168,7 +170,7 @@ class _Folding:
         self.saved -= 1
 
     def replace(self, entry: Entry, sequence: int) -> None:
-        """Put it in the place of the one that was read."""
+        """Write an entry in place of the one that was read."""
         if not self.absorb(entry, sequence):
             self.interrupt()
             self.write(entry, sequence)

@@ -5,20 +5,14 @@ A budget may change the rate every minute for months, and each change is two ent
 
 from dataclasses import dataclass, field
 
-from opcore.store.entries import (
-    Entry,
-    Flush,
-    Off,
-    On,
-    Tombstone,
-)
+from opcore.store.entries import Entry, Flush, Off, On, Tombstone
 from opcore.units import SECOND_NS
 from opctld.maintenance.tiers import MINUTE_NS, Tiers
 
 
 @dataclass
 class RateChanges:
-    """Spans that differ only in rate, and lie within one hour's or day's slice, become one.
+    """Finds spans within one hour's or day's slice that differ only in rate, to make them one.
 
     By their place in the journal: the entries that are `needless`, and each `on` that then stands
     for several rates. The span that reaches into the next slice keeps its own.
@@ -31,7 +25,7 @@ class RateChanges:
     _run: list[tuple[int, Entry]] = field(default_factory=list)
 
     def add(self, position: int, entry: Entry | None) -> None:
-        """Each entry in turn, with None for one that cannot be read."""
+        """Take the next entry, or None for one that cannot be read."""
         if isinstance(entry, Flush | Tombstone):
             return
         if entry is None or not self._continues(entry):

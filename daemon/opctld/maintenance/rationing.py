@@ -15,7 +15,7 @@ from opcore.store import kept, layout, samplefile
 from opcore.store.floor import BelowFloor, Disk, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder
 from opctld.flush.backlog import Counts
-from opctld.maintenance.expiry import Shares
+from opctld.maintenance.expiry import Charges
 from opctld.maintenance.survey import Survey
 
 # With more spare room than this, no flush can reach the ration, and none has to be measured.
@@ -33,7 +33,10 @@ class Admitted(NamedTuple):
 
 
 class Rations:
-    """Only the control thread uses it. `is_short` tells whether flushes are being measured."""
+    """Admits owners' samples to the room above the floor. Only the control thread uses it.
+
+    `is_short` tells whether room is so short that flushes are being measured.
+    """
 
     def __init__(self, root: Folder) -> None:
         self._root = root
@@ -42,13 +45,18 @@ class Rations:
         self.is_short = False
 
     def update(self, survey: Survey) -> None:
-        self._charged = Counter(Shares(survey).by_owner())
-        self._charged_files = survey.kept.keys() - survey.uncited()
+        self._charged = Counter(Charges(survey).by_owner())
+        self._charged_files = survey.kept.keys() - survey.unreferenced()
 
     def admit(
-        self, counts: Counts, names: JitNamesByOwner, unstored: Mapping[str, int], *, is_last: bool = False
+        self,
+        counts: Counts,
+        names: JitNamesByOwner,
+        unstored: Mapping[str, int],
+        *,
+        is_last: bool = False,
     ) -> Admitted:
-        """Choose the owners whose samples fit, with the `unstored` kept files that they cite.
+        """Choose the owners whose samples fit, with the `unstored` kept files that they need.
 
         `unstored` has the size of each. The daemon's last flush may use the whole ration, and
         gives up the rest, unless the disk is too full for the journal to record that.
@@ -60,11 +68,11 @@ class Rations:
             return Admitted(counts, names, set(unstored))
         parts = _parts_of(counts, names)
         for owner, part in parts.items():
-            self._charge_stored_files(owner, part.cited - unstored.keys())
+            self._charge_stored_files(owner, part.referenced - unstored.keys())
         refused: set[int | None] = set()
         files: set[str] = set()
         for owner in sorted(parts, key=lambda one: self._charged[one] + parts[one].space.bytes):
-            own_files = (parts[owner].cited & unstored.keys()) - files
+            own_files = (parts[owner].referenced & unstored.keys()) - files
             sizes = [unstored[digest] + DISK_BLOCK_BYTES for digest in own_files]
             needed = parts[owner].space.plus(Space(sum(sizes), len(sizes)))
             left_free = Space() if is_last else self._left_free_by(owner, needed.bytes, disk)
@@ -76,18 +84,22 @@ class Rations:
                 refused.add(owner)
         self._charged_files |= files
         admitted = Admitted(
-            {address: one for address, one in counts.items() if address.owner not in refused},
+            {
+                series_key: one
+                for series_key, one in counts.items()
+                if series_key.owner not in refused
+            },
             {owner: processes for owner, processes in names.items() if owner not in refused},
             files,
         )
         if is_last and disk.free.holds(Space(DISK_BLOCK_BYTES, 1)):
-            left_out = (one for address, one in counts.items() if address.owner in refused)
+            left_out = (one for series_key, one in counts.items() if series_key.owner in refused)
             return admitted._replace(given_up=sum(one.samples for one in left_out))
         refusal = BelowFloor(f"samples in {self._root.path}", disk.floor) if refused else None
         return admitted._replace(refusal=refusal)
 
     def _left_free_by(self, owner: int | None, new_bytes: int, disk: Disk) -> Space:
-        """It is never more than the owner holds, so that a small recording needs little room."""
+        """Return what an owner must leave free: at most what they hold, so small recordings fit."""
         own_bytes = self._charged[owner] + new_bytes
         share = own_bytes / (self._charged.total() + new_bytes)
         return Space(
@@ -96,7 +108,7 @@ class Rations:
         )
 
     def _charge_stored_files(self, owner: int | None, digests: set[str]) -> None:
-        """Until the next survey, whoever cites a kept file first pays for all of it."""
+        """Charge a kept file in full to whoever refers to it first, until the next survey."""
         if (new := digests - self._charged_files) and self._root.has(layout.IMAGES):
             with self._root.folder(layout.IMAGES) as images:
                 sizes = (images.size_of(digest + kept.SUFFIX) + DISK_BLOCK_BYTES for digest in new)
@@ -105,12 +117,12 @@ class Rations:
 
 
 class _Part:
-    """One owner's part of a flush: its encoded size, its sample files and the kept files cited."""
+    """One owner's part of a flush: its encoded size, its sample files and the kept files needed."""
 
     def __init__(self) -> None:
         self.data_bytes = 0
         self.images: set[Image] = set()
-        self.cited: set[str] = set()
+        self.referenced: set[str] = set()
 
     @property
     def space(self) -> Space:
@@ -122,10 +134,10 @@ class _Part:
 def _parts_of(counts: Counts, names: JitNamesByOwner) -> dict[int | None, _Part]:
     parts: dict[int | None, _Part] = defaultdict(_Part)
     slices: dict[tuple[int | None, Image, int, int], dict[Key, Histogram]] = defaultdict(dict)
-    for address, histogram in counts.items():
-        slices[address[:4]][address.key] = histogram
-        for image in (address.image, *(histogram.stacks.images if histogram.stacks else ())):
-            parts[address.owner].cited.update(filter(None, (image.symbols, image.binary)))
+    for series_key, histogram in counts.items():
+        slices[series_key[:4]][series_key.key] = histogram
+        for image in (series_key.image, *(histogram.stacks.images if histogram.stacks else ())):
+            parts[series_key.owner].referenced.update(filter(None, (image.symbols, image.binary)))
     for (owner, image, start_ns, duration_ns), series in slices.items():
         parts[owner].data_bytes += len(samplefile.encode_counts(0, start_ns, duration_ns, series))
         parts[owner].images.add(image)

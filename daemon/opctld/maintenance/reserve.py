@@ -22,13 +22,13 @@ def is_out_of_room(error: StoreError) -> bool:
 
 
 def size_for(largest_file_bytes: int, max_disk: int) -> int:
-    """Room for a copy of the largest file, unless that would cost much of the history."""
+    """Return room for a copy of the largest file, unless that would cost much of the history."""
     size = min(largest_file_bytes + _LEAST_BYTES, max_disk // 20 or _MOST_BYTES, _MOST_BYTES)
     return size - size % DISK_BLOCK_BYTES
 
 
 def hold(root: Folder, size: int) -> int:
-    """Returns by how much the store grew. The last free space is left to the samples."""
+    """Resize the reserve, and return how much it grew. The last free space is left to samples."""
     path, before = f"{root.path}/{FILE_NAME}", root.size_of(FILE_NAME)
     if size == before:
         return 0
@@ -47,7 +47,7 @@ def hold(root: Folder, size: int) -> int:
 
 
 def spend(root: Folder) -> bool:
-    """Whether there was any."""
+    """Free the reserve, and return whether there was any."""
     with contextlib.suppress(StoreError):
         if root.size_of(FILE_NAME):
             root.remove(FILE_NAME)

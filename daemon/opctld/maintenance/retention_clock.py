@@ -14,21 +14,21 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = "clock.json"
 # So that a clock that goes wrong before a long weekend can be put right after it.
-_LONGEST_DOUBT_NS = 3 * DAY_NS
+_LONGEST_WAIT_NS = 3 * DAY_NS
 
 
 class RetentionClock:
-    """The time of day, but a step is believed only once it has lasted. Until then, the earlier.
+    """The time of day, but a step counts only once it has lasted. Until then, the earlier time.
 
-    What is merged or has expired cannot be brought back when a wrong clock is put right. A clock
-    is most often wrong just after a boot, so the time that the machine was off counts as a step.
+    What is merged or has expired cannot be brought back when a wrong clock is put right. A clock is
+    most often wrong just after a boot, so the time that the machine was off counts as a step.
     """
 
     def __init__(self, root: Folder) -> None:
         self._root = root
-        # From the time since the boot to the time that is believed.
+        # From the time since the boot to the accepted time.
         self._offset_ns: int | None = None
-        self._doubted_since_ns: int | None = None
+        self._stepped_at_ns: int | None = None
         self._saved_at_ns: int | None = None
         self._has_warned = False
 
@@ -38,12 +38,12 @@ class RetentionClock:
         if self._offset_ns is None:
             self._offset_ns = shown_offset_ns
             self._load(since_boot_ns)
-        if self._doubted_since_ns is None:
-            self._doubted_since_ns = since_boot_ns
+        if self._stepped_at_ns is None:
+            self._stepped_at_ns = since_boot_ns
         step_ns = shown_offset_ns - self._offset_ns
-        doubt_ns = _LONGEST_DOUBT_NS if abs(step_ns) > DAY_NS else HOUR_NS
-        if abs(step_ns) < MINUTE_NS or since_boot_ns - self._doubted_since_ns >= doubt_ns:
-            self.believe()
+        wait_ns = _LONGEST_WAIT_NS if abs(step_ns) > DAY_NS else HOUR_NS
+        if abs(step_ns) < MINUTE_NS or since_boot_ns - self._stepped_at_ns >= wait_ns:
+            self.accept_system_time()
         elif step_ns > DAY_NS and not self._has_warned:
             self._has_warned = True
             log.warning(
@@ -55,21 +55,21 @@ class RetentionClock:
             self._save(since_boot_ns)
         return since_boot_ns + min(self._offset_ns, shown_offset_ns)
 
-    def believe(self) -> None:
+    def accept_system_time(self) -> None:
         offset_ns = time.time_ns() - _since_boot_ns()
         if abs(offset_ns - (self._offset_ns or 0)) >= MINUTE_NS:
             self._saved_at_ns = None
         self._offset_ns = offset_ns
-        self._doubted_since_ns, self._has_warned = None, False
+        self._stepped_at_ns, self._has_warned = None, False
 
     def _save(self, since_boot_ns: int) -> None:
         saved = {
             "boot": procfs.boot_id(),
             "since_boot_ns": since_boot_ns,
             "offset_ns": self._offset_ns,
-            "doubted_since_ns": self._doubted_since_ns,
+            "doubted_since_ns": self._stepped_at_ns,
         }
-        with contextlib.suppress(StoreError):  # An older one only makes the next daemon warier.
+        with contextlib.suppress(StoreError):  # With an older one, the next daemon waits longer.
             self._root.replace(FILE_NAME, [json.dumps(saved).encode()], 0o600)
             self._saved_at_ns = since_boot_ns
 
@@ -81,7 +81,7 @@ class RetentionClock:
             shift_ns = 0 if is_same_boot else int(saved["since_boot_ns"]) - since_boot_ns
             self._offset_ns = int(saved["offset_ns"]) + shift_ns
             if saved["doubted_since_ns"] is not None:
-                self._doubted_since_ns = int(saved["doubted_since_ns"]) - shift_ns
+                self._stepped_at_ns = int(saved["doubted_since_ns"]) - shift_ns
 
 
 def _since_boot_ns() -> int:

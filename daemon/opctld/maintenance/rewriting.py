@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 # Work that pauses at each yield, so that the control thread can serve commands and flush.
 Steps = Generator[None, None, _Result]
 
-_DRAFT = f"{TEMPORARY_PREFIX}compaction"
+_TEMPORARY_NAME = f"{TEMPORARY_PREFIX}compaction"
 _COPY_BYTES = 1 << 20
 _COMPARED_BYTES = 4096
 # No single sync has more than this to write.
@@ -23,7 +23,7 @@ _SYNC_BYTES = 4 << 20
 
 
 def paced(reader: Reader) -> Iterator[Header | None]:
-    """A file's headers, with None wherever it is time for a pause."""
+    """Yield a file's headers, and None wherever it is time for a pause."""
     for count, header in enumerate(reader.headers()):
         if count % 512 == 0:
             yield None
@@ -31,13 +31,13 @@ def paced(reader: Reader) -> Iterator[Header | None]:
 
 
 class Rewrite:
-    """A crash leaves the old file or the new one, and a reader that has the old one keeps it."""
+    """A file's new copy. A crash leaves the old or the new, and a reader keeps the one it has."""
 
     def __init__(
-        self, folder: Folder, name: str, source: Reader, draft: BinaryIO, borrowed_bytes: int
+        self, folder: Folder, name: str, source: Reader, temporary: BinaryIO, floor_bytes: int
     ) -> None:
-        self._folder, self._name, self._source, self._draft = folder, name, source, draft
-        self._borrowed_bytes = borrowed_bytes
+        self._folder, self._name, self._source, self._temporary = folder, name, source, temporary
+        self._floor_bytes = floor_bytes
         self._granted_bytes = 0  # The size up to which the copy is known to fit
         self._unsynced = self.size = 0
 
@@ -45,7 +45,7 @@ class Rewrite:
         if self.size + len(data) > self._granted_bytes:
             self._find_room(len(data))
         with store_errors("compact", self._source.name):
-            self._draft.write(data)
+            self._temporary.write(data)
         self.size += len(data)
         self._unsynced += len(data)
         if self._unsynced >= _SYNC_BYTES:
@@ -74,25 +74,25 @@ class Rewrite:
             while data := live.read(_COPY_BYTES):
                 self.write(data)
             # A flush may have raised the file's format since its preamble was copied.
-            self._draft.seek(0)
-            self._draft.write(os.pread(live.fileno(), PREAMBLE_SIZE, 0))
+            self._temporary.seek(0)
+            self._temporary.write(os.pread(live.fileno(), PREAMBLE_SIZE, 0))
         self._sync()
-        self._folder.rename(_DRAFT, self._name)
+        self._folder.rename(_TEMPORARY_NAME, self._name)
 
     def _find_room(self, needed_bytes: int) -> None:
-        """Flushes go on meanwhile, so the file system is measured again after each megabyte."""
+        """Check that the next megabyte fits. It is measured anew, since flushes go on meanwhile."""
         with store_errors("compact", self._source.name):
-            self._draft.flush()
+            self._temporary.flush()
         disk = self._folder.disk()
-        room_bytes = max(disk.spare.bytes, self._borrowed_bytes - self.size) - DISK_BLOCK_BYTES
+        room_bytes = max(disk.spare.bytes, self._floor_bytes - self.size) - DISK_BLOCK_BYTES
         if room_bytes < needed_bytes:
             raise BelowFloor(self._source.name, disk.floor)
         self._granted_bytes = self.size + min(room_bytes, max(needed_bytes, _COPY_BYTES))
 
     def _sync(self) -> None:
         with store_errors("compact", self._source.name):
-            self._draft.flush()
-            os.fsync(self._draft.fileno())
+            self._temporary.flush()
+            os.fsync(self._temporary.fileno())
         self._unsynced = 0
 
     def _changed(self) -> StoreError:
@@ -103,28 +103,30 @@ class Rewrite:
 def rewriting(
     folder: Folder, name: str, source: Reader, credit_bytes: int | None
 ) -> Iterator[Rewrite]:
-    """Unless it is finished, the file stays as it was. Raises BelowFloor if there is no room.
+    """Yield a rewrite. Unless that is finished, the file stays as it was. Raises BelowFloor.
 
-    A rewrite that makes room has `credit_bytes`, which are what spending the reserve has freed.
-    Its copy may take those or half of what is free, at the floor too. Any other needs spare room.
+    A rewrite that makes room has `credit_bytes`, which are what spending the reserve has freed. Its
+    copy may take those or half of what is free, at the floor too. Any other needs spare room.
     """
-    folder.remove(_DRAFT)
+    folder.remove(_TEMPORARY_NAME)
     disk = folder.disk()
     if credit_bytes is None and not disk.spare.holds(Space(inodes=1)):
         raise BelowFloor(source.name, disk.floor)
-    borrowed_bytes = 0 if credit_bytes is None else _borrowable(disk, credit_bytes)
+    floor_bytes = 0 if credit_bytes is None else _usable_at_floor(disk, credit_bytes)
     with contextlib.ExitStack() as cleanup:
-        cleanup.callback(_quietly, folder.remove, _DRAFT)
-        draft = os.fdopen(folder.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb")
-        cleanup.callback(_quietly, draft.close)
-        yield Rewrite(folder, name, source, draft, borrowed_bytes)
+        cleanup.callback(_quietly, folder.remove, _TEMPORARY_NAME)
+        temporary = os.fdopen(
+            folder.open(_TEMPORARY_NAME, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb"
+        )
+        cleanup.callback(_quietly, temporary.close)
+        yield Rewrite(folder, name, source, temporary, floor_bytes)
 
 
-def _borrowable(disk: Disk, credit_bytes: int) -> int:
+def _usable_at_floor(disk: Disk, credit_bytes: int) -> int:
     return max(disk.room.bytes, disk.free.bytes // 2, credit_bytes)
 
 
 def _quietly(action: Callable[..., object], *arguments: object) -> None:
-    """By now the draft is either synced or given up, and the next pass removes what is left."""
+    """Ignore errors: the copy is synced or given up, and the next pass removes what is left."""
     with contextlib.suppress(OSError, StoreError):
         action(*arguments)

@@ -1,7 +1,7 @@
-"""Decides when the store is tended, and remembers what was found.
+"""Decides when the store is compacted and expired, and remembers what was found.
 
-It runs on the control thread, a few milliseconds at a time, so no flush is ever under way
-while it changes a file, and none waits long for it.
+It runs on the control thread, a few milliseconds at a time, so no flush is ever under way while it
+changes a file, and none waits long for it.
 """
 
 import contextlib
@@ -21,11 +21,11 @@ from opctld.flush.stagger import Stagger
 from opctld.flush.writer import SessionWriter
 from opctld.maintenance import reserve
 from opctld.maintenance.defaults import Defaults
-from opctld.maintenance.passes import Carryover, Pass
+from opctld.maintenance.kept_files import KeptFiles
+from opctld.maintenance.passes import Pass, PassState
 from opctld.maintenance.rationing import Rations
 from opctld.maintenance.retention_clock import RetentionClock
 from opctld.maintenance.rewriting import Steps
-from opctld.maintenance.kept_files import KeptFiles
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,9 @@ _RETRY_SECONDS = 300
 
 
 class Status(NamedTuple):
-    """`bytes` and `oldest`, in seconds since 1970, are None until the store has been surveyed.
+    """What `status` shows of the store.
 
+    `bytes` and `oldest`, in seconds since 1970, are None until the store has been surveyed.
     `max_bytes` is the bound that holds, if any. A `notice` tells how to opt in to the defaults.
     """
 
@@ -50,7 +51,7 @@ class Status(NamedTuple):
 
 
 class Maintenance:
-    """`needed_images` gives those that running code or pending counts need."""
+    """Runs passes. `needed_images` gives the images that running code or pending counts need."""
 
     def __init__(
         self,
@@ -63,7 +64,7 @@ class Maintenance:
         self._needed_images = needed_images
         root.keeps_floor = True
         self._defaults = Defaults(root)
-        self._carryover = Carryover()
+        self._state = PassState()
         self.rations = Rations(root)
         self._was_short = False
         self._clock = RetentionClock(root)
@@ -71,16 +72,16 @@ class Maintenance:
         self._status = Status()
         self._steps: Steps[None] | None = None
         # What the last pass began with. Any change calls for another.
-        self._premises: tuple[Bounds, int] | None = None
+        self._inputs: tuple[Bounds, int] | None = None
         self._due_at = 0.0
-        self._patience_seconds = 1.0
+        self._backoff_seconds = 1.0
         self._must_prune = False
-        self._cramped_bytes = math.inf  # The store's size when a pass last ran out of room
+        self._size_when_full = math.inf  # The store's size when a pass last ran out of room
         self._surveyed_growth = 0
         self._headroom: int | None = None
 
     def status(self) -> Status:
-        """From memory, for any thread."""
+        """Return the status from memory. Any thread may call it."""
         status = self._status
         if status.bytes is None:
             return status
@@ -88,11 +89,11 @@ class Maintenance:
 
     def step(self, settings: Settings) -> float:
         """Do a little of what is due, and return in how many seconds more will be."""
-        premises = self._defaults.apply(settings), self._writer.generation
-        if premises != self._premises:
+        inputs = self._defaults.apply(settings), self._writer.generation
+        if inputs != self._inputs:
             self.restart()
-            if self._premises and self._premises[0].retention != settings.retention:
-                self._clock.believe()  # Whoever changes it expects to see it take effect.
+            if self._inputs and self._inputs[0].retention != settings.retention:
+                self._clock.accept_system_time()  # Whoever changes it expects it to take effect.
         if self._steps is None:
             if self.rations.is_short and not self._was_short:
                 self._due_at = 0.0  # The rations go by what each owner holds now.
@@ -101,7 +102,7 @@ class Maintenance:
             is_full = self._headroom is not None and growth > self._headroom
             if not is_full and time.monotonic() < self._due_at:
                 return self._due_at - time.monotonic()
-            self._premises, self._steps = premises, self.run(settings, self._clock.now_ns())
+            self._inputs, self._steps = inputs, self.run(settings, self._clock.now_ns())
         until = time.monotonic() + _STEP_SECONDS
         for _ in self._steps:
             if time.monotonic() >= until:
@@ -116,16 +117,16 @@ class Maintenance:
         self._steps, self._due_at = None, 0.0
         self._must_prune |= with_pruning
         if with_pruning:  # A session was removed, and another may take its name.
-            self._carryover.saved_sessions.clear()
+            self._state.saved_sessions.clear()
 
     def run(self, settings: Settings, now_ns: int) -> Steps[None]:
-        """One whole pass. Close it if the session is saved or reset in one of its pauses."""
-        bounds, carryover = self._defaults.apply(settings), self._carryover
+        """Do one whole pass. Close it if the session is saved or reset in one of its pauses."""
+        bounds, state = self._defaults.apply(settings), self._state
         self._status = self._status._replace(
             max_bytes=bounds.max_disk or None, notice=self._defaults.notice
         )
         self._save_defaults()
-        work = Pass(self._root, self._writer, self._images, self._needed_images, now_ns, carryover)
+        work = Pass(self._root, self._writer, self._images, self._needed_images, now_ns, state)
         wait_seconds = min(settings.retention / SECOND_NS / 10 or _PASS_SECONDS, _PASS_SECONDS)
         wait_seconds = self._stagger.wait_seconds(wait_seconds, time.time())
         try:
@@ -136,15 +137,15 @@ class Maintenance:
             work.problems.reverse()
             wait_seconds = min(wait_seconds, _RETRY_SECONDS)
         except Exception as error:  # Sampling matters more than tidiness.
-            log.exception("upkeep failed")
+            log.exception("maintenance failed")
             work.problems.insert(0, f"upkeep failed, which is a fault in opctl: {error!r}")
         if work.lacks_room:
             size = work.survey.total if work.survey else math.inf
             # Each file that shrinks makes room for the copy of a larger one.
-            may_fit = (bounds.expires and reserve.spend(self._root)) or size < self._cramped_bytes
+            may_fit = (bounds.expires and reserve.spend(self._root)) or size < self._size_when_full
             if not may_fit:
-                carryover.reserved_bytes = 0  # By the next try, others may have taken that room.
-            wait_seconds, self._cramped_bytes = (
+                state.reserved_bytes = 0  # By the next try, others may have taken that room.
+            wait_seconds, self._size_when_full = (
                 0 if may_fit else min(wait_seconds, _RETRY_SECONDS),
                 size,
             )
@@ -154,7 +155,7 @@ class Maintenance:
         status = self._status._replace(problem=problem, passes=self._status.passes + 1)
         if survey := work.survey:
             oldest = None if survey.oldest_ns is None else survey.oldest_ns / SECOND_NS
-            expired = sum(ledger.expired for ledger in work.ledgers.values())
+            expired = sum(index.expired for index in work.indexes.values())
             status = status._replace(bytes=survey.total, oldest=oldest, expired=expired)
             if settings.retention or settings.max_disk is not None:
                 self._defaults.allow(survey.total)
@@ -163,9 +164,9 @@ class Maintenance:
             self.rations.update(survey)
         self._status, self._headroom = status, work.headroom
         # The programs whose kept files are in the way may be about to end, or may run for months.
-        self._patience_seconds = 2 * self._patience_seconds if work.awaits_programs else 1
+        self._backoff_seconds = 2 * self._backoff_seconds if work.awaits_programs else 1
         if work.awaits_programs:
-            self._patience_seconds = wait_seconds = min(wait_seconds, self._patience_seconds)
+            self._backoff_seconds = wait_seconds = min(wait_seconds, self._backoff_seconds)
         self._due_at = time.monotonic() + wait_seconds
 
     def _save_defaults(self) -> None:

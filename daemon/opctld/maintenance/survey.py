@@ -9,30 +9,27 @@ from dataclasses import dataclass, field
 
 from opcore.errors import StoreError
 from opcore.store import kept, layout, summary
-from opcore.store.entries import (
-    Tombstone,
-)
+from opcore.store.entries import Tombstone
 from opcore.store.folder import Folder, store_errors
+from opcore.store.journal import Tombstones
 from opcore.store.samplefile import COUNTS_BLOCK
-from opcore.store.summary import Citations
+from opcore.store.summary import References
 from opctld.maintenance.rewriting import Steps, paced
-
-Cuts = dict[int | None, list[Tombstone]]
 
 
 @dataclass
-class Holdings:
+class OwnerUsage:
     """One owner's part of the history. `freed` has the bytes that go with each end of slices."""
 
     freed: Counter[int] = field(default_factory=Counter)
-    cited: Citations = field(default_factory=dict)
+    referenced: References = field(default_factory=dict)
 
 
 @dataclass
 class Survey:
-    """Sizes are of the disk blocks taken, so that many small files count in full.
+    """The store's size, by the disk blocks taken, so that many small files count in full.
 
-    `saved` names the kept files that are cited for good. An `unreadable` file may cite any.
+    `saved` names the kept files that are needed for good. An `unreadable` file may refer to any.
     `overdue` bytes have expired, but their files could not be rewritten yet.
     """
 
@@ -40,18 +37,21 @@ class Survey:
     overdue: int = 0
     largest: int = 0  # of the sample files that can expire
     oldest_ns: int | None = None
-    owners: dict[int | None, Holdings] = field(default_factory=lambda: defaultdict(Holdings))
+    owners: dict[int | None, OwnerUsage] = field(default_factory=lambda: defaultdict(OwnerUsage))
     kept: dict[str, int] = field(default_factory=dict)
     saved: set[str] = field(default_factory=set)
     unreadable: list[str] = field(default_factory=list)
 
-    def uncited(self) -> list[str]:
-        cited = self.saved.union(*(holdings.cited for holdings in self.owners.values()))
-        return [digest for digest in self.kept if digest not in cited]
+    def unreferenced(self) -> list[str]:
+        referenced = self.saved.union(*(usage.referenced for usage in self.owners.values()))
+        return [digest for digest in self.kept if digest not in referenced]
 
 
-def take_survey(root: Folder, history: Mapping[str, Cuts]) -> Steps[Survey]:
-    """`history` has the cuts of each session that can expire. The parts of a session never do."""
+def take_survey(root: Folder, history: Mapping[str, Tombstones]) -> Steps[Survey]:
+    """Measure the store. `history` has the tombstones of each session that can expire.
+
+    The parts of a session never do.
+    """
     survey = Survey()
     # Another host's daemon has its own bounds, and its own kept files.
     survey.total = yield from _size_of_tree(root, without=layout.HOSTS)
@@ -73,27 +73,27 @@ def take_survey(root: Folder, history: Mapping[str, Cuts]) -> Steps[Survey]:
     return survey
 
 
-def _add_session(survey: Survey, session: Folder, cuts: Cuts | None) -> Steps[None]:
-    """One that cannot expire has no `cuts`."""
+def _add_session(survey: Survey, session: Folder, tombstones: Tombstones | None) -> Steps[None]:
+    """Add a session's sample files. `tombstones` is None for one that cannot expire."""
     for owner, folder, file in layout.sample_files(session):
         try:
-            cited: Citations = {}
+            referenced: References = {}
             with layout.reading(folder, file) as reader:
-                yield from summary.gather_citations(reader, cited)
-            if cuts is not None:
-                holdings = survey.owners[owner]
-                yield from _add_file(survey, holdings, folder, file, cuts.get(owner, []))
-                for digest, until_ns in cited.items():
-                    holdings.cited[digest] = max(holdings.cited.get(digest, until_ns), until_ns)
+                yield from summary.gather_references(reader, referenced)
+            if tombstones is not None:
+                usage = survey.owners[owner]
+                yield from _add_file(survey, usage, folder, file, tombstones.get(owner, []))
+                for digest, until_ns in referenced.items():
+                    usage.referenced[digest] = max(usage.referenced.get(digest, until_ns), until_ns)
             else:
-                survey.saved.update(cited)
+                survey.saved.update(referenced)
         except StoreError as error:
             survey.unreadable.append(error.message)
         yield
 
 
 def _add_file(
-    survey: Survey, holdings: Holdings, folder: Folder, name: str, cuts: list[Tombstone]
+    survey: Survey, usage: OwnerUsage, folder: Folder, name: str, tombstones: list[Tombstone]
 ) -> Steps[None]:
     freed: Counter[int] = Counter()
     overdue = 0
@@ -102,7 +102,7 @@ def _add_file(
             if header is None:
                 yield
             elif header.kind == COUNTS_BLOCK and any(
-                cut.removes(header.end_ns, header.sequence) for cut in cuts
+                tombstone.removes(header.end_ns, header.sequence) for tombstone in tombstones
             ):
                 overdue += header.end - header.position
             elif header.kind == COUNTS_BLOCK:
@@ -114,7 +114,7 @@ def _add_file(
     rest = 0 if reader.damage else max(_size_of(folder, name)[0] - freed.total() - overdue, 0)
     if freed:
         freed[max(freed)] += rest
-    holdings.freed.update(freed)
+    usage.freed.update(freed)
     survey.overdue += overdue if freed else overdue + rest
 
 
@@ -132,7 +132,7 @@ def _size_of_tree(folder: Folder, without: str | None = None) -> Steps[int]:
 
 
 def _size_of(folder: Folder, name: str) -> tuple[int, bool]:
-    """The bytes that it takes, and whether it is a folder."""
+    """Return the bytes that a file takes, and whether it is a folder."""
     with store_errors("measure", f"{folder.path}/{name}"):
         try:
             status = os.lstat(name, dir_fd=folder.descriptor)

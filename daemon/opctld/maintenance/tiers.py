@@ -14,13 +14,13 @@ _TIERS = ((DAY_NS, 35 * DAY_NS), (HOUR_NS, DAY_NS))
 
 
 class Tiers(NamedTuple):
-    """No slice grows across one of the `barriers`: the times at which the host's name changed."""
+    """The widths of slices at one time. None grows across `barriers`, where the host changed."""
 
     now_ns: int
     barriers: Sequence[int] = ()
 
     def slice_for(self, start_ns: int, duration_ns: int) -> tuple[int, int]:
-        """The start and the duration of the slice in which this one belongs by now."""
+        """Return the start and the duration of the slice in which this one belongs by now."""
         for width_ns, age_ns in _TIERS:
             wide_ns = start_ns - start_ns % width_ns
             if wide_ns + width_ns + age_ns <= self.now_ns and duration_ns < width_ns:

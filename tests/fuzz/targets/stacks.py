@@ -1,8 +1,10 @@
 """The column of call stacks."""
 
+from opcore.model.frames import SymbolicFunction
 from opcore.model.stacks import ARC, TRUNCATED, WHOLE, Stacks
 
-_IMAGES = ["a", "b", "c", "a"]
+_FUNCTION = SymbolicFunction("b", "f")
+_IMAGES = ["a", "b", "c", _FUNCTION, "a"]
 
 
 def seeds():
@@ -11,6 +13,7 @@ def seeds():
         for root in (WHOLE, TRUNCATED, ARC):
             stacks.add_stack([("a", 1), ("b", 2**40), ("b", 3)], 2, 20, root)
             stacks.add_stack([("a", 1), ("c", 300)], 1, events, root)
+            stacks.add_stack([(_FUNCTION, 7), ("a", 1), (_FUNCTION, 8), ("c", 1)], 1, events, root)
         yield stacks.encode({})
 
 
@@ -23,6 +26,7 @@ def check(data):
         stacks = Stacks.decode(data, _IMAGES)
     except ValueError:
         return
+    assert all(frames[-1][0] != _FUNCTION for _, frames in stacks.counts())
     numbers = {}
     encoded = stacks.encode(numbers)
     assert Stacks.decode(encoded, list(numbers)) == stacks

@@ -5,9 +5,7 @@ from functools import partial
 
 from opcore.errors import StoreError
 from opcore.store import blocks, journal, layout
-from opcore.store.entries import (
-    Tombstone,
-)
+from opcore.store.entries import Tombstone
 from opcore.store.folder import Folder
 from opctld.flush import recovery
 from opctld.flush.appends import Appends
@@ -26,9 +24,9 @@ class LiveSession:
         """See that no file ends in an unfinished flush, and return the number of the last."""
         return self._writer.settle()
 
-    def commit_tombstones(self, cuts: list[Tombstone]) -> None:
-        for cut in cuts:
-            self._writer.note(cut)
+    def commit_tombstones(self, tombstones: list[Tombstone]) -> None:
+        for tombstone in tombstones:
+            self._writer.note(tombstone)
         self._writer.commit()
 
     def adopt_journal(self, session: Folder) -> None:
@@ -43,7 +41,7 @@ class SavedSession:
         self._sequence: int | None = None
 
     def settle(self) -> int:
-        """It may have been saved just as a crash left it."""
+        """Recover the session once, since it may have been saved just as a crash left it."""
         if self._sequence is None:
             with layout.open_session(self._root, self.name) as session:
                 found = recovery.read_journal_end(session)
@@ -53,10 +51,10 @@ class SavedSession:
             self._sequence = sequence
         return self._sequence
 
-    def commit_tombstones(self, cuts: list[Tombstone]) -> None:
+    def commit_tombstones(self, tombstones: list[Tombstone]) -> None:
         sequence = self.settle()
-        # Not the cut's own time, since readers take the last entry's for the end of the session.
-        entries = (cut.replace(time_ns=time.time_ns()) for cut in cuts)
+        # Not the cutoff, since readers take the last entry's for the end of the session.
+        entries = (tombstone.replace(time_ns=time.time_ns()) for tombstone in tombstones)
         data = b"".join(journal.encode_entry(entry, sequence) for entry in entries)
         start = partial(blocks.preamble, journal.MAGIC)
         try:
@@ -67,7 +65,7 @@ class SavedSession:
             raise
 
     def adopt_journal(self, session: Folder) -> None:
-        """No writer has to learn of the new file."""
+        """Do nothing, since no writer has to learn of the new file."""
 
 
 Session = LiveSession | SavedSession
