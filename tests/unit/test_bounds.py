@@ -161,7 +161,7 @@ def test_unfinished_flush_in_a_nightly_session_is_not_merged_into_it(store):
     assert by_owner(store.path) == {0: 1}
 
 
-def test_kept_file_that_only_a_part_cites_stays(store):
+def test_kept_file_that_only_a_part_refers_to_stays(store):
     image = keep(store, "/rank", 10)
     put(store, image, {1: 1}, NOON)
     save(store, "run")

@@ -209,8 +209,8 @@ def clocks(since_boot, wall, boot="first"):
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-@pytest.mark.parametrize(("step", "doubt"), [(5 * HOUR, HOUR), (999 * DAY, 3 * DAY)])
-def test_step_of_the_clock_is_believed_only_once_it_has_lasted(store, restarts, step, doubt):
+@pytest.mark.parametrize(("step", "wait"), [(5 * HOUR, HOUR), (999 * DAY, 3 * DAY)])
+def test_step_of_the_clock_counts_only_once_it_has_lasted(store, restarts, step, wait):
     clock = RetentionClock(store.root)
 
     def error_at(since_boot, shown_error):
@@ -221,8 +221,8 @@ def test_step_of_the_clock_is_believed_only_once_it_has_lasted(store, restarts, 
     assert error_at(MINUTE, step) == 0
     assert error_at(2 * MINUTE, -step) == -step
     assert error_at(3 * MINUTE, 0) == 0
-    assert error_at(DAY, step) == error_at(DAY + doubt - 1, step) == 0
-    assert error_at(DAY + doubt, step) == step
+    assert error_at(DAY, step) == error_at(DAY + wait - 1, step) == 0
+    assert error_at(DAY + wait, step) == step
 
 
 def test_boot_with_a_clock_years_ahead_expires_nothing(store):

@@ -233,7 +233,7 @@ def test_damaged_bytes_and_what_a_later_opctl_wrote_are_carried_over(store):
     assert len(profile.warnings) == 2
 
 
-def test_file_of_a_newer_format_is_left_alone_with_all_that_it_may_cite(store):
+def test_file_of_a_newer_format_is_left_alone_with_all_that_it_may_refer_to(store):
     some_history(store)
     newer = store.path / "samples/current/0/newer.samples"
     newer.write_bytes(content := b"OPCTLSMP\x03\x00\xfc\xff" + b"whatever comes next")

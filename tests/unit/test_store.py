@@ -141,7 +141,7 @@ def test_file_of_a_newer_format_is_left_alone(directory):
     assert path.read_bytes() == newer
 
 
-def test_reset_removes_the_kept_files_that_only_it_cited(tmp_path):
+def test_reset_removes_the_kept_files_that_only_it_referred_to(tmp_path):
     with writing(tmp_path) as store:
         saved, dropped = (store.image(f"/{name}", [(0, 1, name)]) for name in ("saved", "dropped"))
         store.flush(counts(saved, {0: 1}))

@@ -92,9 +92,9 @@ class JobReader:
         )
 
     def _latest(self, jobs: Folder, index: JobIndex, slot: Slot, record: JobRecord) -> JobRecord:
-        """Return the record, or the one that supersedes it in a file that was not read."""
+        """Return the revision that the index gives, which may lie in a file that was not read."""
         latest = index.get(slot.job_hash, slot.identity)
-        if latest is None or latest == slot or latest.revision < slot.revision:
+        if latest is None or latest == slot:
             return record
         return _record_at(jobs, latest, self.problems) or record
 
