@@ -1,24 +1,59 @@
-"""The things that a report can group by, and what must be recorded for each."""
+"""The table of what reports can group by. Reports, filters and exports all read it."""
 
 import functools
+import operator
 import pwd
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from opanalysis.frames import UNKNOWN_LINE, Detail, Frame
 from opanalysis.series import Series
 from opanalysis.times import format_utc
 from opcore.errors import OpctlError, UsageError
 from opcore.text import nearest
 
 UNKNOWN_USER = "unknown"
-_JOB_CURE = "none was in a job's cgroup; look at --by cgroup, and sample with a --job-pattern"
 
 
-class Dimension(NamedTuple):
-    """`of` is None where the value depends on the offset. `cure` says how to have it recorded."""
+class SeriesDimension(NamedTuple):
+    """A dimension with one value for all the samples of a series. None means not recorded.
 
-    of: Callable[[Series], object] | None
+    `fields` are the fields of the Series and of its Key that `value` reads, so that the others can
+    be summed away while loading. Without them, all are retained. `cure` says how to have the
+    dimension recorded, and `named_by` is a dimension that reports show beside this one.
+    """
+
+    value: Callable[[Series], object]
+    fields: tuple[str, ...] | None = None
+    value_type: type = str
     cure: str | None = None
+    named_by: str | None = None
+
+
+class FrameDimension(NamedTuple):
+    """A dimension with a value for each frame. `detail` says which fields `value` reads.
+
+    With INLINED or LINE, it gets the innermost inlined frame, and otherwise the called function.
+    """
+
+    value: Callable[[Frame], object]
+    detail: Detail = Detail.FUNCTION
+    value_type: type = str
+
+
+class StackDimension(NamedTuple):
+    """A dimension with one value for a whole stack, which it gets with the innermost frame first.
+
+    A sample of a profile without stacks has a stack of one frame.
+    """
+
+    value: Callable[[Sequence[Frame]], object]
+    detail: Detail = Detail.FUNCTION
+    value_type: type = str
+
+
+Dimension = SeriesDimension | FrameDimension | StackDimension
+_Scope = TypeVar("_Scope", SeriesDimension, FrameDimension, StackDimension)
 
 
 @functools.cache
@@ -29,28 +64,59 @@ def user_name(uid: int | None) -> str:
         return str(uid)
 
 
+def _column(
+    field: str, value_type: type = str, cure: str | None = None, *also: str
+) -> SeriesDimension:
+    """Return the dimension of a field of Key, which is a column of the store."""
+    return SeriesDimension(operator.attrgetter(f"key.{field}"), (field, *also), value_type, cure)
+
+
 def _separately(what: str) -> str:
     return f"sample with `opctl record --separate {what}` or `opctl start --separate {what}`"
 
 
-DIMENSIONS = {
-    "image": Dimension(lambda series: series.image.path),
-    "app": Dimension(lambda series: series.key.app),
-    "symbol": Dimension(None),
-    "line": Dimension(None),
-    "inlined": Dimension(None),
-    "address": Dimension(None),
-    "event": Dimension(lambda series: series.key.event),
-    "time": Dimension(lambda series: format_utc(series.start_ns)),
-    "user": Dimension(lambda series: user_name(series.owner)),
-    "job": Dimension(lambda series: series.key.job, _JOB_CURE),
-    "cgroup": Dimension(lambda series: series.key.cgroup, "mount cgroup2 before sampling"),
-    "host": Dimension(lambda series: series.host),
-    "rank": Dimension(lambda series: series.key.rank, _separately("rank")),
-    "pid": Dimension(lambda series: series.key.pid, _separately("process")),
-    "thread": Dimension(lambda series: series.key.thread, _separately("thread")),
-    "cpu": Dimension(lambda series: series.key.cpu, _separately("cpu")),
+def _line_of(frame: Frame) -> str:
+    return f"{frame.file}:{frame.line}" if frame.file else UNKNOWN_LINE
+
+
+_JOB_CURE = "none was in a job's cgroup; look at --by cgroup, and sample with a --job-pattern"
+
+# The order is that of the Parquet export's columns.
+DIMENSIONS: dict[str, Dimension] = {
+    "time": SeriesDimension(lambda series: format_utc(series.start_ns), ("start_ns",)),
+    "host": SeriesDimension(lambda series: series.host, ("host",)),
+    "user": SeriesDimension(lambda series: user_name(series.owner), ("owner",)),
+    "job": _column("job", str, _JOB_CURE),
+    "cgroup": _column("cgroup", str, "mount cgroup2 before sampling"),
+    "rank": _column("rank", int, _separately("rank")),
+    "pid": _column("pid", int, _separately("process"), "process_start_ns"),
+    "thread": _column("thread", int, _separately("thread"), "thread_name")._replace(
+        named_by="thread_name"
+    ),
+    "cpu": _column("cpu", int, _separately("cpu")),
+    "app": _column("app"),
+    "image": FrameDimension(lambda frame: frame.image, Detail.IMAGE),
+    "event": _column("event"),
+    "symbol": FrameDimension(lambda frame: frame.function),
+    "inlined": FrameDimension(lambda frame: frame.function, Detail.FUNCTION | Detail.INLINED),
+    "line": FrameDimension(_line_of, Detail.LINE),
+    "address": FrameDimension(lambda frame: f"{frame.address:#x}", Detail.ADDRESS),
+    "thread_name": _column("thread_name", str, _separately("thread")),
 }
+
+
+def of_scope(scope: type[_Scope], names: Iterable[str] = DIMENSIONS) -> dict[str, _Scope]:
+    """Return those of the named dimensions that are of one of the three classes."""
+    return {name: found for name in names if isinstance(found := DIMENSIONS[name], scope)}
+
+
+def detail_of(names: Iterable[str]) -> Detail:
+    """Return what must be looked up of each frame for these dimensions."""
+    detail = Detail.IMAGE
+    for dimension in map(DIMENSIONS.__getitem__, names):
+        if not isinstance(dimension, SeriesDimension):
+            detail |= dimension.detail
+    return detail
 
 
 def parse_dimensions(given: str | Iterable[str]) -> list[str]:
@@ -58,19 +124,22 @@ def parse_dimensions(given: str | Iterable[str]) -> list[str]:
     names = list(dict.fromkeys(word.strip().lower() for word in words))
     for name in names:
         if name not in DIMENSIONS:
+            choices = sorted(DIMENSIONS)
             raise UsageError(
                 f"cannot group by {name!r}",
-                hint=nearest(name, list(DIMENSIONS)) or f"choose from {', '.join(DIMENSIONS)}",
+                hint=nearest(name, choices) or f"choose from {', '.join(choices)}",
             )
     if "address" in names and "image" not in names:  # It means nothing without its image.
-        names.insert(min(names.index(n) for n in names if DIMENSIONS[n].of is None), "image")
+        names.insert(next(at for at, name in enumerate(names) if detail_of([name])), "image")
     return names
 
 
 def require_recorded(name: str, series: Sequence[Series]) -> None:
     """Fail, rather than show one empty row, if no sample has this dimension."""
-    value_of, cure = DIMENSIONS[name]
+    dimension = DIMENSIONS[name]
+    if not (isinstance(dimension, SeriesDimension) and dimension.cure):
+        return
     # JIT code and guests always carry their pid, which says nothing about the other samples.
-    telling = [s for s in series if not s.image.path.startswith(("[anon]", "[guest"))]
-    if value_of and cure and telling and all(value_of(s) is None for s in telling):
-        raise OpctlError(f"these samples were recorded without their {name}", hint=cure)
+    ordinary = [one for one in series if not one.image.kind.is_per_process]
+    if ordinary and all(dimension.value(one) is None for one in ordinary):
+        raise OpctlError(f"these samples were recorded without their {name}", hint=dimension.cure)

@@ -12,11 +12,11 @@ import os
 import shlex
 import sys
 
-from opanalysis.exports.output import opened
-from opanalysis.reports.annotation.sourcefiles import SourceFiles
+from opanalysis.reports.annotation.instructions import SourceFiles
 from opcore.errors import OpctlError, UsageError
 from opcore.text import printable
 from opctl.cli import Parser
+from opctl.output_file import opened
 from oprofile.reports import options
 from oprofile.reports.columns import Columns
 from oprofile.reports.functions import Functions, ordered
@@ -66,7 +66,7 @@ def _run() -> None:
     arguments = _parser().parse_intermixed_args(words)
     _check(arguments)
     reader = Reader(_PROGRAM, arguments)
-    with reader.telling():
+    with reader.reporting():
         columns = Columns(reader.only(), [*arguments.merge, "lib"])
         functions = Functions(columns, arguments)
         sources = SourceFiles(
@@ -77,8 +77,8 @@ def _run() -> None:
             arguments.base_dirs,
         )
         for function in functions.listed():
-            for offset in itertools.islice(function.at, 1):
-                sources.add_code(function.store, function.image, function.address_of(offset))
+            for address in itertools.islice(function.at, 1):
+                sources.add_code(function.origin.store, function.image, address)
         listings = Listings(functions, sources, arguments.base_dirs)
         heading = _heading(columns, arguments)
         if arguments.assembly:
@@ -174,7 +174,7 @@ def _matches(file: AnnotatedFile, globs: list[str]) -> bool:
 
 
 def _target(folder: str, path: str) -> str:
-    """Debug data may name anything, and must not lead out of the folder."""
+    """Return a path that stays inside the folder, whatever the debug data has named."""
     return os.path.join(folder, os.path.normpath(f"/{path}").lstrip("/"))
 
 

@@ -36,7 +36,7 @@ def _run() -> None:
     if not (output or arguments.list_files):
         raise UsageError("the archive has no name", hint="as in: oparchive -o /tmp/run")
     reader = Reader(_PROGRAM, arguments, is_for_archive=not arguments.list_files)
-    with reader.telling():
+    with reader.reporting():
         profile = reader.only()
         if arguments.list_files:
             files = [f for f in archived_files(profile) if not profile.symbolizer.is_temporary(f)]

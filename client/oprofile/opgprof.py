@@ -4,8 +4,7 @@ opgprof ./app && gprof ./app
 """
 
 from opanalysis.exports import gmon
-from opanalysis.exports.options import Options
-from opanalysis.exports.output import opened
+from opctl.output_file import opened
 from oprofile.reports import options
 from oprofile.reports.reading import Reader
 from oprofile.shared import run_program
@@ -25,7 +24,7 @@ def _run() -> None:
     options.add_threshold(parser, "functions")
     arguments = parser.parse_intermixed_args()
     reader = Reader(_PROGRAM, arguments)
-    with reader.telling():
+    with reader.reporting():
         profile = reader.only()
         with opened(arguments.output_filename) as file:
-            gmon.write(profile, file, Options(threshold=arguments.threshold))
+            gmon.write(profile, file, gmon.Options(threshold=arguments.threshold))

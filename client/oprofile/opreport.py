@@ -10,10 +10,14 @@ import os
 import sys
 from collections.abc import Iterator
 
-from opanalysis.exports.output import opened
-from opanalysis.stacks import has_arcs, has_stacks, referenced_images
+from opanalysis.profile import (
+    has_arcs,
+    has_stacks,
+    referenced_images,
+)
 from opcore.errors import OpctlError, UsageError
 from opctl.cli import Parser
+from opctl.output_file import opened
 from oprofile.reports import options, summary, symbols
 from oprofile.reports.columns import Columns
 from oprofile.reports.functions import SORT_KEYS, Functions
@@ -58,7 +62,7 @@ def _run() -> None:
     arguments = _parser().parse_intermixed_args()
     reader = Reader(_PROGRAM, arguments)
     _check(arguments, compares=reader.old is not None)
-    with reader.telling():
+    with reader.reporting():
         text = "".join(f"{line}\n" for line in _lines(reader, arguments))
         with opened(arguments.output_file or "-") as file:
             file.write(text.encode(sys.stdout.encoding, "backslashreplace"))
@@ -120,12 +124,12 @@ def _hidden_images(sides: list[Functions]) -> set[str]:
     """Return the paths of which no row was shown, if any row was. Two sides pair by base name."""
     name_of = os.path.basename if sides[1:] else str
     shown = {name_of(f.image.path) for side in sides for f in side.listed() if f.is_shown}
-    cited = {i.path for side in sides for _, i in referenced_images(side.columns.profile.series)}
-    return {path for path in cited if shown and name_of(path) not in shown}
+    paths = {i.path for side in sides for _, i in referenced_images(side.columns.profile.series)}
+    return {path for path in paths if shown and name_of(path) not in shown}
 
 
 def _require_alike(old: Columns, new: Columns) -> None:
-    """A single column may be anything: that is how two CPUs or two threads are compared."""
+    """Fail if the columns differ. A single one may, so that two CPUs or threads compare."""
     places = [[column.place for column in side.listed] for side in (old, new)]
     if (len(old), len(new)) != (1, 1) and places[0] != places[1]:
         raise OpctlError(

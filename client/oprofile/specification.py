@@ -6,11 +6,13 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opanalysis.dimensions import DIMENSIONS, require_recorded
-from opanalysis.series import Series
+from opanalysis.profile import (
+    Series,
+    require_recorded,
+)
 from opcore import patterns
 from opcore.errors import UsageError
-from opcore.model.images import KERNEL_IMAGE
+from opcore.model.images import KERNEL_IMAGE, kind_of
 from opcore.units import parse_numbers
 
 _Test = Callable[[Series], bool]
@@ -27,7 +29,7 @@ _BRACES_CURE = "write COMMON { OLD } { NEW }, with spaces around each brace"
 
 
 class EventName(NamedTuple):
-    """`rest` holds modifiers such as `u`. An event with no unit mask has the mask `0`."""
+    """An event's parts. `rest` has modifiers such as `u`, and the default unit mask is `0`."""
 
     event: str
     mask: str
@@ -52,7 +54,7 @@ def _plain_mask(mask: str) -> str:
 
 
 class Specification(NamedTuple):
-    """Each word is a tag and its values. All words must hold, and one value of each."""
+    """Words, each a tag with values. A sample must match one value of every word."""
 
     words: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
@@ -64,7 +66,7 @@ class Specification(NamedTuple):
         return next(iter(self.values("archive")), None)
 
     def sessions(self, stored: Sequence[str], default: Sequence[str]) -> list[str]:
-        """A name that matches none stays, for whoever opens it to refuse."""
+        """Return the selected sessions. A name that matches none stays, to be refused later."""
         wanted = [
             name
             for pattern in self.values("session") or default
@@ -83,7 +85,7 @@ class Specification(NamedTuple):
 
 
 def parse(words: Sequence[str]) -> tuple[Specification | None, Specification]:
-    """The old side, if there are braces, and the new or only one."""
+    """Return the old side, if there are braces, and the new or only one."""
     braces = [at for at, word in enumerate(words) if word in ("{", "}")]
     for word in words:
         if word[1:] and (word[0] == "{" or word[-1] == "}") and not os.path.exists(word):
@@ -100,7 +102,7 @@ def parse(words: Sequence[str]) -> tuple[Specification | None, Specification]:
 
 
 def _combine(common: Sequence[str], side: Sequence[str]) -> Specification:
-    """A side that says where its samples are does so in place of the common part."""
+    """Join the common words and a side's own. Its archive or session replaces the common one."""
     own = list(map(_word, side))
     replaced = {tag for tag, _ in own} & {"archive", "session"}
     found = Specification((*(w for w in map(_word, common) if w[0] not in replaced), *own))
@@ -132,10 +134,9 @@ def _test(tag: str, values: Sequence[str], series: list[Series]) -> _Test:
     if tag in _NUMBERED:
         if "all" in values:
             return lambda _: True
-        numbers, value_of = set(parse_numbers(list(values))), DIMENSIONS[_NUMBERED[tag]].of
+        numbers = set(parse_numbers(list(values)))
         require_recorded(_NUMBERED[tag], series)
-        assert value_of
-        return lambda one: value_of(one) in numbers
+        return lambda one: getattr(one.key, _NUMBERED[tag]) in numbers
     if tag == "count":
         periods = set(map(_period, values))
         return lambda one: period_of(one) in periods
@@ -161,7 +162,7 @@ def _period(text: str) -> int:
 
 
 def period_of(series: Series) -> float:
-    """The mean. A series of imported arcs may have no samples of its own."""
+    """Return the mean period. A series of imported arcs may have no samples of its own."""
     histogram = series.histogram
     counts = [(histogram.samples, histogram.events)]
     if not histogram.samples and histogram.stacks:
@@ -174,7 +175,7 @@ def _matches_any(name: str, globs: Sequence[str]) -> bool:
 
 
 def _path_test(values: Sequence[str]) -> Callable[[str], bool]:
-    """As --image, but kernel code also answers to the names of its files."""
+    """Return a test like that of --image, by which kernel code also matches its file's name."""
     spellings = {
         spelling for value in values for spelling in patterns.expand(patterns.anchor(value))
     }
@@ -189,7 +190,7 @@ def _path_test(values: Sequence[str]) -> Callable[[str], bool]:
             is_file = any(tail.startswith("vmlinux") for tail in tails)
             globs = base_names + [tail for tail in tails if tail.strip("*")]
             return is_file or any(_matches_any(name, globs) for name in _KERNEL_NAMES)
-        if patterns.is_pseudo(path):
+        if not kind_of(path).is_file:
             modules = [
                 tail.partition(".ko")[0].replace("-", "_") for tail in tails if ".ko" in tail
             ]

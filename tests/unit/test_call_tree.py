@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 
 import opctl
-from opanalysis.graph.tree import CallTree, call_tree
+from opanalysis.aggregate import CallTree, Detail, FrameTable
 from opcore.model.images import Image
 from opcore.model.stacks import ARC
 from tests.support.graphs import WHOLE_STACKS, joined, named_stacks, places, write_known
@@ -18,8 +18,18 @@ def stacks_of(tree, samples=None):
     return +found
 
 
+def empty_tree(profile):
+    return CallTree(FrameTable(profile, Detail.FUNCTION, callers=True), "cpu-clock")
+
+
+def tree_of(profile):
+    tree = empty_tree(profile)
+    tree.add(profile.series)
+    return tree
+
+
 def tree_in(session_dir):
-    return call_tree(opctl.load(session_dir), "cpu-clock")
+    return tree_of(opctl.load(session_dir))
 
 
 def test_every_sample_has_one_stack(tmp_path):
@@ -66,7 +76,7 @@ def test_parts_that_are_added_share_their_nodes(tmp_path):
         store.flush(named_stacks(at, {"main solve": 3}))
         store.flush(named_stacks(at, {"main solve": 4, "main": 1}, start=NOON + MINUTE))
     profile = opctl.load(tmp_path)
-    tree = CallTree(profile, "cpu-clock")
+    tree = empty_tree(profile)
     parts = [tree.ends([series]) for series in profile.series]
 
     assert [stacks_of(tree, [end[:2] for end in part]) for part in parts] == [
@@ -85,7 +95,7 @@ def test_jit_code_has_the_name_that_its_process_gave_it(tmp_path):
     names = {1: {64: "one"}, 2: {64: "two"}, 3: {}}
     profile.series = [series._replace(names=names[series.key.pid]) for series in profile.series]
 
-    assert stacks_of(call_tree(profile, "cpu-clock")) == {
+    assert stacks_of(tree_of(profile)) == {
         "main one": 1,
         "main two": 2,
         "main [anon]+0x40": 3,

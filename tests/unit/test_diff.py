@@ -11,7 +11,7 @@ import pytest
 
 import opctl
 from opanalysis.reports.diff.comparison import compare
-from opanalysis.reports.diff.noise import Tally, beyond_noise, share_p_value
+from opanalysis.reports.diff.noise import Cost, beyond_noise, share_p_value
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl
 from tests.support.stores import MINUTE, NOON, counts, writing
@@ -139,15 +139,15 @@ def draw(dice, samples, weights=WEIGHTS):
 
 def marks(*sides):
     """Each side is a list of draws, each with its period."""
-    tallies = []
+    costs = []
     for side in sides:
-        rows, total = [Tally() for _ in range(FUNCTIONS)], Tally()
+        rows, total = [Cost() for _ in range(FUNCTIONS)], Cost()
         for drawn, period in side:
             for function, samples in drawn.items():
                 rows[function].add(samples, samples * period)
                 total.add(samples, samples * period)
-        tallies.append([(row, total) for row in rows])
-    return beyond_noise([share_p_value(*old, *new) for old, new in zip(*tallies, strict=True)])
+        costs.append([(row, total) for row in rows])
+    return beyond_noise([share_p_value(*old, *new) for old, new in zip(*costs, strict=True)])
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def test_few_long_periods_count_as_few_samples_among_many_short_ones(tmp_path):
 
 
 def test_p_value_is_close_to_that_of_fishers_exact_test():
-    old, new, total = Tally(10, 10, 10), Tally(30, 30, 30), Tally(1000, 1000, 1000)
+    old, new, total = Cost(10, 10, 10), Cost(30, 30, 30), Cost(1000, 1000, 1000)
     ways = [math.comb(1000, k) * math.comb(1000, 40 - k) for k in range(41)]
 
     assert share_p_value(old, total, new, total) == pytest.approx(

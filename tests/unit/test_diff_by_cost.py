@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from opanalysis.reports.diff.noise import Slack, Tally, beyond_noise, cost_p_value
+from opanalysis.reports.diff.noise import Cost, Slack, beyond_noise, cost_p_value
 from opcore.model.stacks import TRUNCATED
 from tests.support.command import Opctl
 from tests.support.graphs import joined, named_stacks, places
@@ -62,12 +62,12 @@ def test_costs_at_the_edge_of_the_tolerance_are_almost_never_marked(periods):
 
     def side(period, scale):
         """Each of 50 functions is hit by a Poisson process, for a time that falls with its rank."""
-        rows, total = [], Tally()
+        rows, total = [], Cost()
         for rank in range(50):
             samples, left = 0, scale * 1000 / (rank + 1)
             while (left := left - period * dice.expovariate(1)) > 0:
                 samples += 1
-            rows.append(Tally())
+            rows.append(Cost())
             for tally in (rows[-1], total):
                 tally.add(samples, samples * period)
         return [(row, total) for row in rows]

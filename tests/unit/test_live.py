@@ -2,24 +2,28 @@
 
 import pytest
 
+from opanalysis.live.activity import Ranking
 from opanalysis.live.feed import Feed
 from opanalysis.live.text import page_of
 from opanalysis.live.view import View
 from opcore.errors import DaemonUnavailable
+from tests.support.stores import writing
+
+IMAGE = []
 
 
 def series(app, offset, samples, events, event="cycles"):
     counts = {"offsets": [offset], "samples": [samples], "events": [events]}
-    return {"app": app, "event": event, "image": ["/lib/c", "b", None, None], **counts}
+    return {"app": app, "event": event, "image": IMAGE, **counts}
 
 
 class Daemon:
-    def __init__(self):
+    def __init__(self, store):
         self.asked = []
         self.events = ["cycles", "faults"]
         self.counters = []
         self._series = []
-        self.view = View(Feed(self._recent, lambda: self.counters), lambda _, at: f"f{at // 16}")
+        self.view = View(Feed(self._recent, lambda: self.counters), Ranking(str(store), []))
         self.send()
 
     def send(self, *each):
@@ -27,7 +31,7 @@ class Daemon:
         self.view.feed.poll()
 
     def shown(self, *keys):
-        return [tuple(row[key] for key in keys) for row in self.view.frame()["rows"]]
+        return [tuple(row[key] for key in keys) for row in self.view.update()["rows"]]
 
     def _recent(self, after):
         self.asked.append(after)
@@ -39,8 +43,10 @@ class Daemon:
 
 
 @pytest.fixture
-def daemon():
-    return Daemon()
+def daemon(tmp_path):
+    with writing(tmp_path) as store:
+        IMAGE[:] = store.image("/lib/c", [(0, 16, "f0"), (16, 16, "f1")])
+    return Daemon(tmp_path)
 
 
 def test_shares_are_of_events_and_offsets_join_by_symbol(daemon):
@@ -98,7 +104,7 @@ def test_counters_say_how_far_to_trust_them(daemon):
     ]
     daemon.send()
 
-    assert [" ".join(line.split()) for line in page_of(daemon.view.frame()).table[1:]] == [
+    assert [" ".join(line.split()) for line in page_of(daemon.view.update()).table[1:]] == [
         "1,000 cycles cgroup /job 2.00 per cycle",
         "not counted cycles /a scaled",
         "1,000 cycles /a estimate",

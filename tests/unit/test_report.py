@@ -347,7 +347,7 @@ def test_plain_report_imports_nothing_that_only_other_work_needs(stored):
     result = stored.attempt("report", "-l", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
 
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "opanalysis.profile" in imported
+    assert "opanalysis.aggregate" in imported
     assert not imported & {"rich", "tarfile", "csv", "opanalysis.render.bars"}
 
 

@@ -5,9 +5,13 @@ from array import array
 from collections import Counter
 from typing import BinaryIO
 
+from opanalysis.aggregate import (
+    CallTree,
+    Detail,
+    FrameTable,
+)
+from opanalysis.dataset import Dataset
 from opanalysis.exports.options import Options, first_event
-from opanalysis.graph.tree import call_tree
-from opanalysis.profile import Profile
 from opanalysis.reports.diff.sampling import quantity_of
 from opcore.store.journal import Span
 from opcore.text import printable
@@ -16,8 +20,8 @@ from opcore.text import printable
 _LAST_NUMBER = re.compile(r" (?=[0-9]+(?:\.[0-9]*)?$)")
 
 
-def write(profile: Profile, file: BinaryIO, options: Options) -> None:
-    """With a baseline each line has two counts, the older first."""
+def write(profile: Dataset, file: BinaryIO, options: Options) -> None:
+    """Write a line for each stack. With a baseline, each line has two counts, the older first."""
     event = first_event(profile, options)
     sides = [options.baseline, profile] if options.baseline else [profile]
     by_events = not _has_one_rate(sides, event)
@@ -33,7 +37,7 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
         )
 
 
-def _has_one_rate(sides: list[Profile], event: str) -> bool:
+def _has_one_rate(sides: list[Dataset], event: str) -> bool:
     rates = {
         (described.get("frequency"), described.get("period"))
         for side in sides
@@ -44,7 +48,7 @@ def _has_one_rate(sides: list[Profile], event: str) -> bool:
     return len(rates) <= 1 and (None, None) not in rates  # An aged span may stand for several.
 
 
-def _sampled_spans(profile: Profile) -> list[Span]:
+def _sampled_spans(profile: Dataset) -> list[Span]:
     start_ns = min(series.start_ns for series in profile.series)
     end_ns = max(series.start_ns + series.duration_ns for series in profile.series)
     spans = profile.coverage.spans
@@ -52,10 +56,12 @@ def _sampled_spans(profile: Profile) -> list[Span]:
 
 
 def _fold(
-    profile: Profile, event: str, by_events: bool, inline: bool, names: dict[str, int]
+    profile: Dataset, event: str, by_events: bool, inline: bool, names: dict[str, int]
 ) -> Counter[bytes]:
     """Count by stack, which is the packed numbers of its `names`: as text it could be gigabytes."""
-    tree = call_tree(profile, event, inline=inline)
+    detail = Detail.FUNCTION | Detail.INLINED if inline else Detail.FUNCTION
+    tree = CallTree(FrameTable(profile, detail, callers=True), event)
+    tree.add(profile.series)
     numbers = [names.setdefault(_plain(frame.function), len(names)) for frame in tree.frames]
     folded: Counter[bytes] = Counter()
     for node, count in (tree.events if by_events else tree.samples).items():
@@ -74,5 +80,5 @@ def _in_order(stacks: set[bytes], names: list[str]) -> list[bytes]:
 
 
 def _plain(function: str) -> str:
-    """The format has no escapes, so a name must hold nothing that divides frames or lines."""
+    """Remove what would divide frames or lines, since the format has no escapes."""
     return _LAST_NUMBER.sub("_", printable(function).replace(";", ":").strip()) or "[unknown]"

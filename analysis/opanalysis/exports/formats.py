@@ -3,8 +3,8 @@
 import importlib
 from typing import BinaryIO, NamedTuple
 
+from opanalysis.dataset import Dataset
 from opanalysis.exports.options import Options
-from opanalysis.profile import Profile
 from opanalysis.reports.diff.comparison import made_comparable
 from opcore.errors import OpctlError, UsageError
 from opcore.text import nearest
@@ -16,8 +16,8 @@ class Format(NamedTuple):
     is_text: bool = False
     takes_baseline: bool = False
 
-    def write(self, profile: Profile, file: BinaryIO, options: Options) -> None:
-        """What the export lacks is added to the profile's warnings."""
+    def write(self, profile: Dataset, file: BinaryIO, options: Options) -> None:
+        """Write the export. What it lacks is added to the profile's warnings."""
         for name, side in (("the profile", profile), (options.baseline_name, options.baseline)):
             if side and not side.series:
                 raise OpctlError(
@@ -48,7 +48,7 @@ FORMATS = {
 
 
 def choose_format(name: str | None, output: str) -> Format:
-    """The one that is named, or else the one that the output's name implies."""
+    """Return the format that is named, or else the one that the output's name implies."""
     choices = f"give --format one of {', '.join(FORMATS)}"
     if name is None:
         for one in FORMATS.values():

@@ -6,19 +6,24 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from opanalysis.aggregate import (
+    NO_PARENT,
+    CallTree,
+    Detail,
+    FrameTable,
+    Origin,
+)
+from opanalysis.dataset import Dataset
 from opanalysis.exports.options import Options, first_event
-from opanalysis.graph.naming import Detail, Frame, Naming
-from opanalysis.graph.tree import NO_PARENT, CallTree
-from opanalysis.profile import Profile
 from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
 from opanalysis.symbols.demangle import demangle, shorten
-from opanalysis.symbols.namer import Namer
 from opcore.errors import OpctlError
 from opcore.model.events import is_clock
-from opcore.model.images import Image
-from opcore.patterns import is_pseudo
+from opcore.model.images import Image, kind_of
 from opcore.symboltable import Symbol
+
+__all__ = ["Options", "write"]
 
 _HEADER = struct.pack("<4sI12x", b"gmon", 1)
 _HISTOGRAM, _ARC = 0, 1
@@ -40,16 +45,16 @@ class _Unit(NamedTuple):
     name: bytes
 
 
-def write(profile: Profile, file: BinaryIO, options: Options) -> None:
+def write(profile: Dataset, file: BinaryIO, options: Options) -> None:
     event = first_event(profile, options)
     selected = [one for one in profile.series if one.key.event == event]
     store, image = _choose_binary(profile, selected)
     namer = profile.symbolizer.namer_for(store, image)
     # gprof shares a function's time among its callers by their counts, so those must be of the
     # samples in the histogram, and of no others.
-    tree = CallTree(profile, event, Naming(profile, Detail.ADDRESS, inline=False))
+    tree = CallTree(FrameTable(profile, Detail.FUNCTION | Detail.ADDRESS, callers=True), event)
     tree.add(one for one in selected if one.image[:2] == image[:2])
-    functions = [_function_of(frame, image, namer) for frame in tree.frames]
+    functions = [_symbol_of(origin, image) for origin in tree.table.origins]
     costs: Counter[tuple[int, Symbol]] = Counter()
     samples = 0
     for node, own_samples, events in tree.counted():
@@ -90,8 +95,8 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
         warn("there are no calls, so gprof needs -p; sample with --callgraph to have them")
 
 
-def _choose_binary(profile: Profile, selected: list[Series]) -> tuple[str, Image]:
-    """The only image that was sampled, or else the only application."""
+def _choose_binary(profile: Dataset, selected: list[Series]) -> tuple[str, Image]:
+    """Return the only image that was sampled, or else the only application."""
     paths = {one.image.path for one in selected}
     weights: Counter[str] = Counter()
     for one in selected:
@@ -103,7 +108,7 @@ def _choose_binary(profile: Profile, selected: list[Series]) -> tuple[str, Image
             hint=f"give --image a library, or one of {', '.join(largest)}",
         )
     (path,) = largest
-    if is_pseudo(path):
+    if not kind_of(path).is_file:
         raise OpctlError(
             f"gprof needs a program or a library, which {path} is not",
             hint="choose one with --image, or use --format pprof",
@@ -126,12 +131,12 @@ def _choose_binary(profile: Profile, selected: list[Series]) -> tuple[str, Image
     return next(iter(builds.values()))
 
 
-def _function_of(frame: Frame, image: Image, namer: Namer) -> Symbol | None:
-    """gprof gives every address to the symbol before it, so code without one must stay out.
+def _symbol_of(origin: Origin, image: Image) -> Symbol | None:
+    """Return a frame's symbol, if it is the file's own and not the made-up name of a PLT stub.
 
-    The names of PLT stubs are not the file's own symbols.
+    gprof gives every address to the symbol before it, so code without one must stay out.
     """
-    symbol = namer.function(frame.offset) if (frame.image, frame.build) == image[:2] else None
+    symbol = origin.function.symbol if origin.image[:2] == image[:2] else None
     return symbol if symbol and symbol.name and not symbol.name.endswith("@plt") else None
 
 
@@ -175,7 +180,7 @@ def _histograms(costs: Counter[tuple[int, Symbol]], unit: _Unit, pointer: str) -
 
 
 def _ranges(functions: Iterable[Symbol]) -> list[list[int]]:
-    """The first bin and the end of each run of functions. gprof -c wants no function divided."""
+    """Return the first and end bins of each run of functions. gprof -c needs them undivided."""
     ranges: list[list[int]] = []
     for function in sorted(set(functions)):
         first, end = function.start // _BIN, -(-function.end // _BIN)
@@ -187,7 +192,7 @@ def _ranges(functions: Iterable[Symbol]) -> list[list[int]]:
 
 
 def _arcs(tree: CallTree, functions: list[Symbol | None]) -> Counter[tuple[int, int]]:
-    """Events by the address of a call and the start of its callee, once for each stack."""
+    """Sum events by the address of a call and the start of its callee, once for each stack."""
     pairs = tree.subtrees().totals(
         lambda caller, callee: (
             None if caller == NO_PARENT else functions[caller],

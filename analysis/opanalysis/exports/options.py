@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opanalysis.profile import Profile
-from opanalysis.stacks import events_of
+from opanalysis.dataset import Dataset
 from opcore.errors import OpctlError
 
 
 class Options(NamedTuple):
-    """With a `baseline`, the export compares the profile with that older one.
+    """The options of an export. With a `baseline`, it compares the profile with that older one.
 
     The names are what the user called the two. `inline` expands inlined functions.
     `source` puts annotated source in a page, found as `annotate` finds it.
     `threshold` is the least share of its binary that a function needs to be in a gmon file.
     """
 
-    baseline: Profile | None = None
+    baseline: Dataset | None = None
     baseline_name: str = ""
     name: str = ""
     inline: bool = True
@@ -26,11 +25,11 @@ class Options(NamedTuple):
     threshold: float = 0
 
 
-def first_event(profile: Profile, options: Options) -> str:
-    """For a format that holds one event. It warns of the others."""
-    events = events_of(profile)
+def first_event(profile: Dataset, options: Options) -> str:
+    """Return the event for a format that holds only one, and warn of the others."""
+    events = profile.sampled_events()
     if options.baseline:
-        older = events_of(options.baseline)
+        older = options.baseline.sampled_events()
         if not set(events) & set(older):
             raise OpctlError(
                 f"{options.baseline_name} has {', '.join(older)}, "

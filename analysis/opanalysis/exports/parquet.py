@@ -2,77 +2,106 @@
 
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
-from opanalysis.dimensions import user_name
+from opanalysis.aggregate import (
+    Aggregation,
+    Detail,
+)
+from opanalysis.dataset import Dataset
+from opanalysis.dimensions import (
+    DIMENSIONS,
+    SeriesDimension,
+    detail_of,
+    of_scope,
+)
 from opanalysis.exports.options import Options
 from opanalysis.extras import needed_for
-from opanalysis.labels import Labels
-from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opcore import VERSION
+from opcore.model.images import Image
 
 with needed_for("the format parquet", "pyarrow"):
     import pyarrow
     import pyarrow.parquet
 
 _ROWS_A_GROUP = 1 << 18
-_TEXT, _NUMBER = pyarrow.string(), pyarrow.int64()
-# Signed, as Spark needs, and in microseconds, which every reader takes.
-_TIME = pyarrow.timestamp("us", tz="UTC")
-_OF_SERIES: dict[str, tuple[Any, Callable[[Series], object]]] = {
-    "time": (_TIME, lambda series: series.start_ns // 1000),
-    "duration_ns": (_NUMBER, lambda series: series.duration_ns),
-    "host": (_TEXT, lambda series: series.host),
-    "user": (_TEXT, lambda series: user_name(series.owner)),
-    "uid": (_NUMBER, lambda series: series.owner),
-    "job": (_TEXT, lambda series: series.key.job),
-    "cgroup": (_TEXT, lambda series: series.key.cgroup),
-    "rank": (_NUMBER, lambda series: series.key.rank),
-    "pid": (_NUMBER, lambda series: series.key.pid),
-    "thread": (_NUMBER, lambda series: series.key.thread),
-    "cpu": (_NUMBER, lambda series: series.key.cpu),
-    "app": (_TEXT, lambda series: series.key.app),
-    "image": (_TEXT, lambda series: series.image.path),
-    "build": (_TEXT, lambda series: series.image.build),
-    "event": (_TEXT, lambda series: series.key.event),
+_TYPES = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64()}
+_NUMBER = _TYPES[int]
+
+
+class _Column(NamedTuple):
+    """A column that is not simply a dimension. `value` gets a row's series and image."""
+
+    kind: Any
+    value: Callable[[Series, Image], object]
+
+
+# The columns that follow a dimension's own, or take its place.
+_EXTRA = {
+    "time": {
+        # Signed, as Spark needs, and in microseconds, which every reader takes.
+        "time": _Column(pyarrow.timestamp("us", tz="UTC"), lambda s, _: s.start_ns // 1000),
+        "duration_ns": _Column(_NUMBER, lambda series, _: series.duration_ns),
+    },
+    "user": {"uid": _Column(_NUMBER, lambda series, _: series.owner)},
+    "image": {"build": _Column(_TYPES[str], lambda _, image: image.build)},
 }
-_OF_FUNCTION = {"symbol": _TEXT, "samples": _NUMBER, "events": _NUMBER}
 
 
-def write(profile: Profile, file: BinaryIO, options: Options) -> None:
-    kinds = {name: kind for name, (kind, _) in _OF_SERIES.items()} | _OF_FUNCTION
+def write(profile: Dataset, file: BinaryIO, options: Options) -> None:
+    """Write a column for each dimension that needs no more than the names of functions."""
+    names = [name for name in DIMENSIONS if detail_of([name]) in Detail.FUNCTION]
+    kinds: dict[str, Any] = {}
+    for name in names:
+        kinds[name] = _TYPES[DIMENSIONS[name].value_type]
+        kinds |= {extra: column.kind for extra, column in _EXTRA.get(name, {}).items()}
+        if name == "symbol":  # Later dimensions follow, so that these keep their places.
+            kinds |= {"samples": _NUMBER, "events": _NUMBER}
     about = json.dumps({"version": VERSION, **profile.context()})
     schema = pyarrow.schema(kinds.items(), metadata={"opctl": about})
     with pyarrow.parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-        for columns in _row_groups(profile):
-            writer.write_table(pyarrow.Table.from_arrays(columns, schema=schema))
+        for columns in _row_groups(profile, names, kinds):
+            arrays = [columns[name] for name in kinds]
+            writer.write_table(pyarrow.Table.from_arrays(arrays, schema=schema))
 
 
-def _row_groups(profile: Profile) -> Iterator[list[Any]]:
-    labels = Labels(profile.symbolizer, ["symbol"], profile.series)
-    listed: list[Series] = []
-    # The index of its series, and then its own columns.
-    rows: list[tuple[int, object, int, int]] = []
-    for series in steps(profile.series, "Writing rows"):
-        counts = labels.counts([series]).items()
-        rows += [(len(listed), values[0], both[0], both[1]) for (_, _, values), both in counts]
-        listed.append(series)
+def _row_groups(
+    profile: Dataset, names: list[str], kinds: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    shared = {name: _of_series(one) for name, one in of_scope(SeriesDimension).items()}
+    shared |= {name: one.value for columns in _EXTRA.values() for name, one in columns.items()}
+    own = [name for name in names if name not in shared]
+    aggregation = Aggregation(profile, own)
+    # What many rows share, and for each row an index of that, its own values and its counts.
+    parts: dict[tuple[int, Image], int] = {}
+    rows: list[tuple[object, ...]] = []
+
+    def columns() -> dict[str, Any]:
+        indices, *values = zip(*rows, strict=True)
+        taken = pyarrow.array(indices)
+        found = {
+            name: _array([value(profile.series[n], image) for n, image in parts], kinds[name])
+            for name, value in shared.items()
+        }
+        own_columns = zip([*own, "samples", "events"], values, strict=True)
+        return {name: array.take(taken) for name, array in found.items()} | {
+            name: _array(column, kinds[name]) for name, column in own_columns
+        }
+
+    for number, series in enumerate(steps(profile.series, "Writing rows")):
+        for (image, _, values), counts in aggregation.own([series]).items():
+            rows.append((parts.setdefault((number, image), len(parts)), *values, *counts))
         if len(rows) >= _ROWS_A_GROUP:
-            yield _columns(listed, rows)
-            listed, rows = [], []
+            yield columns()
+            parts, rows = {}, []
     if rows:
-        yield _columns(listed, rows)
+        yield columns()
 
 
-def _columns(listed: list[Series], rows: list[tuple[int, object, int, int]]) -> list[Any]:
-    indices, *own = zip(*rows, strict=True)
-    taken = pyarrow.array(indices)
-    return [
-        *(_array(list(map(of, listed)), kind).take(taken) for kind, of in _OF_SERIES.values()),
-        *map(_array, own, _OF_FUNCTION.values()),
-    ]
+def _of_series(dimension: SeriesDimension) -> Callable[[Series, Image], object]:
+    return lambda series, _: dimension.value(series)
 
 
 def _array(values: Any, kind: Any) -> Any:

@@ -3,24 +3,35 @@
 import enum
 import gzip
 import io
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
+from opanalysis.aggregate import (
+    TRUNCATED_FRAME,
+    Aggregation,
+    CallTree,
+    Detail,
+    Frame,
+    FrameTable,
+)
+from opanalysis.dataset import Dataset
+from opanalysis.dimensions import (
+    DIMENSIONS,
+    FrameDimension,
+    of_scope,
+)
 from opanalysis.exports.options import Options
 from opanalysis.exports.protobuf import field, message, packed, varint
-from opanalysis.graph.grouping import trees_by
-from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
-from opanalysis.graph.tree import CallTree
-from opanalysis.profile import Profile
 from opanalysis.render.table import header
 from opanalysis.stacks import referenced_images
 from opanalysis.symbols.files.places import is_build_id
-from opanalysis.symbols.namer import Namer
-from opcore.model.events import is_clock
-from opcore.patterns import is_pseudo
+from opcore.model.events import unit_of
+from opcore.model.images import ImageKind
 from opcore.text import printable
 
-_LABELS = ["app", "host", "user", "cgroup", "job", "rank", "pid", "thread", "cpu"]
+# The message has its own fields for these.
+_NOT_LABELS = ("time", "event")
 _PAGE = 4096
 # The store has no run-time addresses, so each image gets a range of its own, this far apart.
 _IMAGE_SPACING = 1 << 40
@@ -43,17 +54,21 @@ class _Tag(enum.IntEnum):
     DEFAULT_SAMPLE_TYPE = 14
 
 
-def write(profile: Profile, file: BinaryIO, options: Options) -> None:
+def write(profile: Dataset, file: BinaryIO, options: Options) -> None:
     events = [event for event in profile.event_totals() if event["samples"]]
     names = [event["name"] for event in events]
-    naming = Naming(profile, Detail.ADDRESS, inline=options.inline)
-    tables = _Tables(profile, naming.frames)
-    locations = _Locations(naming, tables)
+    of_frame = of_scope(FrameDimension)
+    shared_names = [name for name in DIMENSIONS if name not in (*of_frame, *_NOT_LABELS)]
+    detail = Detail.FUNCTION | Detail.LINE | Detail.ADDRESS
+    detail |= Detail.INLINED if options.inline else Detail.IMAGE
+    aggregation = Aggregation(profile, shared_names, callers=True, detail=detail, is_quiet=True)
+    tables = _Tables(aggregation.table)
+    locations = _Locations(aggregation.table, tables)
     # No name and no time in the gzip header, so that the same profile gives the same bytes.
     compressed = gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
     with io.BufferedWriter(compressed) as packing:
         packing.write(b"".join(_preamble(profile, events, tables)))
-        for shared, tree in trees_by(profile, _LABELS, profile.series, naming):
+        for shared, tree in aggregation.trees():
             labels = b"".join(tables.label(*item) for item in shared.items())
             column = names.index(tree.event)
             before, after = bytes(2 * column), bytes(2 * (len(names) - column - 1))
@@ -64,11 +79,11 @@ def write(profile: Profile, file: BinaryIO, options: Options) -> None:
         packing.write(b"".join(tables.encode()))
 
 
-def _preamble(profile: Profile, events: list[dict[str, Any]], tables: "_Tables") -> Iterator[bytes]:
+def _preamble(profile: Dataset, events: list[dict[str, Any]], tables: "_Tables") -> Iterator[bytes]:
     text = tables.string
 
     def cost_type(name: str) -> bytes:
-        return message(text(name), text("nanoseconds" if is_clock(name) else "count"))
+        return message(text(name), text(unit_of(name)))
 
     for name in (event["name"] for event in events):
         samples = f"{name}-samples" if events[1:] else "samples"
@@ -90,12 +105,15 @@ class _Locations(dict[int, bytes]):
     given to the function's frame, and the inlined frames have none.
     """
 
-    def __init__(self, naming: Naming, tables: "_Tables") -> None:
-        self._naming, self._tables = naming, tables
+    def __init__(self, table: FrameTable, tables: "_Tables") -> None:
+        self._table, self._tables = table, tables
+        self._chains: dict[int, tuple[int, ...]] = {}
 
     def __missing__(self, number: int) -> bytes:
-        is_inlined = self._naming.frames[number].inlined
-        chain = self._naming.chain_from(number)
+        # With addresses, a function's frame begins only one chain.
+        self._chains |= {chain[0]: chain for chain in self._table.chains[len(self._chains) :]}
+        is_inlined = self._table.frames[number].inlined
+        chain = self._chains.get(number, (number,))
         self[number] = b"" if is_inlined else self._tables.location(chain[::-1])
         return self[number]
 
@@ -104,13 +122,6 @@ def _stacks(tree: CallTree, locations: _Locations) -> Iterator[tuple[bytes, tupl
     """Yield the packed location IDs of each stack, innermost first, with its samples and events."""
     for node, samples, events in tree.counted():
         yield b"".join(map(locations.__getitem__, tree.path(node))), (samples, events)
-
-
-class _Code(NamedTuple):
-    """An image, and what is added to its ELF addresses."""
-
-    namer: Namer
-    base: int
 
 
 class _Mapping:
@@ -129,28 +140,29 @@ class _Mapping:
 class _Tables:
     """The strings, mappings, functions and locations, each numbered when it is first needed."""
 
-    def __init__(self, profile: Profile, frames: list[Frame]) -> None:
-        self._frames = frames
+    def __init__(self, table: FrameTable) -> None:
+        self._frames, self._origins = table.frames, table.origins
         self._strings = {"": 0}
         self._functions: dict[tuple[str, str, str], int] = {}
         self._mappings: dict[tuple[int, int], _Mapping] = {}
         self._locations: list[bytes] = []
-        self._code: dict[tuple[object, ...], _Code] = {}
-        weights = {row["app"]: row["samples"] for row in reversed(profile.rows("app"))}
+        # What is added to the ELF addresses of each build.
+        self._bases: dict[tuple[object, ...], int] = {}
+        profile = table.dataset
+        weights: Counter[str] = Counter()
+        for series in profile.series:
+            weights[series.key.app] += series.histogram.samples
         # pprof takes the first mapping for the program. At base 0, its addresses are the file's.
-        for store, image in sorted(
-            referenced_images(profile.series),
-            key=lambda cited: (is_pseudo(cited[1].path), -weights.get(cited[1].path, 0)),
-        ):
-            namer = profile.symbolizer.namer_for(store, image)
-            code = _Code(namer, len(self._code) * _IMAGE_SPACING)
-            self._code.setdefault((image.path, image.build, namer.checksums), code)
+        files = [one for one in referenced_images(profile.series) if one[1].kind is ImageKind.FILE]
+        for store, image in sorted(files, key=lambda one: -weights[one[1].path]):
+            build = image.path, image.build, profile.symbolizer.namer_for(store, image).checksums
+            self._bases.setdefault(build, len(self._bases) * _IMAGE_SPACING)
 
     def string(self, text: str) -> int:
         return self._strings.setdefault(text, len(self._strings))
 
     def label(self, name: str, value: object) -> bytes:
-        """As a field of a Sample."""
+        """Return a label as a field of a Sample."""
         if value is None:
             return b""
         key = self.string(name)
@@ -161,10 +173,9 @@ class _Tables:
 
     def location(self, chain: tuple[int, ...]) -> bytes:
         """Add the frames of one address, innermost first, and return their packed ID."""
-        frames = [self._frames[number] for number in chain]
         number = len(self._locations) + 1
-        lines = (field(4, message(self._function(frame), frame.line)) for frame in frames)
-        self._locations.append(message(number, *self._place(frames[-1])) + b"".join(lines))
+        lines = (field(4, message(self._function(n), self._frames[n].line)) for n in chain)
+        self._locations.append(message(number, *self._place(chain[-1])) + b"".join(lines))
         return varint(number)
 
     def encode(self) -> Iterator[bytes]:
@@ -182,30 +193,24 @@ class _Tables:
             yield field(_Tag.FUNCTION, message(number, *map(text, names)))
         yield from (field(_Tag.STRING, printable(string).encode()) for string in self._strings)
 
-    def _code_of(self, frame: Frame) -> _Code:
-        return self._code[frame.image, frame.build, frame.checksums]
-
-    def _function(self, frame: Frame) -> int:
-        raw = ""
-        if frame != TRUNCATED_FRAME and not frame.inlined:
-            namer = self._code_of(frame).namer
-            # Symbols that were kept without checksums may be of another build with this build ID.
-            is_own = namer.symbol(frame.offset) == frame.function
-            symbol = namer.function(frame.offset) if is_own else None
-            # pprof demangles a name again, in its own way, if it is the same as the raw one.
-            raw = symbol.name if symbol and symbol.name != frame.function else ""
+    def _function(self, number: int) -> int:
+        frame, symbol = self._frames[number], self._origins[number].function.symbol
+        # pprof demangles a name again, in its own way, if it is the same as the raw one.
+        raw = symbol.name if symbol and not frame.inlined and symbol.name != frame.function else ""
         names = frame.function, raw, frame.file
         return self._functions.setdefault(names, len(self._functions) + 1)
 
-    def _place(self, frame: Frame) -> tuple[int, int]:
-        """The ID of a frame's mapping, and its address there."""
+    def _place(self, number: int) -> tuple[int, int]:
+        """Return the ID of a frame's mapping, and its address there."""
+        frame, namer = self._frames[number], self._origins[number].namer
         if frame == TRUNCATED_FRAME:
             return 0, 0
-        namer, base = self._code_of(frame)
+        build = frame.image, frame.build, frame.checksums
+        base = self._bases.setdefault(build, len(self._bases) * _IMAGE_SPACING)
         # Those of guests and of JIT code are run-time addresses already, and may use all 64 bits.
         shift = base if frame.address < _IMAGE_SPACING else 0
         address = frame.address + shift
-        segment = namer.segment(frame.offset)
+        segment = namer.segment(frame.offset) if namer else None
         key = base, segment.file_offset if segment else -1 - bool(shift)
         if key not in self._mappings:
             self._mappings[key] = _Mapping(len(self._mappings) + 1, frame, address)

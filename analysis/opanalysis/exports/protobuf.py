@@ -23,12 +23,12 @@ def packed(numbers: Iterable[int]) -> bytes:
 
 
 def field(tag: int, value: int | bytes) -> bytes:
-    """A string, a message and packed numbers are all bytes. A zero is the default, and left out."""
+    """Encode a field. Strings, messages and packed numbers are bytes, and a zero is left out."""
     if isinstance(value, bytes):
         return varint(tag << 3 | _LENGTH_DELIMITED) + varint(len(value)) + value
     return varint(tag << 3 | _VARINT) + varint(value) if value else b""
 
 
 def message(*values: int | bytes) -> bytes:
-    """The fields with the tags 1, 2, 3 and so on."""
+    """Encode the fields with the tags 1, 2, 3 and so on."""
     return b"".join([field(tag, value) for tag, value in enumerate(values, 1)])

@@ -1,30 +1,22 @@
 """The samples of some span of time, ranked by application, image or symbol."""
 
-import functools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from opanalysis.aggregate import Aggregation, Values
+from opanalysis.dataset import Dataset
+from opanalysis.load.coverage import Coverage
+from opanalysis.reports.rows import Row, Total
+from opanalysis.series import Series
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
+from opcore.model.histogram import Histogram
 from opcore.model.images import Image
+from opcore.model.keys import Key
 
-Row = dict[str, Any]
-SymbolOf = Callable[[Image, int], str]
-
-# What tells the rows of each ranking apart.
-COLUMNS = {"app": ("app",), "image": ("image",), "symbol": ("app", "image", "symbol")}
-_REMEMBERED_NAMES = 200_000
-
-
-def symbols_for(session_dir: str, warnings: list[str]) -> SymbolOf:
-    symbolizer = Symbolizer(Search(), warnings)
-
-    @functools.lru_cache(_REMEMBERED_NAMES)
-    def symbol_of(image: Image, offset: int) -> str:
-        return symbolizer.namer_for(session_dir, image).symbol(offset)
-
-    return symbol_of
+# The dimensions of each ranking.
+COLUMNS = {"app": ["app"], "image": ["image"], "symbol": ["app", "image", "symbol"]}
 
 
 class Activity:
@@ -32,39 +24,46 @@ class Activity:
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        # By event, application and image, and then by offset.
-        self._samples: dict[tuple[str, str, Image], Counter[int]] = defaultdict(Counter)
-        self._events: dict[tuple[str, str, Image], Counter[int]] = defaultdict(Counter)
+        self._histograms: dict[tuple[Image, Key], Histogram] = defaultdict(Histogram)
 
     def add(self, series: Iterable[Mapping[str, Any]], seconds: float) -> None:
         self.seconds += seconds
         for each in series:
-            key = each["event"], each["app"], Image(*each["image"])
-            counts = zip(each["offsets"], each["samples"], each["events"], strict=True)
-            for offset, samples, events in counts:
-                self._samples[key][offset] += samples
-                self._events[key][offset] += events
+            rows = zip(each["offsets"], each["samples"], each["events"], strict=True)
+            key = Image(*each["image"]), Key(each["event"], each["app"])
+            self._histograms[key].add(Histogram(rows))
 
-    def rows(self, event: str, by: str, symbol_of: SymbolOf) -> list[Row]:
-        """Largest first. Shares are of events, since the period varies from sample to sample."""
-        samples: Counter[tuple[str, ...]] = Counter()
-        events: Counter[tuple[str, ...]] = Counter()
-        for key, offsets in self._samples.items():
-            sampled, app, image = key
-            if sampled != event:
-                continue
-            if by != "symbol":
-                name = app if by == "app" else image.path
-                samples[name,] += offsets.total()
-                events[name,] += self._events[key].total()
-                continue
-            for offset, count in offsets.items():
-                names = app, image.path, symbol_of(image, offset)
-                samples[names] += count
-                events[names] += self._events[key][offset]
-        total = events.total() or 1
+    def copy(self) -> "Activity":
+        other = Activity()
+        other.seconds = self.seconds
+        for key, histogram in self._histograms.items():
+            other._histograms[key].add(histogram)
+        return other
+
+    def series(self, store: str, event: str) -> list[Series]:
         return [
-            dict(zip(COLUMNS[by], names, strict=True))
-            | {"samples": samples[names], "events": count, "percent": 100 * count / total}
-            for names, count in sorted(events.items(), key=lambda item: (-item[1], item[0]))
+            Series(store, None, None, image, 0, 0, key, histogram)
+            for (image, key), histogram in self._histograms.items()
+            if key.event == event
+        ]
+
+
+class Ranking:
+    """Ranks activity with the symbols that the daemon has kept in `store`."""
+
+    def __init__(self, store: str, warnings: list[str]) -> None:
+        self._store = store
+        self._empty = Dataset([], [], Coverage(), Symbolizer(Search(), warnings), warnings, "")
+
+    def rows(self, activity: Activity, event: str, by: str) -> list[Row]:
+        """Return the rows, the largest first."""
+        profile = self._empty.with_series(activity.series(self._store, event))
+        sums: dict[Values, list[int]] = defaultdict(lambda: [0, 0])
+        for (_, _, values), counts in Aggregation(profile, COLUMNS[by]).own().items():
+            sums[values][0] += counts[0]
+            sums[values][1] += counts[1]
+        total = Total(event, sum(events for _, events in sums.values()))
+        return [
+            dict(zip(COLUMNS[by], values, strict=True)) | total.cost(counts)
+            for values, counts in sorted(sums.items(), key=lambda item: (-item[1][1], item[0]))
         ]

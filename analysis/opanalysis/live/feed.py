@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from opanalysis.live.activity import Activity, Row
+from opanalysis.live.activity import Activity
+from opanalysis.reports.rows import Row
 
 Message = dict[str, Any]
 
 
 class Feed:
-    """`recent` takes the serial of its last reply. Errors of both callables pass through."""
+    """The polled state. `recent` takes the serial of its last reply. Errors pass through."""
 
     def __init__(
         self, recent: Callable[[int | None], Message], counters: Callable[[], list[Row]]
@@ -30,9 +31,9 @@ class Feed:
         return [event["name"] for event in self.events]
 
     def snapshot(self) -> "Feed":
-        """A copy that later polls leave alone."""
+        """Return a copy that later polls leave alone."""
         frozen = copy.copy(self)
-        frozen.total = copy.deepcopy(self.total)
+        frozen.total = self.total.copy()
         return frozen
 
     def poll(self) -> None:

@@ -10,13 +10,13 @@ import time
 from typing import NoReturn
 
 from opanalysis.live.text import Page, page_of
-from opanalysis.live.view import COUNTERS, Frame, View
+from opanalysis.live.view import COUNTERS, Update, View
 from opcore.errors import OpctlError
 from opcore.text import printable
 
 _HELP = "q quit  a app  s symbol  i image  c counters  e event  t total  p pause"
 _VIEW_KEYS = {ord("a"): "app", ord("s"): "symbol", ord("i"): "image", ord("c"): COUNTERS}
-_FIRST_FRAME_SECONDS = 0.25
+_FIRST_UPDATE_SECONDS = 0.25
 
 
 def is_possible() -> bool:
@@ -31,7 +31,7 @@ def is_possible() -> bool:
 
 
 def show(view: View, interval: float) -> None:
-    """Until the person quits. However it ends, the terminal is left as it was found."""
+    """Show the view until the user quits. However it ends, the terminal is restored."""
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, _leave)
     # Restoring a terminal that has hung up fails, and there is nobody to tell.
@@ -59,7 +59,7 @@ class _Screen:
             curses.curs_set(0)
 
     def run(self, interval: float) -> None:
-        due = time.monotonic() + min(interval, _FIRST_FRAME_SECONDS)
+        due = time.monotonic() + min(interval, _FIRST_UPDATE_SECONDS)
         while os.isatty(0):
             self._draw()
             self._window.timeout(max(math.ceil(1000 * (due - time.monotonic())), 0))
@@ -84,7 +84,7 @@ class _Screen:
             self._shown = self._compose()
 
     def _choose(self, key: int) -> bool:
-        """False if the key has no bearing on the view."""
+        """Apply a key to the view, and return whether it had an effect."""
         if key in _VIEW_KEYS:
             self._view.by = _VIEW_KEYS[key]
         elif key == ord("\t"):
@@ -107,9 +107,9 @@ class _Screen:
             if not self._view.frozen:
                 self._shown = self._compose()
 
-    def _compose(self) -> Frame | OpctlError:
+    def _compose(self) -> Update | OpctlError:
         try:
-            return self._view.frame()
+            return self._view.update()
         except OpctlError as error:
             return error
 

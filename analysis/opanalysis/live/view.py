@@ -1,13 +1,13 @@
-"""What a person has chosen to see, and the frame that this makes of a feed."""
+"""What a person has chosen to see, and the update that this makes of a feed."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from opanalysis.live.activity import COLUMNS, SymbolOf
+from opanalysis.live.activity import COLUMNS, Ranking
 from opanalysis.live.feed import Feed
 
 # As `opctl top --json` prints it.
-Frame = dict[str, Any]
+Update = dict[str, Any]
 
 COUNTERS = "counters"
 VIEWS = (*COLUMNS, COUNTERS)
@@ -16,14 +16,14 @@ VIEWS = (*COLUMNS, COUNTERS)
 @dataclass
 class View:
     feed: Feed
-    symbol_of: SymbolOf
+    ranking: Ranking
     by: str = "app"
     event: str | None = None
     is_total: bool = False
     frozen: Feed | None = None
 
     def toggle_pause(self) -> None:
-        """The feed itself must go on being polled, or its total would have a gap."""
+        """Freeze or release the view. The feed is still polled, or its total would have a gap."""
         self.frozen = None if self.frozen else self.feed.snapshot()
 
     def next_view(self) -> None:
@@ -33,13 +33,13 @@ class View:
         if names := (self.frozen or self.feed).event_names:
             self.event = names[(self._index_among(names) + 1) % len(names)]
 
-    def frame(self) -> Frame:
+    def update(self) -> Update:
         feed = self.frozen or self.feed
         if self.by == COUNTERS or not feed.events:  # A daemon that only counts has none.
             return {"state": feed.state, "by": COUNTERS, "rows": feed.read_counters()}
         activity = feed.total if self.is_total else feed.latest
         event = feed.events[self._index_among(feed.event_names)]
-        rows = activity.rows(event["name"], self.by, self.symbol_of)
+        rows = self.ranking.rows(activity, event["name"], self.by)
         return {
             "state": feed.state,
             "by": self.by,
@@ -50,5 +50,5 @@ class View:
         }
 
     def _index_among(self, names: list[str]) -> int:
-        """The daemon's events can change at any time, and the chosen one may be gone."""
+        """Return the index of the chosen event, or 0 if the daemon no longer samples it."""
         return names.index(self.event) if self.event in names else 0

@@ -2,32 +2,37 @@
 
 from collections.abc import Hashable, Iterable
 
-from opanalysis.dimensions import DIMENSIONS
+from opanalysis.dimensions import SeriesDimension, detail_of, of_scope
 from opanalysis.series import Series
 from opcore.model.histogram import Histogram
 from opcore.model.keys import Key
 
-# The dimensions that a profile can still tell apart. None stands for all that was recorded.
+# The fields of a Series and its Key, and `offset`, that are not summed away. None stands for all.
 Kept = frozenset[str] | None
 
-_ALWAYS_KEPT = frozenset({"image", "event"})
-_BY_OFFSET = frozenset(name for name, dimension in DIMENSIONS.items() if dimension.of is None)
+_ALWAYS = frozenset({"event", "guest"})
 # A guest's symbols are given to one process on one host.
-_GUEST_PREFIX = "[guest"
-_KEPT_FOR_GUESTS = frozenset({"host", "pid"}) | _BY_OFFSET
-_DIMENSION_OF_FIELD = {"process_start_ns": "pid", "guest": "image"}
+_FOR_GUESTS = frozenset({"host", "pid", "process_start_ns", "offset"})
 
 
 def kept_for(dimensions: Iterable[str] | None) -> Kept:
-    """What must be kept to group by these. Offsets serve all the dimensions that need them."""
+    """Return the fields that must be retained to group by these dimensions."""
     if dimensions is None:
         return None
-    kept = _ALWAYS_KEPT.union(dimensions)
-    return kept | _BY_OFFSET if kept & _BY_OFFSET else kept
+    names = list(dimensions)
+    fields = _ALWAYS | {"offset"} if detail_of(names) else _ALWAYS
+    for dimension in of_scope(SeriesDimension, names).values():
+        if dimension.fields is None:
+            return None
+        fields = fields.union(dimension.fields)
+    return fields
 
 
 class PreAggregation:
-    """It never changes a histogram that it was given, which Dask may give to a task again."""
+    """Sums the series that are equal in the retained fields.
+
+    It never changes a histogram that it was given, since Dask may give that to a task again.
+    """
 
     def __init__(self, kept: Kept) -> None:
         self._kept = kept
@@ -42,7 +47,7 @@ class PreAggregation:
             self._series[len(self._series)] = series
             return
         series = _reduced(series, self._kept)
-        when = (series.start_ns, series.duration_ns) if "time" in self._kept else None
+        when = (series.start_ns, series.duration_ns) if "start_ns" in self._kept else None
         jit_names = frozenset(series.names.items())
         label = series.host, series.owner, series.image, series.key, when, jit_names
         known = self._series.setdefault(label, series)
@@ -72,19 +77,19 @@ class PreAggregation:
 
 
 def _reduced(series: Series, kept: frozenset[str]) -> Series:
-    if series.image.path.startswith(_GUEST_PREFIX):
-        kept |= _KEPT_FOR_GUESTS
+    if series.image.kind.is_guest:
+        kept |= _FOR_GUESTS
     values = {
         field: value
         for field, value in zip(Key._fields, series.key, strict=True)
-        if value is not None and _DIMENSION_OF_FIELD.get(field, field) in kept
+        if value is not None and field in kept
     }
     histogram, names = series.histogram, series.names
-    if "address" not in kept and not histogram.stacks:
+    if "offset" not in kept and not histogram.stacks:
         histogram, names = Histogram([(0, histogram.samples, histogram.events)]), {}
     return series._replace(
         host=series.host if "host" in kept else None,
-        owner=series.owner if "user" in kept else None,
+        owner=series.owner if "owner" in kept else None,
         key=Key(**{"app": "", **values}),  # type: ignore[arg-type]
         histogram=histogram,
         names=names,

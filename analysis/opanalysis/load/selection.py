@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from opanalysis.dimensions import DIMENSIONS, UNKNOWN_USER, require_recorded
+from opanalysis.dimensions import UNKNOWN_USER, SeriesDimension, of_scope, require_recorded
 from opanalysis.hosts import Hosts
 from opanalysis.paths import Paths
 from opanalysis.series import Series
@@ -14,6 +14,7 @@ from opanalysis.stacks import CALLGRAPH_CURE, has_stacks, passing_through
 from opanalysis.times import Time, parse_span_ns
 from opcore import patterns
 from opcore.errors import OpctlError, UsageError
+from opcore.model.images import kind_of
 from opcore.text import split_events
 from opcore.units import parse_numbers
 
@@ -24,7 +25,7 @@ Words = str | int | Iterable[str | int] | None
 def words_of(
     given: Words, split: Callable[[str], list[str]] = lambda text: text.split(",")
 ) -> list[str]:
-    """The values of an option that may be repeated, and may hold commas."""
+    """Return the values of an option that may be repeated, and may hold commas."""
     items = [] if given is None else [given] if isinstance(given, str | int) else given
     return [word.strip() for item in items for word in split(str(item))]
 
@@ -38,22 +39,22 @@ class _NamedPaths:
 
     def __call__(self, path: str) -> bool:
         if path not in self._verdicts:
-            name = path[1:-1] if patterns.is_pseudo(path) else path.rpartition("/")[2]
+            name = path.rpartition("/")[2] if kind_of(path).is_file else path[1:-1]
             is_named = name in self._base_names or patterns.matches(path, self._spellings)
             self._verdicts[path] = is_named
         return self._verdicts[path]
 
 
 def _path_test(image: Paths) -> PathTest | None:
-    """None stands for all."""
+    """Return a test for the named images, or None if all are wanted."""
     spellings = patterns.spellings_of(image)
     return None if spellings is None else _NamedPaths(spellings, _base_names(image))
 
 
 class Selection(NamedTuple):
-    """An empty field selects everything. `values` holds the wanted values of a dimension.
+    """The samples that a command asks for. An empty field selects everything.
 
-    `any_job` selects the samples that were taken in a batch job.
+    `values` holds the wanted values of each dimension, and `any_job` asks for any batch job.
     """
 
     image: PathTest | None = None
@@ -93,7 +94,7 @@ class Selection(NamedTuple):
         through: Paths = None,
         at: Time = None,
     ) -> "Selection":
-        """Each keyword takes what the option of the same name does."""
+        """Return a selection. Each keyword takes what the option of the same name does."""
         values: dict[str, set[object]] = {
             "job": set(words_of(job)),
             "pid": set(parse_numbers(words_of(pid))),
@@ -112,7 +113,7 @@ class Selection(NamedTuple):
         )
 
     def admitted(self, series: list[Series]) -> list[Series]:
-        """Applies what can be judged of each series alone. `narrow` does the rest."""
+        """Return the series that pass the tests of a single series. `narrow` does the rest."""
         tests: list[Callable[[Series], bool]] = []
         if is_named := self.image:
             tests.append(lambda s: is_named(s.image.path) or is_named(s.key.app))
@@ -127,12 +128,12 @@ class Selection(NamedTuple):
         return [s for s in series if all(test(s) for test in tests)] if tests else series
 
     def narrow(
-        self, admitted: list[Series], specimens: list[Series], recorded_events: Iterable[str]
+        self, admitted: list[Series], distinct: list[Series], recorded_events: Iterable[str]
     ) -> list[Series]:
-        """`specimens` stand for all that was read, admitted or not."""
+        """Select by event and by stack. `distinct` has a series of each key that was read."""
         events = self.matching_events(recorded_events)
         for name in self.values:
-            require_recorded(name, specimens)
+            require_recorded(name, distinct)
         selected = [s for s in admitted if s.key.event in events]
         if not (self.through and selected):
             return selected
@@ -150,10 +151,10 @@ class Selection(NamedTuple):
             admitted = [series for series in admitted if series.key.event in events]
         return list(passing_through(admitted, self.through)) if self.through else admitted
 
-    def why_empty(self, series: list[Series], cited: set[str]) -> str:
-        """For a selection that left none of these, whose stacks pass through the `cited` paths."""
+    def why_empty(self, series: list[Series], referenced: set[str]) -> str:
+        """Say why none of these series is selected. Their stacks have the `referenced` paths."""
         sampled = {path for s in series for path in (s.image.path, s.key.app)}
-        if self.image and any(map(self.image, cited)) and not any(map(self.image, sampled)):
+        if self.image and any(map(self.image, referenced)) and not any(map(self.image, sampled)):
             return "that image only called others; --through selects the samples taken under it"
         if self.image and not any(map(self.image, sampled)):
             return "no sample is of that image; `opctl report --by app,image` lists the names"
@@ -164,7 +165,7 @@ class Selection(NamedTuple):
         return "none of the stored samples is in the selection"
 
     def matching_events(self, recorded: Iterable[str]) -> list[str]:
-        """`cycles` also selects `cycles:u`, unless plain `cycles` was recorded too."""
+        """Return the selected events. `cycles` selects `cycles:u`, unless it was recorded too."""
         names = list(recorded)
         found = []
         for wanted in (event.lower() for event in self.events):
@@ -185,7 +186,7 @@ def _matches(event: str, names: Collection[str]) -> list[str]:
 
 
 def _base_names(image: Paths) -> set[str]:
-    """A bare name also selects by base name, since the profile may be another machine's."""
+    """Return the bare names. They select by base name, as the profile may be from elsewhere."""
     if isinstance(image, str):
         image = patterns.split_entries(image)
     names = [] if image is None or isinstance(image, os.PathLike) else image
@@ -193,8 +194,7 @@ def _base_names(image: Paths) -> set[str]:
 
 
 def _has_value(name: str, wanted: set[object]) -> Callable[[Series], bool]:
-    value_of = DIMENSIONS[name].of
-    assert value_of is not None
+    value_of = of_scope(SeriesDimension)[name].value
     return lambda series: value_of(series) in wanted
 
 

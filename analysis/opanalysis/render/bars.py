@@ -9,13 +9,13 @@ from opcore.text import printable
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-_PATIENCE_SECONDS = 0.5
+_DELAY_SECONDS = 0.5
 
 
 class Bars:
     """A progress listener. Work that ends soon shows nothing, and never pays for importing rich."""
 
-    def __init__(self, timeout_seconds: float = _PATIENCE_SECONDS) -> None:
+    def __init__(self, timeout_seconds: float = _DELAY_SECONDS) -> None:
         self._due = time.monotonic() + timeout_seconds
         self._lock = threading.Lock()
         self._work: dict[str, tuple[int, int]] = {}

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from opanalysis.profile import Row
 from opanalysis.render.columns import align
 from opanalysis.render.table import cell, header
 from opanalysis.reports.diff.comparison import Comparison
 from opanalysis.reports.diff.views import COST, SHARE
+from opanalysis.reports.rows import Row
 from opcore.model.events import is_clock
 from opcore.text import printable
 
@@ -20,7 +20,7 @@ _TITLES = {
 def render(
     comparison: Comparison, *, full_names: bool = False, is_filtered: bool = False
 ) -> list[str]:
-    """`is_filtered` says that a symbol filter chose the rows."""
+    """Return the lines of a comparison. `is_filtered` says that a symbol filter chose the rows."""
     lines, view = [], comparison["view"]
     for side in ("old", "new"):
         lines.append(f"{side.capitalize() + ':':<10}{printable(comparison[side]['source'])}")

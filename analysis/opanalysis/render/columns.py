@@ -10,7 +10,7 @@ _PADDED_WIDTHS = set(range(61))
 
 
 def align(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
-    """One line for each row, with every cell made safe for a terminal."""
+    """Return a line for each row, with every cell made safe for a terminal."""
     columns = []
     for index, column in enumerate(zip(*rows, strict=True)):
         cells = column if "".join(column).isprintable() else list(map(printable, column))

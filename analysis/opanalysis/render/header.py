@@ -6,10 +6,9 @@ from typing import Any
 
 from opanalysis.dimensions import user_name
 from opanalysis.hosts import abbreviate
+from opanalysis.reports.rows import Report
 from opanalysis.times import format_local
 from opcore.text import describe_event, describe_reasons, printable
-
-Report = dict[str, Any]
 
 _LONGEST_NODE_SET = 80
 _MOST_LISTED = 3

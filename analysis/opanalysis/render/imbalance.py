@@ -1,11 +1,11 @@
 """The imbalance report as text."""
 
-from opanalysis.profile import Row
 from opanalysis.render import table
 from opanalysis.render.columns import align
+from opanalysis.reports.rows import Row
+from opcore.model.events import is_clock
 from opcore.units import SECOND_NS
 
-_CLOCKS = ("cpu-clock", "task-clock")
 _NUMBERS = ("min", "mean", "max", "excess")
 
 
@@ -26,7 +26,7 @@ def render(report: table.Report, *, full_names: bool = False) -> list[str]:
 
     for whole in report["wholes"]:
         event = whole["event"]
-        amount = f"Seconds of {event}" if _is_clock(event) else f"Counts of {event}"
+        amount = f"Seconds of {event}" if is_clock(event) else f"Counts of {event}"
         rows = [
             ["%", *_NUMBERS, "outlier", *names],
             _numbers(whole, report) + [("(all)" if i == 0 else "") for i in range(len(names))],
@@ -38,13 +38,9 @@ def render(report: table.Report, *, full_names: bool = False) -> list[str]:
     return lines + table.footer(report["hidden"], [whole["event"] for whole in report["wholes"]])
 
 
-def _is_clock(event: str) -> bool:
-    return event.partition(":")[0] in _CLOCKS
-
-
 def _numbers(row: Row, report: table.Report) -> list[str]:
-    is_clock = _is_clock(row["event"])
-    amounts = (f"{row[n] / SECOND_NS:,.3f}" if is_clock else f"{row[n]:,.0f}" for n in _NUMBERS)
+    is_time = is_clock(row["event"])
+    amounts = (f"{row[n] / SECOND_NS:,.3f}" if is_time else f"{row[n]:,.0f}" for n in _NUMBERS)
     return [f"{row['percent']:.2f}", *amounts, _outlier(row, report)]
 
 

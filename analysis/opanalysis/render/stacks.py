@@ -1,16 +1,27 @@
 """Trees, and the callers and callees of functions, as text."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from opanalysis.graph.grouping import FRAME_DIMENSIONS
-from opanalysis.profile import Row
+from opanalysis.dimensions import (
+    FrameDimension,
+    of_scope,
+)
+from opanalysis.frames import UNKNOWN_LINE
 from opanalysis.render.columns import align
-from opanalysis.render.table import Report, cell, footer, header, image_labels, render
+from opanalysis.render.table import (
+    Report,
+    cell,
+    footer,
+    header,
+    image_labels,
+    render,
+    shown_columns,
+)
+from opanalysis.reports.rows import Row
 from opanalysis.reports.tree import BOTTOM_UP
-from opanalysis.symbols.namer import UNKNOWN_LINE
 from opcore.text import printable
 
 
@@ -33,7 +44,9 @@ def render_tree(report: Report, *, full_names: bool = False, strokes: Strokes = 
     is_bottom_up, has_symbols = report["tree"] == BOTTOM_UP, "symbol" in report["by"]
     images = image_labels(report["rows"], short=True)
     events = [event["name"] for event in report["events"] if event["samples"]]
-    shared = ["event"] * bool(events[1:]) + [n for n in report["by"] if n not in FRAME_DIMENSIONS]
+    of_frame = of_scope(FrameDimension)
+    shared = ["event"] * bool(events[1:]) + [n for n in shown_columns(report) if n not in of_frame]
+    places = [name for name in report["by"] if name in of_frame and name not in ("image", "symbol")]
     titles = ["samples", "%"] if is_bottom_up else ["inclusive", "%", "self", "%"]
     numbers = range(len(titles))
     what = "function" if has_symbols else "image"
@@ -48,7 +61,11 @@ def render_tree(report: Report, *, full_names: bool = False, strokes: Strokes = 
                 table.append([""] * len(titles))
             costs = _cost(row) if is_bottom_up else _cost(row, "inclusive_") + _cost(row)
             image = images[row["image"], row["build"]]
-            names = [image, branch + _name(row, full_names)] if has_symbols else [branch + image]
+            names = (
+                [image, branch + _name(row, full_names, places)]
+                if has_symbols
+                else [branch + image]
+            )
             table.append(costs + names)
         title = ", ".join(f"{name} {value}" for name, value in zip(shared, values, strict=True))
         lines += ["", *([printable(f"{title}:")] if title else []), *align(table, numbers)]
@@ -90,18 +107,17 @@ def _cost(row: Row, prefix: str = "") -> list[str]:
     return [f"{samples:,}", f"{row[f'{prefix}percent']:.2f}"] if samples else ["", ""]
 
 
-def _name(row: Row, full_names: bool) -> str:
+def _name(row: Row, full_names: bool, places: Sequence[str] = ()) -> str:
     words = [cell(row, "symbol", full_names)]
     words += [f"({mark})" for mark in ("inlined", "recursive") if row.get(f"is_{mark}")]
     if (line := row.get("line")) not in (None, UNKNOWN_LINE):
         words.append(f"at {line if full_names else os.path.basename(line)}")
-    if row.get("address"):
-        words.append(row["address"])
+    words += [str(row[name]) for name in places if name != "line" and row[name] is not None]
     return " ".join(words)
 
 
 def _branches(rows: list[Row], strokes: Strokes) -> Iterator[str]:
-    """What to draw before each row. Only forks indent, so that deep stacks stay on the screen."""
+    """Yield what to draw before each row. Only forks indent, so deep stacks fit the screen."""
     has_next = [False] * len(rows)
     has_previous = [False] * len(rows)
     path: list[int] = []

@@ -2,22 +2,30 @@
 
 import os
 from collections import defaultdict
-from typing import Any
 
-from opanalysis.dimensions import DIMENSIONS
-from opanalysis.profile import Profile, Row
+from opanalysis.dataset import trails
+from opanalysis.dimensions import (
+    detail_of,
+)
 from opanalysis.render.columns import align
 from opanalysis.render.header import header, several
+from opanalysis.reports.rows import Report, Row, name_columns
 from opanalysis.reports.view import has_inclusive, lines_of
-from opanalysis.stacks import referenced_images
 from opanalysis.symbols.demangle import shorten
 from opanalysis.times import format_local
-from opcore.model.images import Image
 from opcore.text import printable
 
-__all__ = ["Report", "cell", "footer", "header", "image_labels", "render", "trails"]
+__all__ = [
+    "Report",
+    "cell",
+    "footer",
+    "header",
+    "image_labels",
+    "render",
+    "shown_columns",
+    "trails",
+]
 
-Report = dict[str, Any]
 
 _HIDERS = {
     "symbol": "The symbol filter",
@@ -35,8 +43,8 @@ def render(report: Report, *, full_names: bool = False) -> list[str]:
     if not report["rows"] and list(report["hidden"]) == ["symbol"]:
         cure = "`opctl report -l` lists those with samples, and a glob such as '*part*' finds more"
         return [*lines, f"No function passes the symbol filter: {cure}."]
-    names = [name for name in report["by"] if name != "event"]
-    is_short = any(DIMENSIONS[name].of is None for name in names)
+    names = shown_columns(report)
+    is_short = bool(detail_of(names))
     images = image_labels(report["rows"], short=is_short) if "image" in names else {}
     # The title of each pair of columns, and the prefix of its keys.
     costs = {"self": "", "inclusive": "inclusive_"} if has_inclusive(report) else {"": ""}
@@ -63,23 +71,18 @@ def render(report: Report, *, full_names: bool = False) -> list[str]:
     return lines + align(table, right=range(len(titles))) + footer(report["hidden"], events)
 
 
-def trails(*profiles: Profile) -> list[str]:
-    """For each image, where its files were looked for, and what became of each candidate."""
-    lines: dict[Image, list[str]] = {}
-    for profile in profiles:
-        for store, image in referenced_images(profile.series):
-            profile.symbolizer.files_for(store, image)
-        lines |= profile.symbolizer.trails()
-    return [
-        line
-        for image, trail in sorted(lines.items(), key=lambda item: item[0].path)
-        if trail
-        for line in (f"{image.path} (build {image.build or 'unknown'})", *(f"  {t}" for t in trail))
-    ]
+def shown_columns(report: Report) -> list[str]:
+    """Return the dimensions of the rows, each followed by its name if any row has one."""
+    names, beside = [], name_columns(report["by"])
+    for name in report["by"]:
+        names += [name] * (name != "event")
+        if name in beside and any(row.get(beside[name]) for row in report["rows"]):
+            names.append(beside[name])
+    return names
 
 
 def image_labels(rows: list[Row], *, short: bool) -> dict[tuple[str, str | None], str]:
-    """What to call each image and build: no more than tells it from the others."""
+    """Return the shortest label that tells each image and build from the others."""
     images = {(row["image"], row["build"]) for row in rows}
     paths_by_name, builds_by_path = defaultdict(set), defaultdict(set)
     for path, build in images:

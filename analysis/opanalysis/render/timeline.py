@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import pairwise
 from typing import Any
 
-from opanalysis.profile import Profile
+from opanalysis.dataset import Dataset
 from opanalysis.render import table
 from opanalysis.render.columns import align
 from opanalysis.reports.timeline import Bar, describe_gaps, divide
@@ -21,8 +21,8 @@ _GAPS = {
 }
 
 
-def render(report: dict[str, Any], profile: Profile) -> list[str]:
-    """Bars show the first event for each second sampled, so that slices of any width compare."""
+def render(report: dict[str, Any], profile: Dataset) -> list[str]:
+    """Return the lines. A bar is the first event's rate, so slices of any width compare."""
     events = [event["name"] for event in report["events"] if event["samples"]]
     timeline = divide(profile, _MOST_LINES)
     sums = _sums(report, timeline.bars)
@@ -69,7 +69,7 @@ def render(report: dict[str, Any], profile: Profile) -> list[str]:
 
 
 def _sums(report: dict[str, Any], bars: list[Bar]) -> list[Counter[tuple[str, str]]]:
-    """For each bar, the amounts of its rows by event."""
+    """Return, for each bar, the amounts of its rows by event."""
     sums: list[Counter[tuple[str, str]]] = [Counter() for _ in bars]
     of_time = {
         format_utc(start_ns): one

@@ -1,64 +1,69 @@
 """The direct callers and callees of functions, from stacks and from imported arcs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
-from opanalysis.arranging.symbols import Globs, base_names, symbol_test
-from opanalysis.graph.naming import Detail, Frame, Naming
-from opanalysis.graph.tree import NO_PARENT, CallTree
-from opanalysis.reports.stack_rows import Hidden, Row, Total, identity
-from opanalysis.stacks import events_of
+from opanalysis.aggregate import (
+    NO_PARENT,
+    CallTree,
+    Detail,
+    Frame,
+    FrameTable,
+    Globs,
+    SymbolFilter,
+    base_names,
+)
+from opanalysis.dataset import Dataset
+from opanalysis.reports.rows import Hidden, Report, Row, Total, identity, warnings_about
 from opcore.errors import OpctlError, UsageError
 from opcore.text import nearest
-
-if TYPE_CHECKING:
-    from opanalysis.profile import Profile, SymbolTest
 
 RELATIONS = {"callers": "caller", "callees": "callee"}
 
 
 def calls_report(
-    profile: Profile,
+    profile: Dataset,
     symbol: Globs,
     *,
     threshold: float = 0,
     limit: int | None = None,
     inline: bool = True,
-) -> dict[str, Any]:
-    """`threshold` and `limit` trim the callers and the callees of each function."""
-    if not (symbol and (matches := symbol_test(symbol, None))):
+) -> Report:
+    """Return the report. `threshold` and `limit` trim each function's callers and callees."""
+    profile.require_loaded(["symbol"])
+    profile.require_stacks(or_arcs=True)
+    if not (symbol and (matches := SymbolFilter(symbol))):
         raise UsageError("no function is named", hint="give a name or a glob, such as '*'")
     context = profile.context()
-    naming = Naming(profile, Detail.FUNCTION, inline=inline)
+    detail = Detail.FUNCTION | Detail.INLINED if inline else Detail.FUNCTION
+    table = FrameTable(profile, detail, callers=True)
     hidden = Hidden()
     rows: list[Row] = []
     for event in context["events"]:
-        tree = CallTree(profile, event["name"], naming)
+        tree = CallTree(table, event["name"])
         tree.add(profile.series)
         total = Total(event["name"], event["events"])
         for row in sorted(_functions(tree, matches, total), key=_largest_first):
             for relation in RELATIONS:
                 row[relation] = _trimmed(row[relation], threshold, limit, total, hidden)
             rows.append(row)
-    if events_of(profile) and not rows:
+    if profile.sampled_events() and not rows:
         wanted = [symbol] if isinstance(symbol, str) else list(symbol)
-        known = {base_names(frame.function)[1] for frame in naming.frames}
+        known = {base_names(frame.function)[1] for frame in table.frames}
         raise OpctlError(
             f"no stack has a function that matches {' or '.join(wanted)}",
             hint=nearest(wanted[0], sorted(known)) or "`opctl report -l` lists the functions",
         )
+    related = (call for row in rows for relation in RELATIONS for call in row[relation])
     return context | {
         "why_empty": profile.why_empty,
         "hidden": hidden.by_option(),
-        "warnings": list(profile.warnings),
+        "warnings": warnings_about(profile, (row["image"] for row in (*rows, *related))),
         "rows": rows,
     }
 
 
 def flattened(rows: list[Row]) -> Iterator[Row]:
-    """For a format without nesting: each function's row, and then one for each of its calls."""
+    """Yield each function's row and then one for each call, for a format without nesting."""
     for row in rows:
         of = {"function": row["symbol"], "function_image": row["image"], "event": row["event"]}
         yield row | of | {"relation": "self", "is_inlined": None}
@@ -67,7 +72,7 @@ def flattened(rows: list[Row]) -> Iterator[Row]:
             yield from (blank | call | of | {"relation": relation} for call in row[key])
 
 
-def _functions(tree: CallTree, matches: SymbolTest, total: Total) -> Iterator[Row]:
+def _functions(tree: CallTree, matches: SymbolFilter, total: Total) -> Iterator[Row]:
     # A function is one, whether it was inlined or called. That is a property of the call.
     functions = [frame._replace(inlined=False) for frame in tree.frames]
     firsts: dict[Frame, int] = {}
@@ -87,15 +92,16 @@ def _functions(tree: CallTree, matches: SymbolTest, total: Total) -> Iterator[Ro
         both[1] += events
 
     rows: dict[int, Row] = {}
-    for number in {*own, *(same[end] for arc in tree.arcs for end in arc)}:
-        if matches(functions[number].function):
-            rows[number] = (
-                identity(functions[number])
-                | {"event": tree.event}
-                | total.cost(own.get(number, [0, 0]))
-                | total.cost(inclusive.get(number), "inclusive_")
-                | {relation: [] for relation in RELATIONS}
-            )
+    for number in tree.table.matching(
+        matches, {*own, *(same[end] for arc in tree.arcs for end in arc)}
+    ):
+        rows[number] = (
+            identity(functions[number])
+            | {"event": tree.event}
+            | total.cost(own.get(number, [0, 0]))
+            | total.cost(inclusive.get(number), "inclusive_")
+            | {relation: [] for relation in RELATIONS}
+        )
     for (caller, callee), counts in calls.items():
         if caller != NO_PARENT and (caller in rows or same[callee] in rows):
             call = {"is_inlined": tree.frames[callee].inlined} | total.cost(counts)

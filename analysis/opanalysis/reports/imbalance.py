@@ -1,22 +1,25 @@
 """How unevenly each function's cost falls on the hosts or the ranks."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
 
+from opanalysis.aggregate import (
+    Aggregation,
+    SymbolFilter,
+    Values,
+)
+from opanalysis.dataset import Dataset
+from opanalysis.dimensions import (
+    SeriesDimension,
+    of_scope,
+)
 from opanalysis.hosts import abbreviate, in_order
-from opanalysis.labels import Labels, SymbolTest, Values
 from opanalysis.progress import steps
+from opanalysis.reports.rows import Report, Row, build_of, warnings_about
+from opanalysis.reports.view import View
 from opanalysis.series import Series
 from opcore.errors import OpctlError, UsageError
-from opcore.patterns import is_pseudo
-
-if TYPE_CHECKING:
-    from opanalysis.profile import Profile, Row
 
 UNITS = ("host", "rank")
 # What a profile must keep for this, beside the dimensions of the rows.
@@ -30,16 +33,16 @@ Unit = str | int
 Label = tuple[Values, str | None]
 
 
-def units_of(profile: Profile, across: str, event: str | None = None) -> list[Unit]:
-    """All that ran a selected program while the event was sampled."""
+def units_of(profile: Dataset, across: str, event: str | None = None) -> list[Unit]:
+    """Return the hosts or ranks that ran a selected program while the event was sampled."""
     members = [member for member in profile.coverage.members if event in (None, member[0])]
     if across == "host":
         return [*in_order({host for _, host, _ in members if host is not None})]
     return [*sorted({rank for _, _, rank in members if rank is not None})]
 
 
-def choose_unit(profile: Profile, across: str | None) -> str:
-    """Ranks, where there are several."""
+def choose_unit(profile: Dataset, across: str | None) -> str:
+    """Return what to compare across. The default is ranks, where there are several."""
     if across is None:
         return "rank" if units_of(profile, "rank")[1:] else "host"
     if across not in UNITS:
@@ -48,7 +51,7 @@ def choose_unit(profile: Profile, across: str | None) -> str:
 
 
 class _Spread:
-    """Takes the units in order. One that is passed over had no sample, and counts as 0."""
+    """The sum and extremes of a cost. It takes units in order, and one that is skipped has 0."""
 
     __slots__ = ("events", "following", "high", "high_at", "low", "low_at", "samples")
 
@@ -58,7 +61,7 @@ class _Spread:
 
     def add(self, index: int, samples: int, events: int) -> None:
         if self.following < index:
-            self.pass_over(index)
+            self.skip_to(index)
         self.following = index + 1
         self.samples += samples
         self.events += events
@@ -67,30 +70,30 @@ class _Spread:
         if events < self.low:
             self.low, self.low_at = events, index
 
-    def pass_over(self, end: int) -> None:
+    def skip_to(self, end: int) -> None:
         if self.following < end and self.low:
             self.low, self.low_at = 0, self.following
 
 
 class Imbalance:
-    """Of one event. Costs are sums of periods, so nodes that sample at other rates compare."""
+    """The spread of one event. Costs are sums of periods, so other sampling rates compare too."""
 
     def __init__(
         self,
-        profile: Profile,
+        profile: Dataset,
         event: str,
         across: str,
         names: list[str],
-        passes: SymbolTest | None = None,
+        passes: SymbolFilter | None = None,
     ) -> None:
         self.units = units_of(profile, across, event)
         self._event, self._names = event, names
-        unit_of = attrgetter("host" if across == "host" else "key.rank")
-        self._series: dict[Unit, list[Series]] = {unit: [] for unit in self.units}
+        unit_of = of_scope(SeriesDimension)[across].value
+        self._series: dict[object, list[Series]] = {unit: [] for unit in self.units}
         placed = [s for s in profile.series if s.key.event == event and unit_of(s) is not None]
         for series in placed:
             self._series[unit_of(series)].append(series)
-        self._labels = Labels(profile.symbolizer, names, placed, passes)
+        self._aggregation = Aggregation(profile, names, passes)
         self._whole = _Spread()
         self._longest_period = 1.0
         for index, listed in enumerate(self._series.values()):
@@ -100,13 +103,11 @@ class Imbalance:
             self._longest_period = max(self._longest_period, events / (samples or 1))
 
     def costs(self) -> Iterator[dict[Label, list[int]]]:
-        """Each unit's samples and events. One is held at a time, since there may be thousands."""
-        has_image = "image" in self._names
+        """Yield each unit's samples and events, one at a time since there may be thousands."""
         for listed in steps(self._series.values(), "Comparing"):
             sums: dict[Label, list[int]] = {}
-            for image, _, parts in self._labels.groups(listed):
-                # Two builds at one path are two images. The kernel is one, whatever a node runs.
-                build = image.build if has_image and not is_pseudo(image.path) else None
+            for image, _, parts in self._aggregation.own_in_parts(listed):
+                build = build_of(image, self._names)
                 for values, samples, events in parts:
                     both = sums.setdefault((values, build), [0, 0])
                     both[0] += samples
@@ -117,7 +118,7 @@ class Imbalance:
         return {"units": len(self.units)} | self._describe(self._whole, 1)
 
     def rows(self) -> list[Row]:
-        """First those in which evening the work out would save the most."""
+        """Return the rows, first those in which balancing the work would save the most."""
         spreads: dict[Label, _Spread] = defaultdict(_Spread)
         for index, sums in enumerate(self.costs()):
             for label, (samples, events) in sums.items():
@@ -134,11 +135,11 @@ class Imbalance:
 
     def _describe(self, spread: _Spread, rows: int) -> Row:
         count = len(self.units)
-        spread.pass_over(count)
+        spread.skip_to(count)
         mean = spread.events / count
         is_high = (spread.high + int(spread.low)) * count >= 2 * spread.events
         extreme, at = (spread.high, spread.high_at) if is_high else (spread.low, spread.low_at)
-        surprise = _surprise(extreme / self._longest_period, mean / self._longest_period)
+        exponent = _chernoff_exponent(extreme / self._longest_period, mean / self._longest_period)
         return {
             "event": self._event,
             "samples": spread.samples,
@@ -151,16 +152,16 @@ class Imbalance:
             "min_at": self.units[spread.low_at],
             "max_at": self.units[spread.high_at],
             "outlier": self.units[at] if spread.high > spread.low else None,
-            "is_significant": surprise > math.log(2 * count * rows / _FALSE_ALARMS),
+            "is_significant": exponent > math.log(2 * count * rows / _FALSE_ALARMS),
         }
 
 
-def _surprise(count: float, mean: float) -> float:
-    """Chernoff's bound: a Poisson count strays this far with a chance below exp(-surprise)."""
+def _chernoff_exponent(count: float, mean: float) -> float:
+    """Return e such that a Poisson count strays this far with a chance below exp(-e)."""
     return mean - count + (count * math.log(count / mean) if count else 0)
 
 
-def hosts_of_ranks(profile: Profile) -> dict[int, str]:
+def hosts_of_ranks(profile: Dataset) -> dict[int, str]:
     hosts = defaultdict(set)
     for _, host, rank in profile.coverage.members:
         if host is not None and rank is not None:
@@ -169,8 +170,15 @@ def hosts_of_ranks(profile: Profile) -> dict[int, str]:
 
 
 def imbalance_report(
-    profile: Profile, across: str, names: list[str], passes: SymbolTest | None
-) -> dict[str, Any]:
+    profile: Dataset,
+    across: str | None,
+    by: str | Iterable[str],
+    passes: SymbolFilter,
+    view: View | None = None,
+) -> Report:
+    names = profile.dimensions(by)
+    profile.require_loaded([*NEEDED_DIMENSIONS, *["symbol"] * bool(passes)])
+    (across,) = profile.dimensions(choose_unit(profile, across))
     if across in names:
         raise UsageError(
             f"cannot both group by {across} and compare across it", hint="take it out of --by"
@@ -194,7 +202,7 @@ def imbalance_report(
         hosts = hosts_of_ranks(profile)
         for row in (*wholes, *rows):
             row["outlier_host"] = hosts.get(row["outlier"])
-    return context | {
+    report: Report = context | {
         "by": names,
         "across": across,
         "wholes": wholes,
@@ -203,12 +211,16 @@ def imbalance_report(
         "warnings": list(profile.warnings),
         "rows": rows,
     }
+    report = view.apply(report) if view else report
+    if "image" in names:
+        report["warnings"] = warnings_about(profile, (row["image"] for row in report["rows"]))
+    return report
 
 
-def jobs_with_ranks(profile: Profile) -> int:
+def jobs_with_ranks(profile: Dataset) -> int:
     return len({series.key.job for series in profile.series if series.key.rank is not None})
 
 
-def _warn_of_jobs(profile: Profile) -> None:
+def _warn_of_jobs(profile: Dataset) -> None:
     if (jobs := jobs_with_ranks(profile)) > 1:
         profile.warnings.append(f"the ranks of {jobs:,} jobs are added up; --job chooses one")

@@ -3,20 +3,22 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from opanalysis.dimensions import user_name
+from opanalysis.dataset import Dataset
+from opanalysis.dimensions import (
+    user_name,
+)
 from opanalysis.load.coverage import Coverage
-from opanalysis.profile import Profile
 from opanalysis.series import Series
 from opanalysis.times import format_utc
+from opcore.model.events import is_clock
 from opcore.units import SECOND_NS
 
 # What a profile must tell apart for `list_jobs`.
 JOB_DIMENSIONS = ("job", "user", "host", "app")
-_CLOCKS = ("cpu-clock", "task-clock")
 
 
-def list_jobs(profile: Profile) -> list[dict[str, Any]]:
-    """A row for each job, oldest first, as `opctl jobs --json` prints them."""
+def list_jobs(profile: Dataset) -> list[dict[str, Any]]:
+    """Return a row for each job, oldest first, as `opctl jobs --json` prints them."""
     by_job: dict[str, list[Series]] = defaultdict(list)
     for series in profile.series:
         if series.key.job is not None:
@@ -30,7 +32,7 @@ def _row(job: str, listed: list[Series], coverage: Coverage) -> dict[str, Any]:
     for series in listed:
         samples[series.key.event] += series.histogram.samples
     # Events measure the same time over again, so one stands for all: a clock, if there is one.
-    event = max(samples, key=lambda name: (_is_clock(name), "cycles" in name, samples[name]))
+    event = max(samples, key=lambda name: (is_clock(name), "cycles" in name, samples[name]))
     apps: Counter[str] = Counter()
     owners: Counter[int | None] = Counter()
     for series in listed:
@@ -46,7 +48,7 @@ def _row(job: str, listed: list[Series], coverage: Coverage) -> dict[str, Any]:
     )
     hosts = {series.host for series in listed if series.host}
     cpu_seconds = None
-    if _is_clock(event):
+    if is_clock(event):
         cpu_seconds = apps.total() / SECOND_NS
     elif "cycles" in event:
         spans = [
@@ -68,7 +70,3 @@ def _row(job: str, listed: list[Series], coverage: Coverage) -> dict[str, Any]:
         "app": app,
         "app_percent": 100 * its_events / (apps.total() or 1),
     }
-
-
-def _is_clock(event: str) -> bool:
-    return event.startswith(_CLOCKS)

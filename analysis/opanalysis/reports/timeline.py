@@ -3,14 +3,11 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
+from opanalysis.dataset import Dataset
 from opanalysis.series import Series
-from opanalysis.times import format_utc
 from opcore.units import SECOND_NS
-
-if TYPE_CHECKING:
-    from opanalysis.profile import Profile
 
 MOST_BARS = 240
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -26,7 +23,7 @@ Interval = tuple[int, int]
 
 
 class Bar(NamedTuple):
-    """Whole time slices, but no wider than the sampling in them. Bars never overlap."""
+    """Some whole time slices, clipped to when sampling was on. Bars never overlap."""
 
     start_ns: int
     end_ns: int
@@ -42,7 +39,7 @@ class Timeline(NamedTuple):
         return bar.end_ns - bar.start_ns - sum(end - start for start, end in off)
 
 
-def divide(profile: "Profile", most_bars: int = MOST_BARS) -> Timeline:
+def divide(profile: Dataset, most_bars: int = MOST_BARS) -> Timeline:
     # Slices differ in length, among hosts and with age, and none can be split.
     slices = _union({_slice(series) for series in profile.series})
     spans = [(span.start_ns, span.end_ns) for span in profile.coverage.spans]
@@ -62,8 +59,8 @@ def divide(profile: "Profile", most_bars: int = MOST_BARS) -> Timeline:
     return Timeline(bars, [(start, end) for start, end in gaps if start < end])
 
 
-def describe_gaps(profile: "Profile", timeline: Timeline) -> list[tuple[int, int, str | None]]:
-    """Each gap, and its cause: `stopped`, `paused` or `crashed`. A change of settings is none."""
+def describe_gaps(profile: Dataset, timeline: Timeline) -> list[tuple[int, int, str | None]]:
+    """Return each gap of a second or more with its cause: `stopped`, `paused` or `crashed`."""
     spans = sorted(profile.coverage.spans, key=lambda span: span.end_ns)
     described = []
     for start_ns, end_ns in timeline.gaps:
@@ -74,29 +71,12 @@ def describe_gaps(profile: "Profile", timeline: Timeline) -> list[tuple[int, int
     return described
 
 
-def describe_pauses(profile: "Profile") -> list[dict[str, Any]]:
-    """Those during the profile's time slices, on any host, or all if there are no samples."""
-    pauses = profile.coverage.known_pauses()
-    if pauses and profile.series:
-        starts, ends = zip(*map(_slice, profile.series), strict=True)
-        first_ns, last_ns = min(starts), max(ends)
-        pauses = [one for one in pauses if one[0] < last_ns and (one[1] or last_ns) > first_ns]
-    return [
-        {
-            "start": format_utc(start_ns),
-            "end": end_ns and format_utc(end_ns),
-            "seconds": end_ns and (end_ns - start_ns) / SECOND_NS,
-        }
-        for start_ns, end_ns in pauses
-    ]
-
-
 def _slice(series: Series) -> Interval:
     return series.start_ns, series.start_ns + max(series.duration_ns, 1)
 
 
 def _union(intervals: Iterable[Interval]) -> list[Interval]:
-    """Sorted. Those that merely touch stay apart."""
+    """Return the merged intervals in order. Those that merely touch stay apart."""
     merged: list[Interval] = []
     for start, end in sorted(intervals):
         if merged and start < merged[-1][1]:
@@ -118,7 +98,7 @@ def _within(union: list[Interval], bounds: Interval) -> list[Interval]:
 
 
 def _grouped(slices: list[Interval], sampled_ns: int, most_bars: int) -> list[Interval]:
-    """Those that start in the same round stretch of time, for the shortest that gives few bars."""
+    """Group slices by round stretches of time, of the shortest width that gives few bars."""
     if len(slices) <= most_bars:
         return slices
     for width_ns in (seconds * SECOND_NS for seconds in _WIDTHS):

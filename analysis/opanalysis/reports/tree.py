@@ -4,34 +4,40 @@ Only the branches that are shown are ever built: a whole bottom-up tree has a ro
 frame of every distinct stack.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
-from opanalysis.arranging.symbols import Globs, symbol_test
-from opanalysis.graph.grouping import FRAME_DIMENSIONS, FRAME_VALUES, detail_for, trees_by
-from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Naming
-from opanalysis.graph.tree import NO_PARENT, CallTree
-from opanalysis.reports.stack_rows import Hidden, Row, Total, identity
+from opanalysis.aggregate import (
+    NO_PARENT,
+    TRUNCATED_FRAME,
+    Aggregation,
+    CallTree,
+    Detail,
+    Globs,
+    SymbolFilter,
+)
+from opanalysis.dataset import Dataset
+from opanalysis.dimensions import (
+    FrameDimension,
+    of_scope,
+)
+from opanalysis.reports.rows import Hidden, Report, Row, RowNames, Total, identity, warnings_about
 from opcore.model.subtrees import Subtrees
-
-if TYPE_CHECKING:
-    from opanalysis.profile import Profile
 
 TOP_DOWN, BOTTOM_UP = "top-down", "bottom-up"
 # To be read, a tree gets the first of these thresholds that leaves it so few rows.
 READABLE_THRESHOLDS = 0.5, 1, 2, 3, 5
 READABLE_ROWS = 200
+_ALWAYS = ("image", "symbol", "inlined")
 # A node, and the samples and events that it brings to a branch.
 _Part = tuple[int, int, int]
 
 
 class Shape(NamedTuple):
-    """Each field is the option of the same name. Without a threshold, a readable one is chosen."""
+    """The options of a tree. Without a threshold, a readable one is chosen."""
 
     bottom_up: bool = False
     symbol: Globs = None
@@ -52,22 +58,26 @@ class _Branch(NamedTuple):
     parts: list[_Part]
 
 
-def tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, Any]:
-    """Return the report with its rows in a list."""
-    report = streamed_tree_report(profile, names, shape)
-    return report | {"rows": list(report["rows"])}
-
-
-def streamed_tree_report(profile: Profile, names: list[str], shape: Shape) -> dict[str, Any]:
-    """Return the report with an iterator of its rows. `hidden` is filled in as that ends."""
+def tree_report(profile: Dataset, by: str | Iterable[str], shape: Shape) -> Report:
+    """Return the report with an iterator of rows. `warnings` and `hidden` are set as that ends."""
+    names = profile.dimensions(by)
+    profile.require_stacks()
     context = profile.context()
     totals = {event["name"]: Total(event["name"], event["events"]) for event in context["events"]}
-    is_by_image = FRAME_DIMENSIONS.keys() & names == {"image"}
-    is_by_image &= not (shape.symbol or shape.exclude_symbol)
-    detail = Detail.IMAGE if is_by_image else detail_for(names, Detail.FUNCTION)
-    naming = Naming(profile, detail, inline=shape.inline, folds=not shape.keep_recursion)
-    places = [name for name in ("line", "address") if name in names]
-    trees = list(trees_by(profile, names, profile.series, naming))
+    of_frame = of_scope(FrameDimension, names)
+    is_by_image = of_frame.keys() == {"image"} and not (shape.symbol or shape.exclude_symbol)
+    # A row always has its image and function. The other dimensions of frames tell more of it.
+    places = [name for name in of_scope(FrameDimension) if name in of_frame and name not in _ALWAYS]
+    shared_names = [name for name in names if name not in of_frame]
+    detail = Detail.FUNCTION | Detail.INLINED if shape.inline else Detail.FUNCTION
+    aggregation = Aggregation(
+        profile,
+        [*shared_names, *places],
+        callers=True,
+        detail=Detail.IMAGE if is_by_image else detail,
+        is_quiet=True,
+    )
+    trees = list(aggregation.trees(folds=is_by_image or not shape.keep_recursion))
     order = list(totals)
     trees.sort(key=lambda t: (order.index(t[1].event), t[0].get("time", ""), -t[1].events.total()))
     walks = [_Walk(tree, shape, totals[tree.event]) for _, tree in trees]
@@ -75,10 +85,13 @@ def streamed_tree_report(profile: Profile, names: list[str], shape: Shape) -> di
     if threshold is None:
         threshold = max(map(_Walk.readable_threshold, walks), default=READABLE_THRESHOLDS[0])
     left_out: dict[str, list[Row]] = {}
+    warnings: list[str] = []
+    row_names = RowNames(profile, names)
 
     def rows(threshold: float) -> Iterator[Row]:
-        hidden = Hidden()
+        hidden, images = Hidden(), set()
         for (shared, tree), walk in zip(trees, walks, strict=True):
+            shared |= row_names.of(shared)
             for depth, branch, costs in walk.branches(threshold, hidden):
                 frame = tree.frames[branch.frame_number]
                 row = {"depth": depth, **shared, **identity(frame), "is_inlined": frame.inlined}
@@ -88,19 +101,21 @@ def streamed_tree_report(profile: Profile, names: list[str], shape: Shape) -> di
                     row["image"] = frame.image or frame.function
                     del row["symbol"]
                 for name in places:
-                    row[name] = None if frame == TRUNCATED_FRAME else FRAME_VALUES[name](frame)
+                    row[name] = None if frame == TRUNCATED_FRAME else of_frame[name].value(frame)
+                images.add(row["image"])
                 yield row | {"event": tree.event} | costs
         left_out.update(hidden.by_option())
+        warnings.extend(warnings_about(profile, map(str, images)))
 
-    shared_names = [name for name in names if name not in FRAME_DIMENSIONS and name != "event"]
+    shown_names = [name for name in shared_names if name != "event"]
     return context | {
         "tree": BOTTOM_UP if shape.bottom_up else TOP_DOWN,
-        "by": [*shared_names, "image", *([] if is_by_image else ["symbol"]), *places],
+        "by": [*shown_names, "image", *([] if is_by_image else ["symbol"]), *places],
         "threshold": threshold,
         "why_empty": profile.why_empty,
-        "warnings": list(profile.warnings),
         "rows": rows(threshold),
         "hidden": left_out,
+        "warnings": warnings,
     }
 
 
@@ -114,7 +129,7 @@ class _Walk:
         self._own = {end[0]: end for end in self._ends}
 
     def readable_threshold(self) -> float:
-        """It stops short of one that would hide everything."""
+        """Return the first threshold that leaves few enough rows, but not one that hides all."""
         chosen = READABLE_THRESHOLDS[0]
         for threshold in READABLE_THRESHOLDS:
             rows = len(list(islice(self.branches(threshold, Hidden()), READABLE_ROWS + 1)))
@@ -124,13 +139,13 @@ class _Walk:
         return chosen
 
     def branches(self, threshold: float, hidden: Hidden) -> Iterator[tuple[int, _Branch, Row]]:
-        """Each that is shown, with its depth and its costs, the largest of its siblings first."""
+        """Yield each branch that is shown with its depth and costs, the largest sibling first."""
         roots = self._roots
         samples = self._tree.samples.total() - sum(part[1] for part in roots)
         if samples:
             events = self._tree.events.total() - sum(part[2] for part in roots)
             hidden.add("symbol", self._total, samples, events)
-        # Of this tree, so that one function or one thread is shown as finely as a whole profile.
+        # A share of this tree, so that one function or thread is shown as finely as a profile.
         least = threshold * sum(part[2] for part in roots) / 100
         step = self._callers if self._shape.bottom_up else self._callees
         pending = [(0, branch) for branch in reversed(self._shown(roots, 0, least, hidden))]
@@ -195,6 +210,4 @@ class _Walk:
         return Subtrees(self._tree.named, self._ends)
 
     def _matching(self, globs: Globs) -> set[int]:
-        matches, frames = symbol_test(globs, None), self._tree.frames
-        numbers = set(self._tree.frame_numbers)
-        return {number for number in numbers if matches and matches(frames[number].function)}
+        return self._tree.table.matching(SymbolFilter(globs), set(self._tree.frame_numbers))

@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from opanalysis.reports.rows import Report, Row
 from opcore.errors import UsageError
 from opcore.text import nearest
 
-Row = dict[str, Any]
-Report = dict[str, Any]
 # What text shows on one line: a row for each event.
 Line = dict[str, Row]
 
@@ -35,7 +34,7 @@ def lines_of(report: Report) -> list[Line]:
 
 
 class View(NamedTuple):
-    """Each field is the option of the same name."""
+    """The order and the number of rows. Each field is the option of the same name."""
 
     threshold: float = 0
     limit: int | None = None
@@ -43,7 +42,7 @@ class View(NamedTuple):
     reverse: bool = False
 
     def apply(self, report: Report) -> Report:
-        """The report with its rows arranged, and with `hidden` saying what is left out."""
+        """Return the report with its rows arranged, and with `hidden` saying what is left out."""
         if self == View():
             return report
         lines = lines_of(report)
@@ -68,7 +67,7 @@ class View(NamedTuple):
 
 
 def _amount(lines: list[Line]) -> list[Row]:
-    """For each event, the number of these rows and their sums."""
+    """Return, for each event, the number of these rows and their sums."""
     sums: dict[str, Row] = {}
     for row in (row for line in lines for row in line.values()):
         empty = {"event": row["event"], "rows": 0, "samples": 0, "percent": 0}
@@ -96,7 +95,7 @@ def _sort_key(name: str, report: Report) -> Callable[[Line], Any]:
 
 
 def _natural(name: str, value: object) -> object:
-    """Numbers go by value, so that line 9 comes before line 10."""
+    """Return a sort key in which numbers go by value, so that line 9 comes before line 10."""
     if name == "address":
         return len(str(value)), value
     parts = re.split(r"([0-9]{1,30})", "" if value is None else str(value))

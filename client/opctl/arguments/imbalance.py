@@ -3,12 +3,15 @@
 import argparse
 import sys
 
+from opanalysis.aggregate import (
+    SymbolFilter,
+)
+from opanalysis.dataset import Dataset
 from opanalysis.load.selection import words_of
-from opanalysis.profile import Profile
 from opanalysis.render import imbalance
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.render.table import Report
-from opanalysis.reports.imbalance import SPREAD_COLUMNS, UNITS
+from opanalysis.reports.imbalance import SPREAD_COLUMNS, UNITS, imbalance_report
 from opanalysis.reports.view import View
 from opcore.errors import UsageError
 from opctl.arguments.stacks import COST_COLUMNS
@@ -34,18 +37,16 @@ def check_imbalance(arguments: argparse.Namespace) -> None:
             raise UsageError(f"--imbalance does not go with --{name}", "leave one of them out")
 
 
-def print_imbalance(profile: Profile, arguments: argparse.Namespace) -> Report:
+def print_imbalance(profile: Dataset, arguments: argparse.Namespace) -> Report:
     sort = tuple(words_of(arguments.sort))
     view = View(arguments.threshold or 0, arguments.limit, sort, arguments.reverse)
-    report = view.apply(
-        profile.imbalance(
-            None if arguments.imbalance == _EITHER else arguments.imbalance,
-            DEFAULT_GROUPING if arguments.by is None else arguments.by,
-            symbol=arguments.symbol,
-            exclude_symbol=arguments.exclude_symbol,
-        )
+    report = imbalance_report(
+        profile,
+        None if arguments.imbalance == _EITHER else arguments.imbalance,
+        DEFAULT_GROUPING if arguments.by is None else arguments.by,
+        SymbolFilter(arguments.symbol, arguments.exclude_symbol),
+        view,
     )
-    report = profile.warn_of_rows(report)
     if arguments.json:
         print_json(report)
     elif arguments.csv:

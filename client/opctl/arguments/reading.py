@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from opanalysis import progress
-from opanalysis.dimensions import DIMENSIONS
+from opanalysis.dataset import Dataset
+from opanalysis.dimensions import (
+    DIMENSIONS,
+)
 from opanalysis.load.defaults import settled, sources_for
 from opanalysis.load.selection import Selection, words_of
 from opanalysis.load.snapshot import ATTEMPTS, changed
 from opanalysis.load.sources import Source
-from opanalysis.profile import Profile, read_profile
+from opanalysis.loading import read_dataset
 from opanalysis.reports.diff.operands import resolve
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
@@ -134,13 +137,13 @@ def add_verbose(parser: argparse._ActionsContainer) -> None:
 
 
 def add_table(parser: argparse.ArgumentParser, default_grouping: str) -> argparse._ArgumentGroup:
-    """What `report` and `diff` share. Returns the group of options that choose rows."""
+    """Add what `report` and `diff` share, and return the group of options that choose rows."""
     grouping = parser.add_mutually_exclusive_group()
     grouping.add_argument(
         "--by",
         default=default_grouping,
         metavar="D[,D]",
-        help=f"group by any of {', '.join(DIMENSIONS)} (default: {default_grouping})",
+        help=f"group by any of {', '.join(sorted(DIMENSIONS))} (default: {default_grouping})",
     )
     grouping.add_argument(
         "-l",
@@ -196,7 +199,7 @@ def count(text: str) -> int:
 
 
 def show_progress() -> None:
-    """For the rest of the command, and on a terminal alone."""
+    """Show progress for the rest of the command, if standard error is a terminal."""
     if os.isatty(2) and progress.listener.get() is None:
         from opanalysis.render.bars import Bars
 
@@ -230,22 +233,22 @@ def search_from(arguments: argparse.Namespace) -> Search:
     return Search.of(**{name: getattr(arguments, name) for name in _PLACES | _SINGLE_PLACES})
 
 
-def profile_from(arguments: argparse.Namespace, by: Iterable[str] | None = None) -> Profile:
-    """With `by`, all other dimensions are added up while reading."""
+def profile_from(arguments: argparse.Namespace, by: Iterable[str] | None = None) -> Dataset:
+    """Read what the options select. With `by`, all other dimensions are added up while reading."""
     selection = selection_from(arguments)
     warnings = Warnings()
     symbolizer = Symbolizer(search_from(arguments), warnings)
     sessions = words_of(arguments.session)
     sources = sources_from(arguments, sessions, selection)
-    profile = read_profile(
+    profile = read_dataset(
         sources, sessions, selection, symbolizer, warnings, by=by, scheduler=arguments.scheduler
     )
     profile.check_explicit_files()
     return profile
 
 
-def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Profile, Profile]:
-    """The two sides of a comparison. Without a name, the new one is what the options select."""
+def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Dataset, Dataset]:
+    """Read both sides of a comparison. Without a name, the new one is what the options select."""
     for _ in range(ATTEMPTS):
         before, after = _read_pair(arguments, old, new)
         seen = before.coverage.snapshots
@@ -258,7 +261,7 @@ def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple
     raise changed(moved[0])
 
 
-def _read_pair(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Profile, Profile]:
+def _read_pair(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Dataset, Dataset]:
     show_progress()
     sessions, selection = words_of(arguments.session), selection_from(arguments)
     # Both sides come from one of the default stores: the one that has the sessions named.
@@ -277,7 +280,7 @@ def _read_pair(arguments: argparse.Namespace, old: str, new: str | None) -> tupl
     # One for both sides, so that a build that they share is named alike in both.
     symbolizer = Symbolizer(search_from(arguments), warnings)
 
-    def read(name: str | None) -> Profile:
+    def read(name: str | None) -> Dataset:
         if name is None:
             operand = sources(), sessions, selection
         elif name.startswith(JOB_OPERAND):
@@ -287,6 +290,6 @@ def _read_pair(arguments: argparse.Namespace, old: str, new: str | None) -> tupl
         else:
             is_stored = arguments.job and ".." not in name
             operand = resolve(name, stores if is_stored else sources, sessions, selection)
-        return read_profile(*operand, symbolizer, warnings, scheduler=arguments.scheduler)
+        return read_dataset(*operand, symbolizer, warnings, scheduler=arguments.scheduler)
 
     return read(old), read(new)

@@ -5,20 +5,19 @@ import codecs
 import sys
 from itertools import islice
 
-from opanalysis.dimensions import parse_dimensions, require_recorded
-from opanalysis.profile import Profile
+from opanalysis.dataset import Dataset
 from opanalysis.render import stacks
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.render.table import Report
-from opanalysis.reports.calls import flattened
+from opanalysis.reports.calls import calls_report, flattened
+from opanalysis.reports.rows import name_columns
 from opanalysis.reports.tree import (
     BOTTOM_UP,
     READABLE_THRESHOLDS,
     TOP_DOWN,
     Shape,
-    streamed_tree_report,
+    tree_report,
 )
-from opanalysis.stacks import require_stacks
 from opcore.errors import UsageError
 from opctl.arguments.reading import add_inlining, count
 from opctl.output import print_json, print_streamed_json
@@ -82,14 +81,10 @@ def check_stacks(arguments: argparse.Namespace) -> None:
             )
 
 
-def print_tree(profile: Profile, arguments: argparse.Namespace) -> Report:
+def print_tree(profile: Dataset, arguments: argparse.Namespace) -> Report:
     threshold = arguments.threshold
     if threshold is None and (arguments.json or arguments.csv):
         threshold = 0  # It is only for people that a whole tree is too long.
-    names = parse_dimensions(arguments.by or "symbol")
-    for name in names:
-        require_recorded(name, profile.series)
-    require_stacks(profile)
     shape = Shape(
         bottom_up=arguments.tree == BOTTOM_UP,
         symbol=arguments.symbol,
@@ -100,12 +95,13 @@ def print_tree(profile: Profile, arguments: argparse.Namespace) -> Report:
         inline=not arguments.no_inline,
         keep_recursion=arguments.keep_recursion,
     )
-    report = profile.warn_of_streamed_rows(streamed_tree_report(profile, names, shape))
+    report = tree_report(profile, arguments.by or "symbol", shape)
     if arguments.json:
         print_streamed_json(report)
     elif arguments.csv:
         costs = COST_COLUMNS + (INCLUSIVE_COLUMNS if arguments.tree == TOP_DOWN else ())
         columns = ["depth", *report["by"], "build", "is_inlined", "is_recursive", "event", *costs]
+        columns += name_columns(report["by"]).values()
         write_csv(columns, report["rows"], sys.stdout)
     else:
         report["rows"] = list(islice(report["rows"], _MAX_DRAWN_ROWS + 1))
@@ -123,8 +119,9 @@ def print_tree(profile: Profile, arguments: argparse.Namespace) -> Report:
     return report
 
 
-def print_calls(profile: Profile, arguments: argparse.Namespace) -> Report:
-    report = profile.calls(
+def print_calls(profile: Dataset, arguments: argparse.Namespace) -> Report:
+    report = calls_report(
+        profile,
         arguments.calls,
         threshold=arguments.threshold or 0,
         limit=arguments.limit,

@@ -2,12 +2,12 @@
 
 import argparse
 
-from opanalysis.render.table import trails
-from opanalysis.reports.annotation import text
+from opanalysis.dataset import trails
+from opanalysis.render.annotation import render
 from opanalysis.reports.annotation.annotator import (
     DEFAULT_CONTEXT,
     DEFAULT_THRESHOLD,
-    Request,
+    AnnotateOptions,
     annotate,
 )
 from opctl.arguments.control import add_json
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    request = Request(
+    options = AnnotateOptions(
         symbols=arguments.symbols,
         threshold=arguments.threshold,
         source=arguments.source,
@@ -65,14 +65,14 @@ def run(arguments: argparse.Namespace) -> None:
     )
     profile = profile_from(arguments)
     try:
-        annotation = annotate(profile, request)
+        annotation = annotate(profile, options)
     finally:
         if arguments.verbose:  # It matters most when no file was found.
             print_notes(trails(profile))
     if arguments.json:
         print_json(annotation)
     else:
-        print(*text.render(annotation, full_names=arguments.full_names), sep="\n")
+        print(*render(annotation, full_names=arguments.full_names), sep="\n")
     for warning in annotation["warnings"]:
         warn(warning)
 

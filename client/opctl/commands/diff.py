@@ -11,9 +11,12 @@ OLD and NEW are each a session, an archive, a session directory, or a range SINC
 import argparse
 import sys
 
-from opanalysis.arranging.symbols import symbol_test
+from opanalysis.aggregate import (
+    SymbolFilter,
+)
+from opanalysis.dataset import trails
 from opanalysis.load.selection import words_of
-from opanalysis.render import changes, table
+from opanalysis.render import changes
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.reports.diff.comparison import RowFilter, compare
 from opanalysis.reports.diff.noise import DEFAULT_TOLERANCE
@@ -59,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     old_name, new_name = _operands(arguments)
     old, new = reading.pair_from(arguments, old_name, new_name)
-    passes = symbol_test(arguments.symbol, arguments.exclude_symbol)
+    passes = SymbolFilter(arguments.symbol, arguments.exclude_symbol)
     comparison = compare(
         (old_name, old),
         (new_name, new),
@@ -80,14 +83,14 @@ def run(arguments: argparse.Namespace) -> None:
         )
         print("\n".join(lines))
     if arguments.verbose:
-        print_notes(table.trails(old, new))
-    folded_away = unfolded(new.warnings) if arguments.verbose else []
-    for warning in dict.fromkeys([*comparison["warnings"], *folded_away]):
+        print_notes(trails(old, new))
+    all_warnings = unfolded(new.warnings) if arguments.verbose else []
+    for warning in dict.fromkeys([*comparison["warnings"], *all_warnings]):
         warn(warning)
 
 
 def _operands(arguments: argparse.Namespace) -> list[str]:
-    """Without OLD and NEW, an option that was given twice names the two sides."""
+    """Return the two sides. Without OLD and NEW, an option that was given twice names them."""
     if arguments.old is None:
         for given in (arguments.archive, arguments.session_dir):
             if given and len(given) == 2:

@@ -10,15 +10,15 @@ opctl export --format folded -o - | flamegraph.pl > flames.svg
 import argparse
 import os
 
+from opanalysis.dataset import trails
 from opanalysis.exports.formats import FORMATS, choose_format
 from opanalysis.exports.options import Options
-from opanalysis.exports.output import STANDARD_OUTPUT, opened
 from opanalysis.load.selection import words_of
 from opanalysis.render.header import name_sessions
-from opanalysis.render.table import trails
 from opcore.errors import UsageError
 from opctl.arguments import reading
 from opctl.output import confirm, print_notes, warn
+from opctl.output_file import STANDARD_OUTPUT, opened
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from opanalysis.archives.summaries import Rows, Summaries, key_of
 from opanalysis.load.job_archives import archived_jobs, archives_by_job
 from opanalysis.load.selection import Selection, words_of
 from opanalysis.load.sources import Source, find_sources
-from opanalysis.profile import read_profile
+from opanalysis.loading import read_dataset
 from opanalysis.render.columns import align
 from opanalysis.render.header import describe_stores
 from opanalysis.reports.jobs import JOB_DIMENSIONS, list_jobs
@@ -67,7 +67,7 @@ class _Listing:
             self.warnings += [error.message for error in errors]
 
     def add_archived(self, archived: list[str]) -> None:
-        """One job at a time, which bounds the memory and the room for unpacking."""
+        """Add archived jobs one at a time, which bounds the memory and the room for unpacking."""
         summaries = None if selectors_given(self._arguments) else Summaries()
         unfinished = []
         for job in archived:
@@ -109,7 +109,7 @@ class _Listing:
     ) -> tuple[dict[str, dict[str, Any]], bool]:
         """Return the row of each job, and whether there was a warning."""
         arguments, warnings = self._arguments, Warnings()
-        profile = read_profile(
+        profile = read_dataset(
             sources,
             words_of(arguments.session),
             selection,

@@ -3,12 +3,19 @@
 import argparse
 import sys
 
-from opanalysis.dimensions import parse_dimensions
+from opanalysis.aggregate import (
+    SymbolFilter,
+)
+from opanalysis.dataset import Dataset, trails
+from opanalysis.dimensions import (
+    parse_dimensions,
+)
 from opanalysis.load.selection import words_of
-from opanalysis.profile import Profile
 from opanalysis.render import table, timeline
 from opanalysis.render.spreadsheet import write_csv
+from opanalysis.reports.flat import FlatReport
 from opanalysis.reports.imbalance import NEEDED_DIMENSIONS
+from opanalysis.reports.rows import name_columns
 from opanalysis.reports.view import View, has_inclusive
 from opanalysis.warning_list import unfolded
 from opcore.errors import UsageError
@@ -46,13 +53,13 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         report = _print_table(profile, arguments)
     if arguments.verbose:
-        print_notes(table.trails(profile))
+        print_notes(trails(profile))
     for warning in unfolded(profile.warnings) if arguments.verbose else report["warnings"]:
         warn(warning)
 
 
 def _dimensions(arguments: argparse.Namespace) -> list[str]:
-    """All that the report will tell apart."""
+    """Return all that the report will tell apart."""
     default = imbalance.DEFAULT_GROUPING if arguments.imbalance else "image"
     names = parse_dimensions(default if arguments.by is None else arguments.by)
     names += NEEDED_DIMENSIONS if arguments.imbalance else ()
@@ -61,18 +68,17 @@ def _dimensions(arguments: argparse.Namespace) -> list[str]:
     return [*names, "symbol"] if any(views) else names
 
 
-def _print_table(profile: Profile, arguments: argparse.Namespace) -> table.Report:
+def _print_table(profile: Dataset, arguments: argparse.Namespace) -> table.Report:
     sort = tuple(words_of(arguments.sort))
     if "inclusive" in sort and arguments.inclusive is False:
         raise UsageError("--sort inclusive does not go with --flat", hint="leave one of them out")
     view = View(arguments.threshold or 0, arguments.limit, sort, arguments.reverse)
-    report = profile.report(
+    report = FlatReport(
+        profile,
         "image" if arguments.by is None else arguments.by,
-        symbol=arguments.symbol,
-        exclude_symbol=arguments.exclude_symbol,
-        inclusive=True if "inclusive" in sort else arguments.inclusive,
-        view=view,
-    )
+        SymbolFilter(arguments.symbol, arguments.exclude_symbol),
+        True if "inclusive" in sort else arguments.inclusive,
+    ).describe(view)
     is_timeline = set(report["by"]) - {"event"} == {"time"} and view == View()
     if arguments.json:
         print_json(report)
@@ -80,6 +86,7 @@ def _print_table(profile: Profile, arguments: argparse.Namespace) -> table.Repor
         build = ["build"] if "image" in report["by"] else []
         columns = [*report["by"], *build, "event", *stacks.COST_COLUMNS]
         columns += stacks.INCLUSIVE_COLUMNS if has_inclusive(report) else ()
+        columns += name_columns(report["by"]).values()
         write_csv(columns, report["rows"], sys.stdout)
     elif is_timeline and report["rows"] and not has_inclusive(report):
         print("\n".join(timeline.render(report, profile)))

@@ -10,7 +10,7 @@ import itertools
 import json
 import time
 
-from opanalysis.live.activity import symbols_for
+from opanalysis.live.activity import Ranking
 from opanalysis.live.feed import Feed
 from opanalysis.live.text import page_of
 from opanalysis.live.view import VIEWS, View
@@ -53,11 +53,11 @@ def run(arguments: argparse.Namespace) -> None:
     )
     feed.poll()
     warnings = Warnings()
-    symbol_of = symbols_for(client.session_dir, warnings)
-    view = View(feed, symbol_of, arguments.by, _event_of(feed, arguments.event), arguments.total)
+    ranking = Ranking(client.session_dir, warnings)
+    view = View(feed, ranking, arguments.by, _event_of(feed, arguments.event), arguments.total)
     try:
         if arguments.json or arguments.iterations or not _show_on_screen(view, interval):
-            _print_frames(view, interval, arguments)
+            _print_updates(view, interval, arguments)
     finally:
         for warning in warnings:
             warn(warning)
@@ -75,7 +75,7 @@ def _event_of(feed: Feed, given: str | None) -> str | None:
 
 
 def _show_on_screen(view: View, interval: float) -> bool:
-    """False if that is not possible here."""
+    """Show the full-screen view, or return False if that is not possible here."""
     try:
         from opanalysis.live import screen
     except ImportError:  # Python can be built without curses.
@@ -86,13 +86,13 @@ def _show_on_screen(view: View, interval: float) -> bool:
     return True
 
 
-def _print_frames(view: View, interval: float, arguments: argparse.Namespace) -> None:
+def _print_updates(view: View, interval: float, arguments: argparse.Namespace) -> None:
     for _ in range(arguments.iterations) if arguments.iterations else itertools.count():
         time.sleep(interval)
         view.feed.poll()
-        frame = view.frame()
+        update = view.update()
         if arguments.json:
-            print(json.dumps(frame | {"rows": frame["rows"][: arguments.limit]}), flush=True)
+            print(json.dumps(update | {"rows": update["rows"][: arguments.limit]}), flush=True)
         else:
-            summary, table = page_of(frame, arguments.limit or _PLAIN_ROWS)
+            summary, table = page_of(update, arguments.limit or _PLAIN_ROWS)
             print(*summary, *table, "", sep="\n", flush=True)

@@ -3,27 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
-from opanalysis.graph.tree import NO_PARENT, CallTree
-from opanalysis.series import Series
-from opanalysis.stacks import referenced_images
-from opcore.model.images import ANON_IMAGE
+from opanalysis.aggregate import (
+    NO_PARENT,
+    TRUNCATED_FRAME,
+    CallTree,
+)
+from opanalysis.profile import (
+    Series,
+)
+from opcore.model.images import ImageKind
 from oprofile.reports.cells import Cells
 from oprofile.reports.functions import Function, Functions
 
 
 class Calls:
-    """Making it adds to `functions` those that have no samples of their own."""
+    """The calls by function. Making it adds the callers without own samples to `functions`."""
 
     def __init__(self, functions: Functions) -> None:
         self._functions = functions
         columns = functions.columns
-        self._naming = Naming(columns.profile, Detail.ADDRESS, inline=False)
-        namer_for = columns.profile.symbolizer.namer_for
-        self._images = {
-            (image.path, image.build, namer_for(store, image).checksums): (store, image)
-            for store, image in referenced_images(columns.profile.series)
-        }
         self.callers: dict[Function, dict[Function, Cells]] = defaultdict(dict)
         self.callees: dict[Function, dict[Function, Cells]] = defaultdict(dict)
         groups: dict[tuple[int, str, str], list[Series]] = defaultdict(list)
@@ -40,11 +38,11 @@ class Calls:
     def _calls(
         self, app: str, event: str, series: list[Series]
     ) -> Iterator[tuple[Function | None, Function | None, list[int]]]:
-        """A stack counts once for a pair, however often recursion repeats it."""
-        tree = CallTree(self._functions.columns.profile, event, self._naming)
+        """Yield each caller and callee. A stack counts once, even if recursion repeats them."""
+        tree = CallTree(self._functions.table, event)
         tree.add(series)
         numbers = {*tree.frame_numbers, *(end for arc in tree.arcs for end in arc)}
-        known = {number: self._function(app, tree.frames[number]) for number in numbers}
+        known = {number: self._function(app, number) for number in numbers}
         totals = tree.call_totals(
             lambda caller, callee: (None if caller == NO_PARENT else known[caller], known[callee])
         )
@@ -52,12 +50,10 @@ class Calls:
         for (caller, callee), counts in tree.arcs.items():
             yield known[caller], known[callee], counts
 
-    def _function(self, app: str, frame: Frame) -> Function | None:
+    def _function(self, app: str, number: int) -> Function | None:
+        frame = self._functions.table.frames[number]
         if frame == TRUNCATED_FRAME:
             return None
-        store, image = self._images[frame.image, frame.build, frame.checksums]
-        is_named_jit = image.path == ANON_IMAGE and not frame.function.startswith(ANON_IMAGE)
-        jit_name = frame.function if is_named_jit else None
-        if self._functions.columns.pools_libraries and image.path != ANON_IMAGE:
-            app = image.path
-        return self._functions.find(app, store, image, frame.offset, jit_name)
+        if self._functions.columns.pools_libraries and frame.kind is not ImageKind.JIT:
+            app = frame.image
+        return self._functions.find(app, number)

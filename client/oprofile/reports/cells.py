@@ -7,7 +7,7 @@ from opcore.text import printable
 
 
 class Cells:
-    """Shares go by events, which is by samples wherever the period was fixed."""
+    """Counts by column. Shares go by events, which is by samples where the period was fixed."""
 
     __slots__ = ("events", "samples")
 
@@ -32,17 +32,17 @@ class Cells:
         return max(self.percents(total)) >= threshold
 
     def largest_first(self) -> list[int]:
-        """A key to sort by: the first column decides, and the others break ties."""
+        """Return a key to sort by: the first column decides, and the others break ties."""
         return [-events for events in self.events]
 
     def pairs(self, total: "Cells", width: int) -> list[str]:
-        """The samples, right-aligned in `width`, and the percentage."""
+        """Return the samples, right-aligned in `width`, and the percentage."""
         both = zip(self.samples, self.percents(total), strict=True)
         return [f"{samples:{width}} {percent(share)}" for samples, share in both]
 
 
 def percent(value: float, sign: str = "") -> str:
-    """Seven characters, for anything from 0 to 100."""
+    """Format a number from 0 to 100 in seven characters."""
     if value == 0:
         return f"{0:7}"
     if abs(value) <= 0.001:
@@ -56,5 +56,5 @@ def file_label(path: str, *, is_long: bool) -> str:
 
 
 def aligned(fields: Iterable[tuple[str, int]]) -> str:
-    """Each text with its width. One that is too long pushes the rest to the right."""
+    """Pad each text to its width. One that is too long pushes the rest to the right."""
     return "".join(f"{text} ".ljust(width) for text, width in fields).rstrip(" ")

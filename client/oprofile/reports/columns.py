@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opanalysis.profile import Profile
-from opanalysis.series import Series
+from opanalysis.profile import (
+    Dataset,
+    Series,
+)
 from opcore.errors import OpctlError
-from opcore.model.images import KERNEL_IMAGE, VDSO_IMAGE
-from opcore.patterns import is_pseudo
+from opcore.model.images import KERNEL_IMAGE, VDSO_IMAGE, kind_of
 from opcore.text import printable
 from oprofile.reports.cells import file_label
 from oprofile.reports.reading import is_unseparated, pooled
@@ -25,8 +26,8 @@ _AXES = {
 }
 
 
-class Place(NamedTuple):
-    """On each axis. None is for merged or not recorded."""
+class Position(NamedTuple):
+    """A column's value on each axis. None means merged or not recorded."""
 
     event: str
     unitmask: str | None
@@ -37,23 +38,23 @@ class Place(NamedTuple):
 
 @dataclass
 class Column:
-    place: Place
+    place: Position
     series: list[Series]
 
     @property
     def period(self) -> int:
-        """The mean, where the kernel chose it."""
+        """The sampling period, or its mean where the kernel chose it."""
         if samples := sum(one.histogram.samples for one in self.series):
             return round(sum(one.histogram.events for one in self.series) / samples)
         return round(period_of(self.series[0]))
 
 
 class Columns:
-    """Only one axis may vary, unless the layout `takes_any`, as XML does."""
+    """The columns of a profile. Only one axis may vary, unless it `takes_any`, as XML does."""
 
     def __init__(
         self,
-        profile: Profile,
+        profile: Dataset,
         merge: Collection[str],
         *,
         takes_any: bool = False,
@@ -62,7 +63,7 @@ class Columns:
         merged = {*_AXES, "lib"} if "all" in merge else set(merge)
         merged |= {"tid"} if "tgid" in merged else set()
         # JIT code and guests carry their pid even where nobody asked to keep processes apart.
-        ordinary = [s for s in profile.series if not s.image.path.startswith(("[anon", "[guest"))]
+        ordinary = [s for s in profile.series if not s.image.kind.is_per_process]
         if all(one.key.pid is None for one in ordinary):
             merged.add("tgid")
         names = {EventName.of(event) for event in {one.key.event for one in profile.series}}
@@ -71,11 +72,11 @@ class Columns:
         self.pools_libraries = "lib" in merged or is_unseparated(profile)
         kernels = (image for image in profile.coverage.images if image.path == KERNEL_IMAGE)
         self._kernel = "vmlinux" if any(image.build for image in kernels) else "no-vmlinux"
-        by_place = defaultdict(list)
+        by_position = defaultdict(list)
         for one in profile.series:
-            by_place[_place_of(one, merged)].append(pooled(one) if "lib" in merged else one)
-        order = sorted(by_place, key=lambda place: [(part is None, part or 0) for part in place])
-        self.listed = [Column(place, by_place[place]) for place in order]
+            by_position[_position_of(one, merged)].append(pooled(one) if "lib" in merged else one)
+        order = sorted(by_position, key=lambda place: [(part is None, part or 0) for part in place])
+        self.listed = [Column(place, by_position[place]) for place in order]
         self.axes = _varying(order)
         if len(self.axes) > 1 and not takes_any:
             what = " and ".join(_AXES[axis][0] for axis in self.axes)
@@ -89,10 +90,10 @@ class Columns:
         return len(self.listed)
 
     def label(self, path: str, *, is_long: bool) -> str:
-        """Of an image or an application. Scripts know kernel code by the names of its files."""
+        """Return the name of an image or application. Kernel code goes by its file's name."""
         if path == KERNEL_IMAGE:
             return self._kernel
-        if is_pseudo(path):
+        if not kind_of(path).is_file:
             return printable(path if path == VDSO_IMAGE else path[1:-1])
         return file_label(path, is_long=is_long)
 
@@ -100,8 +101,8 @@ class Columns:
         return ((at, one) for at, column in enumerate(self.listed) for one in column.series)
 
     def events(self) -> list[Column]:
-        """The columns that there would be if only events and unit masks were kept apart."""
-        by_event: dict[Place, list[Series]] = defaultdict(list)
+        """Return the columns that there would be if only events and unit masks were separate."""
+        by_event: dict[Position, list[Series]] = defaultdict(list)
         for column in self.listed:
             by_event[column.place._replace(tgid=None, tid=None, cpu=None)] += column.series
         return [Column(*item) for item in by_event.items()]
@@ -112,7 +113,7 @@ class Columns:
         return [f"{self.axes[0]}:{self._value(column)}" for column in self.listed]
 
     def machine(self) -> tuple[str, float]:
-        """Its architecture, and its MHz or 0."""
+        """Return the machine's architecture, and its MHz or 0."""
         spans = self.profile.coverage.spans
         speeds = (event.get("cpu_mhz") for span in spans for event in span.on.events)
         mhz = next((speed for speed in speeds if isinstance(speed, float)), 0.0)
@@ -138,9 +139,9 @@ class Columns:
         return "all" if value is None else value
 
 
-def _place_of(series: Series, merged: Collection[str]) -> Place:
+def _position_of(series: Series, merged: Collection[str]) -> Position:
     key, name = series.key, EventName.of(series.key.event)
-    return Place(
+    return Position(
         ":".join((name.event, *name.rest)),
         None if "unitmask" in merged else name.mask,
         None if "tgid" in merged else key.pid,
@@ -149,7 +150,7 @@ def _place_of(series: Series, merged: Collection[str]) -> Place:
     )
 
 
-def _varying(places: list[Place]) -> list[str]:
+def _varying(places: list[Position]) -> list[str]:
     axes = [axis for axis in _AXES if len({getattr(place, axis) for place in places}) > 1]
     # Each thread is in one process, and each event may have a mask of its own.
     if "tid" in axes and len({p.tid for p in places}) == len({(p.tgid, p.tid) for p in places}):

@@ -5,15 +5,9 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
-from opanalysis.reports.annotation import lacks
-from opanalysis.reports.annotation.assembly import describe_assembly
-from opanalysis.reports.annotation.choosing import SampledFunction
-from opanalysis.reports.annotation.counts import Counts
-from opanalysis.reports.annotation.disassembly import MACHINES
-from opanalysis.reports.annotation.objdump import instructions_from_objdump
-from opanalysis.reports.annotation.sourcefiles import SourceFile, SourceFiles
-from opcore.patterns import is_pseudo
+from opanalysis.reports.annotation.instructions import SourceFile, SourceFiles, instructions_of
 from opcore.text import printable
 from oprofile.reports.cells import Cells
 from oprofile.reports.functions import Function, Functions, ordered
@@ -23,7 +17,7 @@ _NEVER = 1 << 63
 
 @dataclass
 class AnnotatedFile:
-    """`path` is as it was compiled. `starts` has the functions that begin at each line."""
+    """A source file. `path` is as it was compiled. `starts` has the functions by first line."""
 
     path: str
     total: Cells
@@ -37,7 +31,7 @@ def comment(lines: Sequence[str]) -> list[str]:
 
 
 class Listings:
-    """`base_dirs` are taken off the front of a source's path before it is looked for."""
+    """Makes listings. `base_dirs` are taken off a source's path before it is looked for."""
 
     def __init__(self, functions: Functions, sources: SourceFiles, base_dirs: list[str]) -> None:
         self._functions = functions
@@ -48,15 +42,15 @@ class Listings:
         self._base_dirs = [os.path.normpath(folder).rstrip("/") + "/" for folder in base_dirs]
 
     def files(self) -> list[AnnotatedFile]:
-        """The heaviest first. A sample counts at its own line, even if that was inlined."""
+        """Return the files, the heaviest first. An inlined sample counts at its own line."""
         found: dict[str, AnnotatedFile] = {}
 
         def file_at(path: str) -> AnnotatedFile:
             return found.setdefault(path, AnnotatedFile(path, Cells(self._width)))
 
         for function in ordered(self._functions.listed()):
-            for offset, cells in function.at.items():
-                if place := function.place_of(offset):
+            for address, cells in function.at.items():
+                if place := function.place_of(address):
                     file = file_at(place.file)
                     file.total.add(cells)
                     file.lines.setdefault(place.line, Cells(self._width)).add(cells)
@@ -72,7 +66,7 @@ class Listings:
         return comment([title, "", self._numbers(file.total)])
 
     def source(self, file: AnnotatedFile) -> list[str] | None:
-        """None if it is not found."""
+        """Return the annotated lines of a file, or None if it is not found."""
         text = self._open(file.path, max(file.lines), file.functions)
         if text is None:
             return None
@@ -80,7 +74,7 @@ class Listings:
         lines = []
         for number, line in enumerate(text.lines, 1):
             totals = "".join(map(self._function_total, file.starts.get(number, ())))
-            lines.append(self._margin(file.lines.get(number)) + _harmless(line) + totals)
+            lines.append(self._margin(file.lines.get(number)) + _printable_with_tabs(line) + totals)
         # Code that has no line, or a line that the file no longer has, must not go unseen.
         if rest := [c for number, c in file.lines.items() if not 0 < number <= len(text.lines)]:
             lines.append(self._margin(Cells(self._width, rest)) + "/* at no line of this file */")
@@ -93,50 +87,29 @@ class Listings:
     def assembly(
         self, function: Function, objdump: list[str], *, with_source: bool
     ) -> list[str] | None:
-        """None, with a warning, if its code is not to be had."""
-        if not (instructions := self._instructions(function, objdump)):
+        """Return the annotated instructions, or None with a warning if the code is not found."""
+        instructions = instructions_of(self._profile, function.origin, function.at, objdump)
+        if not instructions:
             return None
-        counted = sorted(((function.address_of(o), c) for o, c in function.at.items()), key=_first)
+        counted = sorted(function.at.items(), key=itemgetter(0))
         lines = [f"{function.vma:016x} <{function.label}>:{self._function_total(function)}"]
         ends = [address for address, _ in instructions[1:]] + [1 << 64]
         last_place, taken = None, 0
         for (address, text), end in zip(instructions, ends, strict=True):
-            frames = function.namer.frames(address) if with_source else []
+            frames = function.places(address) if with_source else []
             if frames and frames[0].file and (place := frames[0][1:3]) != last_place:
                 last_place, file = place, self._open(*place, [function])
                 line = file and file.line(place[1])
-                lines.append(self._margin(None) + _harmless(line or "{}:{}".format(*place)))
+                lines.append(
+                    self._margin(None) + _printable_with_tabs(line or "{}:{}".format(*place))
+                )
             first = taken
             while taken < len(counted) and counted[taken][0] < end:
                 taken += 1
             own = [cells for _, cells in counted[first:taken]]
             margin = self._margin(Cells(self._width, own) if own else None)
-            lines.append(f"{margin}{address:8x}:\t{_harmless(text)}")
+            lines.append(f"{margin}{address:8x}:\t{_printable_with_tabs(text)}")
         return lines
-
-    def _instructions(self, function: Function, objdump: list[str]) -> list[tuple[int, str]]:
-        namer, symbol, path = function.namer, function.symbol, function.image.path
-        binary = self._profile.symbolizer.files_for(function.store, function.image).binary
-        if not symbol:
-            lack = lacks.no_bounds(path, self._profile.warnings)
-        elif objdump and binary and not is_pseudo(path):
-            return instructions_from_objdump(binary, symbol, objdump)
-        elif not (code := namer.code(symbol)):
-            lack = lacks.no_code(path)
-        elif namer.machine not in MACHINES:
-            lack = lacks.no_decoder(path, namer.machine)
-        else:
-            sampled = SampledFunction(
-                function.name, symbol, function.store, function.image, namer, 0
-            )
-            sampled.at.update((function.address_of(offset), Counts()) for offset in function.at)
-            return [
-                (int(row["address"], 16), row["text"] + f" <{row['target']}>" * bool(row["target"]))
-                for row in describe_assembly(sampled, code, binary, None, {})
-            ]
-        if lack.cause not in self._profile.warnings:
-            self._profile.warnings.append(f"{lack.cause}; {lack.cure}")
-        return []
 
     def _open(self, path: str, last_line: int, functions: list[Function]) -> SourceFile | None:
         base = next((folder for folder in self._base_dirs if path.startswith(folder)), "")
@@ -144,7 +117,7 @@ class Listings:
         return self._sources.open(path.removeprefix(base), last_line, built_by_ns)
 
     def _built_by_ns(self, function: Function) -> int:
-        return _oldest(self._profile.symbolizer.files_for(function.store, function.image))
+        return _oldest(self._profile.symbolizer.files_for(function.origin.store, function.image))
 
     def _numbers(self, cells: Cells) -> str:
         return " ".join(cells.pairs(self._functions.total, 6))
@@ -161,9 +134,5 @@ def _oldest(paths: tuple[str | None, ...]) -> int:
     return min((os.stat(path).st_mtime_ns for path in paths if path), default=_NEVER)
 
 
-def _first(pair: tuple[int, Cells]) -> int:
-    return pair[0]
-
-
-def _harmless(line: str) -> str:
+def _printable_with_tabs(line: str) -> str:
     return "\t".join(map(printable, line.split("\t")))

@@ -52,7 +52,7 @@ def add_list(
     help: str,
     split: Callable[[str], list[str]] = patterns.split_entries,
 ) -> None:
-    """It may be repeated, and may hold commas."""
+    """Add an option that may be repeated, and may hold commas."""
     parser.add_argument(*flags, action="extend", type=split, default=[], metavar=metavar, help=help)
 
 
@@ -105,7 +105,7 @@ def add_symbol_options(parser: argparse._ActionsContainer) -> None:
 
 
 def _split_symbols(text: str) -> list[str]:
-    """Not at the commas of a template or a parameter list."""
+    """Split at commas, but not at those of a template or a parameter list."""
     names, depth = [""], 0
     for piece in re.split(r"(operator[<>=-]+|[<>(),])", text):
         depth += (piece in ("<", "(")) - (piece in (">", ")"))

@@ -1,26 +1,30 @@
-"""From a report tool's arguments to Profiles, whichever format their samples are in."""
+"""From a report tool's arguments to profiles, whichever format their samples are in."""
 
 import argparse
 import contextlib
-import copy
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from opanalysis.dataset import Dataset
 from opanalysis.imports.oprofile import paths
 from opanalysis.imports.oprofile.direct import open_sessions
 from opanalysis.imports.oprofile.paths import Directory
-from opanalysis.load.selection import Selection
-from opanalysis.load.sources import Source, find_sources
-from opanalysis.profile import Profile, read_profile
-from opanalysis.render.table import trails
-from opanalysis.series import Series
-from opanalysis.symbols.search import Search
-from opanalysis.symbols.symbolizer import Symbolizer
-from opanalysis.warning_list import Warnings, unfolded, without_images
+from opanalysis.profile import (
+    Dataset,
+    Search,
+    Selection,
+    Series,
+    Source,
+    Symbolizer,
+    Warnings,
+    find_sources,
+    read_dataset,
+    trails,
+    unfolded,
+    without_images,
+)
 from opcore.errors import OpctlError, UsageError
-from opcore.model.images import ANON_IMAGE
+from opcore.model.images import ImageKind
 from opcore.store.layout import CURRENT, SAMPLES
 from opctl.arguments.reading import show_progress
 from opctl.output import print_notes
@@ -42,7 +46,7 @@ _OWN_WORDS = {
 
 
 class Reader:
-    """`is_for_archive` keeps the symbols of OProfile's binaries, which a report finds itself.
+    """Reads profiles. With `is_for_archive`, it keeps the symbols of OProfile's binaries.
 
     `folders` are those of the sessions that have been read. No warning is told about
     `hidden_images`, of which the report shows no row.
@@ -54,7 +58,7 @@ class Reader:
         self._program = program
         self._arguments = arguments
         self._is_for_archive = is_for_archive
-        self._profiles: list[Profile] = []
+        self._profiles: list[Dataset] = []
         self._directory: str | None = None
         self.warnings = Warnings()
         self.hidden_images: set[str] = set()
@@ -62,13 +66,13 @@ class Reader:
         self.root: str | None = None
         self.old, self.new = specification.parse(arguments.specification)
 
-    def only(self) -> Profile:
+    def only(self) -> Dataset:
         if self.old:
             raise UsageError(f"{self._program} cannot compare profiles", hint="use `opreport -l`")
         return self.read(self.new)
 
-    def read(self, wanted: Specification) -> Profile:
-        """It has samples."""
+    def read(self, wanted: Specification) -> Dataset:
+        """Return the profile of a specification, or fail if it has no samples."""
         show_progress()
         unwind_on_signals()
         given = self._arguments
@@ -93,7 +97,7 @@ class Reader:
         for source, sessions in self._sessions(wanted, old, sources, search):
             places[tuple(sessions)].append(source)
         parts = [
-            read_profile(alike, list(sessions), Selection(), symbolizer, self.warnings, by=by)
+            read_dataset(alike, list(sessions), Selection(), symbolizer, self.warnings, by=by)
             for sessions, alike in places.items()
         ]
         if not parts:
@@ -111,11 +115,11 @@ class Reader:
                 "no samples match the profile specification",
                 hint="`opreport -f -m all` lists the files that have some",
             )
-        return with_series(profile, series)
+        return profile.with_series(series)
 
     @contextlib.contextmanager
-    def telling(self) -> Iterator[None]:
-        """Around all the work: the warnings follow it, even if it fails."""
+    def reporting(self) -> Iterator[None]:
+        """Print the warnings after the block, even if it fails, and reword its error."""
         try:
             yield
         except OpctlError as error:
@@ -125,18 +129,18 @@ class Reader:
         finally:
             if self._arguments.verbose:
                 print_notes(trails(*self._profiles))
-            for warning in self._worth_telling():
+            for warning in self._relevant_warnings():
                 note(self._program, f"warning: {_in_own_words(warning)}")
 
-    def _worth_telling(self) -> list[str]:
-        """That a build is not known is no news once the reason has been given."""
+    def _relevant_warnings(self) -> list[str]:
+        """Return the warnings, without those of an unknown build whose reason is given too."""
         is_explained = any(" gets no names: " in warning for warning in self.warnings)
         echo = "the file there is not known to be the build that ran"
         told = [w for w in unfolded(self.warnings) if not (is_explained and w.endswith(echo))]
         return told if self._arguments.verbose else without_images(told, self.hidden_images)
 
     def _find(self, wanted: Specification) -> tuple[Directory | None, list[Source]]:
-        """One directory can hold sessions of both formats."""
+        """Return OProfile's directory and opctl's stores. One directory can be both."""
         if wanted.archive:
             try:
                 return None, find_sources(None, wanted.archive)
@@ -171,29 +175,23 @@ class Reader:
                 yield open_sessions(old, names, search, self.warnings, keeps_symbols=keeps)
 
 
-def with_series(profile: Profile, series: Iterable[Series]) -> Profile:
-    part = copy.copy(profile)
-    part.series = list(series)
-    return part
-
-
 def pooled(series: Series) -> Series:
-    """As its own application. JIT code is in no file, so it stays with the one that made it."""
-    if series.image.path == ANON_IMAGE:
+    """Make a series' image its application. JIT code stays with the one that made it."""
+    if series.image.kind is ImageKind.JIT:
         return series
     return series._replace(key=series.key._replace(app=series.image.path))
 
 
-def is_unseparated(profile: Profile) -> bool:
-    """opctl always knows the application, but `opcontrol --separate=none` asks not to see it."""
+def is_unseparated(profile: Dataset) -> bool:
+    """Whether `opcontrol --separate=none` has asked not to see libraries by application."""
     return {span.on.dependents for span in profile.coverage.spans} == {"none"}
 
 
-def _as_separated(profile: Profile) -> list[Series]:
+def _as_separated(profile: Dataset) -> list[Series]:
     return list(map(pooled, profile.series)) if is_unseparated(profile) else profile.series
 
 
-def _joined(parts: list[Profile]) -> Profile:
+def _joined(parts: list[Dataset]) -> Dataset:
     if not parts[1:]:
         return parts[0]
     coverage = parts[0].coverage
@@ -202,10 +200,7 @@ def _joined(parts: list[Profile]) -> Profile:
         coverage.absorb(other)
     series = [one for part in parts for one in part.series]
     events = {one.key.event: {"name": one.key.event} for one in series} | coverage.events()
-    first = parts[0]
-    return Profile(
-        Dataset(series, list(events.values()), coverage, first.symbolizer, first.warnings, "")
-    )
+    return parts[0].with_series(series, list(events.values()))
 
 
 def _in_own_words(text: str) -> str:

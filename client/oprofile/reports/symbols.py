@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Iterable, Iterator
 
-from opanalysis.symbols.source import SourceLocation
+from opanalysis.aggregate import SourceLocation
 from oprofile.reports.calls import Calls
 from oprofile.reports.cells import Cells, aligned, file_label, percent
 from oprofile.reports.columns import Columns
@@ -27,7 +27,7 @@ def _in_order(functions: Iterable[Function], arguments: argparse.Namespace) -> l
 
 
 class _Layout:
-    """The columns for the image and the application appear only where they tell something."""
+    """Lays out rows. The image and the application get a column only where they differ."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class _Layout:
     def counts(
         self, cells: Cells, total: Cells, running: Cells | None = None, changes: Iterable[str] = ()
     ) -> _Fields:
-        """This adds to `running`."""
+        """Return the fields of the counts, and add those to `running`."""
         if running:
             running.add(cells)
         sums = running or cells
@@ -78,9 +78,9 @@ class _Layout:
         names = image, app, function.label + suffix
         return self._line(f"{function.vma:0{self._digits}x}", counts, place, names)
 
-    def detail(self, function: Function, offset: int, counts: _Fields) -> str:
-        place = self._place(function.place_of(offset)) if self._given.debug_info else ""
-        vma = f"{function.address_of(offset):0{self._digits}x}"
+    def detail(self, function: Function, address: int, counts: _Fields) -> str:
+        place = self._place(function.place_of(address)) if self._given.debug_info else ""
+        vma = f"{address:0{self._digits}x}"
         return "  " + self._line(vma, counts, place, ("", "", ""))
 
     def _counts(self, samples: str, so_far: str, share: str, summed: str, change: str) -> _Fields:
@@ -115,8 +115,10 @@ def render(functions: Functions, arguments: argparse.Namespace) -> Iterator[str]
             functions.total if arguments.global_percent else function.cells,
             Cells(width),
         )
-        for offset in sorted(function.at) if arguments.details else ():
-            yield layout.detail(function, offset, layout.counts(function.at[offset], whole, inside))
+        for address in sorted(function.at) if arguments.details else ():
+            yield layout.detail(
+                function, address, layout.counts(function.at[address], whole, inside)
+            )
 
 
 def render_calls(functions: Functions, arguments: argparse.Namespace) -> Iterator[str]:
@@ -147,7 +149,7 @@ def render_calls(functions: Functions, arguments: argparse.Namespace) -> Iterato
 
 
 def render_changes(old: Functions, new: Functions, arguments: argparse.Namespace) -> Iterator[str]:
-    """The counts are the new profile's, and a change is that of the share."""
+    """Yield the rows of a comparison: the new profile's counts, and the change of share."""
     before, after, width = _by_name(old), _by_name(new), len(new.columns)
     gone = {function for key, function in before.items() if key not in after}
     earlier = {function: before.get(key) for key, function in after.items()}
@@ -179,10 +181,11 @@ def _change(old: float, new: float) -> str:
 
 
 def _by_name(functions: Functions) -> dict[tuple[str, str, str], Function]:
-    """Two builds seldom lie in one folder. Functions that then share a key are added up."""
+    """Key functions by base names and source name, and add up those that then share a key."""
     found: dict[tuple[str, str, str], Function] = {}
     for function in ordered(functions.listed()):
         app, image = map(os.path.basename, (function.app, function.image.path))
-        if (first := found.setdefault((app, image, function.name), function)) is not function:
+        name = function.origin.function.source_names[0]
+        if (first := found.setdefault((app, image, name), function)) is not function:
             first.cells.add(function.cells)
     return found

@@ -45,7 +45,7 @@ def _grouped(
 
 
 class Document:
-    """Events and CPUs are classes of counts. Processes and threads are elements."""
+    """The XML report. Events and CPUs are classes of counts. Tasks are elements."""
 
     def __init__(self, functions: Functions, arguments: argparse.Namespace) -> None:
         self._given = arguments
@@ -148,11 +148,11 @@ class Document:
         yield from self._counts((function.cells for function in functions), columns)
         for function in sorted(functions, key=lambda function: function.vma):
             values = {"idref": self._id(function)}
-            offsets = [o for o, at in function.at.items() if any(at.samples[c] for c in columns)]
-            if self._given.details and offsets:
+            sampled = [a for a, at in function.at.items() if any(at.samples[c] for c in columns)]
+            if self._given.details and sampled:
                 details = self._details[function]
-                values |= {"detaillo": len(details), "detailhi": len(details) + len(offsets) - 1}
-                details += [(offset, columns) for offset in sorted(offsets)]
+                values |= {"detaillo": len(details), "detailhi": len(details) + len(sampled) - 1}
+                details += [(address, columns) for address in sorted(sampled)]
             children = list(self._counts([function.cells], columns))
             if self._calls:
                 callers, callees = self._calls.callers[function], self._calls.callees[function]
@@ -185,12 +185,12 @@ class Document:
     def _detail_table(self) -> Iterator[str]:
         for function, details in self._details.items():
             children: list[str] = []
-            for number, (offset, columns) in enumerate(details):
-                distance = function.address_of(offset) - function.vma
+            for number, (address, columns) in enumerate(details):
+                distance = address - function.vma
                 values: dict[str, object] = {"id": number, "vmaoffset": f"{distance:x}"}
-                if self._given.debug_info and (place := function.place_of(offset)):
+                if self._given.debug_info and (place := function.place_of(address)):
                     is_elsewhere = not function.place or place.file != function.place.file
                     values |= {"file": place.file if is_elsewhere else None, "line": place.line}
-                counts = self._counts([function.at[offset]], columns)
+                counts = self._counts([function.at[address]], columns)
                 children += _element("detaildata", counts, **values)
             yield from _element("symboldetails", children, id=self._ids[function])

@@ -2,12 +2,12 @@
 
 from typing import BinaryIO
 
+from opanalysis.dataset import Dataset
 from opanalysis.exports.html.contents import gather
 from opanalysis.exports.html.document import document
 from opanalysis.exports.html.packing import pack
 from opanalysis.exports.options import Options
-from opanalysis.profile import Profile
 
 
-def write(profile: Profile, file: BinaryIO, options: Options) -> None:
+def write(profile: Dataset, file: BinaryIO, options: Options) -> None:
     file.write(document(pack(gather(profile, options))).encode())

@@ -1,12 +1,13 @@
 """Which functions of a differential page changed by more than noise, as `opctl diff` decides."""
 
+from opanalysis.dataset import Dataset
 from opanalysis.exports.html.functions import Functions
-from opanalysis.profile import Profile, Row
 from opanalysis.reports.diff.comparison import Comparison, compare_as_given
+from opanalysis.reports.rows import Row
 
 
 class Changes:
-    def __init__(self, old: tuple[str, Profile], new: tuple[str, Profile], *, inline: bool) -> None:
+    def __init__(self, old: tuple[str, Dataset], new: tuple[str, Dataset], *, inline: bool) -> None:
         self._old, self._new, self._inline = old, new, inline
         self._rows: dict[bool, list[Row]] = {}
         # This one refuses two sides that cannot be compared, before any long work.
@@ -15,7 +16,7 @@ class Changes:
         self._view = {"view": overall["view"], "tolerance": overall["tolerance"]}
 
     def marks(self, event: str, functions: Functions, *, inclusive: bool) -> dict[str, object]:
-        """An `unpaired` function is an address in a build that the other side lacks."""
+        """Return the marks. An `unpaired` function is an address in a build of one side alone."""
         name = "inlined" if inclusive and self._inline else "symbol"
         if inclusive not in self._rows:
             self._rows[inclusive] = self._compare(f"image,{name}", inclusive=inclusive)["rows"]

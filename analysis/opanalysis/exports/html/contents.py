@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from opanalysis.dimensions import user_name
+from opanalysis.dataset import Dataset
+from opanalysis.dimensions import (
+    user_name,
+)
 from opanalysis.exports.html.changes import Changes
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.imbalance import imbalances
@@ -10,20 +13,20 @@ from opanalysis.exports.html.listings import annotated_source
 from opanalysis.exports.html.stacks import PageTree
 from opanalysis.exports.options import Options
 from opanalysis.hosts import abbreviate, in_order
-from opanalysis.profile import Profile
 from opanalysis.render.header import describe_accounting, describe_stores
 from opanalysis.reports.timeline import Timeline, divide
-from opanalysis.stacks import events_of, has_stacks
+from opanalysis.stacks import has_stacks
 from opcore import VERSION
+from opcore.model.events import unit_of
 from opcore.text import describe_event
 
 _MILLISECOND_NS = 10**6
 
 
-def gather(profile: Profile, options: Options) -> dict[str, Any]:
-    """`sides` is the profile alone, or the baseline and then the profile."""
+def gather(profile: Dataset, options: Options) -> dict[str, Any]:
+    """Return the page's data. Its `sides` are the baseline, if there is one, and the profile."""
     sides = [(options.name, profile)]
-    names, changes = events_of(profile), None
+    names, changes = profile.sampled_events(), None
     if options.baseline:
         sides.insert(0, (options.baseline_name, options.baseline))
         changes = Changes(sides[0], sides[1], inline=options.inline)
@@ -50,7 +53,7 @@ def gather(profile: Profile, options: Options) -> dict[str, Any]:
     }
 
 
-def _side(name: str, profile: Profile, timeline: Timeline) -> dict[str, Any]:
+def _side(name: str, profile: Dataset, timeline: Timeline) -> dict[str, Any]:
     context = profile.context()
     hosts = in_order({series.host for series in profile.series if series.host})
     return {
@@ -76,11 +79,17 @@ def _milliseconds(*times_ns: int) -> list[float]:
 
 
 def _event(
-    name: str, sides: list[tuple[Profile, Timeline]], functions: Functions, options: Options
+    name: str, sides: list[tuple[Dataset, Timeline]], functions: Functions, options: Options
 ) -> dict[str, Any]:
     series = [[one for one in side.series if one.key.event == name] for side, _ in sides]
     is_stacked = all(map(has_stacks, series))
     by_application = any(len({one.key.app for one in some}) > 1 for some in series)
     tree = PageTree(name, functions, has_stacks=is_stacked, by_application=by_application)
     cells = [tree.add(side, timeline.bars, inline=options.inline) for side, timeline in sides]
-    return {"name": name, "hasStacks": is_stacked, "cells": cells, "tree": tree.describe()}
+    return {
+        "name": name,
+        "unit": str(unit_of(name)),
+        "hasStacks": is_stacked,
+        "cells": cells,
+        "tree": tree.describe(),
+    }

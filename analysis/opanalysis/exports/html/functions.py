@@ -4,11 +4,15 @@ import enum
 import os
 from typing import Any, NamedTuple
 
+from opanalysis.aggregate import (
+    TRUNCATED_FRAME,
+    Frame,
+)
 from opanalysis.exports.html.packing import Column
-from opanalysis.graph.tree import TRUNCATED_FRAME, Frame
 from opanalysis.render.table import image_labels
-from opanalysis.reports.diff.pairing import NAMELESS, without_folder
+from opanalysis.reports.diff.sides import NAMELESS, without_folder
 from opanalysis.symbols.demangle import shorten
+from opcore.model.images import ImageKind, kind_of
 
 
 class Kind(enum.IntEnum):
@@ -28,7 +32,7 @@ class _Key(NamedTuple):
 
 
 class Functions:
-    """With `paired`, the builds of an image are one, as they are for `opctl diff`.
+    """The table of boxes. With `paired`, the builds of an image are one, as in `opctl diff`.
 
     Code without a name still belongs to its build, since its address means nothing in another.
     """
@@ -56,10 +60,17 @@ class Functions:
         return self._numbers.get(_function_key(function, image, build))
 
     def describe(self) -> dict[str, Any]:
-        """A short name is empty where it would be the name."""
+        """Return the table. A short name is empty where it equals the name."""
         rows = [{"image": path, "build": build} for path, build in self._images]
         by_image = image_labels(rows, short=True)
-        images = [{"path": key[0], "label": by_image[key]} for key in self._images]
+        images: list[dict[str, Any]] = [
+            {
+                "path": key[0],
+                "label": by_image[key],
+                "isKernel": kind_of(key[0]) is ImageKind.KERNEL,
+            }
+            for key in self._images
+        ]
         names, short_names = [], []
         for kind, name, image, _ in self._numbers:
             if kind == Kind.IMAGE:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from opanalysis.dataset import Dataset
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.packing import Column
-from opanalysis.profile import Profile
 from opanalysis.reports.imbalance import Imbalance, hosts_of_ranks, jobs_with_ranks, units_of
 
 _MOST_ROWS = 100
@@ -12,8 +12,8 @@ _MOST_CELLS = 500_000
 _FACTS = ("min", "mean", "max", "excess", "is_significant")
 
 
-def imbalances(profile: Profile, event: str, functions: Functions) -> dict[str, Any]:
-    """By what is compared. The ranks of different jobs have nothing to do with each other."""
+def imbalances(profile: Dataset, event: str, functions: Functions) -> dict[str, Any]:
+    """Return the spread across ranks, if they are of one job, and across hosts."""
     kinds = ["rank", "host"] if jobs_with_ranks(profile) == 1 else ["host"]
     return {
         across: _across(profile, event, across, functions)
@@ -22,7 +22,7 @@ def imbalances(profile: Profile, event: str, functions: Functions) -> dict[str, 
     }
 
 
-def _across(profile: Profile, event: str, across: str, functions: Functions) -> dict[str, Any]:
+def _across(profile: Dataset, event: str, across: str, functions: Functions) -> dict[str, Any]:
     imbalance = Imbalance(profile, event, across, ["image", "symbol"])
     units = imbalance.units
     every_row = imbalance.rows()

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from opanalysis.dataset import Dataset
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.options import Options
-from opanalysis.profile import Profile
-from opanalysis.reports.annotation.annotator import Request, annotate
+from opanalysis.reports.annotation.annotator import AnnotateOptions, annotate
 from opanalysis.symbols.demangle import shorten
 from opcore.errors import OpctlError, UsageError
 
@@ -13,11 +13,11 @@ MOST_FUNCTIONS = 30
 _LONGEST_LINE = 400
 
 
-def annotated_source(profile: Profile, options: Options, functions: Functions) -> dict[str, Any]:
-    """`notes` say why some is missing. That is usual, so they are not the export's warnings."""
+def annotated_source(profile: Dataset, options: Options, functions: Functions) -> dict[str, Any]:
+    """Return the listings, with notes on what is missing. That is too usual for a warning."""
     if not options.source:
         return {"functions": [], "notes": ["this page was exported with --no-source"]}
-    request = Request(
+    request = AnnotateOptions(
         threshold=0,
         limit=MOST_FUNCTIONS,
         source=True,

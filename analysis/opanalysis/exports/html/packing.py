@@ -1,7 +1,7 @@
 """The page's data as one word of base64, which assets/unpack.js reads.
 
 No name or line of source ever meets the HTML parser, so none can end a tag. Inside is zlib's
-compression of: the length of some JSON in four bytes, that JSON, and the columns that it cites.
+compression of: the length of some JSON in four bytes, that JSON, and the columns that it refers to.
 """
 
 import base64
@@ -25,7 +25,7 @@ class Column:
 
 
 def pack(contents: object) -> str:
-    """Takes what JSON does, and columns. Every string is made printable, as for a terminal."""
+    """Pack JSON values and columns. Every string is made printable, as for a terminal."""
     columns: list[memoryview | bytes] = []
     size = 0
 
@@ -53,7 +53,7 @@ def pack(contents: object) -> str:
 
 
 def _narrowest(values: Sequence[int]) -> memoryview:
-    """Beyond 32 bits they are doubles, as all of JavaScript's numbers are."""
+    """Return the smallest array that holds the values. Beyond 32 bits, that is of doubles."""
     bits = max(values, default=0).bit_length()
     code = "B" if bits <= 8 else "H" if bits <= 16 else "I" if bits <= 32 else "d"
     numbers = array(code, iter(values))

@@ -7,11 +7,16 @@ from itertools import chain, compress, islice
 from operator import itemgetter, not_, sub
 from typing import Any
 
+from opanalysis.aggregate import (
+    NO_PARENT,
+    CallTree,
+    Detail,
+    End,
+    FrameTable,
+)
+from opanalysis.dataset import Dataset
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.packing import Column
-from opanalysis.graph.naming import Naming
-from opanalysis.graph.tree import NO_PARENT, CallTree, Detail, End
-from opanalysis.profile import Profile
 from opanalysis.progress import steps
 from opanalysis.reports.timeline import Bar
 from opanalysis.series import Series
@@ -26,9 +31,10 @@ _Places = Sequence[int] | Mapping[int, int]
 
 
 class PageTree:
-    """Both sides of a comparison share it. Node 0 is the whole, and parents come first.
+    """The tree of boxes, which both sides of a comparison share.
 
-    Without `has_stacks`, its levels are application, image and symbol.
+    Node 0 is the whole, and parents come first. Without `has_stacks`, its levels are application,
+    image and symbol.
     """
 
     def __init__(
@@ -42,18 +48,21 @@ class PageTree:
         self._child(NO_PARENT, 0)
         self._inlined = bytearray(1)
 
-    def add(self, profile: Profile, bars: list[Bar], *, inline: bool) -> dict[str, Column]:
-        """Returns a side's cells: those of bar `n` run from `starts[n]` to `starts[n + 1]`."""
-        naming = Naming(profile, Detail.FUNCTION, inline=inline and self._has_stacks)
+    def add(self, profile: Dataset, bars: list[Bar], *, inline: bool) -> dict[str, Column]:
+        """Return a side's cells: those of bar `n` run from `starts[n]` to `starts[n + 1]`."""
+        detail = (
+            Detail.FUNCTION | Detail.INLINED if inline and self._has_stacks else Detail.FUNCTION
+        )
+        table = FrameTable(profile, detail, callers=True)
         with_stacks = has_stacks(one for one in profile.series if one.key.event == self._event)
         trees: dict[int, CallTree] = {}
         by_bar: list[_Ends] = [{} for _ in bars]
         for bar, ends in zip(steps(bars, "Dividing by time"), by_bar, strict=True):
             for top, series in self._by_top(bar.series).items():
                 if top not in trees:
-                    trees[top] = CallTree(profile, self._event, naming, with_stacks=with_stacks)
+                    trees[top] = CallTree(table, self._event, with_stacks=with_stacks)
                 ends[top] = trees[top].ends(series)
-        functions = list(map(self._functions.of_frame, naming.frames))
+        functions = list(map(self._functions.of_frame, table.frames))
         places: dict[int, _Places] = {}
         for top, tree in trees.items():
             if self._has_stacks:
@@ -64,7 +73,7 @@ class PageTree:
         return _cells(by_bar, places)
 
     def describe(self) -> dict[str, Any]:
-        """Most nodes follow their parent, so the distance compresses far better than the index."""
+        """Return the columns. A parent is given by its distance, which compresses far better."""
         count = len(self._nodes)
         parents = chain([_ROOT], islice(self._nodes.parents, 1, None))
         return {
@@ -74,7 +83,7 @@ class PageTree:
         }
 
     def _by_top(self, listed: list[Series]) -> dict[int, list[Series]]:
-        """By the node that their stacks go under."""
+        """Group series by the node that their stacks go under."""
         by_application = defaultdict(list)
         for series in listed:
             if series.key.event == self._event:
@@ -88,7 +97,7 @@ class PageTree:
         return by_top
 
     def _copy(self, tree: CallTree, top: int, functions: list[int]) -> Sequence[int]:
-        """Where each of the tree's nodes is here. `functions` has the number of each frame."""
+        """Add a tree, and return where its nodes are. `functions` has the number of each frame."""
         first_new = len(self._nodes)
         places = self._nodes.copy_under(top, tree.named, functions)
         self._note_inlining(tree, places, first_new)
@@ -102,7 +111,7 @@ class PageTree:
         return self._nodes.descend(parent, (function,))
 
     def _note_inlining(self, tree: CallTree, places: Sequence[int], first_new: int) -> None:
-        """A function that its caller both inlines and calls counts as called."""
+        """Mark the inlined nodes. A function that is both inlined and called counts as called."""
         is_inlined = [frame.inlined for frame in tree.frames]
         if not (any(is_inlined) or any(self._inlined)):
             return

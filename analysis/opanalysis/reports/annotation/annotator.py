@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opanalysis.profile import Profile
+from opanalysis.dataset import Dataset
 from opanalysis.progress import steps
-from opanalysis.reports.annotation import lacks
+from opanalysis.reports.annotation import problems
 from opanalysis.reports.annotation.assembly import describe_assembly
-from opanalysis.reports.annotation.choosing import SampledFunction, choose, sampled_functions
 from opanalysis.reports.annotation.disassembly import MACHINES
+from opanalysis.reports.annotation.functions import SampledFunction, choose
 from opanalysis.reports.annotation.source import describe_source, listings_of
 from opanalysis.reports.annotation.sourcefiles import SourceFiles, check_directories
 from opanalysis.warning_list import Warnings
@@ -33,8 +33,8 @@ _HEADER_KEYS = (
 
 
 @dataclass(frozen=True)
-class Request:
-    """Each field is the option of the same name. Without `source` or `assembly`, what there is.
+class AnnotateOptions:
+    """The options of `annotate`. Without `source` or `assembly`, it shows whichever there is.
 
     `limit` keeps only that many of the heaviest functions.
     """
@@ -49,33 +49,34 @@ class Request:
     limit: int | None = None
 
 
-def annotate(profile: Profile, request: Request) -> dict[str, Any]:
-    """What `opctl annotate --json` prints. Fails if there are samples but none can be shown."""
-    report = profile.report("event")
+def annotate(profile: Dataset, options: AnnotateOptions) -> dict[str, Any]:
+    """Return what `opctl annotate --json` prints. Fail if no sample can be shown."""
+    report: dict[str, Any] = profile.context() | {"why_empty": profile.why_empty}
     totals = {event["name"]: event["events"] for event in report["events"]}
-    threshold = request.threshold
+    threshold = options.threshold
     if threshold is None:
-        threshold = 0 if request.symbols else DEFAULT_THRESHOLD
-    check_directories(request.source_dir)
-    functions = sampled_functions(profile)
-    chosen = choose(functions, request.symbols, threshold, totals) if functions else []
-    chosen = chosen[: request.limit]
-    annotator = _Annotator(profile, request, totals, chosen)
+        threshold = 0 if options.symbols else DEFAULT_THRESHOLD
+    check_directories(options.source_dir)
+    chosen = choose(profile, options.symbols, threshold, totals)[: options.limit]
+    annotator = _Annotator(profile, options, totals, chosen)
     described = [annotator.describe(function) for function in steps(chosen, "Annotating")]
     if chosen and not any(function["source"] or function["assembly"] for function in described):
-        first = dict.fromkeys(lack for lack in annotator.lacks if lack.path == chosen[0].image.path)
-        raise OpctlError(
-            "; ".join(lack.cause for lack in first),
-            hint="; or ".join(dict.fromkeys(lack.cure for lack in first)),
+        first = dict.fromkeys(
+            problem for problem in annotator.problems if problem.path == chosen[0].image.path
         )
-    # Who asks for certain functions need not hear of the other images.
-    others = {f.image.path for f in functions if request.symbols} - {f.image.path for f in chosen}
+        raise OpctlError(
+            "; ".join(problem.cause for problem in first),
+            hint="; or ".join(dict.fromkeys(problem.cure for problem in first)),
+        )
+    # A user who asks for certain functions needs no warnings about the other images.
+    others = {one.image.path for one in profile.series if options.symbols}
+    others -= {function.image.path for function in chosen}
     openings = tuple(f"{path} " for path in others)
     told = [warning for warning in profile.warnings if not warning.startswith(openings)]
     untold = [
-        f"{lack.cause}; {lack.cure}"
-        for lack in annotator.lacks
-        if lack.cause not in profile.warnings
+        f"{problem.cause}; {problem.cure}"
+        for problem in annotator.problems
+        if problem.cause not in profile.warnings
     ]
     return {
         **{key: report[key] for key in _HEADER_KEYS if key in report},
@@ -85,24 +86,24 @@ def annotate(profile: Profile, request: Request) -> dict[str, Any]:
 
 
 class _Annotator:
-    """`lacks` explains each view that was wanted and could not be had."""
+    """Describes functions. `problems` explains each view that was wanted and cannot be shown."""
 
     def __init__(
         self,
-        profile: Profile,
-        request: Request,
+        profile: Dataset,
+        options: AnnotateOptions,
         totals: Mapping[str, int],
         chosen: list[SampledFunction],
     ) -> None:
-        self.lacks: list[lacks.Lack] = []
+        self.problems: list[problems.Problem] = []
         self.warnings: list[str] = []
         self._profile = profile
-        self._request = request
+        self._options = options
         self._totals = totals
         # Two builds may have been compiled from two versions of one file.
         self._sources = {
             image: SourceFiles(
-                profile.symbolizer, request.source_dir, request.root, self.warnings.append
+                profile.symbolizer, options.source_dir, options.root, self.warnings.append
             )
             for image in {function.image for function in chosen}
         }
@@ -116,6 +117,7 @@ class _Annotator:
             "image": path,
             "build": function.image.build,
             "symbol": function.name,
+            **({"only_inlined": sorted(function.inlined)} if function.inlined else {}),
             "address": symbol and f"{symbol.start:#x}",
             "size": symbol and symbol.end - symbol.start,
             **function.total.describe(self._totals),
@@ -123,25 +125,27 @@ class _Annotator:
             "assembly": None,
         }
         if not symbol:
-            self.lacks.append(lacks.no_bounds(path, self._profile.warnings))
+            self.problems.append(problems.no_bounds(path, self._profile.warnings))
             return described
-        request, machine = self._request, function.namer.machine
-        wants_source = request.source or not request.assembly
+        options, machine = self._options, function.namer.machine
+        wants_source = options.source or not options.assembly
         listings = listings_of(function) if wants_source else []
         open_source = None
         if listings:
             sources = self._sources[function.image]
-            open_source = functools.partial(sources.open, built_by_ns=function.ran_by_ns)
+            open_source = functools.partial(
+                sources.open, built_by_ns=function.ran_by_ns(self._profile)
+            )
             described["source"] = describe_source(
-                listings, request.context, open_source, self._totals
+                listings, options.context, open_source, self._totals
             )
         elif wants_source:
-            self.lacks.append(lacks.no_lines(path, self._profile.warnings))
-        if request.assembly or not (request.source or listings):
+            self.problems.append(problems.no_lines(path, self._profile.warnings))
+        if options.assembly or not (options.source or listings):
             if not (code := function.namer.code(symbol)):
-                self.lacks.append(lacks.no_code(path))
+                self.problems.append(problems.no_code(path))
             elif machine not in MACHINES:
-                self.lacks.append(lacks.no_decoder(path, machine))
+                self.problems.append(problems.no_decoder(path, machine))
             else:
                 binary = self._profile.symbolizer.files_for(function.store, function.image).binary
                 described["assembly"] = describe_assembly(

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from opanalysis.reports.annotation.choosing import SampledFunction
 from opanalysis.reports.annotation.counts import Counts
 from opanalysis.reports.annotation.disassembly import Instruction, disassemble
+from opanalysis.reports.annotation.functions import SampledFunction
 from opanalysis.reports.annotation.source import Opener
 from opanalysis.symbols.demangle import demangle
 from opcore.elf.file import DamagedElf, ElfFile
@@ -21,7 +21,7 @@ def describe_assembly(
     open_source: Opener | None,
     totals: Mapping[str, int],
 ) -> list[dict[str, Any]]:
-    """With `open_source`, each instruction also tells the source line that it came from."""
+    """Return a row for each instruction. With `open_source`, it has its source line too."""
     namer, symbol = function.namer, function.symbol
     assert symbol
     assert namer.machine
@@ -60,7 +60,7 @@ def _target(function: SampledFunction, instruction: Instruction) -> str | None:
 
 
 def _relocated(binary: str, symbol: Symbol, code: bytes) -> dict[int, str]:
-    """By address, what the kernel's loader fills into a module's function."""
+    """Return, by address, what the kernel's loader fills into a module's function."""
     with contextlib.suppress(OSError, DamagedElf), open(binary, "rb") as stream:
         if (elf := ElfFile(stream)).type == "ET_REL":
             targets = relocation_targets(elf, symbol.name.encode(errors="surrogateescape"), code)

@@ -19,11 +19,11 @@ class Counts:
         self.events.update(other.events)
 
     def percent(self, event: str, totals: Mapping[str, int]) -> float:
-        """By events, not samples, as in reports. `totals` are the selected events of each kind."""
+        """Return the share by events, as in reports. `totals` are the selected events by name."""
         return 100 * self.events[event] / (totals[event] or 1)
 
     def weight(self, totals: Mapping[str, int]) -> float:
-        """The largest share of any event."""
+        """Return the largest share of any event."""
         return max((self.percent(event, totals) for event in self.events), default=0)
 
     def describe(self, totals: Mapping[str, int]) -> dict[str, Any]:

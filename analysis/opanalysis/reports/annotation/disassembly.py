@@ -26,22 +26,22 @@ class Instruction(NamedTuple):
 def disassemble(
     machine: str, code: bytes, elf_address: int, sampled: Collection[int]
 ) -> Iterator[Instruction]:
-    """Covers every byte; those that capstone does not know come as `.byte`.
+    """Yield instructions that cover every byte. One that capstone does not know is a `.byte`.
 
     After such a byte x86 decoding may be out of step. It gets back into step at the next sampled
     address, where the processor itself saw an instruction begin.
     """
     decoder = _decoder(machine)
     branch, unit = (_X86_BRANCH, 1) if machine in _X86 else (_ARM64_BRANCH, 4)
-    position, in_doubt = 0, False
+    position, is_unsynced = 0, False
     while position < len(code):
         begun_at = position
         window = code[position : position + _WINDOW_BYTES]
         for address, size, mnemonic, operands in decoder.disasm_lite(
             window, elf_address + position
         ):
-            in_doubt = in_doubt and address not in sampled
-            if in_doubt and any(address + inside in sampled for inside in range(1, size)):
+            is_unsynced = is_unsynced and address not in sampled
+            if is_unsynced and any(address + inside in sampled for inside in range(1, size)):
                 break
             operand = _LAST_OPERAND.search(operands) if branch.fullmatch(mnemonic) else None
             yield Instruction(
@@ -55,7 +55,7 @@ def disassemble(
             unknown = code[position : position + unit]
             listed = ", ".join(f"{byte:#04x}" for byte in unknown)
             yield Instruction(elf_address + position, unknown, f"{'.byte':<7} {listed}")
-            position, in_doubt = position + unit, machine in _X86
+            position, is_unsynced = position + unit, machine in _X86
 
 
 def _decoder(machine: str) -> Any:

@@ -14,7 +14,7 @@ _INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\t(.*)$", re.MULTILINE)
 def instructions_from_objdump(
     binary: str, symbol: Symbol, parameters: Sequence[str]
 ) -> list[tuple[int, str]]:
-    """The ELF address and the text of each."""
+    """Return the ELF address and the text of each instruction."""
     bounds = f"--start-address={symbol.start:#x}", f"--stop-address={symbol.end:#x}"
     command = ["objdump", "-d", "--no-show-raw-insn", *bounds, *parameters, os.path.abspath(binary)]
     try:

@@ -43,13 +43,13 @@ def keep_sources(session_dir: str, part: str = "") -> list[str]:
             layout.open_for_reading(session_dir) as root,
             layout.open_session(root, layout.CURRENT) as session,
         ):
-            keeper = _Keeper(root.path, session)
-            keeper.keep(part)
+            copier = _SourceCopier(root.path, session)
+            copier.keep(part)
     except OpctlError as error:
         return ["; ".join(filter(None, (f"not all sources are kept: {error.message}", error.hint)))]
     except (Exception, KeyboardInterrupt) as error:  # The command's exit status must survive.
         return [f"not all sources are kept: {str(error) or type(error).__name__}"]
-    if keeper.is_cut_short:
+    if copier.is_incomplete:
         return [
             f"only the hottest sources are kept, since the limit is {MAX_FILES} files, "
             f"{MAX_BYTES >> 20} MiB or {MAX_SECONDS} s; annotate the rest before you edit them"
@@ -57,9 +57,9 @@ def keep_sources(session_dir: str, part: str = "") -> list[str]:
     return []
 
 
-class _Keeper:
+class _SourceCopier:
     def __init__(self, store: str, session: Folder) -> None:
-        self.is_cut_short = False
+        self.is_incomplete = False
         self._store = store
         self._session = session
         self._symbolizer = Symbolizer(Search(), [], is_offline=True)
@@ -128,7 +128,7 @@ class _Keeper:
             if count == _TRIAL_ADDRESSES and not any(map(_is_own_file, last_lines)):
                 break  # It was built elsewhere, as an installed interpreter or library is.
             if count and time.monotonic() > self._deadline - MAX_SECONDS / 2:
-                self.is_cut_short = True  # The other half of the time is for the copying.
+                self.is_incomplete = True  # The other half of the time is for the copying.
                 break
             for _, path, line, _ in namer.frames(elf_address):
                 if path not in last_lines:
@@ -146,7 +146,7 @@ class _Keeper:
     def _has_room(self, size: int = 0) -> bool:
         is_within_limits = self._files < MAX_FILES and self._bytes + size <= MAX_BYTES
         has_room = is_within_limits and time.monotonic() < self._deadline
-        self.is_cut_short |= not has_room
+        self.is_incomplete |= not has_room
         return has_room
 
 
@@ -158,7 +158,7 @@ def _read_if_wanted(reader: Reader, committed: int) -> SampleFile | None:
     """Read an even spread of a file's blocks, if its image may have sources worth keeping."""
     headers = list(reader.headers())
     images = samplefile.images_at(reader, headers[0]) if headers else []
-    if not (images and (image := images[0]).symbols and image.path.startswith("/")):
+    if not (images and (image := images[0]).symbols and image.kind.is_file):
         return None
     if image.path.startswith(_SYSTEM_FOLDERS):
         return None

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from opanalysis.reports.annotation.choosing import SampledFunction
 from opanalysis.reports.annotation.counts import Counts
+from opanalysis.reports.annotation.functions import SampledFunction
 from opanalysis.reports.annotation.sourcefiles import SourceFile
 
 # Takes a file's name as compiled, and the last line that is needed of it.
@@ -27,9 +27,10 @@ class Listing:
 
 
 def listings_of(function: SampledFunction) -> list[Listing]:
-    """A sample counts at its own line, and at each call through which its code was inlined.
+    """Return the function's listings, or none if no sample has a line.
 
-    So the function's own listings add up to its total. There are none if no sample has a line.
+    A sample counts at its own line, and at each call through which its code was inlined. So the
+    function's own listings add up to its total.
     """
     found: dict[tuple[str, str, bool], Listing] = {}
     for elf_address, counts in function.at.items():

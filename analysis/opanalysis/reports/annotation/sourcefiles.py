@@ -123,7 +123,7 @@ class SourceFiles:
                 )
 
     def _candidates(self, compiled_as: str) -> Iterator[tuple[str, bool]]:
-        """Under each folder, the longest tail of the path first."""
+        """Yield the paths to try. Under each folder, the longest tail of the path comes first."""
         parts = _parts(compiled_as)
         for skipped in range(len(parts)):
             for directory in self._directories:

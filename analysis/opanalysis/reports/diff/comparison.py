@@ -2,22 +2,31 @@
 
 from typing import Any, NamedTuple
 
-from opanalysis.dimensions import parse_dimensions, require_recorded
-from opanalysis.profile import Profile, Row, SymbolTest
+from opanalysis.aggregate import (
+    Detail,
+    SymbolFilter,
+)
+from opanalysis.dataset import Dataset
+from opanalysis.dimensions import (
+    detail_of,
+    parse_dimensions,
+    require_recorded,
+)
 from opanalysis.reports.diff import noise, sampling
 from opanalysis.reports.diff.detail import with_common_detail
-from opanalysis.reports.diff.noise import DEFAULT_TOLERANCE, FALSE_ALARM_RATE, Slack, Tally
+from opanalysis.reports.diff.functions import with_paired_functions
+from opanalysis.reports.diff.noise import DEFAULT_TOLERANCE, FALSE_ALARM_RATE, Cost, Slack
 from opanalysis.reports.diff.operands import range_of
 from opanalysis.reports.diff.overlap import shared_samples
-from opanalysis.reports.diff.pairing import Label, Side, rival_code
+from opanalysis.reports.diff.sides import Label, Side, rival_code
 from opanalysis.reports.diff.views import COST, choose_view
-from opanalysis.stacks import completeness, require_stacks
+from opanalysis.reports.rows import Row
 from opanalysis.warning_list import unfolded, without_images
 from opcore.errors import OpctlError, UsageError
 
 Comparison = dict[str, Any]
 # What to call a side, and its profile.
-Named = tuple[str, Profile]
+Named = tuple[str, Dataset]
 
 # Smaller parts of a side that are missing are allowed for without a warning.
 _WORTH_A_WARNING = 0.01
@@ -42,7 +51,7 @@ def compare(
     old: Named,
     new: Named,
     by: str = "symbol",
-    passes: SymbolTest | None = None,
+    passes: SymbolFilter | None = None,
     *,
     inclusive: bool = False,
     view: str | None = None,
@@ -64,7 +73,7 @@ def compare(
         for name in names:
             require_recorded(name, profile.series)
         if inclusive:
-            require_stacks(profile, source)
+            profile.require_stacks(source)
     old, new = made_comparable(old, new, names + ["symbol"] * bool(passes), callers=inclusive)
     return compare_as_given(
         old,
@@ -93,7 +102,9 @@ def made_comparable(
         after.warnings.append(_describe_overlap(shared, old[0], new[0]))
     if callers:
         before, after = sampling.with_common_stacks(before, after)
-    before, after = with_common_detail(before, after, names, callers=callers)
+    if detail_of(names) & (Detail.FUNCTION | Detail.LINE):
+        before, after = with_paired_functions(before, after, callers=callers)
+        before, after = with_common_detail(before, after, names, callers=callers)
     return (old[0], before), (new[0], after)
 
 
@@ -101,14 +112,14 @@ def compare_as_given(
     old: Named,
     new: Named,
     by: str,
-    passes: SymbolTest | None = None,
+    passes: SymbolFilter | None = None,
     *,
     inclusive: bool = False,
     view: str | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
     row_filter: RowFilter = _EVERY_ROW,
 ) -> Comparison:
-    """As `compare`, for two sides that come from `made_comparable`."""
+    """Compare two sides that come from `made_comparable`."""
     names = [name for name in parse_dimensions(by) if name != "event"]
     rivals = rival_code(old[1], new[1], names)
     before = Side("old", old[1], names, passes, inclusive, rivals)
@@ -169,7 +180,7 @@ def _warnings_for(shown: set[Label], warnings: list[str], *sides: Side) -> list[
     return list(without_images(warnings, {path for path, _ in images} - visible))
 
 
-def _require_samples(source: str, profile: Profile) -> None:
+def _require_samples(source: str, profile: Dataset) -> None:
     if not profile.series:
         raise OpctlError(
             f"{source} has no samples: {profile.why_empty}",
@@ -180,7 +191,7 @@ def _require_samples(source: str, profile: Profile) -> None:
 def _row(names: list[str], label: Label, before: Side, after: Side, view: str, slack: Slack) -> Row:
     row: Row = dict(zip(names, after.shown.get(label) or before.shown[label], strict=True))
     row |= {"build": label.build.id if label.build else None, "event": label.event}
-    old, new = (side.tallies.get(label) or Tally() for side in (before, after))
+    old, new = (side.costs.get(label) or Cost() for side in (before, after))
     old_total, new_total = before.totals[label.event], after.totals[label.event]
     for prefix, part, total in (("old", old, old_total), ("new", new, new_total)):
         row[f"{prefix}_samples"], row[f"{prefix}_events"] = part.samples, part.events
@@ -213,13 +224,13 @@ def _allow_for_losses(old: Named, new: Named, warnings: list[str]) -> float:
     return max(factors)
 
 
-def _unseen(old: Profile, new: Profile, event: str, warnings: list[str]) -> tuple[float, float]:
+def _unseen(old: Dataset, new: Dataset, event: str, warnings: list[str]) -> tuple[float, float]:
     """Return by what part of its samples each side has more truncated stacks than the other.
 
     A truncated stack adds nothing to its outer callers, which would seem to have changed.
     """
     before, after = (
-        next((p["truncated_percent"] / 100 for p in completeness(side) if p["event"] == event), 1)
+        next((p["truncated_percent"] / 100 for p in side.completeness() if p["event"] == event), 1)
         for side in (old, new)
     )
     if abs(after - before) >= _WORTH_A_WARNING:

@@ -5,20 +5,26 @@ inlined frames would then all seem to be new or gone. What a side lacks is judge
 so it does not matter why: a strip of local symbols, or one file compiled without -g, counts too.
 """
 
-import copy
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-from opanalysis.graph.inclusive import inclusive_counts
-from opanalysis.labels import Values
-from opanalysis.profile import Profile
-from opanalysis.reports.diff.pairing import NAMELESS, without_folder
-from opanalysis.series import Series
-from opanalysis.stacks import referenced_images
-from opanalysis.symbols.namer import UNKNOWN_LINE
-from opanalysis.symbols.symbolizer import Namer, SourceLocation, Symbolizer
+from opanalysis.aggregate import (
+    Aggregation,
+    Detail,
+    FrameTable,
+    Values,
+)
+from opanalysis.dataset import Dataset, Labels
+from opanalysis.dimensions import (
+    detail_of,
+)
+from opanalysis.frames import UNKNOWN_LINE
+from opanalysis.reports.diff.functions import Counterparts
+from opanalysis.reports.diff.sides import NAMELESS
+from opanalysis.symbols.symbolizer import Namer
 from opcore.model.images import Image
 from opcore.symboltable import Symbol
 
@@ -27,6 +33,8 @@ _LEAST_NAMELESS, _NAMELESS_RATIO = 10, 10
 _MAX_LISTED = 5
 # So many addresses of a function are enough to tell whether its lines have moved.
 _MAX_PROBES = 64
+# The parts that a compiler splits off a function begin somewhere in its middle.
+_SPLIT_OFF = re.compile(r"\.(?:cold|part)\b")
 # The samples of one image on one side, by function and by whether they have a line.
 _Survey = Counter[tuple[str, bool]]
 
@@ -40,71 +48,36 @@ class _Limits:
     has_lines: bool = True
     without_lines: set[str] = field(default_factory=set)
 
+    @property
+    def unnamed(self) -> str:
+        return f"{self.image}+[unnamed]"
+
     def name_for(self, function: str) -> str:
         is_named = self.named is None or function in self.named
-        return function if is_named else f"{self.image}+[unnamed]"
+        return function if is_named else self.unnamed
 
     def lacks_lines(self, function: str) -> bool:
         return not self.has_lines or function in self.without_lines
 
-
-class _LimitedNamer:
-    """A Namer that tells no more than the limits allow."""
-
-    def __init__(self, namer: Namer, limits: _Limits) -> None:
-        self._namer, self._limits = namer, limits
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._namer, name)
-
-    @property
-    def may_have_lines(self) -> bool:
-        limits = self._limits
-        return not limits.has_lines or bool(limits.without_lines) or self._namer.may_have_lines
-
-    def symbol(self, offset: int) -> str:
-        return self._limits.name_for(self._namer.symbol(offset))
-
-    def places(self, offset: int, *, with_functions: bool) -> list[SourceLocation]:
-        if self._limits.lacks_lines(function := self.symbol(offset)):
-            return [SourceLocation(function, function, 0)]
-        if not self._namer.may_have_lines:
-            return []
-        return self._namer.places(offset, with_functions=with_functions)
-
-    def line(self, offset: int) -> str:
-        function = self.symbol(offset)
-        return f"{function}:0" if self._limits.lacks_lines(function) else self._namer.line(offset)
-
-    def inlined(self, offset: int) -> str:
-        function = self.symbol(offset)
-        if self._limits.lacks_lines(function):
-            return function
-        inlined = self._namer.inlined(offset)
-        return function if inlined == self._namer.symbol(offset) else inlined
-
-
-class _LimitedSymbolizer:
-    def __init__(self, symbolizer: Symbolizer, limits: dict[str, _Limits]) -> None:
-        self._symbolizer, self._limits = symbolizer, limits
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._symbolizer, name)
-
-    def namer_for(self, store: str, image: Image) -> Namer:
-        namer, limits = self._symbolizer.namer_for(store, image), self._limits.get(image.path)
-        return cast(Namer, _LimitedNamer(namer, limits)) if limits else namer
+    def applied_to(self, labels: Labels) -> Labels:
+        return labels._replace(
+            of_function=lambda function: self.name_for(labels.of_function(function)),
+            lacks_lines=self.lacks_lines,
+            unnamed=self.unnamed,
+        )
 
 
 def with_common_detail(
-    old: Profile, new: Profile, names: list[str], *, callers: bool
-) -> tuple[Profile, Profile]:
+    old: Dataset, new: Dataset, names: list[str], *, callers: bool
+) -> tuple[Dataset, Dataset]:
     """Return both profiles, named so that they pair, and warn of the detail that is given up.
 
     `names` are the dimensions that will be compared, and `callers` says that stacks will be.
     """
-    lines = "line" in names or "inlined" in names
-    if not (lines or "symbol" in names) or not (counterparts := _counterparts(old, new)):
+    lines = bool(detail_of(names) & (Detail.LINE | Detail.INLINED))
+    shared, differing = Counterparts.of(old, new)
+    counterparts = {path: name for path, name in shared.items() if name in differing}
+    if not counterparts:
         return old, new
     before, after = (_survey(side, counterparts, lines, callers) for side in (old, new))
     found = [_limits(name, before[name], after[name]) for name in sorted(before.keys() & after)]
@@ -133,45 +106,22 @@ def with_common_detail(
     return (_limited(old, by_path), _limited(new, by_path)) if by_path else (old, new)
 
 
-def _counterparts(old: Profile, new: Profile) -> dict[str, str]:
-    """Return the shared name of each path whose code the two sides may know differently.
-
-    Images correspond by base name. So do the two main programs, whatever they are called.
-    """
-    sides = [{image for _, image in referenced_images(side.series)} for side in (old, new)]
-    names = {i.path: str(without_folder("image", i.path)) for i in sides[0] | sides[1]}
-    held = [{names[image.path] for image in side} for side in sides]
-    before, after = (names.get(_main_program(side.series)) for side in (old, new))
-    if before and after and before not in held[1] and after not in held[0]:
-        names = {path: after if name == before else name for path, name in names.items()}
-    differing = {names[image.path] for image in sides[0] ^ sides[1]}
-    differing |= {names[one.image.path] for one in (*old.series, *new.series) if one.names}
-    return {path: name for path, name in names.items() if name in differing}
-
-
-def _main_program(series: list[Series]) -> str:
-    samples: Counter[str] = Counter()
-    for one in series:
-        samples[one.key.app] += one.histogram.samples
-    return max(samples, key=samples.__getitem__, default="")
-
-
 def _sampled(
-    profile: Profile, counterparts: dict[str, str], names: list[str], callers: bool
+    profile: Dataset, counterparts: dict[str, str], names: list[str], callers: bool
 ) -> Iterator[tuple[Image, Values, int]]:
-    """Yield an image's path and build, values for these dimensions, and their samples."""
+    """Yield an image, values for these dimensions, and their samples."""
+    aggregation = Aggregation(profile, names, callers=callers, is_quiet=callers)
     if callers:
-        counts = inclusive_counts(profile, names, profile.series, None, lambda *place: place)
+        counts = aggregation.inclusive(lambda *place: place)
     else:
-        series = [one for one in profile.series if one.image.path in counterparts]
-        counts = profile.counts(names, series)
+        counts = aggregation.own(one for one in profile.series if one.image.path in counterparts)
     for (image, _, values), (samples, _) in counts.items():
         if image.path in counterparts and samples:
-            yield Image(image.path, image.build), values, samples
+            yield image, values, samples
 
 
 def _survey(
-    profile: Profile, counterparts: dict[str, str], lines: bool, callers: bool
+    profile: Dataset, counterparts: dict[str, str], lines: bool, callers: bool
 ) -> dict[str, _Survey]:
     names = ["symbol", "line"] if lines else ["symbol"]
     surveys: dict[str, _Survey] = defaultdict(Counter)
@@ -198,7 +148,7 @@ class _Code(NamedTuple):
 
 
 def _moved_functions(
-    old: Profile, new: Profile, counterparts: dict[str, str], callers: bool
+    old: Dataset, new: Dataset, counterparts: dict[str, str], callers: bool
 ) -> dict[str, set[str]]:
     """Return each image's functions whose lines have other numbers on the other side."""
     before, after = (_sampled_code(side, counterparts, callers) for side in (old, new))
@@ -228,20 +178,21 @@ def _has_moved(before: list[_Code], after: list[_Code]) -> bool:
 
 
 def _sampled_code(
-    profile: Profile, counterparts: dict[str, str], callers: bool
+    profile: Dataset, counterparts: dict[str, str], callers: bool
 ) -> dict[tuple[str, str], list[_Code]]:
     """Return the code that has lines, by the shared name of its image and by function."""
-    cited = {image[:2]: (store, image) for store, image in referenced_images(profile.series)}
-    addresses = defaultdict(list)
-    for image, values, _ in _sampled(profile, counterparts, ["symbol", "address"], callers):
-        addresses[image, str(values[0])].append(int(str(values[1]), 16))
-    found = defaultdict(list)
-    for (image, function), listed in addresses.items():
-        namer = profile.symbolizer.namer_for(*cited[image[:2]])
-        if namer.may_have_lines and (symbol := namer.symbol_at(listed[-1])):
-            inside = [at - symbol.start for at in listed if symbol.start <= at < symbol.end]
-            found[counterparts[image.path], function].append(_Code(namer, symbol, inside))
-    return found
+    table = FrameTable(profile, Detail.FUNCTION | Detail.ADDRESS, callers=callers)
+    for image in table.images if callers else {one.image for one in profile.series}:
+        if image.path in counterparts:
+            table.resolve(image)
+    found: dict[tuple[str, str], dict[tuple[Namer, Symbol], _Code]] = defaultdict(dict)
+    for frame, (_, image, function, namer) in zip(table.frames, table.origins, strict=True):
+        symbol = function.symbol
+        if namer and symbol and not _SPLIT_OFF.search(symbol.name) and namer.may_have_lines:
+            codes = found[counterparts[image.path], frame.function]
+            code = codes.setdefault((namer, symbol), _Code(namer, symbol, []))
+            code.sampled.append(frame.address - symbol.start)
+    return {key: list(codes.values()) for key, codes in found.items()}
 
 
 def _limits(image: str, before: _Survey, after: _Survey) -> _Limits:
@@ -265,16 +216,12 @@ def _nameless(survey: _Survey) -> int:
     return sum(samples for (function, _), samples in survey.items() if NAMELESS.search(function))
 
 
-def _limited(profile: Profile, by_path: dict[str, _Limits]) -> Profile:
-    def with_jit_names(series: Series) -> Series:
-        limits = by_path.get(series.image.path)
-        if not (limits and series.names):
-            return series
-        return series._replace(names={at: limits.name_for(n) for at, n in series.names.items()})
-
-    limited = copy.copy(profile)
-    limited.series = list(map(with_jit_names, profile.series))
-    limited.symbolizer = cast(Symbolizer, _LimitedSymbolizer(profile.symbolizer, by_path))
+def _limited(profile: Dataset, by_path: dict[str, _Limits]) -> Dataset:
+    limited = profile.with_series(profile.series)
+    limited.labels = {
+        path: by_path[path].applied_to(labels) if path in by_path else labels
+        for path, labels in profile.labels.items()
+    }
     return limited
 
 

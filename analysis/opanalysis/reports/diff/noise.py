@@ -12,7 +12,7 @@ DEFAULT_TOLERANCE = 5.0
 
 
 @dataclass(slots=True)
-class Tally:
+class Cost:
     """Samples and the sum of their periods. `variance` is the sum of the periods' squares."""
 
     samples: int = 0
@@ -20,7 +20,7 @@ class Tally:
     variance: float = 0
 
     def add(self, samples: int, events: int) -> None:
-        """For samples of about the same period."""
+        """Add samples that have about the same period."""
         self.samples += samples
         self.events += events
         self.variance += events * events / (samples or 1)
@@ -30,7 +30,7 @@ class Slack(NamedTuple):
     """The differences between two sides that say nothing of the program.
 
     One cost may be `ratio` times the other. A row may also lack up to `old_unseen` or `new_unseen`
-    of its side's total, because stacks were cut short.
+    of its side's total, because stacks were truncated.
     """
 
     ratio: float = 1
@@ -50,7 +50,7 @@ _NO_SLACK = Slack()
 
 
 def cost_p_value(
-    old: Tally, old_total: Tally, new: Tally, new_total: Tally, slack: Slack = _NO_SLACK
+    old: Cost, old_total: Cost, new: Cost, new_total: Cost, slack: Slack = _NO_SLACK
 ) -> float:
     """Return the chance of costs this far apart, if the true ones are within the slack.
 
@@ -71,7 +71,7 @@ def cost_p_value(
 
 
 def share_p_value(
-    old: Tally, old_total: Tally, new: Tally, new_total: Tally, slack: Slack = _NO_SLACK
+    old: Cost, old_total: Cost, new: Cost, new_total: Cost, slack: Slack = _NO_SLACK
 ) -> float:
     """Return the chance of shares this far apart, if the true ones are within the slack.
 
@@ -105,14 +105,14 @@ def _g_test(excess: float, rising: list[float], falling: list[float]) -> float:
     return math.erfc(math.sqrt(max(g, 0) / 2))
 
 
-def _period(part: Tally, total: Tally) -> float:
+def _period(part: Cost, total: Cost) -> float:
     """Return the one period that would measure this cost as precisely as its samples do."""
     # A small row that happened to draw only short periods must not pass for a precise one.
     return max(part.variance / (part.events or 1), total.variance / total.events)
 
 
-def _effective_size(part: Tally, total: Tally) -> float:
-    """How many samples of one period would measure this share as precisely as these do."""
+def _effective_size(part: Cost, total: Cost) -> float:
+    """Return how many samples of one period would measure this share as precisely as these do."""
     usual = total.variance / total.events
     share, rest = part.events / total.events, total.events - part.events
     period = part.variance / part.events if part.events else usual
@@ -122,7 +122,7 @@ def _effective_size(part: Tally, total: Tally) -> float:
 
 
 def beyond_noise(p_values: Sequence[float]) -> set[int]:
-    """The indexes that stay significant, given how many were tested: Holm's method."""
+    """Return the indexes that stay significant after Holm's correction for multiple tests."""
     found: set[int] = set()
     for index in sorted(range(len(p_values)), key=p_values.__getitem__):
         if p_values[index] > FALSE_ALARM_RATE / (len(p_values) - len(found)):

@@ -20,7 +20,7 @@ class Operand(NamedTuple):
 def resolve(
     word: str, sources: Callable[[], list[Source]], sessions: list[str], selection: Selection
 ) -> Operand:
-    """A session, else a path, else a range. The other arguments fill in what it leaves open."""
+    """Read a word as a session, else a path, else a range. The other arguments fill it in."""
     if os.path.exists(word) and word != ".." and not _is_session(word, sources):
         source = open_directory(word) if os.path.isdir(word) else open_archive(word)
         return Operand([source], sessions, selection)

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from opanalysis.profile import Profile
+from opanalysis.dataset import Dataset
 from opanalysis.series import Series
 
 
-def shared_samples(old: Profile, new: Profile) -> int:
+def shared_samples(old: Dataset, new: Dataset) -> int:
     """Count the samples that were read from the same place, or are copies, as in an archive."""
     earlier: dict[Hashable, list[Series]] = defaultdict(list)
     for series in old.series:
@@ -33,5 +33,5 @@ def _place(series: Series) -> Hashable:
     return series.store, series.session, series.sequence
 
 
-def _starts(profile: Profile) -> set[tuple[str, int]]:
+def _starts(profile: Dataset) -> set[tuple[str, int]]:
     return {(span.on.host, span.start_ns) for span in profile.coverage.spans}

@@ -3,17 +3,14 @@
 from collections.abc import Iterable
 
 from opanalysis.dataset import Dataset
-from opanalysis.profile import Profile
-from opanalysis.reports.diff.pairing import without_folder
+from opanalysis.reports.diff.sides import without_folder
 from opanalysis.series import Series
-from opanalysis.stacks import events_of, has_stacks
+from opanalysis.stacks import has_stacks
 from opcore.model.events import is_clock
 from opcore.model.histogram import Histogram
-from opcore.model.images import ANON_IMAGE
-from opcore.patterns import is_pseudo
+from opcore.model.images import ImageKind
 
 _MODES = {":u": "user mode", ":k": "the kernel"}
-_USER_CODE = ("[vdso]", ANON_IMAGE, "[unknown]", "[guest-user")
 # The values of --dependents, from the one that keeps least.
 _DEPENDENTS = ("none", "lib", "kernel")
 
@@ -23,12 +20,12 @@ def quantity_of(event: str) -> str:
     return "cpu-clock" if is_clock(event) else event.removesuffix(_mode_of(event))
 
 
-def with_common_events(old: Profile, new: Profile) -> tuple[Profile, Profile]:
+def with_common_events(old: Dataset, new: Dataset) -> tuple[Dataset, Dataset]:
     """Pair events that measure the same, such as root's `cycles` and a user's `cycles:u`.
 
     The pair gets the narrower event's name, and the other side loses the samples of other modes.
     """
-    sides, events = [old, new], [events_of(old), events_of(new)]
+    sides, events = [old, new], [old.sampled_events(), new.sampled_events()]
     lone = [[name for name in events[n] if name not in events[1 - n]] for n in (0, 1)]
     for before in lone[0]:
         for after in lone[1]:
@@ -45,7 +42,7 @@ def with_common_events(old: Profile, new: Profile) -> tuple[Profile, Profile]:
     return sides[0], sides[1]
 
 
-def with_common_dependents(old: Profile, new: Profile) -> tuple[Profile, Profile]:
+def with_common_dependents(old: Dataset, new: Dataset) -> tuple[Dataset, Dataset]:
     """Leave out the kernel or the libraries, where the other side's --dependents did."""
     poorer, richer = sorted((old, new), key=_dependents_of)
     level = _dependents_of(poorer)
@@ -53,28 +50,29 @@ def with_common_dependents(old: Profile, new: Profile) -> tuple[Profile, Profile
         return old, new
     held = {without_folder("image", one.image.path) for one in poorer.series}
 
-    def is_kept(one: Series) -> bool:
+    def is_common(one: Series) -> bool:
         path = one.image.path
-        is_own = path in (one.key.app, ANON_IMAGE) or without_folder("image", path) in held
+        is_own = path == one.key.app or one.image.kind is ImageKind.JIT
+        is_own = is_own or without_folder("image", path) in held
         return is_own or (_DEPENDENTS[level] == "lib" and not _is_kernel(one))
 
-    kept = list(filter(is_kept, richer.series))
-    if len(kept) == len(richer.series):
+    common = list(filter(is_common, richer.series))
+    if len(common) == len(richer.series):
         return old, new
     new.warnings.append(
         f"one side was sampled with --dependents {_DEPENDENTS[level]}, "
         "so the other is compared without what that leaves out"
     )
-    return (old, _with(new, kept)) if poorer is old else (_with(old, kept), new)
+    return (old, _with(new, common)) if poorer is old else (_with(old, common), new)
 
 
-def with_common_stacks(old: Profile, new: Profile) -> tuple[Profile, Profile]:
+def with_common_stacks(old: Dataset, new: Dataset) -> tuple[Dataset, Dataset]:
     """Take the stacks off an event for which only one side has any."""
     stacked = [
-        {name for name in events_of(side) if has_stacks(_of_event(side, name))}
+        {name for name in side.sampled_events() if has_stacks(_of_event(side, name))}
         for side in (old, new)
     ]
-    lone = (stacked[0] ^ stacked[1]).intersection(events_of(old), events_of(new))
+    lone = (stacked[0] ^ stacked[1]).intersection(old.sampled_events(), new.sampled_events())
     if not lone:
         return old, new
     new.warnings += [
@@ -93,14 +91,14 @@ def _mode_of(event: str) -> str:
 
 
 def _is_kernel(series: Series) -> bool:
-    return is_pseudo(series.image.path) and not series.image.path.startswith(_USER_CODE)
+    return series.image.kind.is_privileged
 
 
-def _of_event(profile: Profile, event: str) -> Iterable[Series]:
+def _of_event(profile: Dataset, event: str) -> Iterable[Series]:
     return (one for one in profile.series if one.key.event == event)
 
 
-def _renamed(profile: Profile, event: str, name: str) -> Profile:
+def _renamed(profile: Dataset, event: str, name: str) -> Dataset:
     mode = _mode_of(name) if _mode_of(name) != _mode_of(event) else ""
     series = [
         one._replace(key=one.key._replace(event=name)) if one.key.event == event else one
@@ -110,8 +108,8 @@ def _renamed(profile: Profile, event: str, name: str) -> Profile:
     return _with(profile, series, {event: name})
 
 
-def _dependents_of(profile: Profile) -> int:
-    """The option has an effect only beside a filter by image."""
+def _dependents_of(profile: Dataset) -> int:
+    """Return the widest level of --dependents, which applies only beside a filter by image."""
     given = [
         span.on.dependents if span.on.filter.get("image") else None
         for span in profile.coverage.spans
@@ -126,21 +124,14 @@ def _flat(series: Series) -> Series:
     return series._replace(histogram=histogram)
 
 
-def _with(profile: Profile, series: list[Series], names: dict[str, str] | None = None) -> Profile:
+def _with(profile: Dataset, series: list[Series], names: dict[str, str] | None = None) -> Dataset:
     """Return the profile with other series, and with new `names` for some of its events."""
     events = {
         name: event | {"name": name}
         for event in profile.event_totals()
         for name in [(names or {}).get(event["name"], event["name"])]
     }
-    why_empty = "all are of a kind that the other side was recorded without"
-    return Profile(
-        Dataset(
-            series,
-            list(events.values()),
-            profile.coverage,
-            profile.symbolizer,
-            profile.warnings,
-            why_empty,
-        )
-    )
+    other = profile.with_series(series, list(events.values()))
+    if not series:
+        other.why_empty = "all are of a kind that the other side was recorded without"
+    return other

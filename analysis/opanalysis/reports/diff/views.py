@@ -1,7 +1,7 @@
 """Chooses whether two profiles are compared by cost or by share."""
 
+from opanalysis.dataset import Dataset
 from opanalysis.load.duplicates import import_entry
-from opanalysis.profile import Profile
 from opanalysis.reports.diff.operands import range_of
 from opcore.units import SECOND_NS
 
@@ -14,7 +14,7 @@ _LONG_SESSION_NS = 3600 * SECOND_NS
 _SAME_LENGTH = 1.02
 
 
-def choose_view(old: tuple[str, Profile], new: tuple[str, Profile]) -> tuple[str, str | None]:
+def choose_view(old: tuple[str, Dataset], new: tuple[str, Dataset]) -> tuple[str, str | None]:
     """Return the default view, and the reason if that is the share.
 
     A run does a piece of work, and being shorter is its result, so runs are compared by cost. The
@@ -31,7 +31,7 @@ def choose_view(old: tuple[str, Profile], new: tuple[str, Profile]) -> tuple[str
     return SHARE, f"the sides were sampled for {lengths}"
 
 
-def _is_stretch(name: str, profile: Profile, length_ns: int) -> bool:
+def _is_stretch(name: str, profile: Dataset, length_ns: int) -> bool:
     if range_of(name):
         return True
     coverage = profile.coverage
@@ -44,7 +44,7 @@ def _is_stretch(name: str, profile: Profile, length_ns: int) -> bool:
     return is_long and not (is_job or is_recording or is_imported)
 
 
-def _sampled_ns(name: str, profile: Profile) -> int:
+def _sampled_ns(name: str, profile: Dataset) -> int:
     """Return for how long sampling was on, summed over hosts. A range's idle time counts too."""
     start_ns, end_ns = profile.span_ns()
     spans = profile.coverage.spans

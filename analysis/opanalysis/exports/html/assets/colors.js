@@ -24,7 +24,7 @@ class Colors {
     this.tones = images.map((image) => (image.path ? OTHER_TONE : NEUTRAL_TONE));
     const unused = [...IMAGE_TONES];
     this.named = ranked.filter((image) => {
-      const tone = images[image].path === "[kernel]" ? KERNEL_TONE : unused.shift();
+      const tone = images[image].isKernel ? KERNEL_TONE : unused.shift();
       return tone && (this.tones[image] = tone);
     });
     const style = getComputedStyle(document.documentElement);

@@ -41,7 +41,7 @@ function formatGrowth(before, after) {
 }
 
 function countsNanoseconds(event) {
-  return ["cpu-clock", "task-clock"].includes(event.name.split(":")[0]);
+  return event.unit === "nanoseconds";
 }
 
 /** A cost is the sum of the samples' periods. */

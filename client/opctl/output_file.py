@@ -1,4 +1,4 @@
-"""Where an export goes."""
+"""The file, pipe or device that a command's `-o` names."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ STANDARD_OUTPUT = "-"
 
 @contextlib.contextmanager
 def opened(output: str) -> Iterator[BinaryIO]:
-    """A file appears whole, or stays as it was. A pipe or a device is written as it is."""
+    """Open the output. A file appears whole or stays as it was; a pipe is written directly."""
     if output in (STANDARD_OUTPUT, "/dev/stdout"):  # The latter may be a file opened with >>.
         yield sys.stdout.buffer
         return

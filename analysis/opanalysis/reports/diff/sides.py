@@ -1,14 +1,20 @@
-"""Tallies one side of a comparison under labels that mean the same on the other side."""
+"""Sums one side of a comparison under labels that mean the same on the other side."""
 
 import os
 import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from opanalysis.dimensions import DIMENSIONS
-from opanalysis.graph.inclusive import inclusive_counts
-from opanalysis.profile import Profile, SymbolTest
-from opanalysis.reports.diff.noise import Tally
+from opanalysis.aggregate import (
+    Aggregation,
+    Detail,
+    SymbolFilter,
+)
+from opanalysis.dataset import Dataset
+from opanalysis.dimensions import (
+    detail_of,
+)
+from opanalysis.reports.diff.noise import Cost
 from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
 from opcore.model.images import Image
@@ -21,21 +27,21 @@ class Build(NamedTuple):
     """A build ID, with checksums of its code where needed. `stand_in` names an unknown build."""
 
     id: str | None
-    code: frozenset[object] | None = None
+    code: object = None
     stand_in: str = ""
 
 
 class Label(NamedTuple):
-    """`build` is set where the values hold an address, which means nothing in another build."""
+    """What pairs two rows. `build` is set where a value is an address, which is of one build."""
 
     event: str
     build: Build | None
     values: tuple[object, ...]
 
 
-def rival_code(old: Profile, new: Profile, by: list[str]) -> dict[Image, object]:
+def rival_code(old: Dataset, new: Dataset, by: list[str]) -> dict[Image, object]:
     """Return the checksum of each image's code, where its build ID stands for different code."""
-    if all(DIMENSIONS[name].of for name in by):  # No value can be an address.
+    if not detail_of(by):  # No value can be an address.
         return {}
     by_id: dict[str | None, dict[Image, str]] = defaultdict(dict)
     for store, image in referenced_images([*old.series, *new.series]):
@@ -52,57 +58,57 @@ def rival_code(old: Profile, new: Profile, by: list[str]) -> dict[Image, object]
 
 
 class Side:
-    """`shown` has the values to print for each label. `totals` is by event.
+    """The costs of one profile by label. `shown` has the values to print for each label.
 
-    `labels_in` has the labels under which each path counts. `rivals` comes from `rival_code`.
+    `totals` is by event, and `labels_in` has the labels under which each path counts. `rivals`
+    comes from `rival_code`.
     """
 
     def __init__(
         self,
         name: str,
-        profile: Profile,
+        profile: Dataset,
         by: list[str],
-        passes: SymbolTest | None,
+        passes: SymbolFilter | None,
         inclusive: bool,
         rivals: dict[Image, object],
     ) -> None:
         self._name, self._by = name, by
-        cited = [image for _, image in referenced_images(profile.series)]
-        # Inclusive sums know an image only by its path and build ID.
-        known_as = [Image(*image[:2]) for image in cited] if inclusive else cited
-        self._code: dict[Image, frozenset[object]] = {}
-        for image, key in zip(cited, known_as, strict=True):
-            if image in rivals:
-                self._code[key] = self._code.get(key, frozenset()) | {rivals[image]}
-        self.builds = set(map(self._build, known_as))
-        self.totals: dict[str, Tally] = defaultdict(Tally)
-        self.tallies: dict[Label, Tally] = defaultdict(Tally)
+        self._of_offsets = {name for name in by if detail_of([name])}
+        self._rivals = rivals
+        images = [image for _, image in referenced_images(profile.series)]
+        self.builds = set(map(self._build, images))
+        self.totals: dict[str, Cost] = defaultdict(Cost)
+        self.costs: dict[Label, Cost] = defaultdict(Cost)
         self.shown: dict[Label, tuple[object, ...]] = {}
-        self.labels_in: dict[str, set[Label]] = {image.path: set() for image in cited}
+        self.labels_in: dict[str, set[Label]] = {image.path: set() for image in images}
         # Samples of unlike periods must not merge before their variance is known.
         by_rate: dict[int, list[Series]] = defaultdict(list)
         for series in profile.series:
             samples, events = series.histogram.samples, series.histogram.events
             self.totals[series.key.event].add(samples, events)
             by_rate[(events // (samples or 1)).bit_length()].append(series)
+        detail = Detail.INLINED if inclusive and Detail.LINE in detail_of(by) else Detail.IMAGE
+        aggregation = Aggregation(
+            profile, by, passes, callers=inclusive, detail=detail, is_quiet=inclusive
+        )
         for alike in by_rate.values():
             if inclusive:
-                found = inclusive_counts(profile, by, alike, passes, self._label)
-                for label, counts in found.items():
-                    self.tallies[label].add(*counts)
+                for label, counts in aggregation.inclusive(self._label, alike).items():
+                    self.costs[label].add(*counts)
             else:
-                for place, counts in profile.counts(by, alike, passes).items():
-                    self.tallies[self._label(*place)].add(*counts)
+                for place, counts in aggregation.own(alike).items():
+                    self.costs[self._label(*place)].add(*counts)
 
     def _build(self, image: Image) -> Build:
         if image.build:
-            return Build(image.build, self._code.get(image))
+            return Build(image.build, self._rivals.get(image))
         return Build(None, stand_in=f"{self._name}:{image.path}")
 
     def _label(self, image: Image, event: str, values: tuple[object, ...]) -> Label:
         build, paired = None, []
         for name, value in zip(self._by, values, strict=True):
-            nameless = DIMENSIONS[name].of is None and NAMELESS.search(str(value))
+            nameless = name in self._of_offsets and NAMELESS.search(str(value))
             if nameless or name == "address":
                 build = self._build(image)
             if name == "image" and "address" in self._by:
@@ -115,7 +121,7 @@ class Side:
 
 
 def without_folder(name: str, value: object) -> object:
-    """Builds are made and installed in different places, and libraries change version."""
+    """Strip a path of its folder and library version, which differ from build to build."""
     if name not in ("image", "app", "line") or not isinstance(value, str):
         return value
     return _LIBRARY_VERSION.sub(".so", os.path.basename(value))

@@ -10,7 +10,7 @@ from opanalysis.symbols.files.snapshot import copy_name
 from opcore.text import printable
 
 _Part = dict[str, Any]
-_Namer = Callable[[str], str]
+_Shortener = Callable[[str], str]
 # The counts for the margin, or the titles, or nothing; and the text beside them.
 _Line = tuple[list[str], str]
 
@@ -19,7 +19,7 @@ _MINOR_SHARE = 0.01
 
 
 def render(annotation: _Part, *, full_names: bool = False) -> list[str]:
-    named: _Namer = str if full_names else shorten
+    named: _Shortener = str if full_names else shorten
     lines = header(annotation)
     if not annotation["total"]:
         return [*lines, "", printable(f"There are 0 samples: {annotation['why_empty']}.")]
@@ -31,6 +31,8 @@ def render(annotation: _Part, *, full_names: bool = False) -> list[str]:
         if body[1:]:
             body.append(([], ""))
         title = f"{named(function['symbol'])} in {images[function['image'], function['build']]}"
+        if inlined := function.get("only_inlined"):
+            title = f"{', '.join(map(named, inlined))}, inlined into {title}"
         body.append((_margin(function, events), title))
         if function["assembly"]:
             body += _assembly(function["assembly"], events, named)
@@ -60,7 +62,7 @@ def _shown_path(file: str | None, found_at: str | None) -> str:
     return found_at or file or "(no file)"
 
 
-def _source(function: _Part, events: list[str], named: _Namer) -> Iterator[_Line]:
+def _source(function: _Part, events: list[str], named: _Shortener) -> Iterator[_Line]:
     minor = 0
     for listing in function["source"]:
         path = _shown_path(listing["file"], listing["found_at"])
@@ -88,7 +90,7 @@ def _source(function: _Part, events: list[str], named: _Namer) -> Iterator[_Line
         yield [], f"  ({minor} more inlined, each under {_MINOR_SHARE:.0%} of it; --json has all)"
 
 
-def _assembly(instructions: list[_Part], events: list[str], named: _Namer) -> Iterator[_Line]:
+def _assembly(instructions: list[_Part], events: list[str], named: _Shortener) -> Iterator[_Line]:
     width = len(instructions[-1]["address"])
     previous = None
     for row in instructions:
@@ -99,7 +101,7 @@ def _assembly(instructions: list[_Part], events: list[str], named: _Namer) -> It
         yield _margin(row, events), f"    {row['address']:>{width}}  {row['text']}{target}"
 
 
-def _origin(row: _Part, named: _Namer) -> str:
+def _origin(row: _Part, named: _Shortener) -> str:
     if not row["line"]:
         return "(code without a line)"
     inlined = f" (inlined {named(row['inlined'][0])})" if row["inlined"] else ""

@@ -1,14 +1,13 @@
 """The named call tree that every report and exporter of stacks reads."""
 
-from __future__ import annotations
-
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from opanalysis.graph.naming import TRUNCATED_FRAME, Detail, Frame, Naming
+from opanalysis.aggregate.frame_table import FrameTable
+from opanalysis.frames import Frame
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.stacks import has_stacks
@@ -18,19 +17,6 @@ from opcore.model.namedtree import NamedTree
 from opcore.model.stacks import ARC, Stacks
 from opcore.model.subtrees import Subtrees
 
-if TYPE_CHECKING:
-    from opanalysis.profile import Profile
-
-__all__ = [
-    "NO_PARENT",
-    "TRUNCATED_FRAME",
-    "CallTree",
-    "Detail",
-    "End",
-    "Frame",
-    "call_tree",
-]
-
 NO_PARENT = -1
 # A node at which stacks end, with their samples and events. A node may come again.
 End = tuple[int, int, int]
@@ -38,33 +24,30 @@ _Label = TypeVar("_Label", bound=Hashable)
 
 
 class CallTree:
-    """A node is an index into `parents` and `frame_numbers`. A parent comes before its children.
+    """The stacks of one event, with names. The table must have been made with `callers`.
+
+    A node is an index into `parents` and `frame_numbers`. A parent comes before its children.
 
     Deep stacks make millions of nodes, so nothing here keeps a Python object for each. `samples`
     and `events` have only the nodes at which stacks end, and add up to the event's totals.
     Stacks that ended early, and samples that lack one, lie under a root of TRUNCATED_FRAME.
     Without `has_stacks`, each sampled function is a root.
 
-    Where the Naming `folds`, a frame that calls itself is one node, and is in `recursive`.
+    With `folds`, a frame that calls itself is one node, and is in `recursive`.
     `arcs` has the samples and events of imported calls, by the numbers of the two frames.
     """
 
     def __init__(
-        self,
-        profile: Profile,
-        event: str,
-        naming: Naming | None = None,
-        *,
-        with_stacks: bool | None = None,
+        self, table: FrameTable, event: str, *, folds: bool = False, with_stacks: bool | None = None
     ) -> None:
-        """An empty tree, for `add` to fill. `with_stacks` saves finding `has_stacks` out again."""
-        self._naming = naming or Naming(profile, Detail.FUNCTION, inline=True)
+        """Make an empty tree, for `add` to fill. A caller that knows `has_stacks` may give it."""
+        self.table = table
         self.event = event
         if with_stacks is None:
-            with_stacks = has_stacks(s for s in profile.series if s.key.event == event)
+            with_stacks = has_stacks(s for s in table.dataset.series if s.key.event == event)
         self.has_stacks = with_stacks
-        self.frames = self._naming.frames
-        self.named = NamedTree(folds=self._naming.folds)
+        self.frames = table.frames
+        self.named = NamedTree(folds=folds)
         self.parents = self.named.parents
         self.frame_numbers = self.named.frame_numbers
         self.recursive = self.named.recursive
@@ -86,26 +69,37 @@ class CallTree:
             self.events[node] += events
 
     def ends(self, series: Iterable[Series]) -> list[End]:
-        """As `add`, for a caller that keeps its own sums: the tree gains nodes, and no counts.
+        """Add the nodes of these series, and return their counts instead of adding those too.
 
         Nodes keep their numbers, so adding a profile part by part splits it by time or by label.
         """
-        stores: dict[Image, str] = {}
-        alike: dict[tuple[str, Image, frozenset[tuple[int, str]]], list[Histogram]] = {}
+        alike: dict[tuple[Image, frozenset[tuple[int, str]]], list[Histogram]] = {}
         for one in series:
             if one.key.event == self.event:
-                # A build is named once, however many nodes ran it.
-                store = stores.setdefault(one.image, one.store)
-                key = store, one.image, frozenset(one.names.items())
+                key = one.image, frozenset(one.names.items())
                 alike.setdefault(key, []).append(one.histogram)
         found: list[End] = []
-        for (store, image, names), histograms in steps(alike.items(), "Naming stacks"):
-            found += self._graft(store, image, dict(names), _sum_of(histograms))
+        for (image, names), histograms in steps(alike.items(), "Naming stacks"):
+            found += self._graft(image, dict(names), _sum_of(histograms))
         return found
 
     def counted(self) -> list[End]:
         """Return each node at which stacks end, in order, with their samples and events."""
         return [(node, self.samples[node], self.events[node]) for node in sorted(self.samples)]
+
+    def part(self, ends: list[End], *, folds: bool) -> "CallTree":
+        """Return a tree of only these stacks."""
+        part = CallTree(self.table, self.event, folds=folds, with_stacks=self.has_stacks)
+        for node, samples, events in ends:
+            chains: list[list[int]] = []
+            for number in reversed(self.path(node)):
+                if not self.frames[number].inlined:
+                    chains.append([])
+                chains[-1].append(number)
+            end = functools.reduce(part.named.descend, map(tuple, chains), NO_PARENT)
+            part.samples[end] += samples
+            part.events[end] += events
+        return part
 
     def subtrees(self) -> Subtrees:
         return Subtrees(self.named, self.counted())
@@ -126,24 +120,21 @@ class CallTree:
         inlined = bytes([frame.inlined for frame in self.frames])
         return _by_label(self.subtrees().totals(label_of, inlined))
 
-    def _graft(
-        self, store: str, image: Image, names: dict[int, str], histogram: Histogram
-    ) -> Iterator[End]:
-        """Each stack, and each offset that has samples without one. They all end in `image`."""
-        naming, descend = self._naming, self.named.descend
-        look_up = partial(naming.chain, store)
-        truncated_root = partial(naming.number, TRUNCATED_FRAME)
+    def _graft(self, image: Image, names: dict[int, str], histogram: Histogram) -> Iterator[End]:
+        """Yield the end of each stack, and of each offset that has samples without a stack."""
+        table, descend = self.table, self.named.descend
         ends = []
         if stacks := histogram.stacks:
-            self._add_arcs(store, stacks)
-            ends = self.named.graft(stacks, look_up, truncated_root)
+            self._add_arcs(stacks)
+            ends = self.named.graft(stacks, table.chain, table.truncated)
         if not names and sum(map(itemgetter(3), ends)) == histogram.samples:
             yield from map(itemgetter(1, 3, 4), ends)  # As is usual, every sample has a stack.
             return
         rest = {offset: [samples, events] for offset, samples, events in histogram.items()}
         for caller, node, offset, samples, events in ends:
-            if offset in names:  # A JIT name is only ever given to the end of a stack.
-                node = descend(caller, (naming.given(image, offset, names[offset]),))
+            # A stored JIT name is for the end of a stack, unless a symbolic frame names that.
+            if offset in names and not (node == caller and stacks and stacks.has_symbolic_frames):
+                node = descend(caller, table.jit_chain(image, offset, names[offset]))
             yield node, samples, events
             if left := rest.get(offset):
                 left[0] -= samples
@@ -151,18 +142,18 @@ class CallTree:
         for offset, (samples, events) in rest.items():
             if samples > 0:
                 if offset in names:
-                    chain: tuple[int, ...] = (naming.given(image, offset, names[offset]),)
+                    chain = table.jit_chain(image, offset, names[offset])
                 else:
-                    chain = look_up(image, offset)
-                above = descend(NO_PARENT, (truncated_root(),)) if self.has_stacks else NO_PARENT
+                    chain = table.chain(image, offset)
+                above = descend(NO_PARENT, (table.truncated(),)) if self.has_stacks else NO_PARENT
                 yield descend(above, chain), samples, max(events, 0)
 
-    def _add_arcs(self, store: str, stacks: Stacks) -> None:
+    def _add_arcs(self, stacks: Stacks) -> None:
         if ARC not in stacks.samples_by_root():
             return
         for (root, frames), (samples, events) in stacks.counts().items():
             if root == ARC and frames[1:]:
-                caller, callee = (self._naming.chain(store, *frame)[0] for frame in frames[-2:])  # type: ignore[arg-type]
+                caller, callee = (self.table.chain(*frame)[0] for frame in frames[-2:])
                 both = self.arcs[caller, callee]
                 both[0] += samples
                 both[1] += events
@@ -178,19 +169,10 @@ def _by_label(pairs: list[tuple[_Label, int, int, int, int]]) -> dict[_Label, li
 
 
 def _sum_of(histograms: list[Histogram]) -> Histogram:
-    """Only to be read, since one alone is not copied."""
+    """Return a sum that must not be changed, since a single histogram is not copied."""
     if len(histograms) == 1:
         return histograms[0]
     total = Histogram()
     for histogram in histograms:
         total.add(histogram)
     return total
-
-
-def call_tree(
-    profile: Profile, event: str, detail: Detail = Detail.FUNCTION, *, inline: bool = True
-) -> CallTree:
-    """All the samples of one event."""
-    tree = CallTree(profile, event, Naming(profile, detail, inline=inline))
-    tree.add(profile.series)
-    return tree

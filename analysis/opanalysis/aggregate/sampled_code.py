@@ -1,0 +1,63 @@
+"""Finds which offsets of each image a profile refers to, so that each is named only once."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from operator import itemgetter
+
+from opanalysis.series import Series
+from opcore.model.frames import Frame, SymbolicFunction
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+
+
+class SampledCode:
+    """`stores` has a store that holds the kept files of each image."""
+
+    def __init__(self, series: Iterable[Series]) -> None:
+        self.stores: dict[Image, str] = {}
+        self._series: dict[Image, list[Series]] = defaultdict(list)
+        for one in series:
+            self._series[one.image].append(one)
+        for image, listed in self._series.items():
+            self.stores[image] = listed[0].store
+        self._stacks = [
+            (one.store, stacks)
+            for listed in self._series.values()
+            for one in listed
+            if (stacks := one.histogram.stacks)
+        ]
+        for store, stacks in self._stacks:
+            for image in stacks.images:
+                self.stores.setdefault(image, store)
+        self._builds: dict[str, list[Image]] = defaultdict(list)
+        for image in self.stores:
+            self._builds[image.path].append(image)
+
+    def builds_of(self, path: str) -> list[Image]:
+        return self._builds[path]
+
+    def own_offsets(self, image: Image) -> list[int]:
+        """Return the offsets that were sampled, in order."""
+        merged = Histogram()
+        for one in self._series.get(image, ()):
+            merged.add(one.histogram, with_stacks=False)
+        return list(map(itemgetter(0), merged.items()))
+
+    def stack_offsets(self, image: Image) -> list[int]:
+        """Return the offsets of the image's frames in all stacks."""
+        return self._in_stacks.get(image, [])
+
+    def symbolic_functions(self, image: Image) -> list[SymbolicFunction]:
+        entries = self._in_stacks
+        return [one for one in entries if isinstance(one, SymbolicFunction) and one.image == image]
+
+    @cached_property
+    def _in_stacks(self) -> dict[Image | SymbolicFunction, list[int]]:
+        frames: set[Frame] = set()
+        for _, stacks in self._stacks:
+            frames.update(stacks.distinct_frames())
+        offsets = defaultdict(list)
+        for entry, offset in frames:
+            offsets[entry].append(offset)
+        return offsets

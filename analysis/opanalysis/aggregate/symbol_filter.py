@@ -1,0 +1,71 @@
+"""What `--symbol` and `--exclude-symbol` match."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from opanalysis.symbols.function import Function
+
+Globs = str | Iterable[str] | None
+
+_OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|[^\w\s(]+|\s[^(]+)")
+_INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
+_QUALIFIERS = re.compile(r"(?:\s+(?:const|volatile|noexcept|&+))+(?=\s*$|::)")
+
+
+def base_names(name: str) -> tuple[str, str]:
+    """Return `ns::Grid::relax` and `relax`, for `void ns::Grid<int>::relax(int) const`."""
+    operator = _OPERATOR.search(name)
+    bare, removed = name[: operator.start()] + "operator" if operator else name, 1
+    while removed:
+        bare, removed = _INNERMOST_BRACKETS.subn("", bare)
+    qualified = _QUALIFIERS.sub("", bare).strip().rpartition(" ")[2].lstrip(":")
+    if operator:
+        qualified = qualified.removesuffix("operator") + operator[0]
+    return qualified, qualified.rpartition("::")[2]
+
+
+class SymbolFilter:
+    """Matches globs against everything that a function answers to. It is false without globs."""
+
+    def __init__(self, wanted: Globs = None, unwanted: Globs = None) -> None:
+        self._wanted, self._unwanted = _matcher(wanted), _matcher(unwanted)
+        self.has_exclusions = bool(self._unwanted)
+        self._verdicts: dict[tuple[Function, str], tuple[bool, bool]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._wanted or self._unwanted)
+
+    def judge(self, function: Function, label: str = "") -> tuple[bool, bool]:
+        """Return whether a function is wanted, and whether it is excluded."""
+        if (function, label) not in self._verdicts:
+            names = {*_spellings(function), label or function.name}
+            self._verdicts[function, label] = (
+                not self._wanted or any(map(self._wanted, names)),
+                bool(self._unwanted and any(map(self._unwanted, names))),
+            )
+        return self._verdicts[function, label]
+
+    def passes(self, function: Function, label: str = "") -> bool:
+        return self.judge(function, label) == (True, False)
+
+
+def _spellings(function: Function) -> Iterator[str]:
+    """Yield a function's raw, shown and source names, and their base names with any scopes."""
+    if function.symbol and function.symbol.name:
+        yield function.symbol.name
+    if function.file:
+        yield f"{function.name} [{function.file}]"
+    for name in {function.name, *function.source_names}:
+        yield name
+        scopes = base_names(name)[0].split("::")
+        for first in range(len(scopes)):
+            yield (tail := "::".join(scopes[first:]))
+            yield tail.partition(".")[0]
+
+
+def _matcher(given: Globs) -> Callable[[str], object] | None:
+    globs = [given] if isinstance(given, str) else list(given or ())
+    # A name such as `operator[](int)` must match itself, though it reads as a glob.
+    choices = [regex for glob in globs for regex in (fnmatch.translate(glob), re.escape(glob))]
+    return re.compile("|".join(choices)).fullmatch if choices else None

@@ -1,1 +1,0 @@
-"""Chooses which rows a report shows, and in what order."""

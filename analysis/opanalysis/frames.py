@@ -1,0 +1,46 @@
+"""A frame of a stack, once it has been named."""
+
+import enum
+from typing import NamedTuple
+
+from opcore.model.images import ImageKind, kind_of
+
+UNKNOWN_LINE = "??:0"
+
+
+class Detail(enum.Flag):
+    """Which fields of a Frame are looked up. The image always is."""
+
+    IMAGE = 0
+    FUNCTION = enum.auto()
+    INLINED = enum.auto()  # Inlined functions get frames of their own.
+    LINE = enum.auto()
+    ADDRESS = enum.auto()
+
+
+class Frame(NamedTuple):
+    """A place in the code. `function` is the label that reports show, and `image` a path.
+
+    An `inlined` frame has no call of its own: it lies within its parent. `file` is empty where it
+    is not known, and a caller's line is that of its call. `address` is the ELF address where there
+    is one, and otherwise `offset` again. `checksums` tell two builds with one build ID apart.
+    """
+
+    function: str
+    image: str = ""
+    build: str | None = None
+    inlined: bool = False
+    file: str = ""
+    line: int = 0
+    offset: int = 0
+    address: int = 0
+    checksums: tuple[object, ...] = ()
+    passes_filter: bool = True
+
+    @property
+    def kind(self) -> ImageKind:
+        return kind_of(self.image)
+
+
+# Stands in for the outer frames of a stack that ended early.
+TRUNCATED_FRAME = Frame("[truncated]")
