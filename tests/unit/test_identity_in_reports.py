@@ -132,6 +132,18 @@ def test_clone_answers_to_its_source_name(tmp_path):
     assert changes(old, new) == {"relax": (50, 50)}
 
 
+def test_diff_sums_an_external_function_and_its_clone(tmp_path):
+    sources = {"s.c": RELAX["s.c"].removeprefix("static ")}
+    old, new = (
+        Build(tmp_path / str(n), sources, "gcc", "-O3", *flags).sampled(
+            {"relax$": n, "relax.constprop.0": 40}
+        )
+        for n, flags in ((10, []), (20, ["-fno-plt", "-no-pie"]))
+    )
+
+    assert changes(old, new) == {"relax": (50, 60)}
+
+
 def test_folded_functions_are_shown_as_such_and_pair_with_either(tmp_path):
     flags = "clang", "-O1", "-ffunction-sections", "-fuse-ld=lld"
     old = Build(tmp_path / "old", TWINS, *flags).sampled({"used": 40})

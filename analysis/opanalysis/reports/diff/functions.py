@@ -109,11 +109,11 @@ class _Pairing:
             self._names.setdefault(self._group(function), name)
         files: dict[str, list[set[str]]] = defaultdict(list)
         for build in builds:
-            its_files = defaultdict(set)
+            groups = defaultdict(list)
             for function in build:
-                its_files[self._group(function)].add(function.file)
-            for group, found in its_files.items():
-                files[group].append(found)
+                groups[self._group(function)].append(function)
+            for group, alike in groups.items():
+                files[group].append(_source_files(alike))
         self._files = {
             group: set[str]().union(*found)
             for group, found in files.items()
@@ -168,3 +168,13 @@ class _Pairing:
         while (leader := self._leaders.get(name, name)) != name:
             name = leader
         return name
+
+
+def _source_files(alike: list[Function]) -> set[str]:
+    """Return the files of one build's functions of one name, with "" for an external one.
+
+    The clones of an external function have internal linkage, so their file sets nothing apart.
+    """
+    if all(function.file for function in alike):
+        return {function.file for function in alike}
+    return {"", *(function.file for function in alike if function.name in function.source_names)}
