@@ -133,11 +133,12 @@ def test_clone_answers_to_its_source_name(tmp_path):
 
 
 def test_diff_sums_an_external_function_and_its_clone(tmp_path):
-    sources = {"s.c": RELAX["s.c"].removeprefix("static ")}
+    external = RELAX["s.c"].removeprefix("static ")
+    sources = {"s.c": external.replace("{\n", "{ if (n == 7) __builtin_abort();\n", 1)}
     old, new = (
-        Build(tmp_path / str(n), sources, "gcc", "-O3", *flags).sampled(
-            {"relax$": n, "relax.constprop.0": 40}
-        )
+        Build(
+            tmp_path / str(n), sources, "gcc", "-O2", "-freorder-blocks-and-partition", *flags
+        ).sampled({"relax$": n, "relax.cold": 40})
         for n, flags in ((10, []), (20, ["-fno-plt", "-no-pie"]))
     )
 
