@@ -1,4 +1,4 @@
-"""Turns OProfile's record of a binary, a path and a modification time, into a build."""
+"""Identifies a build from OProfile's record of a binary: its path and modification time."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Turns one session of OProfile's into one of opctl's."""
+"""Converts a session of OProfile into a session of opctl."""
 
 import hashlib
 import os
