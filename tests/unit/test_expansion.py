@@ -252,6 +252,10 @@ ARCHIVES = {
         lambda: b"".join(member(f"{n}.samples", START + block_of(bytes(30 * MIB))) for n in "abc"),
         "its samples and journals unpack to more than",
     ),
+    "job records": (
+        lambda: b"".join(member(f"{n}.jobs", START + block_of(bytes(30 * MIB))) for n in "123"),
+        "its samples and journals unpack to more than",
+    ),
 }
 
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import zstandard
 
-from opcore.store import blocks, expansion, journal, kept, samplefile
+from opcore.store import blocks, expansion, job_files, journal, kept, samplefile
 
 # An archive may unpack to this many bytes, or to this many times its size, whichever is more.
 _ALWAYS_ALLOWED_BYTES, _MAX_RATIO = 1024**3, 100
@@ -37,7 +37,7 @@ class Limits:
         self._add_bytes(size)
 
     def add_nested(self, name: str, file: BinaryIO) -> None:
-        """Count the decompressed size that a kept file, a sample file or a journal declares."""
+        """Count the decompressed size that a kept file or a file of blocks declares."""
         file.flush()
 
         def read(start: int, length: int) -> bytes:
@@ -47,8 +47,7 @@ class Limits:
             with contextlib.suppress(zstandard.ZstdError):
                 size = zstandard.frame_content_size(read(0, _MAX_FRAME_HEADER_BYTES))
                 self._add_bytes(max(size, 0))
-        elif name == journal.FILE_NAME or name.endswith(samplefile.SUFFIX):
-            magic = journal.MAGIC if name == journal.FILE_NAME else samplefile.MAGIC
+        elif magic := _magic_of(name):
             reader = blocks.Reader(read, file.tell(), magic, name)
             self._add_sample_bytes(reader.size)
             for header in reader.headers():
@@ -65,3 +64,12 @@ class Limits:
             raise PastLimit(
                 f"its samples and journals unpack to more than {self._max_sample_bytes:,} bytes"
             )
+
+
+def _magic_of(name: str) -> bytes | None:
+    """Return the magic number of a file of blocks, or None for any other file."""
+    if name.endswith(samplefile.SUFFIX):
+        return samplefile.MAGIC
+    if name.endswith(job_files.SUFFIX):
+        return job_files.MAGIC
+    return journal.MAGIC if name == journal.FILE_NAME else None

@@ -11,6 +11,7 @@ from opanalysis.progress import steps
 from opcore.errors import StoreError, Withheld
 from opcore.store import kept, layout
 from opcore.store.folder import Folder
+from opcore.store.job_files import JobReader
 
 _READ_ATTEMPTS = 3
 
@@ -76,10 +77,24 @@ def _verify_part(store: str, name: str, folder: Folder, result: CheckResult) -> 
         result.problems.append(
             f"session {name}: its files hold {found:,} samples, but its journal says {expected:,}"
         )
+    _verify_job_records(folder, result)
     images = {series.image for series in session.series}
     for series in session.series:
         images.update(series.histogram.stacks.images if series.histogram.stacks else ())
     return {digest for image in images for digest in (image.symbols, image.binary) if digest}
+
+
+def _verify_job_records(part: Folder, result: CheckResult) -> None:
+    """Read every job record, and look each one up in the index."""
+    if not part.has(layout.JOBS):
+        return
+    reader = JobReader(part)
+    try:
+        reader.between()
+    except StoreError as error:
+        reader.problems.append(error.message)
+    result.files += sum(len(names) for _, _, names in os.walk(f"{part.path}/{layout.JOBS}"))
+    result.problems += dict.fromkeys(reader.problems)
 
 
 def _read_and_count(store: str, name: str, folder: Folder) -> tuple[Session, int, int]:
