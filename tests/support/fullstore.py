@@ -131,11 +131,11 @@ def write_full(session_dir):
 
 def write_format_2(session_dir):
     """Write the same, and the session `python` with all that has been added since."""
-    solver, library, *_ = write_full(session_dir)
+    solver = write_full(session_dir)[0]
     with writing(session_dir) as store:
         open_part = partial(layout.open_session, store.root, "python", create=True)
         store.writer = SessionWriter(store.root, open_part)
-        _symbolic(store, solver, library)
+        _symbolic(store, solver, _interpreter(store))
         with open_part() as session:
             job_files.append(session, [SUPERSEDED, SLEEPER])
             files = [f"{ALICE}/{samplefile.file_name(solver)}"]
@@ -323,6 +323,19 @@ def _imported(session_dir, images):
             Close(time_ns=end_ns),
         ]
     )
+
+
+def _interpreter(store):
+    """Return a library whose kept symbols have source files, aliases and folded names."""
+    table = SymbolTable()
+    for start, name in ((0x40, b"eval"), (0x50, b"helper"), (0x60, b"helper"), (0x70, b"plain")):
+        table.append(start, 16, name)
+    table.files += [b"a.c", b"b.c"]
+    table.file_indexes.extend([0, 1, 2])
+    table.set_other_names(0x40, [b"__eval", b"run"], [])
+    table.set_other_names(0x50, [], [b"helper", b"twin"])
+    symbols = kept.store(store.root, lambda: [kept.compress(table.to_bytes())])
+    return Image("/opt/made-up/libinterpreter.so", "b6" * 20, symbols)
 
 
 def _symbolic(store, solver, library):

@@ -12,17 +12,18 @@ from opcore.model.frames import SymbolicFunction
 from opcore.model.images import Image
 from opcore.model.keys import Key
 from opcore.model.stacks import TRUNCATED, WHOLE
-from opcore.store import blocks, entries, journal, layout, samplefile
+from opcore.store import blocks, entries, journal, kept, layout, samplefile
 from opcore.store.job_files import JobReader
 from opcore.store.job_record import JobRecord
-from tests.support.command import ALICE, BOB
+from opcore.symboltable import SymbolTable
+from tests.support.command import ALICE, BOB, Opctl
 from tests.support.fullstore import DAY, LATEST, SOLVER, write_format_2
 from tests.support.stores import MINUTE
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-2"
 
 
-@pytest.fixture(scope="module", params=["written now"])
+@pytest.fixture(scope="module", params=["released", "written now"])
 def store(request, tmp_path_factory):
     if request.param == "released":
         return FIXTURE
@@ -64,10 +65,34 @@ def read_entries(store):
     return list(map(journal.decode_entry, blocks_in(store, "journal")))
 
 
+def library_of(series):
+    return next(image for image in series[0].histogram.stacks.images if "/lib" in image.path)
+
+
+def test_it_is_sound(store):
+    verdict = Opctl(store).json("verify")
+
+    assert (verdict["ok"], verdict["problems"]) == (True, [])
+
+
+def test_kept_symbols_have_their_files_aliases_and_folded_names(store):
+    library = library_of(opctl.load(store, session="python").series)
+
+    with layout.open_for_reading(str(store)) as root:
+        table = SymbolTable.from_bytes(kept.load(root, library.symbols))
+
+    assert [(*table[index], *table.details(index)) for index in range(len(table))] == [
+        (0x40, 0x50, "eval", "", ["__eval", "run"], []),
+        (0x50, 0x60, "helper", "a.c", [], ["helper", "twin"]),
+        (0x60, 0x70, "helper", "b.c", [], []),
+        (0x70, 0x80, "plain", "", [], []),
+    ]
+
+
 def test_series_have_their_thread_names_and_symbolic_frames(store):
     series = opctl.load(store, session="python").series
     solver = series[0].image
-    library = next(image for image in series[0].histogram.stacks.images if "lib" in image.path)
+    library = library_of(series)
     script = Image("/opt/made-up/train.py", "source:" + "ab" * 32)
     step = SymbolicFunction(script, "Net.stép", 40)
     outer = (library, 0x44), (SymbolicFunction(script, "<module>", 1), 90), (solver, 0x104)

@@ -41,12 +41,15 @@ NAMED = {
 }
 
 
-@pytest.fixture(scope="module", params=["released", "written now"])
+@pytest.fixture(scope="module", params=["released", "released in format 2", "written now"])
 def store(request, tmp_path_factory):
     if request.param == "released":
         return FIXTURE
     path = tmp_path_factory.mktemp("full") / "store"
-    write_full(path)
+    if request.param == "written now":
+        write_full(path)
+    else:  # test_format_2_store.py checks the session that it adds.
+        shutil.copytree(FIXTURE.with_name("format-2"), path, ignore=lambda *_: ["python"])
     return path
 
 
