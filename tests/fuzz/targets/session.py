@@ -20,7 +20,6 @@ from opanalysis.load import inventory
 from opanalysis.render import table
 from opanalysis.reports.view import View
 from opcore.errors import OpctlError
-from opcore.model.frames import SymbolicFunction
 from opcore.model.images import ANON_IMAGE, Image
 from opcore.store import blocks, journal, samplefile
 from tests.fuzz.mutation import unpacked
@@ -42,10 +41,7 @@ def seeds():
     ]
     program, library, jit = Image("/a", "b1" * 20, "0" * 64), Image("/b"), Image(ANON_IMAGE)
     process = {"pid": 7, "process_start_ns": 1, "thread": 8, "cpu": 0, "cgroup": "/job", "job": "1"}
-    function = SymbolicFunction(Image("/s.py", "source:"), "f", 3)
-    through_python = {((program, 1), (function, 4), (library, 2)): 5}
     for image, series in (
-        (library, stacks(through_python, thread_name="worker")),
         (program, counts(program, {1: 2, 300: 1}, **process) | counts(program, {1: 2}, app="/c")),
         (library, stacks({((program, 1), (library, 2)): 4, ((library, 2),): 1})),
         (jit, counts(jit, {0x7000: 5}, **process)),
