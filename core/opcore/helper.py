@@ -1,4 +1,7 @@
-"""Runs a module of this installation in a helper process, with a socket as its standard input."""
+"""Runs a module of this installation in a helper process, with a socket as its standard input.
+
+msgpack is imported only to exchange messages, so that `doctor` and `--help` run without it.
+"""
 
 import contextlib
 import os
@@ -11,9 +14,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import msgpack
-
 from opcore.errors import OpctlError
+from opcore.rlimits import soft_limit
 
 _MAX_ERROR_BYTES = 64 * 1024
 
@@ -29,10 +31,11 @@ class HelperDied(OpctlError):
 
 
 class Helper:
-    """The process takes nothing from PATH, PYTHONPATH or the current folder.
+    """A child Python that takes nothing from PATH, PYTHONPATH or the current folder.
 
     By default it runs in `/` and in a session of its own, with an empty environment. One that
-    `is_attached` works on the user's files: it shares those, and ends when this object goes.
+    `is_attached` works on the user's files: it shares this process's folder, session and
+    environment, and is killed when this object is freed.
     """
 
     def __init__(
@@ -45,7 +48,8 @@ class Helper:
         with contextlib.ExitStack() as on_failure:
             self.socket, theirs = socket.socketpair(socket.AF_UNIX, socket_type)
             on_failure.enter_context(self.socket)
-            with theirs, _soft_process_limit_lifted():
+            # A job script's `ulimit -Su` is meant for its command, and may leave no room for this.
+            with theirs, soft_limit(resource.RLIMIT_NPROC):
                 self._errors = os.memfd_create("stderr")
                 weakref.finalize(self, os.close, self._errors)
                 self.process = subprocess.Popen(
@@ -63,14 +67,21 @@ class Helper:
             weakref.finalize(self, _end, self.process, self.socket)
 
     def ask(self, request: object) -> Any:
-        """Return the answer of a helper that calls `serve`. Raises HelperDied."""
-        with contextlib.suppress(ConnectionError, StopIteration):
-            self.socket.sendall(_pack(request), socket.MSG_NOSIGNAL)
-            return next(self._answers)
+        """Return the answer of a helper that calls `serve`. Raises HelperDied.
+
+        If `socket` has a timeout, this may raise TimeoutError, after which only `death` is of use.
+        """
+        if self.socket.fileno() >= 0:
+            with contextlib.suppress(ConnectionError, StopIteration):
+                self.socket.sendall(_pack(request), socket.MSG_NOSIGNAL)
+                return next(self._answers)
         raise self.death()
 
     def death(self) -> HelperDied:
-        """Wait for a helper that no longer answers, or else kill it, and return how it ended."""
+        """Close the socket, give the helper a second to exit, and return how it ended.
+
+        After that it is killed, but not waited for, since it may be stuck on a dead mount.
+        """
         self.socket.close()
         try:
             self.process.wait(1)
@@ -83,7 +94,8 @@ class Helper:
 
 def serve(answer: Callable[[Any], object]) -> None:
     """Answer each request of `Helper.ask`, until the other side has gone."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # Else the parent survives Ctrl-C too.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     with socket.socket(fileno=0) as connection, contextlib.suppress(ConnectionError):
         for request in _messages(connection):
             connection.sendall(_pack(answer(request)))
@@ -94,10 +106,14 @@ def last_line(output: bytes) -> str:
 
 
 def _pack(message: object) -> bytes:
+    import msgpack
+
     return bytes(msgpack.packb(message, unicode_errors="surrogateescape"))
 
 
 def _messages(connection: socket.socket) -> Iterator[Any]:
+    import msgpack
+
     unpacker = msgpack.Unpacker(unicode_errors="surrogateescape", max_buffer_size=0)
     while data := connection.recv(65536):
         unpacker.feed(data)
@@ -114,16 +130,5 @@ def _environment() -> dict[str, str]:
     """Return an empty environment, unless this Python needs LD_LIBRARY_PATH to start."""
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     own = os.path.realpath(sys.base_prefix)
-    kept = [path for path in folders if path and os.path.dirname(os.path.realpath(path)) == own]
-    return {"LD_LIBRARY_PATH": ":".join(kept)} if kept else {}
-
-
-@contextlib.contextmanager
-def _soft_process_limit_lifted() -> Iterator[None]:
-    """A job script's `ulimit -Su` is meant for its command, which may leave no room for this."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NPROC)
-    resource.setrlimit(resource.RLIMIT_NPROC, (hard, hard))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_NPROC, (soft, hard))
+    needed = [path for path in folders if path and os.path.dirname(os.path.realpath(path)) == own]
+    return {"LD_LIBRARY_PATH": ":".join(needed)} if needed else {}
