@@ -1,44 +1,45 @@
-"""Runs the doctor's checks: the installation's here, and the rest in a tool of opctld."""
+"""Runs the doctor's checks: the installation's here, and the rest in helper processes."""
 
 import errno
 import resource
 import signal
-import time
-from typing import Any
 
 from opcore.diagnosis import installation, machine
 from opcore.diagnosis.findings import Finding
-from opcore.errors import DaemonTimeout
-from opctl.spawning import Crashed, spawn
-
-_TOOL = "opctld.tools.doctor"
+from opcore.helper import Helper, HelperDied
 
 
 def examine(session_dir: str | None, seconds: float) -> list[Finding]:
-    """Every finding, with causes before their consequences. Each trial may take `seconds`."""
+    """Return every finding, causes before their consequences. Each helper may take `seconds`."""
     findings = [installation.check_architecture(), *installation.check_packages()]
     can_run = all(finding.status != "failed" for finding in findings)
     findings += installation.check_libraries()
     # A process for each, since a filter may kill the one and a dead mount may hang the other.
-    requests: dict[str, dict[str, Any]] = {"perf-events": {}}
+    requests: dict[str, str | None] = {"perf-events": None}
     if session_dir:
-        requests["session-dir"] = {"session_dir": session_dir}
+        requests["session-dir"] = session_dir
     for check, request in requests.items():
         if can_run:
-            findings += _try(check, request, seconds)
+            findings += _run_checks(check, request, seconds)
         else:
             findings.append(Finding(check, "skipped", "needs an installation that works"))
     return findings
 
 
-def _try(check: str, request: dict[str, Any], seconds: float) -> list[Finding]:
+def _run_checks(check: str, session_dir: str | None, seconds: float) -> list[Finding]:
+    """Return a helper's findings or, if it fails, one for `check` that says why."""
     try:
-        result, connection, process = spawn(request, time.monotonic() + seconds, (), _TOOL)
-    except Crashed as crash:
+        doctor = Helper("opctld.doctor")
+        try:
+            doctor.socket.settimeout(seconds)
+            return [Finding(*fields) for fields in doctor.ask(session_dir)]
+        finally:
+            doctor.death()
+    except HelperDied as crash:
         if crash.signal == signal.SIGSYS and machine.has_seccomp_filter():
             return [machine.SECCOMP.finding(check, "failed")]
         return [Finding(check, "failed", f"opctld cannot run: {crash}", [installation.REINSTALL])]
-    except DaemonTimeout:
+    except TimeoutError:
         message = f"the trial did not end within {seconds:g} s"
         cure = "look for a file system that hangs, or allow longer with --timeout"
         return [Finding(check, "failed", message, [cure])]
@@ -48,6 +49,3 @@ def _try(check: str, request: dict[str, Any], seconds: float) -> list[Finding]:
             limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
             cure = f"raise the limit on descriptors (ulimit -n, now {limit})"
         return [Finding(check, "failed", f"opctld cannot be started: {error.strerror}", [cure])]
-    connection.close()
-    process.wait()
-    return [Finding(**fields) for fields in result["findings"]]

@@ -17,7 +17,6 @@ from opcore.text import printable
 from opctl.streams import tell
 from opctl.witness import ALL_SIGNALS, Witness, is_stopped
 
-ENDING_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT})
 _STOPPING_SIGNALS = signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU
 # A scheduler signals a job's processes one by one, and gets this long to reach the witness.
 _SENDER_SECONDS = 0.1
@@ -34,10 +33,10 @@ class CannotRun(OpctlError):
 
 
 class HeldCommand:
-    """Either `cancel` it, or `release` it and `wait`.
+    """A forked child that waits to exec. Either `cancel` it, or `release` it and `wait`.
 
     Each signal that the command would have got alone reaches it once. `program` is the name
-    under which its death by a signal is told.
+    under which its death by a signal is reported.
     """
 
     def __init__(self, command: list[str], program: str = "opctl") -> None:
@@ -66,7 +65,7 @@ class HeldCommand:
             os.waitpid(self.pid, 0)
 
     def release(self) -> None:
-        """From here on no signal interrupts this process, so that Ctrl-C keeps the results."""
+        """Let the command run, and block this process's signals, so Ctrl-C keeps the results."""
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, no status is kept.
         signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
         with contextlib.suppress(BlockingIOError):  # Under `ulimit -u`, every signal is relayed.
@@ -82,7 +81,7 @@ class HeldCommand:
         return self._status
 
     def ends_by(self, deadline: float) -> bool:
-        """Like `wait`, but no longer than a `time.monotonic` deadline."""
+        """Wait as `wait` does, until a `time.monotonic` deadline. Return whether it has ended."""
         while not self._has_ended():
             while self._unrelayed and self._unrelayed[0][0] <= time.monotonic():
                 self._relay(self._unrelayed.popleft()[1])

@@ -3,27 +3,32 @@
 import contextlib
 import errno
 import os
+import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from opcore.errors import OpctlError
-from opctl.spawning import Crashed, Launched, last_line, spawn
+from opcore.connection import Connection
+from opcore.errors import DaemonEnded, OpctlError
+from opcore.helper import Helper, HelperDied, last_line
+
+Launched = tuple[dict[str, Any], Connection, "subprocess.Popen[bytes]"]
 
 _LOG_FILE = "opctld.log"
-_UNEXPECTED = "the daemon failed: "  # How it answers when a request raises what nothing explains.
+_UNEXPECTED = "the daemon failed: "  # The daemon's reply to a request that raised a stray error.
 _MAX_LOG_BYTES = 64 * 1024
 _EXAMINATION_SECONDS = 10.0
 
 
-def launch(
-    request: dict[str, Any], deadline: float, flags: Sequence[str] = (), module: str = "opctld"
-) -> Launched:
-    """The request's result, with the connection and the process that a private daemon lives by."""
+def launch(request: dict[str, Any], deadline: float, flags: Sequence[str]) -> Launched:
+    """Start a daemon, and return the request's result, the connection and the process.
+
+    A recording's daemon ends when that connection closes.
+    """
     session_dir = dict(flag.partition("=")[::2] for flag in flags).get("--session-dir")
     log_size = _log_size(session_dir)
     try:
-        return spawn(request, deadline, flags, module)
-    except Crashed as crash:
+        return _start(request, deadline, flags)
+    except HelperDied as crash:
         symptom = crash.last_words or _logged_exception(session_dir, log_size) or crash.message
     except OpctlError as error:
         # Descriptors can run out anywhere, and then whatever was being opened gets the blame.
@@ -34,6 +39,18 @@ def launch(
     except OSError as error:
         symptom = error.strerror or str(error)
     raise _diagnose(symptom, session_dir)
+
+
+def _start(request: dict[str, Any], deadline: float, flags: Sequence[str]) -> Launched:
+    daemon = Helper("opctld", "--launched", *flags)
+    try:
+        connection = Connection(daemon.socket)
+        return connection.call(request, deadline), connection, daemon.process
+    except DaemonEnded:
+        raise daemon.death() from None
+    except BaseException:
+        daemon.death()
+        raise
 
 
 def _diagnose(symptom: str, session_dir: str | None) -> OpctlError:
@@ -57,7 +74,7 @@ def _log_size(session_dir: str | None) -> int:
 
 
 def _logged_exception(session_dir: str | None, start: int) -> str | None:
-    """Once a daemon has its directory, its tracebacks go to the log there."""
+    """Return the exception logged after `start`. A daemon logs there once it has its directory."""
     if session_dir is None:
         return None
     try:

@@ -11,19 +11,19 @@ from opcore.errors import StoreBusy
 from opctl import streams
 from opctl.held import HeldCommand
 from opctl.launch import launch
-from opctl.stat.measuring import Vigil
+from opctl.runs import OpenEndedRun
 from opctl.witness import close_all_but
 
 
 class Recording:
-    """The command is forked at once, and held until sampling is on.
+    """A command and its private daemon. The command is held until sampling is on.
 
-    With a Vigil in its place, what the settings choose is sampled, or else the whole machine.
+    With an OpenEndedRun in its place, the settings choose what is sampled: by default, everything.
     """
 
     def __init__(
         self,
-        command: list[str] | Vigil,
+        command: list[str] | OpenEndedRun,
         session_dir: str,
         request: dict[str, Any],
         timeout: float,

@@ -22,7 +22,7 @@ _ANSWER_SECONDS = 2.0
 
 
 class Witness:
-    """Make it with every signal blocked, and close it once the command has ended."""
+    """Forks the witness. Block every signal first, and close it once the command has ended."""
 
     def __init__(self, command_pid: int, command: list[str]) -> None:
         wrapper_pid = os.getpid()
@@ -60,7 +60,7 @@ class Witness:
 
 
 class _Watch:
-    """The witness's own side."""
+    """The loop that runs in the witness's process."""
 
     def __init__(self, wrapper: socket.socket, wrapper_pid: int, command_pid: int) -> None:
         self._wrapper, self._wrapper_pid, self._command_pid = wrapper, wrapper_pid, command_pid
@@ -103,7 +103,7 @@ class _Watch:
         self._seen = [seen for seen in self._seen if seen[1] > time.monotonic() - _MEMORY_SECONDS]
 
     def _follow_group(self) -> None:
-        """Once the command has left the group, as `timeout` does, the group's signals miss it."""
+        """Leave the process group if the command has, as `timeout` does: its signals miss it."""
         with contextlib.suppress(OSError):
             if os.getpgrp() == os.getpgid(self._wrapper_pid) != os.getpgid(self._command_pid):
                 os.setpgid(0, 0)
@@ -125,8 +125,8 @@ class _Watch:
                     os.kill(self._command_pid, signal.SIGCONT)
 
 
-def close_all_but(*kept: int) -> None:
-    for descriptor in set(map(int, os.listdir("/proc/self/fd"))).difference(kept):
+def close_all_but(*spared: int) -> None:
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))).difference(spared):
         with contextlib.suppress(OSError):  # One of them was the listing's own.
             os.close(descriptor)
 

@@ -1,39 +1,30 @@
-"""What `opcontrol`, `operf` and `ophelp` ask of the engine in the same way."""
+"""The handling of events, kernels and old samples that `opcontrol`, `operf` and `ophelp` share."""
 
 import os
-import time
-from typing import Any
 
 from opcore.errors import StoreError
-from opcore.text import printable, split_events
-from opctl.launch import launch
+from opcore.text import split_events
 from oprofile.shared import note
 
-# These commands have no --timeout, and scripts expect them to wait. It is the unit's own limit.
+# These commands have no --timeout, and scripts expect them to wait. This is the systemd unit's.
 TIMEOUT_SECONDS = 300.0
 
 
 def events_of(given: list[str]) -> list[str]:
-    """The specifications in a repeated option, each of which may be a list."""
+    """Return the specifications in a repeated option, each of which may be a list."""
     return [spec.strip() for listed in given for spec in split_events(listed)]
 
 
-def ask_about_events(command: str, cpu: str | None = None, **arguments: object) -> dict[str, Any]:
-    request = {"command": command, "cpu": cpu and printable(cpu), **arguments}
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    result, connection, tool = launch(request, deadline, module="opctld.tools.event_facts")
-    connection.close()
-    tool.wait()
-    return result
-
-
-def check_events(specs: list[str], cpu: str | None = None) -> None:
+def check_events(specs: list[str], cpu_type: str | None = None) -> None:
+    """Raise an error unless each event can be sampled here, or exists on that type of CPU."""
     if specs != ["default"]:
-        ask_about_events("check", cpu, specs=list(map(printable, specs)))
+        from oprofile.cpu_events import CpuEvents
+
+        CpuEvents(cpu_type).check(specs)
 
 
 def kernel_file(program: str, given: str) -> str:
-    """The value of the setting `vmlinux`. The file is only wanted later, and only for lines."""
+    """Return the setting `vmlinux`. A missing file is only noted: reports need it for lines."""
     if given == "none":
         return given
     path = os.path.abspath(os.path.expanduser(given))
@@ -43,7 +34,7 @@ def kernel_file(program: str, given: str) -> str:
 
 
 def refuse_old_samples(session_dir: str, cure: str) -> None:
-    """One session cannot hold both formats, so adding to it would hide what it has."""
+    """Refuse a `current` that OProfile wrote. Adding opctl's samples to it would hide those."""
     current = f"{session_dir}/samples/current"
     if any(os.path.isdir(f"{current}/{top}") for top in ("{root}", "{kern}")):
         raise StoreError(f"{current} holds samples that OProfile wrote", hint=cure)

@@ -5,7 +5,6 @@ that had to share a counter are scaled up. The exit status is the command's.
 """
 
 import argparse
-import contextlib
 import io
 import itertools
 import os
@@ -20,8 +19,6 @@ from opcore.text import describe_error, printable
 from opcore.units import parse_numbers
 from opctl import streams
 from opctl.cli import Parser
-from opctl.held import HeldCommand
-from opctl.stat.measuring import Measurement, Run, Vigil
 from oprofile import engine
 from oprofile.shared import add_usage, make_parser, note, run_program
 
@@ -69,42 +66,38 @@ def _parser() -> Parser:
 def _run(arguments: argparse.Namespace) -> int:
     command = arguments.command[arguments.command[:1] == ["--"] :]
     specs = engine.events_of(arguments.events)
-    request = _targets(arguments, has_command=bool(command))
-    request["events"] = [translate(printable(spec)) for spec in specs] or ["default"]
+    scope = _scope_of(arguments, has_command=bool(command))
+    events = [translate(printable(spec)) for spec in specs] or ["default"]
     interval, limit = _intervals(arguments.time_interval)
     if arguments.verbose:
-        note(_PROGRAM, "; ".join(f"{name}: {value}" for name, value in request.items() if value))
-    counted: Run = Vigil(request["pids"] or request["threads"])
-    if command:
-        counted = held = HeldCommand(command, _PROGRAM)
-        request |= {"held_pid": held.pid, "app": held.path}
-    with contextlib.ExitStack() as cleanup:
-        try:
-            measurement = Measurement(request, engine.TIMEOUT_SECONDS)
-            cleanup.callback(measurement.close)
-            output = cleanup.enter_context(_open(arguments.output_file))
-            measurement.enable()
-        except BaseException:
-            counted.cancel()
-            raise
-        counted.release()
+        asked = scope | {"events": events}
+        note(_PROGRAM, "; ".join(f"{name}: {value}" for name, value in asked.items() if value))
+
+    from opctl.stat.measuring import Measurement, Scope
+
+    with (
+        Measurement(events, Scope(**scope), command, _PROGRAM) as measurement,
+        _open(arguments.output_file) as output,
+    ):
+        measurement.start()
         for remark in measurement.notes:
             note(_PROGRAM, remark)
         if not command:
             note(_PROGRAM, f"stop it with Ctrl-C, or with: kill -SIGINT {os.getpid()}")
         layout = brief_lines if arguments.brief_format else table_lines
         try:
-            for counts in itertools.islice(measurement.counts(counted, interval), limit):
+            for counts in itertools.islice(measurement.counts(interval), limit):
                 _write(output, layout(counts, [] if specs == ["default"] else specs))
         except BrokenPipeError:
             pass  # The reader, such as `head`, has all that it wants.
         except OpctlError as error:
             streams.tell(describe_error(_PROGRAM, error))
-            return counted.wait() or 1
-    return counted.wait()
+            return measurement.run.wait() or 1
+    return measurement.run.wait()
 
 
-def _targets(arguments: argparse.Namespace, *, has_command: bool) -> dict[str, Any]:
+def _scope_of(arguments: argparse.Namespace, *, has_command: bool) -> dict[str, Any]:
+    """Return the fields of a Scope."""
     lists = arguments.process_list, arguments.thread_list, arguments.cpu_list
     pids, threads, cpus = (() if given is None else parse_numbers(given) for given in lists)
     if sum(map(bool, (has_command, pids, threads, cpus, arguments.system_wide))) != 1:
@@ -123,7 +116,7 @@ def _targets(arguments: argparse.Namespace, *, has_command: bool) -> dict[str, A
 
 
 def translate(spec: str) -> str:
-    """NAME:MASK:KERNEL:USER has no count, so the engine would take a decimal mask for one."""
+    """Respell NAME:MASK:KERNEL:USER for opctl, which would take a decimal mask for a period."""
     match = _BY_POSITION.fullmatch(spec)
     if match is None:
         return spec
@@ -135,7 +128,7 @@ def translate(spec: str) -> str:
 
 
 def _intervals(given: str | None) -> tuple[float | None, int | None]:
-    """Their length in seconds, and their number."""
+    """Return the length of an interval in seconds, and the number of intervals."""
     if given is None:
         return None, None
     match = re.fullmatch("([0-9]{1,12})(?::([0-9]{1,12}))?", given)
@@ -166,7 +159,7 @@ def _write(output: TextIO, lines: Iterator[str]) -> None:
 
 
 def _cells(counts: Counts, specs: list[str]) -> Iterator[list[str]]:
-    """Events keep the names that they were asked for by, since scripts look for those."""
+    """Yield each row's cells. Events keep the names that were typed, as scripts look for those."""
     names = list(dict.fromkeys(row["event"] for row in counts["rows"]))
     typed = dict(zip(names, specs if len(specs) == len(names) else names, strict=True))
     for row in counts["rows"]:

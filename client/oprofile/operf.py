@@ -16,7 +16,7 @@ from opctl.cli import Parser
 from opctl.commands import record
 from opctl.options import start_request
 from opctl.recording import Recording
-from opctl.stat.measuring import Vigil
+from opctl.runs import OpenEndedRun
 from opctl.streams import tell
 from oprofile import engine
 from oprofile.shared import add_ignored, add_usage, make_parser, run_program
@@ -83,7 +83,7 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.append:
         engine.refuse_old_samples(directory, "leave out --append, and they become 'previous'")
     recording = Recording(
-        command or Vigil(pids),
+        command or OpenEndedRun(pids),
         directory,
         request,
         engine.TIMEOUT_SECONDS,

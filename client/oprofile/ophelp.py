@@ -13,7 +13,7 @@ from oprofile import engine
 from oprofile.shared import add_ignored, make_parser, note, run_program
 
 _PROGRAM = "ophelp"
-# The engine's default is a rate, which a specification cannot express. This count is near it.
+# opctl's default is a rate, which a specification cannot express. This count is near it.
 _DEFAULT_COUNT = 1_000_000
 # libpfm4's names for the CPU types that OProfile called otherwise.
 _CPU_TYPES = {
@@ -64,34 +64,41 @@ def _run(arguments: argparse.Namespace) -> None:
     if cpu:
         cpu = cpu.rpartition("/")[2].lower()
         cpu = _CPU_TYPES.get(cpu, cpu)
-    if arguments.get_cpu_type:
-        print(engine.ask_about_events("cpu", cpu)["cpu"])
-    elif arguments.get_default_event:
-        print(f"{engine.ask_about_events('cpu', cpu)['default']}:{_DEFAULT_COUNT}:0:1:1")
-    elif arguments.check_events:
+    if arguments.check_events:
         if not names:
             raise UsageError("there is no event to check", hint="write: ophelp -e NAME:COUNT")
         engine.check_events(names, cpu)
+        return
+
+    from oprofile.cpu_events import CpuEvents
+
+    if arguments.get_cpu_type:
+        print(CpuEvents(cpu).cpu_description())
+    elif arguments.get_default_event:
+        print(f"{CpuEvents(cpu).default_event()}:{_DEFAULT_COUNT}:0:1:1")
     elif names or arguments.unit_mask:
         if len(names) != 1:
             raise UsageError("give exactly one event", hint="`ophelp` lists them")
-        numbers = engine.ask_about_events("numbers", cpu, name=printable(names[0]))
-        print(numbers["mask" if arguments.unit_mask else "code"])
+        code, mask = CpuEvents(cpu).code_and_mask(printable(names[0]))
+        print(mask if arguments.unit_mask else code)
     else:
         print_events(cpu)
 
 
-def print_events(cpu: str | None = None) -> None:
-    listing = engine.ask_about_events("list", cpu)
-    print(f'oprofile: available events for CPU type "{listing["cpu"]}"\n')
-    for event in listing["events"]:
-        aliases = f"; also {', '.join(event['aliases'])}" if event["aliases"] else ""
-        use = f"min count: {event['min_period']}" if event["sample"] else "for ocount only"
-        print(f"{printable(event['name'])}: (counter: all)")
-        print(f"\t{printable(event['description'])}{aliases} ({use})")
-        if event["masks"]:
+def print_events(cpu_type: str | None = None) -> None:
+    from oprofile.cpu_events import CpuEvents
+
+    cpu = CpuEvents(cpu_type)
+    events, notes = cpu.list_events()
+    print(f'oprofile: available events for CPU type "{cpu.cpu_description()}"\n')
+    for event, min_period in events:
+        aliases = f"; also {', '.join(event.aliases)}" if event.aliases else ""
+        use = f"min count: {min_period}" if min_period else "for ocount only"
+        print(f"{printable(event.name)}: (counter: all)")
+        print(f"\t{printable(event.description)}{aliases} ({use})")
+        if event.masks:
             print("\tUnit masks\n\t----------")
-        for mask in event["masks"]:
-            print(f"\t{mask['value']:#04x}: (name={mask['name']}) {mask['description']}")
-    for remark in listing["notes"]:
+        for mask in event.masks:
+            print(f"\t{mask.value:#04x}: (name={mask.name}) {mask.description}")
+    for remark in notes:
         note(_PROGRAM, remark)

@@ -1,4 +1,4 @@
-"""How opctl's programs are started: by client/launcher.c, and by each other."""
+"""The Python half of client/launcher.c, which starts opctl's programs."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ def run(program: str, module: str) -> None:
 
 
 def original_environment() -> dict[bytes, bytes]:
-    """The environment that this program was given, before the launcher and Python changed it."""
+    """Return the environment as it was given, before the launcher and Python changed it."""
     with open("/proc/self/environ", "rb") as file:
         entries = (entry.partition(b"=") for entry in file.read().split(b"\0"))
     return {name.removeprefix(_HIDDEN): value for name, equals, value in entries if name and equals}

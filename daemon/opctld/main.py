@@ -4,6 +4,8 @@ import argparse
 import contextlib
 import logging
 import os
+import resource
+import signal
 import socket
 import sys
 import threading
@@ -12,9 +14,9 @@ from typing import NoReturn
 
 from opcore import VERSION, protocol
 from opcore.errors import NotThereYet, OpctlError, UsageError
+from opcore.rlimits import raise_soft_limits
 from opcore.text import describe_error
 from opctld import logs
-from opctld.private import leave_the_job
 from opctld.systemd import journal
 from opctld.systemd.manager import Manager, is_started_by_systemd
 
@@ -24,14 +26,24 @@ log = logging.getLogger(__name__)
 _NEEDS_ADMINISTRATOR = 78
 # Otherwise each thread would reserve all of `ulimit -s`, which job scripts raise to gigabytes.
 _THREAD_STACK_BYTES = 2 << 20
+# A soft limit that a job script has lowered is meant for the job's own programs.
+_JOB_LIMITS = (
+    resource.RLIMIT_AS,
+    resource.RLIMIT_CPU,
+    resource.RLIMIT_DATA,
+    resource.RLIMIT_FSIZE,
+    resource.RLIMIT_MEMLOCK,
+    resource.RLIMIT_NOFILE,
+    resource.RLIMIT_NPROC,
+)
 
 
 def main() -> NoReturn:
     arguments = _parser().parse_args()
     threading.stack_size(_THREAD_STACK_BYTES)
     if arguments.command_pid:
-        leave_the_job()
-    launcher = None if arguments.launch_fd is None else socket.socket(fileno=arguments.launch_fd)
+        _shield_from_job()
+    launcher = _take_launch_socket() if arguments.launched else None
     manager = Manager() if not launcher and is_started_by_systemd() else None
     failure = None
     try:
@@ -49,6 +61,25 @@ def main() -> NoReturn:
     logs.flush()
     # Without waiting for threads, which may be stuck on a dead mount.
     os._exit(_exit_status(failure, manager))
+
+
+def _shield_from_job() -> None:
+    """Shield a recording's daemon from the signals and limits that are meant for the user's job.
+
+    A scheduler signals every process of a job, and the command may run on for long after that. The
+    daemon then ends only when its launcher has gone. Call this before any thread starts.
+    """
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    raise_soft_limits(*_JOB_LIMITS)
+
+
+def _take_launch_socket() -> socket.socket:
+    """Move the socket off standard input, so that closing it does not free descriptor 0."""
+    launcher = socket.socket(fileno=os.dup(0))
+    with open(os.devnull, "rb") as null:
+        os.dup2(null.fileno(), 0)
+    return launcher
 
 
 def _attach(manager: Manager) -> None:
@@ -101,8 +132,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--session-dir", metavar="DIR", help="where the samples go")
     parser.add_argument("--config", metavar="FILE", help="instead of /etc/opctl/opctl.toml")
     parser.add_argument("--version", action="version", version=f"opctld {VERSION}")
-    # For opctl alone: a socket that brings the first request, and the child that `record` holds.
-    parser.add_argument("--launch-fd", type=int, help=argparse.SUPPRESS)
+    # These are for opctl alone. With --launched, standard input is a socket with the first request.
+    parser.add_argument("--launched", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--command-pid", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--append", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--unfiltered", action="store_true", help=argparse.SUPPRESS)

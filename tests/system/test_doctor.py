@@ -14,6 +14,7 @@ import pytest
 from opcollect.perf import probes, refusals
 from opcore.diagnosis.installation import architecture_of
 from opctl.cli import COMMANDS
+from tests.support import perffiles, replay
 from tests.support.checks import assert_refused
 from tests.support.command import ALICE, OPCTL, OPCTLD, unprivileged
 from tests.support.programs import compile_c, run, waiting
@@ -24,13 +25,13 @@ CAROL = 61003
 PACKAGES = "opcore", "opcollect", "opctld", "opanalysis", "opctl", "oprofile"
 HOG = """
 import contextlib, mmap
-from opcollect.events import event
+from opcollect.events.event import DUMMY
 from opcollect.perf import syscalls
 rings = []
 for pages in (128, 16, 1):
     with contextlib.suppress(PermissionError):
         while True:
-            event = syscalls.perf_event_open(events.DUMMY, 0, -1)
+            event = syscalls.perf_event_open(DUMMY, 0, -1)
             rings.append(mmap.mmap(event, (pages + 1) * mmap.PAGESIZE))
 print("ready", flush=True)
 input()
@@ -165,6 +166,29 @@ def test_seccomp_filter(cli, forbid, code):
     assert "seccomp" in check["message"]
     assert_fails_as(start(cli, prefix), check)
     assert_fails_as(cli.attempt("record", "--", "true", prefix=prefix), check)
+    assert_fails_as(cli.attempt("stat", "--", "true", prefix=prefix), check)
+
+
+def test_filter_that_kills_is_explained_by_commands_that_open_events_themselves(forbid, scratch):
+    """With SIGCHLD ignored there is no status to learn it from, and no core may be left."""
+    prefix = ["env", "--ignore-signal=CHLD", forbid, "0"]
+    ophelp, ocount = (Path(OPCTL).with_name(name) for name in ("ophelp", "ocount"))
+
+    for line in ([OPCTL, "events"], [ophelp], [ocount, "touch", "ran"]):
+        result = subprocess.run([*prefix, *line], capture_output=True, text=True, cwd=scratch)
+        assert_refused(result, 1, "seccomp")
+    assert list(scratch.iterdir()) == []
+
+
+def test_import_does_without_perfs_clock_under_a_filter_that_kills(cli, forbid, scratch):
+    here = {3: perffiles.text(os.uname().nodename), 4: perffiles.text(os.uname().release)}
+    records = replay.launch(10, 7, "/a"), replay.sample(20, 7, 0x1010)
+    data = perffiles.in_file_mode(*records, machine=os.uname().machine, features=here)
+    (scratch / "perf.data").write_bytes(data)
+
+    result = cli.attempt("import", "--json", scratch / "perf.data", prefix=[forbid, 0])
+
+    assert (result.returncode, json.loads(result.stdout)["samples"]) == (0, 1)
 
 
 def test_seccomp_filter_is_not_taken_for_paranoid(cli, scratch, forbid):
@@ -292,8 +316,9 @@ def test_installation_for_another_architecture(copy):
 
     assert "built for riscv" in check["message"]
     assert f"is for {architecture_of(Path(sys.executable))}" in check["message"]
-    for result in (copy.start(), copy("record", "--", "true"), copy("report")):
-        assert_fails_as(result, check)
+    assert_fails_as(copy.start(), check)
+    for line in ("record -- true", "stat -- true", "events", "report"):
+        assert_fails_as(copy(*line.split()), check)
     for command in COMMANDS:
         result = copy(command, "--help")
         assert (result.returncode, result.stdout.split()[:3]) == (0, ["usage:", "opctl", command])

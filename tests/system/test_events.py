@@ -40,6 +40,16 @@ def test_search_needs_every_word_and_suggests_names(cli):
     assert_refused(cli.attempt("events", "cylces"), 2, "did you mean cycles")
 
 
+def test_variables_for_libpfm_change_nothing_but_reach_a_counted_command(cli):
+    prefix = ["env", "LIBPFM_FORCE_PMU=netburst"]
+
+    listed = cli.attempt("events", "--all", prefix=prefix)
+    counted = cli.attempt("stat", "printenv", "LIBPFM_FORCE_PMU", prefix=prefix)
+
+    assert listed.stdout == cli("events", "--all")
+    assert counted.stdout == "netburst\n"
+
+
 def test_masks_are_listed(cli):
     masked = [event for event in cli.json("events", "--all")["events"] if event["masks"]]
     if not masked:

@@ -17,6 +17,7 @@ from tests.support.programs import run, waiting
 pytestmark = pytest.mark.needs_perf
 
 FAULTS = 20_000  # Those of faults.c, apart from its start.
+OCOUNT = Path(OPCTL).with_name("ocount")
 SOFTWARE = ["task-clock", "context-switches", "cpu-migrations", "page-faults"]
 
 
@@ -26,7 +27,7 @@ def values_of(counts):
 
 @contextlib.contextmanager
 def counting(*arguments):
-    """A stat by interval, whose first line has proved that it counts."""
+    """Run stat by interval, and yield it once its first line has proved that it counts."""
     line = OPCTL, "stat", "--json", "--interval", "50ms", "-e", "page-faults", *map(str, arguments)
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -71,6 +72,32 @@ def test_command_keeps_its_streams_and_descriptors(cli, scratch):
     assert plain.stdout.split() == to_file.stdout.split() == ["in", "0", "1", "2", "3"]
     assert "page-faults" in plain.stderr
     assert (to_file.stderr, "context-switches" in (scratch / "out").read_text()) == ("", True)
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [[OPCTL, "stat", "-o", os.devnull, "-e"], [OCOUNT, "-f", os.devnull, "-e"]],
+    ids=["stat", "ocount"],
+)
+def test_command_gets_neither_the_raised_limits_nor_any_descriptor(wrapper):
+    limits = "prlimit", "--nofile=12:4096", "--memlock=0:65536"  # 12 is too few for the counters.
+    events = "task-clock,cpu-clock,faults,minor-faults,major-faults,cs,migrations,alignment-faults"
+    command = "sh", "-c", "cat /proc/self/limits; ls /proc/self/fd"
+
+    assert run(*limits, *wrapper, events, *command) == run(*limits, *command)
+
+
+def test_each_hard_limit_on_descriptors_gives_counts_or_names_the_cure(cli):
+    statuses = set()
+    for limit in range(10, 16):
+        line = "stat", "--interval=10ms", "-e", "cs,faults", "-o", os.devnull, "echo", "ran"
+        result = cli.attempt(*line, prefix=["prlimit", f"--nofile={limit}"])
+
+        statuses.add(result.returncode)
+        if result.returncode:
+            assert_refused(result, 1, "ulimit -Hn", f"the limit is {limit}")
+        assert result.stdout == ("" if result.returncode else "ran\n")
+    assert statuses == {0, 1}
 
 
 @pytest.mark.parametrize(("script", "status"), [("exit 42", 42), ("kill -KILL $$", 137)])

@@ -12,7 +12,7 @@ import pytest
 from opcollect.events.event import HARDWARE, SOFTWARE, Attributes
 from opcollect.perf import refusals
 from opcore.diagnosis import installation, machine
-from opctld.tools import doctor
+from opctld import doctor
 
 # Those of perf_event_open(2).
 ERRNOS = [

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opcollect.counting.counter import Reading
+from opcollect.counting.targets import between
+from opctl.stat.measuring import rows_of
 from opctl.stat.text import lines_of
-from opctld.tools.stat import between, rows_of
 
 CROWDED = {
     "cycles": Reading(4000, 100, 25),

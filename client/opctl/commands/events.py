@@ -1,14 +1,11 @@
 """List the events that open here, and whether each can be sampled or only counted."""
 
 import argparse
-import time
 from collections.abc import Iterator
 from typing import Any
 
 from opcore.text import printable
 from opctl.arguments.control import add_control, add_json, timeout_from
-from opctl.client import COMMAND_SECONDS
-from opctl.launch import launch
 from opctl.output import print_json, print_notes
 
 _WIDEST_NAME = 40
@@ -27,11 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    request = {"words": list(map(printable, arguments.words)), "all": arguments.all}
-    deadline = time.monotonic() + (timeout_from(arguments) or COMMAND_SECONDS)
-    result, connection, tool = launch(request, deadline, module="opctld.tools.events")
-    connection.close()
-    tool.wait()
+    timeout_from(arguments)  # Nothing is waited for, but a malformed time is still an error.
+    result = _list_events(list(map(printable, arguments.words)), shows_all=arguments.all)
     if arguments.json:
         print_json(result)
         return
@@ -43,6 +37,24 @@ def run(arguments: argparse.Namespace) -> None:
     if result["hidden"]:
         notes.append(f"Not shown: {result['hidden']} that cannot be opened here; see --all")
     print_notes(notes)
+
+
+def _list_events(words: list[str], *, shows_all: bool) -> dict[str, Any]:
+    """Return the listing as --json prints it."""
+    from opcollect.perf.availability import try_events
+    from opctl.perf_setup import prepare_for_perf_events
+
+    prepare_for_perf_events()
+    default, events, notes = try_events(words)
+    shown = [
+        listing._asdict()
+        | {"masks": [mask._asdict() for mask in listing.masks]}
+        | {"sample": can_sample, "count": refusal is None, "reason": refusal}
+        for listing, can_sample, refusal in events
+        if refusal is None or shows_all
+    ]
+    hidden = len(events) - len(shown)
+    return {"default": default.name, "events": shown, "hidden": hidden, "notes": notes}
 
 
 def _rows(event: dict[str, Any]) -> Iterator[tuple[str, str, str]]:

@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
 def conclude(
     recording: Recording, exit_status: int, session_dir: str, program: str = "opctl"
 ) -> int:
-    """Finish it, say what is amiss, and return the status to exit with."""
+    """Finish the recording, print its warnings, and return the status to exit with."""
     try:
         if recording.has_descendants():
             _go_on_in_background(recording, session_dir)
@@ -69,7 +69,7 @@ def conclude(
 
 
 def _go_on_in_background(recording: Recording, session_dir: str) -> None:
-    """Alone the command would have returned by now, and a script may depend on that."""
+    """Leave the rest to a forked process, as a script may depend on the command's return."""
     if pid := recording.detach():
         warn(
             "the command has left processes running, so the recording goes on in the background "
@@ -90,16 +90,15 @@ def _warnings_of(status: dict[str, Any]) -> list[str]:
     warnings = [f"{label}: {text}" for label, text in reasons if label in ("dropped", "kernel")]
     if unsampled := status["recording"]["unsampled"]:
         warnings.append(describe_unsampled([Unsampled(**unsampled)]))
-    if company := status["recording"]["joined"]:
-        warnings.append(f"{company} was writing the session 'current', so it holds both")
+    if other_writer := status["recording"]["joined"]:
+        warnings.append(f"{other_writer} was writing the session 'current', so it holds both")
     return warnings
 
 
 def _keep_sources(session_dir: str, status: dict[str, Any]) -> list[str]:
-    from opanalysis.reports.annotation.snapshots import (
-        keep_sources,  # The command need not wait for it.
-    )
+    # Imported only now, so that the command need not wait for it.
+    from opanalysis.reports.annotation.snapshots import keep_sources
     from opcore.store.layout import CURRENT
 
-    place = status["recording"]
-    return keep_sources(session_dir, place["part"]) if place["session"] == CURRENT else []
+    recording = status["recording"]
+    return keep_sources(session_dir, recording["part"]) if recording["session"] == CURRENT else []

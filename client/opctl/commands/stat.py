@@ -5,7 +5,6 @@ until Ctrl-C or until the processes end. It needs no daemon, and stores nothing.
 """
 
 import argparse
-import contextlib
 import json
 from collections.abc import Iterable
 from typing import Any, BinaryIO
@@ -14,10 +13,7 @@ from opcore.errors import OpctlError, UsageError
 from opcore.text import describe_error
 from opcore.units import SECOND_NS, parse_duration_ns, parse_numbers
 from opctl.arguments.control import timeout_from
-from opctl.client import COMMAND_SECONDS
-from opctl.held import HeldCommand
 from opctl.output import print_notes
-from opctl.stat.measuring import Measurement, Run, Vigil
 from opctl.stat.text import lines_of
 from opctl.streams import WaitingFile, tell
 
@@ -43,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--interval", metavar="TIME", help="print the counts of each interval, like 100ms")
     add("-o", "--output", metavar="FILE", help="write here, instead of to standard error")
     add("--json", action="store_true", help="print JSON, to standard output unless -o is given")
-    add("--timeout", metavar="TIME", help="how long to wait for the counters (default: 60s)")
+    add("--timeout", metavar="TIME", help="accepted as by the control commands, and not used")
     add("--session-dir", metavar="DIR", help="accepted as by every command, and not used")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -57,32 +53,25 @@ def run(arguments: argparse.Namespace) -> int:
             hint="write: opctl stat -- COMMAND, or give --pid or --cpu",
         )
     interval = _interval_from(arguments)
-    timeout = timeout_from(arguments) or COMMAND_SECONDS
-    request = {"events": arguments.event, "pids": pids, "cpus": cpus}
-    counted: Run = Vigil(pids)
-    if command:
-        counted = held = HeldCommand(command)
-        request |= {"held_pid": held.pid, "app": held.path}
-    with contextlib.ExitStack() as cleanup:
+    timeout_from(arguments)  # Nothing is waited for, but a malformed time is still an error.
+
+    from opctl.stat.measuring import Measurement, Scope
+
+    with (
+        Measurement(arguments.event, Scope(pids=pids, cpus=cpus), command) as measurement,
+        _open_output(arguments) as output,
+    ):
+        measurement.start()
         try:
-            measurement = Measurement(request, timeout)
-            cleanup.callback(measurement.close)
-            output = cleanup.enter_context(_open_output(arguments))
-            measurement.enable()
-        except BaseException:
-            counted.cancel()
-            raise
-        counted.release()
-        try:
-            _print(measurement.counts(counted, interval), output, as_json=arguments.json)
+            _print(measurement.counts(interval), output, as_json=arguments.json)
         except BrokenPipeError:
             pass  # The reader, such as `head`, has all that it wants.
         except OpctlError as error:
             tell(describe_error("opctl", error))
-            return counted.wait() or error.exit_status
+            return measurement.run.wait() or error.exit_status
         else:
             print_notes([f"opctl: note: {note}" for note in measurement.notes])
-        return counted.wait()
+        return measurement.run.wait()
 
 
 def _interval_from(arguments: argparse.Namespace) -> float | None:
@@ -95,7 +84,7 @@ def _interval_from(arguments: argparse.Namespace) -> float | None:
 
 
 def _open_output(arguments: argparse.Namespace) -> BinaryIO:
-    """Unbuffered, so that each interval appears at once and a failed write is not tried again."""
+    """Open it unbuffered, so that each interval appears at once and no failed write is retried."""
     if arguments.output is None:
         return WaitingFile(1 if arguments.json else 2, "w", closefd=False)
     try:

@@ -1,1 +1,1 @@
-"""What `opctl stat` is made of."""
+"""The counting and the text layout of `opctl stat`."""

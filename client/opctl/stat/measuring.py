@@ -1,108 +1,160 @@
-"""Drives the private tool that holds the counters, for as long as a run lasts."""
+"""Counts events for `opctl stat` and `ocount`. They import it late, as it needs compiled code."""
 
+import contextlib
+import errno
 import math
-import signal
+import os
+import resource
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Self
 
-from opcore.errors import DaemonEnded, OpctlError
-from opctl.held import ENDING_SIGNALS, next_signal
-from opctl.launch import launch
+from opcollect.counting import targets
+from opcollect.counting.counter import Reading
+from opcollect.counting.selection import choose_events
+from opcollect.counting.targets import CountedTarget, Label
+from opcollect.events.event import Event
+from opcollect.perf import refusals
+from opcollect.perf.cpus import online_cpus
+from opcollect.sampling.descendants import Descendants
+from opcore.metrics import metrics_of
+from opcore.rlimits import raise_soft_limits
+from opctl.held import HeldCommand
 from opctl.output import warn
+from opctl.perf_setup import prepare_for_perf_events
+from opctl.runs import OpenEndedRun, Run
 
-_POLL_SECONDS = 0.05
-
-
-class Run(Protocol):
-    """What decides how long the counting lasts. A HeldCommand is one."""
-
-    def cancel(self) -> None: ...
-    def release(self) -> None: ...
-    def ends_by(self, deadline: float) -> bool: ...
-    def wait(self) -> int: ...
+# For the output file, the signal witness, and looks at /proc.
+_SPARE_DESCRIPTORS = 6
 
 
-class Vigil:
-    """A run with no command: until a signal comes or, if there are any, the processes end."""
+class Scope(NamedTuple):
+    """What to count. With no pids, threads or CPUs, that is the command.
 
-    def __init__(self, pids: Sequence[int]) -> None:
-        self._births = {pid: _birth_of(pid) for pid in pids}
-        is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        self._signals = ENDING_SIGNALS - {signal.SIGHUP} if is_under_nohup else ENDING_SIGNALS
+    Without `rows_for`, each process or thread has rows of its own, and CPUs are added up.
+    """
 
-    def cancel(self) -> None:
-        """Nothing is held."""
-
-    def release(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
-
-    def ends_by(self, deadline: float) -> bool:
-        while not self._have_all_ended():
-            pause = _POLL_SECONDS if self._births else math.inf
-            if next_signal(self._signals, min(deadline, time.monotonic() + pause)):
-                break
-            if time.monotonic() >= deadline:
-                return False
-        return True
-
-    def wait(self) -> int:
-        return 0
-
-    def _have_all_ended(self) -> bool:
-        running = (birth and birth == _birth_of(pid) for pid, birth in self._births.items())
-        return bool(self._births) and not any(running)
-
-
-def _birth_of(pid: int) -> bytes | None:
-    """What tells a process from a later one with its pid. None once its last thread has ended."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    state, threads, start_time = fields[0], fields[17], fields[19]
-    return None if (state, threads) == (b"Z", b"1") else start_time
+    pids: Sequence[int] = ()
+    threads: Sequence[int] = ()
+    cpus: Sequence[int] | Literal["all"] = ()
+    rows_for: Literal["thread", "cpu", "all"] | None = None
 
 
 class Measurement:
-    """The counters are open once this exists, and count from `enable` on."""
+    """Holds back the command, if any, and opens the counters. `start` lets both run.
 
-    def __init__(self, request: dict[str, Any], timeout: float) -> None:
-        self._timeout = timeout
-        opened, self._connection, self._tool = launch(
-            request | {"command": "open"}, time.monotonic() + timeout, module="opctld.tools.stat"
-        )
-        self.notes: list[str] = opened["notes"]
+    Use it in a `with` block, whose end closes the counters, and cancels a command still held.
+    """
 
-    def enable(self) -> None:
-        self._call("enable")
+    def __init__(
+        self, specs: Sequence[str], scope: Scope, command: list[str], program: str = "opctl"
+    ) -> None:
+        # The command is forked first, so that it has neither the raised limits nor any counter.
+        held = HeldCommand(command, program) if command else None
+        self.run: Run = held or OpenEndedRun(scope.pids or scope.threads)
+        self._targets: list[CountedTarget] = []
+        self._descendants: Descendants | None = None
+        self._started_at: float | None = None
+        try:
+            raise_soft_limits(resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK)
+            with _sparing_descriptors():
+                prepare_for_perf_events()
+                self._events, self.notes = choose_events(specs)
+                self._open(scope, held)
+        except BaseException:
+            self.run.cancel()
+            raise
 
-    def counts(self, run: Run, interval: float | None) -> Iterator[dict[str, Any]]:
-        """Those of each interval, and lastly those of what remains when the run ends."""
-        began = time.monotonic()
-        elapsed, has_ended = 0.0, False
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._started_at is None:
+            self.run.cancel()
+        for target in self._targets:
+            target.close()
+
+    def start(self) -> None:
+        if self._descendants is None:  # Else the command is counted, and its exec enables them.
+            for target in self._targets:
+                target.enable()
+        self._started_at = time.monotonic()
+        self.run.release()
+
+    def counts(self, interval: float | None) -> Iterator[dict[str, Any]]:
+        """Yield the counts of each interval, and lastly those that remain when the run ends."""
+        assert self._started_at is not None
+        began, last_read, has_ended = time.monotonic(), self._started_at, False
         while not has_ended:
             now = time.monotonic()
             # Ticks keep to their grid, and those that were missed are not made up for.
             tick = now + interval - (now - began) % interval if interval else math.inf
-            has_ended = run.ends_by(tick)
-            counts = self._call("read")
-            elapsed += counts["seconds"]
-            yield counts | {"time": elapsed} if interval else counts
-        if self._call("descendants")["are_running"]:
+            has_ended = self.run.ends_by(tick)
+            rows, now = self._read_rows(), time.monotonic()
+            counts = {"rows": rows, "seconds": now - last_read}
+            last_read = now
+            yield counts | {"time": now - self._started_at} if interval else counts
+        if self._descendants and self._descendants.are_running():
             warn("the command has left processes running, which are counted only up to its end")
 
-    def close(self) -> None:
-        self._connection.close()
-        self._tool.kill()  # It has nothing to save, and may be why a call timed out.
-        self._tool.wait()
+    def _open(self, scope: Scope, held: HeldCommand | None) -> None:
+        if scope.pids or scope.threads or scope.cpus:
+            self._targets = _count_running(self._events, scope)
+        else:
+            assert held
+            self._targets = [targets.count_command(self._events, held.pid, held.path)]
+            self._descendants = Descendants(held.pid)
+        if scope.rows_for == "all":
+            counters = [counter for target in self._targets for counter in target.counters]
+            self._targets = [CountedTarget({}, counters)]
 
-    def _call(self, command: str) -> dict[str, Any]:
+    def _read_rows(self) -> list[dict[str, Any]]:
+        names, rows = [event.name for event in self._events], []
+        for target in self._targets:
+            rows += rows_of(target.label, dict(zip(names, target.read_interval(), strict=True)))
+        return rows
+
+
+def rows_of(label: Label, readings: dict[str, Reading]) -> list[dict[str, Any]]:
+    """Return a row for each event, as `opctl stat --json` prints it."""
+    values = {name: each.value if each.was_counted else None for name, each in readings.items()}
+    metrics = metrics_of(values)
+    return [
+        label
+        | {
+            "event": name,
+            "value": values[name],
+            "exact": not reading.is_scaled,
+            "scaled": reading.is_scaled,
+            "running": reading.running_ns / reading.enabled_ns if reading.is_scaled else 1.0,
+            "metrics": metrics.get(name, {}),
+        }
+        for name, reading in readings.items()
+    ]
+
+
+def _count_running(events: list[Event], scope: Scope) -> list[CountedTarget]:
+    if pids := targets.processes_of(scope.pids):
+        if scope.rows_for == "thread":
+            return [target for pid in pids for target in targets.count_each_thread(events, pid)]
+        return [targets.count_process(events, pid) for pid in pids]
+    if scope.threads:
+        return [targets.count_thread(events, thread) for thread in scope.threads]
+    cpus = online_cpus() if isinstance(scope.cpus, str) else scope.cpus
+    if scope.rows_for == "cpu":
+        return [targets.count_cpu(events, cpu) for cpu in cpus]
+    return [targets.count_cpus(events, cpus)]
+
+
+@contextlib.contextmanager
+def _sparing_descriptors() -> Iterator[None]:
+    """Hold some descriptors back within the block, so that counters cannot take the last ones."""
+    with contextlib.ExitStack() as spares:
         try:
-            return self._connection.call({"command": command}, time.monotonic() + self._timeout)
-        except DaemonEnded:
-            raise OpctlError(
-                "the counts are lost: the process that held the counters has ended",
-                hint="find out what killed it, and try again",
-            ) from None
+            for _ in range(_SPARE_DESCRIPTORS):
+                spares.callback(os.close, os.dup(0))
+            yield
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+            raise refusals.lack_of_descriptors().error() from error

@@ -1,18 +1,17 @@
-"""Lays out counts for a person."""
+"""Lays out counts as text."""
 
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from opcore.metrics import describe_metrics
+from opcore.model.events import is_clock
 from opcore.text import printable
 from opcore.units import SECOND_NS
 
-_CLOCKS = "task-clock", "cpu-clock"
-
 
 def lines_of(counts: Mapping[str, Any]) -> Iterator[str]:
-    """Those of an interval, which have a `time`, each begin with that."""
+    """Yield the lines of one set of counts. An interval's lines each begin with its `time`."""
     seconds = counts["seconds"]
     margin = f"{counts['time']:10.3f}" if "time" in counts else ""
     width = max(len(row["event"]) for row in counts["rows"])
@@ -30,21 +29,17 @@ def _title_of(row: Mapping[str, Any]) -> str:
     return f"{row['app']} (pid {row['pid']})" if "pid" in row else str(row["app"])
 
 
-def _is_clock(row: Mapping[str, Any]) -> bool:
-    return row["event"].partition(":")[0] in _CLOCKS
-
-
 def _value_of(row: Mapping[str, Any]) -> str:
     if row["value"] is None:
         return "not counted"
-    return f"{row['value'] / 1e6:,.2f} ms" if _is_clock(row) else f"{row['value']:,}"
+    return f"{row['value'] / 1e6:,.2f} ms" if is_clock(row["event"]) else f"{row['value']:,}"
 
 
 def _remarks_on(row: Mapping[str, Any], seconds: float) -> Iterator[str]:
     if row["value"] is None:
         yield "it never got a hardware counter"
         return
-    if _is_clock(row) and seconds:
+    if is_clock(row["event"]) and seconds:
         yield f"{row['value'] / SECOND_NS / seconds:.2f} CPUs"
     yield from describe_metrics(row["metrics"])
     if row["scaled"]:

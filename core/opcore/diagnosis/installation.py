@@ -54,7 +54,7 @@ _ELF_START_BYTES = 20  # As far as e_machine.
 
 
 def architecture_of(path: Path) -> str | None:
-    """What an ELF file was built for, or None if it is not one."""
+    """Return what an ELF file was built for, or None if it is not one."""
     try:
         with path.open("rb") as file:
             start = file.read(_ELF_START_BYTES)
@@ -69,7 +69,10 @@ def architecture_of(path: Path) -> str | None:
 
 
 def check_architecture() -> Finding:
-    """The loader calls a foreign extension "No such file or directory", so read the headers."""
+    """Compare each extension's architecture with Python's.
+
+    The headers are read, since the loader says "No such file or directory" of a foreign one.
+    """
     ours = architecture_of(Path(sys.executable)) or architecture_of(Path("/proc/self/exe"))
     extensions = [
         path for package in ("opcore", "opcollect", "opctld") for path in _extensions_of(package)

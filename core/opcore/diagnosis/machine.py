@@ -1,4 +1,4 @@
-"""What this machine runs inside, as far as its own files tell, and how to open that up."""
+"""Detects hypervisors and seccomp filters, and words the settings that let perf events through."""
 
 from opcore.diagnosis.findings import Diagnosis
 
@@ -36,7 +36,7 @@ SECCOMP = Diagnosis(
 
 
 def hypervisor(root: str = "/") -> str | None:
-    """A key of PMU_SETTINGS, if anything names one."""
+    """Return the hypervisor as a key of PMU_SETTINGS, or None if nothing names one."""
     return next((name for path, sign, name in _SIGNS if sign in _read(root + path)), None)
 
 
@@ -49,14 +49,14 @@ def missing_pmu(root: str = "/") -> Diagnosis:
 
 
 def pmu_cures(root: str = "/") -> list[str]:
-    """The fallback, then this hypervisor's setting, or every one's if it is unknown."""
+    """Return the fallback event, then this hypervisor's setting, or every one's if unknown."""
     known = hypervisor(root)
     names = [known] if known else PMU_SETTINGS
     return [USE_CLOCK, *(f"on a {name} host: {PMU_SETTINGS[name]}" for name in names)]
 
 
 def process_status(field: str) -> str:
-    """A field of /proc/self/status, or nothing."""
+    """Return a field of /proc/self/status, or an empty string."""
     lines = (line.partition(":") for line in _read("/proc/self/status").splitlines())
     return next((value.strip() for name, _, value in lines if name == field.lower()), "")
 

@@ -14,7 +14,7 @@ _ATTACH_TRIES = 5
 
 
 class Reading(NamedTuple):
-    """`value` is scaled up if the event had to share a hardware counter with others."""
+    """An event's count. `value` is scaled up if the event had to share a hardware counter."""
 
     value: int = 0
     enabled_ns: int = 0
@@ -29,24 +29,24 @@ class Reading(NamedTuple):
 
     @property
     def was_counted(self) -> bool:
-        """False if it never got a counter, which is not the same as a count of zero."""
+        """Whether it ever got a counter. If not, the count is unknown, and not zero."""
         return self.running_ns > 0 or self.enabled_ns == 0
 
 
 class Counter:
-    """`read` gives a Reading for each event, summed over all the places that were added."""
+    """Counts some events. `read` sums each over all the CPUs and threads that were added."""
 
     def __init__(self, events: Sequence[Event]) -> None:
         self.events = events
         self._threads: set[int] = set()
         # Their time off a counter is mostly time on cores that lack them, so they are not scaled.
         self._partial = [event.leaves_cores_out for event in events]
-        # For each event and place, a descriptor for each kind of core.
+        # For each event, and each CPU or thread, a descriptor for each kind of core.
         self._open: list[list[list[int]]] = [[] for _ in events]
 
     @property
     def descriptors(self) -> list[int]:
-        return [descriptor for places in self._open for place in places for descriptor in place]
+        return [descriptor for groups in self._open for group in groups for descriptor in group]
 
     def add_cpu(self, cpu: int, cgroup_descriptor: int | None = None) -> None:
         is_cgroup = cgroup_descriptor is not None
@@ -55,7 +55,7 @@ class Counter:
             self._add(index, filter(None, [event.on_cpu(cpu)]), target, cpu, is_cgroup)
 
     def add_thread(self, thread: int, **flags: bool) -> None:
-        """`flags` are those of Attributes. Raises ProcessLookupError if the thread has ended."""
+        """Open the events on a thread, with `flags` of Attributes. Raises ProcessLookupError."""
         self._threads.add(thread)
         for index, event in enumerate(self.events):
             kinds = (replace(attributes, **flags) for attributes in event.on_any_cpu())
@@ -98,11 +98,11 @@ class Counter:
 
     def read(self) -> list[Reading]:
         readings = []
-        for places, is_partial in zip(self._open, self._partial, strict=True):
+        for groups, is_partial in zip(self._open, self._partial, strict=True):
             value = enabled = running = 0
-            for place in places:
+            for group in groups:
                 count = span = ran = 0
-                for descriptor in place:
+                for descriptor in group:
                     part = _READ.unpack(os.read(descriptor, _READ.size))
                     # On a hybrid CPU each kind of core runs for its own part of the one span.
                     count, span, ran = count + part[0], max(span, part[1]), ran + part[2]
@@ -122,11 +122,11 @@ class Counter:
     def _add(
         self, index: int, kinds: Iterable[Attributes], target: int, cpu: int, is_cgroup: bool
     ) -> None:
-        place: list[int] = []
-        self._open[index].append(place)
+        group: list[int] = []
+        self._open[index].append(group)
         for attributes in kinds:
             try:
-                place.append(syscalls.perf_event_open(attributes, target, cpu, is_cgroup))
+                group.append(syscalls.perf_event_open(attributes, target, cpu, is_cgroup))
             except ProcessLookupError:
                 raise
             except OSError as error:

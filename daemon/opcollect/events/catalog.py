@@ -1,22 +1,28 @@
 """Every event that has a name here, whether or not it opens."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opcollect.events import generic, libpfm, specific, sysfs
 from opcollect.events.codes import SOFTWARE
 
 
+class UnitMask(NamedTuple):
+    name: str
+    value: int
+    description: str
+
+
 class Listing(NamedTuple):
-    """`name` is as --event takes it. A mask has a name, a value and a description."""
+    """A named event. `name` is as --event takes it, and `source` is where the name comes from."""
 
     name: str
     source: str
     description: str
     aliases: tuple[str, ...] = ()
-    masks: tuple[tuple[str, int, str], ...] = ()
+    masks: tuple[UnitMask, ...] = ()
 
-    def matches(self, words: list[str]) -> bool:
+    def matches(self, words: Sequence[str]) -> bool:
         """Whether each word is somewhere in it, in any letter case."""
         masks = [f"{self.name}.{name} {description}" for name, _, description in self.masks]
         text = " ".join([self.name, self.source, self.description, *self.aliases, *masks]).lower()
@@ -43,7 +49,7 @@ def listings() -> Iterator[Listing]:
                 entry.pmu.name,
                 entry.description,
                 masks=tuple(
-                    (mask.name, specific.mask_value(entry, mask.code), mask.description)
+                    UnitMask(mask.name, specific.mask_value(entry, mask.code), mask.description)
                     for mask in entry.masks
                 ),
             )

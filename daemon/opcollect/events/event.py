@@ -52,8 +52,9 @@ DUMMY = Attributes(SOFTWARE, 9, period=1, exclude_kernel=True, exclude_hyperviso
 
 @dataclass(frozen=True)
 class Event:
-    """`note` says why this event stands in for the default one, or what it cannot see.
+    """An event that is ready to open, with the name under which it is stored.
 
+    `note` says why this event stands in for the default one, or what it cannot see.
     `codes` override those of `attributes`, for an event that differs from one CPU to another.
     """
 
@@ -78,14 +79,14 @@ class Event:
         return bool(self.codes) and _cores_left_out(list(self.codes)) is not None
 
     def on_cpu(self, cpu: int) -> Attributes | None:
-        """What to open on that CPU, or None if its kind of core has no such event."""
+        """Return what to open on that CPU, or None if its kind of core has no such event."""
         for code in self.codes:
             if code.cpus is None or cpu in code.cpus:
                 return self._with(code)
         return None if self.codes else self.attributes
 
     def on_any_cpu(self) -> list[Attributes]:
-        """What to open for a task, one for each kind of core. Their counts add up."""
+        """Return what to open for a task, one for each kind of core. Their counts add up."""
         return [self._with(code) for code in self.codes] or [self.attributes]
 
     def _with(self, code: Code) -> Attributes:
@@ -98,7 +99,7 @@ class Event:
         )
 
     def slowed(self, share: float) -> "Event":
-        """The same event at that share of its rate, but at 1 Hz at the least."""
+        """Return the same event at that share of its rate, but at 1 Hz at the least."""
         if share >= 1:
             return self
         period, frequency = self.attributes.period, self.attributes.frequency
@@ -122,7 +123,7 @@ class Event:
 
 
 def parse_event(spec: str, frequency: int) -> Event:
-    """Any spelling in docs/events.md. Without a period it samples at `frequency`."""
+    """Parse any spelling in docs/events.md. Without a period, the event samples at `frequency`."""
     parts = syntax.parse(spec)
     name, codes = lookup.find(parts)
     first, period, mode = codes[0], parts.period, parts.mode
@@ -168,7 +169,7 @@ def parse_events(specs: tuple[str, ...], frequency: int) -> list[Event]:
 
 
 def parse_counted_events(specs: tuple[str, ...]) -> list[Event]:
-    """Events to count, which have neither period nor frequency."""
+    """Parse events to count, which have neither period nor frequency."""
     return [
         replace(event, attributes=replace(event.attributes, period=0, frequency=0))
         for event in parse_events(specs, 1)

@@ -73,5 +73,5 @@ _BY_NAME = {event.name.lower(): event for event in EVENTS}
 
 
 def find(name: str) -> Generic | None:
-    """By its name or an alias, in lower case."""
+    """Return the event with this name or alias, given in lower case."""
     return _BY_NAME.get(ALIASES.get(name) or PORTABLE.get(name, name))

@@ -124,7 +124,7 @@ class Library:
                 index = self._library.pfm_get_event_next(index)
 
     def encode(self, entry: Entry, masks: list[str]) -> Code:
-        """The codes alone. The library's flags are dropped, for they would exclude guests."""
+        """Return the event's codes. The library's flags are dropped, as they exclude guests."""
         text = ":".join([f"{entry.pmu.name}::{entry.name}", *masks])
         attr = _PerfEventAttr()
         encoding = _Encoding(attr=ctypes.addressof(attr), size=sizeof(_Encoding))
@@ -167,7 +167,7 @@ class Library:
 
 
 def load() -> Library | None:
-    """None if it is not installed. That is not remembered, so installing it needs no restart."""
+    """Return the library, or None. Its absence is not cached: installing it needs no restart."""
     try:
         return _opened(LIBRARY)
     except OSError:

@@ -32,7 +32,7 @@ def find(spec: Spec) -> Found:
 
 
 def unknown(name: str) -> UsageError:
-    """Names are compared in lower case, and suggested as `opctl events` spells them."""
+    """Return the error for an unknown name, with close ones as `opctl events` spells them."""
     from opcollect.events import libpfm
 
     library = libpfm.load()
@@ -81,7 +81,7 @@ def _generic_codes(event: generic.Generic) -> list[Code]:
 
 
 def _with_terms(spec: Spec) -> Found:
-    """`cpu` stands for every kind of core, where the kernel has other names for them."""
+    """Encode PMU/TERMS/. On a hybrid CPU, which has no PMU `cpu`, that means every core PMU."""
     pmus = sysfs.pmus()
     chosen = [pmu for pmu in pmus if pmu.name.lower() == spec.name]
     if spec.name == "cpu" and not chosen:

@@ -15,7 +15,7 @@ _MODES = ("u", "k", "h", "g", "hv")
 
 
 def find(library: Library, name: str, masks: tuple[str, ...]) -> Found | None:
-    """None if libpfm does not know the name on this CPU."""
+    """Return the event's codes, or None if libpfm does not know the name on this CPU."""
     names = [name]
     if "::" not in name and sysfs.cores()[1:]:
         names += [f"{pmu.name}::{name}" for pmu in library.pmus.values() if pmu.is_core]
@@ -64,7 +64,7 @@ def _checked(entry: Entry, mask: str) -> list[str]:
 
 
 def _numbered(entry: Entry, number: int) -> list[str]:
-    """libpfm does not check a number against the event, and for the Pentium 4 takes none."""
+    """Check a numeric mask, which libpfm does not do. For the Pentium 4, turn it into names."""
     is_by_name = entry.pmu.name.startswith("netburst")
     values = {mask.name: mask_value(entry, mask.code) for mask in entry.masks}
     if number == 0 and 0 not in values.values():
@@ -77,7 +77,7 @@ def _numbered(entry: Entry, number: int) -> list[str]:
 
 
 def mask_value(entry: Entry, code: int) -> int:
-    """A mask as the CPU's manual gives it. For the Pentium 4, libpfm has the number of its bit."""
+    """Return a mask as the CPU's manual gives it. For the Pentium 4, libpfm has a bit number."""
     return 1 << code if entry.pmu.name.startswith("netburst") else code
 
 

@@ -18,7 +18,7 @@ _MAX_PERIOD = 2**63 - 1
 
 
 class Spec(NamedTuple):
-    """All in lower case. With `terms`, `name` is a PMU's. Masks that are numbers are in hex."""
+    """An event's parts, in lower case. With `terms`, `name` is a PMU's. Numeric masks are hex."""
 
     name: str
     terms: tuple[str, ...] = ()

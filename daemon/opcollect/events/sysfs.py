@@ -21,7 +21,7 @@ _FIELDS = ("config", "config1", "config2")
 
 
 class Pmu(NamedTuple):
-    """`cpus` are those of its kind of core or, for a PMU that cores share, those that read it."""
+    """A PMU in sysfs. `cpus` are its kind of core or, if cores share it, those that read it."""
 
     name: str
     type: int
@@ -29,12 +29,12 @@ class Pmu(NamedTuple):
     cpus: frozenset[int] | None
 
     def events(self) -> dict[str, str]:
-        """The terms of each named event, by its name in lower case."""
+        """Return the terms of each named event, by its name in lower case."""
         files = self._files("events")
         return {name: terms for name, terms in files.items() if not name.endswith(_NOT_EVENTS)}
 
     def encode(self, terms: Iterable[str]) -> Code:
-        """Later terms override earlier ones, so that a named event can be adjusted."""
+        """Encode the terms. Later ones override earlier ones, so a named event can be adjusted."""
         formats = {field: f"{field}:0-63" for field in _FIELDS} | self._files("format")
         events = self.events()
         values: dict[str, str] = {}
@@ -56,7 +56,7 @@ class Pmu(NamedTuple):
         return Code(self.type, fields["config"], fields["config1"], fields["config2"], self.cpus)
 
     def _place(self, fields: dict[str, int], name: str, value: str, layout: str) -> None:
-        """A layout such as config:0-7,32-35 takes the value's bits from the lowest up."""
+        """Put a term's value in a layout such as config:0-7,32-35, from its lowest bit up."""
         field, _, ranges = layout.partition(":")
         if field not in fields:
             raise UsageError(
@@ -91,7 +91,7 @@ def pmus() -> list[Pmu]:
 
 
 def cores() -> list[Pmu]:
-    """One PMU for each kind of core: none in most VMs, and several on a hybrid CPU."""
+    """Return one PMU for each kind of core: none in most VMs, and several on a hybrid CPU."""
     return [pmu for pmu in pmus() if pmu.is_core]
 
 

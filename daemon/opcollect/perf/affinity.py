@@ -17,8 +17,9 @@ _USUAL_MLOCK_KB = 516
 
 
 class Affinity:
-    """Rings are opened on `cpus`. Each other CPU has a clock that counts the command's time there.
+    """Watches for a command to run on a CPU that has no rings.
 
+    Rings are opened on `cpus`. Each other CPU has a clock that counts the command's time there.
     Such a clock needs no ring, and raises SIGIO when it overflows, so nothing has to poll fast.
     """
 
@@ -40,7 +41,7 @@ class Affinity:
             fcntl.fcntl(clock, fcntl.F_SETFL, os.O_ASYNC)
 
     def visited(self) -> dict[int, int]:
-        """The CPUs that the command has newly run on, with its nanoseconds on each."""
+        """Return the CPUs that the command has newly run on, with its nanoseconds on each."""
         times = ((cpu, _read(self._clocks[cpu])) for cpu in self._clocks.keys() - self._given_up)
         return {cpu: time_ns for cpu, time_ns in times if time_ns}
 
@@ -57,7 +58,7 @@ class Affinity:
         self._given_up.add(cpu)
 
     def missed(self) -> dict[str, Any] | None:
-        """The command's time on CPUs that had no rings, as the journal has it."""
+        """Return the command's time on CPUs that had no rings, as the journal has it."""
         times = self._missed_ns | {cpu: _read(clock) for cpu, clock in self._clocks.items()}
         cpus = sorted(cpu for cpu, time_ns in times.items() if time_ns)
         missed = {"cpus": cpus, "cpu_ns": sum(times.values()), "lacks_memory": bool(self._given_up)}
@@ -65,7 +66,7 @@ class Affinity:
 
 
 def share_of_locked_memory(ranks: int | None) -> int:
-    """The bytes of rings that each of this many processes of one user can have.
+    """Return the bytes of rings that each of this many processes of one user can have.
 
     The kernel first draws on an allowance that they all share, and then on each one's own limit.
     """

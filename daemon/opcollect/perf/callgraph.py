@@ -39,7 +39,7 @@ def with_stacks(attributes: Attributes, settings: Settings) -> Attributes:
 
 
 def sample_bytes(attributes: Attributes) -> int:
-    """About how much of a ring one sample takes."""
+    """Return about how much of a ring one sample takes."""
     chain = _USUAL_CHAIN_BYTES if attributes.max_chain else 0
     return _FLAT_SAMPLE_BYTES + chain + attributes.stack_bytes
 
@@ -49,7 +49,7 @@ def smallest_ring(attributes: Attributes) -> int:
 
 
 def _max_chain() -> int:
-    """The kernel cuts a chain at this length, and does not say so."""
+    """Return the length at which the kernel truncates a call chain, without saying so."""
     with contextlib.suppress(OSError), open("/proc/sys/kernel/perf_event_max_stack") as file:
         return min(max(int(file.read()), 1), _LONGEST_CHAIN)
     return _USUAL_MAX_CHAIN

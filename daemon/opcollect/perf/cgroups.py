@@ -16,14 +16,14 @@ _MAX_NAMES = 16384
 
 @functools.cache
 def hierarchies() -> list[str]:
-    """Where each is mounted, of v1 and of v2."""
+    """Return the mount point of each cgroup hierarchy, of v1 and of v2."""
     mounts = psutil.disk_partitions(all=True)
     return [mount.mountpoint for mount in mounts if mount.fstype in ("cgroup", "cgroup2")]
 
 
 @functools.cache
 def _hierarchy() -> tuple[str | None, bool]:
-    """Where the perf_event controller is mounted, and whether that is the unified hierarchy."""
+    """Return where the perf_event controller is mounted, and whether that is cgroup v2."""
     mounts = psutil.disk_partitions(all=True)
     for mount in mounts:
         if mount.fstype == "cgroup" and "perf_event" in mount.opts.split(","):
@@ -32,20 +32,20 @@ def _hierarchy() -> tuple[str | None, bool]:
 
 
 def samples_carry_cgroup() -> bool:
-    """Under cgroup v1 they would name the perf_event group, which hardly anyone manages."""
+    """Whether samples name a useful cgroup. Under v1 it is perf_event's, which few manage."""
     root, is_unified = _hierarchy()
     return root is not None and is_unified and probes.supports("sample_cgroup")
 
 
 @functools.cache
 def samples_tell_all() -> bool:
-    """False also beside hierarchies of cgroup v1, in any of which a scheduler may keep its jobs."""
+    """Whether a sample's cgroup is enough to find its job, which may be in any v1 hierarchy."""
     has_v1 = any(mount.fstype == "cgroup" for mount in psutil.disk_partitions(all=True))
     return samples_carry_cgroup() and not has_v1
 
 
 def outermost_folders(names: Iterable[str]) -> list[str]:
-    """The folders of these cgroups, less those inside another, which would count twice."""
+    """Return the folders of these cgroups, less those inside another, which would count twice."""
     folders = sorted({_folder_of(name) + "/" for name in names})
     return [
         folder
@@ -55,7 +55,7 @@ def outermost_folders(names: Iterable[str]) -> list[str]:
 
 
 def of_process(pid: int) -> str | None:
-    """Its group in this hierarchy, which under cgroup v1 is only one of several."""
+    """Return a process's group in this hierarchy, which under cgroup v1 is only one of several."""
     wanted = b"" if _hierarchy()[1] else b"perf_event"
     with open(f"/proc/{pid}/cgroup", "rb") as lines:
         for line in lines:
@@ -66,7 +66,7 @@ def of_process(pid: int) -> str | None:
 
 
 def identities(names: Iterable[str]) -> list[int] | None:
-    """What changes when a cgroup is removed and made again. None while one is missing."""
+    """Return the cgroups' inodes, which change if one is made again, or None if one is missing."""
     try:
         return [os.stat(folder).st_ino for folder in outermost_folders(names)]
     except (OSError, UsageError):
@@ -74,7 +74,7 @@ def identities(names: Iterable[str]) -> list[int] | None:
 
 
 def path_of(name: str) -> str:
-    """A cgroup as /proc shows it, from that or from its folder. It looks at no file."""
+    """Return a cgroup as /proc shows it, given that or its folder. It looks at no file."""
     root, _ = _hierarchy()
     inside = f"{name}/".removeprefix(f"{root}/")
     return os.path.normpath("/" + inside.lstrip("/"))
@@ -107,9 +107,9 @@ def opened(folder: str) -> Iterator[int]:
 
 
 def descend(root: str, enters: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, int]]:
-    """The path and ID of each group in a hierarchy. An ID is the inode of the group's folder.
+    """Yield the path and ID of each group in a hierarchy. An ID is the inode of its folder.
 
-    Not by os.walk, which recurses: users can nest their own groups deeper than Python's stack.
+    os.walk would recurse, and users can nest their own groups deeper than Python's stack.
     """
     waiting = [""]
     while waiting:
@@ -122,7 +122,7 @@ def descend(root: str, enters: Callable[[str], bool] = lambda _: True) -> Iterat
 
 
 class CgroupNames:
-    """Paths by the kernel's ID, which is what a sample carries."""
+    """Looks up a cgroup's path by the kernel's ID, which is what a sample carries."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -21,7 +21,10 @@ _ERROR_OFFSET = _KIND_OFFSET + 16
 
 
 def subscribe_to_owner_changes() -> socket.socket | None:
-    """None without privilege, and in a PID or network namespace, where the kernel stays silent."""
+    """Return a socket that is told of changes of uid.
+
+    Returns None without privilege, and in a PID or network namespace, where the kernel is silent.
+    """
     with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
         connector = cleanup.enter_context(_listen(_NETLINK_CONNECTOR))
         syscalls.attach_socket_filter(connector.fileno(), _only_acknowledgements_and_uid_changes())
@@ -50,7 +53,7 @@ def subscribe_to_devices() -> socket.socket | None:
 
 
 def module_changes(devices: socket.socket) -> list[tuple[str, str]]:
-    """The action, "add" or "remove", and the module of each announcement so far."""
+    """Return the action, "add" or "remove", and the module of each announcement so far."""
     changes = []
     try:
         for message in _pending(devices):
@@ -92,7 +95,7 @@ def _pending(listener: socket.socket) -> Iterator[bytes]:
 
 
 def _only_acknowledgements_and_uid_changes() -> bytes:
-    """Classic BPF, so that the kernel drops its news of every fork, exec and exit unqueued."""
+    """Return a classic BPF filter, so that no message of a fork, exec or exit is queued."""
     load_word, jump_if_equal, accept_bytes = 0x20, 0x15, 0x06
     uid_as_loaded = int.from_bytes(_PROC_EVENT_UID.to_bytes(4, sys.byteorder), "big")
     program = [

@@ -35,7 +35,7 @@ def may_sample_whole_cpus() -> bool:
 
 
 def is_hidden_cgroup(descriptor: int) -> bool:
-    """The kernel answers with the same error as for an event that does not exist."""
+    """Whether perf events cannot see this cgroup. The errno is that of an unknown event."""
     try:
         os.close(syscalls.perf_event_open(DUMMY, descriptor, min(os.sched_getaffinity(0)), True))
     except OSError as error:
@@ -44,13 +44,13 @@ def is_hidden_cgroup(descriptor: int) -> bool:
 
 
 def default_event(frequency: int) -> Event:
-    """Cycles, or cpu-clock with a note of why not."""
+    """Return cycles, or cpu-clock with a note of why not."""
     obstacle = _why_cycles_cannot_sample()
     return replace(parse_event("cpu-clock" if obstacle else "cycles", frequency), note=obstacle)
 
 
 def as_permitted(event: Event) -> Event:
-    """The event in user mode alone, with a note, if that is all that this user may see."""
+    """Return the event in user mode alone, with a note, if that is all that this user may see."""
     attributes = event.attributes
     has_mode = attributes.exclude_kernel or attributes.exclude_user
     if has_mode or not _opens(DUMMY) or _opens(replace(DUMMY, exclude_kernel=False)):
@@ -62,7 +62,7 @@ def as_permitted(event: Event) -> Event:
 
 
 def within_rate_limit(event: Event) -> Event:
-    """The event at no more than the highest frequency that the kernel takes just now."""
+    """Return the event at no more than the highest frequency that the kernel takes just now."""
     try:
         with open("/proc/sys/kernel/perf_event_max_sample_rate") as file:
             frequency = min(event.attributes.frequency, int(file.read()))
@@ -72,7 +72,7 @@ def within_rate_limit(event: Event) -> Event:
 
 
 def refusal_of(event: Event) -> OSError | None:
-    """Why the event opens neither for this process nor, as an uncore event must, for a CPU."""
+    """Return the error if the event opens neither for this process nor, like uncore, for a CPU."""
     try:
         for attributes in event.on_any_cpu():
             os.close(syscalls.perf_event_open(attributes, 0, -1))
@@ -85,7 +85,7 @@ def refusal_of(event: Event) -> OSError | None:
 
 @functools.cache
 def _why_cycles_cannot_sample() -> str | None:
-    """Some hypervisors let the event open and never interrupt, so wait for a real sample."""
+    """Return the obstacle, if any. Some hypervisors never interrupt, so wait for a real sample."""
     event = parse_event(f"cycles:{_PROBE_CYCLES}:u", 0)
     try:
         if _delivers_a_sample(event):
@@ -100,7 +100,7 @@ def _why_cycles_cannot_sample() -> str | None:
 
 
 def _delivers_a_sample(event: Event) -> bool:
-    """Opens it for every kind of core, since this thread may run on any."""
+    """Whether a sample arrives. It is opened for every kind of core, as this may run on any."""
     poller = select.poll()
     rings: list[Ring] = []
     with contextlib.ExitStack() as cleanup:
@@ -115,7 +115,7 @@ def _delivers_a_sample(event: Event) -> bool:
 
 
 def spin_until_ready(poller: "select.poll", cpu_seconds: float) -> bool:
-    """Be sampled until a ring has something, or this much CPU time is spent."""
+    """Spin until a ring has something, or this much CPU time is spent."""
     deadline = time.thread_time() + cpu_seconds
     while time.thread_time() < deadline:
         sum(range(10_000))

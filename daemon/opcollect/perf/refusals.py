@@ -8,14 +8,14 @@ import os
 import resource
 from dataclasses import replace
 
-from opcollect.events.event import DUMMY, HARDWARE, Attributes
+from opcollect.events.codes import CACHE, HARDWARE, RAW
+from opcollect.events.event import DUMMY, Attributes
 from opcollect.perf import syscalls
 from opcore.diagnosis import machine
 from opcore.diagnosis.findings import Diagnosis
 from opcore.errors import OpctlError
 
-_CACHE, _RAW = 3, 4
-_CORE_TYPES = (HARDWARE, _CACHE, _RAW)
+_CORE_TYPES = (HARDWARE, CACHE, RAW)
 _CYCLES = replace(DUMMY, type=HARDWARE, config=0, period=0, exclude_hypervisor=False)
 _ABSENT = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
 _FORBIDDEN = (errno.EACCES, errno.EPERM, errno.ENOSYS)
@@ -189,7 +189,7 @@ def _opens(attributes: Attributes) -> bool:
 
 
 def _filter_in_the_way() -> Diagnosis | None:
-    """A filter refuses even the event that needs no privilege and no hardware."""
+    """Blame seccomp if even the event that needs no privilege and no hardware is refused."""
     error = refusal_of(DUMMY) if machine.has_seccomp_filter() else None
     if error is None or error.errno not in _FORBIDDEN:
         return None
@@ -203,7 +203,10 @@ def _filter_in_the_way() -> Diagnosis | None:
 
 
 def _is_privileged() -> bool:
-    """Capabilities count only in the first user namespace, which maps every uid."""
+    """Whether this has CAP_PERFMON or CAP_SYS_ADMIN in the first user namespace.
+
+    Capabilities count only in that one, which maps every uid.
+    """
     capabilities = int(machine.process_status("CapEff") or "0", 16)
     if not capabilities & (1 << _CAP_PERFMON | 1 << _CAP_SYS_ADMIN):
         return False

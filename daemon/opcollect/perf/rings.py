@@ -27,7 +27,7 @@ class Target(NamedTuple):
 
 
 class EventSpec(NamedTuple):
-    """One event to open in every place that has it. `number` tags its samples."""
+    """One event to open on every target that has it. `number` tags its samples."""
 
     event: Event
     number: int = 0
@@ -36,21 +36,21 @@ class EventSpec(NamedTuple):
 class _Opened(NamedTuple):
     descriptor: int
     cpu: int
-    wish: EventSpec
+    spec: EventSpec
     attributes: Attributes
 
 
 class RingSet:
     """Opens every event disabled, or none at all.
 
-    If it `skips_offline`, a CPU that is on its way out or in is no failure. Its news will follow.
+    If it `skips_offline`, a CPU that is on its way out or in is no failure. A uevent will follow.
     Given `mapped_cpus`, the events of other CPUs get no rings until `map_cpu`.
     """
 
     def __init__(
         self,
-        wishes: Sequence[EventSpec],
-        places: Sequence[Target],
+        specs: Sequence[EventSpec],
+        targets: Sequence[Target],
         size: int,
         smallest_size: int,
         *,
@@ -64,10 +64,10 @@ class RingSet:
         self.rings: list[Ring] = []
         self._names_and_cpus: dict[int, tuple[str, int]] = {}
         self._skips_offline = skips_offline
-        self._can_read_lost = all(wish.event.attributes.read_lost for wish in wishes)
+        self._can_read_lost = all(spec.event.attributes.read_lost for spec in specs)
         self.size = max(size, mmap.PAGESIZE)
         try:
-            while error := self._open_all(wishes, places):
+            while error := self._open_all(specs, targets):
                 self.close()
                 if self.size <= self._smallest_size:
                     raise refusals.ring_refused(error)
@@ -76,10 +76,10 @@ class RingSet:
             self.close()
             raise
 
-    def _open_all(self, wishes: Sequence[EventSpec], places: Sequence[Target]) -> OSError | None:
-        """Returns the error if there is not enough locked memory for rings of this size."""
-        for event, number in wishes:
-            for cpu, task, cgroup in places:
+    def _open_all(self, specs: Sequence[EventSpec], targets: Sequence[Target]) -> OSError | None:
+        """Open and map every event. Return the error if locked memory runs out at this size."""
+        for event, number in specs:
+            for cpu, task, cgroup in targets:
                 if (attributes := event.on_cpu(cpu)) is None:
                     continue
                 attributes = replace(
@@ -95,7 +95,7 @@ class RingSet:
                         attributes, task if cgroup is None else cgroup, cpu, cgroup is not None
                     )
                 except OSError as error:
-                    if error.errno == errno.ESRCH and len({place.task for place in places}) > 1:
+                    if error.errno == errno.ESRCH and len({target.task for target in targets}) > 1:
                         continue  # One of several threads has ended since they were listed.
                     if self._skips_offline and error.errno == errno.ENODEV:
                         continue
@@ -151,7 +151,7 @@ class RingSet:
             syscalls.set_enabled(descriptor, enabled)
 
     def counts(self, names: Collection[str]) -> Counter[tuple[str, int]]:
-        """How often each of these events has happened so far, by name and CPU."""
+        """Return how often each of these events has happened so far, by name and CPU."""
         counts: Counter[tuple[str, int]] = Counter()
         for descriptor in self.descriptors:
             name, cpu = self._names_and_cpus[descriptor]
@@ -160,14 +160,14 @@ class RingSet:
         return counts
 
     def unreported_losses(self) -> Iterator[tuple[Ring, int]]:
-        """What the kernel counts as lost beyond what its records said. Drain the rings first."""
+        """Yield each ring's losses beyond those that its records told. Drain the rings first."""
         for descriptor, ring in zip(self.descriptors, self.rings, strict=True):
             if self._can_read_lost:
                 _, lost = struct.unpack("QQ", os.read(descriptor, 16))
                 yield ring, max(lost - ring.lost, 0)
 
     def close(self) -> None:
-        """The kernel frees an event once the drain has let go of its ring too."""
+        """Close the events. The kernel frees one once the drain has let go of its ring too."""
         self.rings.clear()
         while self.descriptors:
             os.close(self.descriptors.pop())

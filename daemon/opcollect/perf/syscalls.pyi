@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from opcollect.events.event import Attributes
 
 def perf_event_open(attributes: Attributes, pid: int, cpu: int, pid_is_cgroup: bool = False) -> int:
-    """A disabled event. With neither period nor frequency it only counts, and reads with times."""
+    """Open an event, disabled. With no period or frequency it counts, and reads with times."""
 
 def set_enabled(descriptor: int, enabled: bool) -> None: ...
 def open_file_system(kind: bytes) -> int:
-    """Its root folder, read-only and mounted nowhere. It needs Linux 5.2."""
+    """Return a descriptor of its root folder, read-only and mounted nowhere. Needs Linux 5.2."""
 
 def attach_socket_filter(descriptor: int, program: bytes) -> None:
     """Attach classic BPF instructions to a socket."""
@@ -18,7 +18,7 @@ def set_thread_file_identity(uid: int, gid: int, groups: Sequence[int]) -> None:
 
 def forbid_new_privileges_and_tracing() -> None: ...
 def start_writeback(descriptor: int) -> None:
-    """A hint that a sync will follow. That sync reports any error."""
+    """Start writing the file out, ahead of a sync. That sync reports any error."""
 
 def keep_heap_small() -> None:
     """Have all threads share one arena, and free() give large blocks back to the kernel.

@@ -122,7 +122,7 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
         set_flag(&attr, REMOVE_ON_EXEC_BIT)
     attr.use_clockid, attr.clockid = True, CLOCK_MONOTONIC
     attr.watermark, attr.wakeup_watermark = True, attributes.wakeup_bytes
-    # drain/perf_abi.pxd has the records that these choices give.
+    # abi.pxd has the records that these choices give.
     attr.sample_id_all = True
     attr.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME
     attr.sample_period = attributes.period or attributes.frequency

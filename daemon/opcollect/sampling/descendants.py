@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from opcollect.events.event import DUMMY
 from opcollect.perf import refusals, syscalls
-from opcollect.sampling.sampler import online_cpus
+from opcollect.perf.cpus import online_cpus
 
 # The end of a pipeline, or a launcher's helper, often outlives the command by a moment.
-_LAST_WORDS_MS = 200
+_GRACE_MS = 200
 
 
 class Descendants:
@@ -27,11 +27,11 @@ class Descendants:
         self._page: mmap.mmap | None = None
 
     def are_running(self) -> bool:
-        """Call it once the command has ended. It says no where not one page may be locked."""
+        """Whether any is left once the command has ended. False if no page may be locked."""
         try:  # An event with no mapping always polls as hung up.
             self._page = self._page or mmap.mmap(self._descriptor, mmap.PAGESIZE)
         except OSError:
             return False
         poller = select.poll()
         poller.register(self._descriptor, select.POLLHUP)
-        return not (poller.poll(_LAST_WORDS_MS) or poller.poll(0))
+        return not (poller.poll(_GRACE_MS) or poller.poll(0))

@@ -25,7 +25,7 @@ _RING, _SMALLEST_RING = 128 * 1024, 32 * 1024
 
 
 class Tracepoint(NamedTuple):
-    """Its number and the places of its fields differ from one kernel to the next."""
+    """The tracepoint's number and the offsets of its fields, which differ between kernels."""
 
     number: int
     hierarchy_at: int
@@ -33,15 +33,15 @@ class Tracepoint(NamedTuple):
     path_at: int
 
 
-def open_rings(drain: Drain, places: Sequence[Target]) -> RingSet | None:
-    """None if the kernel does not offer or allow it."""
+def open_rings(drain: Drain, targets: Sequence[Target]) -> RingSet | None:
+    """Open the tracepoint on each target. Return None if the kernel lacks or refuses it."""
     if not (tracepoint := find_tracepoint()):
         return None
     attributes = Attributes(TRACEPOINT, tracepoint.number, period=1, sample_raw=True)
-    wish = EventSpec(Event("moves between cgroups", attributes))
+    spec = EventSpec(Event("moves between cgroups", attributes))
     drain.sideband.moves.expect(*tracepoint[1:])
     with contextlib.suppress(OpctlError):
-        return RingSet([wish], places, _RING, _SMALLEST_RING, skips_offline=True)
+        return RingSet([spec], targets, _RING, _SMALLEST_RING, skips_offline=True)
     return None
 
 

@@ -13,11 +13,11 @@ from opcollect.drain.drain import Drain
 from opcollect.events.event import DUMMY, Event, parse_events
 from opcollect.perf import callgraph, cgroups, probes, refusals, threads
 from opcollect.perf.affinity import Affinity
+from opcollect.perf.cpus import online_cpus as online_cpus
 from opcollect.perf.rings import EventSpec, RingSet, Target
 from opcollect.sampling import moves
 from opcore.errors import UsageError
 from opcore.settings import Settings
-from opcore.units import parse_numbers
 
 _KIB = 1024
 _PROCESS_RING, _SMALLEST_PROCESS_RING = 512 * _KIB, 32 * _KIB
@@ -38,11 +38,6 @@ class Plan:
     rate_share: float
 
 
-def online_cpus() -> tuple[int, ...]:
-    with open("/sys/devices/system/cpu/online") as file:
-        return parse_numbers(file.read().strip())
-
-
 class Sampler:
     """Samples whole CPUs or, given a `task` that has yet to exec, that task's family alone.
 
@@ -50,7 +45,7 @@ class Sampler:
     """
 
     def __init__(self, drain: Drain, task: int = -1, *, follows_moves: bool = False) -> None:
-        """Without `follows_moves`, a move into a job under cgroup v1 may be missed."""
+        """Open nothing yet. Without `follows_moves`, a move into a v1 cgroup may be missed."""
         self._drain = drain
         self._task = task
         self._threads: list[int] = []
@@ -81,7 +76,10 @@ class Sampler:
         self.affinity = Affinity(pid, cpus, online)
 
     def follow_affinity(self) -> bool:
-        """Open rings on the CPUs that the command has moved to, if any. Doubt what they missed."""
+        """Open rings on the CPUs that the command has moved to, and return whether it has.
+
+        The drain is told that process records were missed, so what it knows may be stale.
+        """
         visited = self.affinity.visited() if self.affinity else {}
         if not (visited and self.affinity and self.active):
             return False
@@ -128,21 +126,21 @@ class Sampler:
                 cleanup.enter_context(cgroups.opened(folder))
                 for folder in cgroups.outermost_folders(settings.cgroup)
             ]
-            places = [
+            targets = [
                 Target(cpu, task, group)
                 for cpu in cpus
                 for task in self._threads or [self._task]
                 for group in list[int | None](groups) or [None]
             ]
             self._follow_processes(events[0].name if events else "process records")
-            wishes = [self._wish(event, settings) for event in events]
+            specs = [self._spec_for(event, settings) for event in events]
             asked = [
-                wish.event if is_strict else probes.within_rate_limit(wish.event) for wish in wishes
+                spec.event if is_strict else probes.within_rate_limit(spec.event) for spec in specs
             ]
             rate_share = rate_share_for(asked)
             events = [event.slowed(rate_share) for event in asked]
-            wishes = [
-                EventSpec(event, wish.number) for event, wish in zip(events, wishes, strict=True)
+            specs = [
+                EventSpec(event, spec.number) for event, spec in zip(events, specs, strict=True)
             ]
             size = settings.buffer_size or self._shared(max(map(_ring_size_for, events), default=0))
             size = settings.buffer_size or self._within_budget(size, 2 / 3 / max(len(events), 1))
@@ -151,8 +149,8 @@ class Sampler:
             )
             size = max(size, smallest_size)
             ring_set = RingSet(
-                wishes,
-                places,
+                specs,
+                targets,
                 size,
                 smallest_size,
                 skips_offline=not is_strict,
@@ -174,15 +172,15 @@ class Sampler:
         self._drain.drain()
         for ring, lost in ring_set.unreported_losses():
             self._drain.count_lost(lost, was_full=ring.was_full)
-        self._show_rings()
+        self._update_drain_rings()
         ring_set.close()
 
     def follow_processes_anew(self, since_ns: int) -> None:
-        """Open the process events on the CPUs that are online now, and doubt what they missed."""
+        """Reopen the process events on the CPUs now online, and note that records were missed."""
         if ring_sets := self._process_rings:
             self._drain.track()
             self._process_rings = []
-            self._show_rings()
+            self._update_drain_rings()
             for ring_set in ring_sets:
                 ring_set.close()
         try:
@@ -191,7 +189,7 @@ class Sampler:
             self._drain.processes.missed_records(since_ns, time.monotonic_ns())
 
     def _follow_processes(self, name: str) -> None:
-        """Process records come from an event of their own, which stays on across a stop."""
+        """Open the event that brings process records, unless it is open. It outlasts a stop."""
         if not self._process_rings:
             attributes = replace(
                 DUMMY,
@@ -201,17 +199,17 @@ class Sampler:
             )
             self.followed_cpus = online_cpus()
             tasks = self._threads or [self._task]
-            places = [Target(cpu, task) for cpu in self.followed_cpus for task in tasks]
+            targets = [Target(cpu, task) for cpu in self.followed_cpus for task in tasks]
             size = _PROCESS_RING if os.geteuid() == 0 else _PROCESS_RING // 2
             records = RingSet(
                 [EventSpec(Event(name, attributes))],
-                places,
+                targets,
                 self._within_budget(self._shared(size), 1 / 3),
                 self._shared(_SMALLEST_PROCESS_RING),
                 skips_offline=True,
                 mapped_cpus=self.affinity.cpus if self.affinity else None,
             )
-            moved = moves.open_rings(self._drain, places) if self._follows_moves else None
+            moved = moves.open_rings(self._drain, targets) if self._follows_moves else None
             self._drain.processes.misses_moves = not moved and (
                 self._follows_moves or not cgroups.samples_carry_cgroup()
             )
@@ -220,7 +218,7 @@ class Sampler:
                 self._connect(ring_set)
 
     def _shared(self, size: int) -> int:
-        """Each thread has rings of its own, and all draw on one user's locked memory."""
+        """Return each thread's share of a ring size, as all draw on one user's locked memory."""
         return max(size >> max(len(self._threads) - 1, 0).bit_length(), min(size, _THREAD_RING))
 
     def _within_budget(self, size: int, share: float) -> int:
@@ -230,19 +228,19 @@ class Sampler:
         return min(size, 1 << room.bit_length() - 1)
 
     def _connect(self, ring_set: RingSet, already_watched: int = 0) -> None:
-        self._show_rings()
+        self._update_drain_rings()
         for descriptor in ring_set.descriptors[already_watched:]:
             self._drain.watch(descriptor, has_process_records=ring_set in self._process_rings)
         if self._task < 0 or self._threads:  # A held task's are enabled by its exec.
             ring_set.set_enabled(True)
 
-    def _show_rings(self) -> None:
+    def _update_drain_rings(self) -> None:
         self._drain.set_rings(
             [ring for ring_set in self._process_rings for ring in ring_set.rings],
             self.active.ring_set.rings if self.active else [],
         )
 
-    def _wish(self, event: Event, settings: Settings) -> EventSpec:
+    def _spec_for(self, event: Event, settings: Settings) -> EventSpec:
         if event.name not in self.event_names:
             self.event_names.append(event.name)
         attributes = replace(
@@ -264,7 +262,7 @@ def _chosen_cpus(chosen: tuple[int, ...], is_strict: bool) -> tuple[int, ...]:
 
 
 def _ring_size_for(event: Event) -> int:
-    """Room for a second of samples, within bounds that suit machines with hundreds of CPUs.
+    """Return room for a second of samples, within bounds that suit hundreds of CPUs.
 
     For copies of the stack it is a quarter of a second, which is over two passes of the drain.
     """

@@ -1,6 +1,7 @@
 """Tries what profiling needs of the kernel and of the session directory, for `opctl doctor`.
 
-The only process that it samples is itself.
+It runs as a helper process, which a seccomp filter may kill or a dead mount may hang. The only
+process that it samples is itself.
 """
 
 import contextlib
@@ -14,35 +15,36 @@ from dataclasses import replace
 
 from opcollect.events.event import DUMMY, parse_event
 from opcollect.perf import probes, refusals, syscalls
-from opcollect.sampling.sampler import online_cpus
+from opcollect.perf.cpus import online_cpus
 from opcore.diagnosis import installation, machine
 from opcore.diagnosis.findings import Finding, Status
 from opcore.errors import StoreBusy, StoreError
+from opcore.helper import serve
+from opcore.rlimits import raise_soft_limits
 from opcore.store import owned
 from opcore.store.folder import store_errors
-from opctld.tools.serving import Message, serve
 
 _KIB = 1024
 _FREQUENCY = 1999
-_PATIENCE_CPU_SECONDS = 0.5
+_SAMPLE_TIMEOUT_CPU_SECONDS = 0.5
 # The rings of one CPU, for process records and for samples: what `record` asks for, and the
 # least that it settles for.
 _USUAL_RINGS = (256 * _KIB, 128 * _KIB)
 _SMALLEST_RINGS = (32 * _KIB, mmap.PAGESIZE)
-# Descriptors for each CPU, and besides: to run at all, and for four events on a busy machine.
-_FEWEST_DESCRIPTORS = (2, 14)
+# Descriptors for each CPU, and further ones: to run at all, and for four events on a busy machine.
+_FEWEST_DESCRIPTORS = (2, 15)
 _AMPLE_DESCRIPTORS = (5, 256)
 
 
-def answer(request: Message) -> Message:
-    directory = request.get("session_dir")
-    findings = [check_session_dir(directory)] if directory else [check_daemon(), *check_kernel()]
-    return {"findings": [finding._asdict() for finding in findings]}
+def answer(session_dir: str | None) -> list[Finding]:
+    """Check a session directory or, given none, the daemon and the kernel."""
+    return [check_session_dir(session_dir)] if session_dir else [check_daemon(), *check_kernel()]
 
 
 def check_daemon() -> Finding:
     try:
-        importlib.import_module("opctld.main")
+        for module in ("opctld.main", "opctld.app"):
+            importlib.import_module(module)
     except Exception as error:  # An extension left by another release can raise anything.
         message = f"a part of opctld cannot be loaded: {error}"
         return Finding("daemon", "failed", message, [installation.REINSTALL])
@@ -75,7 +77,7 @@ def check_sampling() -> Finding:
         poller = select.poll()
         poller.register(descriptor, select.POLLIN)
         syscalls.set_enabled(descriptor, True)
-        if probes.spin_until_ready(poller, _PATIENCE_CPU_SECONDS):
+        if probes.spin_until_ready(poller, _SAMPLE_TIMEOUT_CPU_SECONDS):
             return Finding("perf-events", "ok", "cpu-clock delivers samples")
     return Finding(
         "perf-events",
@@ -168,7 +170,7 @@ def check_kernel_addresses() -> Finding:
 
 
 def check_session_dir(path: str) -> Finding:
-    """Take the directory as the daemon would. One that does not exist is left that way."""
+    """Lock the directory and write to it, as the daemon would. A missing one is not created."""
     existing = path
     while _is_absent(existing):
         existing = os.path.dirname(existing)
@@ -193,7 +195,7 @@ def check_session_dir(path: str) -> Finding:
 
 
 def _is_absent(path: str) -> bool:
-    """Not so a path that cannot be looked up, which the trial will then say."""
+    """Whether nothing has this path. Any other failure to look it up is left for the check."""
     try:
         os.lstat(path)
     except OSError as error:
@@ -229,4 +231,5 @@ def _can_open(count: int) -> bool:
 
 
 if __name__ == "__main__":
+    raise_soft_limits(resource.RLIMIT_NOFILE)  # As the daemon does.
     serve(answer)
