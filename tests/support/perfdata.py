@@ -14,12 +14,12 @@ _IMAGES = {"[kernel.kallsyms]": "[kernel]", "[kernel.vmlinux]": "[kernel]", "[vd
 
 
 def at_home(folder):
-    """An environment in which perf keeps its cache of binaries in that folder."""
+    """Return an environment in which perf keeps its cache of binaries in that folder."""
     return os.environ | {"HOME": str(folder), "PERF_BUILDID_DIR": f"{folder}/.debug"}
 
 
 def record(folder, command, *options, name="perf.data", lines="\n"):
-    """With `-o -` among the options, the file is written in pipe mode."""
+    """Run `perf record`, and return the file. With `-o -` among the options, it is in pipe mode."""
     path = folder / name
     line = ["perf", "record", "-q", "--no-bpf-event", "-m", "1024", "-F", "4000", *options]
     line += [] if "-e" in options else ["-e", "cpu-clock"]
@@ -38,7 +38,7 @@ def record(folder, command, *options, name="perf.data", lines="\n"):
 
 
 def perf_report(path):
-    """For each event that has samples, in order: the samples by image and symbol.
+    """Return perf's samples by image and symbol, for each event that has any, in order.
 
     A symbol is None where perf has no name.
     """
@@ -61,7 +61,7 @@ def perf_report(path):
 
 
 def opctl_report(session_dir):
-    """The same, from a store."""
+    """Return what `perf_report` does, from a store."""
     report = [OPCTL, "report", "--json", "--session-dir", session_dir]
     events = {event["name"]: Counter() for event in json.loads(run(*report))["events"]}
     for row in opctl.load(session_dir).rows("event,image,symbol"):

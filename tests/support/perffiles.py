@@ -10,8 +10,9 @@ from pathlib import Path
 
 import zstandard
 
+from opanalysis.imports.perf import write_session
 from opanalysis.load.reader import read_session
-from opcollect.perfdata.conversion import Request, convert
+from opcollect.perfdata.conversion import Request
 from opcore.store import layout
 from tests.support.replay import record
 
@@ -28,7 +29,7 @@ def words(*numbers):
 
 
 def attributes(fields=USUAL, *, kind=1, config=0, read_format=0, registers=0, flags=0):
-    """Of an event with a period of 1000, by default a software event."""
+    """Return the attributes of an event with a period of 1000, by default a software event."""
     head = struct.pack("=IIQQQQQ", kind, 128, config, 1000, fields, read_format, 1 << 18 | flags)
     return (head.ljust(80, b"\0") + words(registers, 0, registers)).ljust(128, b"\0")
 
@@ -49,7 +50,7 @@ def kernel_mmap(name, start, length, offset=0):
 
 
 def compressed(data, *, piece=100, kind=81):
-    """Cut at no record's end, as one zstd frame that is never closed."""
+    """Yield compressed records of one zstd frame that is never closed, split in mid-record."""
     stream = zstandard.ZstdCompressor().compressobj()
     for at in range(0, len(data), piece):
         body = stream.compress(data[at : at + piece])
@@ -65,7 +66,7 @@ def _features(machine, builds, more):
 
 
 def in_file_mode(*records, events=None, machine="x86_64", builds=None, features=None):
-    """The event at index N has the one ID N + 1."""
+    """Return a file with these records. The event at index N has the one ID N + 1."""
     events, data = events or [attributes()], b"".join(records)
     sections = dict(sorted(_features(machine, builds, features).items()))
     ids = words(*range(1, len(events) + 1))
@@ -92,8 +93,8 @@ class Converted:
     def __init__(self, folder, data, *separate):
         self.scratch = tempfile.mkdtemp(dir=folder)
         Path(self.scratch, "in").write_bytes(data)
-        request = Request(f"{self.scratch}/in", "it", self.scratch, separate, cache=str(folder))
-        self.reply = convert(request)
+        request = Request(f"{self.scratch}/in", "it", list(separate), cache=str(folder))
+        self.outcome = write_session(request, self.scratch)
         with layout.open_for_reading(self.scratch) as root:
             self.session = read_session(root, "current")
         self.series = self.session.series

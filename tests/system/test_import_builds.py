@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from opanalysis.imports.perf import write_session
 from opcollect.perfdata import boot, conversion, perfclock
 from opcollect.perfdata.inodes import generation_of
 from opcore.filetimes import birth_ns
@@ -169,9 +170,9 @@ def test_user_who_may_not_read_perfs_clock_keeps_the_names(folder, monkeypatch):
     data = record(folder, ["./app", 0.03], "-z")
     monkeypatch.setattr(perfclock, "read", refuse)
 
-    reply = conversion.convert(conversion.Request(str(data), "it", str(folder), []))
+    outcome = write_session(conversion.Request(str(data), "it", []), str(folder))
 
-    assert not [warning for warning in reply["warnings"] if "/app" in warning]
+    assert not [warning for warning in outcome.warnings if "/app" in warning]
 
 
 def test_perfs_clock_runs_with_the_systems():

@@ -14,9 +14,10 @@ import msgpack
 import pytest
 import zstandard
 
+from opanalysis.imports.perf import write_session
 from opanalysis.load import tarball
 from opcollect.perfdata import limits
-from opcollect.perfdata.conversion import Request, convert
+from opcollect.perfdata.conversion import Request
 from opcore.errors import OpctlError
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
@@ -103,7 +104,7 @@ def test_files_of_a_folder_share_one_limit(tmp_path):
         (tmp_path / f"data.{number}").write_bytes(repeated(UNITS["unknown record"], 16))
 
     with pytest.raises(OpctlError, match="256 MiB plus 2,000 times"):
-        convert(Request(str(tmp_path), "it", str(tmp_path), []))
+        write_session(Request(str(tmp_path), "it", []), str(tmp_path))
 
 
 def test_records_with_real_times_are_within_the_ratios_alone(tmp_path, monkeypatch):

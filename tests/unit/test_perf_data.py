@@ -1,11 +1,14 @@
 """The conversion of made-up perf.data files, whose right answer is known."""
 
 import random
+import resource
 from collections import Counter
 
 import pytest
 
-from opcollect.perfdata import events, replay
+from opanalysis.imports import perf
+from opanalysis.imports.conversion import Options
+from opcollect.perfdata import conversion, events, replay
 from opcore.errors import OpctlError
 from opcore.store import kept, layout
 from opcore.symboltable import SymbolTable
@@ -39,8 +42,8 @@ def test_same_records_give_the_same_in_every_wrapping(converted, wrap, kind):
     packed = converted(wrap(*files.compressed(records, kind=kind)))
 
     assert plain.counts == packed.counts == {("/a", 0x10): 50}
-    assert plain.reply["fingerprint"] == packed.reply["fingerprint"]
-    assert plain.reply["fingerprint"] != converted(wrap(*ONE_SAMPLE)).reply["fingerprint"]
+    assert plain.outcome.fingerprint == packed.outcome.fingerprint
+    assert plain.outcome.fingerprint != converted(wrap(*ONE_SAMPLE)).outcome.fingerprint
 
 
 @pytest.mark.parametrize("round_length", [7, 400])
@@ -128,7 +131,7 @@ def test_losses_are_counted_once_and_told(converted):
 
     assert found.session.journal.accounting()["lost"] == 5
     assert found.counts == {("/a", 0x10): 2}
-    assert "perf lost 5 records" in found.reply["warnings"][0]
+    assert "perf lost 5 records" in found.outcome.warnings[0]
 
 
 def test_build_id_of_a_path_that_held_two_files_names_neither(converted):
@@ -174,7 +177,21 @@ def test_kernel_whose_start_cannot_be_placed_gets_no_build_to_be_misnamed_by(con
     found = converted(arm64_kernel())
 
     assert {image.build for image in found.session.images if image.path == "[kernel]"} == {None}
-    assert "2 samples of the kernel get no names" in found.reply["warnings"][0]
+    assert "2 samples of the kernel get no names" in found.outcome.warnings[0]
+
+
+def test_memory_is_limited_only_while_converting_and_a_bug_is_quoted(tmp_path, monkeypatch):
+    def fail(*_):
+        raise RuntimeError(resource.getrlimit(resource.RLIMIT_DATA)[0])
+
+    (tmp_path / "in").write_bytes(bytes(10))
+    monkeypatch.setattr(conversion, "convert", fail)
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+
+    with pytest.raises(OpctlError, match=f"in: RuntimeError: {1536 * 1024**2 + 320}\n"):
+        perf.convert(str(tmp_path / "in"), str(tmp_path), Options())
+
+    assert resource.getrlimit(resource.RLIMIT_DATA) == before
 
 
 def test_file_cut_anywhere_is_said_to_be_truncated(converted):

@@ -145,4 +145,4 @@ def test_off_cpu_totals_do_not_spoil_the_other_samples(tmp_path):
     found = Converted(tmp_path, in_file_mode(*ONE_SAMPLE, sample(0xFFFFFFFF << 32, 7, 0x1020)))
 
     assert found.counts == {("/a", 0x10): 1}
-    assert "1 totals of --off-cpu are left out" in found.reply["warnings"][0]
+    assert "1 totals of --off-cpu are left out" in found.outcome.warnings[0]

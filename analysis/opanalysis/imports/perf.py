@@ -1,19 +1,28 @@
-"""Has a private opctld process replay a perf.data file, since nothing may import the drain."""
+"""Converts a perf.data file: opcollect replays it, and this writes the session."""
 
 import contextlib
 import os
+import resource
 import shutil
 import signal
 import stat
-import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-import msgpack
+import zstandard
 
-from opanalysis.imports.conversion import Converted, Options
+from opanalysis.imports.conversion import Converted, Options, open_scratch, session_folder
 from opanalysis.imports.kinds import PERF_MAGICS, STANDARD_INPUT
-from opcore.errors import OpctlError, UsageError, error_from_code
-from opcore.launching import python_command
+from opcollect.perfdata import conversion, limits
+from opcollect.perfdata.sink import SessionFacts
+from opcore.errors import OpctlError, UsageError
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image
+from opcore.model.keys import Key
+from opcore.rlimits import soft_limit
+from opcore.store import kept
+from opcore.store.builder import SessionBuilder
+from opcore.store.entries import On
+from opcore.symboltable import SymbolTable
 
 _SEPARATIONS = ("process", "thread", "cpu")
 
@@ -29,35 +38,78 @@ def convert(path: str, scratch: str, options: Options) -> Converted:
     label = "standard input" if path == STANDARD_INPUT else path
     spool = f"{scratch}/perf.data"
     readable = _readable_twice(path, label, spool)
-    request = {
-        "path": readable,
-        "is_spooled": readable == spool,
-        "has_limits": options.has_limits,
-        "label": label,
-        "scratch": scratch,
-        "separate": separate,
-        "root": options.root,
-        "cache": os.environ.get("PERF_BUILDID_DIR") or os.path.expanduser("~/.debug"),
-    }
-    done = subprocess.run(
-        python_command("opcollect.perfdata"),
-        input=msgpack.packb(request, unicode_errors="surrogateescape"),
-        capture_output=True,
+    request = conversion.Request(
+        readable,
+        label,
+        separate,
+        root=options.root,
+        cache=os.environ.get("PERF_BUILDID_DIR") or os.path.expanduser("~/.debug"),
+        is_spooled=readable == spool,
+        has_limits=options.has_limits,
     )
-    if done.returncode:
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    try:
+        with (
+            soft_limit(resource.RLIMIT_NOFILE),  # `perf record --threads` leaves many files.
+            limits.memory_capped(readable) if options.has_limits else contextlib.nullcontext(),
+        ):
+            outcome = write_session(request, scratch)
+    except (OpctlError, ImportError):
+        raise
+    except Exception as error:  # The file may be anyone's, and hold what no check foresaw.
         raise OpctlError(
-            f"cannot import {label}: {last_words or f'signal {-done.returncode} ended the work'}",
+            f"cannot import {label}: {type(error).__name__}: {error}",
             hint="`opctl doctor` checks the installation; if that is sound, report this",
+        ) from error
+    return Converted("perf", outcome.fingerprint, outcome.warnings)
+
+
+def write_session(request: conversion.Request, scratch: str) -> conversion.Outcome:
+    """Replay a file into the session `current` of a scratch store."""
+    return conversion.convert(request, _SessionWriter(scratch, request.separate))
+
+
+class _SessionWriter:
+    """The Sink of a conversion. perf records no uid, so the samples have no owner."""
+
+    def __init__(self, scratch: str, separate: list[str]) -> None:
+        self._scratch, self._separate = scratch, separate
+        self._builder = SessionBuilder(session_folder(scratch))
+
+    def keep_symbols(self, image: Image, symbols: SymbolTable) -> Image:
+        # The kernel's table is large, and at the usual level would take a tenth of an import.
+        content = zstandard.ZstdCompressor(level=-1).compress(symbols.to_bytes())
+        with open_scratch(self._scratch) as root:
+            return image._replace(symbols=kept.store(root, lambda: [content]))
+
+    def add(
+        self,
+        image: Image,
+        start_ns: int,
+        duration_ns: int,
+        key: Key,
+        histogram: Histogram,
+        jit_names: Mapping[int, str] | None,
+    ) -> None:
+        self._builder.add(None, image, start_ns, duration_ns, key, histogram, jit_names)
+
+    def flush(self) -> None:
+        self._builder.flush()
+
+    def finish(self, facts: SessionFacts) -> None:
+        on = On(
+            time_ns=facts.start_ns,
+            host=facts.host,
+            kernel=facts.kernel,
+            machine=facts.machine,
+            events=facts.events,
+            separate=self._separate,
+            callgraph=facts.callgraph,
         )
-    reply = msgpack.unpackb(done.stdout, unicode_errors="surrogateescape")
-    if "error" in reply:
-        raise error_from_code(*reply["error"])
-    return Converted("perf", reply["fingerprint"], reply["warnings"])
+        self._builder.finish_as_one_span(on, facts.end_ns, facts.counters)
 
 
 def _readable_twice(path: str, label: str, spool: str) -> str:
-    """A path that means the same to another process. What comes through a pipe is set down."""
+    """Return a path at which the input can be read twice. A pipe is first copied to `spool`."""
     if path == STANDARD_INPUT and os.isatty(0):
         raise UsageError(
             "standard input is a terminal", "write: perf record -o - CMD | opctl import -"
@@ -87,7 +139,7 @@ def _readable_twice(path: str, label: str, spool: str) -> str:
 
 @contextlib.contextmanager
 def _outlasting_an_interrupt() -> Iterator[None]:
-    """The first Ctrl-C is how one ends the `perf record` at the other end of the pipe."""
+    """Ignore the first Ctrl-C, which is meant for the `perf record` that writes to the pipe."""
     before = signal.getsignal(signal.SIGINT)
     signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, before))
     try:

@@ -1,1 +1,1 @@
-"""A private process that replays a perf.data file through the drain, into a scratch store."""
+"""Replays a perf.data file through the drain. `conversion.convert` is the way in."""

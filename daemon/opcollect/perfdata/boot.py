@@ -4,6 +4,7 @@ import contextlib
 import time
 from typing import NamedTuple
 
+from opcollect.perf import seccomp
 from opcollect.perfdata import perfclock
 from opcollect.perfdata.clock import DRIFT, Anchor, Clock
 from opcollect.perfdata.header import Header
@@ -16,7 +17,7 @@ _CPU_SKEW_NS = SECOND_NS // 1000
 
 
 class Reading(NamedTuple):
-    """The recording's clock as it stands now. Events that were opened earlier have lower IDs."""
+    """A reading of the recording's clock, with bounds on its UTC. Earlier events have lower IDs."""
 
     own_ns: int
     earliest_ns: int
@@ -46,8 +47,9 @@ def read_clock(clock_id: int | None) -> Reading:
         if clock_id is not None:
             before_ns, own_ns = time.time_ns(), time.clock_gettime_ns(clock_id)
             return Reading(own_ns, before_ns, time.time_ns())
-        own_ns, before_ns, after_ns, event_id = perfclock.read()
-        return Reading(own_ns, before_ns - _CPU_SKEW_NS, after_ns + _CPU_SKEW_NS, event_id)
+        if not seccomp.is_fatal(perfclock.read):
+            own_ns, before_ns, after_ns, event_id = perfclock.read()
+            return Reading(own_ns, before_ns - _CPU_SKEW_NS, after_ns + _CPU_SKEW_NS, event_id)
     # Whoever imports may lack the right to perf events. Both clocks start at about the same moment.
     uptime_ns, now_ns = time.monotonic_ns(), time.time_ns()
     slack_ns = SECOND_NS + int(uptime_ns * DRIFT)
@@ -68,7 +70,7 @@ def is_of_another_boot(header: Header, survey: Survey, reading: Reading) -> bool
 
 
 def _address_of(symbol: bytes) -> int:
-    """Return 0 if it is hidden. The start of the text comes early, so little has to be read."""
+    """Return a kernel symbol's address, or 0 if it is hidden. Those of the text come early."""
     with contextlib.suppress(OSError), open("/proc/kallsyms", "rb") as lines:
         ending = b" %s\n" % symbol
         return next((int(line.split()[0], 16) for line in lines if line.endswith(ending)), 0)

@@ -14,25 +14,25 @@ from typing import BinaryIO, NamedTuple
 from opcollect.perfdata.header import Header
 from opcollect.perfdata.inodes import is_inode_of, opened
 from opcollect.perfdata.origin import Origin
-from opcollect.perfdata.output import Output
 from opcollect.perfdata.overwrites import Check, Overwrites, always
 from opcollect.perfdata.processes import File
+from opcollect.perfdata.sink import Sink
 from opcollect.perfdata.survey import Survey
 from opcore.elf.file import DamagedElf, ElfFile, build_of
 from opcore.elf.symbols import read_symbols
-from opcore.model.images import Image
+from opcore.model.images import VDSO_IMAGE, Image
 from opcore.vdso import own_vdso
 
 DELETED = b" (deleted)"
 _VDSO = b"[vdso]"
 # `perf inject --jit` writes these after the recording, and makes up their mappings.
 _INJECTED = re.compile(r".*/jitted-\d+-\d+\.so", re.DOTALL)
-# The longest build ID that perf's records hold, in hex. One of that length may have been cut.
+# The longest build ID that perf's records hold, in hex. One of that length may be truncated.
 _MAX_BUILD_ID = 40
 
 
 class Build(NamedTuple):
-    """A mapping that fails the `check` may have held another build."""
+    """The build that a file was. A mapping that fails the `check` may have held another."""
 
     image: Image
     unwind_table: bytes = b""
@@ -46,16 +46,16 @@ class Builds:
         survey: Survey,
         origin: Origin,
         overwrites: Overwrites,
-        output: Output,
+        sink: Sink,
         *,
         unwinds: bool,
     ) -> None:
-        self._header, self._survey, self._origin, self._output = header, survey, origin, output
+        self._header, self._survey, self._origin, self._sink = header, survey, origin, sink
         self._overwrites, self._unwinds = overwrites, unwinds
 
     def identify(self, file: File) -> Build:
         path = os.fsdecode(file.name.removesuffix(DELETED))
-        if not path.startswith("/"):
+        if not os.path.isabs(path):
             return Build(Image(path))
         if file.build_id:
             return self._by_build_id(Image(path, file.build_id))
@@ -75,7 +75,7 @@ class Builds:
         own = io.BytesIO(own_vdso() if is_64_bit else b"")
         own_build = build_of(own) if own.getvalue() else None
         listed = self._listed(_VDSO if is_64_bit else b"[vdso32]")
-        image = Image(_VDSO.decode(), listed or (own_build if is_this_kernel() else None))
+        image = Image(VDSO_IMAGE, listed or (own_build if is_this_kernel() else None))
         if image.build is None:
             return Build(image)
         return self._read(image, own) if image.build == own_build else self._by_build_id(image)
@@ -85,10 +85,10 @@ class Builds:
         return next(iter(listed)) if len(listed) == 1 else None
 
     def _check_listed(self, file: File, path: str, listed: str) -> Check | None:
-        """perf lists what each path holds as it ends, which is not always what ran.
+        """Return the check that a mapping was of the build that perf listed for its path.
 
-        Returns None if perf read another file than the one that was mapped: one that took its
-        path, or the host's in place of a container's.
+        perf lists what each path holds as it ends, which is not always what ran. Returns None if
+        it read another file: one that took the path, or the host's in place of a container's.
         """
         origin = self._origin
         if _INJECTED.fullmatch(path):
@@ -110,7 +110,7 @@ class Builds:
 
     def _by_build_id(self, image: Image) -> Build:
         assert image.build
-        is_file = image.path.startswith("/")
+        is_file = image.kind.is_file
         paths = [
             root + image.path for root in (self._origin.root, "") if is_file and root is not None
         ]
@@ -127,7 +127,7 @@ class Builds:
         table = b""
         with contextlib.suppress(DamagedElf):
             elf = ElfFile(stream)
-            image = self._output.keep(image, read_symbols(elf))
+            image = self._sink.keep_symbols(image, read_symbols(elf))
             if self._unwinds:
                 from opcollect.unwind.builder import build_table  # Few recordings need it.
 

@@ -1,4 +1,4 @@
-"""From a perf.data file to a session in a scratch store, with what its user should be told."""
+"""Converts a perf.data file into counts for a Sink, and warnings for the user."""
 
 import contextlib
 import os
@@ -6,25 +6,25 @@ import re
 import struct
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from opcollect.drain.drain import Drain
 from opcollect.perfdata import events, limits
 from opcollect.perfdata.builds import Builds
-from opcollect.perfdata.collecting import Collector
+from opcollect.perfdata.collector import Collector
 from opcollect.perfdata.header import AUXTRACE, FOLDER, Header, Truncated, Unsupported
 from opcollect.perfdata.jit import PerfMaps
 from opcollect.perfdata.kernel import Kernel
 from opcollect.perfdata.origin import Origin
-from opcollect.perfdata.output import Output
 from opcollect.perfdata.overwrites import Overwrites
 from opcollect.perfdata.processes import Translator
 from opcollect.perfdata.replay import Replay
+from opcollect.perfdata.sink import SessionFacts, Sink
 from opcollect.perfdata.stream import Stream
 from opcollect.perfdata.survey import Survey, take_survey
 from opcollect.unwind.rules import Architecture
 from opcore.errors import OpctlError, UsageError
-from opcore.model.images import KERNEL_IMAGE
+from opcore.model.images import Image, ImageKind
 from opcore.units import SECOND_NS
 
 _ARCHITECTURES = {"x86_64": Architecture.X86_64, "aarch64": Architecture.ARM64}
@@ -34,14 +34,13 @@ _COPY_AGAIN = "copy or record it again; `perf record` must end by itself, or by 
 
 
 class Request(NamedTuple):
-    """`label` is what the user called the file, which `is_spooled` if it came through a pipe.
+    """What to convert. `root` and `cache` are as in Origin.
 
-    `root` and `cache` are as in Origin.
+    `label` is what the user called the file, which `is_spooled` if it came through a pipe.
     """
 
     path: str
     label: str
-    scratch: str
     separate: list[str]
     root: str | None = None
     cache: str | None = None
@@ -49,8 +48,15 @@ class Request(NamedTuple):
     has_limits: bool = True
 
 
-def convert(request: Request) -> dict[str, Any]:
-    """The data's `fingerprint`, and `warnings`. Raises OpctlError."""
+class Outcome(NamedTuple):
+    """`fingerprint` is equal for the same samples, however they are ordered or compressed."""
+
+    fingerprint: str
+    warnings: list[str]
+
+
+def convert(request: Request, sink: Sink) -> Outcome:
+    """Replay the file into the sink. Raises OpctlError."""
     with _explained(request.label), contextlib.ExitStack() as stack:
         is_folder = os.path.isdir(request.path)
         path = f"{request.path}/data" if is_folder else request.path
@@ -70,11 +76,9 @@ def convert(request: Request) -> dict[str, Any]:
         )
         perf_maps = PerfMaps(origin, survey)
         perf_maps.find_rewritten(header, streams)
-        output = _replay(request, header, streams, survey, origin, perf_maps)
-    return {
-        "fingerprint": f"perf:{survey.samples}:{survey.digest:016x}",
-        "warnings": list(_warnings(header, survey, perf_maps, output)),
-    }
+        samples = _replay(request, header, streams, survey, origin, perf_maps, sink)
+    warnings = list(_warnings(header, survey, perf_maps, samples))
+    return Outcome(f"perf:{survey.samples}:{survey.digest:016x}", warnings)
 
 
 @contextlib.contextmanager
@@ -101,7 +105,7 @@ def _explained(label: str) -> Iterator[None]:
 
 
 def _parts_beside(path: str) -> list[str]:
-    """`perf record --threads` leaves each thread's records in a file of its own."""
+    """Return the files in which `perf record --threads` has left each thread's records."""
     folder = os.path.dirname(path)
     count = sum(bool(re.fullmatch(r"data\.\d+", name)) for name in os.listdir(folder))
     return [f"{folder}/data.{number}" for number in range(count)]
@@ -118,7 +122,9 @@ def _replay(
     survey: Survey,
     origin: Origin,
     perf_maps: PerfMaps,
-) -> Output:
+    sink: Sink,
+) -> Counter[Image]:
+    """Run the second pass, finish the sink, and return the number of samples of each image."""
     sampled = [event.attributes.sample_type for event in header.events if not event.is_dummy]
     by_cpu = "cpu" in request.separate
     if by_cpu and not all(fields & events.SAMPLE_CPU for fields in sampled):
@@ -131,33 +137,40 @@ def _replay(
     seconds = (origin.end_ns - origin.start_ns) // SECOND_NS
     slice_seconds = next((n for n in _SLICE_SECONDS if seconds <= n * _MAX_SLICES), 86400)
 
-    drain, output = Drain(), Output(request.scratch)
+    drain = Drain()
     drain.samples.configure(separate=request.separate, slice_ns=slice_seconds * SECOND_NS)
-    kernel = Kernel(header, survey, origin, output)
+    kernel = Kernel(header, survey, origin, sink)
     kernel.lay_out(drain.kernel)
     translator = Translator(survey.lifetimes.unmarked_execs, has_build_ids=survey.has_build_ids)
     overwrites = Overwrites(survey, origin, translator.programs)
-    builds = Builds(header, survey, origin, overwrites, output, unwinds=unwinds)
+    builds = Builds(header, survey, origin, overwrites, sink, unwinds=unwinds)
     names = events.names_of(header.events)
-    collector = Collector(drain, translator.files, builds, kernel, perf_maps, origin, output, names)
+    collector = Collector(drain, translator.files, builds, kernel, perf_maps, origin, sink, names)
     flushes = list(perf_maps.rewritten.values())
     replay = Replay(drain, translator, collector, survey, origin.shift, flushes)
     replay.run(header, streams, _ARCHITECTURES.get(header.machine), by_cpu=by_cpu)
 
     counters = drain.counters() | drain.unwinder.counters() | _losses(survey.counters)
     del counters["received"], counters["kept"]
+    counters["unknown_file_gone"] = _unidentified(collector.samples).total()
     described = zip(header.events, names, strict=True)
-    facts = {
-        "host": header.host or "unknown",
-        "kernel": header.release,
-        "machine": header.machine,
-        "events": [event.describe(name) for event, name in described if not event.is_dummy],
-        "separate": request.separate,
-        "callgraph": "dwarf" if unwinds else "fp" if has_chains else "none",
-        "filter": {},
-    }
-    output.finish(origin.start_ns, origin.end_ns, facts, counters)
-    return output
+    facts = SessionFacts(
+        origin.start_ns,
+        origin.end_ns,
+        host=header.host or "unknown",
+        kernel=header.release,
+        machine=header.machine,
+        events=[event.describe(name) for event, name in described if not event.is_dummy],
+        callgraph="dwarf" if unwinds else "fp" if has_chains else "none",
+        counters={name: min(count, 2**63) for name, count in counters.items() if count},
+    )
+    sink.finish(facts)
+    return collector.samples
+
+
+def _unidentified(samples: Counter[Image]) -> Counter[str]:
+    """Return the samples of each file whose build is not known."""
+    return Counter({i.path: n for i, n in samples.items() if i.kind.is_file and not i.build})
 
 
 def _losses(counted: Counter[str]) -> dict[str, int]:
@@ -168,14 +181,16 @@ def _losses(counted: Counter[str]) -> dict[str, int]:
     }
 
 
-def _warnings(header: Header, survey: Survey, perf_maps: PerfMaps, output: Output) -> Iterator[str]:
+def _warnings(
+    header: Header, survey: Survey, perf_maps: PerfMaps, samples: Counter[Image]
+) -> Iterator[str]:
     counted = survey.counters
     if lost := _losses(counted)["lost"]:
         yield (
             f"perf lost {lost:,} records. If one told of an exec or a mapping, later samples of "
             "that process are unknown or misplaced; record with a larger --mmap-pages"
         )
-    # --per-thread has no times either, but nothing is inherited, so each ring is a whole story.
+    # --per-thread has no times either, but nothing is inherited, so each ring is in order.
     if any(
         event.attributes.is_inherited and not event.attributes.sample_type & events.SAMPLE_TIME
         for event in header.events
@@ -194,14 +209,15 @@ def _warnings(header: Header, survey: Survey, perf_maps: PerfMaps, output: Outpu
             f"/tmp/perf-{pids[0]}.map{more} replaced an earlier map, so samples from before that "
             "get no names; have the map written once, or before the recording"
         )
-    if unidentified := output.unidentified():
+    if unidentified := _unidentified(samples):
         paths = [path for path, _ in unidentified.most_common(3)]
         more = f" and {len(unidentified) - 3} more" if len(unidentified) > 3 else ""
         yield (
             f"{unidentified.total():,} samples get no names, since nothing proves which build ran "
             f"of {', '.join(paths)}{more}; record with `perf record --buildid-mmap`"
         )
-    if nameless := sum(n for i, n in output.stored.items() if i[:2] == (KERNEL_IMAGE, None)):
+    kernels = (image for image in samples if image.kind is ImageKind.KERNEL)
+    if nameless := sum(samples[image] for image in kernels if not image.build):
         yield (
             f"{nameless:,} samples of the kernel get no names: its addresses were hidden or lie "
             "outside its text, or its build is not known"

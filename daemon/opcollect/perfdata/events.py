@@ -25,7 +25,10 @@ _NEUTRAL_TERM = re.compile(r"(period|freq|call-graph|stack-size|max-stack|time)=
 
 
 class Attributes(NamedTuple):
-    """Without a `clock_id`, the times are of perf's own clock. `mode` is u, k or empty for both."""
+    """The parts of a recorded perf_event_attr that an import needs.
+
+    Without a `clock_id`, the times are of perf's own clock. `mode` is u, k or empty for both.
+    """
 
     type: int
     config: int
@@ -64,7 +67,7 @@ class Attributes(NamedTuple):
 
 @dataclass
 class Event:
-    """`spelling` is what perf called it."""
+    """An event of the file. `spelling` is what perf called it."""
 
     attributes: Attributes
     ids: list[int]
@@ -72,7 +75,7 @@ class Event:
 
     @property
     def is_dummy(self) -> bool:
-        """It takes no samples, and is there for the records about processes."""
+        """Whether it takes no samples, and is there only for the records about processes."""
         return self.attributes[:2] == (_SOFTWARE, _DUMMY)
 
     def describe(self, name: str) -> dict[str, object]:
@@ -83,7 +86,7 @@ class Event:
 
 
 def names_of(events: list[Event]) -> list[str]:
-    """As `opctl record` would call them, so that the two compare, but never two alike."""
+    """Name the events as `opctl record` would, so that the two compare, but never two alike."""
     spellings = [printable(event.spelling) or _generic_name(event) for event in events]
     short = list(map(_shortened, spellings))
     uses = Counter(short)

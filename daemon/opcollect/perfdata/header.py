@@ -1,4 +1,4 @@
-"""What a perf.data file says of itself: in sections, or in pipe mode in records of perf's own.
+"""Reads a perf.data file's metadata: from its sections, or in pipe mode from perf's own records.
 
 Whatever is malformed raises ValueError or struct.error.
 """
@@ -37,16 +37,19 @@ _CPU_MODE, _GUEST_MODES = 7, (4, 5)
 
 
 class Truncated(Exception):
-    """The message says where the file ends."""
+    """The file is incomplete. The message says where it ends."""
 
 
 class Unsupported(Exception):
-    """The arguments are what the file is or has, and the cure."""
+    """The file cannot be imported. The arguments are what it is or has, and the cure."""
 
 
 @dataclass
 class Header:
-    """`data` is where the records are. `clock_reading` is one of their times, and the UTC of it."""
+    """A file's metadata.
+
+    `data` is where the records are. `clock_reading` is one of their times, and the UTC of it.
+    """
 
     data: range = range(0)
     events: list[Event] = field(default_factory=list)

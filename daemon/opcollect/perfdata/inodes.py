@@ -16,7 +16,7 @@ _FS_IOC_GETVERSION = 0x80087601
 
 
 def open_regular(path: str | bytes, flags: int = 0) -> int | None:
-    """A recording can name anything, and to open a device or a pipe is not harmless."""
+    """Open a regular file, or return None. A recording may name a device, unsafe to open."""
     try:
         if os.path.isfile(path):
             return os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags)
@@ -42,7 +42,10 @@ def generation_of(stream: BinaryIO) -> int | None:
 
 
 def is_inode_of(file: File, stream: BinaryIO) -> bool:
-    """The device is left out: overlayfs and btrfs tell stat() another than they tell perf."""
+    """Whether the stream is the inode that was mapped.
+
+    Devices are not compared, since overlayfs and btrfs give stat() and perf different ones.
+    """
     if os.fstat(stream.fileno()).st_ino != file.inode:
         return False
     return not file.generation or generation_of(stream) in (None, file.generation)

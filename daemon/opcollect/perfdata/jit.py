@@ -28,8 +28,9 @@ _NS_A_BYTE = 1000
 
 
 class PerfMaps:
-    """A map under `root` is taken at the user's word. Here, the pid may have been another's.
+    """The perf maps of a recording's processes.
 
+    One under `root` is trusted. One in this machine's /tmp may be a later process's of that pid.
     `rewritten` has, by pid, the time of the recording from which a rewritten map holds.
     """
 
@@ -91,7 +92,7 @@ class PerfMaps:
             yield next(files, None)
 
     def _was_written_again(self, file: BinaryIO) -> bool:
-        """Whether it was written to once the recording had begun, and that was not its making."""
+        """Whether it was written to once the recording had begun, other than to create it."""
         status, born_ns = os.fstat(file.fileno()), birth_ns(file.fileno())
         return (
             born_ns is not None

@@ -10,8 +10,8 @@ from opcollect.drain.unresolved import Source
 from opcollect.perfdata.header import Header
 from opcollect.perfdata.inodes import open_regular
 from opcollect.perfdata.origin import Origin
-from opcollect.perfdata.output import Output
 from opcollect.perfdata.processes import KERNEL_TEXT, Mapping
+from opcollect.perfdata.sink import Sink
 from opcollect.perfdata.survey import NEVER, Survey
 from opcore import kallsyms
 from opcore.kallsyms import Kallsyms
@@ -23,8 +23,8 @@ _X86 = re.compile(r"x86_64|i\d86")
 
 
 class Kernel:
-    def __init__(self, header: Header, survey: Survey, origin: Origin, output: Output) -> None:
-        self._header, self._origin, self._output = header, origin, output
+    def __init__(self, header: Header, survey: Survey, origin: Origin, sink: Sink) -> None:
+        self._header, self._origin, self._sink = header, origin, sink
         # With kernel.kptr_restrict, perf saw no addresses.
         seen = [m for m in survey.kernel_mappings if m.length and (m.start or m.file_offset)]
         seen.sort(key=lambda mapping: mapping.start)
@@ -32,7 +32,7 @@ class Kernel:
         self._modules = [m for m in seen if m.start and _MODULE.fullmatch(m.file.name)]
 
     def lay_out(self, space: KernelSpace) -> None:
-        """A piece's serial is its index among the modules, and the text has the next."""
+        """Map the kernel's text and modules. A module's serial is its index; the text's is next."""
         if text := self._text:
             start = text.file_offset + (self._distance_to_stext() or 0)
             end = min(text.start + text.length, NEVER)
@@ -48,13 +48,13 @@ class Kernel:
         if source.kind == Kind.BPF:
             table = SymbolTable()
             table.append(0, source.inode, source.name)  # Its serial is its length.
-            return self._output.keep(Image("[bpf]"), table)
+            return self._sink.keep_symbols(Image("[bpf]"), table)
         if source.inode < len(self._modules):
             return self._identify_module(self._modules[source.inode])
         if self._distance_to_stext() is None:
             return Image(KERNEL_IMAGE)  # Or a vmlinux would give each address a neighbour's name.
         image = Image(KERNEL_IMAGE, self._build_id)
-        return self._output.keep(image, self._symbols.text) if self._symbols.text else image
+        return self._sink.keep_symbols(image, self._symbols.text) if self._symbols.text else image
 
     @functools.cached_property
     def is_running(self) -> bool:
@@ -93,7 +93,10 @@ class Kernel:
         return self._running if self._build_id == kallsyms.kernel_build_id() else Kallsyms()
 
     def _distance_to_stext(self) -> int | None:
-        """Stored offsets count from _stext, and perf's from _text, which only x86 puts there."""
+        """Return how far _stext lies beyond the symbol that perf counts from, if that is known.
+
+        Stored offsets count from _stext, and perf's from _text. Only on x86 are the two equal.
+        """
         if self._anchor == b"_stext" or (
             self._anchor == b"_text" and _X86.fullmatch(self._header.machine)
         ):
@@ -121,4 +124,4 @@ class Kernel:
             image = image._replace(build=build_id)
         if image.build is None or image.build != build_id:
             return image
-        return self._output.keep(image, self._running.module_table(loaded))
+        return self._sink.keep_symbols(image, self._running.module_table(loaded))

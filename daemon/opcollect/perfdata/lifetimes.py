@@ -31,7 +31,10 @@ _time_of = attrgetter("time")
 
 
 class Lifetimes:
-    """Takes records in any order, and answers after `finish`. Its times are the recording's."""
+    """The forks, execs and exits of each pid, in the recording's time.
+
+    Add records in any order, and call `finish` before asking anything.
+    """
 
     def __init__(self) -> None:
         self._changes: dict[int, list[_Change]] = defaultdict(list)

@@ -5,6 +5,7 @@ import os
 import resource
 
 from opcollect.perfdata.header import Unsupported
+from opcore.rlimits import soft_limit
 
 _CURE = "if you trust the file, give --no-limits"
 
@@ -21,16 +22,16 @@ MEMORY_CAUSE = (
 MEMORY_CURE = f"raise any ulimit; or, {_CURE}"
 
 
-def cap_memory(path: str) -> None:
-    """Limit this process's memory by the size of the file or folder that it is to import."""
+def memory_capped(path: str) -> contextlib.AbstractContextManager[None]:
+    """Limit this process's memory within a block, by the size of the file or folder to import."""
     size = 0
     with contextlib.suppress(OSError):  # The conversion says what is wrong with the path.
         files = [entry.path for entry in os.scandir(path)] if os.path.isdir(path) else [path]
         size = sum(map(os.path.getsize, files))
     cap = _BASE_MEMORY_BYTES + _MEMORY_RATIO * size
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if soft == resource.RLIM_INFINITY or cap < soft:
-        resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
+    soft, _ = resource.getrlimit(resource.RLIMIT_DATA)
+    lower = cap if soft == resource.RLIM_INFINITY else min(cap, soft)
+    return soft_limit(resource.RLIMIT_DATA, lower)
 
 
 class Expansion:

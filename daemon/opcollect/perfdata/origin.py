@@ -29,7 +29,7 @@ class Origin:
     `clock` bounds its times, and `shift` is the best guess at turning them into UTC. Unless it
     `is_dated`, all that is known is that it lies between the creation of the files that it mapped
     and `written_ns`. perf had finished by then, and if `has_own_time`, just then.
-    `root` stands for / of that machine, and `cache` is where perf keeps binaries by build ID.
+    `root` stands for / of that machine, and `cache` is where perf caches binaries by build ID.
     """
 
     def __init__(
@@ -79,12 +79,15 @@ class Origin:
         return self.is_this_boot or (self.is_this_host and bool(self._births))
 
     def cached(self, build_id: str, name: str) -> list[str]:
-        """Where perf may have kept a build. An older perf has a file in place of the folder."""
+        """Return where perf may have cached a build. An older perf has a file for the folder."""
         place = f"{self.cache}/.build-id/{build_id[:2]}/{build_id[2:]}"
         return [f"{place}/{name}", place] if self.cache else []
 
     def _date_by_this_boot(self, reading: boot.Reading) -> None:
-        """The reading fits a recording of an earlier boot too, so something must tie it to this."""
+        """Date the recording by this boot's clock, if something ties it to this boot.
+
+        The reading alone would fit a recording of an earlier boot too.
+        """
         first, last, booted_ns = self._survey.first_time, self._survey.last_time, boot.booted_ns()
         self.is_this_boot = self._created_ns >= booted_ns
         if first < SECOND_NS:  # Its records have no times, and were merely numbered.
@@ -123,7 +126,7 @@ class Origin:
 
     @cached_property
     def _created_ns(self) -> int:
-        """When perf created the file. It is 0 for a copy, which took less long to write."""
+        """The time at which perf created the file, or 0 for a copy, which was written faster."""
         span_ns = self._survey.last_time - self._survey.first_time
         if self._born_ns and latest_ns(self._born_ns) + span_ns <= self._modified_ns:
             return self._born_ns

@@ -40,14 +40,17 @@ def always(_: Use) -> bool:
 
 
 class Overwrites:
-    """`programs` are the files that were executed, and it grows as the replay goes on."""
+    """Makes the Check for each mapped file.
+
+    `programs` are the files that were executed. The set grows as the replay goes on.
+    """
 
     def __init__(self, survey: Survey, origin: Origin, programs: set[File]) -> None:
         self._survey, self._origin, self._programs = survey, origin, programs
         self._lifetimes = survey.lifetimes
 
     def of_inode(self, file: File, path: str, build: str, stream: BinaryIO) -> Check | None:
-        """Judge the mapped inode, with no build ID. It needs proof, and None says there is none."""
+        """Return the check for an inode with no build ID, or None if no mapping can pass one."""
         status, clock = os.fstat(stream.fileno()), self._clock_for(file, stream)
         changed_ns = max(status.st_ctime_ns, status.st_mtime_ns)
         if status.st_nlink > 1 and (
@@ -62,7 +65,7 @@ class Overwrites:
         return partial(self._is_proven, file, clock, changed_ns)
 
     def of_listed(self, file: File, path: str, build: str, stream: BinaryIO) -> Check:
-        """Judge the mapped inode, whose build ID perf listed. That holds unless it is refuted."""
+        """Return the check for an inode whose build ID perf listed. That holds unless refuted."""
         origin, last = self._origin, self._survey.last_time
         status, clock = os.fstat(stream.fileno()), self._clock_for(file, stream)
         modified_ns, changed_ns = status.st_mtime_ns, status.st_ctime_ns
@@ -101,7 +104,7 @@ class Overwrites:
         return lambda use: all(check(use) for check in checks)
 
     def of_copy(self, stream: BinaryIO) -> Check:
-        """Judge by another file of the listed build. A copy may have kept the original's mtime."""
+        """Return a check by another file of the listed build, which may have the same mtime."""
         clock, modified_ns = self._origin.clock, os.fstat(stream.fileno()).st_mtime_ns
         if latest_ns(modified_ns) > clock.earliest(self._survey.last_time):
             return always

@@ -47,7 +47,7 @@ class Mapping(NamedTuple):
 
 
 def code_mapping(kind: int, flags: int, body: bytes, *, has_build_ids: bool) -> Mapping | None:
-    """None for a mapping of data, which perf records when it copies stacks."""
+    """Parse an MMAP or MMAP2 record. Return None for data, which perf records to copy stacks."""
     if flags & _IS_DATA:
         return None
     pid, _, start, length, file_offset = _PLACE.unpack_from(body)
@@ -72,7 +72,10 @@ def code_mapping(kind: int, flags: int, body: bytes, *, has_build_ids: bool) -> 
 
 
 class Translator:
-    """Takes records in the order of their times. For the drain, a file's inode is its number."""
+    """Rewrites records for the drain. Give them in the order of their times.
+
+    The inode that the drain is told of is the file's index in `files`.
+    """
 
     def __init__(self, unmarked_execs: set[tuple[int, int]], *, has_build_ids: bool) -> None:
         self._unmarked_execs = unmarked_execs
@@ -85,7 +88,7 @@ class Translator:
         self._starting: set[int] = set()
 
     def translate(self, record: Record, time: int) -> bytes:
-        """`time` is the drain's. Empty if the drain need not know of it."""
+        """Return the record at the drain's `time`, or nothing if the drain does not need it."""
         own_time, kind, flags, body = record
         if kind in (MMAP, MMAP2):
             return self._map(kind, flags, body, time)

@@ -2,7 +2,7 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from opcollect.unwind.rules cimport Machine
 
-cdef class Lane:
+cdef class SampleQueue:
     cdef uint32_t event
     cdef uint32_t cpu
     cdef uint32_t max_chain
@@ -11,8 +11,8 @@ cdef class Lane:
     cdef uint8_t *data
     cdef size_t capacity
     cdef readonly size_t size
-    # While it is being poured: how far that has come, and how much before that has to stay.
-    cdef size_t poured
+    # Between calls of `unload`: the bytes gone through, and how many of them have to stay.
+    cdef size_t scanned
     cdef size_t staying
 
     cdef uint64_t *room_for(self, size_t size) except NULL

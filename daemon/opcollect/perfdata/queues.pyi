@@ -4,12 +4,12 @@ MAX_LOAD_BYTES: int
 
 def new_ring() -> Ring: ...
 def load(ring: Ring, records: bytes) -> None:
-    """Put them in place of whatever the ring held."""
+    """Put the records in place of whatever the ring held."""
 
-class Lane:
+class SampleQueue:
     """Samples of one event, and perhaps of one CPU, in the drain's own layout."""
 
     size: int
 
-    def pour(self, ring: Ring, until: int) -> bool:
+    def unload(self, ring: Ring, until: int) -> bool:
         """Load the ring with samples up to that time. Repeat it until there are none."""

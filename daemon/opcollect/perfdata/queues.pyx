@@ -34,21 +34,21 @@ def load(Ring ring not None, bytes records not None):
     rewind(ring, len(records))
 
 
-cdef class Lane:
+cdef class SampleQueue:
     def __dealloc__(self):
         free(self.data)
 
     cdef uint64_t *room_for(self, size_t size) except NULL:
-        """The caller adds what it has used to `size`."""
+        """Return room at the end of the queue. The caller adds what it has used to `self.size`."""
         if not reserve(&self.data, &self.capacity, self.size + size, 1):
             raise MemoryError
         return <uint64_t *>(self.data + self.size)
 
-    def pour(self, Ring ring not None, uint64_t until):
+    def unload(self, Ring ring not None, uint64_t until):
         cdef const SampleRecord *sample
         cdef size_t size, loaded = 0
-        while self.poured < self.size:
-            sample = <const SampleRecord *>(self.data + self.poured)
+        while self.scanned < self.size:
+            sample = <const SampleRecord *>(self.data + self.scanned)
             size = sample.header.size
             if sample.time > until:
                 memmove(self.data + self.staying, sample, size)
@@ -58,11 +58,11 @@ cdef class Lane:
             else:
                 memcpy(<void *>(ring.cursor.data + loaded), sample, size)
                 loaded += size
-            self.poured += size
+            self.scanned += size
         rewind(ring, loaded)
         ring.cursor.event, ring.cursor.cpu = self.event, self.cpu
         ring.cursor.max_chain, ring.cursor.machine = self.max_chain, self.machine
         ring.cursor.has_cgroup = self.has_cgroup
         if not loaded:
-            self.size, self.poured, self.staying = self.staying, 0, 0
+            self.size, self.scanned, self.staying = self.staying, 0, 0
         return loaded > 0

@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 
 from opcollect.perf.abi cimport *
 from opcollect.support cimport NEVER, mix
-from opcollect.perfdata.queues cimport Lane
+from opcollect.perfdata.queues cimport SampleQueue
 from opcollect.unwind.rules cimport Machine, machine_of
 
 cdef extern from *:
@@ -135,7 +135,7 @@ cdef class Layout:
     cdef bint has_trailer
     cdef bint is_inherited
     cdef const Machine *machine
-    cdef Lane last_lane
+    cdef SampleQueue last_queue
 
     def __init__(self, number, attributes, architecture):
         self.number, self.fields = number, attributes.sample_type
@@ -215,7 +215,7 @@ cdef class Layout:
 cdef uint64_t *put_user_side(
     Layout layout, const Sample *sample, uint64_t *out, size_t room
 ) noexcept:
-    """The registers that the unwinder knows, and no more of the stack than the kernel filled."""
+    """Write the registers that the unwinder knows, and as much stack as the kernel filled."""
     cdef const uint64_t *given = sample.registers
     cdef size_t bit, words
     out[0] = sample.abi
@@ -245,7 +245,7 @@ cdef class Decoder:
     cdef bint has_several
     cdef Layout last_layout
     cdef uint64_t last_id
-    cdef dict lanes
+    cdef dict queues
     cdef bint separates_cpus
     cdef int64_t shift
     cdef uint64_t floor
@@ -270,8 +270,8 @@ cdef class Decoder:
         self.readings = {}
         self.first_time = NEVER
 
-    def convert_into(self, dict lanes not None, *, shift, floor, separates_cpus):
-        self.lanes, self.shift, self.floor = lanes, shift, floor
+    def convert_into(self, dict queues not None, *, shift, floor, separates_cpus):
+        self.queues, self.shift, self.floor = queues, shift, floor
         self.separates_cpus = separates_cpus
 
     def watch(self, dict ranges not None):
@@ -300,7 +300,7 @@ cdef class Decoder:
         return self.last_layout
 
     cdef inline uint64_t note_time(self, uint64_t time) noexcept:
-        """Where there are no times, the order of the file stands in for them."""
+        """Note a record's time, and return it. Without times, the order of the file stands in."""
         self.clock = time or self.clock + 1
         self.earliest = min(self.earliest, self.clock)
         self.first_time = min(self.first_time, self.clock)
@@ -357,7 +357,7 @@ cdef class Decoder:
             return 0
         sample.time = self.note_time(sample.time)
         self.samples += 1
-        if self.lanes is None:
+        if self.queues is None:
             if self.watched is not None:
                 self.note_hit(&sample)
             # A sum, so that the same samples in another order or wrapping are known again.
@@ -369,7 +369,7 @@ cdef class Decoder:
         return self.put(layout, layout, record.misc, &sample)
 
     cdef int put_readings(self, Layout layout, int misc, Sample *sample) except -1:
-        """A leader's sample counts for each member of its group, by what that has counted since."""
+        """Queue a leader's sample for each member of its group, weighed by its count since."""
         cdef const uint64_t *value
         cdef size_t index, id_at = 1
         cdef uint64_t before
@@ -388,23 +388,23 @@ cdef class Decoder:
                 self.put(layout, member, misc, sample)
         return 0
 
-    cdef Lane lane_for(self, Layout layout, Layout member, uint32_t cpu):
+    cdef SampleQueue queue_for(self, Layout layout, Layout member, uint32_t cpu):
         key = layout.number, member.number, cpu
-        cdef Lane lane = self.lanes.get(key)
-        if lane is None:
-            lane = self.lanes[key] = Lane()
-            lane.event, lane.cpu = member.number, cpu
-            lane.max_chain, lane.machine = layout.max_chain, layout.machine
-            lane.has_cgroup = layout.fields & CGROUP != 0
-        layout.last_lane = lane
-        return lane
+        cdef SampleQueue queue = self.queues.get(key)
+        if queue is None:
+            queue = self.queues[key] = SampleQueue()
+            queue.event, queue.cpu = member.number, cpu
+            queue.max_chain, queue.machine = layout.max_chain, layout.machine
+            queue.has_cgroup = layout.fields & CGROUP != 0
+        layout.last_queue = queue
+        return queue
 
     cdef int put(self, Layout layout, Layout member, int misc, const Sample *sample) except -1:
         cdef uint32_t cpu = sample.cpu if self.separates_cpus else 0
-        cdef Lane lane = layout.last_lane
-        if lane is None or lane.cpu != cpu or lane.event != member.number:
-            lane = self.lane_for(layout, member, cpu)
-        cdef uint64_t *start = lane.room_for(8 * MAX_RECORD_WORDS if layout.max_chain else 48)
+        cdef SampleQueue queue = layout.last_queue
+        if queue is None or queue.cpu != cpu or queue.event != member.number:
+            queue = self.queue_for(layout, member, cpu)
+        cdef uint64_t *start = queue.room_for(8 * MAX_RECORD_WORDS if layout.max_chain else 48)
         cdef uint64_t *out = start + 5
         start[1], start[2] = sample.runtime_address, sample.task
         start[3], start[4] = max(sample.time, self.floor) + self.shift, sample.period
@@ -414,11 +414,11 @@ cdef class Decoder:
             out += 1 + sample.chain_length
             if layout.machine != NULL:
                 out = put_user_side(layout, sample, out, MAX_RECORD_WORDS - 1 - (out - start))
-        if lane.has_cgroup:
+        if queue.has_cgroup:
             out[0] = sample.cgroup
             out += 1
         (<perf_event_header *>start)[0] = perf_event_header(
             PERF_RECORD_SAMPLE, misc, 8 * (out - start)
         )
-        lane.size += 8 * (out - start)
+        queue.size += 8 * (out - start)
         return 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from opcollect.drain.drain import Drain
 from opcollect.perfdata import processes, queues
-from opcollect.perfdata.collecting import Collector
+from opcollect.perfdata.collector import Collector
 from opcollect.perfdata.header import Header, Unsupported
 from opcollect.perfdata.processes import Record, Translator
 from opcollect.perfdata.records import Decoder
@@ -25,7 +25,7 @@ _time_of = itemgetter(0)
 
 
 class Replay:
-    """Samples need no order among themselves: the drain resolves each at its own time.
+    """Feeds the drain. Samples need no order among themselves: each is resolved at its own time.
 
     At each of the times `flushes`, the samples up to it are flushed apart from those after it.
     """
@@ -42,7 +42,7 @@ class Replay:
         self._drain, self._translator, self._collector = drain, translator, collector
         self._survey, self._shift = survey, shift
         self._process_ring, self._sample_ring = queues.new_ring(), queues.new_ring()
-        self._lanes: dict[object, queues.Lane] = {}
+        self._queues: dict[object, queues.SampleQueue] = {}
         self._records: list[Record] = []
         self._record_bytes = 0
         self._flushes = sorted(flushes, reverse=True)
@@ -53,15 +53,20 @@ class Replay:
         self, header: Header, streams: list[Stream], architecture: int | None, *, by_cpu: bool
     ) -> None:
         self._adopt_kernel_threads()
-        horizons = self._survey.horizons
+        watermarks = self._survey.watermarks
         runs = [stream.runs() for stream in streams]
         decoders = [Decoder(header.events, architecture) for _ in streams]
         for decoder in decoders:
             decoder.convert_into(
-                self._lanes, shift=self._shift, floor=self._survey.first_time, separates_cpus=by_cpu
+                self._queues,
+                shift=self._shift,
+                floor=self._survey.first_time,
+                separates_cpus=by_cpu,
             )
-        # The stream that holds the others back is read next: its horizon, number and next run.
-        waiting = sorted((times[0], index, 0) for index, times in enumerate(horizons) if times[1:])
+        # The stream that holds the others back is read next: its watermark, index and next run.
+        waiting = sorted(
+            (times[0], index, 0) for index, times in enumerate(watermarks) if times[1:]
+        )
         left = 0
         while waiting:
             _, index, position = heapq.heappop(waiting)
@@ -70,8 +75,8 @@ class Replay:
             records = [r for r in decoders[index].decode(run) if r[1] in processes.ORDERED]
             self._records += records
             self._record_bytes += _size_of(records)
-            if position + 2 < len(horizons[index]):
-                heapq.heappush(waiting, (horizons[index][position + 1], index, position + 1))
+            if position + 2 < len(watermarks[index]):
+                heapq.heappush(waiting, (watermarks[index][position + 1], index, position + 1))
             # What stays is gone through each time, so wait until as much again has come.
             if (
                 waiting
@@ -89,7 +94,7 @@ class Replay:
         self._collector.flush()
 
     def _held(self) -> int:
-        samples = sum(lane.size for lane in self._lanes.values())
+        samples = sum(queue.size for queue in self._queues.values())
         return samples + self._record_bytes
 
     def _advance(self, until: int) -> None:
@@ -112,10 +117,10 @@ class Replay:
         self._record_bytes -= _size_of(self._records[:due])
         del self._records[:due]
         # The drain forgets what is a second older than its clock, so that moves only at the end.
-        for lane in self._lanes.values():
-            while lane.pour(self._sample_ring, now):
+        for queue in self._queues.values():
+            while queue.unload(self._sample_ring, now):
                 self._drain.drain(self._now)
-                self._collector.attend(self._now)
+                self._collector.after_pass(self._now)
         self._now = now
         self._drain.drain(now)
 

@@ -1,4 +1,4 @@
-"""Cuts the records of a perf.data file into runs of the kernel's, and unpacks compressed ones."""
+"""Splits the records of a perf.data file into runs of the kernel's, and unpacks compressed ones."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -25,22 +25,23 @@ _SIZE_OF_PAYLOAD = {TRACING_DATA_RECORD: struct.Struct("=I"), 71: struct.Struct(
 
 
 class Stream(NamedTuple):
-    """A file of `perf record --threads` has several."""
+    """A span of records in a file. A recording of `perf record --threads` has several."""
 
     file: BinaryIO
     span: range
 
     def runs(
-        self, hear: Listener | None = None, expansion: Expansion | None = None
+        self, listener: Listener | None = None, expansion: Expansion | None = None
     ) -> Iterator[bytes]:
-        """They are the same each time. `hear` gets the kind, flags and body of perf's own records.
+        """Yield runs of whole kernel records, the same ones each time.
 
-        For tracing data, it gets the payload in place of the body.
+        `listener` gets the kind, flags and body of perf's own records. For tracing data, it gets
+        the payload in place of the body.
         Raises Truncated, Unsupported, ValueError or struct.error.
         """
         gathered: list[bytes] = []
         size = 0
-        for run in self._pieces(hear, expansion):
+        for run in self._pieces(listener, expansion):
             gathered.append(run)
             size += len(run)
             if size >= _RUN_BYTES // 2:
@@ -49,27 +50,27 @@ class Stream(NamedTuple):
         if gathered:
             yield b"".join(gathered)
 
-    def _pieces(self, hear: Listener | None, expansion: Expansion | None) -> Iterator[bytes]:
-        cutter = _Cutter(hear, _Unpacker(hear, expansion))
+    def _pieces(self, listener: Listener | None, expansion: Expansion | None) -> Iterator[bytes]:
+        splitter = _Splitter(listener, _Unpacker(listener, expansion))
         for position in self.span[::_RUN_BYTES]:
             self.file.seek(position)
-            yield from cutter.cut(self.file.read(min(_RUN_BYTES, self.span.stop - position)))
-        if not cutter.is_between_records():
+            yield from splitter.split(self.file.read(min(_RUN_BYTES, self.span.stop - position)))
+        if not splitter.is_between_records():
             raise Truncated("it ends in the middle of a record")
 
 
-class _Cutter:
-    def __init__(self, hear: Listener | None, unpacker: "_Unpacker | None") -> None:
-        self._hear, self._unpacker = hear, unpacker
+class _Splitter:
+    def __init__(self, listener: Listener | None, unpacker: "_Unpacker | None") -> None:
+        self._listener, self._unpacker = listener, unpacker
         self._rest = b""
         self._to_skip = 0
         self._tracing_data: bytearray | None = None
 
     def is_between_records(self) -> bool:
-        is_unpacked = self._unpacker is None or self._unpacker.cutter.is_between_records()
+        is_unpacked = self._unpacker is None or self._unpacker.splitter.is_between_records()
         return is_unpacked and not (self._rest or self._to_skip)
 
-    def cut(self, more: bytes) -> Iterator[bytes]:
+    def split(self, more: bytes) -> Iterator[bytes]:
         data = self._rest + more
         at = self._pass_payload(data, 0) if self._to_skip else 0
         while at + _RECORD.size <= len(data):
@@ -90,36 +91,36 @@ class _Cutter:
                 (self._to_skip,) = _SIZE_OF_PAYLOAD[kind].unpack_from(body)
                 if kind == TRACING_DATA_RECORD:
                     self._tracing_data = bytearray()
-                elif self._hear:
-                    self._hear(kind, flags, body)
+                elif self._listener:
+                    self._listener(kind, flags, body)
                 at = self._pass_payload(data, at)
             elif self._unpacker and kind == _COMPRESSED:
                 yield from self._unpacker.unpack(body)
             elif self._unpacker and kind == _COMPRESSED_WITH_SIZE:
                 yield from self._unpacker.unpack(body[8 : 8 + struct.unpack_from("=Q", body)[0]])
-            elif self._hear:
-                self._hear(kind, flags, body)
+            elif self._listener:
+                self._listener(kind, flags, body)
         self._rest = data[at:]
 
     def _pass_payload(self, data: bytes, at: int) -> int:
         """Go through as much of a record's payload as `data` holds, and return where that ends."""
         end = min(at + self._to_skip, len(data))
         self._to_skip -= end - at
-        if (kept := self._tracing_data) is not None:
-            kept += data[at : min(end, at + tracepoints.MAX_BYTES - len(kept))]
+        if (payload := self._tracing_data) is not None:
+            payload += data[at : min(end, at + tracepoints.MAX_BYTES - len(payload))]
             if not self._to_skip:
                 self._tracing_data = None
-                if self._hear:
-                    self._hear(TRACING_DATA_RECORD, 0, bytes(kept))
+                if self._listener:
+                    self._listener(TRACING_DATA_RECORD, 0, bytes(payload))
         return end
 
 
 class _Unpacker:
-    """The compressed records make one zstd stream, and a record may span two of them."""
+    """Unpacks compressed records. They make one zstd stream, and a record may span two of them."""
 
-    def __init__(self, hear: Listener | None, expansion: Expansion | None) -> None:
-        self.cutter = _Cutter(self._count_and_hear, None)
-        self._hear, self._expansion = hear, expansion
+    def __init__(self, listener: Listener | None, expansion: Expansion | None) -> None:
+        self.splitter = _Splitter(self._count_and_pass_on, None)
+        self._listener, self._expansion = listener, expansion
         self._decompressor = zstandard.ZstdDecompressor()
         self._frame = self._decompressor.decompressobj()
 
@@ -137,18 +138,18 @@ class _Unpacker:
                 if self._frame.eof:
                     self._frame = self._decompressor.decompressobj()
                 if data:
-                    yield from self._cut(data)
+                    yield from self._split(data)
 
-    def _cut(self, data: bytes) -> Iterator[bytes]:
-        """Runs stay short, since the replay can hand records on only between two of them."""
+    def _split(self, data: bytes) -> Iterator[bytes]:
+        """Yield short runs, since the replay can hand records on only between two of them."""
         for at in range(0, len(data), _RUN_BYTES):
-            for run in self.cutter.cut(data[at : at + _RUN_BYTES]):
+            for run in self.splitter.split(data[at : at + _RUN_BYTES]):
                 if self._expansion:
                     self._expansion.add_sideband(sideband_bytes(run))
                 yield run
 
-    def _count_and_hear(self, kind: int, flags: int, body: bytes) -> None:
+    def _count_and_pass_on(self, kind: int, flags: int, body: bytes) -> None:
         if self._expansion:
             self._expansion.add_sideband(max(len(body), MIN_SIDEBAND_BYTES))
-        if self._hear:
-            self._hear(kind, flags, body)
+        if self._listener:
+            self._listener(kind, flags, body)

@@ -24,18 +24,19 @@ _ANONYMOUS = (b"//anon", b"[", b"/dev/zero", b"/anon_hugepage", b"/memfd:", b"/S
 
 @dataclass
 class Survey:
-    """For each stream, `horizons` has the earliest time from each of its runs to its end.
+    """What the first pass has learnt.
 
-    They say exactly how far the file is out of order, which perf's marks of rounds only bound, and
-    some files lack. `versions` has the files that were mapped under each name, each with the
-    time of its first mapping.
+    For each stream, `watermarks` has the earliest time from each of its runs to its end. They say
+    exactly how far the file is out of order, which perf's marks of rounds only bound, and some
+    files lack. `versions` has the files that were mapped under each name, each with the time of
+    its first mapping.
     """
 
     samples: int = 0
     digest: int = 0
     first_time: int = NEVER
     last_time: int = 0
-    horizons: list[list[int]] = field(default_factory=list)
+    watermarks: list[list[int]] = field(default_factory=list)
     counters: Counter[str] = field(default_factory=Counter)
     versions: dict[bytes, dict[File, int]] = field(default_factory=lambda: defaultdict(dict))
     lifetimes: Lifetimes = field(default_factory=Lifetimes)
@@ -48,7 +49,7 @@ class Survey:
 
 
 def take_survey(header: Header, streams: list[Stream], expansion: Expansion | None) -> Survey:
-    """It also completes the header, from perf's own records."""
+    """Read every stream once. This also completes the header, from perf's own records."""
     survey = Survey()
     for stream in streams:
         _add_stream(survey, header, stream.runs(header.add_record, expansion))
@@ -71,7 +72,7 @@ def _add_stream(survey: Survey, header: Header, runs: Iterator[bytes]) -> None:
         for record in decoder.decode(run):
             _add_record(survey, record)
         earliest.append(decoder.earliest)
-    survey.horizons.append([*itertools.accumulate(reversed(earliest), min, initial=NEVER)][::-1])
+    survey.watermarks.append([*itertools.accumulate(reversed(earliest), min, initial=NEVER)][::-1])
     if decoder is None:
         return
     if described != len(header.events):

@@ -4,9 +4,10 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+from opanalysis.imports.perf import write_session
 from opanalysis.load.reader import read_session
 from opcollect.perfdata import inodes
-from opcollect.perfdata.conversion import Request, convert
+from opcollect.perfdata.conversion import Request
 from opcore.errors import OpctlError
 from opcore.store import layout
 from tests.support import perffiles as files
@@ -74,7 +75,7 @@ def check(data):
     ):
         Path(scratch, "perf.data").write_bytes(data)
         try:
-            convert(Request(f"{scratch}/perf.data", "it", scratch, ["thread"]))
+            write_session(Request(f"{scratch}/perf.data", "it", ["thread"]), scratch)
         except OpctlError:
             return
         with layout.open_for_reading(scratch) as root:

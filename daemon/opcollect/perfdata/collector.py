@@ -1,8 +1,9 @@
-"""Answers the drain's tickets from the recording, and hands its counts to the output."""
+"""Resolves the drain's mappings from the recording, and hands its counts to the sink."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
+from operator import attrgetter
 
 from opcollect.drain.count_table import Series
 from opcollect.drain.drain import Drain, Need
@@ -12,20 +13,26 @@ from opcollect.perfdata.builds import DELETED, Build, Builds
 from opcollect.perfdata.jit import PerfMaps
 from opcollect.perfdata.kernel import Kernel
 from opcollect.perfdata.origin import Origin
-from opcollect.perfdata.output import Output
 from opcollect.perfdata.overwrites import Use, always
 from opcollect.perfdata.processes import File
+from opcollect.perfdata.sink import Sink
 from opcollect.unwind.tables import MAX_TABLE_BYTES, NO_TABLE
 from opcore.jobs import job_of
-from opcore.model.images import ANON_IMAGE, Image
+from opcore.model.images import Image, ImageKind
 from opcore.model.keys import Key
 
-# A flush frees them. The drain has room for these, and for those that one more pass can draw.
-_MAX_TICKETS = 1 << 16
+# A flush frees them. The drain has room for these, and for those that one more pass can add.
+_MAX_RESOLVED_MAPPINGS = 1 << 16
+# The fields that a series' key is made from. Many images and slices share each key.
+_context_of = attrgetter("event", "app", "cgroup", "in_guest", "pid", "started_at", "tid", "cpu")
 
 
 class Collector:
-    """`files` are by the numbers that the drain takes for inodes."""
+    """Does for a replay what the daemon's resolver and flusher do for a live drain.
+
+    `files` are indexed by the numbers that the drain takes for inodes. `samples` has the number of
+    samples of each image that the sink has been given.
+    """
 
     def __init__(
         self,
@@ -35,29 +42,30 @@ class Collector:
         kernel: Kernel,
         perf_maps: PerfMaps,
         origin: Origin,
-        output: Output,
+        sink: Sink,
         event_names: list[str],
     ) -> None:
         self._drain, self._files, self._builds, self._kernel = drain, files, builds, kernel
-        self._origin, self._output, self._event_names = origin, output, event_names
+        self._origin, self._sink, self._event_names = origin, sink, event_names
         self._images = {number: Image(name) for number, name in FIXED_IMAGES.items()}
         self._numbers = {image: number for number, image in self._images.items()}
         # Each with the number of its unwind table, in place of the table.
         self._known: dict[tuple[Source, bool], tuple[Build, int]] = {}
         self._cgroups: dict[int, bytes] = {}
-        self._tickets = 0
+        self._resolved_mappings = 0
         self._perf_maps = perf_maps
+        self.samples: Counter[Image] = Counter()
         # The recording's time after which all samples since the last flush were taken.
         self.since = 0
 
-    def attend(self, now: int) -> None:
-        """After a pass: answer its tickets, let its stacks go on, and make room for the next."""
+    def after_pass(self, now: int) -> None:
+        """Resolve the pass's new mappings, unwind the stacks that waited, and make room."""
         while by_source := self._drain.unresolved.take_new():
-            for source, tickets in by_source.items():
-                self._answer(source, tickets)
+            for source, mappings in by_source.items():
+                self._resolve(source, mappings)
             self._drain.drain(now)
         self._drain.processes.take_wanted()  # There is no /proc to ask.
-        if self._drain.take_needs() & Need.ROOM or self._tickets > _MAX_TICKETS:
+        if self._drain.take_needs() & Need.ROOM or self._resolved_mappings > _MAX_RESOLVED_MAPPINGS:
             self.flush()
 
     def learn_cgroups(self) -> None:
@@ -67,36 +75,42 @@ class Collector:
         self._drain.seal()
         collected = self._drain.collect()
         self._name_generated_code(collected)
-        for series in collected:
-            if stacks := series.histogram.stacks:
-                series.histogram.stacks = stacks.renamed(partial(self._image_of, series))
-            image, key = self._image_of(series, series.image), self._key_of(series)
+        keys: dict[tuple[object, ...], Key] = {}
+        collected.reverse()
+        while collected:  # Each is freed in turn, since the sink may copy its histogram.
+            series = collected.pop()
+            histogram = series.histogram
+            if histogram.stacks:
+                histogram.stacks = histogram.stacks.renamed(partial(self._image_of, series))
+            image, context = self._image_of(series, series.image), _context_of(series)
+            key = keys.get(context) or keys.setdefault(context, self._key_of(series))
+            self.samples[image] += histogram.samples
             when = series.slice_start_ns, series.slice_length_ns
-            self._output.add(image, *when, key, series.histogram)
-        self._output.flush()
-        self._tickets = 0
+            self._sink.add(image, *when, key, histogram, histogram.names)
+        self._sink.flush()
+        self._resolved_mappings = 0
 
-    def _answer(self, source: Source, tickets: list[UnresolvedMapping]) -> None:
-        self._tickets += len(tickets)
-        answers: dict[tuple[Image, int], list[int]] = defaultdict(list)
-        for ticket in tickets:
+    def _resolve(self, source: Source, mappings: list[UnresolvedMapping]) -> None:
+        self._resolved_mappings += len(mappings)
+        resolved: dict[tuple[Image, int], list[int]] = defaultdict(list)
+        for mapping in mappings:
             # A vDSO below 4 GB is that of 32-bit programs.
-            is_low = source.name == b"[vdso]" and not ticket.runtime_address >> 32
+            is_low = source.name == b"[vdso]" and not mapping.runtime_address >> 32
             build, table = self._build_of(source, is_low)
-            if build.check is always or build.check(self._use_of(ticket)):
-                answers[build.image, table].append(ticket.number)
+            if build.check is always or build.check(self._use_of(mapping)):
+                resolved[build.image, table].append(mapping.number)
             else:
-                answers[Image(build.image.path), NO_TABLE].append(ticket.number)
-        for (image, table), numbers in answers.items():
+                resolved[Image(build.image.path), NO_TABLE].append(mapping.number)
+        for (image, table), numbers in resolved.items():
             number = self._numbers.setdefault(image, len(self._images) + 1)
             self._images[number] = image
             self._drain.unresolved.resolve(numbers, number, table)
 
-    def _use_of(self, ticket: UnresolvedMapping) -> Use:
-        times = ticket.mapped_at, ticket.first_sample_at, ticket.last_sample_at
+    def _use_of(self, mapping: UnresolvedMapping) -> Use:
+        times = mapping.mapped_at, mapping.first_sample_at, mapping.last_sample_at
         # What was mapped before the recording began counts from its start.
         start_ns, shift = self._origin.start_ns, self._origin.shift
-        return Use(ticket.pid, *(max(time, start_ns) - shift for time in times))
+        return Use(mapping.pid, *(max(time, start_ns) - shift for time in times))
 
     def _build_of(self, source: Source, is_low: bool) -> tuple[Build, int]:
         tables = self._drain.unwinder.tables
@@ -119,7 +133,7 @@ class Collector:
     def _name_generated_code(self, collected: list[Series]) -> None:
         by_process: dict[tuple[int, int | None], list[Series]] = defaultdict(list)
         for series in collected:
-            if series.pid and self._image_of(series, series.image).path == ANON_IMAGE:
+            if series.pid and self._image_of(series, series.image).kind is ImageKind.JIT:
                 by_process[series.pid, series.started_at].append(series)
         for process, listed in by_process.items():
             sampled = [[row[0] for row in series.histogram.items()] for series in listed]
@@ -127,12 +141,12 @@ class Collector:
             for series, addresses in zip(listed, sampled, strict=True):
                 series.histogram.names = {at: names[at] for at in addresses if at in names}
 
-    def _image_of(self, series: Series, site: object) -> Image:
-        if isinstance(site, int):
-            image = self._images[site]
+    def _image_of(self, series: Series, image_id: object) -> Image:
+        if isinstance(image_id, int):
+            image = self._images[image_id]
         else:
-            assert isinstance(site, bytes)
-            image = Image(os.fsdecode(site.removesuffix(DELETED)))
+            assert isinstance(image_id, bytes)
+            image = Image(os.fsdecode(image_id.removesuffix(DELETED)))
         return Image(f"{image.path[:-1]}:{series.pid}]") if series.in_guest else image
 
     def _key_of(self, series: Series) -> Key:
