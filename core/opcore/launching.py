@@ -1,6 +1,5 @@
 """The Python half of client/launcher.c, which starts opctl's programs."""
 
-import os
 import sys
 
 # The launcher puts this before the name of each variable that is not meant for opctl's own Python.
@@ -28,16 +27,3 @@ def original_environment() -> dict[bytes, bytes]:
 def was_ignored(signal_number: int) -> bool:
     """Whether this program began with SIGPIPE or SIGXFSZ ignored, as Python has them anyway."""
     return str(signal_number) in str(sys._xoptions.get("opctl_ignored", "")).split(",")
-
-
-def python_command(module: str) -> list[str]:
-    """Run a module of this installation: nothing from PATH, PYTHONPATH or the current folder."""
-    return [sys.executable, "-E", "-P", "-X", "utf8", "-m", module]
-
-
-def python_environment() -> dict[str, str]:
-    """The environment for `python_command`. It is empty, unless Python cannot start that way."""
-    folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    own = os.path.realpath(sys.base_prefix)
-    kept = [path for path in folders if path and os.path.dirname(os.path.realpath(path)) == own]
-    return {"LD_LIBRARY_PATH": ":".join(kept)} if kept else {}
