@@ -1,5 +1,6 @@
 """The names of threads, from replayed records and from /proc."""
 
+import contextlib
 import os
 import threading
 import time
@@ -161,25 +162,33 @@ def test_one_owners_threads_take_at_most_half_of_the_table_and_give_it_back():
     assert machine.by_name(4 * SECOND) == {(A, b"app"): 1}
 
 
-def test_names_from_proc_and_from_records_reach_the_store(tmp_path):
-    """The name is cut in the middle of a character, as the kernel may do."""
-    done, pid, name = threading.Event(), os.getpid(), "naïve\n名".encode()[:-1]
+@contextlib.contextmanager
+def named_thread(name):
+    done = threading.Event()
     thread = threading.Thread(target=done.wait)
     thread.start()
-    Path(f"/proc/self/task/{thread.native_id}/comm").write_bytes(name)
+    try:
+        Path(f"/proc/self/task/{thread.native_id}/comm").write_bytes(name)
+        yield thread.native_id
+    finally:
+        done.set()
+        thread.join()
+
+
+def test_names_from_proc_and_from_records_reach_the_store(tmp_path):
+    pid, name = os.getpid(), "naïve\n名".encode()[:-1]  # The kernel too may split a character.
     machine = replay.Machine(1)
     machine.drain.adopt(replay.snapshot(1, pid, "/app"))
     with owned.own(str(tmp_path)) as root:
         tracker = Tracker(machine.drain, root, has_one_owner=True)
-        tracker.configure(Settings(separate=("thread",)))
-        done.set()
-        thread.join()
-        now = time.monotonic_ns()
-        machine.processes[0].write(comm(now, pid, tid=A, name="worker"))
-        for tid in (thread.native_id, A):
-            machine.samples[0].write(sample(now, pid, 0x9000, tid=tid))
-        machine.drain.drain(now)
-        Flusher(machine.drain, tracker, SessionWriter(root), ["cpu-clock"]).flush()
+        with named_thread(name) as early:
+            tracker.configure(Settings(separate=("thread",)))
+        with named_thread(b"unannounced") as late:
+            now = time.monotonic_ns()
+            machine.processes[0].write(comm(now, pid, tid=A, name="worker"))
+            machine.samples[0].write(*(sample(now, pid, 0x9000, tid=t) for t in (early, A, late)))
+            machine.drain.drain(now, is_final=False)
+            Flusher(machine.drain, tracker, SessionWriter(root), ["cpu-clock"]).flush()
 
     stored = {(one.key.thread, one.key.thread_name) for one in opctl.load(tmp_path).series}
-    assert stored == {(thread.native_id, os.fsdecode(name)), (A, "worker")}
+    assert stored == {(early, os.fsdecode(name)), (A, "worker"), (late, "unannounced")}
