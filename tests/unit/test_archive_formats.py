@@ -80,6 +80,11 @@ def test_archive_of_format_2_opens():
     assert stacks_of(dataset.series) == EXPECTED
     assert dataset.coverage.accounting()["lost"] == 3
     assert (checked.files, checked.problems) == (3, [])
+    rows = opctl.load(source.path, by="thread,symbol").rows("thread,symbol", inclusive=False)
+    assert [(row["thread_name"], row["symbol"], row["samples"]) for row in rows] == [
+        ("main", "Grid.relax", 30),
+        ("worker-1", "jitted_kernel", 12),
+    ]
 
 
 @pytest.mark.parametrize(

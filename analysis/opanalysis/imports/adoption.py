@@ -11,7 +11,7 @@ import re
 import time
 from typing import NamedTuple
 
-from opanalysis.imports.conversion import Converted
+from opanalysis.imports.conversion import Converted, open_scratch
 from opanalysis.imports.kinds import STANDARD_INPUT
 from opcore import VERSION
 from opcore.errors import StoreBusy, StoreError
@@ -52,7 +52,7 @@ def adopt(
             _refuse_duplicate(root, path, converted.fingerprint)
         name = _choose_name(root, session, path, is_alone=is_alone)
         moves_current = name in layout.session_names(root)
-        source = stack.enter_context(layout.open_for_reading(scratch))
+        source = stack.enter_context(open_scratch(scratch))
         samples = stack.enter_context(root.folder(layout.SAMPLES, create=True))
         samples.remove(_STAGING_FOLDER)  # What a killed import left.
         added: list[str] = []

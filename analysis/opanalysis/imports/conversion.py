@@ -1,14 +1,9 @@
 """What all converters share. Each writes a scratch store, which is then copied into place."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
-from opanalysis.series import Series
 from opcore.store import layout
-from opcore.store.builder import SessionBuilder
-from opcore.store.entries import On
 from opcore.store.folder import Folder
 
 
@@ -37,23 +32,5 @@ def session_folder(scratch: str) -> str:
 
 
 def open_scratch(scratch: str) -> Folder:
+    """Open the scratch store, so that a converter can keep symbols in it."""
     return Folder(os.open(scratch, os.O_RDONLY | os.O_DIRECTORY), scratch)
-
-
-def write_session(
-    scratch: Folder,
-    series: Iterable[Series],
-    start_ns: int,
-    end_ns: int,
-    facts: dict[str, Any],
-    counters: dict[str, int] | None = None,
-) -> None:
-    """Write the session `current` as one span, with `facts` in its `on` entry.
-
-    Those must have `host` and `events`. `counters` tell of the samples that were not stored.
-    """
-    builder = SessionBuilder(session_folder(scratch.path))
-    for one in series:
-        when = one.start_ns, one.duration_ns
-        builder.add(one.owner, one.image, *when, one.key, one.histogram, one.names)
-    builder.finish_as_one_span(On(time_ns=start_ns, **facts), end_ns, counters)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from opanalysis.imports.conversion import Converted, Options, session_folder
+from opanalysis.imports.conversion import Converted, Options, open_scratch, session_folder
 from opanalysis.imports.oprofile import paths
 from opanalysis.imports.oprofile.binaries import Binaries, TimeRange, path_of
 from opanalysis.imports.oprofile.paths import Directory, ImageName, SampleSpec
@@ -20,7 +20,6 @@ from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
 from opcore.model.keys import Key
 from opcore.model.stacks import ARC, Stacks
-from opcore.store import layout
 from opcore.store.builder import SessionBuilder
 from opcore.store.entries import On
 from opcore.store.folder import store_errors
@@ -92,7 +91,7 @@ def convert_session(
     start_ns = min(file.modified_ns for file in files)
     end_ns = max(file.modified_ns for file in files) + 1
     events = _events(files)
-    with layout.open_for_reading(scratch) as store:
+    with open_scratch(scratch) as store:
         binaries = Binaries(search, store if keeps_symbols else None, warnings)
         histograms = _HistogramBuilder(files, binaries, events).count()
     machine = binaries.machine or _UNKNOWN
