@@ -22,7 +22,7 @@ from tests.support.perffiles import (
     in_pipe_mode,
     words,
 )
-from tests.support.replay import SECOND, fork, launch, leave, lost, mmap, record, sample
+from tests.support.replay import SECOND, comm, fork, launch, leave, lost, mmap, record, sample
 
 KERNEL = 0xFFFF800080000000
 BUILD = "ab" * 20
@@ -101,6 +101,30 @@ def test_process_that_was_running_has_its_program_and_a_kernel_thread_the_kernel
 
     pairs = {(one.key.app, one.image.path) for one in converted(data).series}
     assert pairs == {("/a", "/lib"), ("[kernel]", "[kernel]")}
+
+
+def test_threads_have_the_names_that_they_had_at_each_sample(converted):
+    """Records with no time are perf's list of what was running already."""
+    data = in_file_mode(
+        *(comm(0, 2, name="kthreadd"), comm(0, 7, name="app"), comm(0, 7, tid=8, name="early")),
+        *(mmap(0, 7, 0x1000, 0x1000, "/a"), fork(10, 7, 7, tid=9, parent_tid=8)),
+        *(sample(20, 7, 0x1010, tid=tid) for tid in (7, 8, 9)),
+        *(comm(30, 7, tid=9, name="fifteen-letters"), sample(40, 7, 0x1010, tid=9)),
+        *(leave(50, 7, tid=9), fork(60, 7, 7, tid=9), sample(70, 7, 0x1010, tid=9)),
+        *(fork(80, 11, 7), sample(81, 11, 0x1010), launch(90, 11, "/b"), sample(99, 11, 0x1010)),
+        sample(100, 2, KERNEL, mode=1),
+    )
+
+    keys = [one.key for one in converted(data, "thread").series]
+
+    assert Counter((key.thread, key.thread_name, key.app) for key in keys) == Counter(
+        [
+            *((2, "kthreadd", "[kernel]"), (7, "app", "/a"), (8, "early", "/a")),
+            *((9, name, "/a") for name in ("early", "fifteen-letters", "app")),
+            *((11, "app", "/a"), (11, "name", "/b")),
+        ]
+    )
+    assert {one.key.thread_name for one in converted(data, "process").series} == {None}
 
 
 def test_every_field_before_the_cgroup_is_stepped_over(converted):

@@ -23,8 +23,10 @@ from opcore.model.keys import Key
 
 # A flush frees them. The drain has room for these, and for those that one more pass can add.
 _MAX_RESOLVED_MAPPINGS = 1 << 16
-# The fields that a series' key is made from. Many images and slices share each key.
-_context_of = attrgetter("event", "app", "cgroup", "in_guest", "pid", "started_at", "tid", "cpu")
+# The arguments of `_key_of`. Many images and slices share each key, so it is made once.
+_context_of = attrgetter(
+    "event", "app", "cgroup", "in_guest", "pid", "started_at", "tid", "thread_name", "cpu"
+)
 
 
 class Collector:
@@ -83,7 +85,7 @@ class Collector:
             if histogram.stacks:
                 histogram.stacks = histogram.stacks.renamed(partial(self._image_of, series))
             image, context = self._image_of(series, series.image), _context_of(series)
-            key = keys.get(context) or keys.setdefault(context, self._key_of(series))
+            key = keys.get(context) or keys.setdefault(context, self._key_of(*context))
             self.samples[image] += histogram.samples
             when = series.slice_start_ns, series.slice_length_ns
             self._sink.add(image, *when, key, histogram, histogram.names)
@@ -149,16 +151,28 @@ class Collector:
             image = Image(os.fsdecode(image_id.removesuffix(DELETED)))
         return Image(f"{image.path[:-1]}:{series.pid}]") if series.in_guest else image
 
-    def _key_of(self, series: Series) -> Key:
-        cgroup = os.fsdecode(self._cgroups.get(series.cgroup, b"")) or None
+    def _key_of(
+        self,
+        event: int,
+        app: bytes,
+        cgroup_id: int,
+        in_guest: bool,
+        pid: int | None,
+        started_at: int | None,
+        tid: int | None,
+        thread_name: bytes | None,
+        cpu: int | None,
+    ) -> Key:
+        cgroup = os.fsdecode(self._cgroups.get(cgroup_id, b"")) or None
         return Key(
-            event=self._event_names[series.event],
-            app=os.fsdecode(series.app.removesuffix(DELETED)),
+            event=self._event_names[event],
+            app=os.fsdecode(app.removesuffix(DELETED)),
             cgroup=cgroup,
             job=job_of(cgroup, ()) if cgroup else None,
-            guest=str(series.pid) if series.in_guest else None,
-            pid=series.pid,
-            process_start_ns=series.started_at,
-            thread=series.tid,
-            cpu=series.cpu,
+            guest=str(pid) if in_guest else None,
+            pid=pid,
+            process_start_ns=started_at,
+            thread=tid,
+            thread_name=os.fsdecode(thread_name) if thread_name else None,
+            cpu=cpu,
         )

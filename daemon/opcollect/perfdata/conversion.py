@@ -141,7 +141,12 @@ def _replay(
     drain.samples.configure(separate=request.separate, slice_ns=slice_seconds * SECOND_NS)
     kernel = Kernel(header, survey, origin, sink)
     kernel.lay_out(drain.kernel)
-    translator = Translator(survey.lifetimes.unmarked_execs, has_build_ids=survey.has_build_ids)
+    translator = Translator(
+        survey.lifetimes.unmarked_execs,
+        survey.kernel_threads,
+        has_build_ids=survey.has_build_ids,
+        names_threads="thread" in request.separate,
+    )
     overwrites = Overwrites(survey, origin, translator.programs)
     builds = Builds(header, survey, origin, overwrites, sink, unwinds=unwinds)
     names = events.names_of(header.events)

@@ -18,6 +18,7 @@ _IS_DATA = IS_EXEC = _IS_MADE_UP = 1 << 13
 _HAS_BUILD_ID = 1 << 14
 _USUAL_BUILD_ID_SIZES = (16, 20)
 _MAX_NAME_BYTES = 4096
+_COMM_BYTES = 8 + 16  # A pid, a tid, and a name with its NUL.
 _PLACE = struct.Struct("=IIQQQ")
 _TASK = struct.Struct("=IIII")
 _INODE = struct.Struct("=IIQQ")
@@ -74,11 +75,20 @@ def code_mapping(kind: int, flags: int, body: bytes, *, has_build_ids: bool) -> 
 class Translator:
     """Rewrites records for the drain. Give them in the order of their times.
 
-    The inode that the drain is told of is the file's index in `files`.
+    The inode that the drain is told of is the file's index in `files`. Records that only bear on
+    the names of threads are left out, unless it `names_threads`.
     """
 
-    def __init__(self, unmarked_execs: set[tuple[int, int]], *, has_build_ids: bool) -> None:
-        self._unmarked_execs = unmarked_execs
+    def __init__(
+        self,
+        unmarked_execs: set[tuple[int, int]],
+        kernel_threads: set[int],
+        *,
+        has_build_ids: bool,
+        names_threads: bool,
+    ) -> None:
+        self._unmarked_execs, self._kernel_threads = unmarked_execs, kernel_threads
+        self._names_threads = names_threads
         self.files: list[File] = []
         self._numbers: dict[File, int] = {}
         self._has_build_ids = has_build_ids
@@ -93,19 +103,11 @@ class Translator:
         if kind in (MMAP, MMAP2):
             return self._map(kind, flags, body, time)
         if kind == COMM:
-            pid, tid = struct.unpack_from("=II", body)
-            if flags & IS_EXEC or (pid, own_time) in self._unmarked_execs:
-                self._threads[pid] = {tid}
-                self._starting.add(pid)
-            elif pid not in self._threads or not own_time:
-                # It was running already. Its mappings follow, with the program's first.
-                is_new = pid not in self._threads
-                self._threads[pid].add(tid)
-                if not is_new or (own_time and pid != tid):
-                    return b""
-            else:
+            is_exec = self._begins_program(own_time, flags, body)
+            if not (is_exec or self._names_threads):
                 return b""
-            return _encode(COMM, IS_EXEC, body[:8] + bytes(8), time)
+            named = body[: _COMM_BYTES - 1].ljust(_COMM_BYTES, b"\0")
+            return _pack_record(COMM, IS_EXEC * is_exec, named, time)
         if kind == FORK:
             pid, parent, tid, _ = _TASK.unpack_from(body)
             if flags & _IS_MADE_UP or not own_time:
@@ -113,16 +115,34 @@ class Translator:
             if pid != parent:
                 self._threads[pid] = set()
             self._threads[pid].add(tid)
-            return _encode(FORK, 0, body[:16] + bytes(8), time) if pid != parent else b""
+            is_needed = pid != parent or self._names_threads
+            return _pack_record(FORK, 0, body[:16] + bytes(8), time) if is_needed else b""
         if kind == EXIT:
             # A live drain asks the kernel whether other threads outlive the first. This one cannot.
             pid, _, tid, _ = _TASK.unpack_from(body)
             self._threads[pid].discard(tid)
-            if self._threads[pid]:
+            if not self._threads[pid]:
+                del self._threads[pid]
+                tid = pid
+            elif tid == pid or not self._names_threads:
                 return b""
-            del self._threads[pid]
-            return _encode(EXIT, 0, _TASK.pack(pid, 0, pid, 0) + bytes(8), time)
-        return _encode(kind, flags, body[:_MAX_NAME_BYTES], time)
+            return _pack_record(EXIT, 0, _TASK.pack(pid, 0, tid, 0) + bytes(8), time)
+        return _pack_record(kind, flags, body[:_MAX_NAME_BYTES], time)
+
+    def _begins_program(self, own_time: int, flags: int, body: bytes) -> bool:
+        """Note a COMM record, and return whether the drain is to take it for an exec."""
+        pid, tid = struct.unpack_from("=II", body)
+        if not own_time and pid in self._kernel_threads:
+            return False
+        if flags & IS_EXEC or (pid, own_time) in self._unmarked_execs:
+            self._threads[pid] = {tid}
+            self._starting.add(pid)
+            return True
+        is_new = pid not in self._threads
+        if is_new or not own_time:
+            self._threads[pid].add(tid)
+        # A process that was running already. Its mappings follow, with the program's first.
+        return is_new and (not own_time or pid == tid)
 
     def _map(self, kind: int, flags: int, body: bytes, time: int) -> bytes:
         mapping = code_mapping(kind, flags, body, has_build_ids=self._has_build_ids)
@@ -137,10 +157,10 @@ class Translator:
             self.programs.add(file)
         place = _PLACE.pack(pid, pid, start, length, file_offset)
         name = file.name + bytes(8 - len(file.name) % 8)
-        return _encode(
+        return _pack_record(
             MMAP2, USER_MODE, place + _INODE.pack(0, 0, number, 0) + bytes(8) + name, time
         )
 
 
-def _encode(kind: int, flags: int, body: bytes, time: int) -> bytes:
+def _pack_record(kind: int, flags: int, body: bytes, time: int) -> bytes:
     return struct.pack("=IHH", kind, flags, len(body) + 24) + body + struct.pack("=8xQ", time)

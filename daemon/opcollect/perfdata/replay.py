@@ -125,10 +125,7 @@ class Replay:
         self._drain.drain(now)
 
     def _translate(self, record: Record) -> bytes:
-        time, kind, _, body = record
-        is_announcement = not time and kind == processes.COMM
-        if is_announcement and int.from_bytes(body[:4], "little") in self._survey.kernel_threads:
-            return b""
+        time = _time_of(record)
         return self._translator.translate(record, time + self._shift if time else 1)
 
     def _adopt_kernel_threads(self) -> None:
