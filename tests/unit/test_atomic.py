@@ -7,10 +7,10 @@ from unittest import mock
 
 import pytest
 
-from opanalysis.exports.output import opened
 from opcore import atomic
 from opcore.errors import OpctlError, StoreError
 from opcore.store import owned
+from opctl.output_file import opened
 from oprofile.daemonrc import Daemonrc
 from tests.support.command import ALICE, BOB, as_user
 
