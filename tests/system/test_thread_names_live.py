@@ -24,7 +24,8 @@ def assert_named_as_printed(cli, output):
     assert len(printed) == 5
     for tid, name in printed.items():
         assert stored[tid].most_common(1)[0][0] == name
-        assert stored[tid].keys() <= {name, "named_threads"}  # It had that until it was named.
+        # Until it was named it had the program's name, and before the exec the shell's.
+        assert stored[tid].keys() <= {name, "sh" if name == "named_threads" else "named_threads"}
 
 
 def test_threads_of_a_program_that_ran_before_the_start(cli, program):
