@@ -1,34 +1,42 @@
 # Each target installs what it needs: system packages as root or through sudo, the rest in .venv.
 
-PYTHON ?= python3
+# The distribution's own, which the packages run on. It starts a third faster than one from pyenv.
+PYTHON ?= /usr/bin/python3
 VENV := .venv
 BIN := $(VENV)/bin
 PLAIN := build/plain-venv
 PACKAGER := build/packager
 RELEASE ?= 1
 DIST ?= dist
+# How many tests run side by side. The third fills the gaps when one of two waits. Many more would
+# disturb each other, since each test's daemon samples every CPU.
+WORKERS ?= 3
+GUEST_TESTS ?= tests/guests
 NEED := packaging/install-dependencies
+CACHED := packaging/with-build-cache
+# Guests, containers and other users cannot save bytecode, so would compile at every start.
+BYTE_COMPILE := $(BIN)/python -m compileall -q core daemon analysis client tests benchmarks
 NATIVE := client/launcher.c $(shell find core daemon -name '*.pyx' -o -name '*.pxd')
 # With the folders, whose dates tell of a file that was removed.
 SOURCES := $(shell find core daemon analysis client -name __pycache__ -prune -o -print)
 # Sampling whole CPUs takes root.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
-.PHONY: build demo lint test test-guests fuzz bench deb rpm clean
+.PHONY: build demo lint check test test-guests fuzz bench deb rpm clean
 
 build: $(VENV)/built
 
 $(VENV)/built: pyproject.toml setup.py $(NATIVE)
 	$(NEED) build
 	test -x $(BIN)/pip || "$$($(NEED) --find-python $(PYTHON))" -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable .
+	$(CACHED) $(BIN)/pip install --quiet --editable .
 	@# Now, or sudo would make folders for bytecode that the clone's owner could not remove.
-	@$(BIN)/python -m compileall -q core daemon analysis client tests benchmarks
+	@$(BYTE_COMPILE)
 	touch $@
 
 $(VENV)/tools: $(VENV)/built
 	$(NEED) test
-	$(BIN)/pip install --quiet --editable '.[cluster,dev,packager,systemd]'
+	$(CACHED) $(BIN)/pip install --quiet --editable '.[cluster,dev,packager,systemd]'
 	touch $@
 
 demo: build
@@ -40,33 +48,39 @@ lint: $(VENV)/tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+check: lint
+	$(BIN)/pytest -n $(WORKERS) tests/unit $(PYTEST_ARGS)
+
 test: lint
 	$(NEED) test
-	$(AS_ROOT) $(BIN)/pytest $(PYTEST_ARGS)
+	@$(BYTE_COMPILE)
+	$(AS_ROOT) $(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
 
-# Needs no root. What it fetches is kept in build/guests.
+# Needs no root. What it fetches is cached in build/guests. An emulator keeps a whole core busy.
+test-guests: WORKERS = 2
 test-guests: $(VENV)/tools
 	$(NEED) guests
-	$(BIN)/pytest tests/guests $(PYTEST_ARGS)
+	@$(BYTE_COMPILE)
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup $(GUEST_TESTS) $(PYTEST_ARGS)
 
 # For minutes, with the extensions under AddressSanitizer. `make test` has a quick seeded pass.
 fuzz: $(VENV)/tools
 	$(NEED) test
 	$(NEED) fuzz
-	$(BIN)/pip install --quiet --editable '.[fuzz]'
+	$(CACHED) $(BIN)/pip install --quiet --editable '.[fuzz]'
 	$(BIN)/python -m tests.fuzz $(FUZZ_ARGS)
 
 # On a plain installation: an editable one slows every Python start, which would flatter ratios.
 bench: build
 	$(NEED) test
 	test -x $(PLAIN)/bin/pip || $(BIN)/python -m venv $(PLAIN)
-	$(PLAIN)/bin/pip install --quiet . playwright
+	$(CACHED) $(PLAIN)/bin/pip install --quiet . playwright
 	$(AS_ROOT) $(PLAIN)/bin/python -m benchmarks $(BENCH_ARGS)
 
 $(PACKAGER)/ready: pyproject.toml setup.py packaging/prepare-packager $(SOURCES)
 	$(NEED) build
 	$(NEED) wheels
-	packaging/prepare-packager $(PACKAGER)
+	$(CACHED) packaging/prepare-packager $(PACKAGER)
 	touch $@
 
 # For the distribution, and the architecture, of this machine.

@@ -17,7 +17,7 @@ PROGRAMS = tomllib.loads(Path("pyproject.toml").read_text())["tool"]["opctl"]["p
 
 
 class BuildLaunchers(Command):
-    """Takes the place of build_scripts, whose folder becomes the installation's bin/."""
+    """Compiles the launchers. It replaces build_scripts, whose folder is installed as bin/."""
 
     def initialize_options(self) -> None:
         self.build_dir = None
@@ -65,6 +65,7 @@ setup(
         extensions,
         build_dir="build/cython",
         include_path=ROOTS,
+        cache=os.environ.get("CYTHON_CACHE_DIR", False),  # See packaging/with-build-cache.
         compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
     ),
     options={

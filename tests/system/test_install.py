@@ -11,6 +11,8 @@ from tests.support.programs import run
 
 pytestmark = [pytest.mark.needs_perf, pytest.mark.timeout(900)]
 PROJECT = Path(__file__).parents[2]
+# The cache is keyed on contents, so a file that a distribution lacks still fails the build.
+CACHED = PROJECT / "packaging/with-build-cache"
 
 
 @pytest.fixture
@@ -22,7 +24,7 @@ def sources(tmp_path):
 
 def install_and_profile(requirement, folder):
     run(sys.executable, "-m", "venv", folder / "venv")
-    run(folder / "venv/bin/pip", "install", "--quiet", requirement)
+    run(CACHED, folder / "venv/bin/pip", "install", "--quiet", requirement)
     shutil.rmtree(folder / "sources")
     return run(PROJECT / "examples/demo", folder / "venv/bin/opctl", cwd=folder)
 
@@ -40,7 +42,7 @@ def test_install_from_a_git_url(sources, tmp_path):
 
 
 def test_install_a_wheel_built_from_the_sdist(sources, tmp_path):
-    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", sources, cwd=tmp_path)
+    run(CACHED, sys.executable, "-m", "build", "--outdir", tmp_path / "dist", sources, cwd=tmp_path)
     (wheel,) = (tmp_path / "dist").glob("opctl-*-cp311-abi3-*.whl")
 
     assert "relax" in install_and_profile(wheel, tmp_path)
