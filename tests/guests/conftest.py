@@ -1,18 +1,42 @@
+"""The guests, and what their tests build for them."""
+
 import contextlib
 import functools
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.guests.rig import machines
+from tests.guests.rig.cache import CACHE, locked, make_once
 from tests.guests.rig.guest import boot
 from tests.guests.rig.kernel import Kernel
-from tests.guests.rig.packages import CACHE
 from tests.guests.rig.systemd import systemd_machine
 
 HERE = Path(__file__).parent
+PROJECT = HERE.parents[1]
 _LOGS = pytest.StashKey[list[Path]]()
+# These files use the session's `guest`, so they go to one worker.
+_SHARED_GUEST = ("test_modules", "test_programs", "test_recording")
+# The groups that take longest start first, so that no worker is left alone with one at the end.
+_LONGEST = ("test_slurm", "test_packages", "shared", "arm64")
+
+
+def _group_of(item):
+    if item.path.parent.name == "arm64":
+        return "arm64"
+    return "shared" if item.path.stem in _SHARED_GUEST else item.path.stem
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give the tests that share a guest to one worker, under --dist loadgroup."""
+    for item in items:
+        if item.path.is_relative_to(HERE):
+            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    rank = {group: position - len(_LONGEST) for position, group in enumerate(_LONGEST)}
+    items.sort(key=lambda item: rank.get(_group_of(item), 0))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -73,15 +97,20 @@ def booted_with_systemd(boot_logged, machine, kernel, share):
 
 
 @pytest.fixture(scope="session")
-def package(machine, share):
+def package(machine, share, tmp_path_factory, worker_id):
     """Call it with "deb" or "rpm" for a package of this working tree, where guests can read it."""
+    base = tmp_path_factory.getbasetemp()
+    for_all_workers = base if worker_id == "master" else base.parent
 
     @functools.cache
     def build(kind, release=1):
-        folder = share / f"{kind}-{release}"
-        command = ["make", "-s", kind, f"RELEASE={release}", f"DIST={folder}"]
-        subprocess.run(["env", "-u", "MAKEFLAGS", *command], cwd=HERE.parents[1], check=True)
-        (path,) = folder.iterdir()
+        def make(folder):
+            command = ["make", "-s", kind, f"RELEASE={release}", f"DIST={folder}"]
+            with locked(CACHE / "packager"):  # Every package needs the wheels in build/packager.
+                subprocess.run(["env", "-u", "MAKEFLAGS", *command], cwd=PROJECT, check=True)
+
+        folder = make_once(for_all_workers / f"{kind}-{release}", make)
+        (path,) = shutil.copytree(folder, share / folder.name).iterdir()
         return path
 
     return build

@@ -31,15 +31,15 @@ class GuestOpctl:
         return self._guest.run(shlex.join(map(str, line)))
 
     def control(self, command, *arguments):
-        """With the patience that an emulated CPU on a busy host needs."""
+        """Run a control command, with the timeout that an emulated CPU on a busy host needs."""
         return self(command, "--timeout", 200, *arguments)
 
     def start(self, *arguments):
-        """In kernel mode alone, as reading the symbols of programs takes minutes here."""
+        """Sample kernel mode alone, as reading the symbols of programs takes minutes here."""
         self.control("start", "--event", "cpu-clock:k", "--frequency", FREQUENCY, *arguments)
 
     def symbols(self):
-        """Samples by image and symbol, as a report in the guest has them."""
+        """Return the samples by image and symbol, from a report run in the guest."""
         counts = Counter()
         for row in json.loads(self("report", "--json", "--by", "image,symbol"))["rows"]:
             counts[row["image"], row["symbol"]] += row["samples"]
@@ -52,8 +52,8 @@ class GuestOpctl:
         print((copy / "opctld.log").read_text())
         return Opctl(copy)
 
-    def dump_news(self):
-        """The samples since the last call, by image and symbol, as the host reports them."""
+    def new_samples(self):
+        """Dump, and return the samples since the last call by image and symbol."""
         self.control("dump")
         before, self._seen = self._seen, self.copy_out().stored("image,symbol")
         return self._seen - before
@@ -66,7 +66,7 @@ def load(guest, module, *parameters):
 
 
 def load_at(guest, module, address):
-    """The kernel takes the lowest free place, but may free an address only at the next unload."""
+    """Load a module at `address`. The kernel may free that place only at a later unload."""
     for _ in range(20):
         if load(guest, module) == address:
             return
@@ -90,6 +90,6 @@ def unload(guest, module):
 
 
 def assert_split(counts, image, prefix):
-    """The module's two functions have their names, and their shares."""
+    """Assert that the module's two functions have their names, and a split of 3:1."""
     hot, cold = counts[image, f"{prefix}_hot"], counts[image, f"{prefix}_cold"]
     assert_share(hot, hot + cold, 0.75, at_least=ENOUGH)

@@ -80,7 +80,7 @@ def run(machine, kernel, share, program, tmp_path_factory):
 
 
 def in_guests(counts):
-    """Keyed by image and one more dimension."""
+    """Return the counts of guests' images. Keys are the image and one more dimension."""
     return {key: n for key, n in counts.items() if key[0].startswith("[guest-")}
 
 

@@ -44,7 +44,7 @@ def faults(share):
 
 
 def start(cli, *arguments):
-    """Returns the daemon's pid."""
+    """Start sampling, and return the daemon's pid."""
     cli.control("start", "--dependents", "none", *arguments)
     return status(cli)["pid"]
 
@@ -64,7 +64,7 @@ def change_cpus(cli, guest, *states):
 
 
 def samples_in(store, program, function):
-    """By offset, since on a busy host the guest's inspector may start too late to give names."""
+    """Count a function's samples by offset, since a slow inspector may give no names."""
     symbols = (line.split() for line in run("nm", "--print-size", program).splitlines())
     start, size = next((int(s[0], 16), int(s[1], 16)) for s in symbols if s[-1] == function)
     return sum(
@@ -131,7 +131,7 @@ def test_clock_steps_cost_no_sample_and_no_name(cli, guest, share, faults):
     pid = start(cli, "--event", f"page-faults:{PERIOD}", "--image", "/run/app*", "--slice", "1s")
 
     def unwatched(script):
-        """So that the daemon looks at the program's file only when all this is over."""
+        """Run a script while the daemon is stopped, so that it sees the file only afterwards."""
         guest.run(f"kill -STOP {pid}; {script}; kill -CONT {pid}")
         cli.control("dump")
 

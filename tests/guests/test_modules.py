@@ -25,7 +25,7 @@ def _clean_up_after_failure(request, guest, cli):
     yield
     if request.session.testsfailed > failures:
         guest.run("for name in ticker other; do /run/busybox rmmod $name || true; done")
-        cli.dump_news()
+        cli.new_samples()
 
 
 def with_prefix(counts, prefix):
@@ -42,7 +42,7 @@ def test_module_is_named_while_it_is_loaded_and_afterwards(guest, cli, ticker):
     unload(guest, module)
 
     assert_split(while_loaded, "[ticker]", "first")
-    assert_split(cli.dump_news() - while_loaded, "[ticker]", "first")
+    assert_split(cli.new_samples() - while_loaded, "[ticker]", "first")
 
 
 @pytest.mark.parametrize("name", ["ticker", "other"], ids=["rebuilt", "another"])
@@ -51,13 +51,13 @@ def test_successor_at_the_same_address_has_its_own_names(guest, cli, ticker, nam
     address = load(guest, first)
     burn(guest, first)
     unload(guest, first)
-    assert_split(cli.dump_news(), "[ticker]", "first")
+    assert_split(cli.new_samples(), "[ticker]", "first")
 
     load_at(guest, second, address)
     burn(guest, second)
     unload(guest, second)
 
-    found = cli.dump_news()
+    found = cli.new_samples()
     assert_split(found, f"[{name}]", "second")
     assert with_prefix(found, "first_") == 0
 
@@ -67,7 +67,7 @@ def test_module_swapped_while_the_daemon_is_stalled_is_never_misnamed(guest, cli
     daemon = json.loads(cli.control("status", "--json"))["pid"]
     address = load(guest, first)
     burn(guest, first)
-    assert_split(cli.dump_news(), "[ticker]", "first")
+    assert_split(cli.new_samples(), "[ticker]", "first")
 
     guest.run(f"kill -STOP {daemon}")
     try:
@@ -76,13 +76,13 @@ def test_module_swapped_while_the_daemon_is_stalled_is_never_misnamed(guest, cli
         burn(guest, second)
     finally:
         guest.run(f"kill -CONT {daemon}")
-    during = cli.dump_news()
+    during = cli.new_samples()
     burn(guest, second)
     unload(guest, second)
 
     assert with_prefix(during, "first_") == 0
     assert with_prefix(during, "[unknown module]") > ENOUGH
-    assert_split(cli.dump_news(), "[ticker]", "second")
+    assert_split(cli.new_samples(), "[ticker]", "second")
 
 
 def test_cpu_clock_cannot_see_an_hrtimer_callback(guest, cli, ticker):
@@ -92,7 +92,7 @@ def test_cpu_clock_cannot_see_an_hrtimer_callback(guest, cli, ticker):
     burn(guest, module)
     unload(guest, module)
 
-    found = cli.dump_news()
+    found = cli.new_samples()
 
     assert_split(found, "[ticker]", "first")
     assert found["[ticker]", "with_interrupts_off"] == found["[ticker]", "on_hrtimer"] == 0

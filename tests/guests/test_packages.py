@@ -16,7 +16,7 @@ from tests.support.programs import compile_c, run
 
 pytestmark = pytest.mark.timeout(1200)
 CONFIG = "/etc/opctl/opctl.toml"
-# Of 8,000 that are due: the timer misses its turns while a busy host keeps the guest waiting.
+# Of 8,000 that are due: the timer misses ticks while a busy host keeps the guest waiting.
 ENOUGH = 300
 
 
@@ -54,7 +54,7 @@ def status(node):
 
 
 def copy_store(node, share):
-    """For the host's opctl, which reports a hundred times faster."""
+    """Copy the store out for the host's opctl, which reports a hundred times faster."""
     copy = Path(tempfile.mkdtemp(dir=share), "store")
     node.run(f"cp -r /var/lib/opctl {copy}")
     return Opctl(copy)

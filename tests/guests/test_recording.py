@@ -43,7 +43,7 @@ def cli(booted, share, module):
 
 
 def line_of(module, text):
-    """As a report gives it, for the line of the module's source that is this text."""
+    """Return FILE:LINE, as a report has it, for the module's source line with this text."""
     source = module.with_suffix(".c")
     return f"{source}:{source.read_text().splitlines().index(text) + 1}"
 
@@ -72,7 +72,7 @@ def test_kernel_has_the_names_of_the_machine_that_recorded(cli):
     assert unnamed < 0.05 * sum(in_kernel.values())
 
 
-def test_idle_loop_is_filtered_but_a_timer_on_an_idle_cpu_is_kept(cli):
+def test_idle_loop_is_filtered_but_a_timer_on_an_idle_cpu_is_stored(cli):
     found = cli.stored("pid,app,image,symbol")
 
     assert found[0, "[kernel]", "[ticker]", "first_hot"] > 0.75 * ENOUGH

@@ -47,11 +47,11 @@ class Node:
         return self.run(f"runuser -u {name} -- sh -ec {script}")
 
     def wait_for(self, condition):
-        """At the lowest priority, or it would starve the epilog of the guest's one CPU."""
+        """Poll at the lowest priority, or that would starve the epilog of the guest's one CPU."""
         self.run(f"renice 19 $$; until {condition}; do sleep 2; done")
 
     def copy_out(self, path):
-        """For the host's opctl, which reports a hundred times faster."""
+        """Copy the result out for the host's opctl, which reports a hundred times faster."""
         copy = Path(tempfile.mkdtemp(dir=self._share), Path(path).name)
         self.run(f"cp -r {path} {copy}")
         return copy

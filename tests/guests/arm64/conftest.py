@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.guests.rig import machines
+from tests.guests.rig.cache import CACHE
 from tests.guests.rig.cross import REQUIREMENTS, CrossCompiler
 from tests.guests.rig.kernel import Kernel
-from tests.guests.rig.packages import CACHE
 from tests.guests.rig.root import SITE_PACKAGES, fetch_root
 from tests.support.programs import compile_c
 
@@ -47,19 +47,19 @@ def spin(compiler, share):
 
 @pytest.fixture(scope="session")
 def steps(compiler, share):
-    """Static, so that no loader adds to its known count."""
+    """A program of known length. It is static, so that no loader adds to its count."""
     flags = *compiler.flags, "-static"
     return str(compile_c(share / "arm64/steps", HERE / "steps.c", *flags, compiler="clang"))
 
 
 @pytest.fixture
-def errand(arm64, share, tmp_path):
-    """Call it to run a function of errands.py in the guest, on a daemon and store of its own."""
-    script = shutil.copy(HERE / "errands.py", share)
+def in_guest(arm64, share, tmp_path):
+    """Call it to run a function of in_guest.py in the guest, on a store of its own."""
+    script = shutil.copy(HERE / "in_guest.py", share)
     store = f"/var/lib/{tmp_path.name}"
 
     def run(name, **arguments):
-        request = json.dumps({"errand": name, "session_dir": store, **arguments})
+        request = json.dumps({"function": name, "session_dir": store, **arguments})
         return json.loads(arm64.run(shlex.join(["python3", script, request])))
 
     yield run

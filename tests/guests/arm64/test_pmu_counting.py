@@ -23,12 +23,12 @@ TOO_MANY = {
 
 
 @pytest.fixture
-def counted(errand, steps):
+def counted(in_guest, steps):
     """Call it for the daemon's rows by event: while the program lives, and after its exit."""
 
     def count(events):
         command = [steps, str(INSTRUCTIONS), "wait"]
-        return map(by_event, errand("count", command=command, count=",".join(events)))
+        return map(by_event, in_guest("count", command=command, count=",".join(events)))
 
     return count
 

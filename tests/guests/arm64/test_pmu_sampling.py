@@ -15,12 +15,12 @@ PERIOD = 1_000_000
 
 
 @pytest.fixture
-def sampled(errand, spin, share, tmp_path):
+def sampled(in_guest, spin, share, tmp_path):
     """Call it for the events as the daemon describes them, and the host's command for the store."""
 
     def sample(**options):
         copy = share / tmp_path.name
-        status = errand("sample", command=[spin, str(SECONDS)], copy=str(copy), **options)
+        status = in_guest("sample", command=[spin, str(SECONDS)], copy=str(copy), **options)
         return status["events"], Opctl(copy)
 
     return sample

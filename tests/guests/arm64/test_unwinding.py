@@ -9,17 +9,17 @@ from tests.support.frames import EXPECTED, assert_none_invented, samples_like, s
 pytestmark = pytest.mark.timeout(900)
 
 
-def sampled(errand, program, copy, callgraph, *kinds):
+def sampled(in_guest, program, copy, callgraph, *kinds):
     command = [str(program), "0.2", *kinds]
-    errand("sample", command=command, copy=str(copy), callgraph=callgraph, frequency=1000)
+    in_guest("sample", command=command, copy=str(copy), callgraph=callgraph, frequency=1000)
     return stacks_of(Opctl(copy))
 
 
-def test_dwarf_gets_through_every_kind_of_frame(errand, compiler, share):
+def test_dwarf_gets_through_every_kind_of_frame(in_guest, compiler, share):
     flags = *compiler.flags, *frames.NO_FRAME_POINTERS, "-mbranch-protection=pac-ret"
     program = frames.compile_frames(share / "arm64/frames", *flags, compiler="clang")
 
-    stacks = sampled(errand, program, share / "dwarf", "dwarf", *frames.KINDS)
+    stacks = sampled(in_guest, program, share / "dwarf", "dwarf", *frames.KINDS)
 
     missing = [kind for kind in frames.KINDS if not samples_like(stacks, EXPECTED[kind])]
     assert not missing, stacks.most_common(30)
@@ -27,10 +27,10 @@ def test_dwarf_gets_through_every_kind_of_frame(errand, compiler, share):
     assert_none_invented(stacks)
 
 
-def test_frame_pointers(errand, compiler, share):
+def test_frame_pointers(in_guest, compiler, share):
     flags = *compiler.flags, *frames.FRAME_POINTERS
     program = frames.compile_frames(share / "arm64/frames-fp", *flags, compiler="clang")
 
-    stacks = sampled(errand, program, share / "fp", "fp", "leaf")
+    stacks = sampled(in_guest, program, share / "fp", "fp", "leaf")
 
     assert samples_like(stacks, EXPECTED["leaf"]) >= 0.8 * stacks.total(), stacks

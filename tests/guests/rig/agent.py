@@ -8,7 +8,7 @@ import time
 
 
 def reap_orphans() -> None:
-    """As PID 1, this inherits every daemon."""
+    """Reap the daemons that have ended, which this inherits as PID 1."""
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass

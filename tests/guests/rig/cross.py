@@ -25,11 +25,11 @@ class CrossCompiler:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        """What clang needs to compile and link for the guest."""
+        """Return the options with which clang compiles and links for the guest."""
         return (*self._target, "-fuse-ld=lld")
 
     def install_opctl(self, target: Path, cache: Path) -> None:
-        """Lay out the packages in `target`. The extensions are kept in `cache` until outdated."""
+        """Lay out the packages in `target`. The extensions are cached in `cache`."""
         self._build_extensions(cache)
         for place in _METADATA["tool"]["setuptools"]["packages"]["find"]["where"]:
             sources = _PROJECT / place
@@ -41,7 +41,7 @@ class CrossCompiler:
         byte_compile(target)
 
     def _build_extensions(self, cache: Path) -> None:
-        """Through setup.py, so with the flags of a real build."""
+        """Build through setup.py, and so with the flags of a real build."""
         # As part of CC, these come before the host's headers, which setuptools adds.
         headers = self._root / "usr/include" / python_name(self._root)
         tools = {

@@ -14,7 +14,7 @@ from tests.guests.rig.machines import Machine
 
 _REPLY_SECONDS = 240
 # Ends an emulator that has outlived a killed test run.
-_LIFE_SECONDS = 1800
+_MAX_RUN_SECONDS = 1800
 
 
 class GuestError(Exception):
@@ -52,14 +52,14 @@ class Guest:
 
 @contextlib.contextmanager
 def boot(machine: Machine, kernel: Kernel, share: Path, log: Path) -> Iterator[Guest]:
-    """`share` has the same path on both sides, and is all that the guest can write to the host."""
+    """Boot a guest. `share` has the same path on both sides, and is all that it can write to."""
     initramfs = log.with_suffix(".cpio")
     write_initramfs(initramfs, kernel, machine.busybox)
     ours, theirs = socket.socketpair()
     init = " ".join(f'"{word}"' for word in machine.init)
     kernel_line = f'console={machine.console} panic=-1 quiet loglevel=5 share="{share}" -- {init}'
     command = [
-        *("timeout", "--foreground", str(_LIFE_SECONDS), *machine.emulator),
+        *("timeout", "--foreground", str(_MAX_RUN_SECONDS), *machine.emulator),
         *("-accel", "tcg", "-smp", str(machine.cpus), "-m", "1024"),
         *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
         *("-kernel", str(kernel.image), "-initrd", str(initramfs), "-append", kernel_line),

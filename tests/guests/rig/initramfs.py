@@ -18,7 +18,7 @@ _DRIVERS = (
 
 
 def write_initramfs(target: Path, kernel: Kernel, busybox: Path) -> None:
-    """`busybox` is a static one for the guest's architecture."""
+    """Write the initramfs. `busybox` is a static one for the guest's architecture."""
     files = {
         "init": Path(__file__).with_name("init").read_bytes(),
         "busybox": busybox.read_bytes(),

@@ -1,30 +1,28 @@
 """Debian's current kernel for a guest: its image, drivers and headers, unpacked in a cache."""
 
-import contextlib
 import lzma
 import re
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
+from tests.guests.rig.cache import make_once
 from tests.guests.rig.packages import Packages
 
 
 class Kernel:
-    """Fetched on first use. Delete `folder` to move to a newer one."""
+    """A kernel that is fetched on first use. Delete `folder` to move to a newer one."""
 
     def __init__(self, folder: Path, architecture: str) -> None:
         self._folder = folder
         self._architecture = architecture
-        if not folder.exists():
-            self._fetch()
+        make_once(folder, self._fetch)
         (self.image,) = folder.glob("boot/vmlinuz-*")
         self.release = self.image.name.removeprefix("vmlinuz-")
 
     def drivers(self, names: Iterable[str]) -> dict[str, bytes]:
-        """These modules and all that they need, in an order that loads, but for built-in ones."""
+        """Return these modules and their dependencies in loading order, without built-in ones."""
         files = {path.name.partition(".")[0]: path for path in self._folder.rglob("*.ko*")}
         ordered: dict[str, bytes] = {}
 
@@ -55,27 +53,19 @@ class Kernel:
         return folder / f"{name}.ko"
 
     def vmlinux(self) -> Path:
-        """The kernel with its debug data. This is a large download."""
-        path = self._folder / "vmlinux"
-        if not path.exists():
+        """Return the kernel with its debug data. This is a large download."""
+
+        def fetch(target: Path) -> None:
             member = f"./usr/lib/debug/boot/vmlinux-{self.release}"
-            with self._fetching(path) as (packages, unfinished):
-                packages.extract_file(f"linux-image-{self.release}-dbg", member, unfinished)
-        return path
+            packages = Packages(target.with_name("apt"), self._architecture)
+            packages.extract_file(f"linux-image-{self.release}-dbg", member, target)
 
-    def _fetch(self) -> None:
-        with self._fetching(self._folder) as (packages, unfinished):
-            (image,) = packages.dependencies(f"linux-image-{self._architecture}", "linux-image-.*")
-            headers = image.replace("-image-", "-headers-")
-            tools = packages.dependencies(headers, "linux-headers-.*|linux-kbuild-.*")
-            for package in (image, headers, *tools):
-                packages.unpack(package, unfinished)
+        return make_once(self._folder / "vmlinux", fetch)
 
-    @contextlib.contextmanager
-    def _fetching(self, target: Path) -> Iterator[tuple[Packages, Path]]:
-        """What is made at the given path becomes `target`, but only once it is whole."""
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as work:
-            unfinished = Path(work, "unfinished")
-            yield Packages(Path(work, "apt"), self._architecture), unfinished
-            unfinished.rename(target)
+    def _fetch(self, target: Path) -> None:
+        packages = Packages(target.with_name("apt"), self._architecture)
+        (image,) = packages.dependencies(f"linux-image-{self._architecture}", "linux-image-.*")
+        headers = image.replace("-image-", "-headers-")
+        tools = packages.dependencies(headers, "linux-headers-.*|linux-kbuild-.*")
+        for package in (image, headers, *tools):
+            packages.unpack(package, target)

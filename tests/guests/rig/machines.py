@@ -28,7 +28,7 @@ def require_debian() -> None:
 
 
 def x86() -> Machine:
-    """Runs the host's own files, so it tests the installation that the other tests do."""
+    """Return a guest that runs the host's own files, and so the other tests' installation."""
     if platform.machine() != "x86_64":
         raise Unavailable(f"the x86 guest runs the host's programs, which are {platform.machine()}")
     require_debian()
@@ -43,7 +43,7 @@ def x86() -> Machine:
 
 
 def arm64(root: Path, share: Path) -> Machine:
-    """Has a PMU, which counts a cycle in each nanosecond and an instruction in every two."""
+    """Return a guest whose PMU counts a cycle in each nanosecond and an instruction in two."""
     agent = shutil.copy(Path(__file__).with_name("agent.py"), share)
     return Machine(
         architecture="arm64",

@@ -5,12 +5,11 @@ import re
 import subprocess
 from pathlib import Path
 
-CACHE = Path(__file__).parents[3] / "build" / "guests"
 _UNTRANSLATED = os.environ | {"LC_ALL": "C"}
 
 
 class Packages:
-    """Keeps package lists of its own in `folder`, so they are fresh and of any architecture."""
+    """Runs apt with package lists of its own in `folder`, fresh and of any architecture."""
 
     def __init__(self, folder: Path, architecture: str) -> None:
         self._folder = folder
@@ -26,7 +25,7 @@ class Packages:
         self._apt("apt-get", "update", "-qq")
 
     def dependencies(self, package: str, pattern: str) -> list[str]:
-        """The names, among those that a package depends on, that match."""
+        """Return the names of a package's dependencies that match `pattern`."""
         listing = self._apt("apt-cache", "depends", package)
         return re.findall(rf"^ +Depends: ({pattern})$", listing, re.MULTILINE)
 
@@ -35,7 +34,7 @@ class Packages:
         return [line.split()[0] for line in listing.splitlines()]
 
     def unpack_with_dependencies(self, packages: list[str], target: Path) -> None:
-        """Links to folders in `target` stay, as a merged /usr needs."""
+        """Unpack into `target`. Its links to folders stay, as a merged /usr needs."""
         archives = self._folder / "archives"
         (archives / "partial").mkdir(parents=True, exist_ok=True)
         options = "-qq", "--download-only", "--no-install-recommends", "-oDebug::NoLocking=1"
@@ -49,7 +48,7 @@ class Packages:
         subprocess.run(["dpkg-deb", "--extract", self._download(package), target], check=True)
 
     def extract_file(self, package: str, member: str, target: Path) -> None:
-        """Stops at the file, where unpacking the whole package would take gigabytes."""
+        """Extract one file and stop there, since the whole package would take gigabytes."""
         unpacker = ["dpkg-deb", "--fsys-tarfile", str(self._download(package))]
         with (
             subprocess.Popen(unpacker, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as tar,

@@ -4,10 +4,10 @@ import hashlib
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from tests.guests.rig.cache import make_once
 from tests.guests.rig.packages import Packages
 
 # The guest has the same release of Debian, so the same version of Python.
@@ -18,28 +18,25 @@ SITE_PACKAGES = "usr/lib/python3/dist-packages"
 
 
 def fetch_root(cache: Path, architecture: str, cpu: str, requirements: Sequence[str]) -> Path:
-    """Made on first use, and again when what it should hold changes. No program of it is run."""
+    """Return the root, made on first use and when its contents change. No program of it is run."""
+
+    def make(root: Path) -> None:
+        _unpack(Packages(root.with_name("apt"), architecture), root)
+        _add_wheels(root, cpu, requirements)
+        byte_compile(root / "usr/lib" / python_name(root))
+        byte_compile(root / SITE_PACKAGES)
+
     contents = hashlib.sha256(repr((_TO_RUN, _TO_BUILD, requirements)).encode()).hexdigest()
-    root = cache / f"{architecture}-root-{contents[:8]}"
-    if not root.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as work:
-            unfinished = Path(work, "unfinished")
-            _unpack(Packages(Path(work, "apt"), architecture), unfinished)
-            _add_wheels(unfinished, cpu, requirements)
-            byte_compile(unfinished / "usr/lib" / python_name(unfinished))
-            byte_compile(unfinished / SITE_PACKAGES)
-            unfinished.rename(root)
-    return root
+    return make_once(cache / f"{architecture}-root-{contents[:8]}", make)
 
 
 def python_name(root: Path) -> str:
-    """Such as python3.11."""
+    """Return the name of the root's interpreter, such as python3.11."""
     return (root / "usr/bin/python3").readlink().name
 
 
 def byte_compile(folder: Path) -> None:
-    """Which takes the guest a hundred times as long. The result outlives a copy's new dates."""
+    """Compile on the host, a hundred times faster than the guest. The result ignores dates."""
     options = "-q", "-f", "--invalidation-mode=unchecked-hash"
     subprocess.run([_DEBIAN_PYTHON, "-I", "-m", "compileall", *options, folder], check=True)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from tests.guests.rig.cache import make_once
 from tests.guests.rig.machines import Machine
 
 # The agent needs Python. Nothing here may be for opctl's sake, or a package could lack it unseen.
@@ -19,7 +20,7 @@ _SOURCES = ("/etc/apt/sources.list.d/debian.sources", "/etc/apt/sources.list")
 def systemd_machine(
     host: Machine, cache: Path, share: Path, packages: Iterable[str], *, cgroup_v1: bool = False
 ) -> Machine:
-    """Like `host`, but with a root of its own, which has these Debian packages installed too."""
+    """Return a machine like `host`, with a root of its own that has these Debian packages."""
     folder = tempfile.mkdtemp(dir=share)
     for name in ("agent.py", "start-systemd"):
         shutil.copy(Path(__file__).with_name(name), folder)
@@ -29,15 +30,11 @@ def systemd_machine(
 
 
 def _fetch_image(cache: Path, architecture: str, packages: list[str]) -> Path:
-    """An image, since only root could give the files of a folder their owners."""
+    """Return a squashfs image, since only root could give the files of a folder their owners."""
     release = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    contents = hashlib.sha256(repr((release, packages)).encode()).hexdigest()
-    image = cache / f"{architecture}-systemd-{contents[:8]}.squashfs"
-    if image.exists():
-        return image
-    cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as work:
-        archive, unfinished = Path(work, "root.tar"), Path(work, "unfinished")
+
+    def make(image: Path) -> None:
+        archive = image.with_name("root.tar")
         installer = [
             *("mmdebstrap", "--quiet", "--variant=apt", f"--architectures={architecture}"),
             f"--include={','.join(packages)}",
@@ -48,7 +45,8 @@ def _fetch_image(cache: Path, architecture: str, packages: list[str]) -> Path:
         subprocess.run(installer, stdin=subprocess.DEVNULL, check=True)
         with open(archive, "rb") as files:
             # The cheapest to unpack, for an emulated CPU.
-            packer = ["tar2sqfs", "--quiet", "--no-xattr", "--compressor=lz4", str(unfinished)]
+            packer = ["tar2sqfs", "--quiet", "--no-xattr", "--compressor=lz4", str(image)]
             subprocess.run(packer, stdin=files, check=True)
-        unfinished.rename(image)
-    return image
+
+    contents = hashlib.sha256(repr((release, packages)).encode()).hexdigest()
+    return make_once(cache / f"{architecture}-systemd-{contents[:8]}.squashfs", make)

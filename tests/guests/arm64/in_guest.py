@@ -25,7 +25,7 @@ def sample(client, command, copy, **options):
 
 
 def count(client, command, **options):
-    """The rows of a program that waits for a line: after its one round, and after its exit."""
+    """Return the counters of a program that waits for a line: after one round, and after exit."""
 
     def rows():
         return client.counters()["rows"]
@@ -51,9 +51,9 @@ def _sockets(folder, names):
 def main():
     request = json.loads(sys.argv[1])
     with opctl.Client(request.pop("session_dir"), timeout=TIMEOUT_SECONDS) as client:
-        errand = {"sample": sample, "count": count}[request.pop("errand")]
+        function = {"sample": sample, "count": count}[request.pop("function")]
         try:
-            print(json.dumps(errand(client, **request)))
+            print(json.dumps(function(client, **request)))
         finally:
             client.shutdown()
 
