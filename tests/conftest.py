@@ -1,4 +1,9 @@
+"""Options, hooks and fixtures that all tests share."""
+
+import gc
+import itertools
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -10,7 +15,9 @@ from hypothesis import settings
 
 from opcollect.perf import probes
 from tests.support.command import Opctl
-from tests.support.programs import compile_c
+from tests.support.programs import BUILD_CACHE, compile_c
+
+pytest_plugins = ["tests.support.skips"]
 
 settings.register_profile("default", deadline=None)
 settings.load_profile("default")
@@ -20,10 +27,18 @@ def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected reports")
 
 
-def pytest_configure():
+def pytest_configure(config):
     # A shell's background job ignores it, and every command under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.pop("DEBUGINFOD_URLS", None)  # No test may ask a real server.
+    if not hasattr(config, "workerinput"):  # Workers inherit the variable.
+        cache = tempfile.TemporaryDirectory(prefix="opctl-builds-")
+        config.add_cleanup(cache.cleanup)
+        os.environ[BUILD_CACHE] = cache.name
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all the modules and tests again.
 
 
 def pytest_runtest_setup(item):
@@ -35,7 +50,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def public():
-    """A folder that other users can enter, unlike pytest's own. Every workload lives under it."""
+    """A folder for this worker's workloads, which other users can enter, unlike pytest's own."""
     folder = Path(tempfile.mkdtemp(prefix="opctl-tests-")).resolve()
     folder.chmod(0o755)
     yield folder
@@ -69,6 +84,22 @@ def loader(public):
     return compile_c(public / "loader", "loader.c", "-ldl")
 
 
+@pytest.fixture(scope="session")
+def unused_uids():
+    """An iterator of uids that no other test uses, in this worker or another.
+
+    RLIMIT_NPROC and the allowance of locked memory count all of a user's processes, even zombies.
+    So a test of those limits cannot use ALICE or BOB, whom all workers share.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    return itertools.count(62000 + 100 * worker)
+
+
+@pytest.fixture
+def unused_uid(unused_uids):
+    return next(unused_uids)
+
+
 @pytest.fixture
 def cli(public, scratch):
     command = Opctl(scratch / "session", f"{public}/*")
@@ -90,8 +121,12 @@ def cgroup(scratch):
 
 
 @pytest.fixture
-def golden(request):
+def golden(request, tmp_path_factory):
+    """Call it to compare a text with its golden file, in which a temporary store is under $TMP."""
+    folder = re.compile(rf"(?m)^(Store: +){re.escape(str(tmp_path_factory.getbasetemp()))}/[^/ ]+")
+
     def check(name, text):
+        text = folder.sub(r"\1$TMP", text)
         path = Path(__file__).parent / "fixtures" / "golden" / name
         if request.config.getoption("--update-golden"):
             path.write_text(text)

@@ -14,7 +14,7 @@ _WORDS = {"D": DIMENSIONS}
 
 
 def scripts(program: Program) -> dict[str, str]:
-    """By their places in /usr/share."""
+    """Return the completion scripts, keyed by their paths in /usr/share."""
     parser = _with_hints(program.parser)
     parser.prog = program.name
     if program.commands:
@@ -36,7 +36,7 @@ def scripts(program: Program) -> dict[str, str]:
 
 
 def _with_hints(parser: ArgumentParser) -> ArgumentParser:
-    """A copy in which each value completes as its placeholder suggests."""
+    """Return a copy in which each value completes as its placeholder suggests."""
     parser = copy.deepcopy(parser)
     for action in parser._actions:
         placeholder = re.sub(r"\[.*?\]", "", str(action.metavar))

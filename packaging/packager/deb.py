@@ -52,7 +52,7 @@ def pack(root: Path, release: str, output: Path) -> Path:
 
 
 def _libraries(root: Path) -> str:
-    """The packages, with their least versions, that the extensions link to."""
+    """Return the packages that the extensions link to, with their least versions."""
     # The tool runs only in something that looks like a source package.
     (root.parent / "debian").mkdir()
     (root.parent / "debian/control").touch()

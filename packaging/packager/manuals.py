@@ -28,7 +28,7 @@ _OVERVIEW = {
 
 
 def pages(program: Program) -> dict[str, str]:
-    """By name, without the section."""
+    """Return the program's man pages, keyed by name without the section."""
     description = " ".join((program.parser.description or program.name).split())
     summary = description.partition(". ")[0].removesuffix(".")
     summary = summary[0].lower() + summary[1:]
@@ -76,7 +76,7 @@ def _page(
 
 
 def _paragraphs(text: str, command: str) -> str:
-    """One whose lines are all indented, or all commands, is an example and keeps its lines."""
+    """Return roff. A paragraph of indented lines or commands is an example, and is not filled."""
     paragraphs = []
     for paragraph in text.strip().split("\n\n"):
         is_example = all(line.startswith((" ", f"{command} ")) for line in paragraph.splitlines())

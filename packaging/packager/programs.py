@@ -30,12 +30,12 @@ class Program:
 
     @property
     def section(self) -> int:
-        """Of the manual."""
+        """Return the section of the manual that the program belongs in."""
         return 8 if self.module.startswith("opctld.") else 1
 
 
 class _Parsing(BaseException):
-    """Not an Exception, so that no program takes it for a failure of its own."""
+    """Interrupts a program. It is no Exception, so that the program does not catch it."""
 
     def __init__(self, parser: ArgumentParser) -> None:
         self.parser = parser

@@ -19,5 +19,5 @@ HOME = Path("/usr/lib/opctl")
 
 
 def scriptlet(body: str) -> str:
-    """Shell code that may call the functions of service.sh, while no file is installed too."""
+    """Return `body` with service.sh before it, since it may run while no file is installed."""
     return f"{Path(__file__).with_name('service.sh').read_text()}\n{body}\n"

@@ -69,7 +69,7 @@ def _spec(root: Path, release: str) -> str:
 
 
 def _files(root: Path) -> list[str]:
-    """It owns its own folders, and no other package's."""
+    """Return the lines of %files. The package owns its own folders, and no other package's."""
     whole = HOME, Path("/usr/share/doc/opctl")
     lines = list(map(str, whole))
     lines += [f"%dir /{path.relative_to(root)}" for path in sorted(root.glob("etc/opctl/**/"))]

@@ -45,7 +45,7 @@ def add_programs(root: Path, programs: list[Program]) -> None:
 
 
 def add_system_files(root: Path, sources: Path) -> None:
-    """All of etc/ and of packaging/systemd/."""
+    """Add all of etc/ and of packaging/systemd/."""
     for path in (sources / "etc").rglob("*"):
         if path.is_file() and "__pycache__" not in path.parts:
             _copy(path, root / "etc/opctl" / path.relative_to(sources / "etc"))
@@ -57,13 +57,13 @@ def add_system_files(root: Path, sources: Path) -> None:
 
 
 def installed_paths(root: Path, pattern: str) -> list[Path]:
-    """The files that match, as they will be named once installed."""
+    """Return the files that match, as they will be named once installed."""
     files = (path for path in root.glob(pattern) if not path.is_dir())
     return sorted("/" / path.relative_to(root) for path in files)
 
 
 def _add_python(root: Path, wheels: Path) -> None:
-    """A virtual environment, so that the processes that opctl starts find the same modules."""
+    """Add a virtual environment, so that the processes that opctl starts find the same modules."""
     home, modules = (root / path.relative_to("/") for path in (HOME, _SITE_PACKAGES))
     settings = f"home = {PYTHON.parent}\ninclude-system-site-packages = false\n"
     _write(home / "pyvenv.cfg", settings.encode())

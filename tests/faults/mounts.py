@@ -14,7 +14,7 @@ from tests.support.command import Opctl
 
 
 class Confined(Opctl):
-    """Every command runs in the namespace. `client` is outside, and needs only the socket."""
+    """Runs commands in a mount namespace. `client` is outside, and needs only the socket."""
 
     def __init__(self, session_dir, own_images, holder):
         super().__init__(session_dir, own_images)
@@ -26,7 +26,7 @@ class Confined(Opctl):
         return super().attempt(command, *arguments, prefix=[*self.enter, *prefix], **options)
 
     def seen(self, path):
-        """A path by which the test reaches what the namespace has there."""
+        """Return a path by which the test reaches what the namespace has at `path`."""
         return self._root / path.relative_to("/")
 
     def mount(self, *arguments):
@@ -38,7 +38,7 @@ class Confined(Opctl):
 
     @contextlib.contextmanager
     def served_by_fuse(self):
-        """Gives the server. While that is suspended, every call on the store hangs, as on NFS."""
+        """Put the store on FUSE, and yield the server. While it is suspended, every call hangs."""
         if not shutil.which("bindfs") or not os.access("/dev/fuse", os.W_OK):
             pytest.skip("needs bindfs and /dev/fuse")
         backing = self.session_dir.with_name("backing")

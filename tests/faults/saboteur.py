@@ -15,8 +15,9 @@ NEVER = 2**31 - 1
 
 
 class Plan(ctypes.Structure):
-    """`calls` are counted from the one that matches the glob `first`, as "write /samples/x" does.
+    """Which call to sabotage, in memory that the daemon shares.
 
+    `calls` are counted from the one that matches the glob `first`, as "write /samples/x" does.
     Call number `target` kills the daemon, or fails with `error`; if that `lasts`, so do the rest.
     """
 
@@ -28,7 +29,10 @@ class Plan(ctypes.Structure):
 
 
 class Sabotaged:
-    """`folder` must lie outside the image filter, or the library's own samples would be kept."""
+    """A daemon that runs with saboteur.c preloaded.
+
+    `folder` must lie outside the image filter, or the library's own samples would be stored.
+    """
 
     def __init__(self, cli, folder):
         self.cli = cli
@@ -63,7 +67,7 @@ class Sabotaged:
         )
 
     def settled(self):
-        """The status once the daemon has tidied its store, or None if it ends before."""
+        """Return the status after the first pass of maintenance, or None if the daemon ends."""
 
         def look():
             with contextlib.suppress(opctl.OpctlError):
@@ -91,10 +95,10 @@ class Sabotaged:
 
     @property
     def struck(self):
-        """The call that was last chosen, and its file. Empty if it never came."""
+        """Return the call that was last sabotaged, and its file, or "" if it never came."""
         return self.plan.struck.decode()
 
     def pending(self):
-        """Exact, if no workload is running: the samples leave the rings, and nothing is written."""
+        """Drain the rings without writing, and return the number of pending samples."""
         self.cli.client._recent(None)
         return self.cli.client.status()["samples"]["pending"]

@@ -63,14 +63,14 @@ def test_accounts_are_forgotten_only_when_nothing_is_owed():
     assert accounts.keys() == {3, 7}
 
 
-def test_users_take_turns():
-    turns, order = FairQueue(), []
+def test_users_are_served_round_robin():
+    queue, order = FairQueue(), []
     for uid in (ALICE, ALICE, ALICE, BOB, BOB):
-        turns.add(uid, Request(dict), limits.Pace(1, 1), lambda _, uid=uid: order.append(uid))
+        queue.add(uid, Request(dict), limits.Pace(1, 1), lambda _, uid=uid: order.append(uid))
     for _ in range(5):
-        turns.advance()
-        turns.advance()
-        turns.finish()
+        queue.advance()
+        queue.advance()
+        queue.finish()
 
     assert order == [ALICE, BOB, ALICE, BOB, ALICE]
 
@@ -96,7 +96,7 @@ def test_flood_is_answered_at_the_users_rate_over_all_connections(
 
 
 @needs_root
-def test_user_in_debt_holds_up_neither_others_nor_administrators(served):
+def test_user_over_their_cpu_share_holds_up_neither_others_nor_administrators(served):
     def costly(_):
         until = time.thread_time() + 0.02
         while time.thread_time() < until:
@@ -250,7 +250,7 @@ def test_pipelined_requests_are_refused_and_not_carried_out(served):
 
 
 @pytest.mark.parametrize("stalls_in", ["request", "reply"])
-def test_stalled_client_is_cut_off(served, stalls_in):
+def test_stalled_client_is_disconnected(served, stalls_in):
     served.profiler.counters = lambda _: {"rows": "x" * 2**23}
     request = protocol.encode({"command": "counters"})
     connection = served.connect()

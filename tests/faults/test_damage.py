@@ -78,7 +78,7 @@ def test_no_damaged_byte_of_the_journal_costs_a_sample(cli):
         assert str(journal) in profile.warnings[0], position
 
 
-def test_file_cut_short_anywhere_swallows_nothing_that_is_appended_later(cli, path):
+def test_file_truncated_anywhere_swallows_nothing_that_is_appended_later(cli, path):
     journal = cli.session_dir / "samples/current/journal"
     sound, closed, listed = path.read_bytes(), journal.read_bytes(), counts_blocks(path)
     for size in range(0, len(sound), 7):
@@ -93,7 +93,7 @@ def test_file_cut_short_anywhere_swallows_nothing_that_is_appended_later(cli, pa
         assert "but its journal says" in verify(str(cli.session_dir)).problems[0], size
 
 
-def test_file_cut_short_under_the_writer_swallows_nothing_either(cli, path):
+def test_file_truncated_under_the_writer_swallows_nothing_either(cli, path):
     sound, listed = path.read_bytes(), counts_blocks(path)
     with writing(cli.session_dir) as store:
         store.flush(counts("/a", {1: 50}))
@@ -109,7 +109,7 @@ def test_file_cut_short_under_the_writer_swallows_nothing_either(cli, path):
 
 
 @pytest.mark.usefixtures("path")
-def test_journal_cut_short_under_the_writer_costs_no_acknowledged_flush(cli):
+def test_journal_truncated_under_the_writer_costs_no_acknowledged_flush(cli):
     journal = cli.session_dir / "samples/current/journal"
     with writing(cli.session_dir) as store:
         store.flush(counts("/a", {1: 100}))
@@ -178,11 +178,13 @@ def test_newer_format_is_refused_and_left_alone(cli, path, command, which):
 
 
 @pytest.mark.needs_perf
-def test_newer_session_can_be_set_aside_and_upkeep_spares_it_and_what_it_may_cite(cli, path, spin):
+def test_newer_session_can_be_set_aside_and_maintenance_spares_it_and_its_kept_files(
+    cli, path, spin
+):
     make_newer(path)
     (cli.session_dir / "images").mkdir()
-    cited = cli.session_dir / "images" / f"{'0' * 64}.zst"
-    cited.write_bytes(b"what only the newer file knows of")
+    referenced = cli.session_dir / "images" / f"{'0' * 64}.zst"
+    referenced.write_bytes(b"what only the newer file knows of")
     cli("save", "newer")
     before = contents(cli)
 
@@ -193,7 +195,7 @@ def test_newer_session_can_be_set_aside_and_upkeep_spares_it_and_what_it_may_cit
     assert cli.dumped("symbol")["hot"] > 0
     cli("reset")
     assert contents(cli).items() >= before.items()
-    assert cited.exists()
+    assert referenced.exists()
 
 
 @pytest.mark.needs_perf

@@ -49,7 +49,7 @@ def as_user(uid, *command):
 
 
 def build(path, symbols=0, function="hot"):
-    """Each symbol adds about 40 bytes to what is kept."""
+    """Compile spin with extra symbols. Each adds about 40 bytes to the kept table."""
     names = (f"f{random.randbytes(32).hex()}" for _ in range(symbols))
     lines = (f".globl {n}\n.type {n},%function\n{n}: nop\n.size {n},.-{n}\n" for n in names)
     source = path.with_suffix(".s")

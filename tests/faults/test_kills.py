@@ -30,7 +30,7 @@ TURNING_POINTS = {
 
 
 class Moment(NamedTuple):
-    """So many calls after the first that matches a glob."""
+    """A point to kill at: `target` calls after the first that matches the glob `first`."""
 
     target: int
     first: str
@@ -84,7 +84,7 @@ class Trial:
         assert self.totals in allowed[-1 if self.is_acknowledged else 0 :], self.daemon.struck
 
     def _sample(self):
-        """The totals with what is then pending, which takes a file for each program and owner."""
+        """Sample two programs of two owners, and return the totals that a flush would leave."""
         self.restart()
         for program, user in zip(self._programs, (0, ALICE), strict=True):
             subprocess.run([program, "0.01"], user=user, check=True)
@@ -125,7 +125,7 @@ class Trial:
         return [self.totals]
 
     def compaction(self, moment):
-        """Minutes that are days old, which the daemon merges into hours as soon as it starts."""
+        """Add slices that are days old, which the daemon merges into hours when it starts."""
         long_ago = (time.time_ns() // MINUTE - 3 * 24 * 60) * MINUTE
         with writing(self.session_dir) as store:
             for minute in range(3):

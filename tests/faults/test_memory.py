@@ -76,16 +76,16 @@ def flusher(load, store):
     tracker = Tracker(drain, store.root)
 
     def resolve_mappings(_):
-        for source, tickets in drain.unresolved.take_new().items():
+        for source, mappings in drain.unresolved.take_new().items():
             number = tracker.images.number_of(Image(source.name.decode()))
-            drain.unresolved.resolve([ticket.number for ticket in tickets], number)
+            drain.unresolved.resolve([mapping.number for mapping in mappings], number)
 
     # The processes are made up, so the real ones must not be looked at.
     tracker.catch_up, tracker.resolve_mappings = lambda _: None, resolve_mappings
     return Flusher(drain, tracker, store.writer, ["cpu-clock"])
 
 
-def assert_books_agree(load, flusher, session_dir, reason):
+def assert_all_is_accounted_for(load, flusher, session_dir, reason):
     totals, reasons = flusher.accounting()
     profile = opctl.load(session_dir)
     assert_balanced(totals)
@@ -105,7 +105,7 @@ def test_drain_stops_growing_while_a_flush_hangs(load, flusher, tmp_path, kind, 
     assert load.machine.counters()["kept"] == kept
     assert memory().rss - full < 4 * MEGABYTE
     flusher.flush()
-    assert_books_agree(load, flusher, tmp_path, "dropped_table_full")
+    assert_all_is_accounted_for(load, flusher, tmp_path, "dropped_table_full")
 
 
 def test_backlog_gives_up_its_oldest_while_flushes_fail(load, flusher, tmp_path):
@@ -119,7 +119,7 @@ def test_backlog_gives_up_its_oldest_while_flushes_fail(load, flusher, tmp_path)
 
     flusher.flush()
 
-    assert_books_agree(load, flusher, tmp_path, "dropped_store_behind")
+    assert_all_is_accounted_for(load, flusher, tmp_path, "dropped_store_behind")
 
 
 def test_a_full_backlog_asks_for_a_flush_and_drops_nothing_if_the_store_works(load, flusher):
@@ -165,7 +165,7 @@ def test_files_that_wait_behind_a_stuck_one_hold_a_bounded_number_of_descriptors
     wait_until(lambda: descriptors() <= before)
 
 
-def test_symbols_wait_in_memory_up_to_a_bound_and_then_are_not_cited(store, tmp_path):
+def test_symbols_wait_in_memory_up_to_a_bound_and_then_are_not_referenced(store, tmp_path):
     table = images.Images(store.root)
     refusal = StoreError("the disk is full")
     with mock.patch.object(images.kept, "store", side_effect=refusal):

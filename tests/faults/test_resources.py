@@ -23,8 +23,6 @@ pytestmark = pytest.mark.needs_perf
 CPU = max(os.sched_getaffinity(0))
 # Of the workload `faults`.
 FAULTS, PERIOD = 20_000, 100
-# No other test uses this uid, so its allowance of locked memory is whole.
-DAVE = 61004
 needs_lock_limit = pytest.mark.skipif(
     refusals.sysctl("perf_event_paranoid") not in (0, 1, 2)
     or refusals.sysctl("perf_event_mlock_kb") > 1024,
@@ -125,12 +123,12 @@ def test_cpu_that_returns_unannounced_is_picked_up(cli, scratch, spin):
 
 
 @needs_lock_limit
-def test_rings_shrink_to_the_memory_that_may_be_locked(cli, scratch, spin):
-    os.chown(scratch, DAVE, DAVE)
+def test_rings_shrink_to_the_memory_that_may_be_locked(cli, scratch, spin, unused_uid):
+    os.chown(scratch, unused_uid, unused_uid)
     record = OPCTL, "record", "--session-dir", cli.session_dir, "--event", "page-faults:1,cpu-clock"
 
     with waiting(
-        "prlimit", "--memlock=0", *unprivileged(DAVE), *record, "--", spin, 0.3, "wait"
+        "prlimit", "--memlock=0", *unprivileged(unused_uid), *record, "--", spin, 0.3, "wait"
     ) as process:
         sizes = [
             n for child in psutil.Process(process.pid).children() for n in ring_sizes(child.pid)
@@ -143,9 +141,9 @@ def test_rings_shrink_to_the_memory_that_may_be_locked(cli, scratch, spin):
 
 
 @needs_lock_limit
-def test_rings_of_a_given_size_that_cannot_be_locked_name_the_limit(cli, scratch):
-    os.chown(scratch, DAVE, DAVE)
-    prefix = ["prlimit", "--memlock=65536", *unprivileged(DAVE)]
+def test_rings_of_a_given_size_that_cannot_be_locked_name_the_limit(cli, scratch, unused_uid):
+    os.chown(scratch, unused_uid, unused_uid)
+    prefix = ["prlimit", "--memlock=65536", *unprivileged(unused_uid)]
 
     result = cli.attempt("record", "--buffer-size", "16M", "--", "true", prefix=prefix)
 
@@ -157,9 +155,9 @@ def test_cgroup_that_perf_events_cannot_see_is_not_blamed_on_the_event(monkeypat
         raise OSError(errno.ENOENT, "as on a system that has never enabled a controller")
 
     monkeypatch.setattr(syscalls, "perf_event_open", refuse)
-    wishes = [EventSpec(parse_event("page-faults", 100))]
+    specs = [EventSpec(parse_event("page-faults", 100))]
 
     with pytest.raises(OpctlError, match="cannot see") as refusal:
-        RingSet(wishes, [Target(CPU, cgroup_descriptor=0)], mmap.PAGESIZE, mmap.PAGESIZE)
+        RingSet(specs, [Target(CPU, cgroup_descriptor=0)], mmap.PAGESIZE, mmap.PAGESIZE)
 
     assert "cgroup.subtree_control" in refusal.value.hint

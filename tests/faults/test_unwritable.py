@@ -45,7 +45,7 @@ def assert_all_is_stored_once(cli):
 
 
 def held_by(process):
-    """Unlike psutil's open_files, this looks at no file, and so cannot hang."""
+    """Yield the paths of open files. Unlike psutil, this stats none, and so cannot hang."""
     for link in Path(f"/proc/{process.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             yield str(link.readlink())
@@ -187,6 +187,7 @@ def test_store_that_turns_read_only_and_back(mounted, scratch, spin):
 def test_store_that_hangs(mounted, scratch, spin):
     newcomers = [compile_c(scratch / f"new{n}", "spin.c", f"-DHOT=hung{n}") for n in range(3)]
     with mounted.served_by_fuse() as server:
+        mounted.launch_patched({"opcore.store.stalls.TIMEOUT_SECONDS": 1}, prefix=mounted.enter)
         daemon = mounted.start("--flush-interval", "100ms", "--verbose")
         run(spin, 0.1)
         mounted("dump")

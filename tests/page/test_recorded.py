@@ -8,7 +8,7 @@ pytestmark = pytest.mark.needs_perf
 
 PROGRAM = """
 static volatile unsigned long sink;
-static inline __attribute__((always_inline)) void churn(long turns) { while (turns--) sink++; }
+static inline __attribute__((always_inline)) void churn(long rounds) { while (rounds--) sink++; }
 __attribute__((noinline)) void descend(int depth)
 {
     churn(30000000);

@@ -91,7 +91,7 @@ def test_long_profile_has_few_bars_that_hold_every_series_once(tmp_path):
         series = {}
         for minute in range(1000):
             series |= counts("/opt/app", {1: 1}, start=NOON + minute * MINUTE)
-        # A longer slice, which no bar may cut.
+        # A longer slice, which no bar may split.
         ((address, histogram),) = counts("/opt/old", {1: 1}, start=NOON + 60 * MINUTE).items()
         series[address._replace(duration_ns=60 * MINUTE)] = histogram
         store.flush(series, at=NOON + 1000 * MINUTE)

@@ -48,7 +48,7 @@ def node(static_spin):
     if not shutil.which("systemd-nspawn"):
         pytest.skip("needs systemd-nspawn")
     if not Path("/lib").is_symlink():
-        pytest.skip("the container borrows /usr, so needs a machine whose /lib is merged into it")
+        pytest.skip("the container shares /usr, so needs a machine whose /lib is merged into it")
     with tempfile.TemporaryDirectory(prefix="opctl-node-") as folder:
         root = Path(folder) / Path(folder).name
         (root / "opt").mkdir(parents=True)

@@ -1,6 +1,6 @@
 """This machine's own systemd, booted in a container with the shipped units.
 
-The container borrows /usr and the installation, read-only, so nothing is fetched or installed. Its
+The container shares /usr and the installation, read-only, so nothing is fetched or installed. Its
 PID namespace keeps other processes' samples out of the store.
 """
 
@@ -41,7 +41,7 @@ class Container:
 
     @contextlib.contextmanager
     def booted(self):
-        self._furnish()
+        self._write_root()
         with contextlib.ExitStack() as cleanup:
             joins = []
             for hierarchy in _hierarchies():
@@ -69,7 +69,7 @@ class Container:
             wait_until(is_up)
             yield self
 
-    def _furnish(self):
+    def _write_root(self):
         for folder in ("usr", "tmp", "home/alice", "var/lib", "etc/opctl"):
             (self.root / folder).mkdir(parents=True)
         (self.root / "tmp").chmod(0o1777)
@@ -86,8 +86,8 @@ class Container:
         shutil.copy("/etc/ld.so.cache", self.root / "etc")
 
     def _nspawn_command(self):
-        borrowed = {Path(path) for path in ("/usr", sys.prefix, sys.base_prefix, PROJECT)}
-        outermost = [path for path in borrowed if not borrowed.intersection(path.parents)]
+        shared = {Path(path) for path in ("/usr", sys.prefix, sys.base_prefix, PROJECT)}
+        outermost = [path for path in shared if not shared.intersection(path.parents)]
         return [
             *("env", "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1"),
             *("systemd-nspawn", "--quiet", f"--directory={self.root}", "--private-network"),
@@ -99,7 +99,7 @@ class Container:
         ]
 
     def line(self, *command):
-        """What runs a command inside."""
+        """Return the command line that runs `command` in the container."""
         entry = [
             "nsenter",
             f"--target={self.init.pid}",
@@ -125,7 +125,7 @@ class Container:
         return self("systemctl", "show", "--value", f"--property={name}", unit).strip()
 
     def process(self, unit="opctld.service"):
-        """A unit's main process, as it is known outside."""
+        """Return a unit's main process, under the pid that it has outside."""
         pid = self.show("MainPID", unit)
         for child in self.init.children():
             with contextlib.suppress(OSError):
@@ -140,7 +140,7 @@ class Container:
 
 
 def _hierarchies():
-    """Those that systemd manages: cgroup2, and its own one of version 1 on a hybrid machine."""
+    """Return the cgroup mounts that systemd manages: cgroup2, and its own of version 1."""
     return [
         Path(mount.mountpoint)
         for mount in psutil.disk_partitions(all=True)
@@ -149,7 +149,7 @@ def _hierarchies():
 
 
 def _end(nspawn):
-    """The end of its first process takes all of the container with it."""
+    """Kill the container's PID 1, which takes all its processes with it."""
     with contextlib.suppress(psutil.Error):
         for child in nspawn.children() or [nspawn]:
             child.send_signal(signal.SIGKILL)

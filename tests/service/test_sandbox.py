@@ -16,7 +16,7 @@ AS_ALICE = ("setpriv", f"--reuid={ALICE}", f"--regid={ALICE}", "--clear-groups")
 
 
 def hot_images(node):
-    """By what the daemon kept, since the programs are gone by now."""
+    """Return the images with samples in `hot`, which only kept symbols can name by now."""
     rows = json.loads(node(OPCTL, "report", "--json", "-l"))["rows"]
     return {row["image"] for row in rows if row["symbol"] == "hot"}
 

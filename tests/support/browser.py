@@ -37,6 +37,6 @@ def new_tab(browser: Browser, width: int = 1280, height: int = 900, **options: A
 
 
 def show(tab: Page, path: Path) -> str | None:
-    """Returns "ready" once the page is drawn, or "failed"."""
+    """Open a page. Return "ready" once it is drawn, or "failed"."""
     tab.goto(path.as_uri())
     return tab.get_attribute("body[data-state]", "data-state")

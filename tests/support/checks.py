@@ -7,15 +7,20 @@ import pytest
 
 
 def wait_until(condition, seconds=60, *, every=0.01):
-    deadline = time.monotonic() + seconds
+    """Poll until `condition` returns a true value, and return that.
+
+    A long wait polls less often, since asking can cost a process each time.
+    """
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(every)
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition never came true"
+        time.sleep(max(every, min(waited / 10, 0.2)))
     return result
 
 
 def assert_share(part, total, expected, *, at_least=500):
-    """Within five standard deviations of a binomial draw."""
+    """Assert a share, to within five standard deviations of a binomial draw."""
     assert total >= at_least
     sigma = math.sqrt(expected * (1 - expected) / total)
     assert part / total == pytest.approx(expected, abs=5 * sigma)
@@ -28,7 +33,7 @@ def assert_balanced(samples):
 
 
 def assert_refused(result, status, *phrases):
-    """One message and its cure, with no traceback."""
+    """Assert that a command failed with one message and its cure, and no traceback."""
     assert result.returncode == status, result.stderr
     assert result.stdout == ""
     assert len(result.stderr.splitlines()) == 2, result.stderr

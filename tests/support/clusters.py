@@ -10,7 +10,7 @@ PERIOD = SECOND // 1000
 
 
 def write_node(folder, host, samples, *, period=PERIOD, at=NOON, **key):
-    """Two minutes of /opt/app, each with these samples by offset. Returns the session directory."""
+    """Write a store with two minutes of /opt/app, each with these samples. Return its path."""
     with writing(folder / host) as store:
         image = store.image("/opt/app", _FUNCTIONS)
         store.begin(key.get("event", "cpu-clock"), host=host, at=at)
@@ -21,7 +21,7 @@ def write_node(folder, host, samples, *, period=PERIOD, at=NOON, **key):
 
 
 def write_cluster(folder, nodes=4):
-    """A rank on each node. Rank 2 solves for four times as long, and never waits."""
+    """Write a store for each rank's node. Rank 2 solves four times as long, and never waits."""
     for rank in range(nodes):
         samples = {SOLVE: 2000} if rank == 2 else {SOLVE: 300, SOLVE + 8: 200, WAIT: 1500}
         samples |= {LOG: 1} if rank == 1 else {}

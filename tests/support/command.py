@@ -20,10 +20,22 @@ OPCTLD = OPCTL + "d"
 # Numbers that no account has.
 ALICE, BOB = 61001, 61002
 FREQUENCY = 4000
+_PATCHED_DAEMON = """
+import pkgutil, opctld.main
+for name, value in {constants!r}.items():
+    module, _, constant = name.rpartition(".")
+    pkgutil.resolve_name(name)  # Fails if the constant has been renamed.
+    setattr(pkgutil.resolve_name(module), constant, value)
+opctld.main.main()
+"""
 
 
 class Opctl:
-    """`own_images` covers the test's own programs, so that nothing else here is ever stored."""
+    """Runs commands on one session directory.
+
+    `own_images` is the default image filter. It covers the test's own programs, so that no other
+    process of the machine is ever stored.
+    """
 
     def __init__(self, session_dir, own_images=None):
         self.session_dir = Path(session_dir)
@@ -44,15 +56,33 @@ class Opctl:
         return json.loads(self(command, "--json", *arguments))
 
     def start(self, *arguments, **options):
-        """On cpu-clock, whose rate is exact, unless the arguments say otherwise."""
+        """Start sampling and return the daemon. The default is cpu-clock, whose rate is exact."""
         defaults = {"--image": self.own_images, "--event": "cpu-clock", "--frequency": FREQUENCY}
         filled = [word for item in defaults.items() if item[0] not in arguments for word in item]
         self("start", *filled, *arguments, **options)
         self._daemons.append(psutil.Process(self.client.status()["pid"]))
         return self._daemons[-1]
 
+    def launch_patched(self, constants, *, prefix=()):
+        """Launch a daemon in which `constants`, by their dotted names, have other values.
+
+        This is how a test shortens a timeout, so the daemon itself needs no switch for tests.
+        """
+        config = self.session_dir.with_name("patched.toml")
+        config.write_text(f'image = "{self.own_images}"\nevent = "cpu-clock"\n')
+        code = _PATCHED_DAEMON.format(constants=constants)
+        options = "--session-dir", self.session_dir, "--config", config
+        self._daemons.append(psutil.Popen([*prefix, sys.executable, "-c", code, *options]))
+
+        def is_running():
+            assert self._daemons[-1].poll() is None
+            with contextlib.suppress(opctl.OpctlError):
+                return self.client.status()["state"] == "running"
+
+        wait_until(is_running)
+
     def stored(self, by, **selection):
-        """Samples by one dimension, or by a tuple of several."""
+        """Return the stored samples, keyed by one dimension or by a tuple of several."""
         counts = Counter()
         for row in opctl.load(self.session_dir, **selection).rows(by):
             values = tuple(row[name] for name in by.split(","))
@@ -109,6 +139,6 @@ def as_user(uid, work, groups=()):
 
 
 def unprivileged(uid):
-    """A prefix that runs a command as a user who can still read an installation private to root."""
+    """Return a prefix that runs a command as a user, who can still read root's installation."""
     capability = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *capability]

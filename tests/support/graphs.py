@@ -33,7 +33,7 @@ WITHOUT_STACK = {"parse": 2}
 
 
 def joined(*parts):
-    """Like `|`, for series that share their address."""
+    """Merge series as `|` does, but sum those that have the same key."""
     series = {}
     for part in parts:
         for address, histogram in part.items():
@@ -42,7 +42,7 @@ def joined(*parts):
 
 
 def places(store, functions=FUNCTIONS, build=1):
-    """An image and an offset for each function."""
+    """Return an image and an offset for each function."""
     found = {}
     for number, (path, names) in enumerate(functions.items(), build):
         table = [(0x100 + 16 * index, 16, name) for index, name in enumerate(names)]
@@ -52,7 +52,7 @@ def places(store, functions=FUNCTIONS, build=1):
 
 
 def places_in(store, path):
-    """The same for a real binary, with its labels too. Each is at the function's first byte."""
+    """Return the image and first offset of each function and label of a real binary."""
     table = table_of(path)
     symbols = kept.store(store.root, lambda: [kept.compress(table.to_bytes())])
     image = Image(str(path), build_id(path), symbols)
@@ -65,7 +65,7 @@ def places_in(store, path):
 
 
 def named_stacks(at, counted, root=WHOLE, **key):
-    """From samples by the names of their frames, as words or as a tuple."""
+    """Return series for samples keyed by their frames' names, as words or as a tuple."""
     frames = {
         tuple(at[name] for name in (stack.split() if isinstance(stack, str) else stack)): samples
         for stack, samples in counted.items()

@@ -9,7 +9,7 @@ import pytest
 
 
 class Scheduler:
-    """Only a daemon that is started with its `options` takes these cgroups for jobs."""
+    """Makes cgroups, which only a daemon that is started with `options` takes for jobs."""
 
     def __init__(self, folder):
         self.folder = folder

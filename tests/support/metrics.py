@@ -8,7 +8,7 @@ import pytest
 
 
 def checked_metrics(text):
-    """Values by name and labels, but for session_dir, which every metric must have."""
+    """Check the text, and return values by name and labels. Each must have session_dir."""
     if not shutil.which("promtool"):
         pytest.skip("needs promtool, which this distribution does not pack")
     command = ["promtool", "check", "metrics"]

@@ -22,7 +22,7 @@ offsetof_header_cg_to_is_kernel 44
 
 
 def unpack_heat(root):
-    """Returns the folder of its binaries, sources, `oprofile_data` and `expected`."""
+    """Unpack the recorded session, with its binaries, sources, `oprofile_data` and `expected`."""
     with tarfile.open(HEAT) as archive:
         for member in (member for member in archive if member.isfile()):
             path = root / member.name
@@ -76,13 +76,13 @@ class Result(NamedTuple):
 
     @property
     def rows(self):
-        """The words of each line."""
+        """Return the words of each line."""
         assert self.status == 0, self.err
         return [line.split() for line in self.out.splitlines()]
 
 
 def call(capfd, program, *words):
-    """In this process, which is quicker."""
+    """Run the command in this process, which is quicker than starting it."""
     module = "opctl.cli" if program == "opctl" else f"oprofile.{program}"
     with mock.patch.object(sys, "argv", [program, *map(str, words)]), mock.patch("opctl.cli.gc"):
         status = importlib.import_module(module).main()

@@ -10,7 +10,7 @@ BIN = Path(OPCTL).parent
 
 
 class OldCommands:
-    """`opcontrol` would otherwise write the settings of whoever runs the tests."""
+    """Runs OProfile's commands with a HOME of their own, where `opcontrol` writes its settings."""
 
     def __init__(self, home, session_dir):
         home.mkdir(exist_ok=True)
@@ -30,7 +30,7 @@ class OldCommands:
         return result.stdout
 
     def launch(self, program, *arguments, prefix=()):
-        """Returns once it has said how to stop it, which is when it is measuring."""
+        """Start a command, and return once it says how to stop it, when it is measuring."""
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         line = self._line(program, arguments, prefix)
         process = subprocess.Popen(line, env=self.environment, **pipes)

@@ -9,7 +9,7 @@ _NOTE_VIOLATIONS = """
 
 
 class Page:
-    """`troubles` gathers errors, dialogs, breaches of the policy, and requests but the first."""
+    """An open page. `troubles` gathers errors, dialogs, policy violations and further requests."""
 
     def __init__(self, browser, path, **options):
         self.path = path
@@ -32,7 +32,7 @@ class Page:
         self.tab.locator("#symbols th button", has_text=title).click()
 
     def table(self, *titles):
-        """Each row's cells under these titles, by its symbol."""
+        """Return each row's cells under these titles, keyed by its symbol."""
         headings, *rows = self.tab.locator("#symbols tr").evaluate_all(
             "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
         )
@@ -44,7 +44,7 @@ class Page:
         return dict(reversed(figure.split("\n")) for figure in figures)
 
     def press(self, *keys, on=".flames"):
-        """Returns what the flame graph then says of the box at its cursor."""
+        """Press keys, and return what the flame graph says of the box at its cursor."""
         self.tab.locator(on).first.focus()
         for key in keys:
             self.tab.keyboard.press(key)
@@ -56,12 +56,12 @@ class Page:
         element.hover(position={"x": element.bounding_box()["width"] * across, "y": down})
 
     def box(self, across, row):
-        """The name in the tooltip at that place of the flame graph, if there is one."""
+        """Return the name in the tooltip at that place of the flame graph, if any."""
         self.point(".flames canvas", across, (row + 0.5) * ROW_HEIGHT)
         return self.text(".tooltip b") if self.tab.locator(".tooltip").is_visible() else None
 
     def pixel(self, across, row):
-        """Red, green, blue and alpha, above the text of that row."""
+        """Return the red, green, blue and alpha of the pixel above that row's text."""
         return self.tab.locator(".flames canvas").evaluate(
             """(canvas, [across, y]) =>
                 [...canvas.getContext("2d").getImageData(canvas.width * across, y, 1, 1).data]""",

@@ -24,14 +24,14 @@ def pprof(path, *options):
 
 
 def pprof_top(path, *options, index="samples"):
-    """The flat and cumulative values of each function."""
+    """Return the flat and cumulative values of each function."""
     text = pprof(path, "-top", "-nodefraction=0", "-unit=ns", f"-sample_index={index}", *options)
     rows = re.findall(r"(?m)^ *(\d+)\w* +\S+% +\S+% +(\d+)\w* +\S+% +(.*)$", text)
     return {name: (int(flat), int(cumulative)) for flat, cumulative, name in rows}
 
 
 def gprof_flat(binary, gmon):
-    """The self cost of each function that has any, in the unit that gprof prints."""
+    """Return the self cost of each function that has any, in the unit that gprof prints."""
     rows = re.findall(
         r"(?m)^ *[\d.]+ +[\d.]+ +([\d.]+) .* (\S+)$", run("gprof", "-bp", binary, gmon)
     )
@@ -39,7 +39,7 @@ def gprof_flat(binary, gmon):
 
 
 def gprof_arcs(binary, gmon):
-    """The count for each pair of caller and callee."""
+    """Return the count for each pair of caller and callee."""
     arcs = {}
     for entry in run("gprof", "-bq", binary, gmon).split("-" * 47)[:-1]:
         own = re.search(r"(?m)^\[\d+\].* (\S+) \[\d+\]$", entry)
@@ -49,7 +49,7 @@ def gprof_arcs(binary, gmon):
 
 
 def flamegraph(path):
-    """The name and the samples of each box that flamegraph.pl draws."""
+    """Return the name and the samples of each box that flamegraph.pl draws."""
     script = shutil.which("flamegraph.pl") or next(filter(os.path.exists, _FLAMEGRAPHS), None)
     if not script:
         pytest.skip("needs flamegraph.pl")

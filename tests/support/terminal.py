@@ -29,7 +29,7 @@ class Terminal:
         return self.tmux("capture-pane", "-p")
 
     def shows(self, *phrases):
-        """Wait for a screen that has them all."""
+        """Wait until the screen shows all the phrases, and return it."""
 
         def matching():
             screen = self.screen()

@@ -11,7 +11,7 @@ from tests.support.command import OPCTL
 
 
 def _exposing_the_installation():
-    """Shell lines that let anyone reach this Python and opctl, should they lie in root's home.
+    """Yield shell lines that let anyone reach this Python and opctl, even in root's home.
 
     They run in a mount namespace of their own, where such a folder holds nothing else.
     """
@@ -32,7 +32,7 @@ def _exposing_the_installation():
 
 
 class User:
-    """`replacing` maps files such as /etc/passwd to what this user's commands find there."""
+    """Runs commands as one user. `replacing` maps files such as /etc/passwd to stand-ins."""
 
     def __init__(self, uid, scratch, session_dir=None, replacing=None):
         self.uid, self.session_dir = uid, session_dir

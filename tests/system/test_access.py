@@ -103,7 +103,7 @@ def test_archive_holds_the_users_samples_and_their_symbols_alone(node):
 
 
 def readable(path):
-    """All that a file says, also under compression."""
+    """Return all that a file holds, decompressing its parts too."""
     data = path.read_bytes()
     if data.startswith(b"\x1f\x8b"):
         return gzip.decompress(data)

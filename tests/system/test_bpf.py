@@ -38,7 +38,7 @@ def bpf(public):
 
 
 def by_program(cli):
-    """The kernel calls one bpf_prog_TAG_NAME."""
+    """Return the samples by BPF program, whose symbols are bpf_prog_TAG_NAME."""
     found = cli.dumped("image,symbol")
     return {name.split("_", 3)[3]: n for (image, name), n in found.items() if image == "[bpf]"}
 

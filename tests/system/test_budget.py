@@ -30,7 +30,7 @@ def as_budget(percent):
 
 
 @contextlib.contextmanager
-def daemon_kept_busy(cli):
+def busy_daemon(cli):
     is_over = threading.Event()
 
     def ask():
@@ -87,7 +87,7 @@ def test_rate_follows_the_daemons_load_and_a_known_split_survives(cli, scratch, 
     high = rate(cli)
     run("taskset", "-c", CPU, spin, 1)
 
-    with daemon_kept_busy(cli):
+    with busy_daemon(cli):
         low = wait_until(lambda: rate(cli) < high / 3 and rate(cli))
         run("taskset", "-c", CPU, slow, 3)
     lowest = min(low, rate(cli))

@@ -63,9 +63,9 @@ def test_frame_pointers_give_the_same_callers(cli, scratch):
 
 
 def test_stack_beyond_the_copy_is_truncated_until_the_copy_is_larger(cli, program):
-    cut = recorded(cli, program, SECONDS, "leaf", "large_frame")
-    count = samples_like(cut, r"\[truncated\];via_large_frame;leaf")
-    assert_share(count, count + samples_like(cut, EXPECTED["leaf"]), 0.5)
+    truncated = recorded(cli, program, SECONDS, "leaf", "large_frame")
+    count = samples_like(truncated, r"\[truncated\];via_large_frame;leaf")
+    assert_share(count, count + samples_like(truncated, EXPECTED["leaf"]), 0.5)
     assert "raise --stack-size" in cli("report")
 
     options = "--callgraph", "dwarf", "--stack-size", "32K"

@@ -52,7 +52,7 @@ def perf_stacks(data, program):
 
 
 def assert_alike(name, ours, our_total, theirs, their_total):
-    """Within five standard deviations of two draws, and what perf's cut stacks may hide."""
+    """Assert equal shares, within five standard deviations plus 1% for truncated stacks."""
     share = (ours + theirs) / (our_total + their_total)
     sigma = math.sqrt(share * (1 - share) * (1 / our_total + 1 / their_total))
     assert ours / our_total == pytest.approx(theirs / their_total, abs=5 * sigma + 0.01), name

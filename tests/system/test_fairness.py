@@ -33,7 +33,7 @@ def distinct_copies(program, folder, count):
 
 
 def run_short_programs(uid, program, folder, prefix=()):
-    """Each is deleted as soon as it has run."""
+    """Run 40 copies of a program, deleting each as soon as it has run."""
     (folder := folder / f"short{uid}").mkdir()
     shutil.chown(folder, uid)
     script = f"for i in {{1..40}}; do cp {program} app$i; ./app$i 0.01; rm app$i; done"

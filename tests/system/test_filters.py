@@ -41,7 +41,7 @@ def test_image_that_does_not_exist_yet_shows_as_unmatched_until_it_runs(cli, scr
     assert cli.json("status")["unmatched"]["image"] == []
 
 
-def test_library_is_kept_in_any_process_without_the_rest(cli, scratch, loader):
+def test_library_is_stored_in_any_process_without_the_rest(cli, scratch, loader):
     listed, other = (
         compile_plugin(scratch / f"lib{name}.so", name) for name in ("listed", "other")
     )

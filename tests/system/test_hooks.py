@@ -12,7 +12,7 @@ HOOKS = Path(__file__).parents[2] / "etc/slurm"
 
 
 def run_hook(name, folder, environment, opctl="exit 0"):
-    """With an /etc and a /run of its own. Returns its status, and what it logged."""
+    """Run a hook with an /etc and a /run of its own. Return its status, and what it logged."""
     for tool, script in {"opctl": opctl, "logger": f'echo "$*" >>{folder}/log'}.items():
         (folder / tool).write_text(f"#!/bin/sh\n{script}\n")
         (folder / tool).chmod(0o755)
@@ -39,14 +39,14 @@ def test_prolog_logs_why_it_was_refused(tmp_path):
     assert outcome == (0, "-t opctl-prolog job 7: refused\n")
 
 
-@pytest.mark.parametrize("patience", ["0.5", "0"])
-def test_prolog_waits_for_no_process_that_it_cannot_kill(tmp_path, patience):
+@pytest.mark.parametrize("timeout", ["0.5", "0"])
+def test_prolog_waits_for_no_process_that_it_cannot_kill(tmp_path, timeout):
     """One in another session stands for one that is stuck on a file system."""
     os.mkfifo(tmp_path / "stuck")
     holder = os.open(tmp_path / "stuck", os.O_RDWR)
     try:
         stuck = f"exec <{tmp_path}/stuck; setsid -w cat"
-        outcome = run_hook("prolog", tmp_path, f"PATIENCE={patience}", stuck)
+        outcome = run_hook("prolog", tmp_path, f"PATIENCE={timeout}", stuck)
     finally:
         os.close(holder)
 

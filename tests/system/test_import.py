@@ -80,7 +80,7 @@ def recorded_and_reported(folder, command, options):
 
 @pytest.fixture(scope="module")
 def kernel_aliases():
-    """Leads from each name to one of those that share an address with it."""
+    """A function that maps a kernel symbol to one name for all that share its address."""
     leader, first_at = {}, {}
 
     def find(name):
@@ -156,7 +156,7 @@ def test_callers_get_the_samples_of_what_they_call(cli, scratch, flags, options)
 
 @pytest.mark.parametrize("options", ["", "-N", "-z", "-o -"])
 @pytest.mark.parametrize("how", ["cp", "cp -p", "mv"])
-def test_file_that_has_taken_the_path_since_lends_no_names(cli, scratch, options, how):
+def test_file_that_has_taken_the_path_since_gives_no_names(cli, scratch, options, how):
     impostor = compile_c(scratch / "impostor", "spin.c", "-DHOT=impostor")
     spin = compile_c(scratch / "spin", "spin.c")
     data = record(scratch, [spin, 0.05], *options.split())
@@ -184,7 +184,7 @@ def test_program_that_is_replaced_while_perf_runs_is_not_misnamed(cli, scratch, 
 
 
 @pytest.mark.parametrize(("how", "options"), [("mv", []), ("mv", ["-N"]), ("cp -p", ["-N"])])
-def test_older_file_that_takes_the_path_before_perf_ends_lends_no_names(cli, scratch, how, options):
+def test_older_file_that_takes_the_path_before_perf_ends_gives_no_names(cli, scratch, how, options):
     os.utime(compile_c(scratch / "impostor", "spin.c", "-DHOT=impostor"), (1, 1))
     compile_c(scratch / "spin", "spin.c")
     script = f"./spin 0.1; sleep 0.05; {how} impostor spin"
@@ -194,7 +194,7 @@ def test_older_file_that_takes_the_path_before_perf_ends_lends_no_names(cli, scr
     assert "impostor" not in cli.stored("symbol")
 
 
-def test_file_of_the_host_lends_no_names_to_a_container_that_has_ended(cli, scratch):
+def test_file_of_the_host_gives_no_names_to_a_container_that_has_ended(cli, scratch):
     compile_c(scratch / "spin", "spin.c", "-DHOT=impostor")
     compile_c(scratch / "inside", "spin.c")
     script = "mount --bind inside spin && ./spin 0.1"

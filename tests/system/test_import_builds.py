@@ -40,7 +40,7 @@ def folder(scratch, builds):
 
 @pytest.fixture
 def named(cli, scratch):
-    """Imports a file, and returns which of the two builds lent their names."""
+    """Call it to import a file. It returns the builds whose names the samples got."""
 
     def named(data, *options):
         cli("import", "--force", data, *options, env=at_home(scratch))
@@ -96,7 +96,7 @@ def test_program_that_was_built_a_moment_before_keeps_its_names(scratch, named, 
 
 
 @pytest.mark.parametrize("how", ["cp", "cp -p"])
-def test_program_that_is_overwritten_as_perf_ends_lends_no_names(folder, named, how):
+def test_program_that_is_overwritten_as_perf_ends_gives_no_names(folder, named, how):
     data = record(folder, ["./app", 0.03], "-z")
     run(*how.split(), folder / "never_ran", folder / "app")
 
@@ -104,7 +104,7 @@ def test_program_that_is_overwritten_as_perf_ends_lends_no_names(folder, named, 
 
 
 @pytest.mark.parametrize("how", ["cp", "cp -p"])
-def test_program_that_is_overwritten_before_perf_lists_it_lends_no_names(folder, named, how):
+def test_program_that_is_overwritten_before_perf_lists_it_gives_no_names(folder, named, how):
     data = record(folder, ["sh", "-c", f"./app 0.03; {how} never_ran app"])
 
     assert [way for way, file in each_way(data, EVERYWHERE) if named(file)] == []
@@ -141,7 +141,7 @@ def test_later_recording_that_links_the_file_hides_no_overwrite(folder, named, s
     assert named(data) == names
 
 
-def test_build_ids_that_inject_adds_after_an_overwrite_lend_no_names(folder, named):
+def test_build_ids_that_inject_adds_after_an_overwrite_give_no_names(folder, named):
     piped = record(folder, ["./app", 0.03], "-o", "-")
     run("cp", folder / "never_ran", folder / "app")
     with piped.open("rb") as source, (folder / "injected").open("wb") as target:
@@ -262,7 +262,7 @@ def test_rewritten_perf_map_names_the_samples_that_follow(cli, scratch, jit):
     assert cli.stored("symbol")["two"] < cli.stored("image")["[anon]"] / 2
 
 
-def test_perf_map_that_is_replaced_once_its_process_has_ended_lends_no_names(cli, scratch, jit):
+def test_perf_map_that_is_replaced_once_its_process_has_ended_gives_no_names(cli, scratch, jit):
     def replace(path):
         text = path.read_text()
         path.unlink()

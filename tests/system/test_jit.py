@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.checks import wait_until
 from tests.support.command import ALICE, FREQUENCY
-from tests.support.programs import compile_c, run, waiting
+from tests.support.programs import compile_c, inside, run, waiting
 
 pytestmark = pytest.mark.needs_perf
 
@@ -39,13 +39,20 @@ def named(symbols):
     return sum(count for name, count in symbols.items() if name.startswith("jitted"))
 
 
-def run_runtime(cli, scratch, program, *arguments):
-    """The JIT symbols of a real runtime, reported once it and its map are gone."""
-    cli.start("--image", program)
-    with subprocess.Popen([program, *arguments], cwd=scratch) as process, map_of(process):
-        assert process.wait() == 0
-        cli.client.dump()
-    return cli.stored("symbol", image="[anon]")
+@pytest.fixture
+def run_runtime(cli, scratch, cgroup):
+    """Call it for the JIT symbols of a real runtime, reported once it and its map are gone."""
+
+    def run_runtime(program, *arguments):
+        # In a cgroup, since other processes of the machine may run the same runtime.
+        cli.start("--image", program, "--cgroup", cgroup)
+        command = inside(cgroup, program, *arguments)
+        with subprocess.Popen(command, cwd=scratch) as process, map_of(process):
+            assert process.wait() == 0
+            cli.client.dump()
+        return cli.stored("symbol", image="[anon]")
+
+    return run_runtime
 
 
 def test_thousands_of_regions_are_named_in_one_file(cli, jit):
@@ -123,16 +130,16 @@ def test_map_that_is_not_the_processes_own_gives_no_names(cli, scratch, jit, fau
     assert symbols.total() > 0
 
 
-def test_node(cli, scratch):
+def test_node(run_runtime):
     script = "function fibonacci(n) { return n < 2 ? n : fibonacci(n-1) + fibonacci(n-2) }"
     arguments = "--perf-basic-prof", "-e", script + "fibonacci(38)"
 
-    symbols = run_runtime(cli, scratch, run("node", "-p", "process.execPath").strip(), *arguments)
+    symbols = run_runtime(run("node", "-p", "process.execPath").strip(), *arguments)
 
     assert sum(n for name, n in symbols.items() if "fibonacci" in name) > 0.8 * symbols.total() > 0
 
 
-def test_jvm(cli, scratch):
+def test_jvm(run_runtime, scratch):
     if not shutil.which("javac"):
         pytest.skip("no JDK is installed")
     (scratch / "Hot.java").write_text(FIBONACCI_JAVA)
@@ -140,12 +147,12 @@ def test_jvm(cli, scratch):
     java = Path(shutil.which("javac")).resolve().with_name("java")
     flags = "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"
 
-    symbols = run_runtime(cli, scratch, java, *flags, "Hot")
+    symbols = run_runtime(java, *flags, "Hot")
 
     assert "Hot.fibonacci" in symbols.most_common(1)[0][0]
 
 
-def test_python_trampolines(cli, scratch):
+def test_python_trampolines(run_runtime):
     candidates = [shutil.which(f"python3.{minor}") for minor in range(12, 20)]
     candidates += Path.home().glob(".pyenv/versions/3.1[2-9]*/bin/python3")
     probe = "import sys; assert sys.is_stack_trampoline_active; print(sys.executable)"
@@ -160,6 +167,6 @@ def test_python_trampolines(cli, scratch):
         "def fibonacci(n): return n if n < 2 else fibonacci(n-1) + fibonacci(n-2)\nfibonacci(34)"
     )
 
-    symbols = run_runtime(cli, scratch, python, "-X", "perf", "-c", script)
+    symbols = run_runtime(python, "-X", "perf", "-c", script)
 
     assert symbols.most_common(1)[0][0].startswith("py::fibonacci")

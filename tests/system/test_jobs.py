@@ -148,7 +148,7 @@ def test_job_that_spans_a_save_is_handed_over_whole(cli, scheduler, spin, scratc
     assert opctl.load(archive=archive).total == cli.stored("job", session="current,nightly")["9"]
 
 
-def test_ranks_of_a_real_mpirun_are_told_apart_and_no_other_variable_is_kept(cli, spin, scratch):
+def test_ranks_of_a_real_mpirun_are_told_apart_and_no_other_variable_is_stored(cli, spin, scratch):
     if not shutil.which("mpirun"):
         pytest.skip("needs Open MPI's mpirun")
     programs = [copy_of(spin, scratch, f"rank{rank}") for rank in range(3)]

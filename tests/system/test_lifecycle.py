@@ -117,7 +117,7 @@ def test_daemon_whose_directory_was_removed_says_so_and_can_be_shut_down(cli):
     daemon = cli.start()
 
     def is_removed():
-        """Upkeep may be adding a file just then."""
+        """Try to remove the store. Maintenance may be adding a file to it just then."""
         shutil.rmtree(cli.session_dir, ignore_errors=True)
         return not cli.session_dir.exists()
 

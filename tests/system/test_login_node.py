@@ -125,7 +125,7 @@ def test_archive_that_someone_else_put_there_is_refused(on_a_node):
         opctl.load(job=11, user=ALICE)
 
 
-def test_damaged_archive_is_named_and_a_draft_is_passed_over(on_a_node):
+def test_damaged_archive_is_named_and_a_temporary_file_is_passed_over(on_a_node):
     (on_a_node / "n2.tar.zst").write_bytes(b"junk")
     (on_a_node / ".draft-n3.tar.zst").write_bytes(b"junk")
 

@@ -1,4 +1,4 @@
-"""Lending the counters out."""
+"""`opctl pause`, which releases the counters for a command or a job."""
 
 import signal
 from pathlib import Path

@@ -30,10 +30,12 @@ def test_a_bound_command_has_rings_on_its_cpu_alone(cli, spin):
 
 
 @pytest.mark.parametrize("options", [[], ["--callgraph", "dwarf"]])
-def test_a_rank_takes_no_more_than_its_share_of_locked_memory(cli, scratch, spin, options):
-    os.chown(scratch, ALICE, ALICE)
+def test_a_rank_takes_no_more_than_its_share_of_locked_memory(
+    cli, scratch, spin, unused_uid, options
+):
+    os.chown(scratch, unused_uid, unused_uid)
     rank = "env", "PMI_RANK=0", f"PMI_SIZE={os.cpu_count()}"
-    prefix = *rank, *unprivileged(ALICE), "prlimit", "--memlock=65536"
+    prefix = *rank, *unprivileged(unused_uid), "prlimit", "--memlock=65536"
     allowance = int(Path("/proc/sys/kernel/perf_event_mlock_kb").read_text()) * 1024
 
     assert 0 < sum(rings_of(cli, spin, *prefix, options=options)) <= allowance

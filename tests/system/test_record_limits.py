@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import opctl
-from tests.support.command import ALICE, OPCTL, unprivileged
+from tests.support.command import OPCTL, unprivileged
 
 pytestmark = pytest.mark.needs_perf
 
@@ -38,9 +38,9 @@ def test_library_is_identified_where_its_unwind_table_exceeds_the_file_size(cli)
 
 
 @pytest.mark.parametrize("processes", [13, 15, 16])
-def test_command_is_recorded_or_not_run_when_threads_are_short(cli, scratch, processes):
-    os.chown(scratch, ALICE, ALICE)
-    before = *unprivileged(ALICE), "prlimit", f"--nproc={processes}"
+def test_command_is_recorded_or_not_run_when_threads_are_short(cli, scratch, unused_uid, processes):
+    os.chown(scratch, unused_uid, unused_uid)
+    before = *unprivileged(unused_uid), "prlimit", f"--nproc={processes}"
 
     result = record(cli, before, "--", "echo", "ran")
 

@@ -18,7 +18,7 @@ NODES = 2 * FAN_IN + 3
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
-    """With one that has stacks, and one that is damaged."""
+    """The stores of a cluster, among them one that has stacks and one that is damaged."""
     folder = tmp_path_factory.mktemp("nodes")
     write_known(folder / "stacked")
     (folder / "empty").mkdir()

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.needs_perf
 
 
 class Node(Opctl):
-    """A host name, and a FUSE mount of the folder that passes on no lock."""
+    """A node: a host name, and a FUSE mount of the folder that passes on no lock."""
 
     def __init__(self, name, mount, own_images):
         super().__init__(mount / "data", own_images)
@@ -125,7 +125,7 @@ def test_daemons_keep_their_own_samples_and_reset_only_those(login, nodes, progr
         assert set(login.stored("host")) == left
 
 
-def test_daemons_that_take_turns_within_a_slice_keep_their_host_names(login, nodes, programs):
+def test_daemons_that_alternate_within_a_slice_keep_their_host_names(login, nodes, programs):
     for node, program in zip(nodes, programs, strict=True):
         node.start("--slice", "1h")
         run(program, 0.1)

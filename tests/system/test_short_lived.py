@@ -82,7 +82,7 @@ def test_library_overwritten_after_its_run_keeps_its_names(cli, scratch, loader)
 
 
 @pytest.mark.parametrize("seconds", [0.01, 0.3])
-def test_two_builds_take_turns_where_times_are_whole_seconds(cli, scratch, builds, seconds):
+def test_two_builds_alternate_where_times_are_whole_seconds(cli, scratch, builds, seconds):
     disk, folder = scratch / "disk", scratch / "mounted"
     folder.mkdir()
     with disk.open("wb") as file:
@@ -94,9 +94,9 @@ def test_two_builds_take_turns_where_times_are_whole_seconds(cli, scratch, build
     in_namespace = "unshare", "-m", "sh", "-c", mount, "sh"
     if subprocess.run([*in_namespace, "true"]).returncode:
         pytest.skip("no loop device can be mounted here")
-    turns = f"for v in v1 v2; do cp $v {folder}/app; {folder}/app {seconds}; done"
+    both = f"for v in v1 v2; do cp $v {folder}/app; {folder}/app {seconds}; done"
 
-    script = f"for i in {{1..{round(0.6 / seconds)}}}; do {turns}; done"
+    script = f"for i in {{1..{round(0.6 / seconds)}}}; do {both}; done"
     record(cli, scratch, script, prefix=in_namespace)
 
     symbols = cli.stored("symbol")

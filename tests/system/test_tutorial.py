@@ -16,14 +16,14 @@ TOP = Path(__file__).parents[2]
 
 
 def steps() -> list[tuple[str, str]]:
-    """Each command, with the output that the page shows."""
+    """Return each command, with the output that the page shows."""
     blocks = re.findall(r"```console\n(.*?)```", (TOP / "docs/tutorial.md").read_text(), re.DOTALL)
     parts = re.split(r"^\$ (.*)\n", "".join(blocks), flags=re.MULTILINE)
     return list(zip(parts[1::2], parts[2::2], strict=True))
 
 
 def wording(text: str) -> set[str]:
-    """The lines, without what differs between runs and machines."""
+    """Return the lines, without what differs between runs and machines."""
     varying = r"/home/alice|\S*home-\d+|(?<=Total ).*|[-+]?\d[\d,.]*%?(?: s\b)?|\bgone\b"
     return {" ".join(re.sub(varying, "", line).split()) for line in text.splitlines()} - {""}
 

@@ -1,6 +1,5 @@
 """Whatever runs alone runs the same under each command that wraps another."""
 
-import itertools
 import os
 import pty
 import signal
@@ -17,8 +16,6 @@ from tests.support.command import OPCTL, has_ended, unprivileged
 from tests.support.programs import compile_c, run, waiting
 
 pytestmark = pytest.mark.needs_perf
-# RLIMIT_NPROC counts all of a user's processes, also those of an earlier test that are not reaped.
-UNUSED_UIDS = itertools.count(62500)
 BIN = Path(OPCTL).parent
 WRAPPERS = {
     "record": [OPCTL, "record", "--"],
@@ -46,7 +43,7 @@ def attempt(*line, **options):
 
 
 def to_everyone(pid, number):
-    """As Slurm does."""
+    """Signal every process of the job, as Slurm does."""
     for process in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
         process.send_signal(number)
 
@@ -229,10 +226,9 @@ def test_a_crash_is_told(wrapper):
     ],
     ids=" ".join,
 )
-def test_a_job_scripts_limits_cost_no_names(cli, scratch, spin, limits):
-    uid = next(UNUSED_UIDS)
-    os.chown(scratch, uid, uid)
-    before = *unprivileged(uid), "prlimit", *limits
+def test_a_job_scripts_limits_cost_no_names(cli, scratch, spin, unused_uid, limits):
+    os.chown(scratch, unused_uid, unused_uid)
+    before = *unprivileged(unused_uid), "prlimit", *limits
 
     assert attempt(*before, *WRAPPERS["stat"], spin, 0.01).returncode == 0
     result = attempt(*before, *RECORD, spin, 0.2)

@@ -1,4 +1,4 @@
-/* Code whose lines the tests of `annotate` cite. Keep each where it is. */
+/* Code whose lines the tests of `annotate` refer to. Keep each where it is. */
 int puts(const char *);
 
 static inline __attribute__((always_inline)) int square(int side)

@@ -1,4 +1,4 @@
-"""A real daemon tends its store while it samples."""
+"""A real daemon maintains its store while it samples."""
 
 import os
 import time
