@@ -13,7 +13,7 @@ DIST ?= dist
 WORKERS ?= 3
 GUEST_TESTS ?= tests/guests
 NEED := packaging/install-dependencies
-CACHED := packaging/with-build-cache
+CACHED := packaging/with-ccache
 # Guests, containers and other users cannot save bytecode, so would compile at every start.
 BYTE_COMPILE := $(BIN)/python -m compileall -q core daemon analysis client tests benchmarks
 NATIVE := client/launcher.c $(shell find core daemon -name '*.pyx' -o -name '*.pxd')

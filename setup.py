@@ -65,7 +65,7 @@ setup(
         extensions,
         build_dir="build/cython",
         include_path=ROOTS,
-        cache=os.environ.get("CYTHON_CACHE_DIR", False),  # See packaging/with-build-cache.
+        cache=os.environ.get("CYTHON_CACHE_DIR", False),
         compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
     ),
     options={

@@ -11,8 +11,16 @@ from tests.support.programs import run
 
 pytestmark = [pytest.mark.needs_perf, pytest.mark.timeout(900)]
 PROJECT = Path(__file__).parents[2]
-# The cache is keyed on contents, so a file that a distribution lacks still fails the build.
-CACHED = PROJECT / "packaging/with-build-cache"
+# The caches are keyed on contents, so a file that a distribution lacks still fails the build.
+CACHED = PROJECT / "packaging/with-ccache"
+
+
+@pytest.fixture(autouse=True)
+def _spare_needless_work(monkeypatch, tmp_path):
+    monkeypatch.setenv("PIP_COMPILE", "0")  # Few of the modules that pip installs are ever run.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    # setup.py runs Cython both for the sdist and for the wheel.
+    monkeypatch.setenv("CYTHON_CACHE_DIR", str(tmp_path / "cython"))
 
 
 @pytest.fixture
@@ -23,8 +31,9 @@ def sources(tmp_path):
 
 
 def install_and_profile(requirement, folder):
-    run(sys.executable, "-m", "venv", folder / "venv")
-    run(CACHED, folder / "venv/bin/pip", "install", "--quiet", requirement)
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    pip = sys.executable, "-m", "pip", "--python", folder / "venv/bin/python"
+    run(CACHED, *pip, "install", "--quiet", requirement)
     shutil.rmtree(folder / "sources")
     return run(PROJECT / "examples/demo", folder / "venv/bin/opctl", cwd=folder)
 
@@ -42,7 +51,9 @@ def test_install_from_a_git_url(sources, tmp_path):
 
 
 def test_install_a_wheel_built_from_the_sdist(sources, tmp_path):
-    run(CACHED, sys.executable, "-m", "build", "--outdir", tmp_path / "dist", sources, cwd=tmp_path)
+    """With this environment's build tools. The test above shows that pyproject.toml lists them."""
+    build = sys.executable, "-m", "build", "--no-isolation"
+    run(CACHED, *build, "--outdir", tmp_path / "dist", sources, cwd=tmp_path)
     (wheel,) = (tmp_path / "dist").glob("opctl-*-cp311-abi3-*.whl")
 
     assert "relax" in install_and_profile(wheel, tmp_path)
