@@ -21,10 +21,10 @@ from benchmarks.harness import OPCTL, Bench, Figure, output_of, wall_seconds_of
 from benchmarks.history import CPUS, Shape, draw, recorded_shape
 from opanalysis.symbols.namer import Namer
 from opcore.model.keys import Key
+from opcore.model.series import SeriesKey
 from opcore.settings import Settings
 from opcore.store import blocks, journal, kept, owned
 from opcore.store.entries import On
-from opctld.flush.backlog import SeriesKey
 from opctld.flush.writer import SessionWriter
 from opctld.maintenance.scheduler import Maintenance
 from opctld.maintenance.tiers import DAY_NS, HOUR_NS, MINUTE_NS

@@ -20,11 +20,11 @@ from benchmarks.harness import OPCTL, Bench, Figure, output_of, wall_seconds_of
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.keys import Key
+from opcore.model.series import SeriesKey
 from opcore.settings import Settings
 from opcore.store import owned
 from opcore.store.entries import On
 from opcore.units import SECOND_NS
-from opctld.flush.backlog import SeriesKey
 from opctld.flush.writer import SessionWriter
 from opctld.maintenance.scheduler import Maintenance
 from opctld.maintenance.tiers import DAY_NS, HOUR_NS, MINUTE_NS

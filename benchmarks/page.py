@@ -11,10 +11,10 @@ from benchmarks.harness import OPCTL, Bench, Figure, wall_seconds_of
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.keys import Key
+from opcore.model.series import SeriesKey
 from opcore.model.stacks import Stacks
 from opcore.store import kept, owned
 from opcore.symboltable import SymbolTable
-from opctld.flush.backlog import SeriesKey
 from opctld.flush.writer import SessionWriter
 from tests.support.browser import chromium, new_tab, show
 

@@ -200,7 +200,7 @@ def trails(*profiles: Dataset) -> list[str]:
     for profile in profiles:
         for store, image in referenced_images(profile.series):
             profile.symbolizer.files_for(store, image)
-        lines |= profile.symbolizer.trails()
+        lines |= profile.symbolizer.search_logs()
     return [
         line
         for image, trail in sorted(lines.items(), key=lambda item: item[0].path)

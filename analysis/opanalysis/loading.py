@@ -61,7 +61,7 @@ def read_dataset(
         result.aggregated.series(), list(result.distinct_keys.values()), recorded
     )
     symbolizer.note_kernels(coverage.spans)
-    symbolizer.admit(selected, [store for store, _ in coverage.journals], coverage.images)
+    symbolizer.add_samples(selected, [store for store, _ in coverage.journals], coverage.images)
     # An event of another time, or of another job's session, does not belong in the header.
     shown = {*coverage.events(), *(series.key.event for series in selected)}
     names = selection.matching_events(recorded)

@@ -21,7 +21,7 @@ from opanalysis.stacks import has_arcs, has_stacks, referenced_images
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.times import Time
-from opanalysis.warning_list import Warnings, unfolded, without_images
+from opanalysis.warning_list import Warnings, uncollapsed, without_images
 
 __all__ = [
     "Dataset",
@@ -40,7 +40,7 @@ __all__ = [
     "referenced_images",
     "require_recorded",
     "trails",
-    "unfolded",
+    "uncollapsed",
     "without_images",
 ]
 

@@ -43,10 +43,10 @@ class Warnings(list[str]):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Warnings, (unfolded(self),)
+        return Warnings, (uncollapsed(self),)
 
 
-def unfolded(warnings: list[str]) -> list[str]:
+def uncollapsed(warnings: list[str]) -> list[str]:
     """Return every warning, including those that were collapsed."""
     if not isinstance(warnings, Warnings):
         return list(warnings)
@@ -57,7 +57,7 @@ def unfolded(warnings: list[str]) -> list[str]:
 
 def without_images(warnings: list[str], paths: Collection[str]) -> Warnings:
     """Return the warnings whose subject is none of these images."""
-    return Warnings(one for one in unfolded(warnings) if _subject_of(one) not in paths)
+    return Warnings(one for one in uncollapsed(warnings) if _subject_of(one) not in paths)
 
 
 def _subject_of(warning: str) -> str | None:

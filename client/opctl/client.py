@@ -218,12 +218,12 @@ class Client:
         check: Callable[[Folder], None] | None = None,
     ) -> None:
         """Change a session in the directory of every host that is not writing to it just now."""
-        from opcore.store import hosts, layout
+        from opcore.store import access, hosts
 
         def change_alone(_: float) -> Message:
             if request["command"] == "reset" and not os.path.exists(self.session_dir):
                 return {}
-            layout.open_for_reading(self.session_dir).close()
+            access.open_for_reading(self.session_dir).close()
             self._skipped_hosts = hosts.change_all(self.session_dir, session, change, check)
             return {}
 

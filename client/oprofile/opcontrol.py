@@ -209,13 +209,13 @@ def _dump(client: Client) -> None:
 
 
 def _save(client: Client, name: str) -> None:
-    from opcore.store import layout
+    from opcore.store import access, layout
 
     layout.check_session_name(name)
     if not _status_of(client):
         names = []
         if os.path.exists(client.session_dir):
-            with layout.open_for_reading(client.session_dir) as root:
+            with access.open_for_reading(client.session_dir) as root:
                 names = layout.session_names(root)
         if layout.CURRENT not in names and name not in names:
             note(_PROGRAM, "there are no samples to save")

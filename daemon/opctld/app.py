@@ -19,7 +19,6 @@ from opctld.server.descriptor_passing import DescriptorServer
 from opctld.server.listener import listening
 from opctld.server.request import Peer, result_of
 from opctld.server.server import Server
-from opctld.startup import own_store as _owning
 from opctld.systemd.manager import Manager
 from opctld.systemd.stop_marker import StopMarker
 
@@ -47,7 +46,9 @@ def serve(
         )
     with contextlib.ExitStack() as resources:
         root, lease = resources.enter_context(
-            recording.open_store(session_dir) if recording else _owning(session_dir, manager)
+            recording.open_store(session_dir)
+            if recording
+            else startup.own_store(session_dir, manager)
         )
         if launcher:
             logs.log_to_file(root)

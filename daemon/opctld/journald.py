@@ -5,6 +5,7 @@ then stop every Python thread of the daemon, and not only the one that writes th
 """
 
 import logging
+import os
 import socket
 import struct
 import syslog
@@ -18,6 +19,15 @@ _PRIORITIES = {
     logging.WARNING: syslog.LOG_WARNING,
     logging.ERROR: syslog.LOG_ERR,
 }
+
+
+def takes_stderr() -> bool:
+    """Whether standard error goes to journald. If the unit sends it elsewhere, the log follows."""
+    try:
+        status = os.fstat(2)
+    except OSError:
+        return False
+    return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
 
 
 class Journald:

@@ -16,8 +16,7 @@ from opcore import VERSION, protocol
 from opcore.errors import NotThereYet, OpctlError, UsageError
 from opcore.rlimits import raise_soft_limits
 from opcore.text import describe_error
-from opctld import logs
-from opctld.systemd import journal
+from opctld import journald, logs
 from opctld.systemd.manager import Manager, is_started_by_systemd
 
 log = logging.getLogger(__name__)
@@ -83,7 +82,7 @@ def _take_launch_socket() -> socket.socket:
 
 
 def _attach(manager: Manager) -> None:
-    if journal.takes_stderr():
+    if journald.takes_stderr():
         logs.log_to_journal()
     else:
         logs.log_to_stderr()

@@ -17,8 +17,9 @@ import pytest
 import opctl
 from opcore import protocol
 from opctld.server import limits
-from opctld.server.commands import _COMMANDS, Request
+from opctld.server.commands import _COMMANDS
 from opctld.server.fair_queue import FairQueue
+from opctld.server.request import Request
 from tests.support.checks import assert_balanced, wait_until
 from tests.support.command import ALICE, BOB, as_user
 from tests.support.programs import run
@@ -41,32 +42,32 @@ def seconds_for(work, times):
     return time.monotonic() - began
 
 
-def test_pace_allows_a_burst_then_its_rate_and_charges_for_cpu():
-    pace = limits.Pace(rate=2, burst=4)
+def test_rate_limit_allows_a_burst_then_its_rate_and_charges_for_cpu():
+    limit = limits.RateLimit(rate=2, burst=4)
     allowed = 0
-    while pace.ready_at <= 100:
-        pace.charge(100)
+    while limit.ready_at <= 100:
+        limit.charge(100)
         allowed += 1
 
-    assert (allowed, pace.ready_at) == (4, 100.5)
-    pace.charge(100.5, cpu_seconds=3)
-    assert pace.ready_at == pytest.approx(100.5 + 3 / limits.CPU_SHARE)
+    assert (allowed, limit.ready_at) == (4, 100.5)
+    limit.charge(100.5, cpu_seconds=3)
+    assert limit.ready_at == pytest.approx(100.5 + 3 / limits.CPU_SHARE)
 
 
-def test_accounts_are_forgotten_only_when_nothing_is_owed():
-    accounts = limits.Accounts()
+def test_users_limits_are_forgotten_only_when_nothing_is_owed():
+    users = limits.LimitsByUser()
     for uid in range(5000):
-        accounts[uid].dumps.charge(0, cpu_seconds=100 * (uid == 7))
+        users[uid].dumps.charge(0, cpu_seconds=100 * (uid == 7))
 
-    accounts.forget_idle({3}, now=60)
+    users.forget_idle({3}, now=60)
 
-    assert accounts.keys() == {3, 7}
+    assert users.keys() == {3, 7}
 
 
-def test_users_are_served_round_robin():
+def test_fair_queue_alternates_between_users():
     queue, order = FairQueue(), []
     for uid in (ALICE, ALICE, ALICE, BOB, BOB):
-        queue.add(uid, Request(dict), limits.Pace(1, 1), lambda _, uid=uid: order.append(uid))
+        queue.add(uid, Request(dict), limits.RateLimit(1, 1), lambda _, uid=uid: order.append(uid))
     for _ in range(5):
         queue.advance()
         queue.advance()
@@ -233,7 +234,7 @@ def test_manual_states_the_limits_that_are_in_force():
         f"{limits.MAX_CONNECTIONS} for everyone else, {limits.MAX_CONNECTIONS_A_USER} of them",
         f"| New connections | {limits.CONNECTION_RATE:,} | {limits.CONNECTION_BURST:,} |",
         f"| Requests | {limits.REQUEST_RATE:,} | {limits.REQUEST_BURST:,} |",
-        f"| The reading commands together | {limits.LOAN_RATE} | {limits.LOAN_BURST:,} |",
+        f"| The reading commands together | {limits.READ_RATE} | {limits.READ_BURST:,} |",
         f"| `dump`, `pause` and `resume` together | {limits.DUMP_RATE} | {limits.DUMP_BURST} |",
         f"| `recent` | {limits.RECENT_RATE} | {limits.RECENT_BURST} |",
     ):

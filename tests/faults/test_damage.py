@@ -5,7 +5,7 @@ import time
 import pytest
 
 import opctl
-from opanalysis.load.inventory import verify
+from opanalysis.load.verification import verify
 from opcore.store import blocks, samplefile
 from tests.support.checks import assert_refused, wait_until
 from tests.support.entries import entry_of
@@ -43,7 +43,7 @@ def flipped(data, position):
 
 def make_newer(path):
     data = path.read_bytes()
-    path.write_bytes(data[:8] + b"\x02\x00\xfd\xff" + data[12:] + b"\xb1OP")
+    path.write_bytes(data[:8] + b"\x03\x00\xfc\xff" + data[12:] + b"\xb1OP")
 
 
 def contents(cli):
@@ -171,8 +171,8 @@ def test_newer_format_is_refused_and_left_alone(cli, path, command, which):
 
     result = cli.attempt(command, "--image", cli.own_images)
 
-    assert_refused(result, 1, f"{newer} has format 2", "upgrade opctl")
-    assert f"{newer} has format 2" in cli.attempt("verify").stdout
+    assert_refused(result, 1, f"{newer} has format 3", "upgrade opctl")
+    assert f"{newer} has format 3" in cli.attempt("verify").stdout
     assert cli.attempt("status").returncode == 3
     assert contents(cli) == before
 
@@ -210,7 +210,7 @@ def test_file_that_turns_newer_under_the_daemon_is_not_appended_to(cli, spin):
     before = contents(cli)
     run(spin, 0.1)
 
-    assert_refused(cli.attempt("dump"), 1, f"{path} has format 2", "holds the samples in memory")
+    assert_refused(cli.attempt("dump"), 1, f"{path} has format 3", "holds the samples in memory")
     assert contents(cli) == before
 
     path.write_bytes(sound)

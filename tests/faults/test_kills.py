@@ -10,7 +10,8 @@ from typing import NamedTuple
 import pytest
 
 import opctl
-from opanalysis.load.inventory import list_sessions, verify
+from opanalysis.load.inventory import list_sessions
+from opanalysis.load.verification import verify
 from opcore.errors import DaemonEnded
 from tests.faults.saboteur import NEVER, Sabotaged
 from tests.support.command import ALICE

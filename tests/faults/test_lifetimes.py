@@ -10,8 +10,8 @@ from opcollect.perf import cgroups
 from opcore.jobs import job_of
 from opcore.store import owned
 from opctld.flush import writer
-from opctld.resolve import identifier, images, inspections, reach
-from tests.support.lifetimes import A_FLUSH, SAMPLES_A_LIFE, Node
+from opctld.resolve import identifier, images, inspections, mapped_files
+from tests.support.lifetimes import A_FLUSH, SAMPLES_A_PROCESS, Node
 
 NOVEL_EVERY = 50
 
@@ -21,14 +21,14 @@ def test_nothing_is_left_of_processes_that_have_gone(tmp_path, monkeypatch):
     monkeypatch.setattr(inspections, "_MAX_KNOWN", 64)
     monkeypatch.setattr(identifier, "_MAX_STAMPS", 64)
     monkeypatch.setattr(cgroups, "_MAX_NAMES", 2048)
-    monkeypatch.setattr(writer, "_SPARE_MARKS", 64)
+    monkeypatch.setattr(writer, "_SPARE_ENDS", 64)
     readings = []
 
     with owned.own(str(tmp_path / "store")) as root:
         node = Node(root, tmp_path, NOVEL_EVERY)
         for _ in range(9):
             node.run_until_flushed()
-            for cache in (reach.true_path, job_of):  # Their bounds cannot be lowered.
+            for cache in (mapped_files.true_path, job_of):  # Their bounds cannot be lowered.
                 assert cache.cache_info().maxsize
                 cache.cache_clear()
             gc.collect()
@@ -41,4 +41,4 @@ def test_nothing_is_left_of_processes_that_have_gone(tmp_path, monkeypatch):
     assert min(objects[6:]) - max(objects[2:5]) < 2 * A_FLUSH // NOVEL_EVERY
     assert max(descriptors[6:]) <= max(descriptors[:6])
     assert max(processes) < A_FLUSH / 2
-    assert opctl.load(tmp_path / "store").total == node.lives * SAMPLES_A_LIFE
+    assert opctl.load(tmp_path / "store").total == node.started * SAMPLES_A_PROCESS

@@ -19,6 +19,7 @@ from opcore.model.images import Image
 from opcore.store import stalls
 from opctld.flush.backlog import MAX_ROWS
 from opctld.flush.flusher import Flusher
+from opctld.maintenance.rationing import Rations
 from opctld.resolve import identifier, images, versions
 from opctld.resolve.tracker import Tracker
 from tests.support import replay
@@ -82,7 +83,7 @@ def flusher(load, store):
 
     # The processes are made up, so the real ones must not be looked at.
     tracker.catch_up, tracker.resolve_mappings = lambda _: None, resolve_mappings
-    return Flusher(drain, tracker, store.writer, ["cpu-clock"])
+    return Flusher(drain, tracker, store.writer, ["cpu-clock"], Rations(store.root).admit)
 
 
 def assert_all_is_accounted_for(load, flusher, session_dir, reason):
@@ -98,11 +99,11 @@ def assert_all_is_accounted_for(load, flusher, session_dir, reason):
 def test_drain_stops_growing_while_a_flush_hangs(load, flusher, tmp_path, kind, bound):
     memory = psutil.Process().memory_info
     getattr(load, kind)(bound + BATCH)
-    full, kept = memory().rss, load.machine.counters()["kept"]
+    full, kept = memory().rss, load.machine.counters()["accepted"]
 
     getattr(load, kind)(bound // 2)
 
-    assert load.machine.counters()["kept"] == kept
+    assert load.machine.counters()["accepted"] == kept
     assert memory().rss - full < 4 * MEGABYTE
     flusher.flush()
     assert_all_is_accounted_for(load, flusher, tmp_path, "dropped_table_full")

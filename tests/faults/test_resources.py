@@ -11,8 +11,8 @@ import pytest
 
 from opcollect.events.event import parse_event
 from opcollect.perf import probes, refusals, syscalls
+from opcollect.perf.cpus import online_cpus
 from opcollect.perf.rings import EventSpec, RingSet, Target
-from opcollect.sampling.sampler import online_cpus
 from opcore.errors import OpctlError
 from tests.support.checks import assert_balanced, assert_refused, wait_until
 from tests.support.command import OPCTL, unprivileged

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import opctl
-from opanalysis.load.inventory import verify
+from opanalysis.load.verification import verify
 from opcore.errors import StoreError
 from tests.faults.mounts import confined
 from tests.faults.saboteur import Sabotaged

@@ -30,8 +30,8 @@ def test_pass_finds_a_check_taken_out_of_the_product(name, fault):
     assert "the input" in found.value.__notes__[0]
 
 
-def test_pass_finds_symbols_lent_to_a_user_whose_samples_do_not_cite_them():
+def test_pass_finds_symbols_passed_to_a_user_whose_samples_do_not_refer_to_them():
     anything = mock.MagicMock(**{"__contains__.return_value": True})
-    fault = mock.patch.object(user_view, "_symbols_cited", return_value=anything)
+    fault = mock.patch.object(user_view, "_referenced_symbols", return_value=anything)
     with fault, pytest.raises(AssertionError):
-        seeded.run(catalog.load("lending"), ROUNDS)
+        seeded.run(catalog.load("descriptor_passing"), ROUNDS)

@@ -20,13 +20,14 @@ from array import array
 from pathlib import Path
 
 import opctl
-from opcollect.drain.drain import Need
+from opcollect.drain.drain import Wakeup
 from opcollect.perf import syscalls
 from opcore import kallsyms
 from opcore.settings import Settings
 from opcore.store import owned
 from opctld.flush.flusher import Flusher
 from opctld.flush.writer import SessionWriter
+from opctld.maintenance.rationing import Rations
 from opctld.resolve.tracker import Tracker
 from tests.support import replay
 from tests.support.replay import SECOND
@@ -51,7 +52,9 @@ class Node:
         self.tracker = Tracker(self._drain, root, has_one_owner=True)
         self.tracker.configure(Settings())
         self.tracker.kernel.scan()
-        self.flusher = Flusher(self._drain, self.tracker, SessionWriter(root), ["cpu-clock"])
+        self.flusher = Flusher(
+            self._drain, self.tracker, SessionWriter(root), ["cpu-clock"], Rations(root).admit
+        )
         self._places = self._draw_places()
         self._headers = array("Q", (_header(place) for place in self._places))
         # Ahead of the real clock, by which the files' times are judged.
@@ -76,9 +79,9 @@ class Node:
             self._fill_rings()
             own += time.thread_time() - began
             self._drain.drain(self._now, is_final=False)
-            needs = self._drain.take_needs()
-            self.tracker.answer(needs)
-            if needs & Need.ROOM:
+            wakeups = self._drain.take_wakeups()
+            self.tracker.answer(wakeups)
+            if wakeups & Wakeup.CROWDED:
                 self.flusher.make_room()
             if self._passes % (FLUSH_SECONDS * PASSES_A_SECOND) == 0 or self.flusher.is_overdue:
                 self.flusher.flush(is_periodic=True)

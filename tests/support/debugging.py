@@ -68,7 +68,7 @@ class Sampled:
         return self.symbolizer.files_for(self.store, self.image)
 
     def search_log(self):
-        return "\n".join(self.symbolizer.trails()[self.image])
+        return "\n".join(self.symbolizer.search_logs()[self.image])
 
 
 class SampledBinary(Sampled):

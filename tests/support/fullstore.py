@@ -15,7 +15,7 @@ from opcore.store.builder import SessionBuilder
 from opcore.store.entries import Close, Flush, Import, Off, On
 from opcore.store.job_record import JobRecord
 from opcore.symboltable import Segment, SymbolTable
-from opctld.control.descriptions import counts_entry
+from opctld.control.journal_entries import counts_entry
 from opctld.flush.writer import SessionWriter
 from opctld.maintenance.scheduler import Maintenance
 from opctld.resolve.images import Images
@@ -23,8 +23,8 @@ from opctld.state import State
 from tests.support.command import ALICE, BOB
 from tests.support.entries import entry_of
 from tests.support.graphs import joined
+from tests.support.maintenance import maintain
 from tests.support.stores import MINUTE, NOON, clock_at, counts, stacks, writing
-from tests.support.upkeep import tend
 
 DAY = 24 * 60 * MINUTE
 HOURLY, RECENT = NOON + 38 * DAY, NOON + 40 * DAY
@@ -116,7 +116,7 @@ def write_full(session_dir):
             store.root, store.writer, Images(store.root), lambda: images
         )
         with clock_at(RECENT):
-            tend(store, RECENT, retention="60d")
+            maintain(store, RECENT, retention="60d")
         _recent(store, images)
         State({"keep": "binaries"}, {"image": [SOLVER], "retention": "60d"}).save(store.root)
         unfinished = store.writer.settle() + 1

@@ -13,18 +13,19 @@ from pathlib import Path
 
 import psutil
 
-from opcollect.drain.drain import Need
+from opcollect.drain.drain import Wakeup
 from opcollect.perf import syscalls
 from opcore.settings import Settings
 from opcore.store import owned
 from opctld.flush.flusher import Flusher
 from opctld.flush.writer import SessionWriter
+from opctld.maintenance.rationing import Rations
 from opctld.resolve.tracker import Tracker
 from tests.support import replay
 from tests.support.replay import SECOND
 
 A_SECOND, A_FLUSH = 500, 5000
-SAMPLES_A_LIFE = 3
+SAMPLES_A_PROCESS = 3
 # Beyond the kernel's largest pid, so that none is found in /proc. They are never used twice.
 _PARENT = 1 << 23
 _PROGRAM, _LIBRARY, _JIT_CODE = 0x1000, 0x7000_0000, 0x9000_0000
@@ -46,19 +47,21 @@ class Node:
         self._drain = self._machine.drain
         self._tracker = Tracker(self._drain, root, has_one_owner=True)
         self._tracker.configure(Settings(separate=("process",)))
-        self.flusher = Flusher(self._drain, self._tracker, SessionWriter(root), ["cpu-clock"])
+        self.flusher = Flusher(
+            self._drain, self._tracker, SessionWriter(root), ["cpu-clock"], Rations(root).admit
+        )
         # Ahead of the real clock, by which the files' times are judged.
         self._now = time.monotonic_ns() + 86400 * SECOND
         self._drain.adopt(replay.snapshot(self._now, _PARENT, str(self._program)))
         self._links = []
-        self.lives = 0
+        self.started = 0
 
     def run_until_flushed(self):
         for _ in range(A_FLUSH // A_SECOND):
             for _ in range(A_SECOND):
                 self._run_process()
             self._drain.drain(self._now)
-            self._tracker.answer(self._drain.take_needs() & Need.PROCESSES)
+            self._tracker.answer(self._drain.take_wakeups() & Wakeup.PROCESSES)
         self.flusher.flush()
         while self._links:
             self._links.pop().unlink()
@@ -71,13 +74,13 @@ class Node:
         self._tracker.inspectors.close()
 
     def _run_process(self):
-        self.lives += 1
-        now, pid, cgroup = self._now + 10, _PARENT + self.lives, 1 + self.lives // 5
+        self.started += 1
+        now, pid, cgroup = self._now + 10, _PARENT + self.started, 1 + self.started // 5
         self._now += SECOND // A_SECOND
-        program, is_novel = self._program, self.lives % self._novel_every == 0
+        program, is_novel = self._program, self.started % self._novel_every == 0
         if is_novel:
-            program = self._folder / f"novel-{self.lives}"
-            if self.lives // self._novel_every % 2:
+            program = self._folder / f"novel-{self.started}"
+            if self.started // self._novel_every % 2:
                 program.hardlink_to(self._program)
                 self._links.append(program)
         records = [
@@ -88,10 +91,10 @@ class Node:
         ]
         if is_novel:
             records.append(replay.mmap(now + 5, pid, _JIT_CODE, 0x1000, "//anon"))
-        if self.lives % 5 == 0 or self.lives == 1:
+        if self.started % 5 == 0 or self.started == 1:
             records.append(replay.new_cgroup(now + 6, cgroup, f"/jobs/job-{cgroup}"))
         self._machine.processes[0].write(*records, replay.leave(now + 2000, pid))
-        owner = 61000 + self.lives // 7 % _OWNERS
+        owner = 61000 + self.started // 7 % _OWNERS
         self._drain.sideband.replay_owner_change(now + 1, pid, owner, owner)
         places = _PROGRAM, _LIBRARY, _JIT_CODE if is_novel else _PROGRAM + 8
         self._machine.samples[0].write(
@@ -104,10 +107,10 @@ def main(folder, count, novel_every):
     process = psutil.Process()
     with owned.own(str(folder / "store")) as root:
         node = Node(root, folder, novel_every)
-        while node.lives < count:
+        while node.started < count:
             node.run_until_flushed()
             reading = {
-                "lives": node.lives,
+                "processes": node.started,
                 "rss_bytes": process.memory_info().rss,
                 "objects": sys.getallocatedblocks(),
                 "descriptors": process.num_fds(),

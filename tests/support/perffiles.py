@@ -11,10 +11,10 @@ from pathlib import Path
 import zstandard
 
 from opanalysis.imports.perf import write_session
-from opanalysis.load.reader import read_session
 from opcollect.perfdata.conversion import Request
-from opcore.store import layout
+from opcore.store import access
 from tests.support.replay import record
+from tests.support.sessions import read_session
 
 IP, TID, TIME, ADDR, READ, CHAIN, ID, CPU, PERIOD, STREAM_ID, RAW, BRANCHES, REGS, STACK = (
     1 << bit for bit in range(14)
@@ -95,7 +95,7 @@ class Converted:
         Path(self.scratch, "in").write_bytes(data)
         request = Request(f"{self.scratch}/in", "it", list(separate), cache=str(folder))
         self.outcome = write_session(request, self.scratch)
-        with layout.open_for_reading(self.scratch) as root:
+        with access.open_for_reading(self.scratch) as root:
             self.session = read_session(root, "current")
         self.series = self.session.series
         self.images = {image.path: image for image in self.session.images}

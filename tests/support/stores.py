@@ -7,10 +7,10 @@ from unittest import mock
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.keys import Key
+from opcore.model.series import SeriesKey
 from opcore.model.stacks import ARC, WHOLE, Stacks
 from opcore.store import kept, owned
 from opcore.symboltable import SymbolTable
-from opctld.flush.backlog import SeriesKey
 from opctld.flush.writer import SessionWriter
 from tests.support.entries import entry_of
 

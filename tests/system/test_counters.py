@@ -12,7 +12,7 @@ import pytest
 import opctl
 from opcollect.perf import cgroups
 from opcollect.sampling import moves
-from opcore.store import layout
+from opcore.store import access, layout
 from tests.support.checks import assert_refused, wait_until
 from tests.support.command import ALICE, BOB, as_user
 from tests.support.programs import compile_c, inside, run, waiting
@@ -168,11 +168,11 @@ def test_cgroup_is_exact_only_without_a_gap_and_other_events_start_afresh(cli, c
 
     assert (row_of(cli)["value"], row_of(cli)["exact"]) == (0, True)
     with (
-        layout.open_for_reading(str(cli.session_dir)) as root,
+        access.open_for_reading(str(cli.session_dir)) as root,
         layout.open_session(root, "current") as session,
     ):
         entries = layout.read_journal(session).entries
-    (row,) = [entry for entry in entries if entry.kind == "counts"][-1].on.rows
+    (row,) = [entry for entry in entries if entry.kind == "counts"][-1].rows
     assert row["value"] == pytest.approx(40000, rel=0.02)
 
 

@@ -7,8 +7,8 @@ import pytest
 import opctl
 from opcore.store.bounds import Bounds
 from tests.support.command import ALICE, OPCTL
+from tests.support.maintenance import noise
 from tests.support.stores import MINUTE, NOON, counts, writing
-from tests.support.upkeep import noise
 from tests.support.users import User
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import opctl
-from opcore.store import layout
+from opcore.store import access, layout
 from tests.support import perffiles, replay
 from tests.support.command import ALICE, OPCTL
 from tests.support.perfdata import at_home, by_image, opctl_report, perf_report, record
@@ -254,7 +254,7 @@ def test_import_becomes_current_once_and_the_journal_says_whence(cli, scratch):
     assert imported(cli, first, "--force", "--session", "twin")["session"] == "twin"
     totals = [cli.stored("host", session=name) for name in ("current", "previous", "twin")]
     assert totals == [{"elsewhere": 5}, {"elsewhere": 3}, {"elsewhere": 3}]
-    with layout.open_for_reading(str(cli.session_dir)) as root:
+    with access.open_for_reading(str(cli.session_dir)) as root:
         entry = layout.read_journal(layout.open_session(root, "twin")).entries[0]
     assert (entry.kind, entry.profiler, entry.path) == (
         "import",

@@ -8,7 +8,7 @@ import pytest
 
 import opctl
 from opcollect.perf import probes
-from opcollect.sampling.sampler import online_cpus
+from opcollect.perf.cpus import online_cpus
 from tests.support.checks import assert_balanced, assert_refused, assert_share, wait_until
 from tests.support.command import FREQUENCY, has_ended
 from tests.support.programs import hpcc_in, run

@@ -12,7 +12,7 @@ import pytest
 import opctl
 from opcore import locations
 from opcore.locations import socket_name
-from opctld import app
+from opctld import startup
 from opctld.server.limits import MAX_CONNECTIONS_A_USER
 from tests.support.checks import assert_refused, wait_until
 from tests.support.command import ALICE, BOB, as_user
@@ -235,7 +235,9 @@ def test_ordinary_user_who_starts_the_default_daemon_hears_of_sudo_and_record(sc
     monkeypatch.setattr(locations, "DEFAULT_SESSION_DIR", str(scratch / "closed" / "opctl"))
     (scratch / "closed").mkdir(0o755)
 
-    outcome = as_user(ALICE, lambda: app._owning(locations.DEFAULT_SESSION_DIR, None).__enter__())
+    outcome = as_user(
+        ALICE, lambda: startup.own_store(locations.DEFAULT_SESSION_DIR, None).__enter__()
+    )
 
     assert "sudo" in outcome.hint
     assert "opctl record" in outcome.hint

@@ -5,11 +5,12 @@ import shutil
 import subprocess
 import time
 
+import psutil
 import pytest
 
 import opctl
 from opcollect.perf import netlink
-from tests.support.checks import assert_share
+from tests.support.checks import assert_share, wait_until
 from tests.support.command import ALICE, FREQUENCY, OPCTL
 from tests.support.programs import compile_c, compile_plugin, run, waiting
 
@@ -107,6 +108,8 @@ def test_binary_overwritten_before_the_daemon_saw_it_is_never_misnamed(cli, scra
     first, second = (compile_c(scratch / f"v{n}", "spin.c", f"-DHOT=hot_v{n}") for n in (1, 2))
     daemon = cli.start("--image", first, "--buffer-size", "1M")
     daemon.suspend()
+    threads = [psutil.Process(thread.id) for thread in daemon.threads()]
+    wait_until(lambda: all(one.status() == psutil.STATUS_STOPPED for one in threads))
     run(first, 0.2)
     shutil.copy(second, first)
     daemon.resume()

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 import opctl
-from opanalysis.load.inventory import verify
+from opanalysis.load.verification import verify
 from opcore.settings import Settings
 from opcore.store import layout, owned
 from opcore.store.bounds import Bounds
 from opctld.maintenance.tiers import DAY_NS as DAY
 from opctld.maintenance.tiers import HOUR_NS as HOUR
+from tests.support.maintenance import MB, disk_usage, keep, maintain, maintained, noise, put
 from tests.support.stores import MINUTE, NOON, writing
-from tests.support.upkeep import MB, disk_usage, keep, noise, put, tend, tended
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-full"
 
@@ -24,7 +24,7 @@ RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-full"
 def store(tmp_path, monkeypatch):
     """A new store, whose default bound is 1M."""
     monkeypatch.setattr("opcore.store.bounds._MAX_DISK", MB)
-    with tended(tmp_path) as store:
+    with maintained(tmp_path) as store:
         yield store
 
 
@@ -53,11 +53,11 @@ def sessions(path):
 
 
 def test_new_store_is_bounded_also_for_the_next_daemon(store):
-    assert tend(store, NOON).max_bytes == MB
+    assert maintain(store, NOON).max_bytes == MB
     flood(store, NOON)
     del store.maintenance
 
-    status = tend(store, NOON + 2 * HOUR)
+    status = maintain(store, NOON + 2 * HOUR)
 
     assert (status.notice, status.problem, status.expired > 0) == (None, None, True)
     assert 0.8 * MB < disk_usage(store.path) <= MB
@@ -66,10 +66,10 @@ def test_new_store_is_bounded_also_for_the_next_daemon(store):
 @pytest.mark.parametrize("chosen", [{"max_disk": "none"}, {"max_disk": "1G"}, {"retention": "9d"}])
 def test_history_that_a_forgotten_option_allowed_does_not_fall_to_the_default(store, chosen):
     flood(store, NOON)
-    assert tend(store, NOON + 2 * HOUR, **chosen).expired == 0
+    assert maintain(store, NOON + 2 * HOUR, **chosen).expired == 0
     del store.maintenance
 
-    status = tend(store, NOON + 2 * HOUR)
+    status = maintain(store, NOON + 2 * HOUR)
 
     assert status.expired == 0
     assert MB < status.bytes < status.max_bytes < 4 * status.bytes
@@ -82,13 +82,13 @@ def test_released_store_gets_no_bound_and_is_told_how_to_opt_in(tmp_path, monkey
         flood(store, NOON + 900 * DAY)
         before = by_owner(path)
         for _ in range(2):
-            status = tend(store, NOON + 900 * DAY + 2 * HOUR)
+            status = maintain(store, NOON + 900 * DAY + 2 * HOUR)
 
         assert (status.max_bytes, by_owner(path)) == (None, before)
         assert 'max_disk = "1M"' in status.notice
         assert caplog.text.count(status.notice) == 1
         declined = dict.fromkeys(("max_disk", "bounded_sessions", "max_job_archives"), "none")
-        assert tend(store, NOON + 900 * DAY + 2 * HOUR, **declined).notice is None
+        assert maintain(store, NOON + 900 * DAY + 2 * HOUR, **declined).notice is None
         assert Bounds.load(store.root) is None
 
 
@@ -98,7 +98,7 @@ def test_damaged_defaults_delete_nothing(store, content):
     (store.path / "bounds.json").write_text(content)
     del store.maintenance
 
-    status = tend(store, NOON + 2 * HOUR)
+    status = maintain(store, NOON + 2 * HOUR)
 
     assert (status.expired, status.max_bytes, bool(status.notice)) == (0, None, True)
 
@@ -110,7 +110,7 @@ def test_nightly_sessions_stay_within_the_bound_at_the_cost_of_the_largest_user(
         put(store, keep(store, "/modest", 10, day), {1: 1}, NOON + day * DAY, owner=1)
         flood(store, NOON + day * DAY, minutes=40)
         save(store, f"nightly-2026-01-0{day + 1}")
-        status = tend(store, NOON + day * DAY + HOUR)
+        status = maintain(store, NOON + day * DAY + HOUR)
         assert (status.problem, disk_usage(store.path) <= MB) == (None, True)
 
     counted = by_owner(store.path)
@@ -124,7 +124,7 @@ def test_question_about_a_time_finds_the_rest_of_a_nightly_session(store):
     put(store, "/a", {1: 10}, NOON + 8 * DAY)
     save(store, "nightly-2026-01-09")
 
-    assert tend(store, NOON + 9 * DAY, retention="8d").expired == 1
+    assert maintain(store, NOON + 9 * DAY, retention="8d").expired == 1
     assert opctl.load(store.path, since=(NOON + 7 * DAY) // 10**9).total == 10
 
 
@@ -133,7 +133,7 @@ def test_nightly_session_goes_once_all_of_it_has_expired(store):
         put(store, "/a", {1: 1}, NOON + day * DAY)
         save(store, f"nightly-2026-01-0{day + 1}")
 
-    tend(store, NOON + 3 * DAY, retention="36h")
+    maintain(store, NOON + 3 * DAY, retention="36h")
 
     assert sessions(store.path) == ["current", "nightly-2026-01-03"]
 
@@ -143,8 +143,8 @@ def test_older_stores_nightly_sessions_expire_only_once_they_are_listed(tmp_path
         flood(store, NOON)
         save(store, "nightly-2026-01-01")
 
-        assert tend(store, NOON + 2 * HOUR, max_disk="1M").expired == 0
-        status = tend(store, NOON + 2 * HOUR, max_disk="1M", bounded_sessions="nightly-*")
+        assert maintain(store, NOON + 2 * HOUR, max_disk="1M").expired == 0
+        status = maintain(store, NOON + 2 * HOUR, max_disk="1M", bounded_sessions="nightly-*")
 
     assert (status.problem, status.expired > 0, disk_usage(tmp_path) <= MB) == (None, True, True)
 
@@ -157,7 +157,7 @@ def test_unfinished_flush_in_a_nightly_session_is_not_merged_into_it(store):
     journal.write_bytes(journal.read_bytes()[: len(committed) + 5])
     save(store, "nightly-2026-01-01")
 
-    assert tend(store, NOON + 3 * DAY).problem is None
+    assert maintain(store, NOON + 3 * DAY).problem is None
     assert by_owner(store.path) == {0: 1}
 
 
@@ -171,7 +171,7 @@ def test_kept_file_that_only_a_part_refers_to_stays(store):
     parts.mkdir()
     (store.path / "samples/run").rename(parts / "rank0")
 
-    assert tend(store, NOON + 9 * DAY, retention="1d").problem is None
+    assert maintain(store, NOON + 9 * DAY, retention="1d").problem is None
 
     assert [path.stem for path in store.path.glob("images/*")] == [image.binary]
     assert by_owner(store.path) == {0: 1}
@@ -182,7 +182,7 @@ def test_another_hosts_directory_does_not_count(store):
     (store.path / "hosts/other").mkdir(parents=True)
     (store.path / "hosts/other/reserve").write_bytes(bytes(2 * MB))
 
-    status = tend(store, NOON)
+    status = maintain(store, NOON)
 
     assert (status.problem, status.bytes < MB) == (None, True)
 

@@ -237,7 +237,11 @@ def test_image_filter_and_dependents(machine, listed, dependents, kept):
         machine.samples[0].write(sample(10, pid, TEXT, mode=KERNEL))
 
     assert {f"{app} {image}" for app, image, _ in machine.counts()} == kept
-    assert machine.counters() == {"received": 8, "kept": len(kept), "filtered_image": 8 - len(kept)}
+    assert machine.counters() == {
+        "received": 8,
+        "accepted": len(kept),
+        "filtered_image": 8 - len(kept),
+    }
 
 
 def test_lost_samples_are_counted(machine):

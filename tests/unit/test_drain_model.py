@@ -127,7 +127,7 @@ def test_drain_agrees_with_the_model(history, listed, dependents, position):
 
     assert found == expected
     counters = machine.drain.counters()
-    assert counters["received"] == taken == counters["kept"] + counters["filtered_image"]
+    assert counters["received"] == taken == counters["accepted"] + counters["filtered_image"]
 
 
 @settings(max_examples=300)
@@ -145,7 +145,7 @@ def test_junk_records_never_break_the_accounting(junk):
     machine.drain.drain((1 << 64) - 2)
     counters = machine.drain.seal()
 
-    assert sum(s.histogram.samples for s in machine.drain.collect()) == counters["kept"]
-    fates = ("kept", "filtered_", "dropped_")
+    assert sum(s.histogram.samples for s in machine.drain.collect()) == counters["accepted"]
+    fates = ("accepted", "filtered_", "dropped_")
     assert counters["received"] == sum(n for name, n in counters.items() if name.startswith(fates))
     assert machine.samples[0].unread == 0

@@ -9,16 +9,16 @@ import pytest
 
 import opctl
 from opanalysis.archives.writing import write_archive
-from opanalysis.load import inventory, job_archives
+from opanalysis.load import job_archives, verification
 from opcore import locations
-from opcore.store import blocks, journal, layout, owned, served
+from opcore.store import access, blocks, journal, layout, owned, served
 from opcore.store.descriptor_passing import descriptor_client_for
 from opcore.store.samplefile import SampleFile
 from opctl.cli import main
 from tests.support.entries import entry_of
+from tests.support.maintenance import maintain
 from tests.support.serving import Served
 from tests.support.stores import MINUTE, NOON, clock_at, counts, writing
-from tests.support.upkeep import tend
 
 SECOND, HOUR, DAY = MINUTE // 60, 60 * MINUTE, 1440 * MINUTE
 ME = os.geteuid()
@@ -83,7 +83,7 @@ def either(request, week, scratch):
     with (
         Served(scratch / "socket", week.root) as server,
         mock.patch("opcore.locations.socket_candidates", return_value=[server.path]),
-        mock.patch.object(layout, "open_for_reading", served.open_served),
+        mock.patch.object(access, "open_for_reading", served.open_served),
     ):
         yield week
         descriptor_client_for(week.path).connect().close()
@@ -187,7 +187,7 @@ def test_an_archive_beside_its_store_counts_once(week, tmp_path, is_compacted):
     run(week, "friday", 30, NOON + 4 * DAY, job="8", offset=40 * SECOND)
     owned.remove_saved(week.root, "night-1")
     if is_compacted:
-        tend(week, NOON + 9 * DAY)
+        maintain(week, NOON + 9 * DAY)
 
     profile = opctl.load(week.path, archive=tmp_path / "all", since=0)
 
@@ -290,7 +290,7 @@ def test_a_rotation_doubles_no_run(week, command):
 
 def test_verify_finds_no_damage_in_a_session_that_is_removed_meanwhile(week):
     with interrupted(lambda: owned.remove_saved(week.root, "night-1"), 0):
-        assert inventory.verify(week.path).problems == []
+        assert verification.verify(week.path).problems == []
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.keys import Key
 from opcore.store import blocks, journal, samplefile
-from opcore.store.expansion import Allowance
+from opcore.store.expansion import ExpansionBudget
 from opcore.store.samplefile import SampleFile
 from tests.support import oldsessions, replay
 from tests.support import perffiles as files
@@ -206,7 +206,7 @@ def test_whatever_is_written_needs_none_of_the_allowance():
         START + samplefile.encode_counts(1, 0, 1, alike), samplefile.MAGIC, ""
     ).blocks[1:]
 
-    decoded = samplefile.decode_counts(block._replace(allowance=Allowance(0)))
+    decoded = samplefile.decode_counts(block._replace(budget=ExpansionBudget(0)))
 
     assert [histogram.samples for _, histogram in decoded] == [2000] * 100
 

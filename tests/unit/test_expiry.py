@@ -18,11 +18,12 @@ from opctld.maintenance.scheduler import Maintenance
 from opctld.maintenance.tiers import DAY_NS as DAY
 from opctld.maintenance.tiers import HOUR_NS as HOUR
 from opctld.resolve.images import Images
-from tests.support.stores import MINUTE, NOON, writing
-from tests.support.upkeep import (
+from tests.support.maintenance import (
     MB,
     disk_usage,
     keep,
+    maintain,
+    maintained,
     noise,
     put,
     sample_file,
@@ -30,14 +31,13 @@ from tests.support.upkeep import (
     some_history,
     sound,
     steps,
-    tend,
-    tended,
 )
+from tests.support.stores import MINUTE, NOON, writing
 
 
 @pytest.fixture
 def store(tmp_path):
-    with tended(tmp_path) as store:
+    with maintained(tmp_path) as store:
         yield store
 
 
@@ -47,7 +47,7 @@ def test_retention_bounds_the_journal_and_accounts_for_what_it_removes(store):
         store.begin(at=NOON + day * DAY)
         for owner in (1, None):
             put(store, "/a", {1: 5}, NOON + day * DAY, owner=owner)
-        status = tend(store, NOON + day * DAY + 2 * HOUR, retention="3d")
+        status = maintain(store, NOON + day * DAY + 2 * HOUR, retention="3d")
         sizes.append((store.path / "samples/current/journal").stat().st_size)
 
     report = sound(store.path).report()
@@ -59,11 +59,11 @@ def test_retention_bounds_the_journal_and_accounts_for_what_it_removes(store):
 
 def test_samples_that_arrive_after_their_time_expired_are_counted_too(store):
     put(store, "/a", {1: 1}, NOON)
-    tend(store, NOON + 9 * DAY, retention="1d")
+    maintain(store, NOON + 9 * DAY, retention="1d")
     put(store, "/a", {1: 10}, NOON)
 
     assert sound(store.path).total == 10
-    assert tend(store, NOON + 9 * DAY, retention="1d").expired == 11
+    assert maintain(store, NOON + 9 * DAY, retention="1d").expired == 11
     assert not list(store.path.rglob("*.samples"))
 
 
@@ -72,7 +72,7 @@ def test_max_disk_takes_the_oldest_of_the_largest_user(store):
     for minute in range(100):
         put(store, "/greedy", noise(minute), NOON + minute * MINUTE, owner=2)
 
-    status = tend(store, NOON + 2 * HOUR, max_disk="1M")
+    status = maintain(store, NOON + 2 * HOUR, max_disk="1M")
 
     starts = [start for start, _, _ in slices(store.path)]
     assert starts == [NOON - HOUR] + [NOON + n * MINUTE for n in range(101 - len(starts), 100)]
@@ -87,7 +87,7 @@ def test_many_rebuilt_binaries_count_against_whoever_ran_them(store):
     for build in range(200):
         put(store, keep(store, "/a.out", 10, build), {1: 1}, NOON + build * MINUTE, owner=2)
 
-    tend(store, NOON + 4 * HOUR, max_disk="1M")
+    maintain(store, NOON + 4 * HOUR, max_disk="1M")
 
     owners = Counter(series.owner for series in sound(store.path).series)
     assert owners[1] == 1
@@ -100,10 +100,10 @@ def test_running_program_keeps_its_file_and_pushes_out_nobody_else(store):
     store.needed.append(keep(store, "/huge", 2 * MB))
     put(store, store.needed[0], {1: 1}, NOON, owner=2)
 
-    assert "running programs" in tend(store, NOON + HOUR, max_disk="1M").problem
+    assert "running programs" in maintain(store, NOON + HOUR, max_disk="1M").problem
     assert {series.owner for series in sound(store.path).series} == {1}
     store.needed.clear()
-    assert tend(store, NOON + HOUR, max_disk="1M").problem is None
+    assert maintain(store, NOON + HOUR, max_disk="1M").problem is None
 
 
 def test_kept_file_that_comes_into_use_during_a_pass_stays(store):
@@ -120,11 +120,11 @@ def test_kept_file_that_comes_into_use_during_a_pass_stays(store):
 def test_kept_files_of_an_import_that_is_under_way_stay(store):
     with owned.adding_sessions(store.root):
         image = keep(store, "/imported", 10)
-        tend(store, NOON, retention="1d")
+        maintain(store, NOON, retention="1d")
         owned.prune_kept(store.root)
         assert [path.stem for path in store.path.glob("images/*")] == [image.binary]
 
-    tend(store, NOON, retention="1d")
+    maintain(store, NOON, retention="1d")
     assert not list(store.path.glob("images/*"))
 
 
@@ -138,7 +138,7 @@ def test_saved_session_stays_whole_until_it_is_removed(tmp_path):
         saved = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
         put(store, "/b", {1: 1}, NOON + 50 * DAY)
 
-        status = tend(store, NOON + 50 * DAY, max_disk="1M", retention="1d")
+        status = maintain(store, NOON + 50 * DAY, max_disk="1M", retention="1d")
 
     assert "opctl remove" in status.problem
     assert {path: path.read_bytes() for path in saved} == saved
@@ -156,10 +156,10 @@ def test_disk_too_full_to_rewrite_costs_no_more_samples_than_need_go(store):
         put(store, "/a", noise(minute), NOON + minute * MINUTE)
 
     with mock.patch("os.fsync", side_effect=OSError(errno.ENOSPC, "No space left on device")):
-        failed = tend(store, NOON + 2 * HOUR, max_disk="1M")
+        failed = maintain(store, NOON + 2 * HOUR, max_disk="1M")
     assert "No space" in failed.problem
     assert not list(store.path.rglob(".*"))
-    status = tend(store, NOON + 2 * HOUR, max_disk="1M")
+    status = maintain(store, NOON + 2 * HOUR, max_disk="1M")
 
     assert (status.problem, status.expired) == (None, failed.expired)
     assert 0.8 * MB < status.bytes <= MB

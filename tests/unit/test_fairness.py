@@ -9,7 +9,8 @@ from opcollect.unwind.tables import Tables
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.keys import Key
-from opctld.flush.backlog import Backlog, SeriesKey
+from opcore.model.series import SeriesKey
+from opctld.flush.backlog import Backlog
 from opctld.resolve.fairness import FairCache, FairWorkerPool, Quota, TimeBudget
 from tests.support import replay
 from tests.support.command import ALICE, BOB

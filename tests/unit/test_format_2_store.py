@@ -12,7 +12,7 @@ from opcore.model.frames import SymbolicFunction
 from opcore.model.images import Image
 from opcore.model.keys import Key
 from opcore.model.stacks import TRUNCATED, WHOLE
-from opcore.store import blocks, entries, journal, kept, layout, samplefile
+from opcore.store import access, blocks, entries, journal, kept, layout, samplefile
 from opcore.store.job_files import JobReader
 from opcore.store.job_record import JobRecord
 from opcore.symboltable import SymbolTable
@@ -78,7 +78,7 @@ def test_it_is_sound(store):
 def test_kept_symbols_have_their_files_aliases_and_folded_names(store):
     library = library_of(opctl.load(store, session="python").series)
 
-    with layout.open_for_reading(str(store)) as root:
+    with access.open_for_reading(str(store)) as root:
         table = SymbolTable.from_bytes(kept.load(root, library.symbols))
 
     assert [(*table[index], *table.details(index)) for index in range(len(table))] == [
@@ -119,7 +119,7 @@ def test_series_have_their_thread_names_and_symbolic_frames(store):
 
 
 def test_journal_has_the_entries_of_a_recording(store):
-    with layout.open_for_reading(f"{store}/samples/python") as session:
+    with access.open_for_reading(f"{store}/samples/python") as session:
         found = layout.read_journal(session)
 
     ((on, ending),) = [(span.on, span.ending) for span in found.spans()]
@@ -147,7 +147,7 @@ def test_job_records_are_found_by_job_and_by_day(store):
         | {"command": [b"./solver", b"caf\xe9"], "exit_status": -9, "of-a-later-opctl": [1, 2]}
     )
 
-    with layout.open_for_reading(f"{store}/samples/python") as session:
+    with access.open_for_reading(f"{store}/samples/python") as session:
         reader = JobReader(session)
         found = [reader.find(job) for job in ("4713", "4714", None)]
         assert found == [[finished], [sleeper], [recording]]

@@ -16,8 +16,8 @@ from opcore.store import blocks, journal
 from opcore.store.samplefile import SampleFile
 from opctld.maintenance.tiers import DAY_NS as DAY
 from tests.support.command import Opctl
+from tests.support.maintenance import maintain, maintained, put, sample_file, sound, steps
 from tests.support.stores import MINUTE, NOON, stacks
-from tests.support.upkeep import put, sample_file, sound, steps, tend, tended
 
 FRAMES = (SymbolicFunction(Image("/run.py"), "main"), 5), (Image("/a"), 3)
 
@@ -30,7 +30,7 @@ def format_of(path):
 @pytest.fixture
 def store(tmp_path):
     """It has three minutes of /a and /b, in files of format 1."""
-    with tended(tmp_path) as store:
+    with maintained(tmp_path) as store:
         for minute in range(3):
             put(store, "/a", {1: 1}, NOON + minute * MINUTE)
             put(store, "/b", {1: 1}, NOON + minute * MINUTE)
@@ -110,11 +110,11 @@ def test_file_that_is_raised_while_it_is_compacted_stays_raised(store):
 def test_compaction_and_expiry_alone_leave_the_format(store):
     put(store, "/c", {1: 1}, NOON + 2 * DAY)
 
-    tend(store, NOON + 2 * DAY)
+    maintain(store, NOON + 2 * DAY)
     merged = [one.histogram.samples for one in sound(store.path).series]
     assert (format_of(sample_file(store, "a")), merged) == (1, [3, 3, 1])
 
-    assert tend(store, NOON + 2 * DAY, retention="1d").expired == 6
+    assert maintain(store, NOON + 2 * DAY, retention="1d").expired == 6
     assert sound(store.path).total == 1
 
 

@@ -4,6 +4,7 @@ import opctl
 from opcore.store import owned
 from opctld.flush.flusher import Flusher
 from opctld.flush.writer import SessionWriter
+from opctld.maintenance.rationing import Rations
 from opctld.resolve.tracker import Tracker
 from tests.support import replay
 
@@ -17,7 +18,11 @@ def test_each_vm_gets_a_pair_of_images_that_can_be_selected(tmp_path):
     machine.drain.drain(replay.SECOND)
     with owned.own(str(tmp_path)) as root:
         Flusher(
-            machine.drain, Tracker(machine.drain, root), SessionWriter(root), ["cycles"]
+            machine.drain,
+            Tracker(machine.drain, root),
+            SessionWriter(root),
+            ["cycles"],
+            Rations(root).admit,
         ).flush()
 
     def images(**selection):

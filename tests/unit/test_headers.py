@@ -13,13 +13,13 @@ from opanalysis.exports.options import Options
 from opanalysis.render import table
 from opanalysis.reports.view import View
 from opanalysis.times import format_local
-from opanalysis.warning_list import Warnings, unfolded
+from opanalysis.warning_list import Warnings, uncollapsed
 from opcore.model.stacks import TRUNCATED
 from opcore.store import owned
 from tests.support.command import OPCTL, Opctl
 from tests.support.entries import entry_of
+from tests.support.maintenance import maintain
 from tests.support.stores import MINUTE, NOON, clock_at, counts, stacks, writing
-from tests.support.upkeep import tend
 
 ALICE, BOB = 61001, 61002
 LATER = NOON + 10 * MINUTE
@@ -287,7 +287,7 @@ def test_expiry_is_told_of_the_job_that_it_cut_and_of_no_other(tmp_path):
         for minute, job in ((0, "1"), (1, "1"), (30, "2")):
             start = NOON + minute * MINUTE
             store.flush(counts("[kernel]", {1: 10}, start=start, job=job), at=start + MINUTE)
-        tend(store, NOON + 61 * MINUTE + HALF, retention="1h")
+        maintain(store, NOON + 61 * MINUTE + HALF, retention="1h")
 
     def expired(**selection):
         return opctl.load(tmp_path, **selection).report()["accounting"].get("expired", 0)
@@ -336,4 +336,8 @@ def test_only_similar_warnings_are_collapsed():
     assert warnings[0] == "first"
     assert warnings[1].startswith(f"{given[0]} (and 5 more like it")
     assert warnings[2:] == given[6:]
-    assert unfolded(warnings) == unfolded(pickle.loads(pickle.dumps(warnings))) == ["first", *given]
+    assert (
+        uncollapsed(warnings)
+        == uncollapsed(pickle.loads(pickle.dumps(warnings)))
+        == ["first", *given]
+    )

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import opctl
-from opanalysis.load.inventory import verify
+from opanalysis.load.verification import verify
 from opcore.model.images import ANON_IMAGE
 from opcore.store import blocks, layout, owned, samplefile
 from opctld.maintenance import compaction
@@ -18,23 +18,23 @@ from opctld.maintenance.tiers import DAY_NS as DAY
 from opctld.maintenance.tiers import HOUR_NS as HOUR
 from opctld.resolve.images import Images
 from tests.support.entries import entry_of
-from tests.support.stores import MINUTE, NOON, clock_at, counts, stacks, writing
-from tests.support.upkeep import (
+from tests.support.maintenance import (
     keep,
+    maintain,
+    maintained,
     put,
     sample_file,
     slices,
     some_history,
     sound,
     steps,
-    tend,
-    tended,
 )
+from tests.support.stores import MINUTE, NOON, clock_at, counts, stacks, writing
 
 
 @pytest.fixture
 def store(tmp_path):
-    with tended(tmp_path) as store:
+    with maintained(tmp_path) as store:
         yield store
 
 
@@ -43,14 +43,14 @@ def test_slices_are_minutes_for_a_day_then_hours_for_35_then_days(store):
         put(store, "/a", {1: 1, start % 97: 2}, start)
     rows = opctl.load(store.path).rows("address")
 
-    tend(store, NOON + DAY + HOUR - 1)
+    maintain(store, NOON + DAY + HOUR - 1)
     minutes = [(NOON, MINUTE, 6), (NOON + MINUTE, MINUTE, 3), (NOON + HOUR, MINUTE, 3)]
     assert slices(store.path) == minutes
-    tend(store, NOON + DAY + HOUR)
+    maintain(store, NOON + DAY + HOUR)
     assert slices(store.path) == [(NOON, HOUR, 9), minutes[2]]
-    tend(store, NOON + 35 * DAY + 12 * HOUR - 1)
+    maintain(store, NOON + 35 * DAY + 12 * HOUR - 1)
     assert slices(store.path) == [(NOON, HOUR, 9), (NOON + HOUR, HOUR, 3)]
-    tend(store, NOON + 35 * DAY + 12 * HOUR)
+    maintain(store, NOON + 35 * DAY + 12 * HOUR)
     assert slices(store.path) == [(NOON - 12 * HOUR, DAY, 12)]
     assert opctl.load(store.path).rows("address") == rows
 
@@ -58,11 +58,11 @@ def test_slices_are_minutes_for_a_day_then_hours_for_35_then_days(store):
 def test_pass_with_nothing_to_do_replaces_no_file(store):
     for minute in range(120):
         put(store, "/a", {minute: 1}, NOON + minute * MINUTE)
-    tend(store, NOON + 2 * DAY, retention="47h")
+    maintain(store, NOON + 2 * DAY, retention="47h")
     inodes = {path: path.stat().st_ino for path in store.path.rglob("*")}
 
     with mock.patch("os.rename", side_effect=AssertionError):
-        assert tend(store, NOON + 2 * DAY, retention="47h").problem is None
+        assert maintain(store, NOON + 2 * DAY, retention="47h").problem is None
 
     assert {path: path.stat().st_ino for path in store.path.rglob("*")} == inodes
 
@@ -71,7 +71,7 @@ def test_slice_that_reaches_into_the_next_hour_widens_its_own(store):
     ((address, histogram),) = counts("/a", {1: 1}, start=NOON + 56 * MINUTE).items()
     store.flush({address._replace(duration_ns=7 * MINUTE): histogram})
 
-    tend(store, NOON + 2 * DAY)
+    maintain(store, NOON + 2 * DAY)
 
     assert slices(store.path) == [(NOON, 63 * MINUTE, 1)]
 
@@ -81,7 +81,7 @@ def test_samples_keep_their_host_when_it_was_renamed(store):
     store.begin(at=NOON + 30 * MINUTE, host="node2")
     put(store, "/a", {1: 2}, NOON + 31 * MINUTE)
 
-    tend(store, NOON + 50 * DAY)
+    maintain(store, NOON + 50 * DAY)
 
     hosts = {row["host"]: row["samples"] for row in sound(store.path).rows("host")}
     assert hosts == {"node1": 1, "node2": 2}
@@ -101,10 +101,10 @@ def test_stacks_merge_and_keep_the_files_of_their_callers_until_they_expire(stor
     store.flush(stacks({((leaf, 1),): 1}, start=NOON + DAY))
     before = all_stacks(store.path)
 
-    tend(store, NOON + 2 * DAY, retention="3d")
+    maintain(store, NOON + 2 * DAY, retention="3d")
     owned.prune_kept(store.root)
     assert all_stacks(store.path) == before
-    tend(store, NOON + 3 * DAY + HOUR, retention="3d")
+    maintain(store, NOON + 3 * DAY + HOUR, retention="3d")
     assert [path.stem for path in store.path.glob("images/*")] == [leaf.binary]
 
 
@@ -130,7 +130,7 @@ def test_jit_names_are_those_of_a_store_that_was_never_compacted(store, tmp_path
                 stored = {"stored": sum(offsets.values())}
                 one.writer.commit(series, stored, {0: {(pid, 1): names}} if names else {})
             if flush % 13 == 12:
-                assert tend(store, NOON + flush * DAY).problem is None
+                assert maintain(store, NOON + flush * DAY).problem is None
                 assert named(store.path) == named(tmp_path / "plain")
 
     assert named(store.path) == named(tmp_path / "plain")
@@ -152,7 +152,7 @@ def test_crash_at_any_change_of_the_disk_loses_and_doubles_nothing(store, tmp_pa
         name: copying(getattr(os, name)) for name in ("fsync", "fdatasync", "rename", "unlink")
     }
     with mock.patch.multiple(os, **calls):
-        tend(store, now, retention="2d")
+        maintain(store, now, retention="2d")
 
     assert {sound(crashed).total for crashed in crashes} == {66, 11}
     for crashed in crashes:
@@ -160,7 +160,7 @@ def test_crash_at_any_change_of_the_disk_loses_and_doubles_nothing(store, tmp_pa
             revived.maintenance = Maintenance(
                 revived.root, revived.writer, Images(revived.root), list
             )
-            assert tend(revived, now, retention="2d").expired == 55
+            assert maintain(revived, now, retention="2d").expired == 55
         assert slices(crashed) == slices(store.path)
         assert not list(crashed.rglob(".*"))
 
@@ -187,7 +187,7 @@ def test_reader_with_an_old_journal_misses_nothing_that_a_later_flush_was_merged
         journal = real(session)
         if journal.committed == 1:
             put(store, "/a", {1: 10}, NOON)
-            tend(store, NOON + 2 * DAY)
+            maintain(store, NOON + 2 * DAY)
         return journal
 
     with mock.patch.object(layout, "read_journal", overtaken):
@@ -201,7 +201,7 @@ def test_journal_that_lost_its_end_does_not_take_merged_samples_along(tmp_path):
         put(store, "/a", {1: 1}, NOON)
         early = journal.read_bytes()
         put(store, "/a", {1: 10}, NOON)
-        tend(store, NOON)
+        maintain(store, NOON)
     journal.write_bytes(early)
 
     assert opctl.load(tmp_path).total == 11
@@ -224,7 +224,7 @@ def test_damaged_bytes_and_what_a_later_opctl_wrote_are_carried_over(store):
     ]
     path.write_bytes(data + b"".join(later))
 
-    tend(store, NOON + 2 * DAY)
+    maintain(store, NOON + 2 * DAY)
 
     damaged = [data[block.position : block.end] for block in (first, third)]
     assert all(piece in path.read_bytes() for piece in damaged + later)
@@ -238,7 +238,7 @@ def test_file_of_a_newer_format_is_left_alone_with_all_that_it_may_refer_to(stor
     newer = store.path / "samples/current/0/newer.samples"
     newer.write_bytes(content := b"OPCTLSMP\x03\x00\xfc\xff" + b"whatever comes next")
 
-    status = tend(store, NOON + 9 * DAY, retention="1d")
+    status = maintain(store, NOON + 9 * DAY, retention="1d")
 
     assert "has format 3" in status.problem
     assert (status.expired, newer.read_bytes()) == (66, content)
@@ -261,7 +261,7 @@ def test_journal_shrinks_with_its_totals_and_spans_unchanged(store):
         return len(journal.entries), ([*map(vars, journal.spans())], hours, journal.entries[-1])
 
     entries, facts = told()
-    tend(store, NOON + 2 * DAY)
+    maintain(store, NOON + 2 * DAY)
 
     assert entries > 240
     assert told() == (13, facts)
@@ -288,7 +288,7 @@ def test_changes_of_rate_age_with_their_slices_and_stops_stay(store):
     store.writer.commit()
 
     def spans(now):
-        assert tend(store, now).problem is None
+        assert maintain(store, now).problem is None
         profile = sound(store.path)
         assert profile.total == profile.report()["accounting"]["stored"] == 179
         return [

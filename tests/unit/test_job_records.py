@@ -15,8 +15,8 @@ from opcore.store.job_record import JobRecord
 from opctld.flush.writer import SessionWriter
 from opctld.maintenance.tiers import DAY_NS as DAY
 from opctld.server.user_view import UserView
+from tests.support.maintenance import disk_usage, maintain, maintained, put, sound
 from tests.support.stores import MINUTE, NOON
-from tests.support.upkeep import disk_usage, put, sound, tend, tended
 
 TODAY = NOON // DAY
 
@@ -28,7 +28,7 @@ def record(job, start=NOON, length=MINUTE, **fields):
 
 @pytest.fixture
 def store(tmp_path):
-    with tended(tmp_path) as store:
+    with maintained(tmp_path) as store:
         yield store
 
 
@@ -254,7 +254,7 @@ def test_records_count_in_the_size_and_pass_through_recovery_save_and_reset(stor
     store.writer = SessionWriter(store.root)
     store.writer.commit()
 
-    status = tend(store, NOON + 2 * DAY)
+    status = maintain(store, NOON + 2 * DAY)
 
     assert (status.problem, sound(store.path).total) == (None, 1)
     assert status.bytes == pytest.approx(disk_usage(store.path), abs=4095)
@@ -282,10 +282,10 @@ def test_days_go_once_they_are_older_than_the_retention_and_every_sample(store, 
     old, lasting = record(1), record(2, length=9 * DAY)
     job_files.append(session, [old, lasting])
     put(store, "/a", {1: 1}, NOON + 9 * DAY)
-    tend(store, NOON + 10 * DAY)
+    maintain(store, NOON + 10 * DAY)
     assert listed(session) == [old, lasting]
 
-    tend(store, NOON + 10 * DAY, retention="2d")
+    maintain(store, NOON + 10 * DAY, retention="2d")
 
     assert (listed(session), found(session, 1), found(session, 2)) == ([lasting], [], [lasting])
     assert sorted(path.name for path in jobs.iterdir()) == [f"{TODAY + 8}", f"{TODAY + 9}", "index"]
@@ -298,9 +298,9 @@ def test_nightly_session_with_only_records_stays_until_they_expire(store, sessio
     store.writer.forget_session()
     bounds = {"retention": "5d", "bounded_sessions": ["nightly-*"]}
 
-    tend(store, NOON + 3 * DAY, **bounds)
+    maintain(store, NOON + 3 * DAY, **bounds)
     assert found(session, 1) == [record(1)]
 
     for _ in range(2):
-        tend(store, NOON + 9 * DAY, **bounds)
+        maintain(store, NOON + 9 * DAY, **bounds)
     assert layout.session_names(store.root) == ["current"]

@@ -12,8 +12,8 @@ from opcollect.sampling.moves import parse_format
 from opcore import jobs
 from opcore.errors import UsageError
 from opcore.settings import Settings
-from opctld.resolve import placements
-from opctld.resolve.placements import Placements
+from opctld.resolve import cgroup_resolver
+from opctld.resolve.cgroup_resolver import CgroupResolver
 from opctld.resolve.ranks import rank_in, read_rank
 from tests.support.replay import SECOND, Machine, fork, launch, leave, lost, move, sample
 from tests.support.replay import snapshot as snapshot_of
@@ -130,17 +130,17 @@ class Node(Machine):
     def __init__(self):
         super().__init__(size=1 << 18)
         self.drain.sideband.moves.expect(0, 4, 8)
-        self.placements = Placements(self.drain)
+        self.cgroup_resolver = CgroupResolver(self.drain)
         self.drain.adopt(snapshot_of(1, 1, "/slurmd"))
 
     def by(self, label):
         """The offsets that were sampled, which the tests use as marks, by a label of the series."""
         series = self.series(SECOND)
-        self.placements.catch_up()
+        self.cgroup_resolver.catch_up()
         return {offset: label(one) for one in series for offset, _, _ in one.histogram.items()}
 
     def jobs(self):
-        return self.by(lambda one: self.placements.of_sample(one.cgroup, one.membership).job)
+        return self.by(lambda one: self.cgroup_resolver.of_sample(one.cgroup, one.membership).job)
 
 
 def test_move_holds_from_its_moment_and_for_children_that_are_long_gone():
@@ -168,7 +168,7 @@ def test_job_is_unknown_once_a_move_may_have_been_missed(fault):
 
 
 def test_sleeping_process_keeps_its_job_while_many_others_move(monkeypatch):
-    monkeypatch.setattr(placements, "_MAX_MEMBERSHIPS", 16)
+    monkeypatch.setattr(cgroup_resolver, "_MAX_MEMBERSHIPS", 16)
     node = Node()
     node.processes[0].write(fork(5, 7, 1), move(6, 7, FREEZER, "/slurm/uid_5/job_3"))
     node.processes[0].write(*(move(10 + n, 1, FREEZER, f"/other/{n}") for n in range(100)))

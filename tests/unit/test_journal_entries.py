@@ -8,8 +8,8 @@ from opcore.store.journal import Journal
 from opcore.store.user_view import journal_of
 from opctld.maintenance.tiers import DAY_NS as DAY
 from tests.support.entries import entry_of
+from tests.support.maintenance import maintain, maintained, put, sound
 from tests.support.stores import MINUTE, NOON, clock_at
-from tests.support.upkeep import put, sound, tend, tended
 
 ON = {"entry": "on", "host": "node1", "events": [{"name": "cycles"}], "filter": {}}
 EXPIRE = {"entry": "expire", "before_ns": 1, "sequence": 1, "samples": 0}
@@ -98,7 +98,7 @@ def later_entries():
 
 
 def test_compaction_keeps_later_fields_and_entries(tmp_path):
-    with tended(tmp_path) as store:
+    with maintained(tmp_path) as store:
         for minute in range(5):
             put(store, "/a", {1: 1}, NOON + minute * MINUTE)
         with clock_at(NOON + 6 * MINUTE):
@@ -111,7 +111,7 @@ def test_compaction_keeps_later_fields_and_entries(tmp_path):
                 return [entry.encode() for entry in layout.read_journal(session).entries]
 
         before = stored()
-        tend(store, NOON + 3 * DAY)
+        maintain(store, NOON + 3 * DAY)
 
         assert len(stored()) < len(before)
         for entry in later_entries():

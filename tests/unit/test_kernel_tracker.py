@@ -12,7 +12,7 @@ from opcollect.perf import netlink
 from opcore import kallsyms
 from opcore.kallsyms import Module
 from opcore.settings import Settings
-from opcore.store import kept, layout
+from opcore.store import access, kept
 from opcore.symboltable import SymbolTable
 from opctld.resolve.images import Images
 from opctld.resolve.kernel import KernelTracker
@@ -97,7 +97,7 @@ class Rig:
 
 @pytest.fixture
 def rig(tmp_path, monkeypatch, caplog):
-    with layout.open_for_reading(os.fspath(tmp_path)) as root:
+    with access.open_for_reading(os.fspath(tmp_path)) as root:
         yield Rig(root, monkeypatch)
     assert not [record for record in caplog.get_records("call") if record.exc_info]
 

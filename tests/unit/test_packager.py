@@ -81,7 +81,7 @@ def test_daemon_is_in_section_8_without_its_private_options(root):
     page = manual(root, "opctld", 8)
 
     assert "--config FILE" in page
-    assert "--launch-fd" not in page
+    assert "--launched" not in page
 
 
 def test_new_program_gets_a_launcher_a_page_and_completion(root):

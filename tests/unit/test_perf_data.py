@@ -10,7 +10,7 @@ from opanalysis.imports import perf
 from opanalysis.imports.conversion import Options
 from opcollect.perfdata import conversion, events, replay
 from opcore.errors import OpctlError
-from opcore.store import kept, layout
+from opcore.store import access, kept
 from opcore.symboltable import SymbolTable
 from tests.support import perffiles as files
 from tests.support.perffiles import (
@@ -193,7 +193,7 @@ def test_other_kernel_is_named_from_the_cached_kallsyms_of_another_boot(converte
     }
     assert (found.images["[my_mod]"].build, found.images["[later]"].build) == ("cd" * 16, None)
     (kernel,) = (image for image in found.session.images if image.build == BUILD)
-    with layout.open_for_reading(found.scratch) as root:
+    with access.open_for_reading(found.scratch) as root:
         assert SymbolTable.from_bytes(kept.load(root, kernel.symbols)).find(0x24).name == "work"
 
 

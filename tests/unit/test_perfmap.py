@@ -4,8 +4,8 @@ import pytest
 
 from opcollect.perfmap import MAX_NAME_BYTES, look_up
 from opctld.resolve.fairness import Quota
+from opctld.resolve.mapped_files import Handle
 from opctld.resolve.perfmaps import MapHistory
-from opctld.resolve.reach import Handle
 
 
 def names_in(text, addresses, since=0):

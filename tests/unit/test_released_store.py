@@ -8,15 +8,15 @@ import pytest
 import opctl
 from opcore.model.keys import Key
 from opcore.model.stacks import ARC, TRUNCATED, WHOLE
-from opcore.store import blocks, journal, kept, layout, samplefile
+from opcore.store import access, blocks, journal, kept, samplefile
 from opcore.symboltable import SymbolTable
 from opctld.maintenance.scheduler import Maintenance
 from opctld.resolve.images import Images
 from opctld.state import State
 from tests.support.command import ALICE, BOB, Opctl
 from tests.support.fullstore import COUNTED, DAY, JAVA, ODD, RECENT, SOLVER, write_full
+from tests.support.maintenance import maintain, sound
 from tests.support.stores import MINUTE, NOON, clock_at, counts, writing
-from tests.support.upkeep import sound, tend
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1-full"
 TOOL, LIBRARY, GUEST = "/opt/made-up/tool", "/opt/made-up/libstart.so", "[guest-kernel:800]"
@@ -210,7 +210,7 @@ def test_saved_and_imported_sessions(store):
 def test_kept_binary_gives_code_and_kept_table_its_facts(store):
     image = opctl.load(store, session="saved").series[0].image
 
-    with layout.open_for_reading(str(store)) as root:
+    with access.open_for_reading(str(store)) as root:
         table = SymbolTable.from_bytes(kept.load(root, image.symbols))
 
     assert "0x400110 <solver::relax()>" in Opctl(store)("annotate", "--assembly", "main")
@@ -239,7 +239,7 @@ def test_daemon_takes_its_options_appends_and_compacts(store, tmp_path):
             going_on.root, going_on.writer, Images(going_on.root), list
         )
         with clock_at(later + 50 * DAY):
-            status = tend(going_on, later + 50 * DAY, retention="1000d")
+            status = maintain(going_on, later + 50 * DAY, retention="1000d")
 
     assert (settings.keep, settings.image, settings.retention) == ("binaries", (SOLVER,), 60 * DAY)
     assert status.problem is None

@@ -11,8 +11,8 @@ from opctld.maintenance.tiers import DAY_NS as DAY
 from opctld.maintenance.tiers import HOUR_NS as HOUR
 from tests.support.command import Opctl
 from tests.support.entries import entry_of
+from tests.support.maintenance import maintain
 from tests.support.stores import MINUTE, NOON, clock_at, counts, writing
-from tests.support.upkeep import tend
 
 
 def sample(store, minutes, samples, app="/opt/xhpl"):
@@ -59,7 +59,7 @@ def test_gaps_outlast_compaction_and_the_span_is_the_one_covered(stored, tmp_pat
     assert stored.json("report", "--at", "2026-01-01 12:01")["total"] == 100
 
     with writing(tmp_path) as store:
-        tend(store, NOON + 3 * DAY)
+        maintain(store, NOON + 3 * DAY)
 
     assert stored.json("report", "--by", "time")["gaps"] == gaps
     report = stored.json("report", "--at", "2026-01-01 12:01")
@@ -88,7 +88,7 @@ def test_empty_span_says_why(stored, tmp_path):
     assert why("2026-01-01T12:30Z").startswith("sampling was off from")
     assert why("2026-01-09T12:30Z").startswith("nothing is stored from")
     with writing(tmp_path) as store:
-        tend(store, NOON + 2 * HOUR, retention="1h")
+        maintain(store, NOON + 2 * HOUR, retention="1h")
     assert "have expired" in why("2026-01-01T12:01Z")
     assert "Expired:  600 of those stored" in stored("report")
 

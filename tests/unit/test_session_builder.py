@@ -3,13 +3,13 @@
 from opcore.model.histogram import Histogram
 from opcore.model.images import ANON_IMAGE, Image
 from opcore.model.keys import Key
-from opcore.store import job_files, layout, samplefile
+from opcore.store import access, job_files, samplefile
 from opcore.store.builder import SessionBuilder
 from opcore.store.entries import On
 from opcore.store.job_files import JobReader
 from opcore.store.job_record import JobRecord
+from tests.support.maintenance import sound
 from tests.support.stores import MINUTE, NOON
-from tests.support.upkeep import sound
 
 APP, LIBC, KEY = Image("/app"), Image("/libc"), Key("cpu-clock", "/app")
 ON = On(time_ns=NOON, host="node1", events=[{"name": "cpu-clock"}])
@@ -73,7 +73,7 @@ def test_job_records_get_the_files_of_this_session_and_can_be_appended_to(tmp_pa
 
     files = [f"7/{samplefile.file_name(APP)}", f"unknown/{samplefile.file_name(LIBC)}"]
     expected = [recording.replace(files=None), job.replace(files=files), idle.replace(files=[])]
-    with layout.open_for_reading(f"{tmp_path}/samples/current") as session:
+    with access.open_for_reading(f"{tmp_path}/samples/current") as session:
         reader = JobReader(session)
         assert reader.between(NOON, NOON + 1) == expected
         assert [reader.find(name) for name in (None, "1", "3")] == [[one] for one in expected]

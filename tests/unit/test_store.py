@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 import opctl
-from opanalysis.load.inventory import verify
+from opanalysis.load.verification import verify
 from opcore.errors import NewerFormat, StoreBusy, StoreError
 from opcore.store import owned
 from opctld.flush.backlog import Backlog

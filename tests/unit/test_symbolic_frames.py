@@ -12,14 +12,14 @@ from opcore.model.images import ANON_IMAGE, SOURCE_BUILD, Image
 from opcore.model.keys import Key
 from opcore.model.stacks import ARC, TRUNCATED, WHOLE, Stacks
 from opcore.store import blocks, journal, layout, samplefile
-from opcore.store.expansion import Allowance
+from opcore.store.expansion import ExpansionBudget
 from opcore.store.merging import Merger
 from opcore.store.samplefile import SampleFile
 from opctld.maintenance.tiers import DAY_NS as DAY
 from opctld.maintenance.tiers import HOUR_NS as HOUR
 from opctld.server.user_view import UserView
+from tests.support.maintenance import keep, maintain, maintained, sound
 from tests.support.stores import MINUTE, NOON, PERIOD, stacks
-from tests.support.upkeep import keep, sound, tend, tended
 
 PYTHON, BLAS = Image("/python", "aa" * 20), Image("/blas", "bb" * 20)
 SCRIPT = Image("/run.py", SOURCE_BUILD + "cc" * 32)
@@ -137,15 +137,15 @@ def test_writer_stays_within_the_expansion_ratio_and_a_reader_enforces_it():
     written = block_of(samplefile.encode_counts(1, NOON, MINUTE, {KEY: series_of(*frames)}))
     bomb = written._replace(codec=1, payload=zstandard.compress(written.payload))
 
-    decoded = samplefile.decode_counts(written._replace(allowance=Allowance(0)))
+    decoded = samplefile.decode_counts(written._replace(budget=ExpansionBudget(0)))
 
     assert decoded == [(KEY, series_of(*frames))]
     with pytest.raises(ValueError, match="expands past the limit"):
-        samplefile.decode_counts(bomb._replace(allowance=Allowance(0)))
+        samplefile.decode_counts(bomb._replace(budget=ExpansionBudget(0)))
 
 
 def test_they_age_and_expire_with_their_samples_and_keep_what_they_refer_to(tmp_path):
-    with tended(tmp_path) as store:
+    with maintained(tmp_path) as store:
         function = SymbolicFunction(keep(store, "/kept.py", 10), "f", 1)
         old, new = ((function, 2), (BLAS, 3)), DEEP
         for start, frames in [(0, old), (MINUTE, old), (2 * DAY, new), (2 * DAY + MINUTE, new)]:
@@ -158,16 +158,16 @@ def test_they_age_and_expire_with_their_samples_and_keep_what_they_refer_to(tmp_
                 for one in sound(store.path).series
             ]
 
-        tend(store, NOON + 4 * DAY, retention="9d")
+        maintain(store, NOON + 4 * DAY, retention="9d")
         merged = [(HOUR, "one", {(WHOLE, frames): (2, 2 * PERIOD)}) for frames in (old, new)]
         assert (stored(), len(os.listdir(store.path / "images"))) == (merged, 1)
 
-        tend(store, NOON + 4 * DAY, retention="3d")
+        maintain(store, NOON + 4 * DAY, retention="3d")
         assert (stored(), os.listdir(store.path / "images")) == (merged[1:], [])
 
 
 def test_user_gets_their_own_frames_and_the_symbols_of_those_alone(tmp_path):
-    with tended(tmp_path) as store:
+    with maintained(tmp_path) as store:
         image = store.image("/jit.so", [(0, 16, "f")])
         frames = (SymbolicFunction(image, "f"), 0), (BLAS, 3)
         store.flush(

@@ -15,6 +15,7 @@ from opcore.settings import Settings
 from opcore.store import owned
 from opctld.flush.flusher import Flusher
 from opctld.flush.writer import SessionWriter
+from opctld.maintenance.rationing import Rations
 from opctld.resolve.tracker import Tracker
 from tests.support import replay
 from tests.support.replay import SECOND, comm, fork, leave, lost, sample
@@ -188,7 +189,9 @@ def test_names_from_proc_and_from_records_reach_the_store(tmp_path):
             machine.processes[0].write(comm(now, pid, tid=A, name="worker"))
             machine.samples[0].write(*(sample(now, pid, 0x9000, tid=t) for t in (early, A, late)))
             machine.drain.drain(now, is_final=False)
-            Flusher(machine.drain, tracker, SessionWriter(root), ["cpu-clock"]).flush()
+            Flusher(
+                machine.drain, tracker, SessionWriter(root), ["cpu-clock"], Rations(root).admit
+            ).flush()
 
     stored = {(one.key.thread, one.key.thread_name) for one in opctl.load(tmp_path).series}
     assert stored == {(early, os.fsdecode(name)), (A, "worker"), (late, "unannounced")}

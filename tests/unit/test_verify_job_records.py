@@ -27,10 +27,8 @@ def test_sound_job_files_are_counted(store):
     assert (result.files, result.problems) == (5, [])
 
 
-@pytest.mark.parametrize(
-    ("name", "damage"),
-    [("8.jobs", "overwritten"), ("index", "overwritten"), ("index", "truncated")],
-)
+@pytest.mark.parametrize("name", ["8.jobs", "index"])
+@pytest.mark.parametrize("damage", ["overwritten", "truncated"])
 def test_only_the_damaged_file_is_named(store, name, damage):
     (path,) = store.rglob(name)
     data = path.read_bytes()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from opctld.resolve.wallclock import WallClock
+from opctld.wallclock import WallClock
 
 SECOND = 10**9
 HOUR = 3600 * SECOND

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from opanalysis.archives import files, staging
 from opanalysis.archives.writing import top_folder_name
-from opanalysis.load import archive_files, archive_marker, tarball
+from opanalysis.load import archive_marker, tarball
 from opanalysis.load.selection import Selection
 from opanalysis.load.sources import Source, open_archive
 from opanalysis.loading import read_dataset
@@ -15,6 +15,7 @@ from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore import atomic
 from opcore.errors import OpctlError, StoreError, cannot_write
+from opcore.store.layout import ARCHIVE_FILES
 
 
 def add_files(archive: str, paths: Sequence[str]) -> None:
@@ -66,13 +67,13 @@ def _locked(archive: str) -> Iterator[None]:
 
 
 def _add_to_folder(archive: str, paths: Sequence[str]) -> None:
-    target = os.path.join(archive, archive_files.FOLDER)
+    target = os.path.join(archive, ARCHIVE_FILES)
     if os.path.islink(target):
         raise StoreError(f"{target} is a symlink", hint="remove it")
     with staging.temporary_folder(archive, archive) as temporary:
         for path in paths:
             files.copy_into(temporary, path)
-        staged = os.path.join(temporary, archive_files.FOLDER)
+        staged = os.path.join(temporary, ARCHIVE_FILES)
         marker = os.stat(os.path.join(archive, archive_marker.FILE_NAME))
         staging.set_mode_and_sync(staged, marker.st_mode & 0o666)
         if not os.path.exists(target):

@@ -9,14 +9,15 @@ from opanalysis.load import archive_files
 from opanalysis.symbols.files.candidate import Candidate, Content, Unusable
 from opcore.errors import StoreError
 from opcore.model.images import Image
-from opcore.store import kept, layout, samplefile
+from opcore.store import access, kept, layout, samplefile
 from opcore.store.folder import Folder
+from opcore.store.layout import ARCHIVE_FILES
 from opcore.symboltable import SymbolTable
 
 
 def copy_into(root: str, path: str) -> None:
     """Copy a file into the archive. Equal content is stored once, under its first name."""
-    folder = os.path.join(root, archive_files.FOLDER, archive_files.digest_of(path))
+    folder = os.path.join(root, ARCHIVE_FILES, archive_files.digest_of(path))
     if not os.path.exists(folder):
         os.makedirs(folder)
         shutil.copyfile(path, os.path.join(folder, os.path.basename(path)))
@@ -24,7 +25,7 @@ def copy_into(root: str, path: str) -> None:
 
 def copy_of(root: str, path: str) -> str | None:
     """Return the path of the archive's own copy of a file, if it has one."""
-    folder = os.path.join(root, archive_files.FOLDER, archive_files.digest_of(path))
+    folder = os.path.join(root, ARCHIVE_FILES, archive_files.digest_of(path))
     return os.path.join(folder, os.listdir(folder)[0]) if os.path.isdir(folder) else None
 
 
@@ -49,7 +50,7 @@ def _serves_another_build(root: str, file: Candidate, successors: list[Candidate
     Different builds can share a build ID.
     """
     tables = []
-    with layout.open_for_reading(root) as store:
+    with access.open_for_reading(root) as store:
         for digest in {
             image.symbols for image in _images_in(store) if image.build == file.build_id
         }:

@@ -17,7 +17,7 @@ from opanalysis.symbols.symbolizer import Files
 from opcore.errors import OpctlError, StoreError, UsageError, Withheld
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
-from opcore.store import kept, layout
+from opcore.store import access, kept, layout
 
 TAR_SUFFIX = ".tar.zst"
 _OTHER_PACKINGS = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zip", ".zst", ".tzst")
@@ -135,7 +135,7 @@ def _keep_running_symbols(root: str, image: Image) -> str | None:
     """Store the running kernel's symbols, which are in no file that could be copied."""
     if not (table := running.symbols_of(image)):
         return None
-    with layout.open_for_reading(root) as folder:
+    with access.open_for_reading(root) as folder:
         data = kept.compress(table.to_bytes())
         return kept.store(folder, lambda: [data])
 
@@ -146,7 +146,7 @@ def _copy_kept(root: str, store: str, digest: str | None, warnings: list[str]) -
         return None
     name = digest + kept.SUFFIX
     try:
-        with layout.open_for_reading(store) as source, source.folder(layout.IMAGES) as images:
+        with access.open_for_reading(store) as source, source.folder(layout.IMAGES) as images:
             kept.load(source, digest)
             data = images.read(name)
     except Withheld:

@@ -28,6 +28,8 @@ class Options(NamedTuple):
 def first_event(profile: Dataset, options: Options) -> str:
     """Return the event for a format that holds only one, and warn of the others."""
     events = profile.sampled_events()
+    if not events:
+        raise OpctlError("the selection has no samples to export", hint="see `opctl report`")
     if options.baseline:
         older = options.baseline.sampled_events()
         if not set(events) & set(older):

@@ -4,9 +4,9 @@ import importlib
 import tempfile
 from typing import NamedTuple
 
-from opanalysis.imports.adoption import Adopted, adopt
 from opanalysis.imports.conversion import Converted, Options
 from opanalysis.imports.kinds import kind_of
+from opanalysis.imports.publishing import Published, publish_session
 from opcore.store import layout
 
 # Each has convert(path, scratch, options). Only the one that is needed is imported.
@@ -15,7 +15,7 @@ _CONVERTERS = {"perf": "opanalysis.imports.perf", "oprofile": "opanalysis.import
 
 class Imported(NamedTuple):
     converted: Converted
-    adopted: Adopted
+    published: Published
 
 
 def import_into(
@@ -31,5 +31,7 @@ def import_into(
     converter = importlib.import_module(_CONVERTERS[kind_of(path)])
     with tempfile.TemporaryDirectory(prefix="opctl-import-") as scratch:
         converted: Converted = converter.convert(path, scratch, options)
-        adopted = adopt(scratch, session_dir, path, converted, session, is_forced=is_forced)
-    return Imported(converted, adopted)
+        published = publish_session(
+            scratch, session_dir, path, converted, session, is_forced=is_forced
+        )
+    return Imported(converted, published)

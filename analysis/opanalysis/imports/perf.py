@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 
 import zstandard
 
-from opanalysis.imports.conversion import Converted, Options, open_scratch, session_folder
+from opanalysis.imports.conversion import Converted, Options, session_folder
 from opanalysis.imports.kinds import PERF_MAGICS, STANDARD_INPUT
 from opcollect.perfdata import conversion, limits
 from opcollect.perfdata.sink import SessionFacts
@@ -78,8 +78,7 @@ class _SessionWriter:
     def keep_symbols(self, image: Image, symbols: SymbolTable) -> Image:
         # The kernel's table is large, and at the usual level would take a tenth of an import.
         content = zstandard.ZstdCompressor(level=-1).compress(symbols.to_bytes())
-        with open_scratch(self._scratch) as root:
-            return image._replace(symbols=kept.store(root, lambda: [content]))
+        return image._replace(symbols=kept.store_unsynced(self._scratch, content))
 
     def add(
         self,
@@ -90,7 +89,9 @@ class _SessionWriter:
         histogram: Histogram,
         jit_names: Mapping[int, str] | None,
     ) -> None:
-        self._builder.add(None, image, start_ns, duration_ns, key, histogram, jit_names)
+        self._builder.add(
+            None, image, start_ns, duration_ns, key, histogram, jit_names, copies=False
+        )
 
     def flush(self) -> None:
         self._builder.flush()

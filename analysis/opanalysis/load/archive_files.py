@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-FOLDER = "files"
+from opcore.store.layout import ARCHIVE_FILES
 
 
 def digest_of(path: str) -> str:
@@ -15,6 +15,6 @@ def digest_of(path: str) -> str:
 
 def list_files(root: str) -> Iterator[tuple[str, str]]:
     """Yield the path of each file in an archive, and the digest under which it lies."""
-    for parent, _, names in os.walk(os.path.join(root, FOLDER)):
+    for parent, _, names in os.walk(os.path.join(root, ARCHIVE_FILES)):
         for name in names:
             yield os.path.join(parent, name), os.path.basename(parent)

@@ -3,7 +3,7 @@
 import os
 
 from opcore.errors import NewerFormat, StoreError
-from opcore.store import layout
+from opcore.store import access
 from opcore.store.blocks import FORMAT_VERSION
 
 FILE_NAME = "archive.json"
@@ -30,7 +30,7 @@ def check(folder: str, archive: str) -> None:
     """
     import json  # A report on a store does not need it, and so starts sooner.
 
-    with layout.open_for_reading(folder) as root:
+    with access.open_for_reading(folder) as root:
         if not root.has(FILE_NAME):
             raise StoreError(f"{archive} is not an opctl archive", hint=NOT_AN_ARCHIVE_CURE)
         data = root.read(FILE_NAME, _MAX_BYTES)

@@ -53,7 +53,9 @@ def alternatives(
     return [[store] for store in stores or sources]
 
 
-def settled(sources: list[Source], sessions: list[str], selection: Selection) -> list[Source]:
+def choose_default_store(
+    sources: list[Source], sessions: list[str], selection: Selection
+) -> list[Source]:
     """Choose between the default stores now, so that both sides of a diff use the same one."""
     if sources[0].alternative is None:
         return sources

@@ -5,7 +5,7 @@ import time
 from opanalysis.load.coverage import Coverage
 from opanalysis.times import format_local
 from opcore.errors import StoreError
-from opcore.store import layout, leases
+from opcore.store import access, leases
 from opcore.store.entries import Unsampled
 from opcore.store.journal import Journal, Span, describe_unsampled
 from opcore.store.leases import Writer
@@ -40,7 +40,7 @@ def was_cut_short(store: str, span: Span) -> bool:
     if span.ending is not None or writer is None:
         return span.ending == "killed" or (span.ending == "crashed" and writer is not None)
     try:
-        with layout.open_for_reading(store) as root:
+        with access.open_for_reading(store) as root:
             is_alive = leases.is_alive(root, writer)
     except StoreError:
         return False

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from opanalysis.load.accounting import unexpired_samples
 from opanalysis.load.snapshot import Snapshot, read_snapshot
-from opanalysis.load.verification import verify as verify
 from opcore.store import layout
 from opcore.store.folder import Folder
 

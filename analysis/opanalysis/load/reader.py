@@ -33,12 +33,6 @@ def parts_of(name: str, folder: Folder) -> Iterator[tuple[str, Folder]]:
         yield f"{name}/{layout.PARTS}/{part}" if part else name, opened
 
 
-def read_session(root: Folder, name: str) -> Session:
-    """Read the whole of a session that has a single writer."""
-    with layout.open_session(root, name) as folder:
-        return read_samples(root.path, name, folder, layout.read_journal(folder))
-
-
 def read_samples(
     store: str,
     name: str,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from opcore.errors import SessionGone, StoreError
-from opcore.store import layout
+from opcore.store import access, layout
 from opcore.store.extent import RemoteSession
 from opcore.store.folder import Folder, store_errors
 from opcore.text import nearest
@@ -28,7 +28,7 @@ class Snapshot:
         self.root = root
         self.sessions = _list_sessions(root)
         if _list_sessions(root) != self.sessions:  # Listing a directory is not atomic.
-            raise changed(root.path)
+            raise sessions_changed(root.path)
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[Folder]:
@@ -39,11 +39,11 @@ class Snapshot:
             folder = layout.open_session(self.root, name)
         except StoreError:
             if _list_sessions(self.root) != self.sessions:
-                raise changed(self.root.path) from None
+                raise sessions_changed(self.root.path) from None
             raise
         with folder:
             if listed is not None and _identity(folder) != listed:
-                raise changed(self.root.path)
+                raise sessions_changed(self.root.path)
             try:
                 yield folder
             except StoreError:
@@ -62,7 +62,7 @@ class Snapshot:
             return
         own = _identity(folder)
         if _look_up(self.root, name) != own and own not in Snapshot(self.root).sessions.values():
-            raise changed(self.root.path)
+            raise sessions_changed(self.root.path)
 
     def _require(self, name: str) -> None:
         if layout.check_session_name(name) in self.sessions:
@@ -80,14 +80,14 @@ class Snapshot:
 
 def read_snapshot(session_dir: str, read: Callable[[Snapshot], _Result]) -> _Result:
     """Call `read` until it has seen one state of the directory. It must start afresh each time."""
-    with layout.open_for_reading(session_dir) as root:
+    with access.open_for_reading(session_dir) as root:
         for _ in range(ATTEMPTS - 1):
             with contextlib.suppress(SessionGone):
                 return read(Snapshot(root))
         return read(Snapshot(root))
 
 
-def changed(session_dir: str) -> SessionGone:
+def sessions_changed(session_dir: str) -> SessionGone:
     """Return the error for a directory whose sessions changed while they were read."""
     return SessionGone(
         f"sessions of {session_dir} kept being saved or removed while they were read",

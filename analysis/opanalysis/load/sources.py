@@ -10,7 +10,7 @@ from opanalysis.load import archive_marker
 from opanalysis.paths import Paths, listed
 from opcore.errors import StoreError
 from opcore.locations import RECORD_DIR, session_directory
-from opcore.store import layout
+from opcore.store import access, layout
 
 _HOST_MARK = "%H"
 
@@ -45,7 +45,7 @@ class Source:
     @property
     def is_shared(self) -> bool:
         """Whether another process, such as a Dask worker, may be able to read it by its path."""
-        return not (self.unpacked_from or self.failure or layout.is_closed(self.path))
+        return not (self.unpacked_from or self.failure or access.is_closed(self.path))
 
     def directories(self) -> list[str]:
         """Return its own path, and the session directories of further hosts inside it."""
@@ -55,7 +55,7 @@ class Source:
         names: set[str] = set()
         for directory in [] if self.failure else self.directories():
             try:
-                with layout.open_for_reading(directory) as root:
+                with access.open_for_reading(directory) as root:
                     names.update(layout.session_names(root))
             except StoreError:
                 if directory == self.path:  # Reading its samples reports a host that fails.

@@ -6,7 +6,7 @@ from functools import partial
 from opanalysis.load import archive_files
 from opanalysis.load.accounting import unexpired_samples
 from opanalysis.load.reader import Session, parts_of, read_samples
-from opanalysis.load.snapshot import Snapshot, changed, read_snapshot
+from opanalysis.load.snapshot import Snapshot, read_snapshot, sessions_changed
 from opanalysis.progress import steps
 from opcore.errors import StoreError, Withheld
 from opcore.store import kept, layout
@@ -59,7 +59,7 @@ def _verify_snapshot(snapshot: Snapshot, where: str = "") -> CheckResult:
             result.files -= 1
         except StoreError as error:
             if Snapshot(root).sessions != snapshot.sessions:  # It may have gone with its session.
-                raise changed(root.path) from None
+                raise sessions_changed(root.path) from None
             result.problems.append(error.message)
     for path, digest in archive_files.list_files(root.path):
         result.files += 1
@@ -85,12 +85,11 @@ def _verify_part(store: str, name: str, folder: Folder, result: CheckResult) -> 
 
 
 def _verify_job_records(part: Folder, result: CheckResult) -> None:
-    """Read every job record, and look each one up in the index."""
     if not part.has(layout.JOBS):
         return
     reader = JobReader(part)
     try:
-        reader.between()
+        reader.check()
     except StoreError as error:
         reader.problems.append(error.message)
     result.files += sum(len(names) for _, _, names in os.walk(f"{part.path}/{layout.JOBS}"))

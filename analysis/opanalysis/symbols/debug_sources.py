@@ -11,7 +11,7 @@ from opanalysis.symbols.files.finder import Finder, Outcome
 from opanalysis.symbols.files.identity import Identity
 from opanalysis.symbols.files.search_paths import SearchPaths
 from opanalysis.symbols.guests import Guests
-from opanalysis.symbols.source import Compiled, SourceLocation
+from opanalysis.symbols.source import CompiledSource, SourceLocation
 from opcore.errors import StoreError
 from opcore.model.images import KERNEL_IMAGE, Image
 from opcore.symboltable import Symbol, SymbolTable
@@ -117,7 +117,7 @@ class DebugSources:
         location = placement.locate(elf_address)
         return lines.frames(location, with_functions=with_functions) if location else []
 
-    def compiled_sources(self, elf_addresses: Iterable[int]) -> list[Compiled]:
+    def compiled_sources(self, elf_addresses: Iterable[int]) -> list[CompiledSource]:
         if self._lines is None:
             return []
         lines, placement = self._lines

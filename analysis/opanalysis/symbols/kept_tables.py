@@ -4,7 +4,7 @@ import contextlib
 
 from opcore.errors import StoreError
 from opcore.model.images import Image
-from opcore.store import kept, layout
+from opcore.store import access, kept
 from opcore.symboltable import SymbolTable
 
 
@@ -37,5 +37,5 @@ class KeptTables:
 
 
 def _load(store: str, digest: str) -> bytes:
-    with layout.open_for_reading(store) as root:
+    with access.open_for_reading(store) as root:
         return kept.load(root, digest)

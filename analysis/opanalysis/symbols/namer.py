@@ -9,11 +9,10 @@ from opanalysis.symbols.debug_sources import DebugSources
 from opanalysis.symbols.demangle import demangle, source_name
 from opanalysis.symbols.folding import FOLDED, folded_name
 from opanalysis.symbols.function import Function
-from opanalysis.symbols.source import Compiled, SourceLocation
+from opanalysis.symbols.source import CompiledSource, SourceLocation
 from opcore.model.images import Image
 from opcore.symboltable import Segment, Symbol, SymbolTable
 
-UNKNOWN_LINE = "??:0"
 _INTEL_RUNTIME = ("for_set_reentrancy", "for_write_seq", "for_alloc_allocatable", "for_stop_core")
 _FORTRAN_SIGNS = (b"_gfortran_", b"MAIN__", b"_MOD_", b"_FortranA", b"for_write_seq")
 _EXTERNAL_FORTRAN = re.compile(r"[a-z]\w*[a-z0-9]_")
@@ -34,8 +33,6 @@ class Namer:
         self._functions: dict[tuple[bool, int], Function] = {}
         self._mentioned: dict[tuple[bool, bytes], bool] = {}
         self._demangled: dict[str, str] = {}
-        self._lines: dict[int, str] = {}
-        self._inlined: dict[int, str] = {}
 
     @property
     def machine(self) -> str | None:
@@ -71,10 +68,6 @@ class Namer:
 
     def segment(self, offset: int) -> Segment | None:
         return next((s for s in self._table.segments if 0 <= offset - s.file_offset < s.size), None)
-
-    def address(self, offset: int) -> str:
-        elf_address = self.elf_address(offset)
-        return f"{offset if elf_address is None else elf_address:#x}"
 
     def symbol_at(self, elf_address: int) -> Symbol | None:
         function = self._function_holding(elf_address)
@@ -186,22 +179,9 @@ class Namer:
                 return [SourceLocation(function.name, frames[0].file, frames[0].line)]
         return frames
 
-    def compiled_sources(self, elf_addresses: Iterable[int]) -> list[Compiled]:
+    def compiled_sources(self, elf_addresses: Iterable[int]) -> list[CompiledSource]:
         """Return the sources of the compilation units that hold these addresses."""
         return self._sources.compiled_sources(elf_addresses)
-
-    def line(self, offset: int) -> str:
-        if offset not in self._lines:
-            frames = self.places(offset, with_functions=False)
-            is_known = frames and frames[0].file
-            self._lines[offset] = f"{frames[0].file}:{frames[0].line}" if is_known else UNKNOWN_LINE
-        return self._lines[offset]
-
-    def inlined(self, offset: int) -> str:
-        if offset not in self._inlined:
-            inner = self.places(offset, with_functions=True)[:-1]
-            self._inlined[offset] = (inner and inner[0].function) or self.symbol(offset)
-        return self._inlined[offset]
 
     def code(self, symbol: Symbol) -> bytes | None:
         """Return a function's machine code, up to the end of its section.

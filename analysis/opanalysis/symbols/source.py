@@ -16,7 +16,7 @@ class SourceLocation(NamedTuple):
     function_file: str = ""
 
 
-class Compiled(NamedTuple):
+class CompiledSource(NamedTuple):
     """A source file as one compilation unit saw it.
 
     `md5` is empty unless DWARF 5 gives it. Then `positions` has lines and columns of its code.

@@ -50,7 +50,7 @@ class Symbolizer:
         self._sources: dict[Image, DebugSources] = {}
         self._namers: dict[DebugSources, Namer] = {}
 
-    def admit(
+    def add_samples(
         self, selected: Sequence[Series], stores: Iterable[str], image_stores: Mapping[Image, str]
     ) -> None:
         """Register a profile's samples, which say when each image ran and where guests' code lay.
@@ -127,7 +127,7 @@ class Symbolizer:
         explicit.check_explicit_files(self._search_paths, distinct, identity_of, check)
         self._guests.assign(distinct)
 
-    def trails(self) -> dict[Image, list[str]]:
+    def search_logs(self) -> dict[Image, list[str]]:
         """Return, for each image so far, where its files were sought and what became of each."""
         return {image: list(sources.finder.search_log) for image, sources in self._sources.items()}
 

@@ -12,9 +12,9 @@ from opanalysis.dataset import Dataset
 from opanalysis.dimensions import (
     DIMENSIONS,
 )
-from opanalysis.load.defaults import settled, sources_for
+from opanalysis.load.defaults import choose_default_store, sources_for
 from opanalysis.load.selection import Selection, words_of
-from opanalysis.load.snapshot import ATTEMPTS, changed
+from opanalysis.load.snapshot import ATTEMPTS, sessions_changed
 from opanalysis.load.sources import Source
 from opanalysis.loading import read_dataset
 from opanalysis.reports.diff.operands import resolve
@@ -258,7 +258,7 @@ def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple
         if not moved:  # Otherwise one session may be on both sides, under two names.
             before.check_explicit_files(after)
             return before, after
-    raise changed(moved[0])
+    raise sessions_changed(moved[0])
 
 
 def _read_pair(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Dataset, Dataset]:
@@ -271,7 +271,7 @@ def _read_pair(arguments: argparse.Namespace, old: str, new: str | None) -> tupl
 
     def find(wanted: list[str]) -> list[Source]:
         found = sources_from(arguments, wanted, selection)
-        return settled(found, named, asked) if named else found
+        return choose_default_store(found, named, asked) if named else found
 
     sources = functools.cache(lambda: find(sessions))
     # The sessions of a job are in the node's store, and not in the job's archives.

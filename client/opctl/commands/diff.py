@@ -21,7 +21,7 @@ from opanalysis.render.spreadsheet import write_csv
 from opanalysis.reports.diff.comparison import RowFilter, compare
 from opanalysis.reports.diff.noise import DEFAULT_TOLERANCE
 from opanalysis.reports.diff.views import VIEWS
-from opanalysis.warning_list import unfolded
+from opanalysis.warning_list import uncollapsed
 from opcore.store.layout import CURRENT
 from opctl.arguments import reading
 from opctl.output import print_json, print_notes, warn
@@ -84,7 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
         print("\n".join(lines))
     if arguments.verbose:
         print_notes(trails(old, new))
-    all_warnings = unfolded(new.warnings) if arguments.verbose else []
+    all_warnings = uncollapsed(new.warnings) if arguments.verbose else []
     for warning in dict.fromkeys([*comparison["warnings"], *all_warnings]):
         warn(warning)
 

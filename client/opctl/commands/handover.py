@@ -25,7 +25,7 @@ from opcore import jobs
 from opcore.config import read_config
 from opcore.errors import AccessDenied, DaemonUnavailable, OpctlError, StoreError, UsageError
 from opcore.settings import Settings
-from opcore.store import layout
+from opcore.store import access
 from opcore.store.bounds import Bounds
 from opcore.store.user_view import journal_of
 from opcore.units import SECOND_NS
@@ -77,7 +77,7 @@ def run(arguments: argparse.Namespace) -> None:
         write_archive(profile, f"{scratch}/{name}", with_binaries=False)
         archive = open(f"{scratch}/{name}", "rb")  # noqa: SIM115 - it outlives its folder
     with archive:
-        with layout.open_for_reading(client.session_dir) as root:
+        with access.open_for_reading(client.session_dir) as root:
             bounds = (Bounds.load(root) or Bounds()).under(settings)
         drop_privileges(uid)
         if bounds.max_job_archives:

@@ -47,22 +47,22 @@ def run(arguments: argparse.Namespace) -> None:
     session_dir = session_directory(arguments.session_dir, default=RECORD_DIR)
     root = arguments.root and os.path.abspath(arguments.root)
     options = Options(root, arguments.from_session, arguments.separate, not arguments.no_limits)
-    converted, adopted = import_into(
+    converted, published = import_into(
         session_dir, arguments.path, options, session=arguments.session, is_forced=arguments.force
     )
     for warning in converted.warnings:
         warn(warning)
     if arguments.json:
-        facts = {"kind": converted.kind, "session_dir": session_dir, "session": adopted.session}
-        print_json(facts | {"samples": adopted.samples, "warnings": converted.warnings})
+        facts = {"kind": converted.kind, "session_dir": session_dir, "session": published.session}
+        print_json(facts | {"samples": published.samples, "warnings": converted.warnings})
         return
     words = ["opctl", "report"]
     words += ["--session-dir", session_dir] if arguments.session_dir else []
-    words += ["--session", adopted.session] if adopted.session != CURRENT else []
-    done = f"Imported {adopted.samples:,} samples. Read them with: {shlex.join(words)}"
-    if arguments.session is None and adopted.session != CURRENT:
+    words += ["--session", published.session] if published.session != CURRENT else []
+    done = f"Imported {published.samples:,} samples. Read them with: {shlex.join(words)}"
+    if arguments.session is None and published.session != CURRENT:
         print_notes([f"opctl: another opctl is using {session_dir}. {done}"])
     else:
         confirm(done)
-    if adopted.has_moved_current:
+    if published.has_moved_current:
         confirm("The earlier session 'current' is now 'previous'.")

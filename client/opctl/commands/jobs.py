@@ -8,7 +8,7 @@ import argparse
 import os
 from typing import Any
 
-from opanalysis.archives.summaries import Rows, Summaries, key_of
+from opanalysis.archives.job_cache import JobCache, Rows, key_of
 from opanalysis.load.job_archives import archived_jobs, archives_by_job
 from opanalysis.load.selection import Selection, words_of
 from opanalysis.load.sources import Source, find_sources
@@ -18,7 +18,7 @@ from opanalysis.render.header import describe_stores
 from opanalysis.reports.jobs import JOB_DIMENSIONS, list_jobs
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.times import format_local
-from opanalysis.warning_list import Warnings, unfolded
+from opanalysis.warning_list import Warnings, uncollapsed
 from opcore.errors import OpctlError, StoreError
 from opcore.locations import session_directory
 from opcore.text import printable
@@ -68,11 +68,11 @@ class _Listing:
 
     def add_archived(self, archived: list[str]) -> None:
         """Add archived jobs one at a time, which bounds the memory and the room for unpacking."""
-        summaries = None if selectors_given(self._arguments) else Summaries()
+        cache = None if selectors_given(self._arguments) else JobCache()
         unfinished = []
         for job in archived:
             try:
-                rows = self._archived_rows(job, summaries)
+                rows = self._archived_rows(job, cache)
             except OpctlError as error:
                 self.warnings.append(f"job {job}: {error.message}")
             except OSError as error:
@@ -81,24 +81,24 @@ class _Listing:
                 for row in rows:
                     unfinished += [job] if _has_more(self.jobs.get(job), row) else []
                     self.jobs[job] = row
-        if summaries:
-            summaries.save()
+        if cache:
+            cache.save()
         if unfinished:
             selection = self._of_jobs(unfinished)
             self.jobs |= self._read(sources_from(self._arguments, [], selection), selection)[0]
 
-    def _archived_rows(self, job: str, summaries: Summaries | None) -> Rows:
+    def _archived_rows(self, job: str, cache: JobCache | None) -> Rows:
         archives = archives_by_job([job], self.selection.owners)[job]
         if not archives:  # They were removed a moment ago.
             return []
         self.stores.setdefault(os.path.dirname(os.path.dirname(archives[0])), [])
         key = key_of(job, archives)
-        rows = summaries.get(key) if summaries else None
+        rows = cache.get(key) if cache else None
         if rows is None:
             found, has_warned = self._read(find_sources(None, archives), self._of_jobs([job]))
             rows = list(found.values())
-            if summaries and not has_warned:
-                summaries.put(key, rows)
+            if cache and not has_warned:
+                cache.put(key, rows)
         return [row | {"store": os.path.dirname(archives[0])} for row in rows]
 
     def _of_jobs(self, jobs: list[str]) -> Selection:
@@ -119,7 +119,7 @@ class _Listing:
             scheduler=arguments.scheduler,
         )
         profile.check_explicit_files()
-        self.warnings += unfolded(warnings)
+        self.warnings += uncollapsed(warnings)
         self.why_empty = self.why_empty or profile.why_empty or ""
         # The archives of finished jobs go by the folder that holds them all.
         folders = tuple(f"{path}/" for path, sessions in self.stores.items() if not sessions)

@@ -17,7 +17,7 @@ from opanalysis.reports.flat import FlatReport
 from opanalysis.reports.imbalance import NEEDED_DIMENSIONS
 from opanalysis.reports.rows import name_columns
 from opanalysis.reports.view import View, has_inclusive
-from opanalysis.warning_list import unfolded
+from opanalysis.warning_list import uncollapsed
 from opcore.errors import UsageError
 from opctl.arguments import imbalance, stacks
 from opctl.arguments.reading import add_reading, add_table, profile_from
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
         report = _print_table(profile, arguments)
     if arguments.verbose:
         print_notes(trails(profile))
-    for warning in unfolded(profile.warnings) if arguments.verbose else report["warnings"]:
+    for warning in uncollapsed(profile.warnings) if arguments.verbose else report["warnings"]:
         warn(warning)
 
 

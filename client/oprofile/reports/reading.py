@@ -20,7 +20,7 @@ from opanalysis.profile import (
     find_sources,
     read_dataset,
     trails,
-    unfolded,
+    uncollapsed,
     without_images,
 )
 from opcore.errors import OpctlError, UsageError
@@ -136,7 +136,7 @@ class Reader:
         """Return the warnings, without those of an unknown build whose reason is given too."""
         is_explained = any(" gets no names: " in warning for warning in self.warnings)
         echo = "the file there is not known to be the build that ran"
-        told = [w for w in unfolded(self.warnings) if not (is_explained and w.endswith(echo))]
+        told = [w for w in uncollapsed(self.warnings) if not (is_explained and w.endswith(echo))]
         return told if self._arguments.verbose else without_images(told, self.hidden_images)
 
     def _find(self, wanted: Specification) -> tuple[Directory | None, list[Source]]:

@@ -18,7 +18,7 @@ _RECORD_HEADER_BYTES = 8
 _MAX_CIE_BYTES = 128
 
 
-def frames_place(elf: ElfFile) -> Segment | None:
+def eh_frame_segment(elf: ElfFile) -> Segment | None:
     """Return where .eh_frame is. Without section headers, it is taken to end with its segment."""
     if section := elf.section(".eh_frame"):
         is_here = section.type != "SHT_NOBITS"
@@ -37,7 +37,7 @@ def _index_of(elf: ElfFile) -> Segment | None:
 
 def unwind_ranges(elf: ElfFile, known: Container[int]) -> Iterator[tuple[int, int]]:
     """Yield the start and size of each function that does not start at a known address."""
-    place = frames_place(elf)
+    place = eh_frame_segment(elf)
     positions: Iterable[int] | None = None
     if place and (index := _index_of(elf)):
         # The index spares decoding what is known.

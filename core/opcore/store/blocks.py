@@ -12,7 +12,7 @@ import zstandard
 
 from opcore.errors import NewerFormat
 from opcore.store import expansion
-from opcore.store.expansion import Allowance
+from opcore.store.expansion import ExpansionBudget
 
 # The number that new files get. Each format is a superset of the one before.
 FORMAT_VERSION = 2
@@ -68,11 +68,11 @@ class Block(NamedTuple):
     end: int
     codec: int
     payload: bytes
-    allowance: Allowance
+    budget: ExpansionBudget
 
     def charge(self, expanded: int) -> None:
         """Account for the memory that decoding takes. Raises ValueError past the file's limit."""
-        self.allowance.charge(self.position, len(self.payload), expanded)
+        self.budget.charge(self.position, len(self.payload), expanded)
 
     def content(self) -> dict[str, Any]:
         """Return the decoded payload. Raises ValueError."""
@@ -145,9 +145,9 @@ def _can_stand_for(compressed: bytes, raw: bytes) -> bool:
     if not len(compressed) < len(raw) <= _MAX_CONTENT_BYTES:
         return False
     if expansion.can_pass_ratio(len(compressed), len(raw)):
-        allowance = Allowance(0)
+        budget = ExpansionBudget(0)
         try:
-            expansion.unpack_counted(raw, lambda size: allowance.charge(0, len(compressed), size))
+            expansion.unpack_counted(raw, lambda size: budget.charge(0, len(compressed), size))
         except ValueError:
             return False
     return True
@@ -164,7 +164,7 @@ class Reader:
     ) -> None:
         self.read, self.size, self.name = read, size, name
         self._magic = magic
-        self._allowance = Allowance()
+        self._budget = ExpansionBudget()
         self.damage: list[str] = []
         self.torn_at: int | None = None
         self.torn_sequence: int | None = None
@@ -215,7 +215,7 @@ class Reader:
         start = header.position + _HEADER_SIZE
         payload = self.read(start, header.end - start)
         if zlib.crc32(payload) == header.checksum:
-            return Block(*header[:7], payload, self._allowance)
+            return Block(*header[:7], payload, self._budget)
         self.damage.append(f"the block at byte {header.position} fails its checksum")
         return None
 

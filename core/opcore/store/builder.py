@@ -36,9 +36,13 @@ class SessionBuilder:
         key: Key,
         histogram: Histogram,
         jit_names: Mapping[int, str] | None = None,
+        *,
+        copies: bool = True,
     ) -> None:
+        """Add a series. Unless it `copies`, the caller must not use the histogram again."""
         slices = self._pending.setdefault((owner, image), defaultdict(Merger))
-        slices[start_ns, duration_ns].add(key, histogram, dict(jit_names or {}))
+        merger = slices[start_ns, duration_ns]
+        (merger.add if copies else merger.take)(key, histogram, dict(jit_names or {}))
         self.stored[image] += histogram.samples
         if key.job is not None:
             self._files_of_jobs[key.job].add((owner, image))

@@ -25,7 +25,7 @@ class TooLarge(ValueError):
         )
 
 
-class Allowance:
+class ExpansionBudget:
     """The SPARE_BYTES that one file's blocks share. A block that is read twice is charged once."""
 
     def __init__(self, spare_bytes: int = SPARE_BYTES) -> None:

@@ -17,7 +17,7 @@ from opcore.digest import sha256_hex
 from opcore.errors import NewerFormat, StoreError
 from opcore.store import blocks, job_index, layout
 from opcore.store.blocks import Header, Reader
-from opcore.store.expansion import Allowance
+from opcore.store.expansion import ExpansionBudget
 from opcore.store.floor import Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder, store_errors
 from opcore.store.job_index import DamagedIndex, JobIndex, Slot
@@ -90,6 +90,17 @@ class JobReader:
             for record in records
             if record.overlaps(since_ns, until_ns) and (not owners or record.owner in owners)
         )
+
+    def check(self) -> None:
+        """Read every record and every slot of the index, and add all damage to `problems`."""
+        self.between()
+        with self._session.folder(layout.JOBS) as jobs:
+            try:
+                with _open_index(jobs) as (index, _):
+                    for slot in index.all_slots():
+                        _record_at(jobs, slot, self.problems)
+            except DamagedIndex:
+                self._derive_index(jobs)
 
     def _latest(self, jobs: Folder, index: JobIndex, slot: Slot, record: JobRecord) -> JobRecord:
         """Return the revision that the index gives, which may lie in a file that was not read."""
@@ -288,7 +299,7 @@ def _decode(reader: Reader, header: Header, owner: int | None) -> JobRecord | No
         return None
     try:
         # The spare bytes are for old writers, and an archive could claim them once a file.
-        record = JobRecord.decode(block._replace(allowance=Allowance(0)).content())
+        record = JobRecord.decode(block._replace(budget=ExpansionBudget(0)).content())
         if record.owner != owner or header.sequence >= 2**31:
             raise ValueError("it does not belong there")
     except ValueError as error:

@@ -1,5 +1,6 @@
 """What was kept of binaries: zstd files in `images/`, each named by its own SHA-256."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 
@@ -27,6 +28,15 @@ def store(root: Folder, pieces: Callable[[], Iterable[bytes]]) -> str:
     with root.folder(layout.IMAGES, create=True) as images:
         if not images.has(name + SUFFIX):
             images.replace(name + SUFFIX, pieces())
+    return name
+
+
+def store_unsynced(scratch: str, content: bytes) -> str:
+    """Do the same in a private scratch store, which is synced as it is copied. Raises OSError."""
+    name = sha256_hex([content])
+    os.makedirs(f"{scratch}/{layout.IMAGES}", exist_ok=True)
+    with open(f"{scratch}/{layout.IMAGES}/{name}{SUFFIX}", "wb") as file:
+        file.write(content)
     return name
 
 

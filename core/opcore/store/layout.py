@@ -12,6 +12,8 @@ from opcore.store.journal import Journal
 
 SAMPLES = "samples"
 IMAGES = "images"
+# Only an archive has this folder, of binaries and debug files.
+ARCHIVE_FILES = "files"
 PARTS = "parts"
 HOSTS = "hosts"
 MEMBERS = "members"
@@ -35,36 +37,6 @@ def check_session_name(name: object) -> str:
 
 def owner_folder(owner: int | None) -> str:
     return UNKNOWN_OWNER if owner is None else str(owner)
-
-
-def open_for_reading(session_dir: str) -> Folder:
-    """Open a session directory, without a lock.
-
-    A user who may not open it gets their own part of it from the daemon.
-    """
-    if is_closed(session_dir):
-        from opcore.store.served import open_served
-
-        return open_served(session_dir)
-    with store_errors("read", session_dir):
-        try:
-            return Folder(os.open(session_dir, os.O_RDONLY | os.O_DIRECTORY), session_dir)
-        except FileNotFoundError:
-            raise StoreError(
-                f"there is no session directory {session_dir}",
-                hint="run `opctl start` or `opctl record` first, or give their --session-dir",
-            ) from None
-
-
-def is_closed(session_dir: str) -> bool:
-    """Whether the caller lacks the permission to read it."""
-    try:
-        # An administrator may have made the directory itself, and left it open to all.
-        for path in (session_dir, f"{session_dir}/{SAMPLES}"):
-            os.close(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return False
 
 
 def session_names(root: Folder) -> list[str]:

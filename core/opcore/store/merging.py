@@ -32,6 +32,16 @@ class Merger:
                 self.rows += _rows_of(self.layers[depth][key]) - before
             depth += 1
 
+    def take(self, key: Key, histogram: Histogram, names: dict[int, str]) -> None:
+        """Do as `add` does with a histogram that the caller gives up, which may spare a copy."""
+        if not self.layers:
+            self.layers.append({})
+        if names or key in self.layers[0]:
+            self.add(key, histogram, names)
+        else:
+            self.layers[0][key] = histogram
+            self.rows += _rows_of(histogram)
+
     def blocks(self, sequence: int, start_ns: int, duration_ns: int) -> Iterator[bytes]:
         for (depth, key), names in self._names.items():
             given = {offset: name for offset, name in names.items() if name is not None}

@@ -16,16 +16,16 @@ from opcollect.procfs import Snapshot
 
 WATCHERS: int
 
-class Need(enum.IntFlag):
+class Wakeup(enum.IntFlag):
     """Why the drain has woken Python. With RESUME, it waits a moment for `Drain.resume`."""
 
     UNRESOLVED = 1
     PROCESSES = 2
     FILTER = 4
     KERNEL = 8
-    ROOM = 16
+    CROWDED = 16
     RESUME = 32
-    ARRIVALS = 64
+    PROCESS_STARTS = 64
     SWEEP = 128
     MMAPS = 256
 
@@ -70,7 +70,7 @@ class Drain:
     def fileno(self) -> int:
         """Return a descriptor that is readable when there is something to take."""
 
-    def take_needs(self) -> int: ...
+    def take_wakeups(self) -> int: ...
     def track(self, now: int = 0) -> None:
         """Apply the process records so far, and leave the samples."""
 

@@ -42,14 +42,14 @@ cdef extern from "<poll.h>" nogil:
     int poll(pollfd *, unsigned long, int)
     enum: POLLIN
 
-cpdef enum Need:
+cpdef enum Wakeup:
     UNRESOLVED = 1
     PROCESSES = 2
     FILTER = 4
     KERNEL = 8
-    ROOM = 16
+    CROWDED = 16
     RESUME = 32
-    ARRIVALS = 64
+    PROCESS_STARTS = 64
     SWEEP = 128
     MMAPS = 256
 
@@ -101,17 +101,17 @@ cdef class Drain:
     cdef uint64_t hurried_at
     cdef readonly uint64_t passes
     cdef readonly uint64_t counted_until
-    cdef int needs
+    cdef int wakeups
     cdef object poller
     cdef object records_poller
     cdef Lock watching  # held by the one watcher that waits for process records
     cdef int programs_signal
-    cdef int needs_signal
+    cdef int python_signal
     cdef int resume_signal
     cdef int wake_signal
 
     def __cinit__(self, *, bint is_live=False):
-        self.needs_signal = self.resume_signal = self.wake_signal = self.programs_signal = -1
+        self.python_signal = self.resume_signal = self.wake_signal = self.programs_signal = -1
         self.lock, self.is_live, self.rings = Lock(), is_live, []
         self.files = Files(self.lock)
         self.processes = Processes(self.lock, self.files, is_live)
@@ -125,7 +125,7 @@ cdef class Drain:
         self.corrections = Corrections(self.lock, self.files, self.processes, self.unresolved)
         if is_live:
             self.poller = select.epoll()
-            self.needs_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self.python_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
             self.resume_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
             self.wake_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
             self.watch(self.wake_signal)
@@ -201,45 +201,45 @@ cdef class Drain:
             forget_past(self.kernel.space, self.files, now - SECOND)
             self.samples.by_app.make_room(self.processes, now)
             self.samples.by_process.make_room(self.processes, now)
-            if self.processes.arrivals.is_on:
+            if self.processes.starts.is_on:
                 self.announce(SWEEP)
-        self.processes.arrivals.apply_filter()
-        if self.processes.arrivals.count:
-            self.announce(ARRIVALS)
+        self.processes.starts.apply_filter()
+        if self.processes.starts.count:
+            self.announce(PROCESS_STARTS)
 
-    cdef void announce(self, int needs) noexcept nogil:
+    cdef void announce(self, int wakeups) noexcept nogil:
         if self.unresolved.first_unseen < self.unresolved.first + self.unresolved.count:
-            needs |= UNRESOLVED
+            wakeups |= UNRESOLVED
         if (
             self.processes.wanted_count
             or self.sideband.cgroups_size + self.sideband.moves.size > EARLY_LOG_BYTES
         ):
-            needs |= PROCESSES
+            wakeups |= PROCESSES
         if self.files.met_unlisted:
-            needs |= FILTER
+            wakeups |= FILTER
         if self.samples.wants_kernel:
-            needs |= KERNEL
+            wakeups |= KERNEL
         if (
             self.samples.count_table.counts.used > CROWDED_ROWS
             or self.samples.count_table.tree.count > CROWDED_NODES
             or self.samples.count_table.context_count > CROWDED_CONTEXTS
         ):
-            needs |= ROOM
+            wakeups |= CROWDED
         self.files.met_unlisted = self.samples.wants_kernel = False
-        self.announce_urgent(needs)
+        self.announce_urgent(wakeups)
 
-    cdef void announce_urgent(self, int needs) noexcept nogil:
+    cdef void announce_urgent(self, int wakeups) noexcept nogil:
         """Add what must be read before a process ends, and so cannot wait for the next pass."""
         if self.sideband.mmaps.count:
-            needs |= MMAPS
+            wakeups |= MMAPS
         if self.processes.has_urgent_wants:
-            needs |= PROCESSES
+            wakeups |= PROCESSES
         self.processes.has_urgent_wants = False
         if self.sideband.mmaps.program_count:
             eventfd_write(self.programs_signal, 1)
-        self.needs |= needs
-        if needs and self.is_live:
-            eventfd_write(self.needs_signal, 1)
+        self.wakeups |= wakeups
+        if wakeups and self.is_live:
+            eventfd_write(self.python_signal, 1)
 
     cdef bint should_hold(self) noexcept nogil:
         """Whether Python may change how these samples count, and the rings have room to wait."""
@@ -251,7 +251,7 @@ cdef class Drain:
 
     cdef int interval_ms(self, uint64_t now) noexcept nogil:
         cdef uint64_t interval = PASS_INTERVAL_MS
-        if self.processes.arrivals.is_on:
+        if self.processes.starts.is_on:
             interval = COUNTING_INTERVAL_MS
         elif now > max(self.sideband.mapped_at, self.woken_at) + IDLE_AFTER:
             interval = IDLE_INTERVAL_MS
@@ -270,7 +270,7 @@ cdef class Drain:
                 now = self.merge(0)
                 if self.should_hold():
                     eventfd_read(self.resume_signal, &ignored)
-                    self.announce(RESUME | (ARRIVALS if self.processes.arrivals.is_on else 0))
+                    self.announce(RESUME | (PROCESS_STARTS if self.processes.starts.is_on else 0))
                     self.lock.release()
                     poll(&resume, 1, MAX_HOLD_MS)
                     self.lock.acquire()
@@ -338,14 +338,14 @@ cdef class Drain:
         eventfd_write(self.resume_signal, 1)
 
     def fileno(self):
-        return self.needs_signal
+        return self.python_signal
 
-    def take_needs(self):
+    def take_wakeups(self):
         cdef uint64_t ignored
         with self.lock:
-            eventfd_read(self.needs_signal, &ignored)
-            needs, self.needs = self.needs, 0
-        return needs
+            eventfd_read(self.python_signal, &ignored)
+            wakeups, self.wakeups = self.wakeups, 0
+        return wakeups
 
     def track(self, uint64_t now=0):
         with self.lock:
@@ -366,7 +366,7 @@ cdef class Drain:
 
     def announce_programs(self, bint is_on):
         with self.lock:
-            self.processes.arrivals.is_on = is_on
+            self.processes.starts.is_on = is_on
             self.processes.announce_all()
         self.wake()
 

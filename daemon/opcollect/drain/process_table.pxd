@@ -1,8 +1,8 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from opcollect.drain.address_space cimport AddressSpace
-from opcollect.drain.arrivals cimport Arrivals, Origin
 from opcollect.drain.files cimport File, Files
+from opcollect.drain.process_starts cimport ProcessStarts, Origin
 from opcollect.drain.threads cimport Thread, ThreadGroup, Threads
 from opcollect.support cimport Lock
 
@@ -63,7 +63,7 @@ cdef class ProcessTable:
     cdef Files files
     cdef Process *buckets[PROCESS_BUCKETS]
     cdef Process *expiring
-    cdef readonly Arrivals arrivals
+    cdef readonly ProcessStarts starts
     cdef Threads threads
     cdef readonly size_t count
     cdef uint32_t *wanted

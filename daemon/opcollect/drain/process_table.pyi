@@ -1,6 +1,6 @@
 import enum
 
-from opcollect.drain.arrivals import Arrivals
+from opcollect.drain.process_starts import ProcessStarts
 
 class Wanted(enum.IntFlag):
     """What the drain wants Python to read of a process.
@@ -19,7 +19,7 @@ class Wanted(enum.IntFlag):
 class ProcessTable:
     """Applies process records. All times are those of CLOCK_MONOTONIC, in nanoseconds."""
 
-    arrivals: Arrivals
+    starts: ProcessStarts
     gets_owner_changes: bool
     """Whether every change of uid is reported, so that a child's owner is its parent's."""
     polls_proc: bool

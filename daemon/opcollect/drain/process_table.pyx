@@ -8,8 +8,8 @@ from posix.signal cimport kill
 from opcollect.drain.address_space cimport (
     Mapping, drop_space, forget_past, mapping_at, new_space, overlay, shadow, unshare,
 )
-from opcollect.drain.arrivals cimport EARLIER, EXEC, FORK, Start
 from opcollect.drain.files cimport USER, share
+from opcollect.drain.process_starts cimport EARLIER, EXEC, FORK, Start
 from opcollect.drain.threads cimport THREAD_BUCKETS, ThreadName, end_at_exec, present_name
 from opcollect.support cimport NEVER, SECOND, is_anonymous, monotonic_ns, reserve
 
@@ -18,7 +18,7 @@ from opcollect.support cimport NEVER, SECOND, is_anonymous, monotonic_ns, reserv
 cdef class ProcessTable:
     def __cinit__(self, Lock lock, Files files, bint is_live):
         self.lock, self.files, self.is_live = lock, files, is_live
-        self.arrivals, self.threads = Arrivals(lock, files), Threads()
+        self.starts, self.threads = ProcessStarts(lock, files), Threads()
         self.gets_owner_changes = True
 
     def __dealloc__(self):
@@ -110,7 +110,7 @@ cdef class ProcessTable:
     cdef void announce(self, const Process *process, Origin origin) noexcept nogil:
         cdef const Generation *generation = process.generation
         if generation.is_selected or not self.is_filtering:
-            self.arrivals.add(Start(
+            self.starts.add(Start(
                 generation.app, generation.started_at, generation.known_at, process.pid,
                 generation.owner, origin,
             ))

@@ -3,8 +3,8 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from opcollect.drain.address_space cimport Mapping, collect_images, mapping_at
-from opcollect.drain.arrivals cimport EARLIER
 from opcollect.drain.files cimport KERNEL_IMAGE, USER, share
+from opcollect.drain.process_starts cimport EARLIER
 from opcollect.drain.process_table cimport (
     MAPS, NO_OWNER, PERF_MAP, PROCESS_BUCKETS, THREAD_NAMES, Generation, Process, owner_of,
     presumed_owner,

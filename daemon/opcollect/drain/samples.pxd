@@ -16,7 +16,7 @@ from opcollect.support cimport Lock
 # Each sample that is received adds to exactly one of the next seven.
 ctypedef struct Counters:
     uint64_t received
-    uint64_t kept
+    uint64_t accepted
     uint64_t filtered_image
     uint64_t filtered_pid
     uint64_t filtered_idle

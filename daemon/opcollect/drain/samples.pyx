@@ -73,7 +73,7 @@ cdef inline bint accept(
     if context and image_id and add_sample(
         &self.count_table.counts, memo.series, offset, period, memo.context.owner
     ):
-        self.counters.kept += 1
+        self.counters.accepted += 1
         memo.accepted += 1
         memo.events += period
         return True

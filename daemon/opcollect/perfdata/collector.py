@@ -6,7 +6,7 @@ from functools import partial
 from operator import attrgetter
 
 from opcollect.drain.count_table import Series
-from opcollect.drain.drain import Drain, Need
+from opcollect.drain.drain import Drain, Wakeup
 from opcollect.drain.files import FIXED_IMAGES, Kind
 from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcollect.perfdata.builds import DELETED, Build, Builds
@@ -67,7 +67,10 @@ class Collector:
                 self._resolve(source, mappings)
             self._drain.drain(now)
         self._drain.processes.take_wanted()  # There is no /proc to ask.
-        if self._drain.take_needs() & Need.ROOM or self._resolved_mappings > _MAX_RESOLVED_MAPPINGS:
+        if (
+            self._drain.take_wakeups() & Wakeup.CROWDED
+            or self._resolved_mappings > _MAX_RESOLVED_MAPPINGS
+        ):
             self.flush()
 
     def learn_cgroups(self) -> None:

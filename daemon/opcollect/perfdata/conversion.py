@@ -156,7 +156,7 @@ def _replay(
     replay.run(header, streams, _ARCHITECTURES.get(header.machine), by_cpu=by_cpu)
 
     counters = drain.counters() | drain.unwinder.counters() | _losses(survey.counters)
-    del counters["received"], counters["kept"]
+    del counters["received"], counters["accepted"]
     counters["unknown_file_gone"] = _unidentified(collector.samples).total()
     described = zip(header.events, names, strict=True)
     facts = SessionFacts(

@@ -13,7 +13,7 @@ from opcollect.drain.drain import Drain
 from opcollect.events.event import DUMMY, Event, parse_events
 from opcollect.perf import callgraph, cgroups, probes, refusals, threads
 from opcollect.perf.affinity import Affinity
-from opcollect.perf.cpus import online_cpus as online_cpus
+from opcollect.perf.cpus import online_cpus
 from opcollect.perf.rings import EventSpec, RingSet, Target
 from opcollect.sampling import moves
 from opcore.errors import UsageError

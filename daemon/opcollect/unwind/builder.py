@@ -7,7 +7,7 @@ from opcollect.unwind.cfi import read_frames
 from opcollect.unwind.rows import Rows
 from opcollect.unwind.rules import Architecture
 from opcore.elf.file import DamagedElf, ElfFile, parsing
-from opcore.elf.unwind import frames_place
+from opcore.elf.unwind import eh_frame_segment
 
 _ARCHITECTURES = {
     "EM_X86_64": (Architecture.X86_64, x86.infer_rules),
@@ -22,7 +22,7 @@ def build_table(elf: ElfFile) -> bytes:
     architecture, infer_rules = _ARCHITECTURES[elf.machine]
     with parsing():
         rows = Rows(architecture, elf.code_segments())
-        if place := frames_place(elf):
+        if place := eh_frame_segment(elf):
             read_frames(elf.read(place.file_offset, place.size), place.elf_address, rows)
     with contextlib.suppress(DamagedElf), parsing():
         infer_rules(elf, rows)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opcollect.events.event import Event
-from opcollect.sampling.sampler import Plan, online_cpus
+from opcollect.perf.cpus import online_cpus
+from opcollect.sampling.sampler import Plan
 from opcore.settings import Settings
 from opcore.units import SECOND_NS
 from opctld.budget import policy

@@ -46,7 +46,7 @@ cdef enum:
 
 ctypedef struct Run:
     perf_event_mmap_page *page
-    uint64_t patience_ns
+    uint64_t timeout_ns
     size_t wanted
     size_t count
     uint64_t[MAX_SAMPLES] delays_ns
@@ -61,7 +61,7 @@ cdef inline uint64_t now_ns() noexcept nogil:
 cdef void spin(void *data) noexcept nogil:
     cdef Run *run = <Run *>data
     cdef uint64_t head, spent = 0, last = now_ns(), before_last = last, now
-    while run.count < run.wanted and spent < run.patience_ns:
+    while run.count < run.wanted and spent < run.timeout_ns:
         head = load_acquire(&run.page.data_head)
         now = now_ns()
         if head != run.page.data_tail:
@@ -73,14 +73,14 @@ cdef void spin(void *data) noexcept nogil:
         before_last, last = last, now
 
 
-def time_samples(int descriptor, size_t wanted, uint64_t patience_ns):
+def time_samples(int descriptor, size_t wanted, uint64_t timeout_ns):
     cdef Run run
     cdef size_t page_size = os.sysconf("SC_PAGE_SIZE")
     cdef size_t length = page_size + max(page_size, <size_t>RING_BYTES)
     cdef void *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)
     if memory == MAP_FAILED:
         raise OSError(errno, os.strerror(errno))
-    run.page, run.patience_ns = <perf_event_mmap_page *>memory, patience_ns
+    run.page, run.timeout_ns = <perf_event_mmap_page *>memory, timeout_ns
     run.wanted, run.count = min(wanted, <size_t>MAX_SAMPLES), 0
     with nogil:
         ioctl(descriptor, PERF_EVENT_IOC_ENABLE, 0)

@@ -17,7 +17,7 @@ from opcore.store.folder import Folder
 from opcore.text import describe_event
 from opctld import logs
 from opctld.budget.governor import Governor
-from opctld.control import changes, descriptions
+from opctld.control import changes, journal_entries
 from opctld.control.recording import Recording
 from opctld.control.reopening import Reopener
 from opctld.counting.counting import CountPlan
@@ -233,26 +233,26 @@ class Collector:
         if not self.has_started:
             self.tracker.kernel.scan()
             if not command:
-                self.tracker.census.scan()
+                self.tracker.proc_scanner.scan()
             self.tracker.kernel.wait()
         self.tracker.configure(settings)
         if command:
-            self.tracker.census.select_command(command.pid)
+            self.tracker.proc_scanner.select_command(command.pid)
             if command.rank is not None:  # A short command may end before its rank is read.
                 self.drain.processes.confirm_rank(command.pid, time.monotonic_ns(), command.rank)
         elif not settings.pid:
             self.drain.processes.filter_by_pid(False)
         elif settings.pid != self._settings.pid:
-            self.tracker.census.select_families(living_pids)
+            self.tracker.proc_scanner.select_families(living_pids)
 
     def _end_counting(self) -> None:
         self.counting.end()
         if self._counted:
-            self._writer.note(descriptions.counts_entry(self.counting.rows(Query())))
+            self._writer.note(journal_entries.counts_entry(self.counting.rows(Query())))
 
     def _note_on(self, plan: Plan) -> None:
         self.sampled = _described(plan)
-        on = descriptions.on_entry(self._settings, self.sampled, self.counted)
+        on = journal_entries.on_entry(self._settings, self.sampled, self.counted)
         if self._recording:
             on.writer, on.rank = self._recording.writer_name, self._recording.rank
         self._writer.note(on)

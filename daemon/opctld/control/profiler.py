@@ -22,6 +22,7 @@ from opctld.control.storage import Storage
 from opctld.flush.flusher import Flusher
 from opctld.flush.writer import SessionWriter
 from opctld.maintenance import reserve
+from opctld.maintenance.scheduler import Maintenance
 from opctld.state import State
 
 log = logging.getLogger(__name__)
@@ -61,10 +62,19 @@ class Profiler:
             root, recording.member.open_part if recording else None
         )
         self.collector = collector = Collector(root, writer, recording)
-        self.flusher = Flusher(
-            collector.drain, collector.tracker, writer, collector.sampler.event_names
+        self.maintenance = Maintenance(
+            root, writer, collector.tracker.images, lambda: self.flusher.needed_images()
         )
-        self.storage = Storage(root, writer, self.flusher, collector, is_private=bool(recording))
+        self.flusher: Flusher = Flusher(
+            collector.drain,
+            collector.tracker,
+            writer,
+            collector.sampler.event_names,
+            self.maintenance.rations.admit,
+        )
+        self.storage = Storage(
+            root, writer, self.flusher, self.maintenance, collector, is_private=bool(recording)
+        )
 
     def start(
         self, options: dict[str, object], config: dict[str, object] | None, *, idle: bool = False
@@ -148,7 +158,7 @@ class Profiler:
     def shut_down(self, *, forget_options: bool) -> None:
         """Stop, dump, and write the journal's last entry."""
         if self.recording or not self.storage.is_directory_gone():
-            self.flusher.maintenance.restart()  # Its temporary file may be taking the last room.
+            self.maintenance.restart()  # Its temporary file may be taking the last room.
             self.flusher.is_ending = not self.recording  # `record` fails instead, with the cure.
             try:
                 # A recording that nobody has asked to end has lost its wrapper.

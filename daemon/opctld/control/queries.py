@@ -8,11 +8,11 @@ from typing import Any
 import psutil
 
 from opcore import VERSION
+from opcore.model.series import SeriesKey
 from opcore.store import stalls
 from opctld.control.profiler import Profiler
 from opctld.counting.estimates import estimates
 from opctld.counting.live_counter import Query
-from opctld.flush.backlog import SeriesKey
 
 
 class Queries:
@@ -53,7 +53,9 @@ class Queries:
         collector = self._collector
         rows = collector.counting.rows(query)
         if names := collector.sampler.event_names:
-            rows += estimates(collector.drain, query, names, collector.tracker.census.placements)
+            rows += estimates(
+                collector.drain, query, names, collector.tracker.proc_scanner.cgroup_resolver
+            )
         note = None if rows else collector.counting.why_no_rows()
         return {"state": self._state(), "time": time.time(), "rows": rows, "note": note}
 
@@ -86,7 +88,7 @@ class Queries:
             "unmatched": {"image": collector.tracker.image_filter.unmatched(), "pid": ended},
             "count_error": collector.counting.attached.refusal,
             "store_error": stalls.describe() or profiler.flusher.error,
-            "store": profiler.flusher.store_status(),
+            "store": profiler.maintenance.status()._asdict(),
             "usage": {
                 "cpu_seconds": sum(process.cpu_times()[:2]),
                 "rss_bytes": process.memory_info().rss,

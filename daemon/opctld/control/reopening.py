@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 
 from opcollect.events.event import Event
-from opcollect.sampling.sampler import Plan, Sampler, online_cpus
+from opcollect.perf.cpus import online_cpus
+from opcollect.sampling.sampler import Plan, Sampler
 from opcore.errors import OpctlError
 from opcore.settings import Settings
 from opcore.units import SECOND_NS

@@ -7,14 +7,15 @@ import os
 from collections.abc import Callable
 
 from opcore.errors import StoreError
+from opcore.model.series import SeriesKey
 from opcore.settings import Settings
 from opcore.store import owned
 from opcore.store.folder import Folder
 from opctld import logs
 from opctld.control.collector import Collector
-from opctld.flush.backlog import SeriesKey
 from opctld.flush.flusher import Flusher
 from opctld.flush.writer import SessionWriter
+from opctld.maintenance.scheduler import Maintenance
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +32,13 @@ class Storage:
         root: Folder,
         writer: SessionWriter,
         flusher: Flusher,
+        maintenance: Maintenance,
         collector: Collector,
         *,
         is_private: bool,
     ) -> None:
         self._root, self._writer, self._flusher = root, writer, flusher
+        self._maintenance = maintenance
         self._collector, self._is_private = collector, is_private
 
     def dump(self, is_wanted: Callable[[SeriesKey], bool] | None = None) -> int:
@@ -66,13 +69,13 @@ class Storage:
         """Do a step of maintenance, if one is due. Return the seconds until the next is."""
         if self._is_private and not (settings.retention or settings.max_disk):
             return math.inf
-        return self._flusher.maintenance.step(settings)
+        return self._maintenance.step(settings)
 
     def remove(self, name: str, confirm: Callable[[], None]) -> None:
         self.require_directory()
         confirm()
         owned.remove_saved(self._root, name)
-        self._flusher.maintenance.restart(with_pruning=True)
+        self._maintenance.restart(with_pruning=True)
 
     def reset(self, confirm: Callable[[], None]) -> None:
         self.require_directory()

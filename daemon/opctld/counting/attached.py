@@ -14,14 +14,13 @@ from typing import NamedTuple
 
 from opcollect import procfs
 from opcollect.counting.counter import Counter, Reading
-from opcollect.drain.arrivals import Arrival, Origin
 from opcollect.drain.drain import Drain
+from opcollect.drain.process_starts import Origin, ProcessStart
 from opcollect.events.event import Event
 from opcollect.perf import cgroups, probes
 from opcore.errors import OpctlError
 from opctld.counting.interfaces import CgroupLookup, Workers
 from opctld.counting.live_counter import LiveCounter, Query, Row, subject_of, summed
-from opctld.resolve.fairness import FairWorkerPool
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ class _Group(NamedTuple):
 
 @dataclass
 class _Process:
-    arrival: Arrival
+    start: ProcessStart
     group: _Group
     counter: Counter
     since_ns: int
@@ -65,10 +64,10 @@ class _History(NamedTuple):
 class AttachedCounters:
     """The per-process counters. `refusal` says why the latest attach failed, if one has."""
 
-    def __init__(self, drain: Drain, lookup: CgroupLookup) -> None:
+    def __init__(self, drain: Drain, lookup: CgroupLookup, workers: Workers) -> None:
         self._drain = drain
         self._lookup = lookup
-        self._workers: Workers = FairWorkerPool("attach", timeout_seconds=5)
+        self._workers = workers
         self._lock = threading.Lock()
         self._events: Sequence[Event] = ()
         self._scope = Query()
@@ -83,27 +82,27 @@ class AttachedCounters:
         self._events, self._scope = events, Query(cgroups=scope)
         self._drain.track()
         self._drain.announce_programs(True)
-        self.attach_arrivals()
+        self.attach_new_processes()
         self._workers.wait()
 
     def end(self) -> None:
         """Detach from every process. The totals stay."""
         self._drain.drain()
         self._drain.announce_programs(False)
-        self.attach_arrivals()
+        self.attach_new_processes()
         self._workers.wait()
         with self._lock:
             self._events = ()
             for pid in list(self._running):
                 self._detach(pid)
 
-    def attach_arrivals(self) -> None:
+    def attach_new_processes(self) -> None:
         """Attach to the processes that the drain has announced.
 
         It happens in the background, since opening an event waits for a task that hangs in exec.
         """
-        for arrival in self._drain.processes.arrivals.take():
-            self._submit(arrival)
+        for start in self._drain.processes.starts.take():
+            self._submit(start)
 
     def sweep(self) -> None:
         """Detach, in the background, from processes that have ended or run another program now."""
@@ -147,14 +146,14 @@ class AttachedCounters:
             for row in counts.rows(subject_of(*subject), is_system_wide=False)
         ]
 
-    def _submit(self, arrival: Arrival) -> None:
-        work = functools.partial(self._attach, arrival)
-        self._workers.submit(arrival.owner or 0, arrival.pid, work)
+    def _submit(self, start: ProcessStart) -> None:
+        work = functools.partial(self._attach, start)
+        self._workers.submit(start.owner or 0, start.pid, work)
 
     def _sweep(self) -> None:
         with self._lock:
             for pid, process in list(self._running.items()):
-                if not self._still_runs(process.arrival):
+                if not self._still_runs(process.start):
                     self._detach(pid)
                 elif not probes.supports("stays_in_program"):
                     # Before Linux 5.13, an event that followed threads would follow forks too.
@@ -168,19 +167,19 @@ class AttachedCounters:
         for pid, process in running:
             with contextlib.suppress(OSError):
                 if self._lookup.job_of_process(pid) != process.group.job:
-                    moved = process.arrival._replace(origin=Origin.EARLIER)
+                    moved = process.start._replace(origin=Origin.EARLIER)
                     self._submit(moved)
 
-    def _attach(self, arrival: Arrival) -> None:
-        events, pid = self._events, arrival.pid
-        group = _Group(os.fsdecode(arrival.app.removesuffix(procfs.DELETED)), arrival.owner)
+    def _attach(self, start: ProcessStart) -> None:
+        events, pid = self._events, start.pid
+        group = _Group(os.fsdecode(start.app.removesuffix(procfs.DELETED)), start.owner)
         counter = Counter(events)
         try:
             real_uid, effective_uid = procfs.read_uids(pid)
             place = cgroups.of_process(pid), self._lookup.job_of_process(pid)
             group = _Group(group.app, real_uid and effective_uid, *place)
             known = self._running.get(pid)
-            if known and (known.arrival[:3], known.group) == (arrival[:3], group):
+            if known and (known.start[:3], known.group) == (start[:3], group):
                 return
             if not (events and self._scope.covers_cgroup(group.cgroup)):
                 return
@@ -190,14 +189,14 @@ class AttachedCounters:
             since_ns = time.monotonic_ns()
             self._drain.track()  # It may have begun another program before the events were open.
             with self._lock:
-                if events is self._events and self._still_runs(arrival):
+                if events is self._events and self._still_runs(start):
                     self._detach(pid)
-                    is_new = group not in self._history_of(arrival).totals
-                    self._running[pid] = _Process(arrival, group, counter, since_ns, is_new)
+                    is_new = group not in self._history_of(start).totals
+                    self._running[pid] = _Process(start, group, counter, since_ns, is_new)
                     self._descriptors[group.owner] += len(counter.descriptors)
                     return
         except (FileNotFoundError, ProcessLookupError):
-            if arrival.origin == Origin.EARLIER:
+            if start.origin == Origin.EARLIER:
                 counter.close()
                 return
         except OpctlError as error:
@@ -205,7 +204,7 @@ class AttachedCounters:
                 log.warning("%s", refusal)
             self.refusal = refusal
         counter.close()
-        self._count_as_missed(arrival, group, events)
+        self._count_as_missed(start, group, events)
 
     def _check_descriptors(self, pid: int, owner: int | None) -> None:
         """Raise if counting this process would take too many descriptors.
@@ -222,17 +221,17 @@ class AttachedCounters:
                 hint="raise ulimit -n or LimitNOFILE, or count a --cgroup",
             )
 
-    def _count_as_missed(self, arrival: Arrival, group: _Group, events: Sequence[Event]) -> None:
+    def _count_as_missed(self, start: ProcessStart, group: _Group, events: Sequence[Event]) -> None:
         self._drain.track()
-        now = self._drain.processes.program_of(arrival.pid)
+        now = self._drain.processes.program_of(start.pid)
         # A child that was forked only to exec never did any of this program's work.
-        if not (arrival.origin == Origin.FORK and now and now != arrival[1:3]):
+        if not (start.origin == Origin.FORK and now and now != start[1:3]):
             nothing = {event.name: Reading() for event in events}
             with self._lock:
                 _add(self._groups, group, LiveCounter(time.monotonic_ns(), nothing, missed=1))
 
-    def _still_runs(self, arrival: Arrival) -> bool:
-        return self._drain.processes.program_of(arrival.pid) == arrival[1:3]
+    def _still_runs(self, start: ProcessStart) -> bool:
+        return self._drain.processes.program_of(start.pid) == start[1:3]
 
     def _detach(self, pid: int) -> None:
         if process := self._running.pop(pid, None):
@@ -240,14 +239,14 @@ class AttachedCounters:
             self._descriptors[process.group.owner] -= len(process.counter.descriptors)
             process.counter.close()
             _add(self._groups, process.group, counts)
-            _add(self._history_of(process.arrival).totals, process.group, counts)
+            _add(self._history_of(process.start).totals, process.group, counts)
 
-    def _history_of(self, arrival: Arrival) -> _History:
+    def _history_of(self, start: ProcessStart) -> _History:
         """Return what was counted of this process before, but not of an earlier one of its pid."""
-        history = self._by_pid.pop(arrival.pid, None)
-        if history is None or history.started_at != arrival.started_at:
-            history = _History(arrival.started_at, {})
-        self._by_pid[arrival.pid] = history
+        history = self._by_pid.pop(start.pid, None)
+        if history is None or history.started_at != start.started_at:
+            history = _History(start.started_at, {})
+        self._by_pid[start.pid] = history
         if len(self._by_pid) > _MAX_PIDS:
             del self._by_pid[next(iter(self._by_pid))]
         return history

@@ -8,11 +8,11 @@ from opcollect.counting.counter import Counter
 from opcollect.drain.drain import Drain
 from opcollect.events.event import Event, parse_counted_events
 from opcollect.perf import cgroups, probes
-from opcollect.sampling.sampler import online_cpus
+from opcollect.perf.cpus import online_cpus
 from opcore.errors import UsageError
 from opcore.settings import Settings
 from opctld.counting.attached import AttachedCounters
-from opctld.counting.interfaces import CgroupLookup
+from opctld.counting.interfaces import CgroupLookup, Workers
 from opctld.counting.live_counter import LiveCounter, Query, Row, summed
 
 _CANNOT_SPLIT = (
@@ -39,8 +39,8 @@ class CountPlan:
 class Counting:
     """Runs one plan at a time. Totals outlast a stop, as long as the events stay the same."""
 
-    def __init__(self, drain: Drain, lookup: CgroupLookup) -> None:
-        self.attached = AttachedCounters(drain, lookup)
+    def __init__(self, drain: Drain, lookup: CgroupLookup, workers: Workers) -> None:
+        self.attached = AttachedCounters(drain, lookup, workers)
         self._lookup = lookup
         self._lock = threading.Lock()
         self._plan: CountPlan | None = None

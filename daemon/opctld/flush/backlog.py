@@ -2,28 +2,13 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 from opcore.model.histogram import Histogram
-from opcore.model.images import Image
-from opcore.model.keys import Key
+from opcore.model.series import Counts, SeriesKey
 
 # About 24 MB. A series takes as much memory as this many rows.
 MAX_ROWS = 1 << 20
 _ROWS_A_SERIES = 24
-
-
-class SeriesKey(NamedTuple):
-    """Where a series belongs in the store."""
-
-    owner: int | None
-    image: Image
-    start_ns: int
-    duration_ns: int
-    key: Key
-
-
-Counts = dict[SeriesKey, Histogram]
 
 
 class Backlog:

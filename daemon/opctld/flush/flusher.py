@@ -4,24 +4,23 @@ import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from opcollect.drain.count_table import Series
 from opcollect.drain.drain import Drain
 from opcollect.drain.unresolved import UnresolvedFile
 from opcore.errors import StoreError
 from opcore.model.images import UNKNOWN_IMAGE, Image, ImageKind
-from opcore.model.keys import Key
-from opctld.flush.backlog import MAX_ROWS, Backlog, Counts, SeriesKey
+from opcore.model.keys import JitNamesByOwner, Key
+from opcore.model.series import Counts, SeriesKey
+from opctld.flush.backlog import MAX_ROWS, Backlog
 from opctld.flush.recent import Recent
 from opctld.flush.unidentified import Counted, Unidentified, unnamed
 from opctld.flush.writer import SessionWriter
 from opctld.logs import fields
-from opctld.maintenance.scheduler import Maintenance
 from opctld.resolve.fairness import TimeBudget
-from opctld.resolve.jit import Names
 from opctld.resolve.mappings import StaleMapping
 from opctld.resolve.tracker import Tracker
 
@@ -32,15 +31,34 @@ _QUIET_SECONDS = 600
 _UNKNOWN = Image(UNKNOWN_IMAGE)
 
 
+class Admit(Protocol):
+    """Chooses what a flush may write, as `Rations.admit` does."""
+
+    def __call__(
+        self,
+        counts: Counts,
+        names: JitNamesByOwner,
+        unstored: Mapping[str, int],
+        /,
+        *,
+        is_last: bool,
+    ) -> tuple[Counts, JitNamesByOwner, set[str], int, StoreError | None]: ...
+
+
 class Flusher:
     def __init__(
-        self, drain: Drain, tracker: Tracker, writer: SessionWriter, event_names: list[str]
+        self,
+        drain: Drain,
+        tracker: Tracker,
+        writer: SessionWriter,
+        event_names: list[str],
+        admit: Admit,
     ) -> None:
         self._drain = drain
         self._tracker = tracker
         self._writer = writer
         self._event_names = event_names
-        self.maintenance = Maintenance(writer.root, writer, tracker.images, self._needed_images)
+        self._admit = admit
         self._backlog = Backlog()
         self._unidentified = Unidentified()
         self._recent = Recent()
@@ -83,10 +101,10 @@ class Flusher:
         log.debug("%d samples are synced", stored, extra=fields("flush", samples=stored))
         return stored
 
-    def _store(self, wanted: Counts, names: Names, counters: Counter[str]) -> int:
+    def _store(self, wanted: Counts, names: JitNamesByOwner, counters: Counter[str]) -> int:
         """Write the part of each owner who has room, and then raise BelowFloor for the others."""
         images = self._tracker.images
-        counts, names, kept_files, given_up, refusal = self.maintenance.rations.admit(
+        counts, names, kept_files, given_up, refusal = self._admit(
             wanted, names, images.held_back(), is_last=self.is_ending
         )
         if refusal and not (counts or names):
@@ -97,7 +115,7 @@ class Flusher:
             if series_key.image.build is None and series_key.image.kind.is_file:
                 written["unknown_file_gone"] += histogram.samples
         totals = counters + self._after_drain + written + Counter(dropped_store_behind=given_up)
-        del totals["received"], totals["kept"]
+        del totals["received"], totals["accepted"]
         images.store_held_back(kept_files)
         self._writer.commit(counts, dict(totals - self._journaled), names)
         self._backlog.remove(counts)
@@ -124,10 +142,6 @@ class Flusher:
         self.make_room()
         return {"serial": self._recent.serial, "series": self._recent.since(after, is_wanted)}
 
-    def store_status(self) -> dict[str, object]:
-        """Return the store's `bytes`, `oldest` sample, `expired` samples and `problem`."""
-        return self.maintenance.status()._asdict()
-
     def discard_pending(self) -> None:
         self._add(self._unidentified.release_wanted(lambda _: True, {}))
         self._count("dropped_by_reset", self._backlog.trim(0))
@@ -151,10 +165,10 @@ class Flusher:
             "stored": counters["stored"],
             "filtered": total("filtered_", counters),
             "dropped": total("dropped_", counters),
-            "pending": counters["kept"] - counters["stored"] - total("dropped_", after_drain),
+            "pending": counters["accepted"] - counters["stored"] - total("dropped_", after_drain),
             "lost": counters["lost"],
         }
-        reasons = {name: n for name, n in counters.items() if name not in (*totals, "kept")}
+        reasons = {name: n for name, n in counters.items() if name not in (*totals, "accepted")}
         return totals, reasons
 
     def _collect(self, budget: TimeBudget | None) -> Counter[str]:
@@ -207,7 +221,8 @@ class Flusher:
     def _weigh_backlog(self) -> None:
         self.is_overdue = self._backlog.rows() > MAX_ROWS
 
-    def _needed_images(self) -> set[Image]:
+    def needed_images(self) -> set[Image]:
+        """Return the images that running code or pending counts need."""
         # In this order, or the counts of a process that ends in between would be missed.
         needed = set(self._tracker.images.known(self._tracker.images_in_use()))
         self.make_room()
@@ -221,7 +236,7 @@ class Flusher:
 
     def _name_jit_code(
         self, counts: Counts, budget: TimeBudget | None, *, is_urgent: bool
-    ) -> Names:
+    ) -> JitNamesByOwner:
         keeps_names = self._tracker.settings.keep != "none"
         for (owner, image, _, _, key), histogram in counts.items() if keeps_names else ():
             is_jit = image.kind is ImageKind.JIT
@@ -248,12 +263,14 @@ class Flusher:
         return Image(f"{path[:-1]}:{series.pid}]") if series.in_guest else image
 
     def _key_of(self, series: Series, image: Image, app: str) -> SeriesKey:
-        placement = self._tracker.census.placements.of_sample(series.cgroup, series.membership)
+        info = self._tracker.proc_scanner.cgroup_resolver.of_sample(
+            series.cgroup, series.membership
+        )
         key = Key(
             event=self._event_names[series.event],
             app=app,
-            cgroup=placement.cgroup,
-            job=placement.job,
+            cgroup=info.cgroup,
+            job=info.job,
             guest=str(series.pid) if series.in_guest else None,
             pid=series.pid,
             process_start_ns=series.started_at,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
-from opctld.flush.backlog import SeriesKey
+from opcore.model.series import SeriesKey
 
 _RETAINED_SECONDS = 120
 _MAX_ROWS = 1 << 18

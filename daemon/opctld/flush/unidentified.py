@@ -10,7 +10,8 @@ from opcollect import procfs
 from opcollect.drain.unresolved import UnresolvedFile
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
-from opctld.flush.backlog import MAX_ROWS, SeriesKey, rows_of
+from opcore.model.series import SeriesKey
+from opctld.flush.backlog import MAX_ROWS, rows_of
 
 _MAX_SECONDS = 120
 

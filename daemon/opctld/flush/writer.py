@@ -13,18 +13,18 @@ from opcore.errors import StoreError
 from opcore.model.histogram import Histogram
 from opcore.model.images import ANON_IMAGE, Image
 from opcore.model.keys import JitNamesByOwner, Key
+from opcore.model.series import Counts
 from opcore.store import blocks, journal, layout, samplefile
 from opcore.store.entries import Entry, Flush, Off, On, Open, Tombstone
 from opcore.store.folder import Folder, store_errors
 from opctld.flush import recovery
 from opctld.flush.appends import Appends, FileEnd, Undo
-from opctld.flush.backlog import Counts
-from opctld.resolve.wallclock import WALL_CLOCK
+from opctld.wallclock import WALL_CLOCK
 
 _Blocks = dict[int | None, dict[Image, bytes]]
 # How many file ends are remembered beyond those of the last few flushes. Any other file is read
 # before it is appended to.
-_SPARE_MARKS = 1024
+_SPARE_ENDS = 1024
 
 
 class SessionWriter:
@@ -158,7 +158,7 @@ class SessionWriter:
                         )
         self.written_bytes += appends.written_bytes
         self._busiest = max(sum(map(len, encoded.values())), self._busiest * 7 // 8)
-        surplus = len(self._ends) - _SPARE_MARKS - 2 * self._busiest
+        surplus = len(self._ends) - _SPARE_ENDS - 2 * self._busiest
         for oldest in list(islice(self._ends, max(surplus, 0))):
             del self._ends[oldest]
 

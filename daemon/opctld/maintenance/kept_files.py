@@ -17,7 +17,7 @@ class KeptFiles(Protocol):
     ) -> AbstractContextManager[Callable[[str], bool]]:
         """Give a function that removes a kept file, unless it is needed or comes into use."""
 
-    def stop_citing(self, digests: Collection[str]) -> None:
+    def stop_referencing(self, digests: Collection[str]) -> None:
         """Let later samples do without these kept files, though their programs still run."""
 
     def remove_temporary_files(self) -> None: ...

@@ -207,7 +207,7 @@ class Pass:
             if excess > 0 and not survey.unreadable:
                 digests.add(digest)
                 excess -= survey.kept[digest]
-        self._images.stop_citing(digests)
+        self._images.stop_referencing(digests)
 
     def _hold_reserve(self, survey: Survey) -> None:
         size = reserve.size_for(survey.largest, self._bounds.max_disk)

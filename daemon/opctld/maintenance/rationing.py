@@ -11,10 +11,10 @@ from typing import NamedTuple
 from opcore.model.histogram import Histogram
 from opcore.model.images import ANON_IMAGE, Image
 from opcore.model.keys import JitNamesByOwner, Key
+from opcore.model.series import Counts
 from opcore.store import kept, layout, samplefile
 from opcore.store.floor import BelowFloor, Disk, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder
-from opctld.flush.backlog import Counts
 from opctld.maintenance.expiry import Charges
 from opctld.maintenance.survey import Survey
 

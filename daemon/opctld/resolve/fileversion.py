@@ -10,8 +10,8 @@ from opcollect import procfs
 from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcore import filetimes
 from opcore.units import SECOND_NS
-from opctld.resolve.reach import Handle
-from opctld.resolve.wallclock import MAX_SKEW_NS, WALL_CLOCK
+from opctld.resolve.mapped_files import Handle
+from opctld.wallclock import MAX_SKEW_NS, WALL_CLOCK
 
 
 class Stamp(NamedTuple):

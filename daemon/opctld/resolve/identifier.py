@@ -18,7 +18,7 @@ from opctld.resolve.fairness import FairCache, FairWorkerPool, TimeBudget
 from opctld.resolve.fileversion import Stamp
 from opctld.resolve.images import Images
 from opctld.resolve.inspections import Answer, InspectedFile, Inspections
-from opctld.resolve.reach import true_path
+from opctld.resolve.mapped_files import true_path
 from opctld.resolve.versions import Versions
 
 _VDSO = b"[vdso]"

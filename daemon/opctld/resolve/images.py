@@ -110,7 +110,7 @@ class Images:
                     with self._lock:
                         self._drop_unstored(digest)
 
-    def stop_citing(self, digests: Collection[str]) -> None:
+    def stop_referencing(self, digests: Collection[str]) -> None:
         """Let these kept files go, though their programs run. The kernel's belong to everyone."""
         with self._lock:
             for number, image in self._by_number.items():

@@ -10,17 +10,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from opcollect import procfs
-from opcore.model.keys import Process
+from opcore.model.keys import JitNamesByOwner, Process
 from opctld.inspector.pool import InspectionFailed, Inspectors
 from opctld.resolve.fairness import FairWorkerPool, Quota, TimeBudget
+from opctld.resolve.mapped_files import Handle
 from opctld.resolve.perfmaps import MapHistory
-from opctld.resolve.reach import Handle
-from opctld.resolve.wallclock import WALL_CLOCK
+from opctld.wallclock import WALL_CLOCK
 
 log = logging.getLogger(__name__)
 
-# By owner, then by process, then by address.
-Names = dict[int, dict[Process, dict[int, str]]]
 
 # Of each owner, and of each process.
 _MAX_PROCESSES = 512
@@ -55,7 +53,7 @@ class JitNames:
         self._processes: dict[int, dict[Process, _Jit]] = {}
         self._pinned: dict[tuple[int, int], Handle] = {}  # by owner and pid
         self._pins, self._copies = Quota(_MAX_PINNED_MAPS), Quota(_MAX_COPIED_BYTES)
-        self._found: Names = {}
+        self._found: JitNamesByOwner = {}
 
     def process_ended(self, owner: int, pid: int) -> None:
         """Hold on to its map until the next flush, since whoever ran it may now clean up."""
@@ -73,7 +71,7 @@ class JitNames:
 
     def names(
         self, held_back: Collection[Process], budget: TimeBudget | None, *, is_urgent: bool
-    ) -> Names:
+    ) -> JitNamesByOwner:
         """Return the names that are known now, and are not `written` yet.
 
         The maps of processes whose counts are `held_back` from this flush are left for theirs.
@@ -98,7 +96,7 @@ class JitNames:
                 for owner, processes in self._found.items()
             }
 
-    def written(self, names: Names) -> None:
+    def written(self, names: JitNamesByOwner) -> None:
         with self._lock:
             for owner, processes in names.items():
                 for process, written in processes.items():

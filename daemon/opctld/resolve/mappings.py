@@ -24,7 +24,7 @@ from opcollect.support import is_anonymous
 from opctld.resolve.fairness import FairWorkerPool, TimeBudget
 from opctld.resolve.fileversion import Stamp
 from opctld.resolve.identifier import Identifier
-from opctld.resolve.reach import MappedFiles, status_at_own_path
+from opctld.resolve.mapped_files import MappedFiles, status_at_own_path
 from opctld.resolve.worker_pool import FLUSH_IDLE_SECONDS
 
 _PAGE_BYTES = 4096

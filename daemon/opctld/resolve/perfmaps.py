@@ -3,7 +3,7 @@
 import os
 
 from opctld.resolve.fairness import Quota
-from opctld.resolve.reach import Handle
+from opctld.resolve.mapped_files import Handle
 
 _MAX_COPIED_BYTES = 4 * 1024**2
 _FINGERPRINT_BYTES = 4096

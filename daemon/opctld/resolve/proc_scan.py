@@ -12,8 +12,8 @@ from opcollect.drain.drain import Drain
 from opcollect.drain.processes import UNKNOWN_OWNER, Wanted
 from opcollect.perf import netlink
 from opctld.resolve import ranks
+from opctld.resolve.cgroup_resolver import CgroupResolver
 from opctld.resolve.fairness import FairWorkerPool, TimeBudget
-from opctld.resolve.placements import Placements
 from opctld.resolve.worker_pool import WorkerPool
 
 # Each round reads the children that were forked while their parents were being read.
@@ -28,7 +28,7 @@ class ProcScanner:
         self._drain = drain
         self._workers = FairWorkerPool("procfs", timeout_seconds=5)
         self._resuming = WorkerPool("resume", timeout_seconds=5)
-        self.placements = Placements(drain)
+        self.cgroup_resolver = CgroupResolver(drain)
         self._connector = None if has_one_owner else netlink.subscribe_to_owner_changes()
         if self._connector is not None:
             drain.sideband.connector = self._connector.fileno()
@@ -38,7 +38,7 @@ class ProcScanner:
 
     def scan(self) -> None:
         """Read every process. Process records must be on already, so that none slips between."""
-        self.placements.scan()
+        self.cgroup_resolver.scan()
         self._adopt(psutil.pids())
         for _ in range(_SCAN_ROUNDS):
             self._drain.track()
@@ -54,7 +54,7 @@ class ProcScanner:
 
     def answer(self, asked: list[tuple[int, int]]) -> None:
         """Start reading what the drain wants of these pids."""
-        self.placements.catch_up()
+        self.cgroup_resolver.catch_up()
         for pid, wanted in asked:
             if wanted & (Wanted.MAPS | Wanted.OWNER):
                 self._submit(pid, functools.partial(self._read, pid, bool(wanted & Wanted.MAPS)))
@@ -111,10 +111,10 @@ class ProcScanner:
         try:
             if needs_mappings:
                 self._drain.processes.expect(pid)
-                self._drain.adopt(procfs.read_snapshot(pid, self.placements.read_membership))
+                self._drain.adopt(procfs.read_snapshot(pid, self.cgroup_resolver.read_membership))
                 self._read_thread_names(pid)
             else:
-                uids, membership = procfs.read_uids(pid), self.placements.read_membership(pid)
+                uids, membership = procfs.read_uids(pid), self.cgroup_resolver.read_membership(pid)
                 self._drain.track()
                 self._drain.processes.confirm_owner(pid, read_at, *uids, membership)
         except (FileNotFoundError, ProcessLookupError):

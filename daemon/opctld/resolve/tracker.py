@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from opcollect import procfs
-from opcollect.drain.drain import WATCHERS, Drain, Need
+from opcollect.drain.drain import WATCHERS, Drain, Wakeup
 from opcollect.drain.files import Kind
 from opcollect.drain.latency import set_low_latency
 from opcollect.drain.processes import Wanted
@@ -17,7 +17,7 @@ from opcore.settings import Settings
 from opcore.store.folder import Folder
 from opctld.counting.counting import Counting
 from opctld.inspector.pool import Inspectors
-from opctld.resolve.fairness import TimeBudget
+from opctld.resolve.fairness import FairWorkerPool, TimeBudget
 from opctld.resolve.identifier import Identifier
 from opctld.resolve.image_filter import ImageFilter
 from opctld.resolve.images import Images
@@ -40,8 +40,10 @@ class Tracker:
         self.images = Images(root)
         self.inspectors = Inspectors()
         self.jit = JitNames(self.inspectors)
-        self.census = ProcScanner(drain, has_one_owner=has_one_owner)
-        self.counting = Counting(drain, self.census.placements)
+        self.proc_scanner = ProcScanner(drain, has_one_owner=has_one_owner)
+        self.counting = Counting(
+            drain, self.proc_scanner.cgroup_resolver, FairWorkerPool("attach", timeout_seconds=5)
+        )
         self.image_filter = ImageFilter(drain.files)
         self.identifier = Identifier(drain, self.images, self.inspectors)
         self.mappings = MappingChecker(drain, self.identifier)
@@ -54,7 +56,7 @@ class Tracker:
         self.settings = self.identifier.inspections.settings = self.kernel.settings = settings
         if settings.callgraph != "dwarf":
             self._drain.unwinder.tables.clear()
-        self.census.placements.patterns = settings.job_pattern
+        self.proc_scanner.cgroup_resolver.patterns = settings.job_pattern
         self.image_filter.set_entries(settings.image)
         tracked_threads = self._drain.processes.tracks_threads
         self._drain.samples.configure(
@@ -64,7 +66,7 @@ class Tracker:
             pid_zero_is_foreign=procfs.in_pid_namespace(),
         )
         if self._drain.processes.tracks_threads and not tracked_threads:
-            self.census.scan_threads(self.time_budget())
+            self.proc_scanner.scan_threads(self.time_budget())
 
     def run(self, make_room: Callable[[], None], follow_cpus: Callable[[], None]) -> NoReturn:
         """Wait for requests, for ever. This thread only hands them on, so nothing can hang it."""
@@ -88,27 +90,27 @@ class Tracker:
                 self.kernel.refresh(changes)
             if cpus and cpus.fileno() in ready and netlink.cpus_changed(cpus):
                 follow_cpus()
-            needs = self._drain.take_needs()
-            self.answer(needs)
-            if needs & Need.ROOM:
+            wakeups = self._drain.take_wakeups()
+            self.answer(wakeups)
+            if wakeups & Wakeup.CROWDED:
                 make_room()
 
-    def answer(self, needs: int) -> None:
+    def answer(self, wakeups: int) -> None:
         """Start on what the drain has asked for."""
-        if needs & (Need.MMAPS | Need.UNRESOLVED):
+        if wakeups & (Wakeup.MMAPS | Wakeup.UNRESOLVED):
             self._dispatch_mappings()
             self.identifier.schedule_release()
-        if needs & Need.ARRIVALS:
-            self.counting.attached.attach_arrivals()
-        if needs & Need.SWEEP:
+        if wakeups & Wakeup.PROCESS_STARTS:
+            self.counting.attached.attach_new_processes()
+        if wakeups & Wakeup.SWEEP:
             self.counting.attached.sweep()
-        if needs & Need.PROCESSES:
+        if wakeups & Wakeup.PROCESSES:
             self._answer_about_processes()
-        if needs & Need.FILTER:
+        if wakeups & Wakeup.FILTER:
             self.image_filter.refresh(then=self._resume_after_reads)
-        elif needs & Need.RESUME:
+        elif wakeups & Wakeup.RESUME:
             self._resume_after_reads()
-        if needs & Need.KERNEL:
+        if wakeups & Wakeup.KERNEL:
             self.kernel.refresh()
 
     def time_budget(self) -> TimeBudget:
@@ -124,7 +126,7 @@ class Tracker:
         self._answer_about_processes()
         self.image_filter.wait()
         self.kernel.wait()
-        self.census.wait(budget or self.time_budget())
+        self.proc_scanner.wait(budget or self.time_budget())
         self.mappings.wait(budget or self.time_budget())
 
     def resolve_mappings(self, budget: TimeBudget | None) -> None:
@@ -144,7 +146,7 @@ class Tracker:
         self.mappings.wait(budget)
         self.inspectors.reap()
         self.kernel.wait()
-        self.census.placements.catch_up()
+        self.proc_scanner.cgroup_resolver.catch_up()
 
     def images_in_use(self) -> set[int]:
         return self._drain.processes.images_in_use() | self._drain.kernel.images_in_use()
@@ -152,7 +154,7 @@ class Tracker:
     def _answer_about_processes(self) -> None:
         processes = self._drain.processes
         asked = processes.take_wanted()
-        self.census.answer(asked)
+        self.proc_scanner.answer(asked)
         owner_of = processes.presumed_owner_of
         self.mappings.check((pid, owner_of(pid)) for pid, wanted in asked if wanted & Wanted.CHECK)
         for pid, wanted in asked if self.settings.keep != "none" else ():
@@ -163,7 +165,7 @@ class Tracker:
                     self.jit.process_ended(owner_of(pid), pid)
 
     def _resume_after_reads(self) -> None:
-        self.census.after_answers(self._drain.resume)
+        self.proc_scanner.after_answers(self._drain.resume)
 
     def _dispatch_mappings(self) -> int:
         """Hand on the new mappings. Return the time up to which that covers every sample."""

@@ -22,8 +22,8 @@ from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcore.units import SECOND_NS
 from opctld.resolve.fairness import Quota
 from opctld.resolve.fileversion import Stamp, Version
-from opctld.resolve.reach import Handle, MappedFiles, status_at_own_path
-from opctld.resolve.wallclock import WALL_CLOCK
+from opctld.resolve.mapped_files import Handle, MappedFiles, status_at_own_path
+from opctld.wallclock import WALL_CLOCK
 
 # Where times are whole seconds, only a copy can be trusted in a file's first second.
 _MAX_RACY_COPY_BYTES = 32 * 1024**2

@@ -31,7 +31,7 @@ _TOO_OFTEN = _refusal(
 class Admission:
     def __init__(self, admin_group: int | None) -> None:
         self._admin_group = admin_group
-        self.user_limits = limits.Accounts()
+        self.user_limits = limits.LimitsByUser()
 
     def peer_of(self, accepted: socket.socket) -> Peer:
         pid, uid, gid = protocol.peer_credentials(accepted)

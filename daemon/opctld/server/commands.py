@@ -11,6 +11,7 @@ from opcore import patterns
 from opcore.errors import AccessDenied, OpctlError, UsageError
 from opcore.jobs import check_id
 from opcore.locations import ADMIN_GROUP
+from opcore.model.series import SeriesKey
 from opcore.protocol import admins_only
 from opcore.store.layout import check_session_name
 from opcore.units import SECOND_NS
@@ -18,7 +19,6 @@ from opctld.control.pauses import Pauses
 from opctld.control.profiler import Profiler
 from opctld.control.queries import Queries
 from opctld.counting.live_counter import Query
-from opctld.flush.backlog import SeriesKey
 from opctld.logs import fields
 from opctld.server.redaction import redacted
 from opctld.server.request import Message, Peer, Request, Result, malformed, refuse_other_arguments

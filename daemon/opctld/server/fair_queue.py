@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from opctld.server.limits import Pace
+from opctld.server.limits import RateLimit
 from opctld.server.request import Request, Result
 
 
 class _Queued(NamedTuple):
     request: Request
-    limit: Pace
+    limit: RateLimit
     submit: Callable[[Request], None]
 
 
@@ -28,7 +28,7 @@ class FairQueue:
         self._cpu_seconds = 0.0
 
     def add(
-        self, uid: int, request: Request, limit: Pace, submit: Callable[[Request], None]
+        self, uid: int, request: Request, limit: RateLimit, submit: Callable[[Request], None]
     ) -> None:
         self._waiting.setdefault(uid, []).append(_Queued(request, limit, submit))
 

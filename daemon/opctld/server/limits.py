@@ -18,14 +18,14 @@ CONNECTION_RATE, CONNECTION_BURST = 100, 200
 REQUEST_RATE, REQUEST_BURST = 1000, 1000
 DUMP_RATE, DUMP_BURST = 1, 5
 RECENT_RATE, RECENT_BURST = 20, 20
-LOAN_RATE, LOAN_BURST = 500, 10_000
+READ_RATE, READ_BURST = 500, 10_000
 # Requests differ a thousandfold in their cost, so a costly one counts as several.
 CPU_SHARE = 0.1
 
 _MAX_IDLE_USERS = 1024
 
 
-class Pace(TokenBucket):
+class RateLimit(TokenBucket):
     """A token bucket that also holds its user to CPU_SHARE of one core."""
 
     def charge(self, now: float, cpu_seconds: float = 0) -> None:
@@ -36,17 +36,19 @@ class Pace(TokenBucket):
 class UserLimits:
     """One ordinary user's rate limits, which all their connections share and none resets."""
 
-    connections: Pace = field(default_factory=lambda: Pace(CONNECTION_RATE, CONNECTION_BURST))
-    requests: Pace = field(default_factory=lambda: Pace(REQUEST_RATE, REQUEST_BURST))
-    dumps: Pace = field(default_factory=lambda: Pace(DUMP_RATE, DUMP_BURST))
-    recents: Pace = field(default_factory=lambda: Pace(RECENT_RATE, RECENT_BURST))
-    reads: Pace = field(default_factory=lambda: Pace(LOAN_RATE, LOAN_BURST))
+    connections: RateLimit = field(
+        default_factory=lambda: RateLimit(CONNECTION_RATE, CONNECTION_BURST)
+    )
+    requests: RateLimit = field(default_factory=lambda: RateLimit(REQUEST_RATE, REQUEST_BURST))
+    dumps: RateLimit = field(default_factory=lambda: RateLimit(DUMP_RATE, DUMP_BURST))
+    recents: RateLimit = field(default_factory=lambda: RateLimit(RECENT_RATE, RECENT_BURST))
+    reads: RateLimit = field(default_factory=lambda: RateLimit(READ_RATE, READ_BURST))
 
     def is_idle(self, now: float) -> bool:
         return all(limit.is_full(now) for limit in vars(self).values())
 
 
-class Accounts(dict[int, UserLimits]):
+class LimitsByUser(dict[int, UserLimits]):
     """Each ordinary user's rate limits, by uid."""
 
     def __missing__(self, uid: int) -> UserLimits:

@@ -103,7 +103,7 @@ class UserView:
         session = self._session(handle)
         if session.has(layout.owner_folder(uid)):
             with session.folder(layout.owner_folder(uid)) as folder:
-                if folder.has(name) and digest in _symbols_cited(folder, name, position):
+                if folder.has(name) and digest in _referenced_symbols(folder, name, position):
                     with self._root.folder(layout.IMAGES) as images:
                         return images.open(digest + kept.SUFFIX, os.O_RDONLY)
         raise AccessDenied("your samples do not need these symbols", hint="run the command again")
@@ -148,7 +148,7 @@ def is_sample_file(name: object) -> bool:
     )
 
 
-def _symbols_cited(folder: Folder, name: str, position: int) -> set[str | None]:
+def _referenced_symbols(folder: Folder, name: str, position: int) -> set[str | None]:
     # Walk the headers to get there: a name that the user chose could be made to look like a block.
     with layout.reading(folder, name) as reader:
         header = next((h for h in reader.headers() if h.position >= position), None)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgpack
 
 from opcore.errors import NewerFormat
-from opcore.store import blocks, job_files, layout
+from opcore.store import access, blocks, job_files
 from opcore.store.job_files import JobReader
 from opcore.store.job_record import JobRecord
 from tests.fuzz.mutation import unpacked
@@ -33,7 +33,7 @@ def check(data):
             block = blocks.encode_block(_RECORD_BLOCK, revision % 2**64, content)
             (day / "7.jobs").write_bytes(blocks.preamble(job_files.MAGIC) + block)
             (day.parent / "index").write_bytes(index.ljust(4096, b"\0"))
-            with layout.open_for_reading(session) as folder, contextlib.suppress(NewerFormat):
+            with access.open_for_reading(session) as folder, contextlib.suppress(NewerFormat):
                 reader = JobReader(folder)
                 for record in reader.find("1") + reader.between():
                     assert record.owner == 7

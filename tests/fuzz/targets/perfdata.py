@@ -5,14 +5,14 @@ from pathlib import Path
 from unittest import mock
 
 from opanalysis.imports.perf import write_session
-from opanalysis.load.reader import read_session
 from opcollect.perfdata import inodes
 from opcollect.perfdata.conversion import Request
 from opcore.errors import OpctlError
-from opcore.store import layout
+from opcore.store import access, layout
 from tests.support import perffiles as files
 from tests.support import replay
 from tests.support.perffiles import words
+from tests.support.sessions import read_session
 
 QUICK_ROUNDS = 1200
 _KERNEL = 0xFFFFFFFF81000000
@@ -78,7 +78,7 @@ def check(data):
             write_session(Request(f"{scratch}/perf.data", "it", ["thread"]), scratch)
         except OpctlError:
             return
-        with layout.open_for_reading(scratch) as root:
+        with access.open_for_reading(scratch) as root:
             session = read_session(root, layout.CURRENT)
     assert not session.problems
     stored = sum(series.histogram.samples for series in session.series)

@@ -4,8 +4,8 @@ from opcore import protocol
 from opcore.errors import OpctlError
 from opcore.model.images import Image
 from opcore.model.keys import Key
+from opcore.model.series import SeriesKey
 from opcore.settings import Settings
-from opctld.flush.backlog import SeriesKey
 from opctld.server.commands import Commands
 from opctld.server.request import Peer
 from tests.support.serving import IdleProfiler

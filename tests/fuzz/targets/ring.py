@@ -88,7 +88,7 @@ def check(data):
     collected += _flush(machine, _NEVER - 1)
 
     counters = machine.drain.counters()
-    fates = ("kept", "filtered_", "dropped_")
-    assert collected == counters["kept"]
+    fates = ("accepted", "filtered_", "dropped_")
+    assert collected == counters["accepted"]
     assert counters["received"] == sum(n for name, n in counters.items() if name.startswith(fates))
     assert all(ring.unread < 8 for ring in machine.samples)

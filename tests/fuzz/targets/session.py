@@ -16,10 +16,11 @@ import msgpack
 import opctl
 from opanalysis.exports import folded
 from opanalysis.exports.options import Options
-from opanalysis.load import inventory
+from opanalysis.load import inventory, verification
 from opanalysis.render import table
 from opanalysis.reports.view import View
 from opcore.errors import OpctlError
+from opcore.model.frames import SymbolicFunction
 from opcore.model.images import ANON_IMAGE, Image
 from opcore.store import blocks, journal, samplefile
 from tests.fuzz.mutation import unpacked
@@ -41,7 +42,10 @@ def seeds():
     ]
     program, library, jit = Image("/a", "b1" * 20, "0" * 64), Image("/b"), Image(ANON_IMAGE)
     process = {"pid": 7, "process_start_ns": 1, "thread": 8, "cpu": 0, "cgroup": "/job", "job": "1"}
+    function = SymbolicFunction(Image("/s.py", "source:"), "f", 3)
+    through_python = {((program, 1), (function, 4), (library, 2)): 5}
     for image, series in (
+        (library, stacks(through_python, thread_name="worker")),
         (program, counts(program, {1: 2, 300: 1}, **process) | counts(program, {1: 2}, app="/c")),
         (library, stacks({((program, 1), (library, 2)): 4, ((library, 2),): 1})),
         (jit, counts(jit, {0x7000: 5}, **process)),
@@ -69,7 +73,7 @@ def _write(session_dir, data):
 
 
 def _read(session_dir):
-    inventory.verify(session_dir)
+    verification.verify(session_dir)
     inventory.list_sessions(session_dir)
     # The root keeps made-up paths from leading to this machine's files.
     profile = opctl.load(session_dir, root=session_dir)

@@ -74,5 +74,5 @@ def check(data):
             with_stacks += machine.stacks(time, waits_for_tables=not number).total()
     with_stacks += machine.stacks().total()
 
-    assert with_stacks == machine.drain.counters()["kept"] == sum(machine.outcomes().values())
+    assert with_stacks == machine.drain.counters()["accepted"] == sum(machine.outcomes().values())
     assert machine.unwinder.parked_bytes == 0

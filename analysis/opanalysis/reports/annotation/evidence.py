@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from opanalysis.reports.annotation.fit import Fit
-from opanalysis.symbols.source import Compiled
+from opanalysis.symbols.source import CompiledSource
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.model.images import Image
 
@@ -98,9 +98,9 @@ class Evidence:
         return self._symbolizer.built_by_ns(self._store, self._image)
 
     @cached_property
-    def _compiled(self) -> dict[str, list[Compiled]]:
+    def _compiled(self) -> dict[str, list[CompiledSource]]:
         namer = self._symbolizer.namer_for(self._store, self._image)
-        found: dict[str, list[Compiled]] = {}
+        found: dict[str, list[CompiledSource]] = {}
         for compiled in namer.compiled_sources(self.elf_addresses):
             found.setdefault(compiled.path, []).append(compiled)
         return found

@@ -15,7 +15,7 @@ from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Namer, Symbolizer
 from opcore.errors import OpctlError, StoreError
 from opcore.model.images import Image
-from opcore.store import kept, layout, samplefile
+from opcore.store import access, kept, layout, samplefile
 from opcore.store.blocks import Reader
 from opcore.store.folder import Folder
 from opcore.store.journal import Journal
@@ -40,7 +40,7 @@ def keep_sources(session_dir: str, part: str = "") -> list[str]:
     """
     try:
         with (
-            layout.open_for_reading(session_dir) as root,
+            access.open_for_reading(session_dir) as root,
             layout.open_session(root, layout.CURRENT) as session,
         ):
             copier = _SourceCopier(root.path, session)
@@ -74,7 +74,7 @@ class _SourceCopier:
             journal = layout.read_journal(folder)
             selected = list(self._series_in(folder, journal))
         self._symbolizer.note_kernels(journal.spans())
-        self._symbolizer.admit(selected, [self._store], {})
+        self._symbolizer.add_samples(selected, [self._store], {})
         samples: dict[Image, Counter[int]] = defaultdict(Counter)
         for series in selected:
             samples[series.image].update({at: n for at, n, _ in series.histogram.items()})

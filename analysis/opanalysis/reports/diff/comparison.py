@@ -21,7 +21,7 @@ from opanalysis.reports.diff.overlap import shared_samples
 from opanalysis.reports.diff.sides import Label, Side, rival_code
 from opanalysis.reports.diff.views import COST, choose_view
 from opanalysis.reports.rows import Row
-from opanalysis.warning_list import unfolded, without_images
+from opanalysis.warning_list import uncollapsed, without_images
 from opcore.errors import OpctlError, UsageError
 
 Comparison = dict[str, Any]
@@ -155,7 +155,7 @@ def compare_as_given(
     shown: list[Label] = []
     for event in events:
         shown += [label for label in passing if label.event == event][: row_filter.limit]
-    told = [*unfolded(old[1].warnings), *unfolded(new[1].warnings), *warnings]
+    told = [*uncollapsed(old[1].warnings), *uncollapsed(new[1].warnings), *warnings]
     return {
         "by": names,
         "inclusive": inclusive,

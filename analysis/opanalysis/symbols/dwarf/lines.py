@@ -11,7 +11,7 @@ from opanalysis.symbols.dwarf.inflate import readable_copy
 from opanalysis.symbols.files.candidate import Candidate
 from opanalysis.symbols.files.scratch import Scratch
 from opanalysis.symbols.placement import Location
-from opanalysis.symbols.source import Compiled, SourceLocation
+from opanalysis.symbols.source import CompiledSource, SourceLocation
 from opcore.elf.file import DamagedElf
 
 
@@ -57,12 +57,12 @@ class Lines:
         ]
         return frames if any(frame.function or frame.file for frame in frames) else []
 
-    def sources(self, locations: Iterable[Location]) -> Iterator[Compiled]:
+    def sources(self, locations: Iterable[Location]) -> Iterator[CompiledSource]:
         """Yield the sources of each unit that holds one of the locations."""
         units = {self._ask(location, "key").get("key"): location for location in locations}
         for location in units.values():
             for path, md5, positions in self._ask(location, "sources").get("sources", ()):
-                yield Compiled(os.fsdecode(path), md5, positions)
+                yield CompiledSource(os.fsdecode(path), md5, positions)
 
     def _is_of_later_build(self, folder: bytes, name: bytes) -> bool:
         """Whether the .dwo file that libdw takes was written after the image was built."""

@@ -12,7 +12,7 @@ from opanalysis.symbols.files.snapshot import DEBUG_FILE
 from opanalysis.symbols.files.verifier import Verifier
 from opcore.errors import StoreError
 from opcore.model.images import KERNEL_IMAGE, VDSO_IMAGE, Image
-from opcore.store import kept, layout
+from opcore.store import access, kept
 from opcore.vdso import own_vdso
 
 # A build tree is full of these, and none of them ever ran.
@@ -148,7 +148,7 @@ class Finder:
     def _kept_binary(self) -> Candidate:
         assert self._image.binary
         try:
-            with layout.open_for_reading(self._store) as root:
+            with access.open_for_reading(self._store) as root:
                 content = kept.load(root, self._image.binary)
         except StoreError as error:
             raise Unusable(error.message) from error

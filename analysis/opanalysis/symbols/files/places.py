@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from opanalysis.symbols.search import Search
 from opcore.model.images import KERNEL_IMAGE, VDSO_IMAGE, Image, ImageKind, kind_of
+from opcore.store.layout import ARCHIVE_FILES
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"
-STORE_FILES = "files"
 
 _BUILD_ID = re.compile(r"(?:[0-9a-f]{2}){2,64}")
 _DECORATION = re.compile(r"(\.ko)?(\.(debug|dbg))?(\.(xz|zst|gz))?$")
@@ -26,10 +26,6 @@ class Tree(NamedTuple):
 
 def is_build_id(build: str | None) -> bool:
     return bool(build and _BUILD_ID.fullmatch(build))
-
-
-def is_kernel_code(image: Image) -> bool:
-    return image.kind.is_privileged
 
 
 def stem_of(path: str) -> str:
@@ -97,5 +93,5 @@ class Places:
 
 def archived_files_folder(store: str) -> str | None:
     """Return the folder of an archive's binaries and debug files, if the store has one."""
-    folder = os.path.join(store, STORE_FILES)
+    folder = os.path.join(store, ARCHIVE_FILES)
     return folder if os.path.isdir(folder) else None

@@ -13,7 +13,7 @@ from opcore.atomic import replacing
 Rows = list[dict[str, Any]]
 
 
-class Summaries:
+class JobCache:
     """A cache in the caller's home. If it is damaged or cannot be written, only time is lost."""
 
     def __init__(self) -> None:

@@ -10,10 +10,10 @@ from collections import namedtuple
 cdef enum:
     MAX_ENTRIES = 1 << 17
 
-Arrival = namedtuple("Arrival", "pid started_at known_at app owner origin")
+ProcessStart = namedtuple("ProcessStart", "pid started_at known_at app owner origin")
 
 
-cdef class Arrivals:
+cdef class ProcessStarts:
     def __cinit__(self, Lock lock, Files files):
         self.lock, self.files = lock, files
 
@@ -43,7 +43,7 @@ cdef class Arrivals:
     def take(self):
         cdef const Start *entry
         cdef size_t index, undecided = 0
-        cdef list arrivals = []
+        cdef list starts = []
         with self.lock:
             for index in range(self.count):
                 entry = &self.entries[index]
@@ -51,10 +51,10 @@ cdef class Arrivals:
                     self.entries[undecided] = entry[0]
                     undecided += 1
                     continue
-                arrivals.append(Arrival(
+                starts.append(ProcessStart(
                     entry.pid, entry.started_at, entry.known_at, <bytes><char *>entry.app.name,
                     None if entry.owner == <uint32_t>-1 else entry.owner, entry.origin,
                 ))
                 self.files.drop(entry.app)
             self.count = undecided
-        return arrivals
+        return starts

@@ -14,12 +14,12 @@ _UNIFIED = 0  # The number of cgroup v2's hierarchy.
 _MAX_MEMBERSHIPS = 16384
 
 
-class Placement(NamedTuple):
+class CgroupInfo(NamedTuple):
     cgroup: str | None
     job: str | None
 
 
-class Placements:
+class CgroupResolver:
     """Resolves a sample's two numbers to its cgroup and batch job.
 
     They are the kernel's ID of its cgroup, and its process's membership. That stands for the
@@ -56,26 +56,26 @@ class Placements:
             self._remember(number, paths)
         return number
 
-    def of_sample(self, cgroup_id: int, membership: int) -> Placement:
+    def of_sample(self, cgroup_id: int, membership: int) -> CgroupInfo:
         with self._lock:
             paths = self._paths_of(membership)
         if own := self._names.path_of(cgroup_id):
             paths = paths | {_UNIFIED: own}
         # Under cgroup v1, the longest path is the most telling.
         by_length = sorted(paths.values(), key=len, reverse=True)
-        return self._in_job(by_length) or Placement(own or next(iter(by_length), None), None)
+        return self._in_job(by_length) or CgroupInfo(own or next(iter(by_length), None), None)
 
     def job_of_process(self, pid: int) -> str | None:
         """Return the process's batch job, as /proc has it now."""
-        placement = self._in_job(procfs.read_cgroups(pid).values())
-        return placement.job if placement else None
+        info = self._in_job(procfs.read_cgroups(pid).values())
+        return info.job if info else None
 
     def job_of_cgroup(self, path: str | None) -> str | None:
         return job_of(path, self.patterns) if path else None
 
-    def _in_job(self, paths: Iterable[str]) -> Placement | None:
-        placements = (Placement(path, self.job_of_cgroup(path)) for path in paths)
-        return next((placement for placement in placements if placement.job), None)
+    def _in_job(self, paths: Iterable[str]) -> CgroupInfo | None:
+        candidates = (CgroupInfo(path, self.job_of_cgroup(path)) for path in paths)
+        return next((info for info in candidates if info.job), None)
 
     def _paths_of(self, membership: int) -> dict[int, str]:
         if (paths := self._memberships.pop(membership, None)) is None:

@@ -16,7 +16,7 @@ ctypedef struct Start:
     uint32_t owner
     Origin origin
 
-cdef class Arrivals:
+cdef class ProcessStarts:
     cdef Lock lock
     cdef Files files
     cdef bint is_on

@@ -11,9 +11,10 @@ from unittest import mock
 import pytest
 
 import opctl
-from opanalysis.load.inventory import list_sessions, verify
+from opanalysis.load.inventory import list_sessions
+from opanalysis.load.verification import verify
 from opcore import protocol
-from opcore.store import blocks, kept, layout, owned, samplefile, served
+from opcore.store import access, blocks, kept, owned, samplefile, served
 from opcore.store.descriptor_passing import descriptor_client_for
 from opcore.store.journal import Journal
 from opcore.store.samplefile import SampleFile
@@ -23,9 +24,9 @@ from opctld.server import limits
 from tests.support.checks import wait_until
 from tests.support.command import ALICE
 from tests.support.entries import entry_of
+from tests.support.maintenance import maintain
 from tests.support.serving import Served, ask
 from tests.support.stores import MINUTE, NOON, counts, stacks, writing
-from tests.support.upkeep import tend
 
 ME, OTHER = os.geteuid(), os.geteuid() + 1
 FUNCTIONS = [(0, 16, "work")]
@@ -34,7 +35,7 @@ FUNCTIONS = [(0, 16, "work")]
 @pytest.fixture
 def store(scratch):
     """Readers take it for one that they may not open. The daemon's side has it open already."""
-    path, plain = str(scratch / "store"), layout.open_for_reading
+    path, plain = str(scratch / "store"), access.open_for_reading
 
     def open_for_reading(folder):
         return served.open_served(folder) if folder == path else plain(folder)
@@ -43,7 +44,7 @@ def store(scratch):
         writing(path) as store,
         Served(scratch / "socket", store.root) as store.server,
         mock.patch("opcore.locations.socket_candidates", return_value=[store.server.path]),
-        mock.patch.object(layout, "open_for_reading", open_for_reading),
+        mock.patch.object(access, "open_for_reading", open_for_reading),
     ):
         store.path = path
         store.begin(filters={"image": ["/secret"]})
@@ -92,7 +93,7 @@ def test_journal_keeps_only_what_is_the_owners():
         return entry_of("flush", {"counters": counters, "owners": owners}, time_ns)
 
     on = {"host": "n1", "events": [], "filter": {"image": ["/secret"]}, "later": "/secret"}
-    cut = {"before_ns": 1, "sequence": 1, "samples": 2}
+    tombstone = {"before_ns": 1, "sequence": 1, "samples": 2}
     entries = [
         entry_of("on", on, 1),
         flush(2, {"8": 50}, filtered_image=9),
@@ -100,8 +101,8 @@ def test_journal_keeps_only_what_is_the_owners():
         flush(4, {"7": 5, "8": 50}, lost=30),
         entry_of("counts", {"rows": [{"app": "/secret"}]}, 5),
         entry_of("of-a-later-opctl", {"app": "/secret"}, 5),
-        entry_of("expire", cut | {"owner": 8}, 6),
-        entry_of("expire", cut | {"owner": 7}, 6),
+        entry_of("expire", tombstone | {"owner": 8}, 6),
+        entry_of("expire", tombstone | {"owner": 7}, 6),
         entry_of("off", {"cause": "paused", "job": "secret"}, 7),
     ]
 
@@ -111,20 +112,20 @@ def test_journal_keeps_only_what_is_the_owners():
             entry_of("on", {"host": "n1", "events": [], "filter": {}, "owner": 7}, 1),
             entry_of("flush", {"counters": {}}, 3),
             entry_of("flush", {"counters": {"stored": 5, "lossy_flushes": 1}}, 4),
-            entry_of("expire", cut | {"owner": 7}, 6),
+            entry_of("expire", tombstone | {"owner": 7}, 6),
             entry_of("off", {"cause": "paused"}, 7),
         ],
         3,
     )
 
 
-def test_users_books_balance_after_compaction_and_expiry(store):
+def test_users_accounting_balances_after_compaction_and_expiry(store):
     for minute in (0, 1, 2, 3000, 3001, 3002):
         start = NOON + minute * MINUTE
         series = many(2, start=start) | many(5, OTHER, start=start) | many(1, None, start=start)
         store.flush(series, at=start + MINUTE // 2, filtered_idle=77)
 
-    tend(store, NOON + 4 * DAY, retention="3d")
+    maintain(store, NOON + 4 * DAY, retention="3d")
 
     profile = opctl.load(store.path)
     assert (profile.total, {series.owner for series in profile.series}) == (6, {ME})
@@ -148,7 +149,7 @@ def test_compaction_in_mid_read_loses_and_doubles_nothing(store):
         called = stacks({((caller, 1), (leaf, 2)): 1}, owner=ME, start=start)
         store.flush(many(70, start=start) | called, at=start + MINUTE // 2)
 
-    profile = load_with_interruption(store, lambda: tend(store, NOON + 2 * DAY))
+    profile = load_with_interruption(store, lambda: maintain(store, NOON + 2 * DAY))
 
     assert (profile.total, profile.warnings) == (142, [])
     assert {series.duration_ns for series in profile.series} == {MINUTE, 60 * MINUTE}
@@ -158,10 +159,10 @@ def test_symbols_of_a_caller_are_found_again_after_its_block_has_moved(store):
     caller, leaf = (store.image(path, [(0, 16, path)], path[1] * 40) for path in ("/a", "/b"))
     store.flush(counts(leaf, {3: 1}, owner=ME))
     store.flush(stacks({((caller, 1), (leaf, 2)): 1}, owner=ME))
-    with layout.open_for_reading(store.path) as root:
+    with access.open_for_reading(store.path) as root:
         table = kept.load(root, caller.symbols)
 
-        tend(store, NOON + 2 * DAY)
+        maintain(store, NOON + 2 * DAY)
 
         assert kept.load(root, caller.symbols) == table == kept.load(store.root, caller.symbols)
 
@@ -169,7 +170,7 @@ def test_symbols_of_a_caller_are_found_again_after_its_block_has_moved(store):
 def test_expiry_in_mid_read_is_no_damage(store):
     store.flush(many(70))
 
-    profile = load_with_interruption(store, lambda: tend(store, NOON + 9 * DAY, retention="1d"))
+    profile = load_with_interruption(store, lambda: maintain(store, NOON + 9 * DAY, retention="1d"))
 
     assert (profile.total, profile.warnings) == (protocol.MAX_DESCRIPTORS, [])
 
@@ -226,7 +227,7 @@ def test_descriptors_are_read_only_and_of_the_users_own_files(store):
     assert ask(connection, "files", handle=handle, after="", uid=OTHER)["error"]
 
 
-def test_kept_file_is_lent_only_as_symbols_that_a_true_block_of_the_user_cites(store):
+def test_kept_file_is_passed_only_as_symbols_that_a_true_block_of_the_user_refers_to(store):
     secret = store.image("/secret", [(0, 16, "secret")], "c" * 40)
     binary = kept.store(store.root, lambda: [kept.compress(b"code")])
     own = store.image("/own", FUNCTIONS)._replace(binary=binary)

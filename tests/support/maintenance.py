@@ -5,7 +5,7 @@ import os
 import random
 
 import opctl
-from opanalysis.load.inventory import verify
+from opanalysis.load.verification import verify
 from opcore.model.images import Image
 from opcore.settings import Settings
 from opcore.store import kept
@@ -17,7 +17,7 @@ MB = 1 << 20
 
 
 @contextlib.contextmanager
-def tended(tmp_path):
+def maintained(tmp_path):
     with writing(tmp_path / "store") as store:
         store.path = tmp_path / "store"
         _give_maintenance(store)
@@ -36,7 +36,7 @@ def steps(store, now, **settings):
     return store.maintenance.run(Settings.parse(settings), now)
 
 
-def tend(store, now, **settings):
+def maintain(store, now, **settings):
     for _ in steps(store, now, **settings):
         pass
     return store.maintenance.status()

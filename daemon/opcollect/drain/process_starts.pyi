@@ -11,7 +11,7 @@ class Origin(enum.IntEnum):
     FORK = 1
     EARLIER = 2
 
-class Arrival(NamedTuple):
+class ProcessStart(NamedTuple):
     """A process that has begun to run a program.
 
     `started_at` and `known_at` together tell one program of one process from any other.
@@ -24,8 +24,8 @@ class Arrival(NamedTuple):
     owner: int | None
     origin: Origin
 
-class Arrivals:
-    def take(self) -> list[Arrival]:
+class ProcessStarts:
+    def take(self) -> list[ProcessStart]:
         """Take those that the image filter lists. The others stay until the end of the pass.
 
         The filter may yet learn of their files by then.

@@ -15,14 +15,14 @@ from opanalysis.imports.conversion import Converted, open_scratch
 from opanalysis.imports.kinds import STANDARD_INPUT
 from opcore import VERSION
 from opcore.errors import StoreBusy, StoreError
-from opcore.store import blocks, journal, layout, owned
+from opcore.store import access, blocks, journal, layout, owned
 from opcore.store.entries import Import
 from opcore.store.folder import Folder, store_errors
 
 _STAGING_FOLDER = ".importing"
 
 
-class Adopted(NamedTuple):
+class Published(NamedTuple):
     """The new session. `has_moved_current` says that the earlier `current` is now `previous`."""
 
     session: str
@@ -30,7 +30,7 @@ class Adopted(NamedTuple):
     has_moved_current: bool
 
 
-def adopt(
+def publish_session(
     scratch: str,
     session_dir: str,
     path: str,
@@ -38,7 +38,7 @@ def adopt(
     session: str | None,
     *,
     is_forced: bool,
-) -> Adopted:
+) -> Published:
     """Copy the scratch store's session, which was converted from `path`, into `session_dir`."""
     with contextlib.ExitStack() as stack:
         if not os.path.lexists(session_dir):
@@ -71,7 +71,7 @@ def adopt(
                     _restore_current(root, samples, names_before)
                 _undo(root, samples, added if is_alone else [])
             raise
-    return Adopted(name, stored, moves_current)
+    return Published(name, stored, moves_current)
 
 
 def _refuse_duplicate(root: Folder, path: str, fingerprint: str) -> None:
@@ -120,7 +120,7 @@ def _choose_name(root: Folder, given: str | None, path: str, *, is_alone: bool) 
 def _sessions_of_other_hosts(root: Folder) -> set[str]:
     names: set[str] = set()
     for directory in layout.host_directories(root.path):
-        with layout.open_for_reading(directory) as other:
+        with access.open_for_reading(directory) as other:
             names.update(layout.session_names(other))
     return names
 
