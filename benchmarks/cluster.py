@@ -1,6 +1,6 @@
-"""A report by symbol over a thousand nodes, each with an hour that upkeep has compacted.
+"""A report by symbol over a thousand nodes, each with an hour that maintenance has compacted.
 
-A few nodes go through the real writer and upkeep, without syncs. The others are renamed copies.
+A few nodes go through the real writer and maintenance, without syncs. The others are renamed copies.
 """
 
 import json
@@ -117,7 +117,7 @@ def _write_hour(session_dir: Path, shape: Shape, start_ns: int, rng: random.Rand
         for _ in Maintenance(root, writer, Images(root), list).run(_SETTINGS, now_ns):
             pass
     if {series.duration_ns for series in opctl.load(session_dir).series} != {HOUR_NS}:
-        raise RuntimeError("upkeep did not compact the hour")
+        raise RuntimeError("maintenance did not compact the hour")
     return total
 
 

@@ -1,7 +1,7 @@
-"""A month of a large node, through the real writer and upkeep, on a simulated clock.
+"""A month of a large node, through the real writer and maintenance, on a simulated clock.
 
 Counts are drawn at random from the shape of a real recording. To save time, syncs are skipped, and
-until the last day there is a flush a minute and upkeep once a day, which leaves the same files.
+until the last day there is a flush a minute and maintenance once a day, to the same effect.
 """
 
 import contextlib
@@ -56,7 +56,7 @@ def measure(bench: Bench, days: int = DAYS) -> Iterator[Figure]:
         f"MB of sample files after {days} days of {CPUS} busy CPUs",
         [sum(sizes) / 1e6],
         200,
-        f"{samples:,} samples, just before upkeep is due; the journal has {journal / 1e6:.1f} MB",
+        f"{samples:,} samples, just before maintenance is due; the journal has {journal / 1e6:.1f} MB",
     )
     report = OPCTL, "report", "-l", "--session-dir", session_dir
     for name, ago_ns in (("the last hour", HOUR_NS), ("an old hour", days * DAY_NS - HOUR_NS)):
@@ -119,15 +119,15 @@ def _simulate(session_dir: Path, shape: Shape, start_ns: int, end_ns: int) -> in
         stack.enter_context(mock.patch("os.fdatasync", _skip_sync))
         root = stack.enter_context(owned.own(str(session_dir)))
         writer = SessionWriter(root)
-        upkeep = Maintenance(root, writer, Images(root), list)
+        maintenance = Maintenance(root, writer, Images(root), list)
         events = [{"name": "cpu-clock", "frequency": _SETTINGS.frequency}]
         writer.note(On(host="node", events=events))
         while now_ns < end_ns:
             is_last_day = end_ns - now_ns <= DAY_NS
             if (end_ns - now_ns) % (HOUR_NS if is_last_day else DAY_NS) == 0:
-                for _ in upkeep.run(_SETTINGS, now_ns):
+                for _ in maintenance.run(_SETTINGS, now_ns):
                     pass
-                if problem := upkeep.status().problem:
+                if problem := maintenance.status().problem:
                     raise RuntimeError(problem)
             slice_ns = now_ns - now_ns % MINUTE_NS
             length_ns = _SETTINGS.flush_interval if is_last_day else MINUTE_NS

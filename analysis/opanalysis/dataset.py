@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.hosts import in_order
 from opanalysis.load.coverage import Coverage
-from opanalysis.load.preaggregation import Kept, kept_for
+from opanalysis.load.preaggregation import RetainedFields, fields_for
 from opanalysis.series import Series
 from opanalysis.stacks import CALLGRAPH_CURE, has_arcs, has_stacks, referenced_images
 from opanalysis.symbols.function import Function
@@ -49,7 +49,7 @@ class Dataset:
         symbolizer: Symbolizer,
         warnings: list[str],
         why_empty: str,
-        kept: Kept = None,
+        fields: RetainedFields = None,
     ) -> None:
         self.series = series
         self.coverage = coverage
@@ -58,7 +58,7 @@ class Dataset:
         self.why_empty = None if series else why_empty
         self.labels: Mapping[str, Labels] = {}
         self._events = events
-        self._kept = kept
+        self._fields = fields
 
     @property
     def total(self) -> int:
@@ -106,10 +106,10 @@ class Dataset:
 
     def require_loaded(self, names: Iterable[str]) -> None:
         """Fail if one of these dimensions was summed away while loading."""
-        if self._kept is None:
+        if self._fields is None:
             return
-        needs = {name: kept_for([name]) for name in names}
-        if lost := [name for name, need in needs.items() if not (need and need <= self._kept)]:
+        needs = {name: fields_for([name]) for name in names}
+        if lost := [name for name, need in needs.items() if not (need and need <= self._fields)]:
             raise UsageError(
                 f"this profile was loaded without {', '.join(lost)}",
                 hint="add that to `by` of opctl.load",
@@ -194,7 +194,7 @@ class Dataset:
         return self.coverage.is_wider or self.total != held
 
 
-def trails(*profiles: Dataset) -> list[str]:
+def search_logs(*profiles: Dataset) -> list[str]:
     """Return lines that say where each image's files were looked for, and with what result."""
     lines: dict[Image, list[str]] = {}
     for profile in profiles:

@@ -9,7 +9,7 @@ from opanalysis.load.accounting import overlaps
 from opanalysis.load.defaults import alternatives
 from opanalysis.load.duplicates import stores_with_copies
 from opanalysis.load.planning import extents_of
-from opanalysis.load.preaggregation import kept_for
+from opanalysis.load.preaggregation import fields_for
 from opanalysis.load.results import ReadResult, Request
 from opanalysis.load.selection import Selection
 from opanalysis.load.source_reader import read_sources
@@ -32,7 +32,7 @@ def read_dataset(
 
     With `by`, series are summed while they are read, and only those dimensions remain.
     """
-    request = Request(sessions, selection, kept_for(by))
+    request = Request(sessions, selection, fields_for(by))
     result, notes = _read_first(request, sources, scheduler)
     coverage = result.coverage
     recorded = {s.key.event: {"name": s.key.event} for s in result.distinct_keys.values()}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from opanalysis.aggregate import Globs, SymbolFilter
-from opanalysis.dataset import Dataset, trails
+from opanalysis.dataset import Dataset, search_logs
 from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.load.defaults import sources_for
 from opanalysis.load.selection import Selection, Words, words_of
@@ -39,7 +39,7 @@ __all__ = [
     "read_dataset",
     "referenced_images",
     "require_recorded",
-    "trails",
+    "search_logs",
     "uncollapsed",
     "without_images",
 ]

@@ -11,8 +11,9 @@ from opcore.store.layout import CURRENT
 
 
 class Series(NamedTuple):
-    """`store` is the session directory whose kept files `image` cites.
+    """One histogram, with what was recorded about it.
 
+    `store` is the session directory that holds the kept files of `image`.
     `names` holds the symbols of JIT code, which belong to one process and not to the image.
     `session` is the folder of its journal below `samples/`: a session, or a part of one.
     `sequence` is the number of the flush that wrote it.

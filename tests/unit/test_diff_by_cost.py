@@ -68,8 +68,8 @@ def test_costs_at_the_edge_of_the_tolerance_are_almost_never_marked(periods):
             while (left := left - period * dice.expovariate(1)) > 0:
                 samples += 1
             rows.append(Cost())
-            for tally in (rows[-1], total):
-                tally.add(samples, samples * period)
+            for cost in (rows[-1], total):
+                cost.add(samples, samples * period)
         return [(row, total) for row in rows]
 
     alarms = 0

@@ -257,9 +257,9 @@ def opened(monkeypatch):
 
 
 def test_rings_are_opened_on_the_cores_that_have_the_event(hybrid, opened):
-    wishes = [rings.EventSpec(event) for event in parse_events(("r3c:u,slots:u",), 99)]
+    specs = [rings.EventSpec(event) for event in parse_events(("r3c:u,slots:u",), 99)]
 
-    rings.RingSet(wishes, [rings.Target(cpu) for cpu in (1, 2)], 4096, 4096).close()
+    rings.RingSet(specs, [rings.Target(cpu) for cpu in (1, 2)], 4096, 4096).close()
 
     assert opened == [(1, 4, 0x3C), (2, 10, 0x3C), (1, 4, 0x400)]
 

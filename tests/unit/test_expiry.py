@@ -228,16 +228,16 @@ def test_step_of_the_clock_counts_only_once_it_has_lasted(store, restarts, step,
 def test_boot_with_a_clock_years_ahead_expires_nothing(store):
     put(store, "/a", {1: 1}, NOON)
 
-    def expired(upkeep, retention="30d"):
-        while not upkeep.step(Settings.parse({"retention": retention})):
+    def expired(maintenance, retention="30d"):
+        while not maintenance.step(Settings.parse({"retention": retention})):
             pass
-        return upkeep.status().expired
+        return maintenance.status().expired
 
     with clocks(9 * DAY, NOON + DAY):
         assert expired(store.maintenance) == 0
     for boot in ("second", "third"):
         with clocks(MINUTE, NOON + 999 * DAY, boot):
-            upkeep = Maintenance(store.root, store.writer, store.images, list)
-            assert expired(upkeep) == 0
+            maintenance = Maintenance(store.root, store.writer, store.images, list)
+            assert expired(maintenance) == 0
     with clocks(HOUR, NOON + 999 * DAY, "third"):
-        assert expired(upkeep, "31d") == 1
+        assert expired(maintenance, "31d") == 1

@@ -47,7 +47,7 @@ def test_this_hosts_lease_from_before_a_reboot_is_dead_at_once(root):
 
 def test_no_kept_file_is_pruned_while_another_host_writes(root):
     with root.folder(layout.IMAGES, create=True) as images:
-        images.replace("0" * 64 + ".zst", [b"not cited yet"])
+        images.replace("0" * 64 + ".zst", [b"not referenced yet"])
         plant(root, "far", kind=leases.RANK)
         owned.prune_kept(root)
         assert len(images.names()) == 1

@@ -174,7 +174,8 @@ def test_protocol(keeps):
 
 def test_json_of_stores(keeps, tmp_path):
     stored = Opctl(FIXTURES / "format-1-full")
-    dimensions = ",".join(name for name in DIMENSIONS if name not in ("line", "inlined"))
+    absent = "line", "inlined", "thread_name"
+    dimensions = ",".join(name for name in DIMENSIONS if name not in absent)
     lines = []
     for words in (
         "report",

@@ -8,14 +8,14 @@ from opcore.model.histogram import Histogram
 from opcore.model.keys import Key
 
 # The fields of a Series and its Key, and `offset`, that are not summed away. None stands for all.
-Kept = frozenset[str] | None
+RetainedFields = frozenset[str] | None
 
 _ALWAYS = frozenset({"event", "guest"})
 # A guest's symbols are given to one process on one host.
 _FOR_GUESTS = frozenset({"host", "pid", "process_start_ns", "offset"})
 
 
-def kept_for(dimensions: Iterable[str] | None) -> Kept:
+def fields_for(dimensions: Iterable[str] | None) -> RetainedFields:
     """Return the fields that must be retained to group by these dimensions."""
     if dimensions is None:
         return None
@@ -34,8 +34,8 @@ class PreAggregation:
     It never changes a histogram that it was given, since Dask may give that to a task again.
     """
 
-    def __init__(self, kept: Kept) -> None:
-        self._kept = kept
+    def __init__(self, fields: RetainedFields) -> None:
+        self._fields = fields
         self._series: dict[Hashable, Series] = {}
         self._sums: set[Hashable] = set()
 
@@ -43,11 +43,11 @@ class PreAggregation:
         return list(self._series.values())
 
     def add(self, series: Series) -> None:
-        if self._kept is None:
+        if self._fields is None:
             self._series[len(self._series)] = series
             return
-        series = _reduced(series, self._kept)
-        when = (series.start_ns, series.duration_ns) if "start_ns" in self._kept else None
+        series = _reduced(series, self._fields)
+        when = (series.start_ns, series.duration_ns) if "start_ns" in self._fields else None
         jit_names = frozenset(series.names.items())
         label = series.host, series.owner, series.image, series.key, when, jit_names
         known = self._series.setdefault(label, series)
@@ -76,20 +76,20 @@ class PreAggregation:
         self._sums.clear()
 
 
-def _reduced(series: Series, kept: frozenset[str]) -> Series:
+def _reduced(series: Series, fields: frozenset[str]) -> Series:
     if series.image.kind.is_guest:
-        kept |= _FOR_GUESTS
+        fields |= _FOR_GUESTS
     values = {
         field: value
         for field, value in zip(Key._fields, series.key, strict=True)
-        if value is not None and field in kept
+        if value is not None and field in fields
     }
     histogram, names = series.histogram, series.names
-    if "offset" not in kept and not histogram.stacks:
+    if "offset" not in fields and not histogram.stacks:
         histogram, names = Histogram([(0, histogram.samples, histogram.events)]), {}
     return series._replace(
-        host=series.host if "host" in kept else None,
-        owner=series.owner if "owner" in kept else None,
+        host=series.host if "host" in fields else None,
+        owner=series.owner if "owner" in fields else None,
         key=Key(**{"app": "", **values}),  # type: ignore[arg-type]
         histogram=histogram,
         names=names,

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from opanalysis.load.coverage import Coverage
-from opanalysis.load.preaggregation import Kept, PreAggregation
+from opanalysis.load.preaggregation import PreAggregation, RetainedFields
 from opanalysis.load.selection import Selection
 from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
@@ -23,7 +23,7 @@ class Request(NamedTuple):
 
     sessions: list[str]
     selection: Selection
-    dimensions: Kept = None
+    dimensions: RetainedFields = None
 
 
 class Failure(NamedTuple):

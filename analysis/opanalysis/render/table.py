@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 
-from opanalysis.dataset import trails
 from opanalysis.dimensions import (
     detail_of,
 )

@@ -2,7 +2,7 @@
 
 import argparse
 
-from opanalysis.dataset import trails
+from opanalysis.dataset import search_logs
 from opanalysis.render.annotation import render
 from opanalysis.reports.annotation.annotator import (
     DEFAULT_CONTEXT,
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
         annotation = annotate(profile, options)
     finally:
         if arguments.verbose:  # It matters most when no file was found.
-            print_notes(trails(profile))
+            print_notes(search_logs(profile))
     if arguments.json:
         print_json(annotation)
     else:

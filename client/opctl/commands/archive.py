@@ -9,7 +9,7 @@ import argparse
 
 from opanalysis.archives.adding import add_files
 from opanalysis.archives.writing import write_archive
-from opanalysis.render.table import trails
+from opanalysis.dataset import search_logs
 from opcore.errors import UsageError
 from opctl.arguments.reading import (
     add_reading,
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
     profile = profile_from(arguments)
     write_archive(profile, output, with_binaries=not arguments.no_binaries)
     if arguments.verbose:
-        print_notes(trails(profile))
+        print_notes(search_logs(profile))
     for warning in profile.warnings:
         warn(warning)
     confirm(f"Archived {profile.total:,} samples in {output}.")

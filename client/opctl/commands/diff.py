@@ -14,7 +14,7 @@ import sys
 from opanalysis.aggregate import (
     SymbolFilter,
 )
-from opanalysis.dataset import trails
+from opanalysis.dataset import search_logs
 from opanalysis.load.selection import words_of
 from opanalysis.render import changes
 from opanalysis.render.spreadsheet import write_csv
@@ -83,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
         print("\n".join(lines))
     if arguments.verbose:
-        print_notes(trails(old, new))
+        print_notes(search_logs(old, new))
     all_warnings = uncollapsed(new.warnings) if arguments.verbose else []
     for warning in dict.fromkeys([*comparison["warnings"], *all_warnings]):
         warn(warning)

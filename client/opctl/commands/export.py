@@ -10,7 +10,7 @@ opctl export --format folded -o - | flamegraph.pl > flames.svg
 import argparse
 import os
 
-from opanalysis.dataset import trails
+from opanalysis.dataset import search_logs
 from opanalysis.exports.formats import FORMATS, choose_format
 from opanalysis.exports.options import Options
 from opanalysis.load.selection import words_of
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
     with opened(output) as file:
         chosen.write(profile, file, options)
     if arguments.verbose:
-        print_notes(trails(*filter(None, (baseline, profile))))
+        print_notes(search_logs(*filter(None, (baseline, profile))))
     for warning in dict.fromkeys(profile.warnings):
         warn(warning)
     if output != STANDARD_OUTPUT and os.path.isfile(output):

@@ -6,7 +6,7 @@ import sys
 from opanalysis.aggregate import (
     SymbolFilter,
 )
-from opanalysis.dataset import Dataset, trails
+from opanalysis.dataset import Dataset, search_logs
 from opanalysis.dimensions import (
     parse_dimensions,
 )
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         report = _print_table(profile, arguments)
     if arguments.verbose:
-        print_notes(trails(profile))
+        print_notes(search_logs(profile))
     for warning in uncollapsed(profile.warnings) if arguments.verbose else report["warnings"]:
         warn(warning)
 

@@ -19,7 +19,7 @@ from opanalysis.profile import (
     Warnings,
     find_sources,
     read_dataset,
-    trails,
+    search_logs,
     uncollapsed,
     without_images,
 )
@@ -128,7 +128,7 @@ class Reader:
             raise
         finally:
             if self._arguments.verbose:
-                print_notes(trails(*self._profiles))
+                print_notes(search_logs(*self._profiles))
             for warning in self._relevant_warnings():
                 note(self._program, f"warning: {_in_own_words(warning)}")
 

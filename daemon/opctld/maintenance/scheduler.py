@@ -138,7 +138,7 @@ class Maintenance:
             wait_seconds = min(wait_seconds, _RETRY_SECONDS)
         except Exception as error:  # Sampling matters more than tidiness.
             log.exception("maintenance failed")
-            work.problems.insert(0, f"upkeep failed, which is a fault in opctl: {error!r}")
+            work.problems.insert(0, f"maintenance failed, which is a fault in opctl: {error!r}")
         if work.lacks_room:
             size = work.survey.total if work.survey else math.inf
             # Each file that shrinks makes room for the copy of a larger one.
