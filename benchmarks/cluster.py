@@ -1,6 +1,6 @@
 """A report by symbol over a thousand nodes, each with an hour that maintenance has compacted.
 
-A few nodes go through the real writer and maintenance, without syncs. The others are renamed copies.
+A few nodes go through the real writer and maintenance, without syncs. The rest are renamed copies.
 """
 
 import json

@@ -56,7 +56,7 @@ def measure(bench: Bench, days: int = DAYS) -> Iterator[Figure]:
         f"MB of sample files after {days} days of {CPUS} busy CPUs",
         [sum(sizes) / 1e6],
         200,
-        f"{samples:,} samples, just before maintenance is due; the journal has {journal / 1e6:.1f} MB",
+        f"{samples:,} samples, just before maintenance; the journal has {journal / 1e6:.1f} MB",
     )
     report = OPCTL, "report", "-l", "--session-dir", session_dir
     for name, ago_ns in (("the last hour", HOUR_NS), ("an old hour", days * DAY_NS - HOUR_NS)):

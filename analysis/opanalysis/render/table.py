@@ -22,7 +22,6 @@ __all__ = [
     "image_labels",
     "render",
     "shown_columns",
-    "trails",
 ]
 
 
