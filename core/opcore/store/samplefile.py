@@ -23,7 +23,9 @@ MAGIC = b"OPCTLSMP"
 SUFFIX = ".samples"
 IMAGE_BLOCK, COUNTS_BLOCK, NAMES_BLOCK, SUMMARY_BLOCK = 1, 2, 4, 5
 
-_TEXT_COLUMNS = frozenset({"event", "app", "cgroup", "job", "guest", "thread_name"})
+_TEXT_COLUMNS = frozenset(
+    name for name, kind in Key.__annotations__.items() if isinstance("", kind)
+)
 _COLUMNS = (*Key._fields, "offsets", "samples", "events", "period", "stacks", "names")
 _FRAME_TABLE_KEYS = frozenset({*Image._fields, "function", "first_line"})
 # Each series decodes its own copy of these, even where one value stands for all.
