@@ -12,9 +12,9 @@ from tests.support.checks import assert_share
 from tests.support.command import OPCTL, Opctl
 
 FREQUENCY = 1000
-BUSY_US = 1_000_000
-# Half of the samples that a module is due for that time.
-ENOUGH = BUSY_US * FREQUENCY // 10**6 // 2
+BUSY_US = 2_000_000
+# A quarter of the samples due in that time. On a busy host, the timer misses half its ticks.
+ENOUGH = BUSY_US * FREQUENCY // 10**6 // 4
 
 
 class GuestOpctl:

@@ -21,7 +21,7 @@ def wait_until(condition, seconds=60, *, every=0.01):
 
 def assert_share(part, total, expected, *, at_least=500):
     """Assert a share, to within five standard deviations of a binomial draw."""
-    assert total >= at_least
+    assert total >= at_least, f"only {total} samples"
     sigma = math.sqrt(expected * (1 - expected) / total)
     assert part / total == pytest.approx(expected, abs=5 * sigma)
 

@@ -30,6 +30,19 @@ opctld.main.main()
 """
 
 
+class Daemon(psutil.Process):
+    def suspend(self):
+        """Wait until every thread has stopped. On a busy machine, some run on after the signal."""
+        super().suspend()
+
+        def is_stopped():
+            with contextlib.suppress(psutil.NoSuchProcess):  # A thread has just ended.
+                states = {psutil.Process(thread.id).status() for thread in self.threads()}
+                return states == {psutil.STATUS_STOPPED}
+
+        wait_until(is_stopped)
+
+
 class Opctl:
     """Runs commands on one session directory.
 
@@ -60,7 +73,7 @@ class Opctl:
         defaults = {"--image": self.own_images, "--event": "cpu-clock", "--frequency": FREQUENCY}
         filled = [word for item in defaults.items() if item[0] not in arguments for word in item]
         self("start", *filled, *arguments, **options)
-        self._daemons.append(psutil.Process(self.client.status()["pid"]))
+        self._daemons.append(Daemon(self.client.status()["pid"]))
         return self._daemons[-1]
 
     def launch_patched(self, constants, *, prefix=()):

@@ -14,7 +14,7 @@ from opcollect.perf import cgroups
 from opcollect.sampling import moves
 from opcore.store import access, layout
 from tests.support.checks import assert_refused, wait_until
-from tests.support.command import ALICE, BOB, as_user
+from tests.support.command import ALICE, BOB, Daemon, as_user
 from tests.support.programs import compile_c, inside, run, waiting
 
 pytestmark = pytest.mark.needs_perf
@@ -34,7 +34,7 @@ def row_of(cli, event="page-faults", **query):
 
 def count(cli, *options, events="page-faults"):
     cli("start", "--count", events, *options)
-    return psutil.Process(cli.client.status()["pid"])
+    return Daemon(cli.client.status()["pid"])
 
 
 def attached(cli, process):

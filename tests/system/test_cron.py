@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -174,7 +173,7 @@ def test_metrics_do_not_outlive_the_daemon(cli, job, tmp_path):
 
 
 def test_stuck_daemon_counts_as_down(cli):
-    cli.start().send_signal(signal.SIGSTOP)
+    cli.start().suspend()
 
     assert checked_metrics(cli("status", "--prometheus", "--timeout", "200ms")) == {"opctl_up": 0}
 
