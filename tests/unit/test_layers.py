@@ -72,8 +72,12 @@ def forbidden_by(contract):
     """Yield pairs of lists, where nothing in the first may import anything in the second."""
     if contract["type"] == "forbidden":
         yield contract["source_modules"], contract["forbidden_modules"]
-    for position, layer in enumerate(contract.get("layers", ())):
-        yield [layer], contract["layers"][:position]
+    prefix = "".join(f"{container}." for container in contract.get("containers", ()))
+    so_far = []
+    for layer in contract.get("layers", ()):
+        parts = [prefix + part for part in layer.split(" | ")]
+        so_far += parts
+        yield from (([part], [other for other in so_far if other != part]) for part in parts)
 
 
 @pytest.fixture(scope="module")
