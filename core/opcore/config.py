@@ -18,10 +18,13 @@ def read_config(path: str | None) -> dict[str, object]:
     None stands for the default file, which is the only one that may be absent.
     """
     if path is None:
-        if not os.path.exists(DEFAULT_CONFIG):
+        if _is_absent(DEFAULT_CONFIG):
             return {}
         path = DEFAULT_CONFIG
-    text = settings_file.read(path, "config file", hint="give --config a file that you can read")
+        hint = "repair or remove it, or give --config another file"
+    else:
+        hint = "give --config a file that you can read"
+    text = settings_file.read(path, "config file", hint=hint)
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -37,6 +40,21 @@ def read_config(path: str | None) -> dict[str, object]:
             raise UsageError(f"{_place(path, text, key)}: {error.message}", error.hint) from None
         values[name] = value
     return values
+
+
+def _is_absent(path: str) -> bool:
+    """Whether there is surely no such file, and so no filter that sampling would go without.
+
+    A dangling symlink, as to a mount that is not up yet, or a closed folder may hide one.
+    """
+    try:
+        os.lstat(path)
+    except FileNotFoundError:
+        folder = os.path.dirname(path)
+        return os.path.isdir(folder) or not os.path.islink(folder)
+    except OSError:
+        pass  # Reading it says why.
+    return False
 
 
 def _syntax_error(path: str, text: str, complaint: str) -> UsageError:

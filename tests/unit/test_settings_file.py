@@ -129,3 +129,17 @@ def test_fifo_waits_for_a_writer_that_comes_after_the_reader(path, monkeypatch):
 
     with mock.patch.object(select, "poll", start_writer):
         assert read_config(str(path)) == VALUES
+
+
+@pytest.mark.parametrize("link", ["opctl", "opctl/opctl.toml"])
+def test_default_config_may_be_absent_but_not_behind_a_dangling_symlink(
+    tmp_path, monkeypatch, link
+):
+    monkeypatch.setattr("opcore.config.DEFAULT_CONFIG", f"{tmp_path}/opctl/opctl.toml")
+    (tmp_path / link).parent.mkdir(exist_ok=True)
+    assert read_config(None) == {}
+
+    (tmp_path / link).symlink_to(tmp_path / "unmounted")
+
+    with pytest.raises(UsageError, match=r"cannot read the config file .*: No such file"):
+        read_config(None)
