@@ -13,6 +13,7 @@ import opctl
 from opanalysis.load.verification import verify
 from opcore.errors import NewerFormat, StoreBusy, StoreError
 from opcore.store import owned
+from opcore.store.folder import Folder
 from opctld.flush.backlog import Backlog
 from tests.support.entries import entry_of
 from tests.support.stores import counts, writing
@@ -219,3 +220,21 @@ def test_store_of_format_1_still_opens():
         "percent": pytest.approx(100),
     }
     assert [(row["symbol"], row["samples"]) for row in rows[1:]] == [("main", 2), ("schedule", 30)]
+
+
+@pytest.mark.parametrize("step", ["folder", "names"])
+def test_tree_that_another_process_removes_meanwhile_counts_as_removed(tmp_path, step):
+    (tmp_path / "tree/branch").mkdir(parents=True)
+    real = getattr(Folder, step)
+
+    def after_the_other(*arguments):
+        shutil.rmtree(tmp_path / "tree", ignore_errors=True)
+        return real(*arguments)
+
+    with (
+        Folder(os.open(tmp_path, os.O_RDONLY), str(tmp_path)) as root,
+        mock.patch.object(Folder, step, after_the_other),
+    ):
+        root.remove("tree")
+
+    assert os.listdir(tmp_path) == []

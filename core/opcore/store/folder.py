@@ -181,10 +181,17 @@ class Folder:
             try:
                 os.unlink(name, dir_fd=self.descriptor)
             except IsADirectoryError:
-                with self.folder(name) as child:
-                    for entry in child.names():
-                        child.remove(entry)
+                self._empty(name)
                 os.rmdir(name, dir_fd=self.descriptor)
+
+    def _empty(self, name: str) -> None:
+        try:
+            with self.folder(name) as child:
+                for entry in child.names():
+                    child.remove(entry)
+        except StoreError:
+            if self.has(name):  # Otherwise another process has just removed it.
+                raise
 
     def remove_temporary_files(self) -> None:
         """Remove those that a crash left. The caller knows that none is being written."""
