@@ -150,6 +150,13 @@ def guarded(program: str, run: Callable[[], int]) -> int:
         place = f"{error.filename}: " if error.filename else ""
         streams.tell(describe_error(program, OpctlError(f"{place}{error.strerror}")))
         return 1
+    except Exception as error:
+        from opcore.diagnosis.installation import is_from_import
+
+        if not is_from_import(error):
+            raise
+        streams.tell(describe_error(program, _broken_installation(error)))
+        return 1
     return status
 
 
@@ -187,7 +194,7 @@ def _run(arguments: list[str]) -> int:
     return int(module.run(parsed) or 0)
 
 
-def _broken_installation(error: ImportError, lead: str = "") -> OpctlError:
+def _broken_installation(error: Exception, lead: str = "") -> OpctlError:
     from opcore.diagnosis.installation import explain_import_error
 
     return explain_import_error(error).error(lead)

@@ -92,7 +92,7 @@ def _attach(manager: Manager) -> None:
 def _import_daemon(launcher: socket.socket | None) -> Callable[..., None]:
     try:
         from opctld.app import serve  # Only now, so that --help needs no compiled extension.
-    except ImportError as error:
+    except Exception as error:  # A stale extension can raise anything.
         if launcher:
             raise  # The launcher explains it.
         from opcore.diagnosis.installation import explain_import_error

@@ -107,11 +107,23 @@ def check_libraries() -> Iterator[Finding]:
             yield Finding(name, "ok", f"{file} loads")
 
 
-def explain_import_error(error: ImportError) -> Diagnosis:
+def is_from_import(error: Exception) -> bool:
+    """Whether a module raised this as it was being loaded.
+
+    An extension that was built against other sources raises ValueError, TypeError or KeyError.
+    """
+    import traceback
+
+    names = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+    # Cython calls a module's body "init NAME".
+    return any(name == "<module>" or name.startswith("init ") for name in names)
+
+
+def explain_import_error(error: Exception) -> Diagnosis:
     architecture = check_architecture()
     if architecture.status == "failed":
         return Diagnosis(architecture.message, architecture.cures)
-    named = (error.name or "").partition(".")[0]
+    named = (getattr(error, "name", None) or "").partition(".")[0]
     for module in [named] if named in PACKAGES else PACKAGES:
         if problem := _import_problem(module):
             return problem
