@@ -127,6 +127,22 @@ def test_threads_have_the_names_that_they_had_at_each_sample(converted):
     assert {one.key.thread_name for one in converted(data, "process").series} == {None}
 
 
+def test_lost_records_end_the_names_of_threads_but_not_their_mappings(converted):
+    threads = range(8, 2008)  # More than the drain is given at once.
+    data = in_file_mode(
+        *(comm(0, 7, name="app"), mmap(0, 7, 0x1000, 0x1000, "/a")),
+        *(fork(10, 7, 7, tid=tid) for tid in threads),
+        *(sample(20, 7, 0x1010, tid=8), lost(30, 1), fork(35, 7, 7, tid=5000)),
+        *(sample(40, 7, 0x1010, tid=tid) for tid in (7, *threads, 5000)),
+        *(comm(50, 7, tid=8, name="again"), sample(60, 7, 0x1010, tid=8)),
+    )
+
+    series = converted(data, "thread").series
+
+    assert Counter(one.key.thread_name for one in series) == {"app": 1, None: 2002, "again": 1}
+    assert {(one.key.app, one.image.path) for one in series} == {("/a", "/a")}
+
+
 def test_every_field_before_the_cgroup_is_stepped_over(converted):
     fields = (
         USUAL | files.ADDR | files.CPU | files.PERIOD | files.CHAIN | files.RAW | files.BRANCHES

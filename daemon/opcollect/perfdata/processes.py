@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 MMAP, LOST, COMM, EXIT, THROTTLE, FORK, MMAP2 = 1, 2, 3, 4, 5, 7, 10
 LOST_SAMPLES, KSYMBOL, CGROUP, DEFERRED_CHAIN = 13, 17, 19, 22
-ORDERED = frozenset((MMAP, COMM, EXIT, FORK, MMAP2, KSYMBOL, CGROUP))
+ORDERED = frozenset((MMAP, LOST, COMM, EXIT, FORK, MMAP2, KSYMBOL, CGROUP))
 KERNEL_MODE, USER_MODE = 1, 2
 # The kernel's own mapping has this name and then that of a symbol, whose address is its offset.
 KERNEL_TEXT = b"[kernel.kallsyms]"
@@ -93,12 +93,27 @@ class Translator:
         self._numbers: dict[File, int] = {}
         self._has_build_ids = has_build_ids
         self._threads: dict[int, set[int]] = defaultdict(set)
+        self._named: set[tuple[int, int]] = set()  # The pid and tid of those that may have a name.
         # The files that were run as programs, and the processes whose next mapping is one.
         self.programs: set[File] = set()
         self._starting: set[int] = set()
 
-    def translate(self, record: Record, time: int) -> bytes:
-        """Return the record at the drain's `time`, or nothing if the drain does not need it."""
+    def translate(self, record: Record, time: int) -> list[bytes]:
+        """Return the records that tell the drain of this one, at the drain's `time`."""
+        if record[1] == LOST:
+            return self._end_names(time)
+        return [self._rewrite(record, time)]
+
+    def _end_names(self, time: int) -> list[bytes]:
+        """Return a COMM record with no name for each thread, since its rename may have been lost.
+
+        The LOST record itself would end all mappings too, and no /proc could give them again.
+        """
+        named, self._named = self._named, set()
+        return [_pack_record(COMM, 0, struct.pack("=II", *thread), time) for thread in named]
+
+    def _rewrite(self, record: Record, time: int) -> bytes:
+        """Return the record as the drain takes it, or nothing if the drain does not need it."""
         own_time, kind, flags, body = record
         if kind in (MMAP, MMAP2):
             return self._map(kind, flags, body, time)
@@ -106,6 +121,8 @@ class Translator:
             is_exec = self._begins_program(own_time, flags, body)
             if not (is_exec or self._names_threads):
                 return b""
+            if self._names_threads:
+                self._named.add(struct.unpack_from("=II", body))
             named = body[: _COMM_BYTES - 1].ljust(_COMM_BYTES, b"\0")
             return _pack_record(COMM, IS_EXEC * is_exec, named, time)
         if kind == FORK:
@@ -115,12 +132,15 @@ class Translator:
             if pid != parent:
                 self._threads[pid] = set()
             self._threads[pid].add(tid)
+            if self._names_threads:
+                self._named.add((pid, tid))
             is_needed = pid != parent or self._names_threads
             return _pack_record(FORK, 0, body[:16] + bytes(8), time) if is_needed else b""
         if kind == EXIT:
             # A live drain asks the kernel whether other threads outlive the first. This one cannot.
             pid, _, tid, _ = _TASK.unpack_from(body)
             self._threads[pid].discard(tid)
+            self._named.discard((pid, tid))
             if not self._threads[pid]:
                 del self._threads[pid]
                 tid = pid

@@ -2,6 +2,7 @@
 
 import bisect
 import heapq
+from itertools import chain, islice
 from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
@@ -109,9 +110,9 @@ class Replay:
         now = max(until + self._shift, 1)
         self._records.sort(key=_time_of)
         due = bisect.bisect_right(self._records, until, key=_time_of)
-        for first in range(0, due, _RECORDS_A_LOAD):
-            records = self._records[first : min(first + _RECORDS_A_LOAD, due)]
-            queues.load(self._process_ring, b"".join(map(self._translate, records)))
+        translated = chain.from_iterable(map(self._translate, islice(self._records, due)))
+        while load := list(islice(translated, _RECORDS_A_LOAD)):
+            queues.load(self._process_ring, b"".join(load))
             self._drain.track(now)
             self._collector.learn_cgroups()
         self._record_bytes -= _size_of(self._records[:due])
@@ -124,7 +125,7 @@ class Replay:
         self._now = now
         self._drain.drain(now)
 
-    def _translate(self, record: Record) -> bytes:
+    def _translate(self, record: Record) -> list[bytes]:
         time = _time_of(record)
         return self._translator.translate(record, time + self._shift if time else 1)
 
