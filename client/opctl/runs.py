@@ -1,31 +1,22 @@
-"""How long `stat`, `ocount` and `operf` measure: for a command, or until told to stop."""
+"""Stands in for a HeldCommand when `stat`, `ocount` or `operf` measures with no command."""
 
 import math
 import signal
 import time
 from collections.abc import Sequence
-from typing import Protocol
 
+from opcore.proc import start_ticks
 from opctl.held import next_signal
 
 _ENDING_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT})
 _POLL_SECONDS = 0.05
 
 
-class Run(Protocol):
-    """Decides how long a measurement lasts. A HeldCommand is one."""
-
-    def cancel(self) -> None: ...
-    def release(self) -> None: ...
-    def ends_by(self, deadline: float) -> bool: ...
-    def wait(self) -> int: ...
-
-
 class OpenEndedRun:
     """A run with no command. It lasts until a signal comes, or until all of `pids` have ended."""
 
     def __init__(self, pids: Sequence[int]) -> None:
-        self._start_times = {pid: _start_time_of(pid) for pid in pids}
+        self._start_times = {pid: start_ticks(pid) for pid in pids}
         is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         self._signals = _ENDING_SIGNALS - {signal.SIGHUP} if is_under_nohup else _ENDING_SIGNALS
 
@@ -48,18 +39,5 @@ class OpenEndedRun:
         return 0
 
     def _have_all_ended(self) -> bool:
-        running = (
-            start and start == _start_time_of(pid) for pid, start in self._start_times.items()
-        )
+        running = (start and start == start_ticks(pid) for pid, start in self._start_times.items())
         return bool(self._start_times) and not any(running)
-
-
-def _start_time_of(pid: int) -> bytes | None:
-    """Return the start time, which tells a reused pid, or None once the last thread has ended."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    state, threads, start_time = fields[0], fields[17], fields[19]
-    return None if (state, threads) == (b"Z", b"1") else start_time

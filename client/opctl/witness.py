@@ -13,6 +13,8 @@ import socket
 import time
 from typing import NoReturn
 
+from opcore.proc import stat_fields
+
 ALL_SIGNALS = frozenset(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 _NAME = b"signal-witness"
 _POLL_SECONDS = 0.25
@@ -132,12 +134,7 @@ def close_all_but(*spared: int) -> None:
 
 
 def is_stopped(pid: int) -> bool:
-    return _stat_fields(pid)[0] == b"T"
-
-
-def _stat_fields(pid: int | str) -> list[bytes]:
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].split()
+    return stat_fields(pid)[0] == b"T"
 
 
 def _rename(command: list[str]) -> None:
@@ -145,7 +142,7 @@ def _rename(command: list[str]) -> None:
     with contextlib.suppress(OSError), open("/proc/self/comm", "wb") as comm:
         comm.write(_NAME)
     with contextlib.suppress(OSError), open("/proc/self/mem", "r+b", buffering=0) as memory:
-        start, end = map(int, _stat_fields("self")[45:47])
+        start, end = map(int, stat_fields("self")[45:47])
         title = b"\0".join([_NAME, *map(os.fsencode, command)])
         memory.seek(start)
         memory.write(title[: end - start - 1].ljust(end - start, b"\0"))

@@ -10,7 +10,7 @@ import contextlib
 import os
 import time
 
-from opcore import locations
+from opcore import locations, proc
 from opcore.errors import AccessDenied, DaemonEnded, DaemonTimeout, DaemonUnavailable, UsageError
 
 TYPE_CHECKING = False
@@ -107,7 +107,7 @@ class Connection:
         except TimeoutError:
             raise _timeout() from None
         # Its descriptors close a moment before it is gone.
-        while _is_running(pid) and time.monotonic() < deadline:
+        while proc.start_ticks(pid) and time.monotonic() < deadline:
             time.sleep(0.002)
 
     def close(self) -> None:
@@ -124,16 +124,6 @@ def encode_request(request: Message) -> bytes:
             hint="give fewer or shorter values; one glob can stand for many images",
         )
     return data
-
-
-def _is_running(pid: int) -> bool:
-    """Whether a process still has a live thread. A zombie only waits for its parent."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
-        return fields[0] != b"Z" or int(fields[17]) > 1
-    except OSError:
-        return False
 
 
 def _timeout() -> DaemonTimeout:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opcollect.support import is_anonymous
+from opcore.proc import boot_id, stat_fields
 from opcore.units import SECOND_NS
 
 DELETED = b" (deleted)"
@@ -21,10 +22,7 @@ _REMOTE = tuple(b"9p beegfs ceph cifs dvs fuse gpfs lustre nfs panfs smb virtiof
 
 
 class Mapping(NamedTuple):
-    """A line of /proc/PID/maps. `device` is major << 32
-
-    minor, as in the drain.
-    """
+    """A line of /proc/PID/maps. `device` is `major << 32 | minor`, as in the drain."""
 
     start: int
     end: int
@@ -58,7 +56,7 @@ class Stat(NamedTuple):
 
 
 def read_stat(pid: int) -> Stat:
-    fields = _stat_fields(pid)
+    fields = stat_fields(pid)
     suspended_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - time.monotonic_ns()
     started_ns = (int(fields[19]) - round(suspended_ns / _TICK_NS)) * _TICK_NS
     return Stat(int(fields[1]), bool(int(fields[6]) & _PF_KTHREAD), max(started_ns, 1))
@@ -66,14 +64,7 @@ def read_stat(pid: int) -> Stat:
 
 def read_birth(pid: int) -> str:
     """Return an ID that no other process with this pid shares, across clock steps and suspends."""
-    return f"{boot_id()}+{int(_stat_fields(pid)[19])}"
-
-
-def boot_id() -> str | None:
-    try:
-        return _read("/proc/sys/kernel/random/boot_id").decode().strip()
-    except OSError:
-        return None
+    return f"{boot_id()}+{int(stat_fields(pid)[19])}"
 
 
 def read_snapshot(pid: int, read_membership: Callable[[int], int]) -> Snapshot:
@@ -199,7 +190,7 @@ def read_cgroups(pid: int) -> dict[int, str]:
 
 def has_environment(pid: int) -> bool:
     """Whether its environment is in place. An exec sets that only after mapping the program."""
-    start, end = map(int, _stat_fields(pid)[47:49])
+    start, end = map(int, stat_fields(pid)[47:49])
     return 0 < start <= end
 
 
@@ -209,11 +200,6 @@ def in_pid_namespace() -> bool:
         return os.stat("/proc/self/ns/pid").st_ino != initial_namespace
     except FileNotFoundError:
         return False
-
-
-def _stat_fields(pid: int) -> list[bytes]:
-    """Return the fields of /proc/PID/stat after the name, which may itself hold anything."""
-    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def _read(path: str) -> bytes:

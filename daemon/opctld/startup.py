@@ -13,6 +13,7 @@ from opcollect.perf import syscalls
 from opcore import locations, protocol
 from opcore.config import read_config
 from opcore.errors import OpctlError, StoreBusy, StoreError
+from opcore.rlimits import raise_soft_limits
 from opcore.store import hosts
 from opcore.store.folder import Folder
 from opcore.store.leases import Lease
@@ -62,8 +63,7 @@ def prepare_process() -> None:
         if os.readlink("/proc/self") == str(os.getpid()):
             os.chdir("/")
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
-            _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+            raise_soft_limits(resource.RLIMIT_NOFILE)
             return
     raise OpctlError(
         "/proc is missing, or shows the processes of another PID namespace",

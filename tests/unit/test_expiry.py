@@ -203,7 +203,7 @@ def clocks(since_boot, wall, boot="first"):
     )
     with (
         mock.patch("opctld.maintenance.retention_clock.time", shown),
-        mock.patch("opcollect.procfs.boot_id", return_value=boot),
+        mock.patch("opcore.proc.boot_id", return_value=boot),
     ):
         yield
 

@@ -22,7 +22,7 @@ from opcore.rlimits import raise_soft_limits
 from opctl.held import HeldCommand
 from opctl.output import warn
 from opctl.perf_setup import prepare_for_perf_events
-from opctl.runs import OpenEndedRun, Run
+from opctl.runs import OpenEndedRun
 
 # For the output file, the signal witness, and looks at /proc.
 _SPARE_DESCRIPTORS = 6
@@ -51,7 +51,7 @@ class Measurement:
     ) -> None:
         # The command is forked first, so that it has neither the raised limits nor any counter.
         held = HeldCommand(command, program) if command else None
-        self.run: Run = held or OpenEndedRun(scope.pids or scope.threads)
+        self.run = held or OpenEndedRun(scope.pids or scope.threads)
         self._targets: list[CountedTarget] = []
         self._descendants: Descendants | None = None
         self._started_at: float | None = None
@@ -126,7 +126,7 @@ def rows_of(label: Label, readings: dict[str, Reading]) -> list[dict[str, Any]]:
             "value": values[name],
             "exact": not reading.is_scaled,
             "scaled": reading.is_scaled,
-            "running": reading.running_ns / reading.enabled_ns if reading.is_scaled else 1.0,
+            "running": reading.running_share,
             "metrics": metrics.get(name, {}),
         }
         for name, reading in readings.items()

@@ -12,15 +12,17 @@ from opcore.store.entries import Close, Entry, Flush, Off, On
 from opcore.store.job_record import JobRecord
 from opcore.store.merging import Merger
 
+_SEQUENCE = 1  # The whole session is one flush.
+
 
 class SessionBuilder:
     """Builds a session in a private folder. Whoever publishes that folder syncs it.
 
-    `stored` has the number of samples of each image. All blocks get the same `sequence`.
+    `stored` has the number of samples of each image.
     """
 
-    def __init__(self, folder: str, sequence: int = 1) -> None:
-        self._folder, self._sequence = folder, sequence
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
         self._pending: dict[tuple[int | None, Image], dict[tuple[int, int], Merger]] = {}
         self._jobs: list[JobRecord] = []
         self._files_of_jobs: dict[str, set[tuple[int | None, Image]]] = defaultdict(set)
@@ -58,9 +60,9 @@ class SessionBuilder:
             os.makedirs(folder, exist_ok=True)
             with open(f"{folder}/{samplefile.file_name(image)}", "ab") as file:
                 if not file.tell():
-                    file.write(samplefile.encode_start(image, self._sequence))
+                    file.write(samplefile.encode_start(image, _SEQUENCE))
                 for when in sorted(slices):
-                    file.writelines(slices[when].blocks(self._sequence, *when))
+                    file.writelines(slices[when].blocks(_SEQUENCE, *when))
         self._pending.clear()
 
     def finish(self, entries: Iterable[Entry]) -> None:
@@ -72,7 +74,7 @@ class SessionBuilder:
                 file.write(data)
         with open(f"{self._folder}/{journal.FILE_NAME}", "wb") as file:
             file.write(blocks.preamble(journal.MAGIC))
-            file.writelines(journal.encode_entry(entry, self._sequence) for entry in entries)
+            file.writelines(journal.encode_entry(entry, _SEQUENCE) for entry in entries)
 
     def finish_as_one_span(
         self, on: On, end_ns: int, counters: Mapping[str, int] | None = None

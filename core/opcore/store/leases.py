@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+from opcore import proc
 from opcore.errors import StoreBusy, StoreError
 from opcore.store import layout
 from opcore.store.folder import Folder, store_errors
@@ -270,8 +271,8 @@ def _age(folder: Folder, writer: Writer) -> float | None:
 
 def _pid_space() -> str:
     try:
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return f"{file.read().strip()}-{os.stat('/proc/self/ns/pid').st_ino}"
+        boot = proc.boot_id()
+        return f"{boot}-{os.stat('/proc/self/ns/pid').st_ino}" if boot else ""
     except OSError:
         return ""
 
@@ -279,10 +280,9 @@ def _pid_space() -> str:
 def _start_ticks(pid: int) -> str | None:
     """Return when the process started, "" if /proc hides that, and None if it has ended."""
     try:
-        with open(f"/proc/{pid}/stat") as file:
-            fields = file.read().rpartition(")")[2].split()
-        return None if fields[0] == "Z" else fields[19]
-    except (OSError, ValueError):
+        fields = proc.stat_fields(pid)
+        return None if fields[0] == b"Z" else fields[19].decode()
+    except OSError:
         try:
             os.kill(pid, 0)
         except OSError as error:

@@ -20,6 +20,11 @@ class Reading(NamedTuple):
     enabled_ns: int = 0
     running_ns: int = 0
 
+    @property
+    def running_share(self) -> float:
+        """The part of the enabled time for which the event had a counter."""
+        return self.running_ns / self.enabled_ns if self.is_scaled else 1.0
+
     def plus(self, other: "Reading") -> "Reading":
         return Reading(self[0] + other[0], self[1] + other[1], self[2] + other[2])
 

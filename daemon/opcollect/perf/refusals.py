@@ -125,9 +125,10 @@ def explain(attributes: Attributes, error: OSError) -> Diagnosis:
     return _MEANINGS.get(code, unknown)
 
 
-def refusal_of(attributes: Attributes, pid: int = 0, cpu: int = -1) -> OSError | None:
+def refusal_of(attributes: Attributes) -> OSError | None:
+    """Return the error if the event does not open for this process."""
     try:
-        os.close(syscalls.perf_event_open(attributes, pid, cpu))
+        os.close(syscalls.perf_event_open(attributes, 0, -1))
     except OSError as error:
         return error
     return None

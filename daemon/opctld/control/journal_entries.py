@@ -3,7 +3,7 @@
 import os
 from typing import Any, cast
 
-from opcollect import procfs
+from opcore import proc
 from opcore.settings import Settings
 from opcore.store.entries import CountedTotals, On
 from opcore.text import printable
@@ -18,7 +18,7 @@ def on_entry(settings: Settings, events: list[dict[str, object]], counted: list[
     written = settings.as_written()
     return On(
         host=printable(system.nodename),
-        boot=procfs.boot_id(),
+        boot=proc.boot_id(),
         kernel=system.release,
         machine=system.machine,
         events=events,

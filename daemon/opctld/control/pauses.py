@@ -11,6 +11,7 @@ from typing import Any
 
 from opcollect import procfs
 from opcollect.perf import cgroups
+from opcore import proc
 from opcore.errors import OpctlError, StoreError
 from opcore.jobs import job_of
 from opcore.store.folder import Folder
@@ -138,7 +139,7 @@ class Pauses:
         self.held, self._listed_at = held, 0.0
         with contextlib.suppress(StoreError):  # A full disk is no reason to refuse a pause.
             if held:
-                saved = {"boot": procfs.boot_id(), "pauses": list(map(asdict, held))}
+                saved = {"boot": proc.boot_id(), "pauses": list(map(asdict, held))}
                 self._root.replace(FILE_NAME, [json.dumps(saved).encode()], 0o600)
             else:
                 self._root.remove(FILE_NAME)
@@ -152,7 +153,7 @@ class Pauses:
             now = time.monotonic()
             for pause in pauses:  # The job may be between two steps.
                 pause.ends_at = now + pause.linger if pause.linger else pause.ends_at
-            is_this_boot = saved["boot"] == procfs.boot_id()
+            is_this_boot = saved["boot"] == proc.boot_id()
             return [pause for pause in pauses if is_this_boot and _is_held(pause, now)]
         except (StoreError, ValueError, KeyError, TypeError) as error:
             log.warning("the saved pauses are damaged, and are ignored: %s", error)

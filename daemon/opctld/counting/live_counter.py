@@ -95,7 +95,7 @@ class LiveCounter:
                 "source": "counting",
                 "since": since,
                 "scaled": reading.is_scaled,
-                "running": reading.running_ns / reading.enabled_ns if reading.is_scaled else 1.0,
+                "running": reading.running_share,
                 "metrics": metrics.get(name, {}),
                 **attached,
             }

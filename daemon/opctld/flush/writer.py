@@ -83,7 +83,7 @@ class SessionWriter:
                 if counters is not None:
                     sequence += 1
                     self._write_blocks(
-                        session, _encode(counts or {}, names or {}, sequence), sequence
+                        session, encode_blocks(counts or {}, names or {}, sequence), sequence
                     )
                 # Only the last entry has the new number, so that a torn write commits nothing.
                 data = b"".join(map(self._encode_entry, entries))
@@ -204,7 +204,7 @@ def _by_owner(counts: Counts) -> Counter[str]:
     return stored
 
 
-def _encode(counts: Counts, names: JitNamesByOwner, sequence: int) -> _Blocks:
+def encode_blocks(counts: Counts, names: JitNamesByOwner, sequence: int) -> _Blocks:
     """Return what a flush appends to each owner's file of each image."""
     slices: dict[tuple[int | None, Image, int, int], dict[Key, Histogram]] = defaultdict(dict)
     for series_key, histogram in counts.items():

@@ -14,11 +14,11 @@ from opcore.units import format_size
 from opctld.flush.writer import SessionWriter
 from opctld.maintenance import compaction, expiry, reserve
 from opctld.maintenance.journal_index import JournalIndex, compact_journal, read_journal_index
-from opctld.maintenance.kept_files import KeptFiles
 from opctld.maintenance.rewriting import Steps
 from opctld.maintenance.sessions import LiveSession, SavedSession, Session
 from opctld.maintenance.survey import Survey, take_survey
 from opctld.maintenance.tiers import DAY_NS, Tiers
+from opctld.resolve.images import Images
 
 # What expiry will free is an estimate, so it may take more than one.
 _MAX_SHRINKS = 3
@@ -46,7 +46,7 @@ class Pass:
         self,
         root: Folder,
         writer: SessionWriter,
-        images: KeptFiles,
+        images: Images,
         needed_images: Callable[[], Iterable[Image]],
         now_ns: int,
         state: PassState,

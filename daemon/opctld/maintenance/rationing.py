@@ -8,13 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from opcore.model.histogram import Histogram
-from opcore.model.images import ANON_IMAGE, Image
-from opcore.model.keys import JitNamesByOwner, Key
+from opcore.model.images import Image
+from opcore.model.keys import JitNamesByOwner
 from opcore.model.series import Counts
-from opcore.store import kept, layout, samplefile
+from opcore.store import kept, layout
 from opcore.store.floor import BelowFloor, Disk, Space
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder
+from opctld.flush.writer import encode_blocks
 from opctld.maintenance.expiry import Charges
 from opctld.maintenance.survey import Survey
 
@@ -133,16 +133,9 @@ class _Part:
 
 def _parts_of(counts: Counts, names: JitNamesByOwner) -> dict[int | None, _Part]:
     parts: dict[int | None, _Part] = defaultdict(_Part)
-    slices: dict[tuple[int | None, Image, int, int], dict[Key, Histogram]] = defaultdict(dict)
     for series_key, histogram in counts.items():
-        slices[series_key[:4]][series_key.key] = histogram
         for image in (series_key.image, *(histogram.stacks.images if histogram.stacks else ())):
             parts[series_key.owner].referenced.update(filter(None, (image.symbols, image.binary)))
-    for (owner, image, start_ns, duration_ns), series in slices.items():
-        parts[owner].data_bytes += len(samplefile.encode_counts(0, start_ns, duration_ns, series))
-        parts[owner].images.add(image)
-    for owner, processes in names.items():
-        for process, named in processes.items():
-            parts[owner].data_bytes += len(samplefile.encode_names(0, process, named))
-            parts[owner].images.add(Image(ANON_IMAGE))
+    for owner, files in encode_blocks(counts, names, sequence=0).items():
+        parts[owner].data_bytes, parts[owner].images = sum(map(len, files.values())), set(files)
     return parts

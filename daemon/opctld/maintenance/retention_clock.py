@@ -5,7 +5,7 @@ import json
 import logging
 import time
 
-from opcollect import procfs
+from opcore import proc
 from opcore.errors import StoreError
 from opcore.store.folder import Folder
 from opctld.maintenance.tiers import DAY_NS, HOUR_NS, MINUTE_NS
@@ -64,7 +64,7 @@ class RetentionClock:
 
     def _save(self, since_boot_ns: int) -> None:
         saved = {
-            "boot": procfs.boot_id(),
+            "boot": proc.boot_id(),
             "since_boot_ns": since_boot_ns,
             "offset_ns": self._offset_ns,
             "doubted_since_ns": self._stepped_at_ns,
@@ -77,7 +77,7 @@ class RetentionClock:
         with contextlib.suppress(StoreError, ValueError, KeyError, TypeError, OverflowError):
             saved = json.loads(self._root.read(FILE_NAME))
             # After a reboot, it goes on as if no time had passed.
-            is_same_boot = saved["boot"] == procfs.boot_id()
+            is_same_boot = saved["boot"] == proc.boot_id()
             shift_ns = 0 if is_same_boot else int(saved["since_boot_ns"]) - since_boot_ns
             self._offset_ns = int(saved["offset_ns"]) + shift_ns
             if saved["doubted_since_ns"] is not None:

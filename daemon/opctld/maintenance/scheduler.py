@@ -21,11 +21,11 @@ from opctld.flush.stagger import Stagger
 from opctld.flush.writer import SessionWriter
 from opctld.maintenance import reserve
 from opctld.maintenance.defaults import Defaults
-from opctld.maintenance.kept_files import KeptFiles
 from opctld.maintenance.passes import Pass, PassState
 from opctld.maintenance.rationing import Rations
 from opctld.maintenance.retention_clock import RetentionClock
 from opctld.maintenance.rewriting import Steps
+from opctld.resolve.images import Images
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Maintenance:
         self,
         root: Folder,
         writer: SessionWriter,
-        images: KeptFiles,
+        images: Images,
         needed_images: Callable[[], Iterable[Image]],
     ) -> None:
         self._root, self._writer, self._images = root, writer, images

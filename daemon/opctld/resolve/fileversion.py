@@ -31,7 +31,7 @@ class Stamp(NamedTuple):
         return cls(*numbers, status.st_mtime_ns, status.st_ctime_ns, status.st_uid, status.st_nlink)
 
     def has_size_and_mtime_of(self, other: "Stamp") -> bool:
-        """A chmod, a rename or a link leaves these as they are, and so can `cp -p`."""
+        """Whether both match, as they do after a chmod, a rename or a link, or even `cp -p`."""
         return self[:4] == other[:4]
 
     def has_content_of(self, earlier: "Stamp") -> bool:

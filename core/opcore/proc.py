@@ -1,0 +1,25 @@
+"""The few facts from /proc that clients need too. `opcollect.procfs` reads the rest."""
+
+
+def stat_fields(pid: int | str) -> list[bytes]:
+    """Return the fields of /proc/PID/stat after the name, which may itself hold anything."""
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+def start_ticks(pid: int) -> bytes | None:
+    """Return the start time, which tells a reused pid, or None once the last thread has ended."""
+    try:
+        fields = stat_fields(pid)
+    except OSError:
+        return None
+    state, threads, start_time = fields[0], fields[17], fields[19]
+    return None if state == b"Z" and int(threads) <= 1 else start_time
+
+
+def boot_id() -> str | None:
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read().strip()
+    except OSError:
+        return None
