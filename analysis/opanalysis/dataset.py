@@ -23,16 +23,21 @@ from opcore.units import SECOND_NS
 class Labels(NamedTuple):
     """How to label one image's code so that it pairs with that of another profile.
 
-    `of_inlined` takes the name and the file of an inlined function. `promoted` has the labels of
-    those that count as called, by name. A function whose label `lacks_lines` is shown whole,
-    and one that is labelled `unnamed` answers to no name.
+    `of_inlined` takes the name and the file of an inlined function. `as_filtered` takes a function
+    and its label, and gives it the names that a filter matches, which are the same on both sides.
+    `promoted` has the labels of inlined functions that count as called, by name and by the base
+    name of the file, or "" for any file. A function whose label `lacks_lines` is shown whole.
     """
 
     of_function: Callable[[Function], str]
     of_inlined: Callable[[str, str], str]
-    promoted: Mapping[str, str]
+    as_filtered: Callable[[Function, str], Function] = lambda function, _: function
+    promoted: Mapping[tuple[str, str], str] = {}
     lacks_lines: Callable[[str], bool] = lambda _: False
-    unnamed: str | None = None
+
+    def promoted_label(self, inlined: Function) -> str | None:
+        find = self.promoted.get
+        return find((inlined.name, inlined.file)) or find((inlined.name, ""))
 
 
 class Dataset:

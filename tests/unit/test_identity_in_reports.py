@@ -5,6 +5,7 @@ import re
 import pytest
 
 import opctl
+from opanalysis.aggregate import SymbolFilter
 from opanalysis.exports.formats import FORMATS
 from opanalysis.exports.options import Options
 from opanalysis.render.annotation import render
@@ -18,6 +19,7 @@ from tests.support.stores import stacks, writing
 
 LOOP = "for (volatile long i = 0; i < n; i++) {}"
 STEP = "static __attribute__((%s)) void step(long n) {\n" + LOOP + "\n}\n"
+INLINE = "always_inline, unused"
 TWO_STEPS = {
     "a.c": STEP + "void b(long);\nint main(int n, char **v) { step(n); b(n); return 0; }\n",
     "b.c": STEP + "void b(long n) { step(n); }\n",
@@ -53,6 +55,8 @@ class Build:
         self._rows = run("objdump", "--dwarf=decodedline", self.path)
 
     def address(self, place):
+        if place.startswith("0x"):
+            return int(place, 16)
         if ":" not in place:
             return int(re.search(rf"(?m)^(\w+) [tT] {place}\b", run("nm", self.path))[1], 16)
         file, line = place.split(":")
@@ -60,7 +64,7 @@ class Build:
         return int(found[len(found) // 2], 16)
 
     def sampled(self, counted):
-        """Take samples by stack, whose frames are FILE:LINE or the start of a function."""
+        """Take samples by stack, whose frames are FILE:LINE, an address or a function."""
         table = table_of(self.path)
         with writing(self.store) as store:
             symbols = kept.store(store.root, lambda: [kept.compress(table.to_bytes())])
@@ -82,8 +86,8 @@ def own(profile, by="symbol", **options):
     return {row[by]: row["samples"] for row in profile.rows(by, inclusive=False, **options)}
 
 
-def changes(old, new, by="symbol"):
-    rows = compare(("old", old), ("new", new), by)["rows"]
+def changes(old, new, by="symbol", **options):
+    rows = compare(("old", old), ("new", new), by, **options)["rows"]
     return {row[by]: (row["old_samples"], row["new_samples"]) for row in rows}
 
 
@@ -109,7 +113,7 @@ def test_name_stays_plain_while_its_namesake_has_no_samples(tmp_path):
 
 
 def test_inlined_functions_of_one_name_are_two_functions(tmp_path):
-    profile = two_steps(tmp_path, "always_inline, unused").sampled({"a.c:2": 25, "b.c:2": 75})
+    profile = two_steps(tmp_path, INLINE).sampled({"a.c:2": 25, "b.c:2": 75})
 
     assert own(profile, "inlined") == {"step [a.c]": 25, "step [b.c]": 75}
 
@@ -122,6 +126,61 @@ def test_diff_pairs_namesakes_by_their_file(tmp_path, level):
     assert changes(old, new) == {"step [a.c]": (25, 0), "step [b.c]": (75, 60)}
 
 
+def test_diff_does_not_pair_a_static_function_with_its_namesake(tmp_path):
+    old = two_steps(tmp_path / "old").sampled({"a.c:2": 25})
+    new = two_steps(tmp_path / "new", level="-O0").sampled({"b.c:2": 60})
+
+    assert changes(old, new) == {"step [a.c]": (25, 0), "step [b.c]": (0, 60)}
+
+
+def test_diff_pairs_a_static_function_that_moved_to_another_file(tmp_path):
+    old, new = (
+        Build(tmp_path / file[0], {file: RELAX["s.c"]}, "gcc", level).sampled({"relax": 50})
+        for file, level in (("s.c", "-O1"), ("t.c", "-O2"))
+    )
+
+    assert changes(old, new) == {"relax": (50, 50)}
+
+
+@pytest.mark.parametrize("level", ["-O1", "-O0"], ids=["the same code", "another build"])
+def test_diff_keeps_inlined_namesakes_apart(tmp_path, level):
+    old = two_steps(tmp_path / "old", INLINE).sampled({"a.c:2": 25, "b.c:2": 75})
+    new = two_steps(tmp_path / "new", INLINE, level).sampled({"b.c:2": 60})
+
+    assert changes(old, new, "inlined") == {"step [a.c]": (25, 0), "step [b.c]": (75, 60)}
+
+
+@pytest.mark.parametrize("in_b", ["noinline", INLINE], ids=["one is inlined", "both are"])
+def test_diff_pairs_namesakes_with_their_inlined_copies(tmp_path, in_b):
+    sources = {"a.c": TWO_STEPS["a.c"] % INLINE, "b.c": TWO_STEPS["b.c"] % in_b}
+    old = two_steps(tmp_path / "old").sampled({"a.c:2": 25, "b.c:2": 75})
+    new = Build(tmp_path / "new", sources, "gcc", "-O1").sampled({"a.c:2": 20, "b.c:2": 70})
+
+    assert changes(old, new) == {"step [a.c]": (25, 20), "step [b.c]": (75, 70)}
+
+
+def test_diff_sums_the_copies_of_a_header_function_that_one_side_inlines(tmp_path):
+    sources = {n: '#include "../h.h"\n' + t.removeprefix(STEP) for n, t in TWO_STEPS.items()}
+    (tmp_path / "h.h").write_text(STEP % "HOW")
+    old = Build(tmp_path / "old", sources, "gcc", "-O1", "-DHOW=noinline")
+    new = Build(tmp_path / "new", sources, "gcc", "-O1", f"-DHOW={INLINE}")
+    first, second = re.findall(r"(?m)^(\w+) t step$", run("nm", old.path))
+
+    before, after = old.sampled({f"0x{first}": 25, f"0x{second}": 75}), new.sampled({"h.h:2": 90})
+
+    assert changes(before, after) == {"step": (100, 90)}
+
+
+def test_diff_by_line_sees_no_edit_where_one_side_calls_fewer_namesakes(tmp_path):
+    sources = {"a.c": TWO_STEPS["a.c"] % "noinline", "b.c": "\n" + TWO_STEPS["b.c"] % "noinline"}
+    old, new = (
+        Build(tmp_path / level, sources, "gcc", level, "-flto", "-fno-ipa-icf").sampled(counted)
+        for level, counted in (("-O1", {"a.c:2": 25, "b.c:3": 75}), ("-O2", {"b.c:3": 70}))
+    )
+
+    assert changes(old, new, "line") == {"a.c:2": (25, 0), "b.c:3": (75, 70)}
+
+
 def test_clone_answers_to_its_source_name(tmp_path):
     old, new = (
         Build(tmp_path / level, RELAX, "gcc", level).sampled({"relax": 50})
@@ -130,6 +189,7 @@ def test_clone_answers_to_its_source_name(tmp_path):
 
     assert own(new, symbol="relax") == {"relax.constprop.0": 50}
     assert changes(old, new) == {"relax": (50, 50)}
+    assert changes(old, new, passes=SymbolFilter("relax.constprop.0")) == {"relax": (50, 50)}
 
 
 def test_diff_sums_an_external_function_and_its_clone(tmp_path):
@@ -152,6 +212,7 @@ def test_folded_functions_are_shown_as_such_and_pair_with_either(tmp_path):
 
     assert own(new, symbol="used") == {"never | used [folded]": 50}
     assert changes(old, new) == {"never | used [folded]": (40, 50)}
+    assert changes(old, new, passes=SymbolFilter("never")) == changes(old, new)
 
 
 def test_function_that_lto_inlined_is_found_by_filters_annotate_and_diff(tmp_path):

@@ -50,14 +50,20 @@ class SymbolFilter:
         return self.judge(function, label) == (True, False)
 
 
-def _spellings(function: Function) -> Iterator[str]:
-    """Yield a function's raw, shown and source names, and their base names with any scopes."""
+def exact_names(function: Function) -> set[str]:
+    """Return a function's raw, shown and source names, and its name with its file."""
+    names = {function.name, *function.source_names}
     if function.symbol and function.symbol.name:
-        yield function.symbol.name
+        names.add(function.symbol.name)
     if function.file:
-        yield f"{function.name} [{function.file}]"
+        names.add(f"{function.name} [{function.file}]")
+    return names
+
+
+def _spellings(function: Function) -> Iterator[str]:
+    """Yield a function's exact names, and its base names with any number of their scopes."""
+    yield from exact_names(function)
     for name in {function.name, *function.source_names}:
-        yield name
         scopes = base_names(name)[0].split("::")
         for first in range(len(scopes)):
             yield (tail := "::".join(scopes[first:]))

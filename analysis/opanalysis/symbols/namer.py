@@ -21,7 +21,8 @@ _EXTERNAL_FORTRAN = re.compile(r"[a-z]\w*[a-z0-9]_")
 class Namer:
     """Looks up the offsets of one build, and caches the functions that it finds.
 
-    For the kernel and its modules, an ELF address is the stored offset itself.
+    For the kernel and its modules, an ELF address is the stored offset itself. Source locations
+    take much memory, so they are cached only once `caches_places` is set.
     """
 
     def __init__(self, image: Image, sources: DebugSources) -> None:
@@ -33,6 +34,8 @@ class Namer:
         self._functions: dict[tuple[bool, int], Function] = {}
         self._mentioned: dict[tuple[bool, bytes], bool] = {}
         self._demangled: dict[str, str] = {}
+        self._places: dict[tuple[int, bool], list[SourceLocation]] = {}
+        self.caches_places = False
 
     @property
     def machine(self) -> str | None:
@@ -96,6 +99,21 @@ class Namer:
 
     def symbol(self, offset: int) -> str:
         return self.function_at(offset).name
+
+    def namesakes(self, function: Function) -> list[Function]:
+        """Return the build's functions that have this one's name, sampled or not, and clones."""
+        if not (function.symbol and function.symbol.name):
+            return []
+        is_own = self._function_in(self._table, function.symbol.start) == function
+        if (table := self._table if is_own else self._sources.debug_symbols) is None:
+            return []
+        stem = function.symbol.name.partition(".")[0]
+        return [
+            found
+            for symbol in table.with_name_containing(stem.encode(errors="surrogateescape"))
+            if symbol.name.partition(".")[0] == stem
+            and (found := self._function_in(table, symbol.start))
+        ]
 
     def _function_holding(self, elf_address: int) -> Function | None:
         """Look in the image's own symbols, and in a debug file's only if those give no name."""
@@ -167,8 +185,12 @@ class Namer:
 
         Without functions there is one at most, and it comes sooner.
         """
-        elf_address = self.elf_address(offset)
-        return [] if elf_address is None else self._locations(elf_address, with_functions)
+        if (found := self._places.get((offset, with_functions))) is None:
+            elf_address = self.elf_address(offset)
+            found = [] if elf_address is None else self._locations(elf_address, with_functions)
+            if self.caches_places:
+                self._places[offset, with_functions] = found
+        return found
 
     def _locations(self, elf_address: int, with_functions: bool) -> list[SourceLocation]:
         frames = self._sources.frames(elf_address, with_functions=with_functions)

@@ -2,16 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from opanalysis.aggregate import (
-    Detail,
-    SymbolFilter,
-)
+from opanalysis.aggregate import Detail, SymbolFilter
 from opanalysis.dataset import Dataset
-from opanalysis.dimensions import (
-    detail_of,
-    parse_dimensions,
-    require_recorded,
-)
+from opanalysis.dimensions import detail_of, parse_dimensions, require_recorded
 from opanalysis.reports.diff import noise, sampling
 from opanalysis.reports.diff.detail import with_common_detail
 from opanalysis.reports.diff.functions import with_paired_functions

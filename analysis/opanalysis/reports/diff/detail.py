@@ -11,20 +11,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opanalysis.aggregate import (
-    Aggregation,
-    Detail,
-    FrameTable,
-    Values,
-)
+from opanalysis.aggregate import Aggregation, Detail, FrameTable, Function, Values
 from opanalysis.dataset import Dataset, Labels
-from opanalysis.dimensions import (
-    detail_of,
-)
+from opanalysis.dimensions import detail_of
 from opanalysis.frames import UNKNOWN_LINE
 from opanalysis.reports.diff.functions import Counterparts
 from opanalysis.reports.diff.sides import NAMELESS
-from opanalysis.symbols.symbolizer import Namer
+from opanalysis.symbols.namer import Namer
 from opcore.model.images import Image
 from opcore.symboltable import Symbol
 
@@ -60,10 +53,15 @@ class _Limits:
         return not self.has_lines or function in self.without_lines
 
     def applied_to(self, labels: Labels) -> Labels:
+        def as_filtered(function: Function, label: str) -> Function:
+            if label == self.unnamed:  # It must not answer to a name that only one side knows.
+                return Function(label, (label,))
+            return labels.as_filtered(function, label)
+
         return labels._replace(
             of_function=lambda function: self.name_for(labels.of_function(function)),
             lacks_lines=self.lacks_lines,
-            unnamed=self.unnamed,
+            as_filtered=as_filtered,
         )
 
 
@@ -164,9 +162,10 @@ def _has_moved(before: list[_Code], after: list[_Code]) -> bool:
     starts = [{code.first_line() for code in side} - {0} for side in (before, after)]
     if not all(starts):
         return False
-    if starts[0] != starts[1]:
+    # Of namesakes that are summed, a side may have sampled or called only some.
+    if not (starts[0] <= starts[1] or starts[1] <= starts[0]):
         return True
-    if before[1:] or after[1:]:  # Nothing says which of several namesakes correspond.
+    if before[1:] or after[1:]:  # Nothing says which of them correspond.
         return False
     old, new = before[0], after[0]
     if old.symbol.end - old.symbol.start != new.symbol.end - new.symbol.start:

@@ -1,20 +1,20 @@
 """Pairs the functions of two builds by their name in the source, and by their source file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
+from functools import cached_property
 from typing import NamedTuple
 
 from opanalysis.aggregate import Detail, FrameTable, Function, base_names
 from opanalysis.aggregate.namesakes import is_folded, label_namesakes
+from opanalysis.aggregate.symbol_filter import exact_names
 from opanalysis.dataset import Dataset, Labels
 from opanalysis.reports.diff.sides import without_folder
 from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
 from opanalysis.symbols.demangle import source_name
+from opanalysis.symbols.namer import Namer
 from opcore.model.images import Image
-
-# One side's functions in the images that share a name, by build.
-_Builds = dict[Image, set[Function]]
 
 
 class Counterparts(NamedTuple):
@@ -43,17 +43,11 @@ class Counterparts(NamedTuple):
 def with_paired_functions(old: Dataset, new: Dataset, *, callers: bool) -> tuple[Dataset, Dataset]:
     """Return both profiles with labels under which their functions pair."""
     counterparts = Counterparts.of(old, new)
-    before, after = (_functions(side, counterparts, callers) for side in (old, new))
-    inlined = [FrameTable(side, Detail.INLINED, callers=callers) for side in (old, new)]
-    by_name = {}
-    for name in set(counterparts.names.values()):
-        builds = before[name], after[name]
-        if name in counterparts.differing:
-            pairing = _Pairing(*builds)
-            promoted = dict(pairing.promoted(inlined))
-            by_name[name] = Labels(pairing.of_function, pairing.of_inlined, promoted)
-        else:
-            by_name[name] = _same_build([*builds[0].items(), *builds[1].items()])
+    before, after = (_code_by_name(side, counterparts, callers) for side in (old, new))
+    by_name = {
+        name: (_Pairing if name in counterparts.differing else _SameBuild)(code, after[name]).labels
+        for name, code in before.items()
+    }
     sides = old.with_series(old.series), new.with_series(new.series)
     for side in sides:
         side.labels = {path: by_name[name] for path, name in counterparts.names.items()}
@@ -67,94 +61,195 @@ def _main_program(series: list[Series]) -> str:
     return max(samples, key=samples.__getitem__, default="")
 
 
-def _functions(profile: Dataset, counterparts: Counterparts, callers: bool) -> dict[str, _Builds]:
-    """Return the functions with symbols that a profile has, by the shared name of their image."""
+class _Code:
+    """One side's functions in the images that share a name. `builds` has those with symbols."""
+
+    def __init__(self, with_inlined: FrameTable) -> None:
+        self.images: list[Image] = []
+        self.builds: dict[Image, dict[Function, Namer]] = defaultdict(dict)
+        self._table = with_inlined
+
+    @property
+    def called(self) -> list[Function]:
+        return [function for build in self.builds.values() for function in build]
+
+    @cached_property
+    def inlined(self) -> dict[Function, bool]:
+        """The inlined functions, and whether a report adds their file. This reads debug data."""
+        table, first = self._table, len(self._table.frames)
+        for image in self.images:
+            table.resolve(image)
+        return {
+            function: frame.function == f"{function.name} [{function.file}]"
+            for frame, (_, _, function, _) in zip(
+                table.frames[first:], table.origins[first:], strict=True
+            )
+            if frame.inlined and not function.symbol
+        }
+
+
+def _code_by_name(profile: Dataset, counterparts: Counterparts, callers: bool) -> dict[str, _Code]:
     table = FrameTable(profile, Detail.FUNCTION)
-    for image in table.images if callers else {one.image for one in profile.series}:
+    with_inlined = FrameTable(profile, Detail.FUNCTION | Detail.INLINED, callers=callers)
+    found = {name: _Code(with_inlined) for name in counterparts.names.values()}
+    for image in table.images if callers else dict.fromkeys(one.image for one in profile.series):
+        found[counterparts.names[image.path]].images.append(image)
         table.resolve(image)
-    found: dict[str, _Builds] = defaultdict(lambda: defaultdict(set))
-    for _, image, function, _ in table.origins:
-        if function.symbol and function.symbol.name:
-            found[counterparts.names[image.path]][image].add(function)
+    for _, image, function, namer in table.origins:
+        if namer and function.symbol and function.symbol.name:
+            namer.caches_places = True  # A comparison goes over the same offsets several times.
+            found[counterparts.names[image.path]].builds[image][function] = namer
     return found
 
 
-def _same_build(builds: Iterable[tuple[Image, set[Function]]]) -> Labels:
-    """Label as a report would, but by the functions that either side has."""
-    joined: _Builds = defaultdict(set)
-    for image, functions in builds:
-        joined[image] |= functions
-    labels = label_namesakes(joined.values())
-    return Labels(lambda function: labels.get(function, function.name), lambda name, _: name, {})
+class _SameBuild:
+    """Labels as a report would, but by the functions that either side has."""
+
+    def __init__(self, *sides: _Code) -> None:
+        self._sides = sides
+        joined: dict[Image, set[Function]] = defaultdict(set)
+        for side in sides:
+            for image, functions in side.builds.items():
+                joined[image].update(functions)
+        self._namesakes = label_namesakes(joined.values())
+        self.labels = Labels(self._of_function, self._of_inlined)
+
+    def _of_function(self, function: Function) -> str:
+        return self._namesakes.get(function, function.name)
+
+    def _of_inlined(self, name: str, file: str) -> str:
+        return self._inlined_labels.get((name, file.rpartition("/")[2]), name)
+
+    @cached_property
+    def _inlined_labels(self) -> dict[tuple[str, str], str]:
+        inlined = [item for side in self._sides for item in side.inlined.items() if item[0].file]
+        files = Counter(one.name for one in {function for function, _ in inlined})
+        return {
+            (one.name, one.file): f"{one.name} [{one.file}]"
+            for one, has_namesake in inlined
+            if has_namesake or files[one.name] > 1
+        } | {
+            (one.name, one.file): self._of_function(one)
+            for side in self._sides
+            for one in side.called
+            if one.file
+        }
 
 
 class _Pairing:
-    """Functions that share a source name, as clones and folded functions do, get one label.
+    """Gives one label to the functions of different builds that share a name in the source.
 
-    Namesakes stay apart if every build knows their source files, and are summed otherwise.
+    Those are a group: a function with its clones and with all that is folded into it. Namesakes
+    stay apart if every build knows their source files, and are summed otherwise.
     """
 
-    def __init__(self, before: _Builds, after: _Builds) -> None:
+    def __init__(self, before: _Code, after: _Code) -> None:
         self._sides = before, after
         self._leaders: dict[str, str] = {}
-        builds = [*before.values(), *after.values()]
-        functions = sorted(set[Function]().union(*builds), key=lambda one: one.name)
-        for function in functions:
+        self._functions = sorted({*before.called, *after.called}, key=lambda one: one.name)
+        for function in self._functions:
             first, *others = function.source_names
             for name in others:
                 self._leaders[self._leader(name)] = self._leader(first)
         self._names: dict[str, str] = {}
-        for function in sorted(functions, key=lambda one: not is_folded(one)):
+        for function in sorted(self._functions, key=lambda one: not is_folded(one)):
             name = function.name if is_folded(function) else function.source_names[0]
             self._names.setdefault(self._group(function), name)
-        files: dict[str, list[set[str]]] = defaultdict(list)
-        for build in builds:
-            groups = defaultdict(list)
-            for function in build:
-                groups[self._group(function)].append(function)
-            for group, alike in groups.items():
-                files[group].append(_source_files(alike))
-        self._files = {
-            group: set[str]().union(*found)
-            for group, found in files.items()
-            if max(map(len, found)) > 1 and all(map(any, found))
-        }
+        # The source files of each group whose namesakes stay apart.
+        self._files = self._files_of_namesakes()
+        promoted = self._promote()
+        self.labels = Labels(self._of_function, self._of_inlined, self._as_filtered, promoted)
 
-    def of_function(self, function: Function) -> str:
+    def _promote(self) -> dict[tuple[str, str], str]:
+        """Return `Labels.promoted`, and sum the namesakes whose inlined copies cannot be placed."""
+        before, after = self._sides
+        copies = [*self._inlined_copies(before, after), *self._inlined_copies(after, before)]
+        # A function of a header has that file where it is inlined, and its includer's where not.
+        placed = {self._group(one) for copy, one in copies if copy.file == one.file}
+        placed |= set(map(self._group, before.called)) & set(map(self._group, after.called))
+        for group in {self._group(one) for _, one in copies} - placed:
+            self._files.pop(group, None)
+        promoted = {}
+        for copy, function in copies:
+            files = self._files.get(self._group(function))
+            if not files:
+                promoted[copy.name, ""] = self._of_function(function)
+            elif copy.file and function.file == (copy.file if copy.file in files else ""):
+                promoted[copy.name, copy.file] = self._of_function(function)
+        return promoted
+
+    def _files_of_namesakes(self) -> dict[str, set[str]]:
+        by_group: dict[str, list[dict[Function, Namer]]] = defaultdict(list)
+        for build in (build for side in self._sides for build in side.builds.values()):
+            groups: dict[str, dict[Function, Namer]] = defaultdict(dict)
+            for function, namer in build.items():
+                groups[self._group(function)][function] = namer
+            for group, alike in groups.items():
+                by_group[group].append(alike)
+        found = {}
+        for group, builds in by_group.items():
+            sampled = [_source_files(alike) for alike in builds]
+            files = set[str]().union(*sampled)
+            if len(files) < 2 or not all(map(any, sampled)):
+                continue
+            # One file on each side may be a function that has moved, unless a build has both.
+            if max(map(len, sampled)) > 1 or any(
+                len(files & _source_files(namer.namesakes(function))) > 1
+                for alike in builds
+                for function, namer in alike.items()
+            ):
+                found[group] = files
+        return found
+
+    def _inlined_copies(self, side: _Code, other: _Code) -> list[tuple[Function, Function]]:
+        """Return what a side inlines and only the other calls, each with a function so called."""
+        own = set(map(self._of_function, side.called))
+        absent: dict[str, list[Function]] = defaultdict(list)
+        for function in other.called:
+            if self._of_function(function) not in own:
+                for name in function.source_names:
+                    absent[name].append(function)
+        if not (absent and own):
+            return []
+        # DWARF may give just a base name. That stands for a function only if no other has it.
+        names = {name for one in side.called for name in one.source_names} | absent.keys()
+        bare = Counter(base_names(name)[1] for name in names)
+        for name, functions in list(absent.items()):
+            if bare[base_name := base_names(name)[1]] == 1:
+                absent[base_name] = functions
+        return [(copy, function) for copy in side.inlined for function in absent.get(copy.name, ())]
+
+    def _of_function(self, function: Function) -> str:
         if not function.symbol:
             return function.name
         return self._label(function.source_names[0], function.file)
 
-    def of_inlined(self, name: str, file: str) -> str:
-        return self._label(source_name(name), file.rpartition("/")[2])
+    def _of_inlined(self, name: str, file: str) -> str:
+        name, file = source_name(name), file.rpartition("/")[2]
+        if self._leader(name) not in self._names and (name, file) in self._inlined_namesakes:
+            return f"{name} [{file}]"
+        return self._label(name, file)
 
-    def promoted(self, tables: list[FrameTable]) -> Iterator[tuple[str, str]]:
-        """Yield the name and label of each function that one side calls and the other inlines."""
-        groups = [
-            {self._group(one): one for build in side.values() for one in build}
+    @cached_property
+    def _inlined_namesakes(self) -> set[tuple[str, str]]:
+        return {
+            (function.source_names[0], function.file)
             for side in self._sides
-        ]
-        for side, table, own, other in zip(self._sides, tables, groups, groups[::-1], strict=True):
-            absent = {
-                name: self._names[group]
-                for group in sorted(other.keys() - own.keys())
-                for name in other[group].source_names
-            }
-            if not absent:
-                continue
-            for image in side:
-                table.resolve(image)
-            # A base name stands for a function only if no other function has it.
-            bare = Counter(base_names(name)[1] for name in absent)
-            taken = {base_names(name)[1] for one in own.values() for name in one.source_names}
-            absent |= {
-                base_name: label
-                for name, label in absent.items()
-                if bare[base_name := base_names(name)[1]] == 1 and base_name not in taken
-            }
-            for frame, (_, image, function, _) in zip(table.frames, table.origins, strict=True):
-                if frame.inlined and image in side and function.name in absent:
-                    yield function.name, absent[function.name]
+            for function, has_namesake in side.inlined.items()
+            if has_namesake
+        }
+
+    def _as_filtered(self, function: Function, label: str) -> Function:
+        """Give a function the names of all in its row, so that a filter takes all or none."""
+        others = self._names_by_label.get(label, ())
+        return function._replace(source_names=(*function.source_names, *others))
+
+    @cached_property
+    def _names_by_label(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = defaultdict(set)
+        for function in self._functions:
+            found[self._of_function(function)].update(exact_names(function))
+        return found
 
     def _label(self, name: str, file: str) -> str:
         group = self._leader(name)
@@ -170,7 +265,7 @@ class _Pairing:
         return name
 
 
-def _source_files(alike: list[Function]) -> set[str]:
+def _source_files(alike: Collection[Function]) -> set[str]:
     """Return the files of one build's functions of one name, with "" for an external one.
 
     The clones of an external function have internal linkage, so their file sets nothing apart.

@@ -5,15 +5,9 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from opanalysis.aggregate import (
-    Aggregation,
-    Detail,
-    SymbolFilter,
-)
+from opanalysis.aggregate import Aggregation, Detail, SymbolFilter
 from opanalysis.dataset import Dataset
-from opanalysis.dimensions import (
-    detail_of,
-)
+from opanalysis.dimensions import detail_of
 from opanalysis.reports.diff.noise import Cost
 from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
