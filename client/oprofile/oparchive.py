@@ -4,8 +4,7 @@ oparchive -o /tmp/run ./app
 opreport archive:/tmp/run -l
 """
 
-from opanalysis.archives.mirror import archived_files, write_mirror
-from opanalysis.archives.writing import TAR_SUFFIX, write_archive
+from opanalysis.archives.mirror import TAR_SUFFIX, archived_files, write_mirror
 from opcore.errors import UsageError
 from opcore.text import printable
 from oprofile.reports import options
@@ -41,7 +40,5 @@ def _run() -> None:
         if arguments.list_files:
             files = [f for f in archived_files(profile) if not profile.symbolizer.is_temporary(f)]
             print(*map(printable, [*reader.folders, *files]), sep="\n")
-        elif output.endswith(TAR_SUFFIX):
-            write_archive(profile, output)
         else:
             write_mirror(profile, output)

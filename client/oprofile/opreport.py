@@ -10,11 +10,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from opanalysis.profile import (
-    has_arcs,
-    has_stacks,
-    referenced_images,
-)
+from opanalysis.profile import has_arcs, has_stacks, referenced_images
 from opcore.errors import OpctlError, UsageError
 from opctl.cli import Parser
 from opctl.output_file import opened

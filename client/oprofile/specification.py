@@ -6,10 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opanalysis.profile import (
-    Series,
-    require_recorded,
-)
+from opanalysis.profile import Series, require_recorded
 from opcore import patterns
 from opcore.errors import UsageError
 from opcore.model.images import KERNEL_IMAGE, kind_of

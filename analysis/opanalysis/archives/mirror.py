@@ -8,11 +8,13 @@ import os
 import shutil
 
 from opanalysis.archives import files, staging
-from opanalysis.archives.writing import write_archive
+from opanalysis.archives.writing import TAR_SUFFIX, write_archive
 from opanalysis.dataset import Dataset
 from opanalysis.load import archive_marker
 from opanalysis.stacks import referenced_images
 from opcore.model.images import ImageKind
+
+__all__ = ["TAR_SUFFIX", "archived_files", "write_mirror"]
 
 
 def archived_files(dataset: Dataset) -> dict[str, str | None]:
@@ -33,7 +35,10 @@ def archived_files(dataset: Dataset) -> dict[str, str | None]:
 
 
 def write_mirror(dataset: Dataset, output: str) -> None:
-    """Write the tree to `output`, which must be new or an empty folder."""
+    """Write the tree to a new or empty folder. A name with TAR_SUFFIX gets an ordinary archive."""
+    if output.endswith(TAR_SUFFIX):
+        write_archive(dataset, output)
+        return
     output = os.path.realpath(output)
     is_empty = os.path.isdir(output) and not os.listdir(output)
     if not is_empty:

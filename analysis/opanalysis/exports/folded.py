@@ -5,11 +5,7 @@ from array import array
 from collections import Counter
 from typing import BinaryIO
 
-from opanalysis.aggregate import (
-    CallTree,
-    Detail,
-    FrameTable,
-)
+from opanalysis.aggregate import CallTree, Detail, FrameTable
 from opanalysis.dataset import Dataset
 from opanalysis.exports.options import Options, first_event
 from opanalysis.reports.diff.sampling import quantity_of

@@ -6,13 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from opanalysis.aggregate import (
-    NO_PARENT,
-    CallTree,
-    Detail,
-    FrameTable,
-    Origin,
-)
+from opanalysis.aggregate import NO_PARENT, CallTree, Detail, FrameTable, Origin
 from opanalysis.dataset import Dataset
 from opanalysis.exports.options import Options, first_event
 from opanalysis.series import Series

@@ -4,17 +4,9 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from opanalysis.aggregate import (
-    Aggregation,
-    Detail,
-)
+from opanalysis.aggregate import Aggregation, Detail
 from opanalysis.dataset import Dataset
-from opanalysis.dimensions import (
-    DIMENSIONS,
-    SeriesDimension,
-    detail_of,
-    of_scope,
-)
+from opanalysis.dimensions import DIMENSIONS, SeriesDimension, detail_of, of_scope
 from opanalysis.exports.options import Options
 from opanalysis.extras import needed_for
 from opanalysis.progress import steps

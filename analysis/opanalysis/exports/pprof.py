@@ -7,20 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from opanalysis.aggregate import (
-    TRUNCATED_FRAME,
-    Aggregation,
-    CallTree,
-    Detail,
-    Frame,
-    FrameTable,
-)
+from opanalysis.aggregate import TRUNCATED_FRAME, Aggregation, CallTree, Detail, Frame, FrameTable
 from opanalysis.dataset import Dataset
-from opanalysis.dimensions import (
-    DIMENSIONS,
-    FrameDimension,
-    of_scope,
-)
+from opanalysis.dimensions import DIMENSIONS, FrameDimension, of_scope
 from opanalysis.exports.options import Options
 from opanalysis.exports.protobuf import field, message, packed, varint
 from opanalysis.render.table import header

@@ -5,10 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from opanalysis.dimensions import (
-    FrameDimension,
-    of_scope,
-)
+from opanalysis.dimensions import FrameDimension, of_scope
 from opanalysis.frames import UNKNOWN_LINE
 from opanalysis.render.columns import align
 from opanalysis.render.table import (

@@ -3,9 +3,7 @@
 import os
 from collections import defaultdict
 
-from opanalysis.dimensions import (
-    detail_of,
-)
+from opanalysis.dimensions import detail_of
 from opanalysis.render.columns import align
 from opanalysis.render.header import header, several
 from opanalysis.reports.rows import Report, Row, name_columns

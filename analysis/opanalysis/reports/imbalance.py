@@ -4,16 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from opanalysis.aggregate import (
-    Aggregation,
-    SymbolFilter,
-    Values,
-)
+from opanalysis.aggregate import Aggregation, SymbolFilter, Values
 from opanalysis.dataset import Dataset
-from opanalysis.dimensions import (
-    SeriesDimension,
-    of_scope,
-)
+from opanalysis.dimensions import SeriesDimension, of_scope
 from opanalysis.hosts import abbreviate, in_order
 from opanalysis.progress import steps
 from opanalysis.reports.rows import Report, Row, build_of, warnings_about

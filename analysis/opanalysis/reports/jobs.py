@@ -4,9 +4,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from opanalysis.dataset import Dataset
-from opanalysis.dimensions import (
-    user_name,
-)
+from opanalysis.dimensions import user_name
 from opanalysis.load.coverage import Coverage
 from opanalysis.series import Series
 from opanalysis.times import format_utc

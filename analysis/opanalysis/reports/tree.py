@@ -20,10 +20,7 @@ from opanalysis.aggregate import (
     SymbolFilter,
 )
 from opanalysis.dataset import Dataset
-from opanalysis.dimensions import (
-    FrameDimension,
-    of_scope,
-)
+from opanalysis.dimensions import FrameDimension, of_scope
 from opanalysis.reports.rows import Hidden, Report, Row, RowNames, Total, identity, warnings_about
 from opcore.model.subtrees import Subtrees
 

@@ -3,14 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opanalysis.aggregate import (
-    NO_PARENT,
-    TRUNCATED_FRAME,
-    CallTree,
-)
-from opanalysis.profile import (
-    Series,
-)
+from opanalysis.aggregate import NO_PARENT, TRUNCATED_FRAME, CallTree
+from opanalysis.profile import Series
 from opcore.model.images import ImageKind
 from oprofile.reports.cells import Cells
 from oprofile.reports.functions import Function, Functions

@@ -5,10 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opanalysis.profile import (
-    Dataset,
-    Series,
-)
+from opanalysis.profile import Dataset, Series
 from opcore.errors import OpctlError
 from opcore.model.images import KERNEL_IMAGE, VDSO_IMAGE, kind_of
 from opcore.text import printable

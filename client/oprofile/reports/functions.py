@@ -15,9 +15,7 @@ from opanalysis.aggregate import (
     is_folded,
     shorten,
 )
-from opanalysis.profile import (
-    Series,
-)
+from opanalysis.profile import Series
 from opcore.model.images import Image
 from opcore.text import printable
 from oprofile.reports.cells import Cells

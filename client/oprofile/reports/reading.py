@@ -6,9 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opanalysis.imports.oprofile import paths
-from opanalysis.imports.oprofile.direct import open_sessions
-from opanalysis.imports.oprofile.paths import Directory
+from opanalysis.imports.oprofile import Directory, archive_at, directory_at, open_sessions
 from opanalysis.profile import (
     Dataset,
     Search,
@@ -145,7 +143,7 @@ class Reader:
             try:
                 return None, find_sources(None, wanted.archive)
             except OpctlError:
-                if old := paths.archive_at(wanted.archive):
+                if old := archive_at(wanted.archive):
                     return old, []
                 raise
         if self._directory is None:
@@ -153,7 +151,7 @@ class Reader:
             if self._arguments.session_dir is None:
                 note(self._program, f"reading {self._directory}")
         with contextlib.suppress(PermissionError):  # The daemon may hand us our own samples.
-            if old := paths.directory_at(self._directory):
+            if old := directory_at(self._directory):
                 return old, [Source(self._directory, False)]
         return None, find_sources(self._directory)
 

@@ -3,9 +3,7 @@
 from typing import Any
 
 from opanalysis.dataset import Dataset
-from opanalysis.dimensions import (
-    user_name,
-)
+from opanalysis.dimensions import user_name
 from opanalysis.exports.html.changes import Changes
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.imbalance import imbalances

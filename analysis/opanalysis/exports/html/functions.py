@@ -4,10 +4,7 @@ import enum
 import os
 from typing import Any, NamedTuple
 
-from opanalysis.aggregate import (
-    TRUNCATED_FRAME,
-    Frame,
-)
+from opanalysis.aggregate import TRUNCATED_FRAME, Frame
 from opanalysis.exports.html.packing import Column
 from opanalysis.render.table import image_labels
 from opanalysis.reports.diff.sides import NAMELESS, without_folder

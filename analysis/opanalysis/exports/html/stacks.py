@@ -7,13 +7,7 @@ from itertools import chain, compress, islice
 from operator import itemgetter, not_, sub
 from typing import Any
 
-from opanalysis.aggregate import (
-    NO_PARENT,
-    CallTree,
-    Detail,
-    End,
-    FrameTable,
-)
+from opanalysis.aggregate import NO_PARENT, CallTree, Detail, End, FrameTable
 from opanalysis.dataset import Dataset
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.packing import Column
