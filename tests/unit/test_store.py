@@ -212,7 +212,6 @@ def test_store_of_format_1_still_opens():
         "cgroup": "/job_4711",
         "pid": 4194303,
         "thread": 12,
-        "thread_name": None,  # Format 1 has none.
         "cpu": 255,
         "rank": 3,
         "event": "cpu-clock",

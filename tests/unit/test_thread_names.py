@@ -76,6 +76,12 @@ def test_name_is_inherited_from_the_creating_thread_until_an_exec(machine):
     assert machine.by_name() == {(B, b"pool"): 1, (CHILD, b"pool"): 1, (CHILD, b"sh"): 1}
 
 
+def test_thread_whose_tid_is_already_freed_has_none(machine):
+    machine.run(0xFFFFFFFF, 20)
+
+    assert machine.by_name() == {(None, None): 1}
+
+
 @pytest.mark.parametrize(("creator", "name"), [(PID, b"app"), (B, None)])
 def test_reused_tid_does_not_keep_the_old_name(machine, creator, name):
     machine.write(fork(10, PID, PID, tid=A), comm(11, PID, tid=A, name="old"))
