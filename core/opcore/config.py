@@ -45,13 +45,15 @@ def read_config(path: str | None) -> dict[str, object]:
 def _is_absent(path: str) -> bool:
     """Whether there is surely no such file, and so no filter that sampling would go without.
 
-    A dangling symlink, as to a mount that is not up yet, or a closed folder may hide one.
+    A dangling symlink, as to a mount that is not up yet, may hide one.
     """
     try:
         os.lstat(path)
     except FileNotFoundError:
         folder = os.path.dirname(path)
         return os.path.isdir(folder) or not os.path.islink(folder)
+    except PermissionError:
+        return os.geteuid() != 0  # A site may close the service's folder to its users.
     except OSError:
         pass  # Reading it says why.
     return False

@@ -96,16 +96,8 @@ def _shrink(
                 removed.append(job)
             total -= charges[job]
             for entry in own:
-                _remove_entry(index, str(entry))
+                index.remove(str(entry))
     return removed
-
-
-def _remove_entry(index: Folder, name: str) -> None:
-    try:
-        index.remove(name)
-    except StoreError:
-        if index.has(name):  # Otherwise another node has just removed it.
-            raise
 
 
 def _charge_of(jobs: Folder, entries: list[IndexEntry]) -> int:

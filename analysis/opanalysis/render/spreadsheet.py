@@ -15,7 +15,7 @@ def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]], outp
     columns = list(dict.fromkeys(columns))
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows([_cell(row[column]) for column in columns] for row in rows)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
 
 
 def _cell(value: object) -> object:

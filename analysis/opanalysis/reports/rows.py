@@ -65,7 +65,10 @@ def name_columns(names: list[str]) -> dict[str, str]:
 
 
 class RowNames:
-    """Gives rows their `name_columns`. Of several values, it takes that with most samples."""
+    """Gives rows their `name_columns`. Of several values, it takes that with most samples.
+
+    A column that no sample has is left out.
+    """
 
     def __init__(self, profile: Dataset, names: list[str]) -> None:
         self._shared = list(of_scope(SeriesDimension, names))
@@ -77,7 +80,8 @@ class RowNames:
                 if values[-1] is not None:
                     samples[values] = samples.get(values, 0) + both[0]
             ranked = sorted(samples, key=lambda values: (samples[values], str(values[-1])))
-            self._found[column] = {values[:-1]: values[-1] for values in ranked}
+            if ranked:
+                self._found[column] = {values[:-1]: values[-1] for values in ranked}
 
     def of(self, row: Row) -> Row:
         key = tuple([row[name] for name in self._shared]) if self._found else ()

@@ -6,7 +6,7 @@ from libc.string cimport memcmp, memcpy, memmove
 from opcollect.drain.callchains cimport CallNode, free_tree, stacks_by_series
 from opcollect.drain.counts cimport Count, free_counts, make_counts, pack, sort_packed
 from opcollect.drain.files cimport BPF, share
-from opcollect.drain.process_table cimport NO_OWNER
+from opcollect.drain.process_table cimport NO_OWNER, RELEASED_PID
 from opcollect.drain.quota cimport admit
 from opcollect.drain.unresolved cimport UNRESOLVED_FLAG, Entry
 from opcollect.support cimport mix, reserve
@@ -150,9 +150,9 @@ cdef class CountTable:
                 <bytes><char *>context.app.name, context.app.inode,
                 None if context.owner == NO_OWNER else context.owner,
                 context.cgroup, bool(context.flags & IN_GUEST),
-                context.pid if context.flags & HAS_PROCESS else None,
+                context.pid if context.flags & HAS_PROCESS and context.pid != RELEASED_PID else None,
                 context.started_at or None,
-                context.tid if context.flags & HAS_THREAD else None,
+                context.tid if context.flags & HAS_THREAD and context.tid != RELEASED_PID else None,
                 context.cpu if context.flags & HAS_CPU else None,
                 context.membership, context.rank - 1 if context.rank else None,
                 <bytes><char *>context.thread_name if context.thread_name[0] else None,
