@@ -5,7 +5,7 @@ import statistics
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import opctl
 from benchmarks.harness import Bench, Cgroup, Figure, daemon_ns, output_of, own_cgroup, process_ns
@@ -124,10 +124,10 @@ def _attribution(bench: Bench, storm: Storm) -> Iterator[Figure]:
     yield Figure(name, [max(unexplained)], 0, f"in each round: {unexplained}")
 
 
-def _is_right(row: dict[str, object], ran: dict[int, str], driver: str) -> bool:
+def _is_right(row: dict[str, Any], ran: dict[int, str], driver: str) -> bool:
     """Until its exec, a child still runs the driver."""
     app, image = row["app"], str(row["image"])
     is_system = image in ("[kernel]", "[vdso]") or image.startswith(("/usr/lib", "/lib"))
     is_named = row["build"] is not None or image.startswith("[")
-    own_program = ran.get(int(str(row["pid"])), driver)
+    own_program = ran.get(row["pid"], driver)
     return app in (driver, own_program) and (image == app or is_system) and is_named

@@ -3,7 +3,7 @@
 import bisect
 import sys
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgpack
@@ -17,6 +17,8 @@ _MAX_OTHER_NAMES_BYTES = 16 * 1024**2
 
 # What helps to find and match a file's debug file. docs/format.md lists them.
 Facts = dict[str, str | int | bytes]
+# Returns a symbol's aliases, and the functions that may be folded into it.
+OtherNames = Callable[[], tuple[list[bytes], list[bytes]]]
 
 
 class Segment(NamedTuple):
@@ -61,9 +63,10 @@ class SymbolTable:
         self.files, self.file_indexes = [b""], array("H")
         self.aliases: list[bytes] = []
         self.folded: list[bytes] = []
+        self._deferred: dict[int, OtherNames] = {}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SymbolTable) and vars(self) == vars(other)
+        return isinstance(other, SymbolTable) and self.to_bytes() == other.to_bytes()
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -77,23 +80,34 @@ class SymbolTable:
         return self.names[self.name_ends[index - 1] if index else 0 : self.name_ends[index]]
 
     def details(self, index: int) -> SymbolDetails:
+        if self._deferred and (find := self._deferred.get(start := self.starts[index])):
+            self.set_other_names(start, *find())
         file = self.file_indexes[index] if index < len(self.file_indexes) else 0
         return SymbolDetails(
             self.files[file].decode(errors="surrogateescape") if file < len(self.files) else "",
-            self._other_names(self.aliases, index),
-            self._other_names(self.folded, index),
+            self._other_names(self.aliases, index) if index < len(self.aliases) else [],
+            self._other_names(self.folded, index) if index < len(self.folded) else [],
         )
 
     def _other_names(self, column: list[bytes], index: int) -> list[str]:
-        if index >= len(column) or not (packed := column[index]):
+        if not (packed := column[index]):
             return []
         name = self._name(index)
         if packed.count(_OWN_NAME) * len(name) > _MAX_OTHER_NAMES_BYTES:
             return []
         return packed.replace(_OWN_NAME, name).decode(errors="surrogateescape").split("\n")
 
+    def defer_other_names(self, by_start: Mapping[int, OtherNames]) -> None:
+        """Record how to find the other names of symbols. A report needs those of very few."""
+        self._deferred.update(by_start)
+
+    def _find_other_names(self) -> None:
+        for start, find in list(self._deferred.items()):
+            self.set_other_names(start, *find())
+
     def set_other_names(self, start: int, aliases: list[bytes], folded: list[bytes]) -> None:
         """Record the other names of the symbol that begins at `start`."""
+        self._deferred.pop(start, None)
         index = bisect.bisect_left(self.starts, start)
         name = self._name(index)
         for column, names in (self.aliases, aliases), (self.folded, folded):
@@ -103,6 +117,7 @@ class SymbolTable:
 
     def moved_down(self, distance: int) -> "SymbolTable":
         """Return the symbols at addresses that are lower by `distance`, where those exist."""
+        self._find_other_names()
         first = bisect.bisect_left(self.starts, distance)
         part = slice(first, bisect.bisect_left(self.starts, distance + (1 << 64)))
         skipped = self.name_ends[first - 1] if first else 0
@@ -157,6 +172,7 @@ class SymbolTable:
             position = self.name_ends[index]
 
     def to_bytes(self) -> bytes:
+        self._find_other_names()
         fields = {
             "version": _VERSION,
             "segments": self.segments,

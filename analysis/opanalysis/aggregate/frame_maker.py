@@ -54,6 +54,7 @@ class FrameMaker:
         self._has_inlined = Detail.INLINED in detail
         self._shows_inlined = bool(self._has_inlined or self.has_lines or self._filter)
         self._has_libdw = True
+        self._is_file: dict[Image, bool] = {}
 
     def locate(self, image: Image, namer: Namer | None, offsets: list[int]) -> list[Located]:
         """Return offsets with their functions: only the first in each, if the rest add nothing."""
@@ -75,8 +76,13 @@ class FrameMaker:
     ) -> Iterator[tuple[int, _Interned]]:
         """Yield each offset with what `intern` returns for its frames. `own` were sampled."""
         wants_dwarf = self._wants_dwarf(image)
-        sampled = set(own) if wants_dwarf or self.has_addresses else set()
-        if (wants_dwarf or self.has_addresses) and not self._callers:
+        if not (wants_dwarf or self.has_addresses):  # Then the function decides, as it mostly does.
+            for offset, function in located:
+                frame = self.frame(image, namer, offset, function, label_of(function))
+                yield offset, intern([(frame, function)])
+            return
+        sampled = set(own)
+        if not self._callers:
             located = [one for one in located if one[0] in sampled]
         labelled = [(offset, function, label_of(function)) for offset, function in located]
         places: list[list[SourceLocation]] = [[]] * len(labelled)
@@ -95,18 +101,20 @@ class FrameMaker:
         self, image: Image, namer: Namer | None, offset: int, function: Function, label: str
     ) -> Frame:
         """Return the frame of a function that was called, without its line."""
-        passes = self._judge(image.path, function, label) == (True, False)
+        passes = not self._filter or self._judge(image.path, function, label) == (True, False)
         if self.has_addresses:
             address = namer.elf_address(offset) if namer else None
             place = offset, offset if address is None else address
             checksums = namer.checksums if namer else ()
             return Frame(label, image.path, image.build, False, "", 0, *place, checksums, passes)
-        if not image.kind.is_file:  # The kernel stays one image across upgrades.
+        if image not in self._is_file:
+            self._is_file[image] = image.kind.is_file
+        if not self._is_file[image]:  # The kernel stays one image across upgrades.
             return Frame(label, image.path, passes_filter=passes)
         # The label of code without a name is an address, which belongs to one build.
         is_named = function is _NO_FUNCTION or (function.symbol and function.symbol.name)
         checksums = namer.checksums if namer and not is_named else ()
-        return Frame(label, image.path, image.build, checksums=checksums, passes_filter=passes)
+        return Frame(label, image.path, image.build, False, "", 0, 0, 0, checksums, passes)
 
     def _wants_dwarf(self, image: Image) -> bool:
         labels = self._labels.get(image.path)

@@ -21,7 +21,9 @@ def label_namesakes(builds: Iterable[Iterable[Function]]) -> dict[Function, str]
     build gets its source file in all, so that their rows still add up.
     """
     by_name = [_by_name(functions) for functions in builds]
-    ambiguous = {name for build in by_name for name, alike in build.items() if _differ(alike)}
+    ambiguous = {
+        name for build in by_name for name, alike in build.items() if alike[1:] and _differ(alike)
+    }
     labels = {}
     for name in ambiguous:
         for alike in (build.get(name, []) for build in by_name):
@@ -46,7 +48,7 @@ def _differ(alike: list[Function]) -> bool:
 
     Those whose raw names differ, such as the variants of a constructor, are one. So are PLT stubs.
     """
-    if len(alike) == 1 or alike[0].name.endswith("@plt"):
+    if alike[0].name.endswith("@plt"):
         return False
     raw_names = [one.symbol.name.partition(".")[0] for one in alike if one.symbol]
     return len(set(raw_names)) < len(raw_names)

@@ -42,6 +42,7 @@ class FlatReport:
         detail = Detail.INLINED if callers and Detail.LINE in detail_of(names) else Detail.IMAGE
         aggregation = Aggregation(profile, names, symbol_filter, callers=callers, detail=detail)
         self._images: dict[_Label, set[str]] = defaultdict(set)
+        self._builds: dict[Image, str | None] = {}
         own: dict[_Label, list[int]] = defaultdict(lambda: [0, 0])
         for place, (samples, events) in aggregation.own().items():
             both = own[self._label(*place)]
@@ -82,10 +83,11 @@ class FlatReport:
         return report | {"warnings": warnings_about(profile, shown)}
 
     def _label(self, image: Image, event: str, values: Values) -> _Label:
-        label = values, build_of(image, self._names), event
         if "image" not in self._names:
-            self._images[label].add(image.path)
-        return label
+            self._images[values, None, event].add(image.path)
+        elif image not in self._builds:
+            self._builds[image] = build_of(image, self._names)
+        return values, self._builds.get(image), event
 
     def _images_of(self, row: Row) -> Iterable[str]:
         if "image" in row:
@@ -102,7 +104,8 @@ class FlatReport:
         for label in [*own, *(one for one in inclusive or () if one not in own)]:
             values, build, event = label
             row: Row = dict(zip(names, values, strict=True))
-            row |= row_names.of(row)
+            if row_names:
+                row |= row_names.of(row)
             if "image" in names:
                 row["build"] = build
             row["event"] = event

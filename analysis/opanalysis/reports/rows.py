@@ -83,8 +83,11 @@ class RowNames:
             if ranked:
                 self._found[column] = {values[:-1]: values[-1] for values in ranked}
 
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
     def of(self, row: Row) -> Row:
-        key = tuple([row[name] for name in self._shared]) if self._found else ()
+        key = tuple([row[name] for name in self._shared])
         return {column: found.get(key) for column, found in self._found.items()}
 
 

@@ -17,27 +17,28 @@ _SAFE_LENGTH = 10**8
 _MAX_GIVEN_UP = 5
 _given_up: set[str] = set()
 
+# Patterns that are plain strings are compiled on first use, since most reports need few of them.
 # LLVM makes local names unique with a number that differs from build to build.
-_UNIQUE_NUMBER = re.compile(r"\.(?:llvm|__uniq)\.\d+")
-_OUTLINED = re.compile(
+_UNIQUE_NUMBER = r"\.(?:llvm|__uniq)\.\d+"
+_OUTLINED = (
     r"(?P<parent>.*?)\.\.?(?:_omp_fn|omp_par|omp_outlined\.?(?P<body>_debug__)?"
     r"|omp_(?P<task>task)_entry\.)(?:\.(?P<number>\d+))?(?P<rest>\..*)?"
 )
 
-_RUST_LEGACY = re.compile(r"_ZN(\d[\w$.]*)17h[0-9a-f]{16}E(\..*)?", re.ASCII)
+_RUST_LEGACY = r"(?a)_ZN(\d[\w$.]*)17h[0-9a-f]{16}E(\..*)?"
 _RUST_LENGTH = re.compile(r"[1-9]\d{0,3}")
-_RUST_ESCAPE = re.compile(r"\$(SP|BP|RF|LT|GT|LP|RP|C|u[0-9a-f]{2,5})\$")
+_RUST_ESCAPE = r"\$(SP|BP|RF|LT|GT|LP|RP|C|u[0-9a-f]{2,5})\$"
 _RUST_PUNCTUATION = {
     "SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ",",
 }  # fmt: skip
 
 # Fortran compilers put names in lower case, which leaves capitals free to act as separators.
 _NAME = r"[a-z][a-z0-9_$]*"
-_GFORTRAN = re.compile(rf"__({_NAME})(?:\.({_NAME}))?_MOD_([a-z0-9_$]\w*)(\..*)?")
-_INTEL = re.compile(rf"({_NAME}?)_mp_({_NAME}?)(?:_IP_({_NAME}))?_(\..*)?")
-_FLANG = re.compile(rf"_Q((?:[MSF](?:{_NAME})?)*P{_NAME})(\..*)?")
+_GFORTRAN = rf"__({_NAME})(?:\.({_NAME}))?_MOD_([a-z0-9_$]\w*)(\..*)?"
+_INTEL = rf"({_NAME}?)_mp_({_NAME}?)(?:_IP_({_NAME}))?_(\..*)?"
+_FLANG = rf"_Q((?:[MSF](?:{_NAME})?)*P{_NAME})(\..*)?"
 
-_CLONE_NOTE = re.compile(r" \[clone [^\]]*\]")
+_CLONE_NOTE = r" \[clone [^\]]*\]"
 # What gcc and LLVM append to a name that is not mangled: for a clone that an optimization made,
 # for a version for one kind of CPU, and a bare number for a nested or a renamed function.
 _CLONE_SUFFIX = (
@@ -45,9 +46,9 @@ _CLONE_SUFFIX = (
     r"|cold|localalias|argprom|argelim|default|resolver|ifunc|_M\w+|arch_[\w-]+"
     r"|(?:avx|s?sse|fma|bmi|amx)[\w-]*|mmx|popcnt|aes|pclmul|f16c|xop|gfni|vpclmulqdq)"
 )
-_CLONE = re.compile(rf"([A-Za-z_$][\w$]*)(?:{_CLONE_SUFFIX})+")
+_CLONE = rf"([A-Za-z_$][\w$]*)(?:{_CLONE_SUFFIX})+"
 # gfortran moves the body of a procedure that has an ENTRY statement into such a function.
-_ENTRY_MASTER = re.compile(r"master\.\d+\.(?=[a-z])")
+_ENTRY_MASTER = r"master\.\d+\.(?=[a-z])"
 
 # Brackets, and the things that hold a bracket character without opening or closing anything.
 _BRACKET = re.compile(
@@ -60,7 +61,7 @@ def demangle(raw: str, *, is_intel_fortran: bool = False) -> str:
 
     Intel's `solver_mp_relax_` could be any compiler's external procedure, so it takes the flag.
     """
-    if is_intel_fortran and (match := _INTEL.fullmatch(raw.removesuffix(_PLT))):
+    if is_intel_fortran and (match := re.fullmatch(_INTEL, raw.removesuffix(_PLT))):
         *scopes, suffix = match.groups()
         return _with_clone("::".join(filter(None, scopes)), suffix) + raw[match.end() :]
     is_plain = "." not in raw and not raw.startswith("_")
@@ -69,8 +70,8 @@ def demangle(raw: str, *, is_intel_fortran: bool = False) -> str:
     name = raw.removesuffix(_PLT)
     stub = raw[len(name) :]
     if "." in name:
-        name = _UNIQUE_NUMBER.sub("", name) or name
-        if "omp_" in name and (outlined := _OUTLINED.fullmatch(name)):
+        name = re.sub(_UNIQUE_NUMBER, "", name) or name
+        if "omp_" in name and (outlined := re.fullmatch(_OUTLINED, name)):
             return _openmp(outlined) + stub
     return _function(name) + stub
 
@@ -82,10 +83,10 @@ def source_name(name: str) -> str:
     """
     if "." not in name:
         return name
-    function, bracket, region = _CLONE_NOTE.sub("", name).partition(" [OpenMP ")
-    if master := _ENTRY_MASTER.match(function):
+    function, bracket, region = re.sub(_CLONE_NOTE, "", name).partition(" [OpenMP ")
+    if master := re.match(_ENTRY_MASTER, function):
         function = function[master.end() :]
-    if clone := _CLONE.fullmatch(function):
+    if clone := re.fullmatch(_CLONE, function):
         function = clone[1]
     return function + bracket + region
 
@@ -152,7 +153,7 @@ def _expand_in_helper(mangled: str) -> str:
 
 def _rust_legacy(name: str) -> str | None:
     """Demangle a legacy Rust name, which looks like C++ with a hash, and `$LT$` for punctuation."""
-    if not (match := _RUST_LEGACY.fullmatch(name)):
+    if not (match := re.fullmatch(_RUST_LEGACY, name)):
         return None
     path, position, parts = match[1], 0, []
     while length := _RUST_LENGTH.match(path, position):
@@ -161,7 +162,7 @@ def _rust_legacy(name: str) -> str | None:
         parts.append(part[1:] if part.startswith("_$") else part)
     if position != len(path):
         return None
-    plain = _RUST_ESCAPE.sub(_rust_character, "::".join(parts).replace("..", "::"))
+    plain = re.sub(_RUST_ESCAPE, _rust_character, "::".join(parts).replace("..", "::"))
     return _with_clone(plain, match[2])
 
 
@@ -171,9 +172,9 @@ def _rust_character(escape: re.Match[str]) -> str:
 
 
 def _fortran(name: str) -> str | None:
-    if match := _GFORTRAN.fullmatch(name):
+    if match := re.fullmatch(_GFORTRAN, name):
         *scopes, suffix = match.groups()
-    elif match := _FLANG.fullmatch(name):
+    elif match := re.fullmatch(_FLANG, name):
         scopes, suffix = re.split("[MSFP]", match[1]), match[2]
     else:
         return None

@@ -139,6 +139,8 @@ class Namer:
             return Function(name, (name,), symbol)
         file, aliases, folded = table.details(index)
         name = self._demangle(symbol.name)
+        if not (aliases or folded or "." in name or name.endswith(("_", ")"))):
+            return Function(name, (name,), symbol, file)  # As most are, with nothing to strip.
         names = [name]
         if aliases and symbol.name.startswith("master."):
             names.clear()  # The body of an ENTRY, whose aliases begin with the procedure's name.

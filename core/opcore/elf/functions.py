@@ -3,10 +3,12 @@
 import itertools
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from opcore.elf import aliases
 from opcore.elf.aliases import are_structor_variants, split_names
 from opcore.elf.file import SHF_EXECINSTR, DamagedElf, ElfFile, Section
+from opcore.symboltable import OtherNames
 
 _STT_NOTYPE, _STT_FUNC, _STT_FILE, _STT_GNU_IFUNC = 0, 2, 4, 10
 _STB_LOCAL, _STB_GLOBAL, _STB_WEAK = 0, 1, 2
@@ -121,20 +123,19 @@ class Functions:
             self.files[file] = b""
         statics.clear()
 
-    def choose_names(self, elf: ElfFile) -> dict[int, tuple[list[bytes], list[bytes]]]:
+    def choose_names(self, elf: ElfFile) -> dict[int, OtherNames]:
         """Pick the name to show at each address that has several, once all tables are added.
 
-        Return the aliases and the possibly folded functions at each such address.
+        Return, for each such address, what finds its aliases and possibly folded functions.
         """
         linker_may_fold = _linker_may_fold(elf)
-        others = {}
+        others: dict[int, OtherNames] = {}
         for start, functions in self._shared.items():
             size, shown, info, file = min(self.sized[start], *functions[1:], key=_preference)
-            if any(function[3] != file for function in functions):
+            if file and any(function[3] != file for function in functions):
                 file = 0
             self.sized[start] = size, shown, info, file
-            names = {function[1]: _linkage(function, size) for function in functions}
-            others[start] = split_names(shown, names, linker_may_fold=linker_may_fold)
+            others[start] = partial(_other_names, shown, size, functions, linker_may_fold)
         return others
 
     def add_stub(self, start: int, size: int, name: bytes) -> None:
@@ -167,6 +168,13 @@ def _linker_may_fold(elf: ElfFile) -> bool:
     if not text or not constants or elf.section(_GOLD_NOTE):
         return True
     return constants.elf_address < text.elf_address
+
+
+def _other_names(
+    shown: bytes, size: int, functions: list[_Function], linker_may_fold: bool
+) -> tuple[list[bytes], list[bytes]]:
+    names = {function[1]: _linkage(function, size) for function in functions}
+    return split_names(shown, names, linker_may_fold=linker_may_fold)
 
 
 def _linkage(function: _Function, shown_size: int) -> int:

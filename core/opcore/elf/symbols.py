@@ -49,8 +49,7 @@ def read_symbols(elf: ElfFile, *, with_checksums: bool = True) -> SymbolTable:
             with _optional(table, ".eh_frame"):
                 unwound = dict(_within(table.segments, unwind_ranges(elf, functions.sized)))
         _fill(table, functions, unwound)
-        for start, (aliases, folded) in other_names.items():
-            table.set_other_names(start, aliases, folded)
+        table.defer_other_names(other_names)
         add_entry_points(elf, table)
         return table
 
