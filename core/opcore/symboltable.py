@@ -79,18 +79,27 @@ class SymbolTable:
     def _name(self, index: int) -> bytearray:
         return self.names[self.name_ends[index - 1] if index else 0 : self.name_ends[index]]
 
+    def has_details(self, index: int) -> bool:
+        """Whether `details` may have anything to say of a symbol."""
+        return bool(
+            (index < len(self.file_indexes) and self.file_indexes[index])
+            or (index < len(self.aliases) and self.aliases[index])
+            or (index < len(self.folded) and self.folded[index])
+            or self.starts[index] in self._deferred
+        )
+
     def details(self, index: int) -> SymbolDetails:
         if self._deferred and (find := self._deferred.get(start := self.starts[index])):
             self.set_other_names(start, *find())
         file = self.file_indexes[index] if index < len(self.file_indexes) else 0
         return SymbolDetails(
             self.files[file].decode(errors="surrogateescape") if file < len(self.files) else "",
-            self._other_names(self.aliases, index) if index < len(self.aliases) else [],
-            self._other_names(self.folded, index) if index < len(self.folded) else [],
+            self._other_names(self.aliases, index),
+            self._other_names(self.folded, index),
         )
 
     def _other_names(self, column: list[bytes], index: int) -> list[str]:
-        if not (packed := column[index]):
+        if index >= len(column) or not (packed := column[index]):
             return []
         name = self._name(index)
         if packed.count(_OWN_NAME) * len(name) > _MAX_OTHER_NAMES_BYTES:

@@ -1,7 +1,7 @@
 """Sums samples by the values of dimensions: their own cost, and their cost with all callees."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import TypeVar
@@ -93,7 +93,7 @@ class Aggregation:
                 in_trees.append(one)
             else:
                 groups[one.image, one.key.event, self._series_values(one)].append(one)
-        known = self._chain_values
+        known, chains = self._chain_values, self.table.chains
         listed = groups.items()
         for (image, event, fixed), alike in (
             steps(listed, "Naming samples") if series is None else listed
@@ -101,7 +101,7 @@ class Aggregation:
             parts: list[_Sum] = []
             for number, samples, events in self.table.sums(alike):
                 if number not in known:
-                    known[number] = self._leaf_values(reversed(self.table.chains[number]))
+                    known[number] = self._leaf_values(chains[number][::-1])
                 if (values := known[number]) is not None:
                     parts.append((fixed + values, samples, events))
             if arrange := self._arrange:
@@ -188,12 +188,11 @@ class Aggregation:
     def _series_values(self, series: Series) -> Values:
         return tuple([dimension.value(series) for dimension in self._of_series.values()])
 
-    def _leaf_values(self, innermost_first: Iterable[int]) -> Values | None:
-        numbers = iter(innermost_first)
-        outer = inner = next(numbers)
-        while self.table.frames[outer].inlined:
-            outer = next(numbers)
-        return self._frame_values(outer, inner)
+    def _leaf_values(self, innermost_first: Sequence[int]) -> Values | None:
+        for outer in innermost_first:
+            if not self.table.frames[outer].inlined:
+                break
+        return self._frame_values(outer, innermost_first[0])
 
     def _frame_values(self, outer: int, inner: int) -> Values | None:
         """Return the values of a frame that lies in the function `outer`, if it passes."""

@@ -76,18 +76,16 @@ class FrameMaker:
     ) -> Iterator[tuple[int, _Interned]]:
         """Yield each offset with what `intern` returns for its frames. `own` were sampled."""
         wants_dwarf = self._wants_dwarf(image)
-        if not (wants_dwarf or self.has_addresses):  # Then the function decides, as it mostly does.
+        sampled = set(own) if wants_dwarf or self.has_addresses else set()
+        if (wants_dwarf or self.has_addresses) and not self._callers:
+            located = [one for one in located if one[0] in sampled]
+        if not (namer and wants_dwarf):
             for offset, function in located:
                 frame = self.frame(image, namer, offset, function, label_of(function))
                 yield offset, intern([(frame, function)])
             return
-        sampled = set(own)
-        if not self._callers:
-            located = [one for one in located if one[0] in sampled]
         labelled = [(offset, function, label_of(function)) for offset, function in located]
-        places: list[list[SourceLocation]] = [[]] * len(labelled)
-        if namer and wants_dwarf:
-            places = [self._places(image, namer, *one, one[0] in sampled) for one in labelled]
+        places = [self._places(image, namer, *one, one[0] in sampled) for one in labelled]
         inlined_label = self._inlined_labels(image, labelled, places)
         known: dict[tuple[object, ...], _Interned] = {}
         for (offset, function, label), its_places in zip(labelled, places, strict=True):

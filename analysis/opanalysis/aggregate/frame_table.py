@@ -152,8 +152,8 @@ class FrameTable:
         if not self._maker.needs_offsets or image.kind is ImageKind.SOURCE:
             return [0], [0]
         own = self._code.own_offsets(image)
-        # Callers count for namesakes in any case, so that all reports have the same labels.
-        with_callers = self._callers or self._maker.has_functions
+        # Callers count for namesakes too, so that all reports have the same labels.
+        with_callers = self._callers or (self._maker.has_functions and not self.dataset.labels)
         others = self._code.stack_offsets(image) if with_callers else []
         return sorted({*own, *others}) if others else own, own
 
@@ -164,8 +164,10 @@ class FrameTable:
 
     def _intern(self, image: Image, namer: Namer | None, frames: Frames) -> int:
         store = self._code.stores[image]
-        chain = [self._number(frame, store, image, function, namer) for frame, function in frames]
-        return self._chain_number(tuple(chain))
+        chain: Chain = ()
+        for frame, function in frames:
+            chain += (self._number(frame, store, image, function, namer),)
+        return self._chain_number(chain)
 
     def _jit(self, image: Image, offset: int, name: str) -> int:
         key = image, offset if self._maker.has_addresses else 0, name

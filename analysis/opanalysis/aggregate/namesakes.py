@@ -20,7 +20,10 @@ def label_namesakes(builds: Iterable[Iterable[Function]]) -> dict[Function, str]
     `builds` has the sampled functions of each build of one image. A name that is ambiguous in one
     build gets its source file in all, so that their rows still add up.
     """
-    by_name = [_by_name(functions) for functions in builds]
+    listed = [list(functions) for functions in builds]
+    if all(len({function.name for function in build}) == len(build) for build in listed):
+        return {}
+    by_name = list(map(_by_name, listed))
     ambiguous = {
         name for build in by_name for name, alike in build.items() if alike[1:] and _differ(alike)
     }

@@ -50,20 +50,20 @@ def render(report: Report, *, full_names: bool = False) -> list[str]:
         for cost in costs
         for title in (f"{event if events[1:] else ''} {cost}".strip() or "samples", "%")
     ]
-    table = [titles + names]
-    for line in lines_of(report):
-        row = next(iter(line.values()))
-        numbers = [
-            number
-            for event in events
-            for prefix in costs.values()
-            for number in _numbers(line.get(event), prefix)
-        ]
-        labels = [
-            images[row[name], row["build"]] if name == "image" else cell(row, name, full_names)
-            for name in names
-        ]
-        table.append(numbers + labels)
+    grouped = lines_of(report)
+    columns = [
+        [format(line[event][key] if event in line else 0, form) for line in grouped]
+        for event in events
+        for prefix in costs.values()
+        for key, form in ((f"{prefix}samples", ","), (f"{prefix}percent", ".2f"))
+    ]
+    rows = [next(iter(line.values())) for line in grouped]
+    for name in names:
+        if name == "image":
+            columns.append([images[row[name], row["build"]] for row in rows])
+        else:
+            columns.append([cell(row, name, full_names) for row in rows])
+    table = [titles + names, *zip(*columns, strict=True)]
     return lines + align(table, right=range(len(titles))) + footer(report["hidden"], events)
 
 
@@ -114,8 +114,3 @@ def footer(hidden: dict[str, list[Row]], events: list[str], noun: str = "row") -
                 amount = f"{several(part['rows'], noun)}{event} with no self cost"
             lines.append(printable(f"{_HIDERS[option]} hid {amount}."))
     return ["", *lines, "Percentages are shares of all selected samples."] if lines else []
-
-
-def _numbers(row: Row | None, prefix: str) -> tuple[str, str]:
-    samples, percent = (row[f"{prefix}samples"], row[f"{prefix}percent"]) if row else (0, 0)
-    return f"{samples:,}", f"{percent:.2f}"

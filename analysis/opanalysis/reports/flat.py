@@ -50,13 +50,14 @@ class FlatReport:
             both[1] += events
         self.rows = self._rows(own, aggregation.inclusive(self._label) if callers else None)
         order = [event["name"] for event in profile.event_totals()]
+        columns = *names, "build"
         self.rows.sort(
             key=lambda row: (
                 row.get("time", ""),
                 order.index(row["event"]),
                 -row["inclusive_events" if inclusive else "events"],
                 -row.get("inclusive_events", 0) - row["events"],
-                [str(row.get(name)) for name in (*names, "build")],
+                *map(str, map(row.get, columns)),
             )
         )
 

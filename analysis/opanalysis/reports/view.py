@@ -26,10 +26,10 @@ def has_inclusive(report: Report) -> bool:
 
 
 def lines_of(report: Report) -> list[Line]:
-    names = [name for name in report["by"] if name != "event"]
+    names = ["build", *(name for name in report["by"] if name != "event")]
     lines: dict[tuple[object, ...], Line] = defaultdict(dict)
     for row in report["rows"]:
-        lines[(row.get("build"), *[row[name] for name in names])][row["event"]] = row
+        lines[tuple(map(row.get, names))][row["event"]] = row
     return list(lines.values())
 
 

@@ -137,10 +137,10 @@ class Namer:
         if not symbol.name:
             name = f"{self._label}+{symbol.start:#x}"
             return Function(name, (name,), symbol)
-        file, aliases, folded = table.details(index)
         name = self._demangle(symbol.name)
-        if not (aliases or folded or "." in name or name.endswith(("_", ")"))):
-            return Function(name, (name,), symbol, file)  # As most are, with nothing to strip.
+        if not (table.has_details(index) or "." in name or name[-1:] in "_)"):
+            return Function(name, (name,), symbol)  # As most are, with nothing to add or strip.
+        file, aliases, folded = table.details(index)
         names = [name]
         if aliases and symbol.name.startswith("master."):
             names.clear()  # The body of an ENTRY, whose aliases begin with the procedure's name.

@@ -24,6 +24,7 @@ _PF_X = 1
 # In place of a number that does not fit the file's header, and so is in the first section's.
 _EXTENDED = 0xFFFF
 _MAX_NOTE_BYTES = 64 * 1024
+_MAX_CACHED_HEADERS = 128
 _MAX_HEADERS = 200_000
 _MAX_SECTION_NAME_BYTES = 1024
 _RECORDS_PER_READ = 2048
@@ -74,6 +75,15 @@ def _structs(is_64_bit: bool, byte_order: str, machine: str | None = None) -> An
     if machine:
         structs.create_advanced_structs(e_machine=machine)
     return structs
+
+
+def _parse(layout: Any, table: bytes, count: int) -> list[Any]:
+    stream = io.BytesIO(table)
+    return [struct_parse(layout, stream) for _ in range(count)]
+
+
+# A report opens each file several times, and pyelftools takes milliseconds over its headers.
+_parse_once = lru_cache(maxsize=8)(_parse)
 
 
 class ElfFile:
@@ -195,9 +205,9 @@ class ElfFile:
             return []
         if size != layout.sizeof() or count > _MAX_HEADERS:
             raise DamagedElf("its section or program headers have an impossible size")
-        table = io.BytesIO(self.read(file_offset, count * size))
+        table = self.read(file_offset, count * size)
         with parsing():
-            return [struct_parse(layout, table) for _ in range(count)]
+            return (_parse_once if count <= _MAX_CACHED_HEADERS else _parse)(layout, table, count)
 
     def _note(self, file_offset: int, size: int, alignment: int) -> str | None:
         if size > _MAX_NOTE_BYTES or file_offset + size > self.size:
