@@ -8,18 +8,19 @@ from opanalysis.symbols.function import Function
 
 Globs = str | Iterable[str] | None
 
-_OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|[^\w\s(]+|\s[^(]+)")
-_INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
-_QUALIFIERS = re.compile(r"(?:\s+(?:const|volatile|noexcept|&+))+(?=\s*$|::)")
+# These are compiled on first use, since most reports have no filter.
+_OPERATOR = r"\boperator(?:\(\)|\[\]|[^\w\s(]+|\s[^(]+)"
+_INNERMOST_BRACKETS = r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]"
+_QUALIFIERS = r"(?:\s+(?:const|volatile|noexcept|&+))+(?=\s*$|::)"
 
 
 def base_names(name: str) -> tuple[str, str]:
     """Return `ns::Grid::relax` and `relax`, for `void ns::Grid<int>::relax(int) const`."""
-    operator = _OPERATOR.search(name)
+    operator = re.search(_OPERATOR, name)
     bare, removed = name[: operator.start()] + "operator" if operator else name, 1
     while removed:
-        bare, removed = _INNERMOST_BRACKETS.subn("", bare)
-    qualified = _QUALIFIERS.sub("", bare).strip().rpartition(" ")[2].lstrip(":")
+        bare, removed = re.subn(_INNERMOST_BRACKETS, "", bare)
+    qualified = re.sub(_QUALIFIERS, "", bare).strip().rpartition(" ")[2].lstrip(":")
     if operator:
         qualified = qualified.removesuffix("operator") + operator[0]
     return qualified, qualified.rpartition("::")[2]

@@ -10,10 +10,10 @@ _MAX_SHOWN = 3
 
 # Conventions by which libraries and the kernel spell one function in several ways.
 _ALIAS_SPELLINGS = (
-    re.compile(r"[po]?(mpix?_\w+?)(?:_f|_f08|_*)", re.IGNORECASE),
-    re.compile(r"p(shmem_\w+)"),
-    re.compile(r"__(?:do|se|x64|ia32|arm64)_((?:compat_)?sys_\w+)"),
-    re.compile(r"_*(?:GI_+|pi_+)?(\w+?)_*"),
+    r"(?i)[po]?(mpix?_\w+?)(?:_f|_f08|_*)",
+    r"p(shmem_\w+)",
+    r"__(?:do|se|x64|ia32|arm64)_((?:compat_)?sys_\w+)",
+    r"_*(?:GI_+|pi_+)?(\w+?)_*",
 )
 
 
@@ -31,6 +31,6 @@ def folded_name(names: Iterable[str]) -> str | None:
 
 def _stem(name: str) -> str:
     for spelling in _ALIAS_SPELLINGS:
-        if match := spelling.fullmatch(name):
+        if match := re.fullmatch(spelling, name):
             return match[1].lower()
     return name

@@ -8,7 +8,6 @@ from opanalysis.aggregate import (
 )
 from opanalysis.dataset import Dataset
 from opanalysis.load.selection import words_of
-from opanalysis.render import imbalance
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.render.table import Report
 from opanalysis.reports.imbalance import SPREAD_COLUMNS, UNITS, imbalance_report
@@ -38,6 +37,8 @@ def check_imbalance(arguments: argparse.Namespace) -> None:
 
 
 def print_imbalance(profile: Dataset, arguments: argparse.Namespace) -> Report:
+    from opanalysis.render import imbalance  # Only this view pays for it.
+
     sort = tuple(words_of(arguments.sort))
     view = View(arguments.threshold or 0, arguments.limit, sort, arguments.reverse)
     report = imbalance_report(

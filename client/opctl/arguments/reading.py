@@ -17,7 +17,6 @@ from opanalysis.load.selection import Selection, words_of
 from opanalysis.load.snapshot import ATTEMPTS, sessions_changed
 from opanalysis.load.sources import Source
 from opanalysis.loading import read_dataset
-from opanalysis.reports.diff.operands import resolve
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Symbolizer
 from opanalysis.warning_list import Warnings
@@ -262,6 +261,8 @@ def pair_from(arguments: argparse.Namespace, old: str, new: str | None) -> tuple
 
 
 def _read_pair(arguments: argparse.Namespace, old: str, new: str | None) -> tuple[Dataset, Dataset]:
+    from opanalysis.reports.diff.operands import resolve  # Only comparisons pay for it.
+
     show_progress()
     sessions, selection = words_of(arguments.session), selection_from(arguments)
     # Both sides come from one of the default stores: the one that has the sessions named.

@@ -6,10 +6,8 @@ import sys
 from itertools import islice
 
 from opanalysis.dataset import Dataset
-from opanalysis.render import stacks
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.render.table import Report
-from opanalysis.reports.calls import calls_report, flattened
 from opanalysis.reports.rows import name_columns
 from opanalysis.reports.tree import (
     BOTTOM_UP,
@@ -82,6 +80,8 @@ def check_stacks(arguments: argparse.Namespace) -> None:
 
 
 def print_tree(profile: Dataset, arguments: argparse.Namespace) -> Report:
+    from opanalysis.render import stacks  # Only the views of stacks pay for it.
+
     threshold = arguments.threshold
     if threshold is None and (arguments.json or arguments.csv):
         threshold = 0  # It is only for people that a whole tree is too long.
@@ -120,6 +120,9 @@ def print_tree(profile: Dataset, arguments: argparse.Namespace) -> Report:
 
 
 def print_calls(profile: Dataset, arguments: argparse.Namespace) -> Report:
+    from opanalysis.render import stacks
+    from opanalysis.reports.calls import calls_report, flattened
+
     report = calls_report(
         profile,
         arguments.calls,

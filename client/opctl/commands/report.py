@@ -11,7 +11,7 @@ from opanalysis.dimensions import (
     parse_dimensions,
 )
 from opanalysis.load.selection import words_of
-from opanalysis.render import table, timeline
+from opanalysis.render import table
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.reports.flat import FlatReport
 from opanalysis.reports.imbalance import NEEDED_DIMENSIONS
@@ -89,6 +89,8 @@ def _print_table(profile: Dataset, arguments: argparse.Namespace) -> table.Repor
         columns += name_columns(report["by"]).values()
         write_csv(columns, report["rows"], sys.stdout)
     elif is_timeline and report["rows"] and not has_inclusive(report):
+        from opanalysis.render import timeline
+
         print("\n".join(timeline.render(report, profile)))
     else:
         print("\n".join(table.render(report, full_names=arguments.full_names)))
