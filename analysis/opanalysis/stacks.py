@@ -51,3 +51,9 @@ def referenced_images(series: Iterable[Series]) -> list[tuple[str, Image]]:
             for image in one.histogram.stacks.images:
                 found[one.store, image] = None
     return list(found)
+
+
+def without_stacks(series: Series) -> Series:
+    histogram = Histogram()
+    histogram.add(series.histogram, with_stacks=False)
+    return series._replace(histogram=histogram)

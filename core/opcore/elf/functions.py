@@ -70,8 +70,9 @@ class Functions:
         for name_at, info, other, index, start, size in symbol_entries(elf, table):
             if index not in code or info not in _CODE_INFOS:
                 if info == _STT_FILE:
-                    self._end_file(object_file, statics)
-                    path = names[name_at : name_at + 4096].partition(b"\0")[0]
+                    if statics:
+                        self._end_file(object_file, statics)
+                    path = names[name_at : max(find(0, name_at, name_at + 4096), 0)]
                     object_file = static_file = self._begin_file(path)
                 continue
             name_end = find(0, name_at)
@@ -98,12 +99,17 @@ class Functions:
             if (known := found.setdefault(start, function)) is not function and known != function:
                 if found is not sized:
                     found[start] = min(known, function, key=_preference)
-                elif known[2:] == function[2:] and are_structor_variants(known[1], name):
+                elif (
+                    name[:2] == b"_Z"
+                    and known[2:] == function[2:]
+                    and are_structor_variants(known[1], name)
+                ):
                     found[start] = known if known[1] < name else function
                 else:
                     self._shared.setdefault(start, [known]).append(function)
             if info & 15 == _STT_GNU_IFUNC:
-                self.indirect[start] = min(name, self.indirect.get(start, name), key=_plainness)
+                earlier = size, self.indirect.get(start, name), info, file
+                self.indirect[start] = min(function, earlier, key=_preference)[1]
         self._end_file(object_file, statics)
         if elf.section(_GOLD_NOTE):
             # gold appends the symbols that it made local to those of the last object.
@@ -196,10 +202,8 @@ def _label(name: bytes) -> bytes:
     return name
 
 
-def _preference(function: _Function) -> tuple[bool, tuple[int, int, bytes]]:
+def _preference(function: _Function) -> tuple[bool, int, int, bytes]:
     """Sort first, of several names for one address, the one that a programmer would write."""
-    return function[2] >> 4 not in (_STB_GLOBAL, _STB_WEAK), _plainness(function[1])
-
-
-def _plainness(name: bytes) -> tuple[int, int, bytes]:
-    return len(name) - len(name.lstrip(b"_")), len(name), name
+    name = function[1]
+    is_local = function[2] >> 4 not in (_STB_GLOBAL, _STB_WEAK)
+    return is_local, len(name) - len(name.lstrip(b"_")), len(name), name

@@ -11,7 +11,7 @@ from opanalysis.aggregate.symbol_filter import exact_names
 from opanalysis.dataset import Dataset, Labels
 from opanalysis.reports.diff.sides import without_folder
 from opanalysis.series import Series
-from opanalysis.stacks import referenced_images
+from opanalysis.stacks import referenced_images, without_stacks
 from opanalysis.symbols.demangle import source_name
 from opanalysis.symbols.namer import Namer
 from opcore.model.images import Image
@@ -89,10 +89,12 @@ class _Code:
 
 
 def _code_by_name(profile: Dataset, counterparts: Counterparts, callers: bool) -> dict[str, _Code]:
+    if not callers:
+        profile = profile.with_series(map(without_stacks, profile.series))
     table = FrameTable(profile, Detail.FUNCTION)
     with_inlined = FrameTable(profile, Detail.FUNCTION | Detail.INLINED, callers=callers)
     found = {name: _Code(with_inlined) for name in counterparts.names.values()}
-    for image in table.images if callers else dict.fromkeys(one.image for one in profile.series):
+    for image in table.images:
         found[counterparts.names[image.path]].images.append(image)
         table.resolve(image)
     for _, image, function, namer in table.origins:

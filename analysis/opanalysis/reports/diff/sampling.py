@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from opanalysis.dataset import Dataset
 from opanalysis.reports.diff.sides import without_folder
 from opanalysis.series import Series
-from opanalysis.stacks import has_stacks
+from opanalysis.stacks import has_stacks, without_stacks
 from opcore.model.events import is_clock
-from opcore.model.histogram import Histogram
 from opcore.model.images import ImageKind
 
 _MODES = {":u": "user mode", ":k": "the kernel"}
@@ -80,7 +79,7 @@ def with_common_stacks(old: Dataset, new: Dataset) -> tuple[Dataset, Dataset]:
         for name in sorted(lone)
     ]
     before, after = (
-        _with(side, [_flat(one) if one.key.event in lone else one for one in side.series])
+        _with(side, [without_stacks(one) if one.key.event in lone else one for one in side.series])
         for side in (old, new)
     )
     return before, after
@@ -116,12 +115,6 @@ def _dependents_of(profile: Dataset) -> int:
     ]
     levels = [_DEPENDENTS.index(word if word in _DEPENDENTS else "kernel") for word in given]
     return max(levels, default=_DEPENDENTS.index("kernel"))
-
-
-def _flat(series: Series) -> Series:
-    histogram = Histogram()
-    histogram.add(series.histogram, with_stacks=False)
-    return series._replace(histogram=histogram)
 
 
 def _with(profile: Dataset, series: list[Series], names: dict[str, str] | None = None) -> Dataset:
