@@ -31,7 +31,10 @@ cdef class Column:
     def __iter__(self):
         cdef size_t node
         for node in range(self.tree.count):
-            yield self.tree.links[node].parent if self.is_parents else <int32_t>self.tree.links[node].frame
+            if self.is_parents:
+                yield self.tree.links[node].parent
+            else:
+                yield self.tree.links[node].frame
 
 
 @cython.final
@@ -119,7 +122,8 @@ cdef class NamedTree(PrefixTree):
                 if next_end < stacks.end_count and stacks.ends[next_end].node == end.node:
                     end = stacks.ends[next_end]
                     next_end += 1
-                above = places[index] = places[stored.parent] if stored.parent >= 0 else stored.parent
+                above = places[stored.parent] if stored.parent >= 0 else stored.parent
+                places[index] = above
                 if above == ARC_ROOT:
                     continue
                 if above == TRUNCATED_ROOT:

@@ -115,7 +115,9 @@ cdef class Subtrees:
                 frame, other = self.tree.links[node - 1].frame, self.tree.links[node - 1].parent
                 if inlined is not None:
                     other = node - 1
-                    while inlined[self.tree.links[other].frame] and self.tree.links[other].parent >= 0:
+                    while (
+                        inlined[self.tree.links[other].frame] and self.tree.links[other].parent >= 0
+                    ):
                         other = self.tree.links[other].parent
                 other = NONE if other < 0 else <int32_t>self.tree.links[other].frame
                 known = met.count
@@ -125,7 +127,9 @@ cdef class Subtrees:
                         pairs = <Pair *>grown(pairs, &pair_capacity, known + 1, sizeof(Pair))
                     known = len(labels)
                     if known == label_capacity:
-                        depths = <uint32_t *>grown(depths, &label_capacity, known + 1, sizeof(uint32_t))
+                        depths = <uint32_t *>grown(
+                            depths, &label_capacity, known + 1, sizeof(uint32_t)
+                        )
                     depths[known] = 0
                     pairs[index] = Pair(labels.setdefault(label_of(other, frame), known), 0, 0)
                 label = pairs[index].label

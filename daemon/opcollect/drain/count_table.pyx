@@ -56,6 +56,11 @@ cdef uint64_t resolved_series(
     return series >> 32 << 32 | resolved_id(<uint32_t>series, unresolved, pending)
 
 
+cdef object id_or_none(uint32_t number, bint is_recorded):
+    """Return a pid or tid, or None if it is not recorded or the task had already freed it."""
+    return number if is_recorded and number != RELEASED_PID else None
+
+
 cdef class CountTable:
     def __cinit__(self, Files files, size_t expected_rows):
         self.files = files
@@ -150,9 +155,9 @@ cdef class CountTable:
                 <bytes><char *>context.app.name, context.app.inode,
                 None if context.owner == NO_OWNER else context.owner,
                 context.cgroup, bool(context.flags & IN_GUEST),
-                context.pid if context.flags & HAS_PROCESS and context.pid != RELEASED_PID else None,
+                id_or_none(context.pid, context.flags & HAS_PROCESS),
                 context.started_at or None,
-                context.tid if context.flags & HAS_THREAD and context.tid != RELEASED_PID else None,
+                id_or_none(context.tid, context.flags & HAS_THREAD),
                 context.cpu if context.flags & HAS_CPU else None,
                 context.membership, context.rank - 1 if context.rank else None,
                 <bytes><char *>context.thread_name if context.thread_name[0] else None,
