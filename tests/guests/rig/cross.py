@@ -21,6 +21,7 @@ REQUIREMENTS = tuple(_METADATA["project"]["dependencies"])
 class CrossCompiler:
     def __init__(self, root: Path, cpu: str) -> None:
         self._root = root
+        self._libraries = root / f"usr/lib/{cpu}-linux-gnu"
         self._target = f"--target={cpu}-linux-gnu", f"--sysroot={root}"
 
     @property
@@ -42,12 +43,12 @@ class CrossCompiler:
 
     def _build_extensions(self, cache: Path) -> None:
         """Build through setup.py, and so with the flags of a real build."""
-        # As part of CC, these come before the host's headers, which setuptools adds.
+        # As part of the commands, the guest's folders precede the host's, which setuptools adds.
         headers = self._root / "usr/include" / python_name(self._root)
         tools = {
             "CC": shlex.join(["clang", *self._target, f"-I{headers}"]),
             "CFLAGS": "-w",  # setup.py silences warnings by gcc's names for them.
-            "LDSHARED": shlex.join(["clang", *self.flags, "-shared"]),
+            "LDSHARED": shlex.join(["clang", *self.flags, "-shared", f"-L{self._libraries}"]),
         }
         folders = f"--build-lib={cache / 'lib'}", f"--build-temp={cache / 'objects'}"
         command = [sys.executable, "setup.py", "--quiet", "build_ext", *folders]
