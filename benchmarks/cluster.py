@@ -19,6 +19,7 @@ from unittest import mock
 import opctl
 from benchmarks.harness import OPCTL, Bench, Figure, output_of, wall_seconds_of
 from benchmarks.history import CPUS, Shape, draw, recorded_shape
+from opanalysis.symbols.function import Function
 from opanalysis.symbols.namer import Namer
 from opcore.model.keys import Key
 from opcore.model.series import SeriesKey
@@ -134,17 +135,19 @@ def _rename_host(path: Path, host: str) -> None:
 def _repeats(nodes: Path) -> Figure:
     """Counts the readings of each kept file, and the namings of each offset."""
     named: Counter[tuple[int, int]] = Counter()
-    symbol = Namer.symbol
+    function_at = Namer.function_at
 
-    def counted(namer: Namer, offset: int) -> str:
+    def counted(namer: Namer, offset: int) -> Function:
         named[id(namer), offset] += 1
-        return symbol(namer, offset)
+        return function_at(namer, offset)
 
     with (
         mock.patch.object(kept, "load", wraps=kept.load) as load,
-        mock.patch.object(Namer, "symbol", counted),
+        mock.patch.object(Namer, "function_at", counted),
     ):
         opctl.load(nodes, by="symbol").rows("image,symbol")
+    if not named:
+        raise RuntimeError("no offset was named through Namer.function_at")
     read = Counter(call.args[1] for call in load.call_args_list)
     return Figure(
         "times that a kept file was read, or an offset named",

@@ -234,8 +234,8 @@ def test_the_running_vdso_stands_in_only_for_its_own_build(tmp_path):
     same = Sampled(tmp_path / "same", "[vdso]", build_id(copy), [offset])
     other = Sampled(tmp_path / "other", "[vdso]", "ab" * 20, [offset])
 
-    assert same.namer().symbol(offset) == symbol.name
-    assert other.namer().symbol(offset) == f"[vdso]+{offset:#x}"
+    assert same.namer().function_at(offset).name == symbol.name
+    assert other.namer().function_at(offset).name == f"[vdso]+{offset:#x}"
 
 
 def test_a_report_from_kept_symbols_opens_no_file_and_imports_no_parser(tmp_path):
@@ -255,8 +255,8 @@ def test_a_debug_file_restores_the_local_symbols_of_a_partly_stripped_binary(tmp
     run("strip", "--discard-all", "--strip-symbol=in_header", path)
     app = SampledBinary(tmp_path / "store", path, [label(whole, "in_header")])
 
-    assert app.namer().symbol(app.offsets[0]).startswith("app+0x")
-    assert app.namer(debug_file=whole).symbol(app.offsets[0]) == "outer"
+    assert app.namer().function_at(app.offsets[0]).name.startswith("app+0x")
+    assert app.namer(debug_file=whole).function_at(app.offsets[0]).name == "outer"
 
 
 def test_a_debuglink_is_followed_from_a_partly_stripped_binary(tmp_path):
@@ -266,7 +266,7 @@ def test_a_debuglink_is_followed_from_a_partly_stripped_binary(tmp_path):
     run("objcopy", f"--add-gnu-debuglink={whole}", path)
     app = SampledBinary(tmp_path / "store", path, [label(whole, "in_header")])
 
-    assert app.namer().symbol(app.offsets[0]) == "outer"
+    assert app.namer().function_at(app.offsets[0]).name == "outer"
 
 
 def test_a_packed_file_that_expands_beyond_reason_is_not_unpacked(app, tmp_path):

@@ -306,8 +306,8 @@ def test_the_kernel_s_aliases_and_folded_statics(tmp_path):
         "__ia32_sys_getpid",
         "__x64_sys_getpid",
     )
-    assert namer.symbol(0x10) == "__do_sys_getpid"
-    assert namer.symbol(0x20) == "show_one | show_other [folded]"
+    assert namer.function_at(0x10).name == "__do_sys_getpid"
+    assert namer.function_at(0x20).name == "show_one | show_other [folded]"
 
 
 def test_the_optional_columns_survive_storage_and_may_be_absent(tmp_path):

@@ -80,7 +80,7 @@ def test_vmlinux_gives_names_lines_and_code(tmp_path):
 
     namer = kernel.namer(vmlinux=vmlinux)
 
-    assert namer.symbol(offset) == "outer"
+    assert namer.function_at(offset).name == "outer"
     assert namer.elf_address(offset) == offset
     assert namer.frames(offset) == frames_in_header()
     code = section_bytes(vmlinux, ".text")[start - TEXT_START :][:size]
@@ -116,7 +116,7 @@ def test_another_kernels_vmlinux_is_refused(tmp_path):
     ran, other = build_kernel(tmp_path / "ran"), build_kernel(tmp_path / "other", "-DSEED=2")
     kernel = Sampled(tmp_path / "store", "[kernel]", build_id(ran), [0])
 
-    assert kernel.namer(vmlinux=other).symbol(0) == "[kernel]+0x0"
+    assert kernel.namer(vmlinux=other).function_at(0).name == "[kernel]+0x0"
     with pytest.raises(OpctlError, match=f"{build_id(other)}.*{build_id(ran)}"):
         kernel.symbolizer.check_explicit_files([kernel.image])
 
@@ -142,7 +142,7 @@ def test_the_running_kernel_names_only_its_own_build(
     table.append(0x10, 0x10, b"there")
     kernel = Sampled(tmp_path / "store", "[kernel]", build, [0x18], table if is_kept else None)
 
-    assert kernel.namer().symbol(0x18) == expected
+    assert kernel.namer().function_at(0x18).name == expected
     assert bool(kernel.warnings) == expected.startswith("[kernel]")
 
 
@@ -196,5 +196,8 @@ def test_with_nothing_kept_only_a_modules_first_section_is_named(tmp_path):
 
     namer = module.namer(image_path=module.path.parent)
 
-    assert (namer.symbol(module.hot), line_at(namer, module.hot)) == ("outer", line_of("HEADER"))
-    assert namer.symbol(module.rare) == f"[my_mod]+{module.rare:#x}"
+    assert (namer.function_at(module.hot).name, line_at(namer, module.hot)) == (
+        "outer",
+        line_of("HEADER"),
+    )
+    assert namer.function_at(module.rare).name == f"[my_mod]+{module.rare:#x}"

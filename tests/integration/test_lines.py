@@ -61,7 +61,10 @@ def test_hot_code_in_a_header(tmp_path, compiler, flags):
         app.path, [app.address]
     )
     assert line_at(namer, app.offset) == line_of("HEADER")
-    assert (inlined_at(namer, app.offset), namer.symbol(app.offset)) == ("innermost", "outer")
+    assert (inlined_at(namer, app.offset), namer.function_at(app.offset).name) == (
+        "innermost",
+        "outer",
+    )
     assert namer.frames(label(app.path, "in_rare")) == [frame_at("rare", "RARE")]
     assert app.warnings == []
 
@@ -243,4 +246,4 @@ def test_without_libdw_only_lines_fail(tmp_path, monkeypatch):
         line_at(namer, app.offset)
 
     assert "libdw1" in caught.value.hint
-    assert namer.symbol(app.offset) == "outer"
+    assert namer.function_at(app.offset).name == "outer"

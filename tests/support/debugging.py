@@ -118,7 +118,7 @@ def line_at(namer, offset):
 def inlined_at(namer, offset):
     """Return the innermost inlined function at an offset, or else the symbol."""
     inner = namer.places(offset, with_functions=True)[:-1]
-    return inner[0].function if inner else namer.symbol(offset)
+    return inner[0].function if inner else namer.function_at(offset).name
 
 
 def line_of(marker):
@@ -160,7 +160,7 @@ class Stripped(SampledBinary):
     def is_named(self, **options):
         """Either rightly or not at all."""
         namer = self.namer(**options)
-        names = namer.symbol(self.offset), line_at(namer, self.offset)
+        names = namer.function_at(self.offset).name, line_at(namer, self.offset)
         if names == ("outer", line_of("HEADER")):
             return True
         assert names[0].startswith("app+0x")

@@ -97,9 +97,6 @@ class Namer:
         name = f"{self._label}+{offset if elf_address is None else elf_address:#x}"
         return Function(name, (name,))
 
-    def symbol(self, offset: int) -> str:
-        return self.function_at(offset).name
-
     def namesakes(self, function: Function) -> list[Function]:
         """Return the build's functions that have this one's name, sampled or not, and clones."""
         if not (function.symbol and function.symbol.name):
