@@ -172,7 +172,7 @@ class Namer:
     def frames(self, elf_address: int) -> list[SourceLocation]:
         """Return the inlined calls at an address, innermost first, or nothing without DWARF.
 
-        The last is named as `symbol` names it.
+        The last is named as `function_at` names it.
         """
         frames = self._locations(elf_address, with_functions=True)
         if frames and (function := self._function_holding(elf_address)) and _is_named(function):
