@@ -17,7 +17,7 @@ from opcollect.perf import probes
 from tests.support.command import Opctl
 from tests.support.programs import BUILD_CACHE, compile_c
 
-pytest_plugins = ["tests.support.skips"]
+pytest_plugins = ["tests.support.skips", "tests.support.alone"]
 
 settings.register_profile("default", deadline=None)
 settings.load_profile("default")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from opanalysis.dimensions import parse_dimensions, require_recorded
 from opanalysis.hosts import in_order
 from opanalysis.load.coverage import Coverage
+from opanalysis.load.job_records import elapsed_seconds
 from opanalysis.load.preaggregation import RetainedFields, fields_for
 from opanalysis.series import Series
 from opanalysis.stacks import CALLGRAPH_CURE, has_arcs, has_stacks, referenced_images
@@ -76,6 +77,14 @@ class Dataset:
             min(series.start_ns for series in self.series),
             max(series.start_ns + series.duration_ns for series in self.series),
         )
+
+    def elapsed_seconds(self) -> float | None:
+        """Return how long it ran, if these samples are all of one recording or one job."""
+        jobs = {series.key.job for series in self.series}
+        records = self.coverage.records_of(None)
+        if not records and len(jobs) == 1:
+            records = self.coverage.records_of(*jobs)
+        return elapsed_seconds(records)
 
     def check_explicit_files(self, *others: "Dataset") -> None:
         """Refuse a file that the user named, if it fits no image, even among those not selected."""

@@ -6,10 +6,10 @@ import pwd
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from opanalysis.frames import UNKNOWN_LINE, Detail, Frame
+from opanalysis.frames import Detail, Frame, unknown_line
 from opanalysis.series import Series
 from opanalysis.times import format_utc
-from opcore.errors import OpctlError, UsageError
+from opcore.errors import NotRecorded, UsageError
 from opcore.text import nearest
 
 UNKNOWN_USER = "unknown"
@@ -76,7 +76,13 @@ def _separately(what: str) -> str:
 
 
 def _line_of(frame: Frame) -> str:
-    return f"{frame.file}:{frame.line}" if frame.file else UNKNOWN_LINE
+    return f"{frame.file}:{frame.line}" if frame.file else unknown_line(frame.function)
+
+
+def _category_of(stack: Sequence[Frame]) -> str:
+    from opanalysis.categories import category_of  # Other reports need not load the rules.
+
+    return category_of(stack)
 
 
 _JOB_CURE = "none was in a job's cgroup; look at --by cgroup, and sample with a --job-pattern"
@@ -99,9 +105,10 @@ DIMENSIONS: dict[str, Dimension] = {
     "event": _column("event"),
     "symbol": FrameDimension(lambda frame: frame.function),
     "inlined": FrameDimension(lambda frame: frame.function, Detail.FUNCTION | Detail.INLINED),
-    "line": FrameDimension(_line_of, Detail.LINE),
+    "line": FrameDimension(_line_of, Detail.FUNCTION | Detail.LINE),
     "address": FrameDimension(lambda frame: f"{frame.address:#x}", Detail.ADDRESS),
     "thread_name": _column("thread_name", str, _separately("thread")),
+    "category": StackDimension(_category_of, Detail.FUNCTION | Detail.NEXT_FUNCTION),
 }
 
 
@@ -142,4 +149,4 @@ def require_recorded(name: str, series: Sequence[Series]) -> None:
     # JIT code and guests always carry their pid, which says nothing about the other samples.
     ordinary = [one for one in series if not one.image.kind.is_per_process]
     if ordinary and all(dimension.value(one) is None for one in ordinary):
-        raise OpctlError(f"these samples were recorded without their {name}", hint=dimension.cure)
+        raise NotRecorded(f"these samples were recorded without their {name}", hint=dimension.cure)

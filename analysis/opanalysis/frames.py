@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opcore.model.images import ImageKind, kind_of
 
-UNKNOWN_LINE = "??:0"
+_UNKNOWN_LINE = "??:0"
 
 
 class Detail(enum.Flag):
@@ -16,6 +16,7 @@ class Detail(enum.Flag):
     INLINED = enum.auto()  # Inlined functions get frames of their own.
     LINE = enum.auto()
     ADDRESS = enum.auto()
+    NEXT_FUNCTION = enum.auto()
 
 
 class Frame(NamedTuple):
@@ -24,6 +25,7 @@ class Frame(NamedTuple):
     An `inlined` frame has no call of its own: it lies within its parent. `file` is empty where it
     is not known, and a caller's line is that of its call. `address` is the ELF address where there
     is one, and otherwise `offset` again. `checksums` tell two builds with one build ID apart.
+    Code that has no name has the raw name of the `next_function` that has one.
     """
 
     function: str
@@ -36,6 +38,7 @@ class Frame(NamedTuple):
     address: int = 0
     checksums: tuple[object, ...] = ()
     passes_filter: bool = True
+    next_function: str = ""
 
     @property
     def kind(self) -> ImageKind:
@@ -44,3 +47,14 @@ class Frame(NamedTuple):
 
 # Stands in for the outer frames of a stack that ended early.
 TRUNCATED_FRAME = Frame("[truncated]")
+
+
+def unknown_line(function: str) -> str:
+    """Return what stands for the line of a function that has none, such as `??:0 (pow)`."""
+    return f"{_UNKNOWN_LINE} ({function})"
+
+
+def function_without_line(line: object) -> str | None:
+    """Return the function that `unknown_line` was given, or None for any other value."""
+    prefix = f"{_UNKNOWN_LINE} ("
+    return line[len(prefix) : -1] if isinstance(line, str) and line.startswith(prefix) else None

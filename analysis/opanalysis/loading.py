@@ -1,5 +1,6 @@
 """Reads session directories and archives into a Dataset."""
 
+import itertools
 from collections.abc import Iterable
 
 from opanalysis.dataset import Dataset
@@ -8,6 +9,7 @@ from opanalysis.load import interruptions, missing
 from opanalysis.load.accounting import overlaps
 from opanalysis.load.defaults import alternatives
 from opanalysis.load.duplicates import stores_with_copies
+from opanalysis.load.job_records import refuse_several_clusters
 from opanalysis.load.planning import extents_of
 from opanalysis.load.preaggregation import fields_for
 from opanalysis.load.results import ReadResult, Request
@@ -57,9 +59,13 @@ def read_dataset(
     ):
         why_empty = f"none of those hosts is among the stored ones, {abbreviate(known)}"
         return Dataset([], [], coverage, symbolizer, warnings, why_empty, request.dimensions)
-    selected = selection.narrow(
-        result.aggregated.series(), list(result.distinct_keys.values()), recorded
-    )
+    records = [*itertools.chain(*coverage.records.values()), *coverage.partial_records]
+    for job in map(str, selection.values.get("job", ())):
+        refuse_several_clusters(job, (one.cluster for one in records if one.job == job))
+    # A job that only slept has a record, and others' samples say nothing about it.
+    only_slept = is_empty and "job" in selection.values and any(one.job for one in records)
+    examples = [] if only_slept else list(result.distinct_keys.values())
+    selected = selection.narrow(result.aggregated.series(), examples, recorded)
     symbolizer.note_kernels(coverage.spans)
     symbolizer.add_samples(selected, [store for store, _ in coverage.journals], coverage.images)
     # An event of another time, or of another job's session, does not belong in the header.
@@ -88,7 +94,7 @@ def _read_first(
             results.append(_read(request, choice, scheduler))
         except StoreError as error:
             errors.append(error)
-        if results and results[-1].aggregated.series():
+        if results and _has_answer(results[-1]):
             del results[:-1]
             break
     if not results:
@@ -101,6 +107,12 @@ def _read_first(
     elif local.alternative and not request.sessions and _may_answer(local, request.selection):
         notes.append(f"a recording of that time is left out: --session-dir {local.name} reads it")
     return result, notes
+
+
+def _has_answer(result: ReadResult) -> bool:
+    is_by_job = "job" in result.request.selection.values
+    records = itertools.chain(*result.coverage.records.values()) if is_by_job else ()
+    return bool(result.aggregated.series()) or any(record.job for record in records)
 
 
 def _may_answer(store: Source, selection: Selection) -> bool:

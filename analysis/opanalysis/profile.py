@@ -107,6 +107,12 @@ class Profile(Dataset):
         """Return functions with their callers and callees, as `opctl report --calls --json`."""
         return calls_report(self, symbol, threshold=threshold, limit=limit, inline=inline)
 
+    def summary(self) -> Report:
+        """Return the verdict on the one job or recording, as `opctl summary --json` prints it."""
+        from opanalysis.summary.report import summarise  # Other reports start sooner without it.
+
+        return summarise(self)
+
     def imbalance(
         self,
         across: str | None = None,
@@ -114,9 +120,14 @@ class Profile(Dataset):
         *,
         symbol: Globs = None,
         exclude_symbol: Globs = None,
+        inclusive: bool = False,
     ) -> Report:
-        """Return each row's spread over hosts or ranks, as `opctl report --imbalance --json`."""
-        return imbalance_report(self, across, by, SymbolFilter(symbol, exclude_symbol))
+        """Return each row's spread over hosts, ranks or threads, as `report --imbalance --json`.
+
+        `inclusive=True` compares the cost with all callees, which needs stacks.
+        """
+        passes = SymbolFilter(symbol, exclude_symbol)
+        return imbalance_report(self, across, by, passes, inclusive=inclusive)
 
 
 def load(
@@ -133,8 +144,11 @@ def load(
     user: Words = None,
     host: Words = None,
     job: Words = None,
+    cluster: str | None = None,
     pid: Words = None,
     cpu: Words = None,
+    rank: Words = None,
+    thread: Words = None,
     image_path: Paths = None,
     debug_file: Paths = None,
     debug_dir: Paths = None,
@@ -158,8 +172,11 @@ def load(
         user=user,
         host=host,
         job=job,
+        cluster=cluster,
         pid=pid,
         cpu=cpu,
+        rank=rank,
+        thread=thread,
     )
     warnings = Warnings()
     search = Search.of(image_path, debug_file, debug_dir, root, vmlinux, guest_kallsyms)

@@ -24,6 +24,7 @@ _GROUPS = {
         "stat": "count events in one command, some processes or some CPUs",
     },
     "Read a profile": {
+        "summary": "show where a job's core-hours went, and what to change",
         "report": "show where the time went",
         "annotate": "show samples beside source or assembly",
         "diff": "compare two profiles by symbol",
@@ -31,7 +32,7 @@ _GROUPS = {
         "archive": "pack a profile with its binaries, to read elsewhere",
         "import": "store a perf.data file or an OProfile session, to read like any other",
         "sessions": "list the stored sessions",
-        "jobs": "list the batch jobs that have samples",
+        "jobs": "list and rank batch jobs, with what each wasted",
         "verify": "check every stored file",
     },
     "Watch a running daemon": {

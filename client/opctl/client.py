@@ -178,6 +178,9 @@ class Client:
         """Return, for `opctl top`, the counts since the reply with that serial number."""
         return self._call({"command": "recent", "after": after, "image": _spellings(image)})
 
+    def _add_verdict(self, job: str, verdict: str) -> None:
+        self._call({"command": "verdict", "job": job, "verdict": verdict})
+
     def reset(self) -> None:
         """Empty the session `current`. Needs no daemon."""
         from opcore.store import layout, owned

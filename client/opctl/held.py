@@ -5,6 +5,7 @@ import contextlib
 import errno
 import math
 import os
+import resource
 import shutil
 import signal
 import time
@@ -13,6 +14,7 @@ from typing import NoReturn
 
 from opcore.errors import OpctlError
 from opcore.launching import original_environment, was_ignored
+from opcore.proc import io_counters
 from opcore.text import printable
 from opctl.streams import tell
 from opctl.witness import ALL_SIGNALS, Witness, is_stopped
@@ -36,7 +38,8 @@ class HeldCommand:
     """A forked child that waits to exec. Either `cancel` it, or `release` it and `wait`.
 
     Each signal that the command would have got alone reaches it once. `program` is the name
-    under which its death by a signal is reported.
+    under which its death by a signal is reported. Once it has ended, `returncode` is its status or
+    the negated signal, and `totals` are the kernel's, under the names of a job record.
     """
 
     def __init__(self, command: list[str], program: str = "opctl") -> None:
@@ -48,6 +51,8 @@ class HeldCommand:
         self.path = os.path.realpath(path)
         self._command, self._program = command, program
         self._status: int | None = None
+        self.returncode: int | None = None
+        self.totals: dict[str, int] = {}
         self._witness: Witness | None = None
         self._unrelayed: deque[tuple[float, int]] = deque()  # when each is due, and its number
         self._stop_signal: int | None = None
@@ -128,9 +133,10 @@ class HeldCommand:
             self._note(received)
         if self._witness:
             self._witness.close()
-        os.waitpid(self.pid, 0)
-        self._status = ending.si_status
+        self.totals = _reap(self.pid)
+        self._status = self.returncode = ending.si_status
         if ending.si_code != os.CLD_EXITED:
+            self.returncode = -ending.si_status
             self._status += 128
             self._tell_death(ending.si_status, has_dumped=ending.si_code == os.CLD_DUMPED)
         return True
@@ -142,6 +148,25 @@ class HeldCommand:
         elif number not in (signal.SIGINT, signal.SIGPIPE):  # Shells say nothing of these.
             cause = f"signal {number}: {signal.strsignal(number)}{' (core dumped)' * has_dumped}"
             tell(printable(f"{self._program}: {self._command[0]} was ended by {cause}"))
+
+
+def _reap(pid: int) -> dict[str, int]:
+    """Reap a child, and return its totals. Its I/O counters then become a part of the parent's."""
+    before = _own_io()
+    usage = os.wait4(pid, 0)[2]
+    # The child was a copy of this process until its exec, so a lower peak says nothing.
+    has_grown = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {name: count - before[name] for name, count in _own_io().items()} | {
+        "cpu_ns": round((usage.ru_utime + usage.ru_stime) * 1e9),
+        "page_faults": usage.ru_minflt + usage.ru_majflt,
+        "memory_peak_bytes": usage.ru_maxrss * 1024 * has_grown,
+    }
+
+
+def _own_io() -> dict[str, int]:
+    with contextlib.suppress(OSError):
+        return io_counters("self")
+    return {}
 
 
 def _take_default_action(number: int) -> None:

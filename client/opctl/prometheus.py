@@ -1,4 +1,4 @@
-"""The daemon's status in Prometheus's text format.
+"""The daemon's status, and the totals of jobs, in Prometheus's text format.
 
 A number that the tables here do not know becomes a gauge named after its place in the status, so
 that a newer daemon's figures reach a dashboard through an older client.
@@ -6,7 +6,7 @@ that a newer daemon's figures reach a dashboard through an older client.
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from opcore.errors import DaemonTimeout, DaemonUnavailable
@@ -54,15 +54,35 @@ def print_metrics(client: Client) -> None:
 
 def render(status: Mapping[str, Any] | None, session_dir: str) -> str:
     """Return the text of the metrics. `status` is None if no daemon answered."""
+    # The directory tells apart the daemons of one machine, whose files the collector merges.
+    return _text(_samples(status), {"session_dir": session_dir})
+
+
+def render_jobs(total: Mapping[str, Any]) -> str:
+    """Return the totals of a listing of jobs. No label names a job or a user, so they stay few."""
+    samples = [
+        _Sample("jobs", "Batch jobs in the listed time.", total["jobs"]),
+        _Sample("jobs_wasted_core_seconds", "What they wasted.", total["wasted_seconds"] or 0),
+    ]
+    for name, seconds in total["seconds"].items():
+        meaning = "Their allocations, by category."
+        samples.append(_Sample("jobs_core_seconds", meaning, seconds, {"category": name}))
+    for kind, seconds in total["findings"].items():
+        meaning = "What each kind of finding could save."
+        samples.append(_Sample("jobs_finding_core_seconds", meaning, seconds, {"kind": kind}))
+    return _text(samples, {})
+
+
+def _text(samples: Iterable[_Sample], shared_labels: Mapping[str, object]) -> str:
     families: dict[str, list[str]] = {}
-    for sample in _samples(status):
+    for sample in samples:
         name = f"opctl_{sample.name}"
         kind = "counter" if name.endswith("_total") else "gauge"
         lines = families.setdefault(name, [f"# HELP {name} {sample.help}", f"# TYPE {name} {kind}"])
-        # The directory tells apart the daemons of one machine, whose files the collector merges.
-        labels = {"session_dir": session_dir, **sample.labels}
+        labels = {**shared_labels, **sample.labels}
         text = ",".join(f'{label}="{_escape(str(value))}"' for label, value in labels.items())
-        lines.append(f"{name}{{{text}}} {sample.value + 0}")  # Adding makes a bool a number.
+        braces = f"{{{text}}}" if text else ""
+        lines.append(f"{name}{braces} {sample.value + 0}")  # Adding makes a bool a number.
     return "".join(f"{line}\n" for lines in families.values() for line in lines)
 
 

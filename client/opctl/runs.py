@@ -3,7 +3,7 @@
 import math
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from opcore.proc import start_ticks
 from opctl.held import next_signal
@@ -14,6 +14,9 @@ _POLL_SECONDS = 0.05
 
 class OpenEndedRun:
     """A run with no command. It lasts until a signal comes, or until all of `pids` have ended."""
+
+    returncode = None
+    totals: Mapping[str, int] = {}
 
     def __init__(self, pids: Sequence[int]) -> None:
         self._start_times = {pid: start_ticks(pid) for pid in pids}

@@ -26,6 +26,10 @@ class NotThereYet(UsageError):
     """A setting names something that does not exist, but may later, as it can during boot."""
 
 
+class NotRecorded(OpctlError):
+    """The samples lack a dimension that was asked for."""
+
+
 class DaemonUnavailable(OpctlError):
     """No daemon serves the session directory."""
 

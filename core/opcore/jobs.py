@@ -1,5 +1,6 @@
 """Batch jobs: which one a cgroup belongs to, and where the profiles of finished ones lie."""
 
+import contextlib
 import functools
 import os
 import pwd
@@ -15,13 +16,17 @@ _SCHEDULERS = (
     r"/slurm(?:_[^/]+)?/uid_\d+/job_(\d+)",
     # PBS under v2; PBS and Torque under v1, where the server's name follows.
     r"/pbs_jobs\.service/jobs/(\d+(?:\.\d+)?)",
-    r"/(?:pbs_jobs\.service/jobid|pbspro\.service/jobid|pbspro|torque)/(\d+(?:\[\d+\])?)\.[^/]+",
+    r"/(?:pbs_jobs|pbspro)\.service/jobid/(\d+(?:\[\d+\])?)\.[^/]+",
+    r"/(?:pbspro|torque)/(\d+(?:\[\d+\])?)\.[^/]+",
     r"/lsf/[^/]+/job\.(\d+(?:\[\d+\])?)\.[^/]+",
 )
 # systemd hands these to their user, who may then call a cgroup anything.
 _USERS_OWN = re.compile(r"/user@\d+\.service/")
 # An ID becomes the name of a folder.
 _ID = re.compile(r"\w[\w.+\[\]-]{0,63}", re.ASCII)
+_CLUSTER = re.compile(r"\w[\w-]{0,63}", re.ASCII)
+# The second is where slurmd puts it when it runs "configless".
+_SLURM_CONFIGS = "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -36,6 +41,57 @@ def job_of(cgroup: str, patterns: tuple[str, ...] = ()) -> str | None:
             if match and _ID.fullmatch(match[1] or ""):
                 return match[1]
     return None
+
+
+def may_hold_jobs(cgroup: str, patterns: tuple[str, ...] = ()) -> bool:
+    """Whether a job's cgroup could lie below this one, which is itself in no job."""
+    if _USERS_OWN.search(cgroup + "/") or job_of(cgroup, patterns):
+        return False
+    return cgroup == "/" or any(one.fullmatch(cgroup) for one in _ancestors(patterns))
+
+
+@functools.cache
+def _ancestors(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
+    """Return expressions for the cgroups above a job's: each pattern, up to each of its slashes."""
+    found = set()
+    for pattern in (*patterns, *_SCHEDULERS):
+        head = ""
+        for part in re.findall(r"/(?:\\.|\[\^?.[^\]]*\]|[^/])*", pattern):
+            if not _is_one_name(part):
+                found.add(f"{head}/.*")
+                break
+            found.add(head := head + part)
+    return [re.compile(expression, re.ASCII) for expression in sorted(found)]
+
+
+def _is_one_name(part: str) -> bool:
+    """Whether a part of a pattern, from one slash to the next, matches just one folder's name."""
+    try:
+        re.compile(part)
+    except re.error:  # A group goes on past the next slash.
+        return False
+    return not re.search(r"(?<!\\)\.[*+{]|\\[SDW]|\[\^(?!/)", part)
+
+
+def local_cluster(setting: str = "auto") -> str | None:
+    """Return the name of this machine's cluster: the setting, or else what Slurm calls it."""
+    if setting != "auto":
+        return None if setting == "none" else setting
+    names = [os.environ.get("SLURM_CLUSTER_NAME", "")]
+    for path in filter(None, (os.environ.get("SLURM_CONF"), *_SLURM_CONFIGS)):
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            names += re.findall(r"(?im)^[^#\n]*\bClusterName\s*=\s*\"?([^\s#\"]+)", file.read())
+    return next((name.lower() for name in names if _CLUSTER.fullmatch(name)), None)
+
+
+def check_cluster(name: object) -> str:
+    """Return a cluster's name in lower case, as Slurm has it, or raise UsageError."""
+    if not isinstance(name, str) or not _CLUSTER.fullmatch(name):
+        raise UsageError(
+            f"{str(name)[:80]!r} is not a cluster's name",
+            hint="use up to 64 letters, digits, _ and -, as in Slurm's ClusterName",
+        )
+    return name.lower()
 
 
 def check_id(job: object) -> str:

@@ -17,6 +17,14 @@ def start_ticks(pid: int) -> bytes | None:
     return None if state == b"Z" and int(threads) <= 1 else start_time
 
 
+def io_counters(pid: int | str) -> dict[str, int]:
+    """Return the calls and bytes of `read`, `write` and their like, with reaped children's."""
+    with open(f"/proc/{pid}/io", "rb", buffering=0) as file:
+        numbers = map(int, file.read().split()[1:8:2])
+    names = "read_bytes", "write_bytes", "read_calls", "write_calls"
+    return dict(zip(names, numbers, strict=True))
+
+
 def boot_id() -> str | None:
     try:
         with open("/proc/sys/kernel/random/boot_id") as file:

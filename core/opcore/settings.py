@@ -41,6 +41,7 @@ class Settings:
     bounded_sessions: tuple[str, ...] | None = None
     max_overhead: int = 0  # In millionths.
     job_pattern: tuple[str, ...] = ()
+    cluster: str = "auto"
     job_archives: str = "~/.opctl/jobs"
     max_job_archives: int | None = None
     allow_pause: str = "admins"
@@ -287,6 +288,12 @@ SETTINGS = {
         "the cgroup of a batch job that is not Slurm's, PBS's or LSF's, with its ID in brackets",
         lambda value: tuple(map(jobs.check_pattern, _words(value, "none"))),
         is_list=True,
+    ),
+    "cluster": Setting(
+        "NAME",
+        "the cluster's name, which keeps apart the jobs of clusters that share homes; or 'none' "
+        "(default: auto, which is Slurm's ClusterName)",
+        jobs.check_cluster,
     ),
     "job_archives": Setting(
         "DIR",

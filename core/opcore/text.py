@@ -108,3 +108,8 @@ def describe_reasons(
             meaning = meaning if are_totals_low else meaning.replace("are low", "may be low")
             lines.setdefault(label, []).append(f"{counters[name]:,} {meaning}")
     return [(label, ", ".join(parts)) for label, parts in lines.items()]
+
+
+def several(count: int, noun: str) -> str:
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"

@@ -14,7 +14,7 @@ from opcore.units import SECOND_NS
 
 DELETED = b" (deleted)"
 _PF_KTHREAD = 0x00200000
-_TICK_NS = SECOND_NS // os.sysconf("SC_CLK_TCK")
+TICK_NS = SECOND_NS // os.sysconf("SC_CLK_TCK")
 # The kernel gives an unmounted file system's number to the next.
 _MOUNT_CACHE_SECONDS = 10
 # File systems whose times come from another machine's clock.
@@ -56,10 +56,19 @@ class Stat(NamedTuple):
 
 
 def read_stat(pid: int) -> Stat:
-    fields = stat_fields(pid)
+    return parse_stat(stat_fields(pid))
+
+
+def parse_stat(fields: list[bytes]) -> Stat:
     suspended_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - time.monotonic_ns()
-    started_ns = (int(fields[19]) - round(suspended_ns / _TICK_NS)) * _TICK_NS
+    started_ns = (int(fields[19]) - round(suspended_ns / TICK_NS)) * TICK_NS
     return Stat(int(fields[1]), bool(int(fields[6]) & _PF_KTHREAD), max(started_ns, 1))
+
+
+def read_schedstat(pid: int, tid: int) -> tuple[int, int]:
+    """Return a thread's nanoseconds on a CPU, and those that it has waited for one."""
+    run_ns, wait_ns, _ = _read(f"/proc/{pid}/task/{tid}/schedstat").split()
+    return int(run_ns), int(wait_ns)
 
 
 def read_birth(pid: int) -> str:

@@ -13,6 +13,7 @@ from opctld.control.profiler import Profiler
 from opctld.control.queries import Queries
 from opctld.control.recording import Recording
 from opctld.flush.stagger import Stagger
+from opctld.jobs.monitor import JobMonitor
 from opctld.server.commands import Commands
 from opctld.server.control_thread import ControlThread
 from opctld.server.descriptor_passing import DescriptorServer
@@ -90,6 +91,8 @@ def serve(
                 threads.start("signals", lambda: threads.watch_signals(profiler, control))
             else:
                 threads.start("reader", descriptor_server.run)
+            if isinstance(profiler.jobs, JobMonitor):
+                threads.start("jobs", profiler.jobs.run)
         if manager:
             manager.ready(result)
             threads.start(

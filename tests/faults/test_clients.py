@@ -121,7 +121,7 @@ def test_user_over_their_cpu_share_holds_up_neither_others_nor_administrators(se
 def test_administrator_waits_for_one_dump_of_others_at_most(served):
     disk, order = threading.Event(), []
 
-    def dump(is_wanted):
+    def dump(is_wanted, owner):
         order.append("user" if is_wanted else "administrator")
         disk.wait()
         return 0
@@ -144,7 +144,7 @@ def test_administrator_waits_for_one_dump_of_others_at_most(served):
 )
 def test_commands_abandoned_in_a_hang_leave_room_for_status(served, uid, room):
     disk = threading.Event()
-    served.profiler.dump = lambda _: disk.wait()
+    served.profiler.dump = lambda *_: disk.wait()
     try:
         for _ in range(2 * room + 1):
             with served.connect(uid) as impatient:

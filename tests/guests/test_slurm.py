@@ -19,7 +19,6 @@ PACKAGES = "iproute2", "munge", "slurm-client", "slurmctld", "slurmd"
 PROGRAMS = [f"/usr/local/bin/{name}" for name in ("brief", "solver", "other")]
 # The filter spares the emulated CPU from reading every binary that Slurm and Python run.
 SETTINGS = [
-    'separate = ["rank"]',
     "frequency = 99",
     'image = ["/usr/local/*"]',
     'dependents = "none"',
@@ -68,6 +67,7 @@ class Node:
 @pytest.fixture(scope="module", params=["v2", "v1"])
 def node(request, booted_with_systemd, package, share):
     spin = compile_c(share / "slurm-spin", "spin.c")
+    unoptimised = compile_c(share / "slurm-stencil", "stencil.c", "-O0")
     deb = package("deb")
     with booted_with_systemd(*PACKAGES, cgroup_v1=request.param == "v1") as guest:
         kind = guest.run("stat -f -c %T /sys/fs/cgroup").strip()
@@ -76,6 +76,7 @@ def node(request, booted_with_systemd, package, share):
             dpkg -i {deb}
             useradd -m -u {ALICE} alice; useradd -m -u {BOB} bob; chmod 755 /home/*
             for path in {" ".join(PROGRAMS)}; do install {spin} $path; done
+            install {unoptimised} /usr/local/bin/stencil
             printf '%s\\n' {CGROUP_CONF} >/etc/slurm/cgroup.conf
             printf '%s\\n' {" ".join(SLURM_CONF.split())} >/etc/slurm/slurm.conf
             # Python starts slowly under emulation.
@@ -135,6 +136,49 @@ def test_each_owner_gets_the_profile_of_their_job(node):
     listed = {job["job"]: job["uid"] for job in store.json("jobs")["jobs"]}
     assert (listed[alices], listed[bobs]) == (ALICE, BOB)
     assert store.stored("cgroup", user=0).keys() == {"/system.slice/outside.service"}
+
+
+def test_owner_reads_the_verdict_on_the_login_side_and_the_admin_ranks_it(node):
+    def submit(script):
+        options = f"--parsable -n1 --mem=100 --wrap {shlex.quote(script)}"
+        return node.as_user("alice", f"sbatch {options}").strip()
+
+    def on_login_node(name, command):
+        """A login node has the homes, and no store."""
+        return node.as_user(name, f"OPCTL_SESSION_DIR=/nowhere opctl {command}")
+
+    slow = submit("timeout 25 stencil 999999999; true")
+    text = f"/home/alice/.opctl/jobs/{slow}/summary@rig.txt"
+    node.wait_for(f"[ -e {text} ]")
+    node.wait_for_hooks()
+    asleep = submit("sleep 10")
+    node.archive_of("alice", asleep)
+    node.wait_for_hooks()
+
+    summary = json.loads(on_login_node("alice", f"summary --json --job {slow}"))
+    assert (summary["job"], summary["cluster"], summary["user"]) == (slow, "rig", "alice")
+    assert (summary["cpus"], summary["is_running"]) == (1, False)
+    assert summary["elapsed_seconds"] > 25
+    assert sum(summary["seconds"].values()) == pytest.approx(summary["elapsed_seconds"])
+    assert summary["memory"]["limit_bytes"] == 100 << 20
+    assert 0 < summary["memory"]["peak_bytes"] < 100 << 20
+    assert summary["memory"]["oom_kills"] == 0
+    (finding,) = summary["findings"]
+    assert (finding["kind"], finding["evidence"]["function"]) == ("unoptimised-build", "relax")
+    assert node.run(f"stat -c '%U %a' {text}") == "alice 600\n"
+    assert "Rebuild stencil with -O2" in node.run(f"cat {text}")
+    with pytest.raises(GuestError, match="has no profile"):
+        on_login_node("bob", f"summary --job {slow}")
+
+    own = {row["job"]: row for row in json.loads(on_login_node("alice", "jobs --json"))["jobs"]}
+    assert (own[slow]["finding"], own[asleep]["samples"]) == ("unoptimised-build", 0)
+    assert own[asleep]["elapsed_seconds"] >= 10
+    store = node.copy_out("/var/lib/opctl")
+    (record,) = opctl.load(store, job=slow).coverage.records_of(slow)
+    assert "unoptimised-build" in record.verdict
+    ranked = {row["job"]: row for row in Opctl(store).json("jobs", "--sort", "wasted")["jobs"]}
+    for job in (slow, asleep):
+        assert ranked[job]["wasted_seconds"] == pytest.approx(own[job]["wasted_seconds"], abs=0.01)
 
 
 def test_job_that_asks_has_the_counters_until_it_ends(node):

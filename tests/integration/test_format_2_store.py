@@ -39,6 +39,7 @@ def blocks_in(store, pattern):
 
 def test_it_has_every_kind_of_file_block_column_entry_and_field(store):
     files = [path for path in (store / "samples").rglob("*") if path.is_file()]
+    files = [path for path in files if path.name != "complete"]  # It is empty.
     counted = [block.content() for block in blocks_in(store, "*.samples") if block.kind == 2]
     stored = {(one.kind, name) for one in read_entries(store) for name in one.encode()}
 
@@ -155,5 +156,6 @@ def test_job_records_are_found_by_job_and_by_day(store):
         assert reader.between(LATEST - DAY, LATEST - DAY + 1) == [finished]
 
     assert (reader.problems, finished.unknown) == ([], {})
-    superseded = [block.content() for block in blocks_in(store, "*.jobs") if block.sequence == 1]
+    firsts = (block for block in blocks_in(store, "*.jobs") if block.sequence % 2**32 == 1)
+    superseded = [block.content() for block in firsts]
     assert [content["job"] for content in superseded if content.get("is_running")] == ["4713"]

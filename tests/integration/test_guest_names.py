@@ -110,7 +110,7 @@ def test_only_the_guests_kernel_is_named_from_the_file(stored, saved):
     cli = stored(vm(7, at) | vm(7, at, "user") | counts("[hypervisor]", at))
 
     assert set(cli.stored("symbol,line", guest_kallsyms=saved(kallsyms()))) == {
-        (name, "??:0")
+        (name, f"??:0 ({name})")
         for name in ("schedule", f"[guest-user:7]+{min(at):#x}", f"[hypervisor]+{min(at):#x}")
     }
 

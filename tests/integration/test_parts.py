@@ -74,4 +74,5 @@ def test_the_listing_commands_see_every_part(shared):
     assert [(s["name"], s["samples"]) for s in printed("sessions")["sessions"]] == [("current", 70)]
     (job,) = printed("jobs")["jobs"]
     assert (job["samples"], job["hosts"]) == (70, ["node0", "node1", "node2"])
-    assert printed("verify") == {"ok": True, "files": 8, "problems": []}
+    # Each of the three parts also has a file of job records, their index and `complete`.
+    assert printed("verify") == {"ok": True, "files": 8 + 3 * 3, "problems": []}

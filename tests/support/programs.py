@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,12 @@ def hpcc_in(folder):
     example = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt").read_text()
     (folder / "hpccinf.txt").write_text(re.sub(r"(?m)^2( +[PQ]s)", r"1\1", example))
     return ["/usr/bin/hpcc"]
+
+
+def using_blas(name):
+    """Return an environment that picks one of Debian's: `blas`, the reference, or an OpenBLAS."""
+    folder = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}/{name}"
+    return os.environ | {"LD_LIBRARY_PATH": folder}
 
 
 def run(*command, **options):

@@ -26,6 +26,7 @@ class IdleProfiler:
     def __init__(self):
         self.settings = Settings()
         self.changes = []
+        self.recording = None
         self.flusher = SimpleNamespace(is_overdue=False)
         self.storage = self.collector = self
 
@@ -38,7 +39,7 @@ class IdleProfiler:
     def recent(self, after, is_wanted):
         return {"series": []}
 
-    def dump(self, is_wanted):
+    def dump(self, is_wanted, owner):
         return 0
 
     def start(self, options, config, **_):
@@ -51,7 +52,7 @@ class IdleProfiler:
     check_pauses = maintain
 
     def __getattr__(self, name):
-        is_change = name in ("stop", "reset", "save", "remove", "shut_down")
+        is_change = name in ("stop", "reset", "save", "remove", "shut_down", "add_verdict")
         return lambda *_, **__: self.changes.append(name) if is_change else None
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import opctl
-from tests.support.programs import compile_c, hpcc_in, run
+from tests.support.programs import compile_c, hpcc_in, run, using_blas
 
 pytestmark = pytest.mark.needs_perf
 
@@ -67,7 +67,7 @@ def test_stacks_reach_the_entry_and_shares_agree(cli, scratch, name, record_prop
     perf = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", PERF_RATE, "-o", data]
     perf += ["--call-graph", "dwarf,16384", "-m", "8M", "--", program, *arguments]
     options = "--event", "cpu-clock", "--frequency", OUR_RATE, "--callgraph", "dwarf"
-    cli("record", *options, "--image", program, "--", *perf, cwd=scratch)
+    cli("record", *options, "--image", program, "--", *perf, cwd=scratch, env=using_blas("blas"))
 
     stacks = list(perf_stacks(data, Path(program)))
     whole = [s for s in stacks if any(symbol.startswith(ENTRIES) for _, symbol in s)]

@@ -3,6 +3,7 @@
 import datetime
 import re
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from tests.support.checks import wait_until
 from tests.support.command import FREQUENCY, OPCTL
 from tests.support.metrics import checked_metrics
 from tests.support.programs import run
+from tests.support.stores import MINUTE
+from tests.support.verdicts import Job, write_jobs
 
 pytestmark = pytest.mark.needs_perf
 EXAMPLES = Path(__file__).parents[2] / "etc" / "cron"
@@ -182,3 +185,19 @@ def test_metrics_tell_of_a_missing_folder(job):
     status, mail = job("metrics", "absent")
 
     assert (status, "absent" in mail) == (1, True)
+
+
+def test_weekly_ranks_the_finished_jobs_and_gives_their_totals(cli, job, tmp_path):
+    yesterday_ns = (time.time_ns() // MINUTE - 24 * 60) * MINUTE
+    wasteful = Job("8", start=yesterday_ns).run("solve", 1).threads(1)
+    write_jobs(cli.session_dir, Job("7").threads(0), wasteful)
+
+    assert job("weekly", "the reports", tmp_path) == (0, "")
+
+    table, text = sorted((tmp_path / "the reports").iterdir())
+    assert [line.split(",")[0] for line in table.read_text().splitlines()] == ["job", "8"]
+    assert text.read_text().count("idle-cores") == 2
+    assert "opctl_jobs_wasted_core_seconds 1800.0" in (tmp_path / "opctl-jobs.prom").read_text()
+    status, complaint = job("weekly", "the reports", OPCTL_SESSION_DIR="/nowhere/*")
+    assert (status, "nothing matches" in complaint) == (1, True)
+    assert sorted((tmp_path / "the reports").iterdir()) == [table, text]

@@ -73,3 +73,23 @@ def test_exports_and_archives_have_the_numbers_of_the_report(cli, record, scratc
     archived = inclusive(opctl.load(archive=scratch / "run"))
     assert archived["relay"] == costs["relay"]
     assert "light" not in archived
+
+
+def test_annotate_has_the_inclusive_costs_of_the_report_at_the_calls(cli, record):
+    record("dwarf")
+    profile = opctl.load(cli.session_dir)
+
+    for name in ("main", "descend"):
+        (function,) = cli.json("annotate", "--source", "--assembly", name)["functions"]
+        rows = profile.rows("line", symbol=name)
+
+        by_line = {
+            f"{listing['file']}:{row['line']}": row["inclusive_samples"]
+            for listing in function["source"]
+            for row in listing["lines"]
+            if row["inclusive_samples"]
+        }
+        heaviest = max(function["assembly"], key=lambda row: row["inclusive_samples"])
+        assert function["inclusive_samples"] == inclusive(profile)[name]
+        assert heaviest["text"].startswith(("call", "bl"))
+        assert by_line == {row["line"]: row["inclusive_samples"] for row in rows}

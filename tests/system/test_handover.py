@@ -6,10 +6,12 @@ import pytest
 
 import opctl
 from opcore.store.bounds import Bounds
+from tests.support.checks import assert_refused
 from tests.support.command import ALICE, OPCTL
 from tests.support.maintenance import noise
 from tests.support.stores import MINUTE, NOON, counts, writing
 from tests.support.users import User
+from tests.support.verdicts import Job, write_jobs
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 
@@ -95,3 +97,27 @@ def test_only_a_new_store_bounds_the_archives_and_spares_those_from_before(node,
     left = {path.parent.name for path in top.glob("[0-9]*/*.tar.zst")}
     assert left == ({"7", "9", "10"} if is_new_store else {"7", "8", "9", "10"})
     assert {path.stat().st_uid for path in top.rglob("*")} == {ALICE}
+
+
+def test_summary_lies_beside_the_archives_and_clusters_stay_apart(scratch):
+    node = Node(scratch)
+    alice = User(ALICE, scratch, scratch / "nowhere", node.root.replacing)
+    for cluster, cores in (("alpha", 1), ("beta", 4)):
+        store = write_jobs(scratch / cluster, Job(owner=ALICE).run("solve", cores).threads(cores))
+        command = OPCTL, "handover", "--session-dir", store, "--job", 7, "--user", ALICE
+        result = node.root.run("env", f"SLURM_CLUSTER_NAME={cluster}", *command)
+        assert (result.returncode, result.stderr) == (0, "")
+
+    text = node.folder / "summary@alpha.txt"
+    assert (text.stat().st_uid, text.stat().st_mode & 0o777) == (ALICE, 0o600)
+    assert "Findings: idle-cores; could save 0.50 core-hours" in text.read_text()
+    assert "No findings" in (node.folder / "summary@beta.txt").read_text()
+    assert_refused(alice.attempt("summary", "--job", 7), 2, "alpha and beta", "--cluster")
+    assert alice.json("summary", "--job", 7, "--cluster", "alpha")["used_percent"] == 25
+    on_beta = alice.run("env", "SLURM_CLUSTER_NAME=beta", OPCTL, "summary", "--job", 7)
+    assert "100% used" in on_beta.stdout
+    rows = alice.json("jobs")["jobs"]
+    assert [(row["cluster"], row["cpu_seconds"]) for row in rows] == [
+        ("alpha", 600),
+        ("beta", 2400),
+    ]

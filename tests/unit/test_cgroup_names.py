@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
+from opcollect.accounting import job_cgroups
 from opcollect.perf import cgroups
-from opctld.control import pauses
 
 JOB = "/slurm/uid_1000/job_7"
 
@@ -30,7 +30,7 @@ def test_nesting_deeper_than_pythons_stack_is_walked(tmp_path, job):
         os.mkdir(folder)
     try:
         assert cgroups.CgroupNames().path_of(job) == JOB
-        assert pauses._job_folders(()) == {"7": [f"{tmp_path}{JOB}"]}
+        assert job_cgroups.find(()) == {"7": [f"{tmp_path}{JOB}"]}
     finally:
         for folder in reversed(folders):
             os.rmdir(folder)

@@ -281,7 +281,7 @@ def test_descriptors_that_are_never_taken_keep_their_connections_counted(store):
 def test_reader_gets_its_answers_while_the_control_thread_hangs(store):
     store.flush(many(3))
     hangs, disk = threading.Event(), threading.Event()
-    store.server.profiler.dump = lambda _: hangs.set() or disk.wait()
+    store.server.profiler.dump = lambda *_: hangs.set() or disk.wait()
     store.server.connect().sendall(protocol.encode({"command": "dump"}))
     try:
         assert hangs.wait(60)

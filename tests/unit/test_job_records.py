@@ -60,7 +60,7 @@ def listed(session, *arguments):
 def test_session_without_records_has_none_and_is_not_changed(session, jobs):
     job_files.append(session, [])
 
-    assert (found(session, 1), listed(session), jobs.exists()) == ([], [], False)
+    assert (found(session, 1), listed(session), os.listdir(jobs)) == ([], [], ["complete"])
 
 
 def test_later_record_supersedes_that_of_its_own_cluster_and_host_alone(session):
@@ -126,7 +126,7 @@ def test_lookup_reads_no_more_among_thousands_of_jobs_and_they_share_their_files
     assert many[0] <= 1.1 * few[0]
     assert many[1] <= 1.1 * few[1]
     assert len(listed(session)) == 5400
-    assert len(list(jobs.rglob("*"))) == 3
+    assert {path.name for path in jobs.rglob("*")} == {str(TODAY), "7.jobs", "complete", "index"}
 
 
 def test_span_opens_only_its_days_and_an_owner_only_their_files(session):
@@ -173,7 +173,7 @@ def test_malformed_record_is_refused_before_anything_is_written(session, jobs, f
     with pytest.raises(ValueError, match="malformed"):
         job_files.append(session, [record(1), record(2, **fields)])
 
-    assert not jobs.exists()
+    assert os.listdir(jobs) == ["complete"]
 
 
 def test_crash_at_any_byte_of_a_record_loses_no_other(session, jobs, tmp_path):
@@ -288,7 +288,7 @@ def test_days_go_once_they_are_older_than_the_retention_and_every_sample(store, 
     maintain(store, NOON + 10 * DAY, retention="2d")
 
     assert (listed(session), found(session, 1), found(session, 2)) == ([lasting], [], [lasting])
-    assert sorted(path.name for path in jobs.iterdir()) == [f"{TODAY + 8}", f"{TODAY + 9}", "index"]
+    assert sorted(os.listdir(jobs)) == [f"{TODAY + 8}", f"{TODAY + 9}", "complete", "index"]
     assert opctl.load(store.path).total == 1
 
 

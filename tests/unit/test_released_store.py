@@ -95,7 +95,8 @@ def test_it_is_sound_and_lists_its_sessions(store):
 
     verdict, sessions = cli.json("verify"), cli.json("sessions")["sessions"]
 
-    assert (verdict["ok"], verdict["files"], verdict["problems"]) == (True, 23, [])
+    of_jobs = sum(path.is_file() for path in store.glob("samples/*/jobs/**/*"))
+    assert (verdict["ok"], verdict["files"], verdict["problems"]) == (True, 23 + of_jobs, [])
     assert {one["name"]: (one["samples"], one["start"], one["end"]) for one in sessions} == {
         "current": (293, "2026-01-01T12:00:00Z", "2026-02-10T12:07:00Z"),
         "saved": (8, "2025-11-12T12:00:00Z", "2025-11-12T12:01:00Z"),

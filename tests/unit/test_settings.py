@@ -18,11 +18,11 @@ def test_shipped_config_documents_every_setting_with_its_default():
     values = tomllib.loads(re.sub(r"^#(?=\w+ = )", "", SHIPPED.read_text(), flags=re.MULTILINE))
 
     assert list(values) == list(SETTINGS)
-    assert Settings.parse(values | {"event": []}) == Settings()
+    assert Settings.parse(values | {"event": [], "separate": []}) == Settings()
 
 
-def test_shipped_config_leaves_the_hardware_counters_to_users():
-    assert read_config(str(SHIPPED)) == {"event": ["cpu-clock"]}
+def test_shipped_config_leaves_the_hardware_counters_to_users_and_records_ranks():
+    assert read_config(str(SHIPPED)) == {"event": ["cpu-clock"], "separate": ["rank"]}
 
 
 def test_settings_read_back_as_written():

@@ -49,7 +49,7 @@ def test_each_owner_has_a_folder_with_a_file_for_each_binary(directory):
     with writing(directory) as store:
         store.flush(SECOND)
 
-    files = (directory / "samples/current").glob("*/*")
+    files = (directory / "samples/current").glob("*/*.samples")
     names = {f"{path.parent.name}/{path.name.partition('-')[0]}" for path in files}
     assert names == {"0/a", "7/b", "unknown/c"}
 

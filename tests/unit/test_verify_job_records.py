@@ -23,8 +23,8 @@ def store(tmp_path):
 def test_sound_job_files_are_counted(store):
     result = verify(str(store))
 
-    # A journal and a sample file, each owner's records, and the index.
-    assert (result.files, result.problems) == (5, [])
+    # A journal and a sample file, the records of root and of each owner, the index and `complete`.
+    assert (result.files, result.problems) == (7, [])
 
 
 @pytest.mark.parametrize("name", ["8.jobs", "index"])

@@ -37,8 +37,10 @@ class Aggregation:
     """Groups a dataset's samples by the dimensions in `names`.
 
     Each offset is named once, so that summing any part of the series, such as one node's, is cheap.
-    `inclusive` and `trees` need `callers`. `detail` asks for more of each frame than the dimensions
-    do. Sampled code without lines brings a warning where they are asked for, unless it `is_quiet`.
+    The methods `inclusive` and `trees` need `callers`. The argument `inclusive` implies those, and
+    by line it also counts inlined code at its call. `detail` asks for more of each frame than the
+    dimensions do. Sampled code without lines brings a warning where they are asked for, unless it
+    `is_quiet`.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Aggregation:
         symbol_filter: SymbolFilter | None = None,
         *,
         callers: bool = False,
+        inclusive: bool = False,
         detail: Detail = Detail.IMAGE,
         is_quiet: bool = False,
     ) -> None:
@@ -61,10 +64,13 @@ class Aggregation:
         # Values are computed in this order, and then put in that of `names`.
         joined = [*self._of_series, *self._of_stack, *self._of_frame]
         self._arrange = None if joined == names else itemgetter(*map(joined.index, names))
+        if inclusive and Detail.LINE in detail_of(names):
+            # A line that calls an inlined function has that function's cost, as for any other call.
+            detail |= Detail.INLINED
         self.table = FrameTable(
             dataset,
             detail_of(names) | detail,
-            callers=callers or any(map(self._needs_tree, dataset.series)),
+            callers=callers or inclusive or any(map(self._needs_tree, dataset.series)),
             symbol_filter=symbol_filter,
             requires_lines=bool(detail_of(names) & _OF_INNERMOST) and not is_quiet,
         )

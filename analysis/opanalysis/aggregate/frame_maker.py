@@ -10,6 +10,7 @@ from opanalysis.aggregate.symbol_filter import SymbolFilter
 from opanalysis.dataset import Dataset
 from opanalysis.frames import Detail, Frame
 from opanalysis.symbols.demangle import source_name
+from opanalysis.symbols.fortran import is_fortran_source
 from opanalysis.symbols.function import Function
 from opanalysis.symbols.namer import Namer
 from opanalysis.symbols.source import SourceLocation
@@ -27,7 +28,7 @@ _NO_FUNCTION = Function("", ())
 
 def without_symbol(name: str, file: str = "") -> Function:
     """Return a function that has no symbol, such as an inlined one."""
-    return Function(name, (source_name(name),), None, file)
+    return Function(name, (source_name(name),), None, file, is_fortran_source(file))
 
 
 class FrameMaker:
@@ -51,6 +52,7 @@ class FrameMaker:
         )
         self.has_lines = Detail.LINE in detail
         self.has_addresses = Detail.ADDRESS in detail
+        self._has_next_function = Detail.NEXT_FUNCTION in detail
         self._has_inlined = Detail.INLINED in detail
         self._shows_inlined = bool(self._has_inlined or self.has_lines or self._filter)
         self._has_libdw = True
@@ -112,7 +114,10 @@ class FrameMaker:
         # The label of code without a name is an address, which belongs to one build.
         is_named = function is _NO_FUNCTION or (function.symbol and function.symbol.name)
         checksums = namer.checksums if namer and not is_named else ()
-        return Frame(label, image.path, image.build, False, "", 0, 0, 0, checksums, passes)
+        frame = Frame(label, image.path, image.build, False, "", 0, 0, 0, checksums, passes)
+        if self._has_next_function and namer and not is_named and function.symbol:
+            return frame._replace(next_function=namer.next_name(function.symbol))
+        return frame
 
     def _wants_dwarf(self, image: Image) -> bool:
         labels = self._labels.get(image.path)

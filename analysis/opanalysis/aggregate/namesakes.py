@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from opanalysis.symbols.folding import FOLDED
 from opanalysis.symbols.function import Function
 from opanalysis.symbols.source import SourceLocation
 from opcore.model.frames import SymbolicFunction
@@ -11,7 +12,7 @@ from opcore.model.frames import SymbolicFunction
 
 def is_folded(function: Function) -> bool:
     """Whether the linker has put several functions at this one's address."""
-    return function.name.endswith(" [folded]")
+    return function.name.endswith(FOLDED)
 
 
 def label_namesakes(builds: Iterable[Iterable[Function]]) -> dict[Function, str]:

@@ -2,8 +2,9 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
+from opanalysis.symbols.fortran import EXTERNAL_NAME
 from opanalysis.symbols.function import Function
 
 Globs = str | Iterable[str] | None
@@ -27,10 +28,13 @@ def base_names(name: str) -> tuple[str, str]:
 
 
 class SymbolFilter:
-    """Matches globs against everything that a function answers to. It is false without globs."""
+    """Matches globs against everything that a function answers to. It is false without globs.
+
+    Letter case does not matter for Fortran, as in the language itself.
+    """
 
     def __init__(self, wanted: Globs = None, unwanted: Globs = None) -> None:
-        self._wanted, self._unwanted = _matcher(wanted), _matcher(unwanted)
+        self._wanted, self._unwanted = _regex(wanted), _regex(unwanted)
         self.has_exclusions = bool(self._unwanted)
         self._verdicts: dict[tuple[Function, str], tuple[bool, bool]] = {}
 
@@ -42,8 +46,8 @@ class SymbolFilter:
         if (function, label) not in self._verdicts:
             names = {*_spellings(function), label or function.name}
             self._verdicts[function, label] = (
-                not self._wanted or any(map(self._wanted, names)),
-                bool(self._unwanted and any(map(self._unwanted, names))),
+                not self._wanted or _matches(self._wanted, names, function),
+                bool(self._unwanted) and _matches(self._unwanted, names, function),
             )
         return self._verdicts[function, label]
 
@@ -68,11 +72,17 @@ def _spellings(function: Function) -> Iterator[str]:
         scopes = base_names(name)[0].split("::")
         for first in range(len(scopes)):
             yield (tail := "::".join(scopes[first:]))
-            yield tail.partition(".")[0]
+            yield (stem := tail.partition(".")[0])
+            if function.is_fortran and EXTERNAL_NAME.fullmatch(stem):
+                yield stem[:-1]  # So `relax` also finds the OpenMP regions of `relax_`.
 
 
-def _matcher(given: Globs) -> Callable[[str], object] | None:
+def _matches(regex: str, names: Iterable[str], function: Function) -> bool:
+    return any(map(re.compile(regex, re.IGNORECASE if function.is_fortran else 0).fullmatch, names))
+
+
+def _regex(given: Globs) -> str:
     globs = [given] if isinstance(given, str) else list(given or ())
     # A name such as `operator[](int)` must match itself, though it reads as a glob.
     choices = [regex for glob in globs for regex in (fnmatch.translate(glob), re.escape(glob))]
-    return re.compile("|".join(choices)).fullmatch if choices else None
+    return "|".join(choices)

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
 
 from opanalysis.archives.writing import TAR_SUFFIX
+from opanalysis.load.job_archives import CLUSTER_MARK
 from opcore.atomic import replacing_at
 from opcore.errors import StoreError
 
@@ -27,17 +28,30 @@ class JobArchive(NamedTuple):
     written_ns: int
 
 
-def archive_name(host: str, since: int | None) -> str:
+def archive_name(host: str, since: int | None, cluster: str | None) -> str:
     """Return an archive's name. It has the start, since a requeued job may return to the node."""
-    return host + ("" if since is None else f".{since}") + TAR_SUFFIX
+    return host + ("" if since is None else f".{since}") + _mark(cluster) + TAR_SUFFIX
 
 
-def earlier_archives(uid: int, folder: str, host: str) -> list[JobArchive]:
+def summary_name(cluster: str | None) -> str:
+    return f"summary{_mark(cluster)}.txt"
+
+
+def is_summary(name: str) -> bool:
+    return bool(re.fullmatch(rf"summary(?:{CLUSTER_MARK}[\w-]+)?\.txt", name))
+
+
+def _mark(cluster: str | None) -> str:
+    return CLUSTER_MARK + cluster if cluster else ""
+
+
+def earlier_archives(uid: int, folder: str, host: str, cluster: str | None) -> list[JobArchive]:
     """Return this host's archives of a job, latest first.
 
     It looks with the user's rights, and only at names and times.
     """
-    pattern = re.compile(rf"{re.escape(host)}(?:\.([0-9]{{1,10}}))?{re.escape(TAR_SUFFIX)}")
+    ending = re.escape(_mark(cluster) + TAR_SUFFIX)
+    pattern = re.compile(rf"{re.escape(host)}(?:\.([0-9]{{1,10}}))?{ending}")
     found = []
     own_gid, own_groups = os.getegid(), os.getgroups()
     gid, groups = _groups_of(uid)
@@ -75,7 +89,7 @@ def _groups_of(uid: int) -> tuple[int, list[int]]:
 
 
 def write_private(source: BinaryIO, folder: str, name: str, replaced: Iterable[str]) -> None:
-    """Write an archive atomically, readable by this user alone.
+    """Write a file atomically, readable by this user alone.
 
     A symlink of that name is replaced, and not followed. The `replaced` archives are only renamed,
     since they may have samples that have expired here.

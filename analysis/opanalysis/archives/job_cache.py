@@ -11,6 +11,8 @@ from opcore import VERSION
 from opcore.atomic import replacing
 
 Rows = list[dict[str, Any]]
+# It rises when rows gain keys.
+_LAYOUT = 2
 
 
 class JobCache:
@@ -55,7 +57,7 @@ class JobCache:
 def key_of(job: str, archives: Collection[str]) -> str:
     """Return a job's cache key, which changes with any of its archives, and with each release."""
     states = [(s.st_ino, s.st_size, s.st_ctime_ns) for s in map(os.stat, archives)]
-    return _digest([VERSION, job, list(archives), states])
+    return _digest([VERSION, _LAYOUT, job, list(archives), states])
 
 
 def _digest(value: object) -> str:

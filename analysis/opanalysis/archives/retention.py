@@ -13,7 +13,7 @@ import time
 from collections import defaultdict
 from typing import BinaryIO, NamedTuple, Self
 
-from opanalysis.archives.handover import REPLACED_SUFFIX
+from opanalysis.archives.handover import REPLACED_SUFFIX, is_summary
 from opanalysis.archives.writing import TAR_SUFFIX
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
@@ -124,7 +124,7 @@ def _remove_job(jobs: Folder, entries: list[IndexEntry]) -> bool:
             ours = [name for name in names if _is_indexed(folder, name, digests)]
             if any(name.endswith(TAR_SUFFIX) for name in set(names) - set(ours)):
                 return False
-            for name in ours:
+            for name in (*ours, *filter(is_summary, folder.names())):
                 folder.remove(name)
     except StoreError:
         if jobs.has(job):  # Otherwise another node has just removed it.

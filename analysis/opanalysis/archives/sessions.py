@@ -10,6 +10,7 @@ from opanalysis.series import Series
 from opcore.model.images import Image
 from opcore.store.builder import SessionBuilder
 from opcore.store.entries import Close, Entry, Flush, Off, On, Unsampled
+from opcore.store.job_record import JobRecord
 from opcore.store.journal import Journal, Span
 
 # The other fields of `on` are left out: its filter names programs that may not have been selected.
@@ -26,8 +27,10 @@ _ON_FIELDS = (
 )
 
 
-def write_session(folder: str, series: list[Series], source: Journal) -> None:
-    """Write the series into a new session folder. `source` is the journal that they came with."""
+def write_session(
+    folder: str, series: list[Series], source: Journal, records: list[JobRecord]
+) -> None:
+    """Write series and records into a new session. `source` is the journal that they came with."""
     by_file: dict[tuple[int | None, Image], list[Series]] = defaultdict(list)
     for one in series:
         by_file[one.owner, one.image].append(one)
@@ -37,7 +40,17 @@ def write_session(folder: str, series: list[Series], source: Journal) -> None:
             when = one.start_ns, one.duration_ns
             builder.add(owner, image, *when, one.key, one.histogram, one.names)
         builder.flush()  # The builder copies the counts, so it gets one file's at a time.
-    builder.finish(_entries(series, source))
+    for record in records:
+        builder.add_job(record)
+    builder.finish(_entries(series, source) if series else _entries_of_sleep(records, source))
+
+
+def _entries_of_sleep(records: list[JobRecord], source: Journal) -> list[Entry]:
+    """Return one span for jobs that have no samples."""
+    start_ns, end_ns = min(one.start_ns for one in records), max(one.end_ns for one in records)
+    spans = [span for span in source.spans() if span.start_ns <= end_ns]
+    on = _on(spans[-1], set()) if spans else On(host=records[0].host, events=[])
+    return [on.replace(time_ns=start_ns, excerpt=True), Off(time_ns=end_ns), Close(time_ns=end_ns)]
 
 
 def _entries(series: list[Series], source: Journal) -> list[Entry]:

@@ -18,6 +18,7 @@ from opcore.errors import OpctlError, StoreError, UsageError, Withheld
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
 from opcore.store import access, kept, layout
+from opcore.store.journal import Journal
 
 TAR_SUFFIX = ".tar.zst"
 _OTHER_PACKINGS = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zip", ".zst", ".tzst")
@@ -36,7 +37,7 @@ def write_archive(dataset: Dataset, output: str, *, with_binaries: bool = True) 
             hint=f"end the name in {TAR_SUFFIX} for one file, or give a plain name for a folder",
         )
     staging.refuse_existing(output)
-    if not dataset.series:
+    if not (dataset.series or dataset.coverage.records):
         raise OpctlError(
             f"there is nothing to archive: {dataset.why_empty}",
             hint="check the selection with `opctl report`",
@@ -70,11 +71,14 @@ def _write_contents(root: str, dataset: Dataset, with_binaries: bool) -> None:
     sessions: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for series in dataset.series:
         sessions[series.store, series.session].append(_with_archived_images(series, archived))
+    records = dataset.coverage.records
+    sessions |= {source: [] for source in records if source not in sessions}
     # Sessions stay apart, because a journal can tell of only one host at a time.
     names = _unique_names([session for _, session in sessions])
     for source, name in zip(steps(sessions, "Writing samples"), names, strict=True):
         folder = f"{root}/{layout.SAMPLES}/{name}"
-        write_session(folder, sessions[source], dataset.coverage.journals[source])
+        journal = dataset.coverage.journals.get(source, Journal())
+        write_session(folder, sessions[source], journal, records.get(source, []))
         for store, image in referenced_images(sessions[source]):
             if manifest := manifests.get((store, image)):
                 top = f"{layout.SAMPLES}/{name.partition('/')[0]}/{snapshot.SOURCES}"

@@ -32,11 +32,14 @@ def sum_counters(
     read: list[Series],
     selected: list[Series],
     counted_spans: Sequence[Span] = (),
+    *,
+    is_indexed: bool = False,
 ) -> CounterTotals:
     """Sum one journal's counters over the time of the selected samples.
 
-    `read` has all its series of the requested time. Losses within `counted_spans` are left out,
-    since they were already counted from a copy of this journal.
+    `read` has all its series of the requested time, unless it `is_indexed` and so has only the
+    files of some jobs. Losses within `counted_spans` are left out, since they were already counted
+    from a copy of this journal.
     """
     since_ns, until_ns = _window(selection, read, selected)
     asked = journal.accounting(selection.since_ns, selection.until_ns)
@@ -49,13 +52,12 @@ def sum_counters(
         entries = [entry for entry in journal.entries if not _is_counted(entry, counted_spans)]
         counters = Journal(entries).accounting(since_ns, until_ns)
     if counted_spans or since_ns is not None or until_ns is not None:
-        counters["expired"] = 0
+        journaled, counters["expired"] = counters["stored"] - counters["expired"], 0
         if asked["expired"] and not counted_spans:
             absent = max(asked["stored"] - _total(read), 0)
             counters["expired"] = min(_expired(journal, selection, selected), absent)
-        counters["stored"] = counters["expired"] + _total(
-            [one for one in read if overlaps(one.start_ns, _end_ns(one), since_ns, until_ns)]
-        )
+        held = _total([s for s in read if overlaps(s.start_ns, _end_ns(s), since_ns, until_ns)])
+        counters["stored"] = counters["expired"] + max(held, journaled * is_indexed)
         is_wider |= counters["expired"] > 0
     _limit_unknown(counters, selected)
     truncations = [name for name in counters if name.startswith("truncated_")]

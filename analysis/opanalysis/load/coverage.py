@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from opanalysis.hosts import Hosts, in_order
 from opanalysis.load.accounting import CounterTotals, overlaps
+from opanalysis.load.job_records import distinct
 from opanalysis.load.snapshot import Identity
 from opanalysis.load.sources import Source
 from opanalysis.times import format_local
 from opcore.model.images import Image
 from opcore.store.extent import Extent
+from opcore.store.job_record import JobRecord
 from opcore.store.journal import Journal, Span
 from opcore.store.layout import CURRENT
 
@@ -38,6 +40,9 @@ class Coverage:
 
     `read_hosts` were sampling and `missing_hosts` were not. `hosts` are those of the selection.
     `members` has the event, host and rank of everything that ran a selected program.
+
+    `records` has the job records that the selection covers whole, by store and session, and
+    `partial_records` those of which it covers a part. They are read only where jobs are told apart.
     """
 
     def __init__(self) -> None:
@@ -56,6 +61,8 @@ class Coverage:
         self.read_hosts: set[str] = set()
         self.missing_hosts: set[str] = set()
         self.members: set[tuple[str, str | None, int | None]] = set()
+        self.records: dict[tuple[str, str], list[JobRecord]] = {}
+        self.partial_records: list[JobRecord] = []
 
     def add(
         self, store: str, name: str, journal: Journal, totals: CounterTotals, hosts: Hosts
@@ -101,12 +108,19 @@ class Coverage:
             self.stores[store] = list(dict.fromkeys([*self.stores.get(store, ()), *names]))
         self.snapshots |= other.snapshots
         self.journals |= other.journals
+        self.records |= other.records
+        self.partial_records += other.partial_records
         self.spans += other.spans
         self.extents += other.extents
         self.pauses += other.pauses
         self.counters += other.counters
         self.counter_names |= other.counter_names
         self.is_wider |= other.is_wider
+
+    def records_of(self, job: str | None) -> list[JobRecord]:
+        """Return the runs of a job on each host, or with None those of recordings."""
+        records = (record for listed in self.records.values() for record in listed)
+        return distinct(one for one in records if one.job == job)
 
     def describe_stores(self) -> list[dict[str, Any]]:
         """Return each store or archive that the profile is of, with its sessions."""

@@ -20,13 +20,21 @@ def sources_for(
     jobs = selection.values.get("job")
     if not jobs or session_dir is not None or archive or sessions:
         return find_sources(session_dir, archive, selection.hosts)
-    from opanalysis.load.job_archives import archives_by_job
+    from opanalysis.load.job_archives import (
+        archives_by_job,
+        by_cluster,
+        of_one_cluster,
+        own_cluster,
+    )
 
     found = archives_by_job(list(map(str, jobs)), selection.owners)
+    found = {job: of_one_cluster(job, paths, selection.cluster) for job, paths in found.items()}
     if not (paths := [path for listed in found.values() for path in listed]):
         return find_sources(None, None, selection.hosts)
     archives = find_sources(None, paths)
-    if not os.path.isdir(session_directory()):
+    clusters = by_cluster(paths).keys() - {None}
+    is_elsewhere = clusters and all(found.values()) and own_cluster() not in (None, *clusters)
+    if is_elsewhere or not os.path.isdir(session_directory()):
         return archives
     # The job may still be running on this node, or have come back to it.
     store = Source(session_directory(), False)

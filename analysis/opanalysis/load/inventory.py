@@ -1,21 +1,29 @@
 """Lists the sessions of a session directory, from their journals alone."""
 
+import contextlib
 from typing import NamedTuple
 
 from opanalysis.load.accounting import unexpired_samples
 from opanalysis.load.snapshot import Snapshot, read_snapshot
+from opcore.errors import StoreError
 from opcore.store import layout
 from opcore.store.folder import Folder
+from opcore.store.job_files import JobReader
+from opcore.store.job_record import JobRecord
 
 
 class SessionInfo(NamedTuple):
-    """A session's totals. `size` is in bytes, and `span` is when sampling began and ended."""
+    """A session's totals. `size` is in bytes, and `span` is when sampling began and ended.
+
+    `recordings` has the record of each command that was recorded into it.
+    """
 
     name: str
     samples: int
     size: int
     events: list[str]
     span: tuple[int, int] | None
+    recordings: list[JobRecord]
 
 
 def list_sessions(session_dir: str) -> list[SessionInfo]:
@@ -35,6 +43,7 @@ def _sum_parts(parts: list[SessionInfo]) -> SessionInfo:
         sum(part.size for part in parts),
         list(dict.fromkeys(event for part in parts for event in part.events)),
         (min(times), max(times)) if times else None,
+        [record for part in parts for record in part.recordings],
     )
 
 
@@ -52,4 +61,11 @@ def _describe_part(name: str, part: Folder) -> SessionInfo:
     spans = journal.spans()
     events = [event["name"] for span in spans for event in span.on.events]
     span = (spans[0].start_ns, spans[-1].end_ns) if spans else None
-    return SessionInfo(name, unexpired_samples(journal), journal.length + sum(sizes), events, span)
+    size = journal.length + sum(sizes)
+    return SessionInfo(name, unexpired_samples(journal), size, events, span, _recordings(part))
+
+
+def _recordings(part: Folder) -> list[JobRecord]:
+    with contextlib.suppress(StoreError):  # `opctl verify` reports that.
+        return JobReader(part).find(None)
+    return []

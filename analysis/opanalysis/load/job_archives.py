@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Collection
 
+from opanalysis.load.job_records import refuse_several_clusters
 from opcore import jobs
 from opcore.config import read_config
 from opcore.errors import OpctlError, StoreError, UsageError
@@ -11,16 +13,17 @@ from opcore.locations import RECORD_DIR, session_directory
 from opcore.settings import Settings
 
 _SUFFIX = ".tar.zst"
+CLUSTER_MARK = "@"
 
 
 def archives_by_job(
     job_ids: Collection[str], owners: Collection[int | None] = ()
 ) -> dict[str, list[str]]:
     """Return each job's archives. Fails for a job that has none, unless a store may have it."""
-    template = _template()
+    template = _settings().job_archives
     folders = {job: _folders(template, job, owners) for job in sorted(job_ids)}
     found = {
-        job: [path for folder, uid in listed for path in _archives_in(folder, uid)]
+        job: [path for folder, uid in listed for path in archives_in(folder, uid)]
         for job, listed in folders.items()
     }
     lacking = [job for job in found if not found[job]]
@@ -35,24 +38,49 @@ def archives_by_job(
     return found
 
 
+def by_cluster(archives: list[str]) -> dict[str | None, list[str]]:
+    """Group a job's archives by the cluster in their names."""
+    groups: dict[str | None, list[str]] = defaultdict(list)
+    for path in archives:
+        _, mark, cluster = os.path.basename(path).removesuffix(_SUFFIX).rpartition(CLUSTER_MARK)
+        groups[cluster if mark else None].append(path)
+    return groups
+
+
+def of_one_cluster(job: str, archives: list[str], wanted: str | None) -> list[str]:
+    """Return the archives of the `wanted` cluster, or else of the only one, or of this machine's.
+
+    Those that name no cluster are taken only where that leaves no doubt.
+    """
+    groups = by_cluster(archives)
+    if wanted is None and len(groups) > 1 and (wanted := own_cluster() or "") not in groups:
+        refuse_several_clusters(job, groups)
+        wanted = next(filter(None, groups))
+    return archives if wanted is None else groups.get(wanted) or groups.get(None, [])
+
+
+def own_cluster() -> str | None:
+    return jobs.local_cluster(_settings().cluster)
+
+
 def archived_jobs(owners: Collection[int | None] = (), since_ns: int | None = None) -> list[str]:
     """Return the jobs that have archives, apart from those that had ended by `since_ns`."""
     listed = set()
-    for any_job, uid in _folders(_template(), "0", owners):
+    for any_job, uid in _folders(_settings().job_archives, "0", owners):
         top = os.path.dirname(any_job)
         for name in _names_in(top):
             with contextlib.suppress(OSError, UsageError):
                 is_late = since_ns is None or os.stat(f"{top}/{name}").st_mtime_ns >= since_ns
-                if is_late and _archives_in(f"{top}/{jobs.check_id(name)}", uid):
+                if is_late and archives_in(f"{top}/{jobs.check_id(name)}", uid):
                     listed.add(name)
     return sorted(listed)
 
 
-def _template() -> str:
-    """Return the setting job_archives, or its default if the config file is private or wrong."""
+def _settings() -> Settings:
+    """Return the config file's settings, or the defaults if it is private or wrong."""
     with contextlib.suppress(UsageError):
-        return Settings.parse(read_config(None)).job_archives
-    return Settings().job_archives
+        return Settings.parse(read_config(None))
+    return Settings()
 
 
 def _folders(template: str, job: str, owners: Collection[int | None]) -> list[tuple[str, int]]:
@@ -64,7 +92,8 @@ def _folders(template: str, job: str, owners: Collection[int | None]) -> list[tu
     return folders
 
 
-def _archives_in(folder: str, uid: int) -> list[str]:
+def archives_in(folder: str, uid: int) -> list[str]:
+    """Return the archives in a job's folder, and refuse any that is not this user's or root's."""
     paths = [f"{folder}/{name}" for name in _names_in(folder) if name.endswith(_SUFFIX)]
     # In a shared folder such as /scratch, someone else may have taken the name first.
     for path in [folder, *paths] if paths else ():

@@ -35,6 +35,7 @@ def warnings_of(result: ReadResult) -> list[str]:
         warnings.append(f"{what} is left out: {error.message}")
     if result.aggregated.series():
         absent = result.request.selection.values.get("job", set()) - result.selected_jobs
+        absent -= {one.job for listed in result.coverage.records.values() for one in listed}
         warnings += [
             f"job {job} has no samples in what was read" for job in sorted(map(str, absent))
         ]

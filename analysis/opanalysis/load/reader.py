@@ -1,7 +1,6 @@
 """Reads one stored session. It needs no daemon and no lock."""
 
 import bisect
-import os
 from collections.abc import Callable, Collection, Iterator
 
 from opanalysis.progress import steps
@@ -41,11 +40,13 @@ def read_samples(
     since_ns: int | None = None,
     until_ns: int | None = None,
     owners: Collection[int | None] = (),
+    files: list[str] | None = None,
 ) -> Session:
     """Read the samples of one of `parts_of`.
 
     The caller reads the journal first, so that all that it commits is in the files by now. With
-    `owners`, damage to the files of other users is not reported.
+    `owners`, damage to the files of other users is not reported. With `files`, each
+    OWNER/NAME, no others are read.
     """
     session = Session(its_journal)
     journal_path = f"{folder.path}/{journal.FILE_NAME}"
@@ -53,7 +54,7 @@ def read_samples(
     spans = session.journal.spans()
     starts = [span.start_ns for span in spans]
     tombstones = session.journal.tombstones()
-    for owner, owner_folder, file_name in _sample_files(folder):
+    for owner, owner_folder, file_name in _sample_files(folder, files):
         path = f"{owner_folder.path}/{file_name}"
         problems = session.problems if not owners or owner in owners else []
         is_wanted = _slice_test(since_ns, until_ns, tombstones.get(owner, []))
@@ -111,8 +112,15 @@ def _slice_test(
     )
 
 
-def _sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:
-    listed = [(owner, folder.path, name) for owner, folder, name in layout.sample_files(session)]
-    for owner, path, name in steps(listed, "Reading samples"):
-        with session.folder(os.path.basename(path)) as folder:
+def _sample_files(
+    session: Folder, files: list[str] | None
+) -> Iterator[tuple[int | None, Folder, str]]:
+    if files is None:
+        listed = [(owner, name) for owner, _, name in layout.sample_files(session)]
+    else:
+        present = layout.owner_names(session)
+        pairs = (path.split("/") for path in files)
+        listed = [(layout.owner_of(owner), name) for owner, name in pairs if owner in present]
+    for owner, name in steps(listed, "Reading samples"):
+        with session.folder(layout.owner_folder(owner)) as folder:
             yield owner, folder, name

@@ -14,6 +14,7 @@ from opanalysis.stacks import CALLGRAPH_CURE, has_stacks, passing_through
 from opanalysis.times import Time, parse_span_ns
 from opcore import patterns
 from opcore.errors import OpctlError, UsageError
+from opcore.jobs import check_cluster
 from opcore.model.images import kind_of
 from opcore.text import split_events
 from opcore.units import parse_numbers
@@ -66,6 +67,7 @@ class Selection(NamedTuple):
     since_ns: int | None = None
     until_ns: int | None = None
     any_job: bool = False
+    cluster: str | None = None
 
     @property
     def is_historical(self) -> bool:
@@ -77,6 +79,11 @@ class Selection(NamedTuple):
     def picks_samples(self) -> bool:
         """Whether it selects by anything but time and host."""
         return any((self.image, self.through, self.events, self.owners, self.values, self.any_job))
+
+    @property
+    def picks_within_jobs(self) -> bool:
+        """Whether it may leave out a part of a job's time on a host, apart from by time."""
+        return any((self.image, self.through, self.values.keys() - {"job"}))
 
     @classmethod
     def of(
@@ -91,6 +98,9 @@ class Selection(NamedTuple):
         job: Words,
         pid: Words,
         cpu: Words,
+        rank: Words = None,
+        thread: Words = None,
+        cluster: Words = None,
         through: Paths = None,
         at: Time = None,
     ) -> "Selection":
@@ -99,9 +109,15 @@ class Selection(NamedTuple):
             "job": set(words_of(job)),
             "pid": set(parse_numbers(words_of(pid))),
             "cpu": set(parse_numbers(words_of(cpu))),
+            "rank": set(parse_numbers(words_of(rank))),
+            "thread": set(parse_numbers(words_of(thread))),
         }
         since_ns, until_ns = parse_span_ns(since, until, at)
+        clusters = set(map(check_cluster, words_of(cluster)))
+        if len(clusters) > 1:
+            raise UsageError("only one cluster can be selected", hint="give one, or none for all")
         return cls(
+            cluster=next(iter(clusters), None),
             image=_path_test(image),
             through=_path_test(through),
             events=words_of(event, split_events),

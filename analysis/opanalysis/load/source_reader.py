@@ -6,6 +6,14 @@ from functools import partial
 from opanalysis.load.accounting import overlaps, sum_counters
 from opanalysis.load.coverage import Coverage
 from opanalysis.load.duplicates import Deduplicated, SessionSlices, without_duplicates
+from opanalysis.load.job_records import (
+    Whereabouts,
+    is_of_other_cluster,
+    is_selected,
+    is_whole,
+    read_records,
+    whereabouts,
+)
 from opanalysis.load.planning import Plan, group_sources, plan_history
 from opanalysis.load.reader import parts_of, read_samples
 from opanalysis.load.results import Failure, ReadResult, Request, merge_results
@@ -16,7 +24,11 @@ from opanalysis.series import Series
 from opcore.errors import StoreError
 from opcore.store import layout
 from opcore.store.folder import Folder
+from opcore.store.job_files import has_records
+from opcore.store.job_query import JobAnswer
 from opcore.store.journal import Journal
+
+_Window = tuple[int | None, int | None]
 
 
 def read_sources(request: Request, sources: list[Source]) -> ReadResult:
@@ -110,7 +122,13 @@ class _Reader:
 
     def _read(self, name: str, path: str, folder: Folder) -> None:
         result, selection = self.result, self._selection
-        journal = layout.read_journal(folder)
+        # Records are read after the journal, so that they list the files of all that it commits.
+        early = layout.read_journal(folder) if name == layout.CURRENT else None
+        answer, place = self._look_up_jobs(name, folder)
+        if place.files == [] and not (answer.records or early):
+            result.has_samples = True
+            return
+        journal = early or layout.read_journal(folder)
         spans = journal.spans()
         result.known_hosts |= (hosts := {span.on.host for span in spans})
         is_sound = bool(spans) and not journal.damage
@@ -124,9 +142,14 @@ class _Reader:
         if is_sound and self._is_history and name != layout.CURRENT and not sampling:
             self._add_coverage(result.unselected, name, path, journal, Deduplicated([], [], []), [])
             return  # Its last slice may reach into that time, but none of its samples does.
-        session = read_samples(self._store, path, folder, journal, *self._window, selection.owners)
-        result.problems += [text.replace(self._store, self._label) for text in session.problems]
-        result.has_samples |= bool(session.images)
+        window = _intersection(self._window, (place.since_ns, place.until_ns))
+        owners = selection.owners
+        session = read_samples(self._store, path, folder, journal, *window, owners, place.files)
+        problems = *session.problems, *answer.problems
+        result.problems += [text.replace(self._store, self._label) for text in problems]
+        result.has_samples |= bool(session.images) or place.files is not None
+        if foreign := {r.job for r in answer.records if is_of_other_cluster(r, selection)}:
+            session.series = [one for one in session.series if one.key.job not in foreign]
         result.sampled_hosts |= sampling | {one.host for one in session.series if one.host}
         result.coverage.images |= dict.fromkeys(session.images, self._store)
         unique = self._deduplicate(name, journal, session.series)
@@ -134,8 +157,28 @@ class _Reader:
         # Without samples, a session may still tell that those of the time were lost or filtered.
         is_asked = not selection.picks_samples and (sampling or not selection.is_historical)
         has_share = selected or (is_asked and not session.series)
-        coverage = result.coverage if has_share else result.unselected
-        self._add_coverage(coverage, name, path, journal, unique, selected)
+        records = [one for one in answer.records if one.is_measured and is_selected(one, selection)]
+        records = [record for record in records if record.overlaps(*self._window)]
+        if not selected and (selection.picks_samples or selection.is_historical):
+            records = [record for record in records if record.job is not None]
+        if whole := [record for record in records if is_whole(record, selection)]:
+            result.coverage.records[self._store, path] = whole
+        result.coverage.partial_records += [r for r in records if not is_whole(r, selection)]
+        is_recorded = whole and "job" in selection.values
+        coverage = result.coverage if has_share or is_recorded else result.unselected
+        self._add_coverage(coverage, name, path, journal, unique, selected, place != Whereabouts())
+
+    def _look_up_jobs(self, name: str, folder: Folder) -> tuple[JobAnswer, Whereabouts]:
+        """Read the job records if the report can use them, and say which samples need reading."""
+        selection, fields = self._selection, self.result.request.dimensions
+        is_by_job = "job" in selection.values
+        if not (is_by_job or selection.cluster or fields is None or "job" in fields):
+            return JobAnswer([], False, []), Whereabouts()
+        answer = read_records(folder, selection, is_saved=name != layout.CURRENT)
+        if is_by_job and not answer.records and not self._source.is_optional:
+            # Where no sample has a job, reading them tells the user why.
+            is_by_job = name != layout.CURRENT or has_records(folder) or folder.descriptor < 0
+        return answer, whereabouts(answer) if is_by_job else Whereabouts()
 
     def _deduplicate(self, name: str, journal: Journal, series: list[Series]) -> Deduplicated:
         if self.sessions_read is None:
@@ -160,10 +203,19 @@ class _Reader:
         journal: Journal,
         unique: Deduplicated,
         selected: list[Series],
+        is_indexed: bool = False,
     ) -> None:
         selection = self._selection
-        totals = sum_counters(journal, selection, unique.series, selected, unique.counted_spans)
+        totals = sum_counters(
+            journal, selection, unique.series, selected, unique.counted_spans, is_indexed=is_indexed
+        )
         coverage.add(self._store, path, journal, totals, selection.hosts)
         coverage.note_session(self._label, name)
         if self.result.request.dimensions is not None or coverage is self.result.unselected:
             coverage.forget_flushes(self._store, path)
+
+
+def _intersection(one: _Window, other: _Window) -> _Window:
+    starts = [start for start, _ in (one, other) if start is not None]
+    ends = [end for _, end in (one, other) if end is not None]
+    return max(starts, default=None), min(ends, default=None)

@@ -24,7 +24,13 @@ def render(annotation: _Part, *, full_names: bool = False) -> list[str]:
     if not annotation["total"]:
         return [*lines, "", printable(f"There are 0 samples: {annotation['why_empty']}.")]
     events = [event["name"] for event in annotation["events"] if event["samples"]]
-    titles = [title for event in events for title in (event if events[1:] else "samples", "%")]
+    has_calls = any("inclusive_counts" in function for function in annotation["functions"])
+    titles = [
+        title
+        for event in events
+        for cost in (("self", "inclusive") if has_calls else ("",))
+        for title in (f"{event if events[1:] else ''} {cost}".strip() or "samples", "%")
+    ]
     images = image_labels(annotation["functions"], short=False)
     body: list[_Line] = [(list(map(printable, titles)), "")]
     for function in annotation["functions"]:
@@ -50,9 +56,19 @@ def render(annotation: _Part, *, full_names: bool = False) -> list[str]:
 
 def _margin(part: _Part, events: list[str]) -> list[str]:
     cells: list[str] = []
-    for counts in map(part["counts"].get, events):
+    costs = [part[key] for key in ("counts", "inclusive_counts") if key in part]
+    for counts in (cost.get(event) for event in events for cost in costs):
         cells += (f"{counts['samples']:,}", f"{counts['percent']:.2f}") if counts else ("", "")
     return cells
+
+
+def _calls(row: _Part, named: _Shortener) -> str:
+    """Return a note that names what a line or an instruction calls most."""
+    names = [call["symbol"].removesuffix("@plt") for call in row.get("calls", ())]
+    names = list(dict.fromkeys(names))
+    if not names or names == [(row.get("target") or "").removesuffix("@plt")]:
+        return ""
+    return f"  [calls {named(names[0])}{f' and {len(names) - 1} more' if names[1:] else ''}]"
 
 
 def _shown_path(file: str | None, found_at: str | None) -> str:
@@ -64,13 +80,14 @@ def _shown_path(file: str | None, found_at: str | None) -> str:
 
 def _source(function: _Part, events: list[str], named: _Shortener) -> Iterator[_Line]:
     minor = 0
+    cost = "inclusive_counts" if "inclusive_counts" in function else "counts"
     for listing in function["source"]:
         path = _shown_path(listing["file"], listing["found_at"])
         if not listing["inlined"]:
             yield [], f"  {path}"
         elif any(
-            counts["events"] >= _MINOR_SHARE * function["counts"][event]["events"]
-            for event, counts in listing["counts"].items()
+            counts["events"] >= _MINOR_SHARE * function[cost][event]["events"]
+            for event, counts in listing[cost].items()
         ):
             calls = ", ".join(map(os.path.basename, listing["called_from"])) or "an unknown line"
             yield [], ""
@@ -85,6 +102,8 @@ def _source(function: _Part, events: list[str], named: _Shortener) -> Iterator[_
                 yield [], f"{'...':>7}"
             previous = row["line"]
             text = (row["text"] or "").expandtabs() if previous else "(code without a line)"
+            if note := _calls(row, named):
+                text = (text.rstrip() + note) if text else note.lstrip()
             yield _margin(row, events), f"{previous or '':>7}  {text}"
     if minor:
         yield [], f"  ({minor} more inlined, each under {_MINOR_SHARE:.0%} of it; --json has all)"
@@ -98,6 +117,7 @@ def _assembly(instructions: list[_Part], events: list[str], named: _Shortener) -
             previous = place
             yield [], f"  {_origin(row, named)}"
         target = f" <{named(row['target'])}>" if row["target"] else ""
+        target += _calls(row, named)
         yield _margin(row, events), f"    {row['address']:>{width}}  {row['text']}{target}"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opanalysis.render.columns import align
+from opanalysis.render.quantities import format_elapsed
 from opanalysis.render.table import cell, header
 from opanalysis.reports.diff.comparison import Comparison
 from opanalysis.reports.diff.views import COST, SHARE
@@ -21,7 +22,7 @@ def render(
     comparison: Comparison, *, full_names: bool = False, is_filtered: bool = False
 ) -> list[str]:
     """Return the lines of a comparison. `is_filtered` says that a symbol filter chose the rows."""
-    lines, view = [], comparison["view"]
+    lines, view = _elapsed(comparison), comparison["view"]
     for side in ("old", "new"):
         lines.append(f"{side.capitalize() + ':':<10}{printable(comparison[side]['source'])}")
         lines += [*header(comparison[side] | {"hidden": comparison["hidden"] or is_filtered}), ""]
@@ -36,6 +37,15 @@ def render(
         aligned = align(table, range(len(_TITLES[view])))
         lines += [printable(f"Total {event}: {costs}"), "", *aligned, ""]
     return [*lines, *_legend(comparison, is_filtered)]
+
+
+def _elapsed(comparison: Comparison) -> list[str]:
+    """Return the change in elapsed time. Samples miss any time in which nothing ran."""
+    old, new = (comparison[side]["elapsed_seconds"] for side in ("old", "new"))
+    if not (old and new):
+        return []
+    change = f"{new - old:+,.2f} s, {100 * (new / old - 1):+,.1f}%"
+    return [f"{'Elapsed:':<10}{format_elapsed(old)} to {format_elapsed(new)}: {change}", ""]
 
 
 def _total(side: dict[str, Any], name: str) -> int:

@@ -8,7 +8,7 @@ from opanalysis.dimensions import user_name
 from opanalysis.hosts import abbreviate
 from opanalysis.reports.rows import Report
 from opanalysis.times import format_local
-from opcore.text import describe_event, describe_reasons, printable
+from opcore.text import describe_event, describe_reasons, printable, several
 
 _LONGEST_NODE_SET = 80
 _MOST_LISTED = 3
@@ -96,8 +96,3 @@ def _describe_pauses(pauses: list[dict[str, Any]]) -> str:
     parts = [f"{several(len(ended), 'time')}, for {sum(ended):,.1f} s"] if ended else []
     parts += [f"since {format_local(pause['start'])}" for pause in pauses if not pause["end"]][:1]
     return f"{', and '.join(parts)}; nothing is sampled while the counters are lent out"
-
-
-def several(count: int, noun: str) -> str:
-    ending = "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{'' if count == 1 else ending}"

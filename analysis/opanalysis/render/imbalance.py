@@ -4,6 +4,7 @@ from opanalysis.render import table
 from opanalysis.render.columns import align
 from opanalysis.reports.rows import Row
 from opcore.model.events import is_clock
+from opcore.text import printable
 from opcore.units import SECOND_NS
 
 _NUMBERS = ("min", "mean", "max", "excess")
@@ -27,12 +28,14 @@ def render(report: table.Report, *, full_names: bool = False) -> list[str]:
     for whole in report["wholes"]:
         event = whole["event"]
         amount = f"Seconds of {event}" if is_clock(event) else f"Counts of {event}"
+        amount += ", with callees," if report["inclusive"] else ""
         rows = [
             ["%", *_NUMBERS, "outlier", *names],
             _numbers(whole, report) + [("(all)" if i == 0 else "") for i in range(len(names))],
             *(_numbers(r, report) + labels(r) for r in report["rows"] if r["event"] == event),
         ]
-        title = f"{amount} for each of {whole['units']:,} {across}s:"
+        title = f"{amount} for each of {whole['units']:,} {across}s"
+        title += printable(f" of {report['program']}:") if across == "thread" else ":"
         lines += ["", title, *align(rows, right=range(1 + len(_NUMBERS)))]
     lines += ["", "The excess is max - mean. An outlier with * is beyond sampling noise."]
     return lines + table.footer(report["hidden"], [whole["event"] for whole in report["wholes"]])
@@ -50,6 +53,12 @@ def _outlier(row: Row, report: table.Report) -> str:
     name = str(row["outlier"])
     if report["across"] == "rank":
         name = f"rank {name}"
-        name += f" on {row['outlier_host']}" if "hosts" in report and row["outlier_host"] else ""
-    side = "high" if row["outlier"] == row["max_at"] else "low"
+    elif report["across"] == "thread":
+        name = f"thread {name}" + (f" ({row['outlier_name']})" if row["outlier_name"] else "")
+        name += "" if row["outlier_rank"] is None else f" of rank {row['outlier_rank']}"
+    name += f" on {row['outlier_host']}" if "hosts" in report and row.get("outlier_host") else ""
+    is_high = row["outlier"] == row["max_at"]
+    if row["min_at"] == row["max_at"]:  # Threads of two hosts may have one id.
+        is_high = row["max"] - row["mean"] >= row["mean"] - row["min"]
+    side = "high" if is_high else "low"
     return f"{name} {side}{' *' if row['is_significant'] else ''}"

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from opanalysis.dimensions import FrameDimension, of_scope
-from opanalysis.frames import UNKNOWN_LINE
+from opanalysis.frames import function_without_line
 from opanalysis.render.columns import align
 from opanalysis.render.table import (
     Report,
@@ -107,7 +107,7 @@ def _cost(row: Row, prefix: str = "") -> list[str]:
 def _name(row: Row, full_names: bool, places: Sequence[str] = ()) -> str:
     words = [cell(row, "symbol", full_names)]
     words += [f"({mark})" for mark in ("inlined", "recursive") if row.get(f"is_{mark}")]
-    if (line := row.get("line")) not in (None, UNKNOWN_LINE):
+    if (line := row.get("line")) and function_without_line(line) is None:
         words.append(f"at {line if full_names else os.path.basename(line)}")
     words += [str(row[name]) for name in places if name != "line" and row[name] is not None]
     return " ".join(words)

@@ -4,13 +4,14 @@ import os
 from collections import defaultdict
 
 from opanalysis.dimensions import detail_of
+from opanalysis.frames import function_without_line, unknown_line
 from opanalysis.render.columns import align
-from opanalysis.render.header import header, several
+from opanalysis.render.header import header
 from opanalysis.reports.rows import Report, Row, name_columns
 from opanalysis.reports.view import has_inclusive, lines_of
 from opanalysis.symbols.demangle import shorten
 from opanalysis.times import format_local
-from opcore.text import printable
+from opcore.text import printable, several
 
 __all__ = [
     "Report",
@@ -100,6 +101,8 @@ def cell(row: Row, name: str, full_names: bool) -> str:
         return "-"
     if name in ("symbol", "inlined") and not full_names:
         return shorten(value)
+    if name == "line" and not full_names and (function := function_without_line(value)):
+        return unknown_line(shorten(function))
     return format_local(value) if name == "time" else str(value)
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from opanalysis.aggregate import Aggregation, Detail, SymbolFilter, Values
+from opanalysis.aggregate import Aggregation, SymbolFilter, Values
 from opanalysis.dataset import Dataset
-from opanalysis.dimensions import FrameDimension, detail_of, of_scope
+from opanalysis.dimensions import FrameDimension, of_scope
 from opanalysis.reports.rows import Report, Row, RowNames, Total, build_of, warnings_about
 from opanalysis.reports.timeline import describe_gaps, divide
 from opanalysis.reports.view import View
@@ -38,9 +38,7 @@ class FlatReport:
         callers = bool(inclusive)
         if inclusive is None:  # Without a dimension of frames, it would equal the own cost.
             callers = bool(of_scope(FrameDimension, names)) and has_stacks(profile.series)
-        # A line that calls an inlined function has that function's cost, as for any other call.
-        detail = Detail.INLINED if callers and Detail.LINE in detail_of(names) else Detail.IMAGE
-        aggregation = Aggregation(profile, names, symbol_filter, callers=callers, detail=detail)
+        aggregation = Aggregation(profile, names, symbol_filter, inclusive=callers)
         self._images: dict[_Label, set[str]] = defaultdict(set)
         self._builds: dict[Image, str | None] = {}
         own: dict[_Label, list[int]] = defaultdict(lambda: [0, 0])

@@ -1,8 +1,8 @@
-"""How unevenly each function's cost falls on the hosts or the ranks."""
+"""How unevenly each function's cost falls on the hosts, the ranks or the threads."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from opanalysis.aggregate import Aggregation, SymbolFilter, Values
 from opanalysis.dataset import Dataset
@@ -11,17 +11,25 @@ from opanalysis.hosts import abbreviate, in_order
 from opanalysis.progress import steps
 from opanalysis.reports.rows import Report, Row, build_of, warnings_about
 from opanalysis.reports.view import View
+from opanalysis.reports.workers import THREAD_DIMENSIONS, Thread, Workers, find_workers
 from opanalysis.series import Series
 from opcore.errors import OpctlError, UsageError
+from opcore.model.images import Image
 
-UNITS = ("host", "rank")
+UNITS = ("host", "rank", "thread")
 # What a profile must keep for this, beside the dimensions of the rows.
 NEEDED_DIMENSIONS = ("host", "rank", "job")
 SPREAD_COLUMNS = ("min", "mean", "max", "excess", "min_at", "max_at", "outlier", "is_significant")
+# The keys that say more of an outlier.
+OUTLIER_COLUMNS = {
+    "host": (),
+    "rank": ("outlier_host",),
+    "thread": ("outlier_host", "outlier_rank", "outlier_name"),
+}
 # The chance that sampling alone makes any row of a report significant.
 _FALSE_ALARMS = 0.01
 
-Unit = str | int
+Unit = str | int | Thread
 # What tells the rows of an event apart: values and build.
 Label = tuple[Values, str | None]
 
@@ -34,12 +42,28 @@ def units_of(profile: Dataset, across: str, event: str | None = None) -> list[Un
     return [*sorted({rank for _, _, rank in members if rank is not None})]
 
 
+def series_by_unit(profile: Dataset, across: str, event: str) -> dict[Unit, list[Series]]:
+    """Return the series of one event for each host or rank, in order."""
+    unit_of = of_scope(SeriesDimension)[across].value
+    found: dict[object, list[Series]] = defaultdict(list)
+    for series in profile.series:
+        if series.key.event == event:
+            found[unit_of(series)].append(series)
+    return {unit: found[unit] for unit in units_of(profile, across, event)}
+
+
+def several_of(profile: Dataset) -> str | None:
+    """Return "rank" if the samples are of several ranks, or else "host" if of several hosts."""
+    return next((across for across in ("rank", "host") if units_of(profile, across)[1:]), None)
+
+
 def choose_unit(profile: Dataset, across: str | None) -> str:
-    """Return what to compare across. The default is ranks, where there are several."""
+    """Return what to compare across. The default is several ranks, several hosts, or threads."""
     if across is None:
-        return "rank" if units_of(profile, "rank")[1:] else "host"
+        has_threads = any(series.key.thread is not None for series in profile.series)
+        return several_of(profile) or ("thread" if has_threads else "host")
     if across not in UNITS:
-        raise UsageError(f"cannot compare across {across!r}", hint="choose host or rank")
+        raise UsageError(f"cannot compare across {across!r}", hint="choose host, rank or thread")
     return across
 
 
@@ -75,29 +99,30 @@ class Imbalance:
         self,
         profile: Dataset,
         event: str,
-        across: str,
+        series: Mapping[Unit, list[Series]],
         names: list[str],
         passes: SymbolFilter | None = None,
+        *,
+        inclusive: bool = False,
     ) -> None:
-        self.units = units_of(profile, across, event)
-        self._event, self._names = event, names
-        unit_of = of_scope(SeriesDimension)[across].value
-        self._series: dict[object, list[Series]] = {unit: [] for unit in self.units}
-        placed = [s for s in profile.series if s.key.event == event and unit_of(s) is not None]
-        for series in placed:
-            self._series[unit_of(series)].append(series)
-        self._aggregation = Aggregation(profile, names, passes)
+        self.units = list(series)
+        self._event, self._names, self._inclusive = event, names, inclusive
+        self._series = series
+        self._aggregation = Aggregation(profile, names, passes, inclusive=inclusive)
         self._whole = _Spread()
         self._longest_period = 1.0
         for index, listed in enumerate(self._series.values()):
-            samples = sum(series.histogram.samples for series in listed)
-            events = sum(series.histogram.events for series in listed)
+            samples = sum(one.histogram.samples for one in listed)
+            events = sum(one.histogram.events for one in listed)
             self._whole.add(index, samples, events)
             self._longest_period = max(self._longest_period, events / (samples or 1))
 
     def costs(self) -> Iterator[dict[Label, list[int]]]:
         """Yield each unit's samples and events, one at a time since there may be thousands."""
         for listed in steps(self._series.values(), "Comparing"):
+            if self._inclusive:
+                yield self._aggregation.inclusive(self._label, listed)
+                continue
             sums: dict[Label, list[int]] = {}
             for image, _, parts in self._aggregation.own_in_parts(listed):
                 build = build_of(image, self._names)
@@ -106,6 +131,9 @@ class Imbalance:
                     both[0] += samples
                     both[1] += events
             yield sums
+
+    def _label(self, image: Image, _event: str, values: Values) -> Label:
+        return values, build_of(image, self._names)
 
     def whole(self) -> Row:
         return {"units": len(self.units)} | self._describe(self._whole, 1)
@@ -168,6 +196,8 @@ def imbalance_report(
     by: str | Iterable[str],
     passes: SymbolFilter,
     view: View | None = None,
+    *,
+    inclusive: bool = False,
 ) -> Report:
     names = profile.dimensions(by)
     profile.require_loaded([*NEEDED_DIMENSIONS, *["symbol"] * bool(passes)])
@@ -176,19 +206,33 @@ def imbalance_report(
         raise UsageError(
             f"cannot both group by {across} and compare across it", hint="take it out of --by"
         )
+    if inclusive:
+        profile.require_stacks()
+    workers = None
+    if across == "thread":
+        profile.require_loaded(THREAD_DIMENSIONS)
+        workers = find_workers(profile, passes, inclusive=inclusive)
     context = profile.context()
     events = [event["name"] for event in context["events"] if event["samples"]]
-    parts = [Imbalance(profile, event, across, names, passes) for event in events]
+    parts = []
+    for event in events:
+        series = _of_event(workers, event) if workers else series_by_unit(profile, across, event)
+        parts.append(Imbalance(profile, event, series, names, passes, inclusive=inclusive))
     if parts and not any(part.units[1:] for part in parts):
-        raise OpctlError(
-            f"there is nothing to compare: these samples are not of several {across}s",
-            hint="read several nodes with --session-dir or --archive, "
-            "or sample an MPI program with --separate rank",
-        )
+        raise _nothing_to_compare(across)
     parts = [part for part in parts if part.units]
     wholes = [part.whole() for part in parts]
     rows = [row for part in parts for row in part.rows()]
-    if outside := profile.total - sum(whole["samples"] for whole in wholes):
+    if workers:
+        outside = sum(one.histogram.samples for one in profile.series if one.key.thread is None)
+        for note in workers.notes:
+            profile.warnings.append(note)
+        context["program"] = workers.program
+        for row in (*wholes, *rows):
+            row |= _describe_threads(row, workers)
+    else:
+        outside = profile.total - sum(whole["samples"] for whole in wholes)
+    if outside:
         profile.warnings.append(f"samples of no {across} are left out: {outside:,}")
     if across == "rank":
         _warn_of_jobs(profile)
@@ -198,6 +242,7 @@ def imbalance_report(
     report: Report = context | {
         "by": names,
         "across": across,
+        "inclusive": inclusive,
         "wholes": wholes,
         "why_empty": profile.why_empty,
         "hidden": {},
@@ -208,6 +253,39 @@ def imbalance_report(
     if "image" in names:
         report["warnings"] = warnings_about(profile, (row["image"] for row in report["rows"]))
     return report
+
+
+def _of_event(workers: Workers, event: str) -> dict[Unit, list[Series]]:
+    return {
+        thread: [one for one in listed if one.key.event == event]
+        for thread, listed in workers.series.items()
+    }
+
+
+def _describe_threads(row: Row, workers: Workers) -> Row:
+    """Return the keys that name a row's threads by their ids, and say where its outlier ran."""
+    outlier: Thread | None = row["outlier"]
+    return {
+        "min_at": row["min_at"].id,
+        "max_at": row["max_at"].id,
+        "outlier": outlier and outlier.id,
+        "outlier_host": outlier and outlier.host,
+        "outlier_rank": outlier and outlier.rank,
+        "outlier_name": outlier and workers.name_of(outlier),
+    }
+
+
+def _nothing_to_compare(across: str) -> OpctlError:
+    if across == "thread":
+        return OpctlError(
+            "there is nothing to compare: no program has samples of several threads",
+            hint="`opctl report --by app,thread` lists the threads",
+        )
+    return OpctlError(
+        f"there is nothing to compare: these samples are not of several {across}s",
+        hint="read several nodes with --session-dir or --archive, sample an MPI program with "
+        "--separate rank, or sample a threaded one with --separate thread",
+    )
 
 
 def jobs_with_ranks(profile: Dataset) -> int:

@@ -76,6 +76,11 @@ def demangle(raw: str, *, is_intel_fortran: bool = False) -> str:
     return _function(name) + stub
 
 
+def is_module_procedure(raw: str) -> bool:
+    """Whether a name is mangled as by gfortran or flang. Intel's form does not tell by itself."""
+    return raw.startswith(("__", "_Q")) and bool(_fortran(raw.removesuffix(_PLT)))
+
+
 def source_name(name: str) -> str:
     """Return a demangled name without what the compiler added to tell its copies apart.
 

@@ -13,10 +13,12 @@ class Function(NamedTuple):
     is the one that pairs two builds.
     `symbol` is None where nothing bounds the code. `file` is the base name of the source file of a
     function with internal linkage, where that is known. A clone has internal linkage even if the
-    function that it was made from has not.
+    function that it was made from has not. The names of a function that `is_fortran` match in any
+    letter case.
     """
 
     name: str
     source_names: tuple[str, ...]
     symbol: Symbol | None = None
     file: str = ""
+    is_fortran: bool = False

@@ -1,13 +1,15 @@
 """Resolves one image's offsets to functions, source locations and code."""
 
+import bisect
 import os
-import re
+import struct
 from collections.abc import Iterable
 from functools import cached_property
 
 from opanalysis.symbols.debug_sources import DebugSources
-from opanalysis.symbols.demangle import demangle, source_name
+from opanalysis.symbols.demangle import demangle, is_module_procedure, source_name
 from opanalysis.symbols.folding import FOLDED, folded_name
+from opanalysis.symbols.fortran import EXTERNAL_NAME, MAIN_PROGRAM, is_fortran_source
 from opanalysis.symbols.function import Function
 from opanalysis.symbols.source import CompiledSource, SourceLocation
 from opcore.model.images import Image
@@ -15,7 +17,8 @@ from opcore.symboltable import Segment, Symbol, SymbolTable
 
 _INTEL_RUNTIME = ("for_set_reentrancy", "for_write_seq", "for_alloc_allocatable", "for_stop_core")
 _FORTRAN_SIGNS = (b"_gfortran_", b"MAIN__", b"_MOD_", b"_FortranA", b"for_write_seq")
-_EXTERNAL_FORTRAN = re.compile(r"[a-z]\w*[a-z0-9]_")
+
+_MAX_STATIC_FUNCTIONS = 32
 
 
 class Namer:
@@ -97,6 +100,26 @@ class Namer:
         name = f"{self._label}+{offset if elf_address is None else elf_address:#x}"
         return Function(name, (name,))
 
+    def next_name(self, symbol: Symbol) -> str:
+        """Return the raw name of the first function after this one that has any, if it is near.
+
+        Compilers put a file's static functions before those that call them.
+        """
+        first = bisect.bisect_right(self._table.starts, symbol.start)
+        following = range(first, min(first + _MAX_STATIC_FUNCTIONS, len(self._table)))
+        return next(filter(None, (self._table[index].name for index in following)), "")
+
+    def is_unoptimised(self, symbol: Symbol) -> bool:
+        """Whether a function was found, when its symbols were kept, to be compiled with -O0."""
+        return symbol.start in self._unoptimised
+
+    @cached_property
+    def _unoptimised(self) -> set[int]:
+        packed = self._table.facts.get("unoptimised")
+        if not isinstance(packed, bytes) or len(packed) % 8:
+            return set()
+        return {start for (start,) in struct.iter_unpack("<Q", packed)}
+
     def namesakes(self, function: Function) -> list[Function]:
         """Return the build's functions that have this one's name, sampled or not, and clones."""
         if not (function.symbol and function.symbol.name):
@@ -136,7 +159,8 @@ class Namer:
             return Function(name, (name,), symbol)
         name = self._demangle(symbol.name)
         if not (table.has_details(index) or "." in name or name[-1:] in "_)"):
-            return Function(name, (name,), symbol)  # As most are, with nothing to add or strip.
+            # As most are, with nothing to add or strip.
+            return Function(name, (name,), symbol, "", self._is_fortran(table, symbol.name, ""))
         file, aliases, folded = table.details(index)
         names = [name]
         if aliases and symbol.name.startswith("master."):
@@ -148,7 +172,18 @@ class Namer:
             names += [*functions, *map(self._demangle, aliases)]
         names = [self._source_name(table, name, file) for name in names]
         names += [name[:-1] for name in names if self._is_external_fortran(table, name)]
-        return Function(name, tuple(dict.fromkeys(names)), symbol, file)
+        is_fortran = self._is_fortran(table, symbol.name, file)
+        return Function(name, tuple(dict.fromkeys(names)), symbol, file, is_fortran)
+
+    def _is_fortran(self, table: SymbolTable, raw: str, file: str) -> bool:
+        """Tell by the mangling, or else by the source file, or else by a trailing underscore."""
+        if is_module_procedure(raw) or ("_mp_" in raw and self._uses_intel_fortran):
+            return True
+        if file:
+            return is_fortran_source(file)
+        # Leave out what marks a clone, an OpenMP region, a stub or the body of an ENTRY.
+        name = source_name(raw).partition(".")[0].removesuffix("@plt")
+        return name == MAIN_PROGRAM or self._is_external_fortran(table, name)
 
     def _source_name(self, table: SymbolTable, name: str, file: str) -> str:
         if file.endswith(".c") and name.endswith(")"):
@@ -159,7 +194,7 @@ class Namer:
         return name if plain != name and self._mentions(table, b"runtime.goexit") else plain
 
     def _is_external_fortran(self, table: SymbolTable, name: str) -> bool:
-        if not (name.endswith("_") and _EXTERNAL_FORTRAN.fullmatch(name)):
+        if not (name.endswith("_") and EXTERNAL_NAME.fullmatch(name)):
             return False
         return any(self._mentions(table, sign) for sign in _FORTRAN_SIGNS)
 

@@ -38,8 +38,11 @@ _SELECTORS = {
     "user": ("USER", "only this user's processes, by name or uid"),
     "host": ("HOSTS", "only these hosts: names, a glob, or a node set such as node[001-512]"),
     "job": ("ID", "only this batch job"),
+    "cluster": ("NAME", "only this cluster's jobs, where clusters share home directories"),
     "pid": ("PID", "only this process; needs --separate process when sampling"),
     "cpu": ("LIST", "only these CPUs; needs --separate cpu when sampling"),
+    "rank": ("LIST", "only these MPI ranks; needs --separate rank when sampling"),
+    "thread": ("LIST", "only these thread ids; needs --separate thread when sampling"),
 }
 _PLACES = {
     "image_path": ("DIR", "also look for binaries and modules in and below this folder"),

@@ -1,11 +1,12 @@
 """Give a job's owner this node's part of its profile. It is for root, in a scheduler's epilog.
 
 The archive holds that user's samples of that job. It is written as the user, where only they can
-read it, into the folder that the setting job_archives names. A job with no samples gets none.
+read it, into the folder that the setting job_archives names, with the job's summary as text.
 The user's oldest jobs are removed when their archives outgrow the setting max_job_archives.
 """
 
 import argparse
+import itertools
 import os
 import tempfile
 from typing import BinaryIO
@@ -23,14 +24,22 @@ from opanalysis.profile import Profile, load
 from opanalysis.times import parse_span_ns
 from opcore import jobs
 from opcore.config import read_config
-from opcore.errors import AccessDenied, DaemonUnavailable, OpctlError, StoreError, UsageError
+from opcore.errors import (
+    AccessDenied,
+    DaemonUnavailable,
+    NotRecorded,
+    OpctlError,
+    StoreError,
+    UsageError,
+)
 from opcore.settings import Settings
 from opcore.store import access
 from opcore.store.bounds import Bounds
-from opcore.store.user_view import journal_of
+from opcore.store.user_view import job_record_of, journal_of
 from opcore.units import SECOND_NS
 from opctl.arguments.control import add_control, client_for
 from opctl.client import Client
+from opctl.job_summary import import_ahead, node_verdict, verdict_relay, write_summary
 from opctl.output import confirm, warn
 
 
@@ -40,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--user", required=True, metavar="USER", help="its owner, by name or uid")
     parser.add_argument(
         "--since", metavar="TIME", help="when it began, which spares reading older samples"
+    )
+    parser.add_argument(
+        "--cluster", metavar="NAME", help="its cluster (default: the setting, or Slurm's name)"
     )
 
 
@@ -55,37 +67,56 @@ def run(arguments: argparse.Namespace) -> None:
     with client_for(arguments) as client:
         settings = _dump(client)
     folder = jobs.archive_folder(settings.job_archives, uid, job)
+    cluster = jobs.local_cluster(jobs.check_cluster(arguments.cluster or settings.cluster))
     since = None if since_ns is None else since_ns // SECOND_NS
     profile = _load_job(client.session_dir, job, uid, since)
-    if not profile.series:
+    # A requeued job's record covers its earlier runs too.
+    if starts := [record.start_ns for record in profile.coverage.partial_records]:
+        since = min(starts) // SECOND_NS
+        profile = _load_job(client.session_dir, job, uid, since)
+    if not (profile.series or profile.coverage.records):
         confirm(f"Job {job} has no samples here.")
         return
     # Readers add archives up, so no two may have the same samples. They would after an epilog
     # that is repeated, or if a requeued job comes back within one time slice.
     host, replaced = os.uname().nodename, []
-    for earlier in earlier_archives(uid, folder, host):
+    for earlier in earlier_archives(uid, folder, host, cluster):
         if earlier.written_ns > _start_ns(profile):
             replaced.append(earlier.name)
             if since is not None and (earlier.since or 0) < since:
                 since = earlier.since
                 profile = _load_job(client.session_dir, job, uid, since)
-    journals = profile.coverage.journals
-    journals.update({source: journal_of(journal, uid) for source, journal in journals.items()})
-    name = archive_name(host, since)
+    _restrict_to_owner(profile, uid, cluster)
+    name = archive_name(host, since, cluster)
     with tempfile.TemporaryDirectory(prefix="opctl-") as scratch:
         # With no binaries, root opens no path that the job chose.
         write_archive(profile, f"{scratch}/{name}", with_binaries=False)
         archive = open(f"{scratch}/{name}", "rb")  # noqa: SIM115 - it outlives its folder
-    with archive:
+    with archive, verdict_relay(client, job) as send_verdict:
         with access.open_for_reading(client.session_dir) as root:
             bounds = (Bounds.load(root) or Bounds()).under(settings)
+        import_ahead()
         drop_privileges(uid)
         if bounds.max_job_archives:
             _make_room(archive, folder, name, bounds.max_job_archives)
         write_private(archive, folder, name, replaced)
-    for warning in profile.warnings:
-        warn(warning)
+        for warning in profile.warnings:
+            warn(warning)
+        try:
+            send_verdict(node_verdict(f"{folder}/{name}", job) or "")
+            write_summary(folder, job, cluster)
+        except (OpctlError, ImportError, OSError) as error:
+            warn(f"the job's summary is not written: {error}")
     confirm(f"Wrote {profile.total:,} samples to {folder}/{name}.")
+
+
+def _restrict_to_owner(profile: Profile, uid: int, cluster: str | None) -> None:
+    """Take out of the journals and records all that tells of other users."""
+    journals, records = profile.coverage.journals, profile.coverage.records
+    journals.update({source: journal_of(journal, uid) for source, journal in journals.items()})
+    for source, listed in records.items():
+        views = filter(None, (job_record_of(record, uid) for record in listed))
+        records[source] = [view.replace(cluster=cluster) for view in views]
 
 
 def _make_room(archive: BinaryIO, folder: str, name: str, max_bytes: int) -> None:
@@ -101,18 +132,21 @@ def _make_room(archive: BinaryIO, folder: str, name: str, max_bytes: int) -> Non
 
 
 def _load_job(session_dir: str, job: str, uid: int, since: int | None) -> Profile:
-    # A time range makes it read every session: a nightly `save` may have split the job in two.
-    profile = load(session_dir, since=since or 0, user=uid)
-    # Selecting by job would be an error if no sample has any job.
-    profile.series = [series for series in profile.series if series.key.job == job]
-    return profile
+    """Read every session, since a nightly `save` may have split the job in two."""
+    try:
+        return load(session_dir, since=since or 0, user=uid, job=job)
+    except NotRecorded:  # No sample has any job.
+        profile = load(session_dir, since=since or 0, user=uid, by=[])
+        return profile.with_series([])
 
 
 def _start_ns(profile: Profile) -> int:
     """Return a time that no sample precedes. A slice may begin before the sampling did."""
     journals = profile.coverage.journals.values()
     began = [span.start_ns for journal in journals for span in journal.spans()]
-    return max(min((one.start_ns for one in profile.series), default=0), min(began, default=0))
+    records = itertools.chain(*profile.coverage.records.values())
+    starts = [*(one.start_ns for one in profile.series), *(one.start_ns for one in records)]
+    return max(min(starts, default=0), min(began, default=0))
 
 
 def _dump(client: Client) -> Settings:

@@ -6,6 +6,7 @@ long as the command runs. Started by mpirun or srun, the ranks record into one s
 """
 
 import argparse
+import contextlib
 import os
 from typing import Any
 
@@ -21,7 +22,8 @@ from opctl.recording import Recording
 from opctl.streams import tell
 
 # A command runs for minutes, not months, so it can afford more detail than the service.
-DEFAULTS = {"frequency": 1999, "slice": "1s", "keep": "debug"}
+DEFAULTS = {"frequency": 1999, "slice": "1s", "keep": "debug", "separate": ["rank"]}
+_MORE = "`opctl summary` has the rest."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +67,23 @@ def conclude(
     elif os.isatty(2):
         whose = "" if rank is None else f" of rank {rank}"
         tell(printable(f"{program}: {stored:,} samples{whose} are in {session_dir}"))
+    if program == "opctl" and os.isatty(2) and rank is None:
+        _tell_headline(session_dir, status["recording"]["session"])
     return exit_status
+
+
+def _tell_headline(session_dir: str, session: str) -> None:
+    """End with the summary's first lines. A failure to make them does not spoil the run."""
+    from opanalysis.loading import read_dataset
+    from opanalysis.profile import Search, Selection, Symbolizer, find_sources
+    from opanalysis.render.summary import headline
+    from opanalysis.summary.costs import DIMENSIONS
+    from opanalysis.summary.report import summarise
+
+    with contextlib.suppress(OpctlError):
+        sources, symbolizer = find_sources(session_dir), Symbolizer(Search(), [], is_offline=True)
+        profile = read_dataset(sources, [session], Selection(), symbolizer, [], by=DIMENSIONS)
+        tell("\n".join([*headline(summarise(profile)), _MORE]))
 
 
 def _go_on_in_background(recording: Recording, session_dir: str) -> None:

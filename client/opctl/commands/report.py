@@ -14,7 +14,6 @@ from opanalysis.load.selection import words_of
 from opanalysis.render import table
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.reports.flat import FlatReport
-from opanalysis.reports.imbalance import NEEDED_DIMENSIONS
 from opanalysis.reports.rows import name_columns
 from opanalysis.reports.view import View, has_inclusive
 from opanalysis.warning_list import uncollapsed
@@ -43,7 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     imbalance.check_imbalance(arguments)
     stacks.check_stacks(arguments)
-    profile = profile_from(arguments, _dimensions(arguments))
+    read = imbalance.read_for_imbalance if arguments.imbalance else profile_from
+    profile = read(arguments, _dimensions(arguments))
     if arguments.imbalance:
         report = imbalance.print_imbalance(profile, arguments)
     elif arguments.tree:
@@ -62,7 +62,6 @@ def _dimensions(arguments: argparse.Namespace) -> list[str]:
     """Return all that the report will tell apart."""
     default = imbalance.DEFAULT_GROUPING if arguments.imbalance else "image"
     names = parse_dimensions(default if arguments.by is None else arguments.by)
-    names += NEEDED_DIMENSIONS if arguments.imbalance else ()
     names += ["app"] if "time" in names else []  # A timeline names the busiest.
     views = arguments.symbol, arguments.exclude_symbol, arguments.tree, arguments.calls
     return [*names, "symbol"] if any(views) else names

@@ -12,6 +12,7 @@ from opcore.elf.entrypoints import add_entry_points
 from opcore.elf.file import DamagedElf, ElfFile, parsing
 from opcore.elf.functions import Functions
 from opcore.elf.minidebuginfo import embedded_file
+from opcore.elf.optimisation import unoptimised_functions
 from opcore.elf.plt import plt_stubs
 from opcore.elf.unwind import unwind_ranges
 from opcore.symboltable import Facts, Segment, SymbolTable
@@ -51,6 +52,8 @@ def read_symbols(elf: ElfFile, *, with_checksums: bool = True) -> SymbolTable:
         _fill(table, functions, unwound)
         table.defer_other_names(other_names)
         add_entry_points(elf, table)
+        if with_checksums and (unoptimised := unoptimised_functions(elf, table)):
+            table.facts["unoptimised"] = unoptimised
         return table
 
 

@@ -1,6 +1,8 @@
 """Asks a daemon for the caller's own part of its store. docs/protocol.md has the commands."""
 
+import contextlib
 import functools
+import itertools
 import os
 import threading
 import time
@@ -14,6 +16,7 @@ from opcore.errors import AccessDenied, DaemonEnded, OpctlError, SessionGone, St
 from opcore.store import blocks, samplefile
 from opcore.store.extent import Extent
 from opcore.store.folder import store_errors
+from opcore.store.job_query import JobAnswer, JobQuery
 
 # A user who has asked for much lately is made to wait.
 _TIMEOUT_SECONDS = 120
@@ -46,6 +49,7 @@ class DescriptorClient:
         self._lock = threading.RLock()
         self._connection: Connection | None = None
         self._references: dict[str, _Reference] = {}
+        self._opened: dict[tuple[str, str], None] = {}  # Each handle and file, in order.
         self._binaries: set[str | None] = set()
         self._search: Iterator[None] | None = None
 
@@ -83,12 +87,18 @@ class DescriptorClient:
         fields = self._call("files", handle=handle, after=_AFTER_ALL_FILES).get("extent")
         return Extent(*fields) if fields else None
 
+    def job_records(self, handle: str, query: JobQuery) -> JobAnswer:
+        span = {"since_ns": query.since_ns, "until_ns": query.until_ns}
+        packed = self._call("jobs", None, handle=handle, jobs=list(query.jobs), **span)["jobs"]
+        return JobAnswer.unpack(os.fsencode(packed))
+
     def open_files(self, handle: str, names: list[str]) -> dict[str, int]:
         """Return a descriptor of each of these files that is still there."""
         descriptors: list[int] = []
         found = self._call("open", descriptors, handle=handle, files=names)["files"]
         opened = dict(zip(found, descriptors, strict=True))
         for name, descriptor in opened.items():
+            self._opened[handle, name] = None
             self._note_references(handle, name, descriptor, in_stacks=False)
         return opened
 
@@ -123,16 +133,23 @@ class DescriptorClient:
         return descriptors[0]
 
     def _search_stacks(self) -> Iterator[None]:
-        """Note the references in every file's stacks. It yields after each, with none open."""
-        for session in sorted(self.sessions(), key=lambda name: name != "current"):
-            handle = self.open_session(session)
-            for name in self.files(handle):
+        """Note the references in every file's stacks, first in those that have been read.
+
+        It yields after each, with none open.
+        """
+        for handle, name in itertools.chain(list(self._opened), self._all_files()):
+            with contextlib.suppress(SessionGone):  # It was read earlier, by this process.
                 for descriptor in self.open_files(handle, [name]).values():
                     try:
                         self._note_references(handle, name, descriptor, in_stacks=True)
                     finally:
                         os.close(descriptor)
-                yield
+            yield
+
+    def _all_files(self) -> Iterator[tuple[str, str]]:
+        for session in sorted(self.sessions(), key=lambda name: name != "current"):
+            handle = self.open_session(session)
+            yield from ((handle, name) for name in self.files(handle))
 
     def _note_references(self, handle: str, name: str, descriptor: int, *, in_stacks: bool) -> None:
         def read(start: int, length: int) -> bytes:

@@ -8,6 +8,7 @@ from opcore.errors import StoreError
 from opcore.store import blocks, journal, layout
 from opcore.store.entries import Import, On
 from opcore.store.folder import Folder
+from opcore.store.job_query import JobAnswer, JobQuery
 from opcore.units import SECOND_NS
 
 _TAIL_BYTES = 4096
@@ -40,6 +41,10 @@ class RemoteSession(Folder, abc.ABC):
     @abc.abstractmethod
     def extent(self) -> Extent | None:
         """Ask the daemon for the session's extent."""
+
+    @abc.abstractmethod
+    def job_records(self, query: JobQuery) -> JobAnswer:
+        """Ask the daemon for the caller's own job records."""
 
 
 def read_extent(part: Folder) -> Extent | None:

@@ -27,7 +27,10 @@ from opcore.units import SECOND_NS
 MAGIC = b"OPCTLJOB"
 SUFFIX = ".jobs"
 _INDEX = "index"
+_COMPLETE = "complete"
 _RECORD_BLOCK = 6
+# A block's sequence number has the top of the record's identity above its revision.
+_REVISION_BITS = 32
 _DAY_NS = 86400 * SECOND_NS
 # A start that was dated by an unset clock must not make a folder for every day since 1970.
 _MAX_DAYS = 400
@@ -77,7 +80,7 @@ class JobReader:
             ]
             found: dict[int, tuple[Slot, JobRecord]] = {}
             for slot, record in _scan(jobs, days, owners, self.problems):
-                if slot.identity not in found or slot.revision >= found[slot.identity][0].revision:
+                if slot.identity not in found or _is_later(slot, found[slot.identity][0]):
                     found[slot.identity] = slot, record
             try:
                 with _open_index(jobs) as (index, _):
@@ -91,10 +94,19 @@ class JobReader:
             if record.overlaps(since_ns, until_ns) and (not owners or record.owner in owners)
         )
 
+    def latest(self) -> list[JobRecord]:
+        """Return the records of the last two days that have any. Running jobs are among them."""
+        if not self._session.has(layout.JOBS):
+            return []
+        with self._session.folder(layout.JOBS) as jobs:
+            days = _days_in(jobs)[-2:]
+        return self.between(days[0] * _DAY_NS) if days else []
+
     def check(self) -> None:
         """Read every record and every slot of the index, and add all damage to `problems`."""
-        self.between()
         with self._session.folder(layout.JOBS) as jobs:
+            for _ in _scan(jobs, _days_in(jobs), (), self.problems, with_superseded=True):
+                pass
             try:
                 with _open_index(jobs) as (index, _):
                     for slot in index.all_slots():
@@ -144,6 +156,23 @@ def encode_files(records: Iterable[JobRecord]) -> dict[str, bytes]:
     if slots:
         files[f"{layout.JOBS}/{_INDEX}"] = bytearray(job_index.encode(slots.values(), len(slots)))
     return {path: bytes(data) for path, data in files.items()}
+
+
+def is_complete(session: Folder) -> bool:
+    """Whether every job that has samples in the session has a record, which lists their files."""
+    if not session.has(layout.JOBS):
+        return False
+    with session.folder(layout.JOBS) as jobs:
+        return jobs.has(_COMPLETE)
+
+
+def set_complete(session: Folder, complete: bool) -> None:
+    with session.folder(layout.JOBS, create=True) as jobs:
+        if complete:
+            os.close(jobs.open(_COMPLETE, os.O_WRONLY | os.O_CREAT))
+        else:
+            jobs.remove(_COMPLETE)
+            jobs.sync()
 
 
 def has_records(session: Folder) -> bool:
@@ -237,13 +266,22 @@ def _latest_slots(jobs: Folder) -> Collection[Slot]:
     """Return what the index should hold, by reading every record."""
     latest: dict[int, Slot] = {}
     for slot, _ in _scan(jobs, _days_in(jobs), (), []):
-        if slot.revision >= latest.get(slot.identity, slot).revision:
+        if slot.identity not in latest or _is_later(slot, latest[slot.identity]):
             latest[slot.identity] = slot
     return latest.values()
 
 
+def _is_later(slot: Slot, other: Slot) -> bool:
+    return (slot.revision, slot.day, slot.position) > (other.revision, other.day, other.position)
+
+
 def _scan(
-    jobs: Folder, days: list[int], owners: Collection[int | None], problems: list[str]
+    jobs: Folder,
+    days: list[int],
+    owners: Collection[int | None],
+    problems: list[str],
+    *,
+    with_superseded: bool = False,
 ) -> Iterator[tuple[Slot, JobRecord]]:
     for day in days:
         with _noting_errors(jobs, day, problems), jobs.folder(str(day)) as folder:
@@ -255,10 +293,26 @@ def _scan(
                     _noting_errors(jobs, day, problems),
                     layout.reading(folder, match[0], MAGIC) as reader,
                 ):
-                    for header in reader.headers():
-                        if record := _decode(reader, header, owner):
-                            yield _slot_of(record, header.sequence, day, header.position), record
+                    for header, record in _records_in(reader, owner, with_superseded):
+                        yield _slot_of(record, _revision_of(header), day, header.position), record
                     problems += [f"{reader.name}: {damage}" for damage in reader.damage]
+
+
+def _records_in(
+    reader: Reader, owner: int | None, with_superseded: bool
+) -> Iterator[tuple[Header, JobRecord]]:
+    """Yield a file's records, latest first. The headers tell most of the superseded ones."""
+    seen = set()
+    for header in reversed(list(reader.headers())):
+        tag = header.sequence >> _REVISION_BITS
+        is_superseded = tag and (tag, header.start_ns) in seen and not with_superseded
+        if not is_superseded and (record := _decode(reader, header, owner)):
+            seen.add((tag, header.start_ns))
+            yield header, record
+
+
+def _revision_of(header: Header) -> int:
+    return header.sequence & ((1 << _REVISION_BITS) - 1)
 
 
 def _record_at(jobs: Folder, slot: Slot, problems: list[str]) -> JobRecord | None:
@@ -268,7 +322,7 @@ def _record_at(jobs: Folder, slot: Slot, problems: list[str]) -> JobRecord | Non
         layout.reading(folder, _file_name(slot.owner), MAGIC) as reader,
     ):
         header = next(reader.headers(slot.position), None)
-        if header and (header.position, header.sequence) == (slot.position, slot.revision):
+        if header and (header.position, _revision_of(header)) == (slot.position, slot.revision):
             record = _decode(reader, header, slot.owner)
             if record and _identity(record) == slot.identity:
                 return record
@@ -291,7 +345,8 @@ def _noting_errors(jobs: Folder, day: int, problems: list[str]) -> Iterator[None
 def _encode(record: JobRecord, revision: int) -> bytes:
     duration_ns = max(record.end_ns - record.start_ns, 0)
     content = record.encode()
-    return blocks.encode_block(_RECORD_BLOCK, revision, content, record.start_ns, duration_ns)
+    sequence = _identity(record) >> _REVISION_BITS << _REVISION_BITS | revision
+    return blocks.encode_block(_RECORD_BLOCK, sequence, content, record.start_ns, duration_ns)
 
 
 def _decode(reader: Reader, header: Header, owner: int | None) -> JobRecord | None:
@@ -300,7 +355,7 @@ def _decode(reader: Reader, header: Header, owner: int | None) -> JobRecord | No
     try:
         # The spare bytes are for old writers, and an archive could claim them once a file.
         record = JobRecord.decode(block._replace(budget=ExpansionBudget(0)).content())
-        if record.owner != owner or header.sequence >= 2**31:
+        if record.owner != owner or _revision_of(header) >= 2**31:
             raise ValueError("it does not belong there")
     except ValueError as error:
         reader.damage.append(f"the job record at byte {header.position} is unreadable: {error}")

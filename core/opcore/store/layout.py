@@ -39,6 +39,10 @@ def owner_folder(owner: int | None) -> str:
     return UNKNOWN_OWNER if owner is None else str(owner)
 
 
+def owner_of(folder_name: str) -> int | None:
+    return None if folder_name == UNKNOWN_OWNER else int(folder_name)
+
+
 def session_names(root: Folder) -> list[str]:
     if not root.has(SAMPLES):
         return []
@@ -130,4 +134,4 @@ def sample_files(session: Folder) -> Iterator[tuple[int | None, Folder, str]]:
         with session.folder(owner) as folder:
             for name in folder.names():
                 if name.endswith(samplefile.SUFFIX):
-                    yield None if owner == UNKNOWN_OWNER else int(owner), folder, name
+                    yield owner_of(owner), folder, name

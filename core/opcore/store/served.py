@@ -14,6 +14,7 @@ from opcore.store import journal, kept, layout
 from opcore.store.descriptor_passing import DescriptorClient, descriptor_client_for
 from opcore.store.extent import Extent, RemoteSession
 from opcore.store.folder import Folder
+from opcore.store.job_query import JobAnswer, JobQuery
 
 
 def open_served(session_dir: str) -> Folder:
@@ -107,6 +108,9 @@ class _Session(_Served, RemoteSession):
 
     def extent(self) -> Extent | None:
         return self._client.extent(self.handle)
+
+    def job_records(self, query: JobQuery) -> JobAnswer:
+        return self._client.job_records(self.handle, query)
 
     def list_files(self) -> list[str]:
         self.sizes = self._client.files(self.handle)

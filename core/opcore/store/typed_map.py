@@ -28,23 +28,26 @@ class TypedMap(_Fields):
 
     unknown: Mapping[str, Any] = MappingProxyType({})
     _types: ClassVar[dict[str, tuple[Any, ...]]]
+    _required: ClassVar[set[str]]
 
     def __init_subclass__(cls) -> None:
         cls._types = {}
         for name, annotation in cls.__annotations__.items():
             choices = get_args(annotation) if getattr(cls, name, ...) is None else [annotation]
             cls._types[name] = tuple(get_origin(choice) or choice for choice in choices)
+        cls._required = {name for name, types in cls._types.items() if type(None) not in types}
 
     @classmethod
     def decode(cls, content: Mapping[str, Any], **unstored: Any) -> Self:
         """Return the object that a stored map holds. Raises ValueError."""
-        unknown, known = dict(content), {}
-        for name, types in cls._types.items():
-            if isinstance(unknown.get(name), types):
-                known[name] = unknown.pop(name, None)
-            elif type(None) not in types:
-                raise ValueError(f"malformed {name}")
-        decoded = cls(unknown=unknown, **known, **unstored)
+        types = cls._types
+        known = {n: value for n, value in content.items() if isinstance(value, types.get(n, ()))}
+        if missing := cls._required - known.keys():
+            raise ValueError(f"malformed {min(missing)}")
+        decoded = cls(**unstored)
+        vars(decoded).update(known)
+        if len(known) < len(content):
+            decoded.unknown = {name: content[name] for name in content if name not in known}
         if not decoded.is_well_formed():
             raise ValueError("malformed fields")
         return decoded

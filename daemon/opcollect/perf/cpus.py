@@ -1,5 +1,8 @@
 """The CPUs on which events can be opened."""
 
+import contextlib
+import functools
+
 from opcore.units import parse_numbers
 
 
@@ -11,3 +14,15 @@ def online_cpu_list() -> str:
 
 def online_cpus() -> tuple[int, ...]:
     return parse_numbers(online_cpu_list())
+
+
+@functools.lru_cache(maxsize=256)
+def threads_a_core(cpus: frozenset[int]) -> int | None:
+    """Return how many of these CPUs share each physical core, or None if they share none."""
+    cores = set()
+    with contextlib.suppress(OSError):
+        for cpu in cpus:
+            with open(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") as file:
+                cores.add(file.read())
+        return len(cpus) // len(cores) if len(cpus) >= 2 * len(cores) > 0 else None
+    return None

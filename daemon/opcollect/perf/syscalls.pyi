@@ -20,6 +20,15 @@ def forbid_new_privileges_and_tracing() -> None: ...
 def start_writeback(descriptor: int) -> None:
     """Start writing the file out, ahead of a sync. That sync reports any error."""
 
+def inotify_open() -> int:
+    """Return a new inotify descriptor, which does not block."""
+
+def inotify_watch(descriptor: int, path: bytes, mask: int) -> int:
+    """Add or replace the watch of a path, and return its number."""
+
+def inotify_unwatch(descriptor: int, watch: int) -> None:
+    """Remove a watch, unless the kernel already has."""
+
 def keep_heap_small() -> None:
     """Have all threads share one arena, and free() give large blocks back to the kernel.
 

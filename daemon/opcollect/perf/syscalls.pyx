@@ -41,6 +41,12 @@ cdef extern from "<fcntl.h>" nogil:
     int sync_file_range(int, long long, long long, unsigned int)
     enum: SYNC_FILE_RANGE_WRITE
 
+cdef extern from "<sys/inotify.h>" nogil:
+    int inotify_init1(int)
+    int inotify_add_watch(int, const char *, uint32_t)
+    int inotify_rm_watch(int, int)
+    enum: IN_NONBLOCK, IN_CLOEXEC
+
 cdef extern from "<sys/fsuid.h>" nogil:
     int setfsuid(unsigned int)
     int setfsgid(unsigned int)
@@ -199,6 +205,22 @@ def forbid_new_privileges_and_tracing():
 def start_writeback(int descriptor):
     with nogil:
         sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE)
+
+
+def inotify_open():
+    cdef int descriptor = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)
+    check(descriptor)
+    return descriptor
+
+
+def inotify_watch(int descriptor, bytes path, uint32_t mask):
+    cdef int watch = inotify_add_watch(descriptor, path, mask)
+    check(watch)
+    return watch
+
+
+def inotify_unwatch(int descriptor, int watch):
+    inotify_rm_watch(descriptor, watch)
 
 
 def keep_heap_small():

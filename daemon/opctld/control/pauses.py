@@ -10,10 +10,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from opcollect import procfs
-from opcollect.perf import cgroups
+from opcollect.accounting import job_cgroups
 from opcore import proc
 from opcore.errors import OpctlError, StoreError
-from opcore.jobs import job_of
 from opcore.store.folder import Folder
 from opctld.logs import fields
 
@@ -67,7 +66,7 @@ class Pauses:
         if not self.held or uses_pmu or not all(pause.job for pause in self.held):
             return bool(self.held)
         if time.monotonic() >= self._listed_at + _SEARCH_SECONDS:
-            self._listed_at, found = time.monotonic(), _job_folders(patterns)
+            self._listed_at, found = time.monotonic(), job_cgroups.find(patterns)
             self._running_jobs = {job for job in found if any(map(_has_processes, found[job]))}
         return self._running_jobs <= {pause.job for pause in self.held}
 
@@ -93,7 +92,7 @@ class Pauses:
         """Add a pause for a batch job, in place of any that it holds already."""
         ends_at = time.monotonic() + max(linger, START_SECONDS)
         pause = Pause(uid, time.time(), job=job, linger=linger, ends_at=ends_at)
-        pause.folders = _job_folders(patterns).get(job, [])
+        pause.folders = job_cgroups.find(patterns).get(job, [])
         self._add(pause, [other for other in self.held if other.job != job])
 
     def end_process(self, uid: int, pid: int) -> None:
@@ -114,7 +113,7 @@ class Pauses:
                 pause.ends_at = now + pause.linger
         absent = [pause for pause in jobs if not pause.folders]
         if any(now >= min(pause.ends_at, self._searched_at + _SEARCH_SECONDS) for pause in absent):
-            self._searched_at, found = now, _job_folders(patterns)
+            self._searched_at, found = now, job_cgroups.find(patterns)
             for pause in absent:
                 pause.folders = found.get(pause.job or "", [])
         self._end(lambda pause: not _is_held(pause, now))
@@ -169,20 +168,6 @@ def _is_held(pause: Pause, now: float) -> bool:
         return procfs.read_birth(pause.pid) == pause.birth
     except OSError:
         return False
-
-
-def _job_folders(patterns: tuple[str, ...]) -> dict[str, list[str]]:
-    """Return the cgroup folders of each batch job, in all hierarchies."""
-
-    def may_hold_jobs(path: str) -> bool:
-        return not (job_of(path, patterns) or os.path.basename(path).startswith("user@"))
-
-    found: dict[str, list[str]] = {}
-    for root in cgroups.hierarchies():
-        for path, _ in cgroups.descend(root, may_hold_jobs):
-            if job := job_of(path, patterns):
-                found.setdefault(job, []).append(root + path)
-    return found
 
 
 def _has_processes(cgroup_folder: str) -> bool:

@@ -21,6 +21,7 @@ from opctld.control.recording import Recording, claim_room
 from opctld.control.storage import Storage
 from opctld.flush.flusher import Flusher
 from opctld.flush.writer import SessionWriter
+from opctld.jobs.monitor import JobMonitor
 from opctld.maintenance import reserve
 from opctld.maintenance.scheduler import Maintenance
 from opctld.state import State
@@ -72,8 +73,15 @@ class Profiler:
             collector.sampler.event_names,
             self.maintenance.rations.admit,
         )
+        self.jobs = recording.monitor if recording else JobMonitor()
         self.storage = Storage(
-            root, writer, self.flusher, self.maintenance, collector, is_private=bool(recording)
+            root,
+            writer,
+            self.flusher,
+            self.maintenance,
+            collector,
+            self.jobs,
+            is_private=bool(recording),
         )
 
     def start(
@@ -115,6 +123,10 @@ class Profiler:
             self.collector.defer(opened)
         else:
             self.collector.begin(settings, opened, state.living_pids())
+        if isinstance(self.jobs, JobMonitor) and not stays_off:
+            running = self.jobs.begin(settings)
+            if running is not None:
+                self._writer.job_records.close_all_but(running)
 
     def _save(self, state: State) -> None:
         self._writer.commit()  # Proves that the store can be written.
@@ -153,6 +165,8 @@ class Profiler:
         if self.collector.is_sampling:
             self.collector.tracker.catch_up()
         self.collector.end(cause)
+        if isinstance(self.jobs, JobMonitor):
+            self.jobs.end()
         self.storage.dump()
 
     def shut_down(self, *, forget_options: bool) -> None:

@@ -19,6 +19,7 @@ from opcore.store.folder import Folder
 from opcore.store.leases import Lease
 from opctld.control.joining import SessionMember
 from opctld.control.launches import launch_of
+from opctld.jobs.command import CommandMonitor
 
 # A recording is small and is waited for, so it may go on where the service would stop.
 _FLOOR_SHARE = 1 / 32
@@ -59,6 +60,7 @@ class Recording:
                 hint="leave them out, or write: opctl record OPTIONS -- mpirun COMMAND",
             )
         self._descendants: Descendants | None = None
+        self.monitor = CommandMonitor(pid, self.family if self.follows_command else None)
 
     @contextlib.contextmanager
     def open_store(self, session_dir: str) -> Iterator[tuple[Folder, Lease]]:

@@ -15,6 +15,8 @@ from opctld import logs
 from opctld.control.collector import Collector
 from opctld.flush.flusher import Flusher
 from opctld.flush.writer import SessionWriter
+from opctld.jobs.command import CommandMonitor
+from opctld.jobs.monitor import JobMonitor
 from opctld.maintenance.scheduler import Maintenance
 
 log = logging.getLogger(__name__)
@@ -34,16 +36,22 @@ class Storage:
         flusher: Flusher,
         maintenance: Maintenance,
         collector: Collector,
+        jobs: JobMonitor | CommandMonitor,
         *,
         is_private: bool,
     ) -> None:
         self._root, self._writer, self._flusher = root, writer, flusher
-        self._maintenance = maintenance
+        self._maintenance, self._jobs = maintenance, jobs
         self._collector, self._is_private = collector, is_private
 
-    def dump(self, is_wanted: Callable[[SeriesKey], bool] | None = None) -> int:
-        """Sync the wanted samples taken so far, and return how many were written."""
+    def dump(
+        self, is_wanted: Callable[[SeriesKey], bool] | None = None, owner: int | None = None
+    ) -> int:
+        """Sync the wanted samples and the `owner`'s job records. Return how many samples."""
         self.require_directory()
+        self._jobs.refresh(owner)
+        self._note_jobs()
+        self._writer.job_records.hurry(owner)
         try:
             return self._flusher.flush(is_wanted)
         except StoreError as error:
@@ -59,11 +67,20 @@ class Storage:
     def flush_periodically(self) -> None:
         """Flush, and log a failure unless it repeats the last one."""
         last_error = self._flusher.error
+        self._note_jobs()
         try:
             self._flusher.flush(is_periodic=True)
         except StoreError as error:
             if error.message != last_error:
                 log.error("%s", error.message, extra=logs.fields("store-error"))
+
+    def _note_jobs(self) -> None:
+        self._writer.job_records.cluster = self._jobs.cluster
+        self._writer.job_records.note(self._jobs.measurements())
+
+    def add_verdict(self, job: str, verdict: str) -> None:
+        self.require_directory()
+        self._writer.add_verdict(job, verdict)
 
     def maintain(self, settings: Settings) -> float:
         """Do a step of maintenance, if one is due. Return the seconds until the next is."""
@@ -98,6 +115,7 @@ class Storage:
         self._writer.forget_session()
         with contextlib.suppress(StoreError):  # It is saved; the next flush tries this again.
             self._writer.commit()
+            self._writer.commit_job_records()
 
     def is_directory_gone(self) -> bool:
         with contextlib.suppress(StoreError):  # Whatever is tried next says what is wrong.

@@ -1,5 +1,6 @@
 """Runs a flush: takes the drain's counts, names them, writes them and accounts for them."""
 
+import contextlib
 import logging
 import os
 import time
@@ -89,6 +90,8 @@ class Flusher:
         # Anyone may ask for a selective dump, so an empty one must not grow the journal.
         if not (counts or names) and (is_wanted or (is_periodic and is_recent)):
             self._weigh_backlog()
+            with contextlib.suppress(StoreError):  # The next flush with samples reports it.
+                self._writer.commit_job_records()
             return 0
         try:
             stored = self._store(counts, names, counters)

@@ -17,8 +17,10 @@ from opcore.model.series import Counts
 from opcore.store import blocks, journal, layout, samplefile
 from opcore.store.entries import Entry, Flush, Off, On, Open, Tombstone
 from opcore.store.folder import Folder, store_errors
+from opcore.text import printable
 from opctld.flush import recovery
 from opctld.flush.appends import Appends, FileEnd, Undo
+from opctld.flush.job_records import JobRecords
 from opctld.wallclock import WALL_CLOCK
 
 _Blocks = dict[int | None, dict[Image, bytes]]
@@ -38,6 +40,7 @@ class SessionWriter:
         self._open_folder = open_part or partial(
             layout.open_session, root, layout.CURRENT, create=True
         )
+        self.job_records = JobRecords(is_private=open_part is not None)
         self._sequence = 0
         self._journal_end: FileEnd | None = None  # Another inode means another session.
         self._ends: dict[tuple[str, str], FileEnd] = {}  # of sample files, by folder and name
@@ -75,13 +78,12 @@ class SessionWriter:
         """Write the queued entries, and a flush if there are counters. Raises StoreError."""
         self.note_clock_steps()
         with self._open_folder() as session:
-            self._roll_back(session)
-            if self._journal_end is None or self._journal_end != _end_of(session):
-                self._open(session)
+            self._prepare(session)
             sequence, entries = self._sequence, list(self._unwritten)
             try:
                 if counters is not None:
                     sequence += 1
+                    self.job_records.write(session, counts or {}, self._host(entries))
                     self._write_blocks(
                         session, encode_blocks(counts or {}, names or {}, sequence), sequence
                     )
@@ -98,6 +100,27 @@ class SessionWriter:
                 raise
         self._sequence, self._unwritten, self._written_at_ns = sequence, [], time.time_ns()
         self._span = _span_after(self._span, entries)
+
+    def commit_job_records(self) -> None:
+        """Write the job records that are due, without a flush. Raises StoreError."""
+        if self.job_records.is_due:
+            with self._open_folder() as session:
+                self._prepare(session)
+                self.job_records.write(session, {}, self._host([]))
+
+    def add_verdict(self, job: str, verdict: str) -> None:
+        with self._open_folder() as session:
+            self.job_records.add_verdict(session, job, self._host([]), verdict)
+
+    def _host(self, entries: list[Entry]) -> str:
+        """Return the host of the open span, or else this one."""
+        span = _span_after(self._span, entries)
+        return span.host if span else printable(os.uname().nodename)
+
+    def _prepare(self, session: Folder) -> None:
+        self._roll_back(session)
+        if self._journal_end is None or self._journal_end != _end_of(session):
+            self._open(session)
 
     def forget_session(self) -> None:
         """Forget a session that was renamed or removed, so that nothing is undone in the next."""
@@ -129,6 +152,7 @@ class SessionWriter:
         spans = found.spans()
         self._taken_over = spans[-1].on.host if spans else None, self._sequence
         recovery.truncate(session, journal.FILE_NAME, found.length)
+        self.job_records.open_session(session, is_new=not layout.owner_names(session))
         entries: list[Entry] = [Open(time_ns=time.time_ns(), version=VERSION)]
         if self._span is not None:  # Sampling goes on from the session before.
             entries.append(self._span.replace(time_ns=self._written_at_ns))

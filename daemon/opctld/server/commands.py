@@ -42,7 +42,11 @@ _COMMANDS = {
     "save": (("name",), False),
     "remove": (("name",), False),
     "shutdown": ((), False),
-    "descendants": ((), False),  # For `record`, of its private daemon.
+    "verdict": (("job", "verdict"), False),
+    # For `record`, of its private daemon.
+    "descendants": ((), False),
+    "command_starts": (("words",), False),
+    "command_ended": (("elapsed_ns", "exit_status", "totals"), False),
 }
 _MAX_ITEMS = 1024
 _MAX_PATH = 4096
@@ -116,7 +120,7 @@ class Commands:
                 return Request(lambda: queries.recent(after, is_wanted))
             case "dump":
                 is_wanted = _selection(_list(message, "image", str), peer)
-                return Request(lambda: {"written": storage.dump(is_wanted)}, syncs=True)
+                return Request(lambda: {"written": storage.dump(is_wanted, owner)}, syncs=True)
             case "pause" | "resume":
                 change = _change_of_pauses(message, peer, profiler)
                 return Request(then_status(lambda: profiler.change_pauses(change)), syncs=True)
@@ -129,6 +133,13 @@ class Commands:
                 return Request(then_status(profiler.stop))
             case "descendants":
                 return Request(lambda: {"are_running": queries.has_descendants()})
+            case "command_starts" | "command_ended":
+                return Request(_without_result(_note_of_command(message, profiler)))
+            case "verdict":
+                job, verdict = check_id(message.get("job")), message.get("verdict")
+                if not (isinstance(verdict, str) and verdict.isascii()):
+                    raise malformed("verdict must be ASCII text")
+                return Request(_without_result(partial(storage.add_verdict, job, verdict)))
             case "reload":
 
                 def reload() -> Result:
@@ -147,6 +158,28 @@ class Commands:
             case _:
                 shut_down = partial(profiler.shut_down, forget_options=True)
                 return Request(then_status(shut_down), ends_daemon=True)
+
+
+def _without_result(action: Callable[[], None]) -> Callable[[], Result]:
+    def run() -> Result:
+        action()
+        return {}
+
+    return run
+
+
+def _note_of_command(message: Message, profiler: Profiler) -> Callable[[], None]:
+    if not profiler.recording:
+        raise malformed("only a recording has a command")
+    monitor = profiler.recording.monitor
+    if message["command"] == "command_starts":
+        return partial(monitor.note_start, _list(message, "words", str) or [])
+    return partial(
+        monitor.note_end,
+        _argument(message, "elapsed_ns", int) or 0,
+        _argument(message, "exit_status", int),
+        _argument(message, "totals", dict) or {},
+    )
 
 
 def _counters_query(message: Message, owner: int | None) -> Query:

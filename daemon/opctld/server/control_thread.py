@@ -66,6 +66,8 @@ class ControlThread:
             idle_seconds = min(flush_at, review_at) - time.monotonic()
             idle_seconds = min(idle_seconds, profiler.storage.maintain(profiler.settings))
             idle_seconds = min(idle_seconds, profiler.check_pauses())
+            if profiler.recording:
+                idle_seconds = min(idle_seconds, profiler.recording.monitor.step())
             with contextlib.suppress(queue.Empty):
                 if taken := self._queue.get(timeout=max(idle_seconds, 0)):
                     request, deliver = taken

@@ -25,6 +25,8 @@ from opctld.server.request import (
 )
 from opctld.server.user_view import UserView, is_sample_file
 
+_MAX_JOBS = 1024
+
 
 def _is_text(value: object) -> bool:
     return isinstance(value, str)
@@ -38,6 +40,10 @@ def _are_files(value: object) -> bool:
     )
 
 
+def _are_jobs(value: object) -> bool:
+    return isinstance(value, list) and len(value) <= _MAX_JOBS and all(map(_is_text, value))
+
+
 _CHECKS: dict[str, tuple[Callable[[object], bool], str]] = {
     "name": (_is_text, "a session's name"),
     "handle": (_is_text, "the result of `session`"),
@@ -45,6 +51,9 @@ _CHECKS: dict[str, tuple[Callable[[object], bool], str]] = {
     "files": (_are_files, f"a list of at most {MAX_DESCRIPTORS} sample files"),
     "file": (is_sample_file, "a sample file's name"),
     "position": (lambda value: isinstance(value, int), "a number"),
+    "jobs": (_are_jobs, f"a list of at most {_MAX_JOBS} job IDs"),
+    "since_ns": (lambda value: isinstance(value, int | None), "a number, or nil"),
+    "until_ns": (lambda value: isinstance(value, int | None), "a number, or nil"),
     "digest": (_is_text, "a kept file's name"),
 }
 COMMANDS = {
@@ -52,6 +61,7 @@ COMMANDS = {
     "session": ("name",),
     "journal": ("handle",),
     "files": ("handle", "after"),
+    "jobs": ("handle", "jobs", "since_ns", "until_ns"),
     "open": ("handle", "files"),
     "symbols": ("handle", "file", "position", "digest"),
 }
@@ -80,7 +90,7 @@ class DescriptorServer:
             is_valid, meaning = _CHECKS[name]
             if not is_valid(message.get(name)):
                 raise malformed(f"{name} must be {meaning}")
-        work = partial(self._serve, command, uid, *(message[name] for name in names))
+        work = partial(self._serve, command, uid, *(message.get(name) for name in names))
         return ReadRequest(partial(redacted, work, "read your part of the store"))
 
     def submit(self, request: Request, deliver: Callable[[Reply], None]) -> None:
@@ -104,6 +114,8 @@ class DescriptorServer:
                 return {"journal": self._view.journal(uid, *arguments)}
             case "files":
                 return self._view.files(uid, *arguments)
+            case "jobs":
+                return {"jobs": self._view.job_records(uid, *arguments)}
             case "open":
                 return self._open(uid, *arguments)
             case _:

@@ -11,13 +11,14 @@ import zstandard
 
 from opcore import protocol
 from opcore.errors import AccessDenied, SessionGone, StoreError
-from opcore.store import blocks, journal, kept, layout, owned, samplefile, user_view
+from opcore.store import blocks, job_query, journal, kept, layout, owned, samplefile, user_view
 from opcore.store.extent import read_extent
 from opcore.store.folder import Folder
+from opcore.store.job_query import JobQuery
 
 _MAX_OPEN_SESSIONS = 256
 _FILES_A_PAGE = 2000
-_MAX_JOURNAL_BYTES = protocol.MAX_REPLY_BYTES - 1024
+_MAX_PACKED_BYTES = protocol.MAX_REPLY_BYTES - 1024
 
 
 class UserView:
@@ -64,11 +65,21 @@ class UserView:
         view = user_view.journal_of(layout.read_journal(self._session(handle)), uid)
         entries = (journal.encode_entry(entry, view.committed) for entry in view.entries)
         data = zstandard.compress(blocks.preamble(journal.MAGIC) + b"".join(entries))
-        if len(data) > _MAX_JOURNAL_BYTES:
+        if len(data) > _MAX_PACKED_BYTES:
             raise AccessDenied(
                 "the session's journal is too long to send",
                 hint="ask an administrator to set --retention, or to run `opctl save`",
             )
+        return data
+
+    def job_records(
+        self, uid: int, handle: str, jobs: list[str], since_ns: int | None, until_ns: int | None
+    ) -> bytes:
+        """Return the user's records of these jobs, or else of that time, as a packed JobAnswer."""
+        query = JobQuery(jobs, since_ns, until_ns, [uid])
+        data = job_query.ask(self._session(handle), query).seen_by(uid, query).pack()
+        if len(data) > _MAX_PACKED_BYTES:
+            raise AccessDenied("you have too many jobs to send", hint="select some with --since")
         return data
 
     def files(self, uid: int, handle: str, after: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ _SERIES = SeriesKey(1000, Image("/lib/b"), 0, 1, Key("cpu-clock", "/bin/a"))
 
 
 class _Profiler(IdleProfiler):
-    def dump(self, is_wanted):
+    def dump(self, is_wanted, owner):
         return int(is_wanted is None or is_wanted(_SERIES))
 
 
@@ -31,6 +31,7 @@ def seeds():
         {"command": "pause"},
         {"command": "counters", "job": ["4711", "815[3]"]},
         {"command": "start", "idle": True},
+        {"command": "verdict", "job": "4711", "verdict": "[1]"},
         {"command": "save", "name": "monday"},
         {"command": "remove", "name": "monday"},
         *({"command": command} for command in ("status", "stop", "reload", "reset", "shutdown")),

@@ -5,7 +5,13 @@ from typing import Any
 from opanalysis.dataset import Dataset
 from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.packing import Column
-from opanalysis.reports.imbalance import Imbalance, hosts_of_ranks, jobs_with_ranks, units_of
+from opanalysis.reports.imbalance import (
+    Imbalance,
+    hosts_of_ranks,
+    jobs_with_ranks,
+    series_by_unit,
+    units_of,
+)
 
 _MOST_ROWS = 100
 _MOST_CELLS = 500_000
@@ -23,7 +29,9 @@ def imbalances(profile: Dataset, event: str, functions: Functions) -> dict[str, 
 
 
 def _across(profile: Dataset, event: str, across: str, functions: Functions) -> dict[str, Any]:
-    imbalance = Imbalance(profile, event, across, ["image", "symbol"])
+    imbalance = Imbalance(
+        profile, event, series_by_unit(profile, across, event), ["image", "symbol"]
+    )
     units = imbalance.units
     every_row = imbalance.rows()
     rows = [
@@ -36,7 +44,7 @@ def _across(profile: Dataset, event: str, across: str, functions: Functions) -> 
     names = list(map(str, units))
     if across == "rank":
         hosts = hosts_of_ranks(profile) if len(profile.coverage.hosts) > 1 else {}
-        names = [f"rank {u} on {hosts[int(u)]}" if u in hosts else f"rank {u}" for u in units]
+        names = [f"rank {u} on {hosts[int(u)]}" if int(u) in hosts else f"rank {u}" for u in names]
     return {
         "units": names,
         "symbols": len(every_row),

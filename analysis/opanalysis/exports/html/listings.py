@@ -21,6 +21,7 @@ def annotated_source(profile: Dataset, options: Options, functions: Functions) -
         threshold=0,
         limit=MOST_FUNCTIONS,
         source=True,
+        calls=False,
         source_dir=options.source_dir,
         root=options.root,
     )

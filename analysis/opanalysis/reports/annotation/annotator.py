@@ -1,7 +1,6 @@
 """Decides what can be shown of each chosen function, and says what is missing for the rest."""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from opanalysis.reports.annotation.disassembly import MACHINES
 from opanalysis.reports.annotation.functions import SampledFunction, choose
 from opanalysis.reports.annotation.source import describe_source, listings_of
 from opanalysis.reports.annotation.sourcefiles import SourceFiles, check_directories
+from opanalysis.stacks import has_stacks, referenced_images
 from opanalysis.warning_list import Warnings
 from opcore.errors import OpctlError
 
@@ -36,7 +36,8 @@ _HEADER_KEYS = (
 class AnnotateOptions:
     """The options of `annotate`. Without `source` or `assembly`, it shows whichever there is.
 
-    `limit` keeps only that many of the heaviest functions.
+    `limit` keeps only that many of the heaviest functions. `calls` adds the inclusive cost where
+    there are stacks.
     """
 
     symbols: Sequence[str] = ()
@@ -47,6 +48,7 @@ class AnnotateOptions:
     source_dir: Sequence[str] = ()
     root: str | None = None
     limit: int | None = None
+    calls: bool = True
 
 
 def annotate(profile: Dataset, options: AnnotateOptions) -> dict[str, Any]:
@@ -57,7 +59,8 @@ def annotate(profile: Dataset, options: AnnotateOptions) -> dict[str, Any]:
     if threshold is None:
         threshold = 0 if options.symbols else DEFAULT_THRESHOLD
     check_directories(options.source_dir)
-    chosen = choose(profile, options.symbols, threshold, totals)[: options.limit]
+    calls = options.calls and has_stacks(profile.series)
+    chosen = choose(profile, options.symbols, threshold, totals, calls=calls)[: options.limit]
     annotator = _Annotator(profile, options, totals, chosen)
     described = [annotator.describe(function) for function in steps(chosen, "Annotating")]
     if chosen and not any(function["source"] or function["assembly"] for function in described):
@@ -70,6 +73,9 @@ def annotate(profile: Dataset, options: AnnotateOptions) -> dict[str, Any]:
         )
     # A user who asks for certain functions needs no warnings about the other images.
     others = {one.image.path for one in profile.series if options.symbols}
+    if calls:  # Nor does anyone need them about images that only call.
+        sampled = {one.image.path for one in profile.series}
+        others |= {image.path for _, image in referenced_images(profile.series)} - sampled
     others -= {function.image.path for function in chosen}
     openings = tuple(f"{path} " for path in others)
     told = [warning for warning in profile.warnings if not warning.startswith(openings)]
@@ -108,11 +114,11 @@ class _Annotator:
             for image in {function.image for function in chosen}
         }
         for function in chosen:
-            for elf_address in itertools.islice(function.at, 1):
+            for elf_address in function.addresses[:1]:
                 self._sources[function.image].add_code(function.store, function.image, elf_address)
 
     def describe(self, function: SampledFunction) -> dict[str, Any]:
-        symbol, path = function.symbol, function.image.path
+        symbol, path, inclusive = function.symbol, function.image.path, function.inclusive
         described = {
             "image": path,
             "build": function.image.build,
@@ -121,6 +127,7 @@ class _Annotator:
             "address": symbol and f"{symbol.start:#x}",
             "size": symbol and symbol.end - symbol.start,
             **function.total.describe(self._totals),
+            **(inclusive.total.describe(self._totals, "inclusive_") if inclusive else {}),
             "source": None,
             "assembly": None,
         }
@@ -137,7 +144,7 @@ class _Annotator:
                 sources.open, built_by_ns=function.ran_by_ns(self._profile)
             )
             described["source"] = describe_source(
-                listings, options.context, open_source, self._totals
+                listings, inclusive, options.context, open_source, self._totals
             )
         elif wants_source:
             self.problems.append(problems.no_lines(path, self._profile.warnings))

@@ -29,9 +29,8 @@ def describe_assembly(
     described = []
     for instruction in disassemble(namer.machine, code, symbol.start, function.at):
         counts, text, target = Counts(), instruction.text, _target(function, instruction)
-        for address in range(
-            instruction.elf_address, instruction.elf_address + len(instruction.code)
-        ):
+        addresses = range(instruction.elf_address, instruction.elf_address + len(instruction.code))
+        for address in addresses:
             if address in function.at:
                 counts.add(function.at[address])
             if address in relocated and instruction.target is not None:
@@ -44,6 +43,8 @@ def describe_assembly(
             "target": target,
             **counts.describe(totals),
         }
+        if function.inclusive:
+            row |= function.inclusive.describe_with_calls(addresses, totals)
         if open_source:
             row |= _place(function, instruction.elf_address, open_source)
         described.append(row)

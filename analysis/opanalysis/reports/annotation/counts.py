@@ -26,10 +26,10 @@ class Counts:
         """Return the largest share of any event."""
         return max((self.percent(event, totals) for event in self.events), default=0)
 
-    def describe(self, totals: Mapping[str, int]) -> dict[str, Any]:
+    def describe(self, totals: Mapping[str, int], prefix: str = "") -> dict[str, Any]:
         return {
-            "samples": self.samples.total(),
-            "counts": {
+            f"{prefix}samples": self.samples.total(),
+            f"{prefix}counts": {
                 event: {
                     "samples": self.samples[event],
                     "events": self.events[event],

@@ -1,21 +1,29 @@
 """Gathers a profile's samples by function, and picks the functions that were asked for."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from opanalysis.aggregate import Detail, FrameTable, SymbolFilter, base_names
+from opanalysis.aggregate import (
+    TRUNCATED_FRAME,
+    Detail,
+    Frame,
+    FrameTable,
+    SymbolFilter,
+    base_names,
+)
 from opanalysis.dataset import Dataset
 from opanalysis.progress import steps
+from opanalysis.reports.annotation.calls import InclusiveCost, Trees
 from opanalysis.reports.annotation.counts import Counts
 from opanalysis.series import Series
+from opanalysis.stacks import referenced_images
+from opanalysis.symbols.fortran import MAIN_PROGRAM
 from opanalysis.symbols.namer import Namer
 from opcore.errors import OpctlError
-from opcore.model.images import Image
+from opcore.model.images import SOURCE_BUILD, Image
 from opcore.symboltable import Symbol
 from opcore.text import nearest
-
-_FORTRAN_MAIN = "MAIN__"
 
 
 @dataclass
@@ -23,7 +31,8 @@ class SampledFunction:
     """A function with its samples, which `at` has by ELF address.
 
     `symbol` is None where nothing bounds the code, as for JIT code. `inlined` is not empty if only
-    the samples of those functions, which are inlined into this one, were asked for.
+    the samples of those functions, which are inlined into this one, were asked for. `inclusive` is
+    None without stacks.
     """
 
     name: str
@@ -34,9 +43,28 @@ class SampledFunction:
     inlined: set[str] = field(default_factory=set)
     total: Counts = field(default_factory=Counts)
     at: defaultdict[int, Counts] = field(default_factory=lambda: defaultdict(Counts))
+    inclusive: InclusiveCost | None = None
+
+    @property
+    def addresses(self) -> list[int]:
+        """The ELF addresses that have samples, and then those that only call."""
+        return list(self.at | self.inclusive.at if self.inclusive else self.at)
+
+    @property
+    def is_in_stacks(self) -> bool:
+        return bool(self.inclusive and self.inclusive.total.samples)
+
+    def inclusive_weight(self, totals: Mapping[str, int]) -> float:
+        return (self.inclusive.total if self.inclusive else self.total).weight(totals)
 
     def ran_by_ns(self, profile: Dataset) -> int:
-        """Return the end of the first time slice in which it ran."""
+        """Return the end of the first time slice in which it ran, or its image if it only calls."""
+        if not self.at:
+            return min(
+                _end_ns(one)
+                for one in profile.series
+                if any(image == self.image for _, image in referenced_images([one]))
+            )
         of_build = (one for one in profile.series if one.image[:2] == self.image[:2])
         for series in sorted(of_build, key=_end_ns):
             addresses = (self.namer.elf_address(row[0]) for row in series.histogram.items())
@@ -50,62 +78,122 @@ def _end_ns(series: Series) -> int:
 
 
 def choose(
-    profile: Dataset, patterns: Sequence[str], threshold: float, totals: Mapping[str, int]
+    profile: Dataset,
+    patterns: Sequence[str],
+    threshold: float,
+    totals: Mapping[str, int],
+    *,
+    calls: bool,
 ) -> list[SampledFunction]:
-    """Return the heaviest first. It is an error if a pattern or the threshold leaves none."""
-    table = FrameTable(
-        profile, Detail.FUNCTION | Detail.ADDRESS, symbol_filter=SymbolFilter(patterns)
-    )
-    named = _sampled_functions(table)
+    """Return the heaviest first. It is an error if a pattern or the threshold leaves none.
+
+    `calls` needs stacks, and adds the inclusive cost. Functions that are asked for by name go by
+    that. The others do not, since every caller up to `_start` would pass the threshold.
+    """
+    detail = Detail.FUNCTION | Detail.ADDRESS
+    table = FrameTable(profile, detail, callers=calls, symbol_filter=SymbolFilter(patterns))
+    gathered = _Functions(table)
+    gathered.add_samples()
+    if calls:
+        gathered.add_stacks(with_callers=bool(patterns))
+    # A frame that an interpreter's own has replaced is in no stack.
+    named = [one for one in gathered.found.values() if one.total.samples or one.is_in_stacks]
+    code = [number for number, frame in enumerate(table.frames) if _is_machine_code(frame)]
     for pattern in patterns if profile.total else ():
-        if not table.matching(SymbolFilter(pattern), range(len(table.frames))):
+        if not (named and table.matching(SymbolFilter(pattern), code)):
             raise OpctlError(
-                f"no function with samples matches {pattern!r}", hint=_advice(pattern, table)
+                f"no function with samples matches {pattern!r}", hint=_advice(pattern, table, code)
             )
-    named.sort(key=lambda function: (-function.total.weight(totals), function.name))
-    chosen = [function for function in named if function.total.weight(totals) >= threshold]
+
+    def weight(function: SampledFunction) -> float:
+        return function.inclusive_weight(totals) if patterns else function.total.weight(totals)
+
+    named.sort(key=lambda one: (-one.total.weight(totals), -weight(one), one.name))
+    chosen = [function for function in named if weight(function) >= threshold]
     if named and not chosen:
         raise OpctlError(
             f"no function has {threshold:g}% of the samples",
-            hint=f"lower --threshold: the largest has {named[0].total.weight(totals):.2f}%",
+            hint=f"lower --threshold: the largest has {max(map(weight, named)):.2f}%",
         )
     return chosen
 
 
-def _sampled_functions(table: FrameTable) -> list[SampledFunction]:
-    groups: dict[tuple[Image, str], list[Series]] = defaultdict(list)
-    for one in table.dataset.series:
-        groups[one.image, one.key.event].append(one)
-    found: dict[tuple[object, ...], SampledFunction] = {}
-    for (_, event), alike in steps(groups.items(), "Naming samples"):
-        for number, samples, events in table.sums(alike):
-            chain = table.chains[number]
-            passing = [table.frames[n] for n in chain if table.frames[n].passes_filter]
-            if not passing:
-                continue
-            frame, (store, image, own, _) = table.frames[chain[0]], table.origins[chain[0]]
-            key = frame.image, frame.build, frame.checksums, own.symbol or own.name
-            if key not in found:
-                namer = table.dataset.symbolizer.namer_for(store, image)
-                found[key] = SampledFunction(frame.function, own.symbol, store, image, namer)
-            function = found[key]
-            function.total.count(event, samples, events)
-            if passing[0].inlined:
-                function.inlined.add(passing[0].function)
-            if own.symbol:
-                function.at[frame.address].count(event, samples, events)
-    return list(found.values())
+def _is_machine_code(frame: Frame) -> bool:
+    return frame != TRUNCATED_FRAME and not (frame.build or "").startswith(SOURCE_BUILD)
 
 
-def _advice(pattern: str, table: FrameTable) -> str:
-    functions = {origin.function for origin in table.origins}
-    called = (o.function for f, o in zip(table.frames, table.origins, strict=True) if not f.inlined)
+class _Functions:
+    """Gathers the functions whose code passes the table's filter, in `found`."""
+
+    def __init__(self, table: FrameTable) -> None:
+        self._table = table
+        self.found: dict[Hashable, SampledFunction] = {}
+
+    def add_samples(self) -> None:
+        table = self._table
+        groups: dict[tuple[Image, str], list[Series]] = defaultdict(list)
+        for one in table.dataset.series:
+            groups[one.image, one.key.event].append(one)
+        for (_, event), alike in steps(groups.items(), "Naming samples"):
+            for number, samples, events in table.sums(alike):
+                chain = table.chains[number]
+                if function := self._function_of(chain):
+                    function.total.count(event, samples, events)
+                    if function.symbol:
+                        function.at[table.frames[chain[0]].address].count(event, samples, events)
+
+    def add_stacks(self, *, with_callers: bool) -> None:
+        """Give each function its inclusive cost. `with_callers` adds those that only call."""
+        trees = Trees(self._table)
+        costs: dict[int, InclusiveCost] = {}
+        places: dict[int, tuple[InclusiveCost, int]] = {}
+        for chain in self._table.chains:
+            is_wanted = with_callers or self._key(chain) in self.found
+            is_wanted = is_wanted and _is_machine_code(self._table.frames[chain[0]])
+            if is_wanted and (function := self._function_of(chain)):
+                cost = function.inclusive = function.inclusive or InclusiveCost(trees)
+                costs[chain[0]] = cost
+                if function.symbol:
+                    address = self._table.frames[chain[0]].address
+                    cost.frames[address].update(chain)
+                    places |= dict.fromkeys(chain, (cost, address))
+        for owner, counts in trees.by_frame(costs.get).items():
+            if owner:
+                owner.total = counts
+        for place, counts in trees.by_frame(places.get).items():
+            if place:
+                place[0].at[place[1]] = counts
+        for ((cost, address), callee), counts in trees.by_call(places.get).items():
+            cost.callees[address][callee] = counts
+
+    def _key(self, chain: Sequence[int]) -> Hashable:
+        frame, own = self._table.frames[chain[0]], self._table.origins[chain[0]].function
+        return frame.image, frame.build, frame.checksums, own.symbol or own.name
+
+    def _function_of(self, chain: Sequence[int]) -> SampledFunction | None:
+        """Return the function that holds this code, or None if the code fails the filter."""
+        table = self._table
+        passing = [table.frames[n] for n in chain if table.frames[n].passes_filter]
+        if not passing:
+            return None
+        if (key := self._key(chain)) not in self.found:
+            name, (store, image, own, _) = table.frames[chain[0]].function, table.origins[chain[0]]
+            namer = table.dataset.symbolizer.namer_for(store, image)
+            self.found[key] = SampledFunction(name, own.symbol, store, image, namer)
+        if passing[0].inlined:
+            self.found[key].inlined.add(passing[0].function)
+        return self.found[key]
+
+
+def _advice(pattern: str, table: FrameTable, code: list[int]) -> str:
+    functions = {table.origins[number].function for number in code}
+    called = (table.origins[number].function for number in code if not table.frames[number].inlined)
     is_stripped = any(not (one.symbol and one.symbol.name) for one in called)
     if close := nearest(pattern, sorted({base_names(one.name)[1] for one in functions})):
         return close
     advice = "`opctl report -l` lists those that have some"
-    if any(one.name == _FORTRAN_MAIN for one in functions):
-        advice += f"; a Fortran main program is {_FORTRAN_MAIN}"
+    if any(one.name == MAIN_PROGRAM for one in functions):
+        advice += f"; a Fortran main program is {MAIN_PROGRAM}"
     if is_stripped:
         advice += "; to name stripped code, give --debug-file"
     return advice

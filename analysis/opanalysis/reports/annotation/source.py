@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from opanalysis.reports.annotation.calls import InclusiveCost
 from opanalysis.reports.annotation.counts import Counts
 from opanalysis.reports.annotation.functions import SampledFunction
 from opanalysis.reports.annotation.sourcefiles import SourceFile
@@ -15,7 +16,10 @@ Opener = Callable[[str, int], SourceFile | None]
 
 @dataclass
 class Listing:
-    """The lines of one function in one file. Line 0 stands for code that has no line."""
+    """The lines of one function in one file. Line 0 stands for code that has no line.
+
+    `addresses` has the ELF addresses of each line that have samples or that call.
+    """
 
     function: str
     file: str
@@ -23,6 +27,7 @@ class Listing:
     depth: int
     total: Counts = field(default_factory=Counts)
     lines: defaultdict[int, Counts] = field(default_factory=lambda: defaultdict(Counts))
+    addresses: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     called_from: set[tuple[str, int]] = field(default_factory=set)
 
 
@@ -33,7 +38,8 @@ def listings_of(function: SampledFunction) -> list[Listing]:
     function's own listings add up to its total.
     """
     found: dict[tuple[str, str, bool], Listing] = {}
-    for elf_address, counts in function.at.items():
+    for elf_address in function.addresses:
+        counts = function.at.get(elf_address, Counts())
         frames = function.namer.frames(elf_address)[::-1]
         places = [(frame.file, frame.line if frame.file else 0) for frame in frames] or [("", 0)]
         counted = set()
@@ -47,12 +53,17 @@ def listings_of(function: SampledFunction) -> list[Listing]:
                 counted.add(key)
                 found[key].total.add(counts)
                 found[key].lines[line].add(counts)
+                found[key].addresses[line].add(elf_address)
     listings = list(found.values())
     return listings if any(any(listing.lines) for listing in listings) else []
 
 
 def describe_source(
-    listings: list[Listing], context: int, open_source: Opener, totals: Mapping[str, int]
+    listings: list[Listing],
+    inclusive: InclusiveCost | None,
+    context: int,
+    open_source: Opener,
+    totals: Mapping[str, int],
 ) -> list[dict[str, Any]]:
     def order(listing: Listing) -> tuple[object, ...]:
         weight = listing.total.weight(totals)
@@ -68,8 +79,10 @@ def describe_source(
         lines = [
             {"line": line or None, "text": file and file.line(line)}
             | listing.lines.get(line, Counts()).describe(totals)
+            | (inclusive.describe_with_calls(listing.addresses[line], totals) if inclusive else {})
             for line in sorted(shown)
         ]
+        addresses = set[int]().union(*listing.addresses.values())
         described.append(
             {
                 "function": listing.function,
@@ -78,6 +91,7 @@ def describe_source(
                 "inlined": listing.is_inlined,
                 "called_from": [f"{name}:{line}" for name, line in sorted(listing.called_from)],
                 **listing.total.describe(totals),
+                **(inclusive.describe(addresses, totals) if inclusive else {}),
                 "lines": lines,
             }
         )

@@ -7,7 +7,7 @@ from opanalysis.dataset import Dataset
 from opanalysis.dimensions import detail_of, parse_dimensions, require_recorded
 from opanalysis.reports.diff import noise, sampling
 from opanalysis.reports.diff.detail import with_common_detail
-from opanalysis.reports.diff.functions import with_paired_functions
+from opanalysis.reports.diff.functions import Counterparts, with_paired_functions
 from opanalysis.reports.diff.noise import DEFAULT_TOLERANCE, FALSE_ALARM_RATE, Cost, Slack
 from opanalysis.reports.diff.operands import range_of
 from opanalysis.reports.diff.overlap import shared_samples
@@ -96,8 +96,9 @@ def made_comparable(
     if callers:
         before, after = sampling.with_common_stacks(before, after)
     if detail_of(names) & (Detail.FUNCTION | Detail.LINE):
-        before, after = with_paired_functions(before, after, callers=callers)
-        before, after = with_common_detail(before, after, names, callers=callers)
+        counterparts = Counterparts.of(before, after)
+        before, after = with_paired_functions(before, after, counterparts, callers=callers)
+        before, after = with_common_detail(before, after, counterparts, names, callers=callers)
     return (old[0], before), (new[0], after)
 
 
@@ -155,8 +156,8 @@ def compare_as_given(
         "view": view,
         "view_reason": reason,
         "events": events,
-        "old": {"source": old[0], **old[1].context()},
-        "new": {"source": new[0], **new[1].context()},
+        "old": _describe_side(*old),
+        "new": _describe_side(*new),
         "tested": len(tested),
         "false_alarm_rate": FALSE_ALARM_RATE,
         "tolerance": tolerance,
@@ -164,6 +165,10 @@ def compare_as_given(
         "warnings": _warnings_for(set(shown), told, before, after),
         "rows": [rows[label] for label in shown],
     }
+
+
+def _describe_side(source: str, profile: Dataset) -> dict[str, Any]:
+    return {"source": source, "elapsed_seconds": profile.elapsed_seconds(), **profile.context()}
 
 
 def _warnings_for(shown: set[Label], warnings: list[str], *sides: Side) -> list[str]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from opanalysis.aggregate import Aggregation, Detail, FrameTable, Function, Values
 from opanalysis.dataset import Dataset, Labels
 from opanalysis.dimensions import detail_of
-from opanalysis.frames import UNKNOWN_LINE
+from opanalysis.frames import function_without_line
 from opanalysis.reports.diff.functions import Counterparts
 from opanalysis.reports.diff.sides import NAMELESS
 from opanalysis.symbols.namer import Namer
@@ -66,14 +66,14 @@ class _Limits:
 
 
 def with_common_detail(
-    old: Dataset, new: Dataset, names: list[str], *, callers: bool
+    old: Dataset, new: Dataset, paired: Counterparts, names: list[str], *, callers: bool
 ) -> tuple[Dataset, Dataset]:
     """Return both profiles, named so that they pair, and warn of the detail that is given up.
 
     `names` are the dimensions that will be compared, and `callers` says that stacks will be.
     """
     lines = bool(detail_of(names) & (Detail.LINE | Detail.INLINED))
-    shared, differing = Counterparts.of(old, new)
+    shared, differing = paired
     counterparts = {path: name for path, name in shared.items() if name in differing}
     if not counterparts:
         return old, new
@@ -124,7 +124,7 @@ def _survey(
     names = ["symbol", "line"] if lines else ["symbol"]
     surveys: dict[str, _Survey] = defaultdict(Counter)
     for image, values, samples in _sampled(profile, counterparts, names, callers):
-        has_line = lines and values[1] != UNKNOWN_LINE
+        has_line = lines and function_without_line(values[1]) is None
         surveys[counterparts[image.path]][str(values[0]), has_line] += samples
     return surveys
 

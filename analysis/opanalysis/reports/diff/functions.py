@@ -40,9 +40,10 @@ class Counterparts(NamedTuple):
         return cls(names, differing)
 
 
-def with_paired_functions(old: Dataset, new: Dataset, *, callers: bool) -> tuple[Dataset, Dataset]:
+def with_paired_functions(
+    old: Dataset, new: Dataset, counterparts: Counterparts, *, callers: bool
+) -> tuple[Dataset, Dataset]:
     """Return both profiles with labels under which their functions pair."""
-    counterparts = Counterparts.of(old, new)
     before, after = (_code_by_name(side, counterparts, callers) for side in (old, new))
     by_name = {
         name: (_Pairing if name in counterparts.differing else _SameBuild)(code, after[name]).labels

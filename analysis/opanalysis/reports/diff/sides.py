@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from opanalysis.aggregate import Aggregation, Detail, SymbolFilter
+from opanalysis.aggregate import Aggregation, SymbolFilter
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import detail_of
+from opanalysis.frames import function_without_line
 from opanalysis.reports.diff.noise import Cost
 from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
@@ -82,10 +83,7 @@ class Side:
             samples, events = series.histogram.samples, series.histogram.events
             self.totals[series.key.event].add(samples, events)
             by_rate[(events // (samples or 1)).bit_length()].append(series)
-        detail = Detail.INLINED if inclusive and Detail.LINE in detail_of(by) else Detail.IMAGE
-        aggregation = Aggregation(
-            profile, by, passes, callers=inclusive, detail=detail, is_quiet=inclusive
-        )
+        aggregation = Aggregation(profile, by, passes, inclusive=inclusive, is_quiet=inclusive)
         for alike in by_rate.values():
             if inclusive:
                 for label, counts in aggregation.inclusive(self._label, alike).items():
@@ -102,7 +100,8 @@ class Side:
     def _label(self, image: Image, event: str, values: tuple[object, ...]) -> Label:
         build, paired = None, []
         for name, value in zip(self._by, values, strict=True):
-            nameless = name in self._of_offsets and NAMELESS.search(str(value))
+            text = function_without_line(value) or str(value)
+            nameless = name in self._of_offsets and NAMELESS.search(text)
             if nameless or name == "address":
                 build = self._build(image)
             if name == "image" and "address" in self._by:
@@ -117,5 +116,7 @@ class Side:
 def without_folder(name: str, value: object) -> object:
     """Strip a path of its folder and library version, which differ from build to build."""
     if name not in ("image", "app", "line") or not isinstance(value, str):
+        return value
+    if function_without_line(value):  # A slash there is part of a name, as in `operator/`.
         return value
     return _LIBRARY_VERSION.sub(".so", os.path.basename(value))

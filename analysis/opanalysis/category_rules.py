@@ -1,0 +1,108 @@
+"""Reads the rules that say which category a frame's code belongs to: the site's, then opctl's."""
+
+import fnmatch
+import functools
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from opanalysis.frames import Frame
+from opcore import settings_file
+from opcore.errors import UsageError
+from opcore.text import nearest
+
+CATEGORIES = ("application", "math", "mpi", "threading", "memory", "io", "kernel", "unknown")
+# Stands in a rule for the category of whatever called the code.
+CALLER = "caller"
+SITE_RULES = "/etc/opctl/categories.toml"
+_GLOB_KEYS = ("images", "functions", "unnamed_before")
+_HINT = 'write each as [[rule]], with category = "math" and images = ["libsolver*"]'
+
+_Test = Callable[[str], object] | None
+
+
+class Rule(NamedTuple):
+    """It matches a frame that passes each of its tests."""
+
+    category: str
+    is_for_kernel: bool
+    images: _Test
+    functions: _Test
+    unnamed_before: _Test
+
+    def matches(self, frame: Frame) -> bool:
+        return bool(
+            self.is_for_kernel == frame.kind.is_privileged
+            and (not self.images or self.images(frame.image) or self.images(_base_name(frame)))
+            and (not self.functions or self.functions(_bare_name(frame.function)))
+            and (not self.unnamed_before or self.unnamed_before(frame.next_function))
+        )
+
+
+def _base_name(frame: Frame) -> str:
+    return frame.image.rpartition("/")[2]
+
+
+def _bare_name(label: str) -> str:
+    """Return a name without the file that tells it from its namesakes, or a clone's suffix."""
+    return re.sub(r"( \[[^\]]*\]|\.(isra|part|constprop|cold|llvm)(\.\d+)?)+$", "", label)
+
+
+@functools.cache
+def rules() -> list[Rule]:
+    """Return all rules in order. $OPCTL_CATEGORIES names a file of the user's own."""
+    paths = [os.environ.get("OPCTL_CATEGORIES"), os.path.exists(SITE_RULES) and SITE_RULES]
+    paths.append(os.path.join(os.path.dirname(__file__), "categories.toml"))
+    return [rule for path in paths if path for rule in read_rules(path)]
+
+
+def read_rules(path: str) -> list[Rule]:
+    text = settings_file.read(path, "file of category rules", hint="repair or remove it")
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path}: {error}", _HINT) from None
+    listed = table.pop("rule", [])
+    if table or not (isinstance(listed, list) and all(isinstance(one, dict) for one in listed)):
+        raise UsageError(f"{path} holds something other than rules", _HINT)
+    return [_rule(one, f"{path}: rule {number}") for number, one in enumerate(listed, 1)]
+
+
+def _rule(table: dict[str, Any], place: str) -> Rule:
+    keys, choices = ["category", "kernel", *_GLOB_KEYS], [*CATEGORIES, CALLER]
+    for key in table.keys() - keys:
+        hint = nearest(key, keys) or f"the keys are {', '.join(keys)}"
+        raise UsageError(f"{place} has the unknown key {key!r}", hint)
+    category = str(table.get("category", "")).strip().lower()
+    if category not in choices:
+        raise UsageError(
+            f"{place} has no known category",
+            hint=nearest(category, choices) or f"choose from {', '.join(choices)}",
+        )
+    if not isinstance(is_for_kernel := table.get("kernel", False), bool):
+        raise UsageError(f"{place}: kernel is not true or false", "write one, with no quotes")
+    tests = [_test(table.get(key, []), f"{place}: {key}") for key in _GLOB_KEYS]
+    if not any(tests):
+        raise UsageError(f"{place} would match all code", hint="give it images or functions")
+    return Rule(category, is_for_kernel, *tests)
+
+
+def _test(given: object, place: str) -> _Test:
+    globs: list[Any] = given if isinstance(given, list) else [given]
+    if not all(isinstance(glob, str) and glob for glob in globs):
+        raise UsageError(f"{place} is not a list of globs", _HINT)
+    # Compiling hundreds of globs would take longer than the rest of a short report.
+    exact, by_literal = frozenset(globs), dict[str, list[str]]()
+    for glob in globs:
+        if wildcard := re.search(r"[*?\[]", glob):
+            literal = max(re.split(r"\[\]?[^\]]*\]|[*?]", glob[wildcard.start() :]), key=len)
+            by_literal.setdefault(max(glob[: wildcard.start()], literal, key=len), []).append(glob)
+
+    @functools.cache
+    def matches(name: str) -> bool:
+        likely = (glob for part, listed in by_literal.items() if part in name for glob in listed)
+        return name in exact or any(fnmatch.fnmatchcase(name, glob) for glob in likely)
+
+    return matches if globs else None

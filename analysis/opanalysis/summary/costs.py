@@ -1,0 +1,124 @@
+"""Turns samples into CPU seconds, by category and by all else that the findings look at."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from opanalysis.aggregate import NO_PARENT, CallTree, Detail, Frame, FrameTable
+from opanalysis.categories import Walk, own_category, step
+from opanalysis.dataset import Dataset
+from opanalysis.progress import steps
+from opanalysis.series import Series
+from opcore.model.events import is_clock
+from opcore.units import SECOND_NS
+
+# What a profile must tell apart for a summary.
+DIMENSIONS = ("category", "symbol", "job", "user", "host", "app", "rank", "thread", "time")
+# The body of an OpenMP region: as GCC's and LLVM's are shown, and as Intel's compilers name it.
+_OUTLINED = re.compile(r"\[OpenMP |\.DIR\.OMP\.|__par_region")
+
+
+class Code(NamedTuple):
+    """Sampled code. `caller` is the innermost function of the application's own in its stack.
+
+    `is_parallel` says that it ran in a region of a thread runtime, and is None if no stack tells.
+    """
+
+    category: str
+    frame: Frame
+    caller: Frame | None
+    is_parallel: bool | None
+    is_unoptimised: bool
+
+
+class Place(NamedTuple):
+    """Where and when samples were taken."""
+
+    app: str
+    rank: int | None
+    thread: int | None
+    start_ns: int
+    end_ns: int
+
+
+class Cost(NamedTuple):
+    place: Place
+    code: Code
+    samples: int
+    seconds: float
+
+
+def time_event(profile: Dataset) -> str | None:
+    """Return the sampled event that measures CPU time best: a clock, or else cycles."""
+    timed = [
+        event
+        for event in profile.event_totals()
+        if event["samples"] and (is_clock(event["name"]) or "cycles" in event["name"])
+    ]
+    best = max(timed, key=lambda one: (is_clock(one["name"]), one["samples"]), default=None)
+    return best["name"] if best else None
+
+
+class CostMaker:
+    """Names the code of one event. It judges each stack once, however many slices repeat it."""
+
+    def __init__(self, profile: Dataset, event: str) -> None:
+        self.event = event
+        self._table = FrameTable(profile, Detail.FUNCTION | Detail.NEXT_FUNCTION, callers=True)
+        self._tree = CallTree(self._table, event)
+        self._walks: list[tuple[Walk, Frame | None, bool | None]] = []  # For each node.
+        self._codes: dict[tuple[bool, int], Code] = {}
+
+    def costs(self, series: Iterable[Series], seconds_a_sample: float | None) -> list[Cost]:
+        """Return the costs of these series. Those of a clock need no `seconds_a_sample`."""
+        groups: dict[Place, list[Series]] = defaultdict(list)
+        for one in series:
+            if one.key.event == self.event:
+                when = one.start_ns, one.start_ns + one.duration_ns
+                groups[Place(one.key.app, one.key.rank, one.key.thread, *when)].append(one)
+        return [
+            Cost(place, code, samples, samples * (seconds_a_sample or 0) or events / SECOND_NS)
+            for place, listed in steps(groups.items(), "Classifying")
+            for code, samples, events in self._sums(listed)
+        ]
+
+    def _sums(self, listed: list[Series]) -> Iterator[tuple[Code, int, int]]:
+        for one in listed:
+            if not one.histogram.stacks:
+                for chain, samples, events in self._table.sums([one]):
+                    yield self._flat_code(self._table.chains[chain][0]), samples, events
+        for node, samples, events in self._tree.ends(s for s in listed if s.histogram.stacks):
+            yield self._code_at(node), samples, events
+
+    def _flat_code(self, number: int) -> Code:
+        if (False, number) not in self._codes:
+            walk = self._step((Walk(), None, None), self._table.frames[number])
+            self._codes[False, number] = self._code(number, *walk)
+        return self._codes[False, number]
+
+    def _code_at(self, node: int) -> Code:
+        if (True, node) not in self._codes:
+            tree, walks = self._tree, self._walks
+            for new in range(len(walks), node + 1):
+                parent, frame = tree.parents[new], tree.frame(new)
+                start = Walk(), None, False if frame.image else None  # A truncated stack has none.
+                walks.append(self._step(start if parent == NO_PARENT else walks[parent], frame))
+            self._codes[True, node] = self._code(tree.frame_numbers[node], *walks[node])
+        return self._codes[True, node]
+
+    def _step(
+        self, above: tuple[Walk, Frame | None, bool | None], frame: Frame
+    ) -> tuple[Walk, Frame | None, bool | None]:
+        before, caller, is_parallel = above
+        walk = step(before, frame)
+        if before.category == "threading" or frame.function == "start_thread":
+            is_parallel = True
+        if walk.category == "application" and own_category(frame) in (None, "application"):
+            caller, is_parallel = frame, bool(_OUTLINED.search(frame.function)) or is_parallel
+        return walk, caller, is_parallel
+
+    def _code(self, number: int, walk: Walk, caller: Frame | None, parallel: bool | None) -> Code:
+        _, _, function, namer = self._table.origins[number]
+        is_unoptimised = bool(namer and function.symbol and namer.is_unoptimised(function.symbol))
+        return Code(walk.category, self._table.frames[number], caller, parallel, is_unoptimised)

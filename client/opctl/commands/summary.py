@@ -1,0 +1,38 @@
+"""Show where the core-hours of one job or recording went, and what would save some.
+
+opctl summary --job 4711      a batch job; while it runs, `opctl dump` first for the latest
+opctl summary                 the last `opctl record` in this folder
+"""
+
+import argparse
+
+from opanalysis.render.summary import render
+from opanalysis.summary.costs import DIMENSIONS
+from opanalysis.summary.report import summarise
+from opctl.arguments.control import add_json
+from opctl.arguments.reading import add_reading, profile_from
+from opctl.output import print_json, warn
+
+# The commands in the advice repeat these, so that they find the same samples.
+_PLACES = ("session_dir", "archive", "session", "user", "cluster")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_json(parser)
+    add_reading(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    place = [
+        word
+        for name in _PLACES
+        for value in getattr(arguments, name) or ()
+        for word in (f"--{name.replace('_', '-')}", value)
+    ]
+    summary = summarise(profile_from(arguments, DIMENSIONS), place)
+    if arguments.json:
+        print_json(summary)
+    else:
+        print(*render(summary), sep="\n")
+    for warning in summary["warnings"]:
+        warn(warning)

@@ -1,0 +1,81 @@
+"""Judges a job whose archive has just been handed over. It runs with the owner's rights."""
+
+import contextlib
+import importlib
+import io
+import os
+from collections.abc import Callable, Iterator
+
+from opanalysis.archives.handover import summary_name, write_private
+from opanalysis.category_rules import rules
+from opanalysis.load.job_archives import archives_in, by_cluster
+from opanalysis.profile import load
+from opanalysis.render.summary import render
+from opanalysis.summary.costs import DIMENSIONS
+from opanalysis.summary.judge import Judge
+from opanalysis.summary.report import summarise
+from opcore.errors import OpctlError
+from opctl.client import Client
+
+# Each node reads the archives of all, so the work grows with the square of their number.
+_MAX_ARCHIVES = 32
+_MAX_VERDICT_BYTES = 8192
+_LAZY_MODULES = (
+    *("ClusterShell.NodeSet", "lzma", "pycxxfilt", "opcore.elf.symbols", "opcore.helper"),
+    *("opanalysis.symbols.placement", "opanalysis.symbols.files.matching"),
+)
+
+
+def import_ahead() -> None:
+    """Load what judging needs while root still can, since the installation may be private."""
+    with contextlib.suppress(OpctlError):  # Judging reports it.
+        rules()
+    for module in _LAZY_MODULES:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
+
+
+@contextlib.contextmanager
+def verdict_relay(client: Client, job: str) -> Iterator[Callable[[str], object]]:
+    """Yield a function that has the daemon store a verdict, and that works without privileges.
+
+    A child keeps root's rights, and does nothing with them but pass that text on.
+    """
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.close(writer)
+            with open(reader, "rb") as pipe, contextlib.suppress(OpctlError):
+                if 0 < len(verdict := pipe.read(_MAX_VERDICT_BYTES)) < _MAX_VERDICT_BYTES:
+                    client._add_verdict(job, verdict.decode("ascii"))
+        finally:
+            os._exit(0)
+    os.close(reader)
+    try:
+        yield lambda verdict: os.write(writer, verdict.encode())
+    finally:
+        os.close(writer)
+        os.waitpid(child, 0)
+
+
+def node_verdict(archive: str, job: str) -> str | None:
+    """Return the stored form of the verdict on one node's archive, if that has a job record."""
+    profile = load(archive=archive, job=job, by=DIMENSIONS)
+    judged = Judge(profile).judge(profile.series, profile.coverage.records_of(job))
+    nodes = list(judged.nodes.values())
+    return nodes[0].encode() if judged.records and len(nodes) == 1 else None
+
+
+def write_summary(folder: str, job: str, cluster: str | None) -> None:
+    """Write the summary of all nodes' archives beside them, and again if more come meanwhile."""
+    summarised: list[str] = []
+    while summarised != (archives := by_cluster(archives_in(folder, os.geteuid()))[cluster]):
+        summarised = archives
+        if len(archives) > _MAX_ARCHIVES:
+            lines = [f"Job {job} ran on many nodes. For its summary: opctl summary --job {job}"]
+        else:
+            lines = render(summarise(load(archive=archives, job=job, by=DIMENSIONS)))
+        text = "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
+        write_private(io.BytesIO(text), folder, summary_name(cluster), [])
+        if len(archives) > _MAX_ARCHIVES:
+            return

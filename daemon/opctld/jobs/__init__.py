@@ -1,0 +1,1 @@
+"""Measures batch jobs and recorded commands, for their job records."""
