@@ -153,7 +153,7 @@ def test_generated_code_is_a_caller_but_ends_the_stack(machine):
     machine.processes[0].write(mmap(13, PID, 0x9000, 0x1000, "//anon", inode=0))
     machine.samples[0].write(user_sample(20, PID, APP + 0x300, [0x9100, APP + 0x11]))
 
-    assert machine.stacks() == {(False, ("/app", 0x300), ("[anon]", 0)): 1}
+    assert machine.stacks() == {(False, ("/app", 0x300), ("[anon]", 0x90FF)): 1}
 
 
 def test_32_bit_registers_are_not_walked(machine):
@@ -272,7 +272,7 @@ def test_tables_stay_within_their_bound():
         lambda table: table[:-1],
         lambda table: b"",
         lambda table: table[:-2] + b"\xff\xff",
-        lambda table: table[:24] + b"\xff\xff" + table[26:],
+        lambda table: table[:22] + b"\xff" + table[23:],
     ],
     ids=["short", "empty", "rule", "register"],
 )

@@ -347,7 +347,9 @@ cdef class Samples:
         context.slice_start = time + self.utc_offset - into_slice
         context.slice_length = self.slice_length
         context.event, context.flags = ring.event, self.separate
-        if self.separate & HAS_PROCESS:
+        if ring.max_chain and generation.space != NULL and generation.space.anon_end:
+            context.flags |= HAS_PROCESS  # A caller may be generated code, named by its process.
+        if context.flags & HAS_PROCESS:
             context.pid, context.started_at = sample.pid, generation.started_at
         if self.separate & HAS_THREAD:
             context.tid = sample.tid

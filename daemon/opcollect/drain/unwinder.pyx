@@ -18,7 +18,7 @@ from opcollect.drain.sample_body cimport Body, Chain, parse
 from opcollect.drain.unresolved cimport Entry
 from opcollect.perf.abi cimport *
 from opcollect.support cimport prefetch
-from opcollect.unwind.rules cimport NO_RULE, PC_COLUMN, SIGNAL, X86_64, Rule
+from opcollect.unwind.rules cimport LEAF_ONLY, NO_RULE, PC_COLUMN, SIGNAL, X86_64, Rule
 from opcollect.unwind.tables cimport HAS_NO_TABLE, Table, rule_at, table_numbered
 from opcollect.unwind.walk cimport *
 
@@ -52,7 +52,7 @@ cdef inline Outcome push_mapped(
 cdef inline Outcome push_unmapped(Unwinder self, Trace *trace, uint64_t address) noexcept nogil:
     """Push a caller in generated code. An address that lies in no code at all is a bad frame."""
     if trace.leaf.space.anon_start <= address < trace.leaf.space.anon_end:
-        return push(self, trace, ANON_IMAGE, 0)
+        return push(self, trace, ANON_IMAGE, address)
     return BAD_FRAME
 
 
@@ -157,6 +157,8 @@ cdef Outcome follow_tables(Unwinder self, Trace *trace, bint may_wait) noexcept 
                 and is_described(rule_at(self.tables, table, address + 1 - mapping.bias))
             ):
                 # makecontext plants a function's start. What lies before that called nothing.
+                return NO_INFORMATION
+            if rule != NULL and rule.kind == LEAF_ONLY and not walk.was_interrupted:
                 return NO_INFORMATION
             # A handler returns to the start of the signal trampoline, which called nothing.
             address += rule != NULL and rule.kind == SIGNAL and not walk.was_interrupted

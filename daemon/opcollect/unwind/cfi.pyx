@@ -3,7 +3,9 @@
 What cannot be put as a Location is unknown, and a stack that needs it ends there.
 """
 
-from libc.stdint cimport INT32_MAX, INT32_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport (
+    INT16_MAX, INT32_MAX, INT32_MIN, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t,
+)
 from libc.string cimport memcmp
 
 from opcollect.unwind.encodings cimport Reader, encoded, fixed, leb128, take
@@ -96,8 +98,8 @@ cdef Location evaluate(const Machine *machine, Reader expression) noexcept:
     if expression.at < expression.end:
         expression.failed |= fixed(&expression, 1) != PLUS_UCONST
         addend = leb128(&expression, False)
-        expression.failed |= addend > INT32_MAX
-        location.addend = <int32_t>addend
+        expression.failed |= addend > INT16_MAX
+        location.addend = <int16_t>addend
     if number >= 32 or expression.failed or expression.at < expression.end:
         return NOWHERE
     return location

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef enum:
     MAX_REGISTERS = 33
@@ -20,17 +20,19 @@ cpdef enum RuleKind:
     ORDINARY = 1
     SIGNAL = 2  # Its caller was interrupted, and made no call.
     ENTRY = 3  # It has no caller.
+    LEAF_ONLY = 4  # Ordinary where code was interrupted. No call returns to the byte after it.
 
 # The value is base + offset or, if indirect, the word at that address + addend.
 ctypedef struct Location:
     int32_t offset
-    int32_t addend
-    uint16_t base  # a register, by its place in a sample
-    uint16_t is_indirect
+    int16_t addend
+    uint8_t base  # a register, by its place in a sample
+    uint8_t is_indirect
 
 # It has no padding, and is compared as bytes.
 ctypedef struct Rule:
-    uint32_t kind
+    uint16_t kind
+    uint16_t cfa_index  # a register that counts words to add to the CFA's offset, or FROM_NOWHERE
     Location cfa
     Location columns[COLUMNS]
 
@@ -65,6 +67,7 @@ cdef inline Rule identity_rule(const Machine *machine) noexcept nogil:
     cdef size_t column
     cdef uint8_t base
     rule.kind, rule.cfa = ORDINARY, Location(0, 0, FROM_NOWHERE, False)
+    rule.cfa_index = FROM_NOWHERE
     rule.columns[SP_COLUMN] = Location(0, 0, FROM_CFA, False)
     rule.columns[PC_COLUMN] = Location(0, 0, machine.link_register, False)
     for column in range(PC_COLUMN + 1, COLUMNS):

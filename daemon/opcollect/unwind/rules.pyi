@@ -9,6 +9,7 @@ class RuleKind(IntEnum):
     ORDINARY = 1
     SIGNAL = 2
     ENTRY = 3
+    LEAF_ONLY = 4
 
 NATIVE: Architecture | None
 

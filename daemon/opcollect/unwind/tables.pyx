@@ -33,6 +33,8 @@ cdef Table validated(bytes content) except *:
     for index in range(header.rule_count):
         if table.rules[index].cfa.base > FROM_NOWHERE or table.rules[index].cfa.base == FROM_CFA:
             raise ValueError("a rule names no register")
+        if table.rules[index].cfa_index > FROM_NOWHERE:
+            raise ValueError("a rule names no register")
         for column in range(COLUMNS):
             if table.rules[index].columns[column].base > FROM_NOWHERE:
                 raise ValueError("a rule names no register")

@@ -31,11 +31,11 @@ cdef inline uint64_t program_counter(const Walk *walk) noexcept nogil:
     return walk.registers[walk.machine.columns[PC_COLUMN]]
 
 cdef inline Outcome fetch(
-    const Walk *walk, const Location *location, uint64_t *value
+    const Walk *walk, const Location *location, uint64_t index, uint64_t *value
 ) noexcept nogil:
     if not walk.known >> location.base & 1:
         return NO_INFORMATION
-    value[0] = walk.registers[location.base] + <int64_t>location.offset
+    value[0] = walk.registers[location.base] + <int64_t>location.offset + 8 * index
     cdef uint64_t position = value[0] - walk.copy_address
     if location.is_indirect:
         if walk.copy_size < 8 or position > walk.copy_size - 8:
@@ -46,20 +46,24 @@ cdef inline Outcome fetch(
 
 cdef inline Outcome step(Walk *walk, const Rule *rule) noexcept nogil:
     cdef const uint8_t *places = walk.machine.columns
-    cdef uint64_t sp = stack_pointer(walk), known = 0, cfa
+    cdef uint64_t sp = stack_pointer(walk), known = 0, index = 0, cfa
     cdef uint64_t[COLUMNS] values
     cdef size_t column
     if rule == NULL or rule.kind == NO_RULE:
         return NO_INFORMATION
     if rule.kind == ENTRY:
         return WHOLE
-    cdef Outcome outcome = fetch(walk, &rule.cfa, &cfa)
+    if rule.cfa_index != FROM_NOWHERE:
+        if not walk.known >> rule.cfa_index & 1:
+            return NO_INFORMATION
+        index = walk.registers[rule.cfa_index]
+    cdef Outcome outcome = fetch(walk, &rule.cfa, index, &cfa)
     if outcome != GOES_ON:
         return outcome
     walk.registers[<int>FROM_CFA] = cfa
     walk.known |= <uint64_t>1 << FROM_CFA
     for column in range(COLUMNS):
-        outcome = fetch(walk, &rule.columns[column], &values[column])
+        outcome = fetch(walk, &rule.columns[column], 0, &values[column])
         if outcome == GOES_ON:
             known |= <uint64_t>1 << places[column]
         elif column <= PC_COLUMN:
