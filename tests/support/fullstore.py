@@ -197,7 +197,7 @@ def _note(store, at, kind, details=None):
 
 def _flush_jit(store, start, samples, names):
     series = counts("[anon]", samples, start=start, **JVM)
-    given = {BOB: {(JVM["pid"], JVM["process_start_ns"]): names}}
+    given = {BOB: {(Image(ANON_IMAGE), (JVM["pid"], JVM["process_start_ns"])): names}}
     with clock_at(start + MINUTE // 2):
         store.writer.commit(series, {"stored": sum(samples.values())}, given)
 

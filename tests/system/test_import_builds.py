@@ -14,6 +14,7 @@ from opcollect.perfdata import boot, conversion, perfclock
 from opcollect.perfdata.inodes import generation_of
 from opcore.filetimes import birth_ns
 from tests.support.command import OPCTL
+from tests.support.jit import compile_jit_map
 from tests.support.perfdata import at_home, record
 from tests.support.programs import compile_c, run
 
@@ -221,13 +222,13 @@ def test_file_system_with_whole_second_times(scratch, builds):
 
 @pytest.fixture(scope="module")
 def jit(tmp_path_factory):
-    return compile_c(tmp_path_factory.mktemp("jit") / "jit", "jit_map.c")
+    return compile_jit_map(tmp_path_factory.mktemp("jit") / "jit")
 
 
 def record_jit(cli, folder, jit, steps, afterwards=None):
     """Return the names of the generated code, and the import's warnings."""
-    data = record(folder, ["sh", "-c", f"exec {jit} {steps} > path"])
-    path = Path((folder / "path").read_text().strip())
+    data = record(folder, [jit, *steps.split()])
+    path = Path((folder / "maps").read_text().strip())
     try:
         if afterwards:
             afterwards(path)

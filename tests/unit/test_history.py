@@ -10,7 +10,7 @@ import pytest
 
 import opctl
 from opanalysis.load.verification import verify
-from opcore.model.images import ANON_IMAGE
+from opcore.model.images import ANON_IMAGE, Image
 from opcore.store import blocks, layout, owned, samplefile
 from opctld.maintenance import compaction
 from opctld.maintenance.scheduler import Maintenance
@@ -128,7 +128,8 @@ def test_jit_names_are_those_of_a_store_that_was_never_compacted(store, tmp_path
             for one in (store, plain):
                 series = counts(ANON_IMAGE, offsets, start=start, pid=pid, process_start_ns=1)
                 stored = {"stored": sum(offsets.values())}
-                one.writer.commit(series, stored, {0: {(pid, 1): names}} if names else {})
+                given = {0: {(Image(ANON_IMAGE), (pid, 1)): names}}
+                one.writer.commit(series, stored, given if names else {})
             if flush % 13 == 12:
                 assert maintain(store, NOON + flush * DAY).problem is None
                 assert named(store.path) == named(tmp_path / "plain")

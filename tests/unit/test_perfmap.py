@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from opcollect.perfmap import MAX_NAME_BYTES, look_up
+from opcollect.perfmap import MAX_NAME_BYTES, look_up, look_up_at_fork
 from opctld.resolve.fairness import Quota
 from opctld.resolve.mapped_files import Handle
 from opctld.resolve.perfmaps import MapHistory
@@ -63,3 +63,26 @@ def test_history_tells_a_map_that_grew_from_one_that_was_rewritten(tmp_path, pad
     assert not history.was_rewritten
     show(first.replace(b"old", b"new") + b"2000 10 more\n3000 10 last\n")
     assert history.earlier == (None if padding else first + b"2000 10 more\n\n")
+
+
+def test_inherited_name_is_contested_by_a_recent_line_and_replaced_by_an_older_one():
+    line, inherited = b"1000 10 own\n", {0x1000: b"parent's", 0x2000: b"other"}
+
+    def names(text, since):
+        return look_up(io.BytesIO(text), [0x1000, 0x2000], since, b"", inherited)[0]
+
+    assert names(line, 0) == {0x1000: b""}
+    assert names(line, len(line)) == {0x1000: b"own"}
+    assert names(b"1000 10 py::f:a.py\n", 0) == {0x1000: b"py::f:a.py"}
+
+
+@pytest.mark.parametrize(("trusts_rest", "rest"), [(False, {}), (True, {0x3000: b"unsure"})])
+def test_line_that_may_be_from_after_a_fork_takes_a_name_away(trusts_rest, rest):
+    before = b"1000 10 old\n1000 10 kept\n2000 10 old\n"
+    around = before + b"2000 10 new\n3000 10 unsure\n"
+    file = io.BytesIO(around + b"1000 10 later\n4000 10 later\n")
+    addresses, sizes = [0x1000, 0x2000, 0x3000, 0x4000], (len(before), len(around))
+
+    names, _ = look_up_at_fork(file, addresses, sizes, trusts_rest, {})
+
+    assert names == {0x1000: b"kept", 0x2000: b"", **rest}

@@ -7,11 +7,13 @@ from opanalysis.progress import steps
 from opanalysis.series import Series
 from opcore.errors import NewerFormat, StoreError
 from opcore.model.images import Image
+from opcore.model.jit_callers import has_jit_frames
+from opcore.model.keys import Key
 from opcore.store import journal, layout
-from opcore.store.blocks import Header
+from opcore.store.blocks import Block, Header
 from opcore.store.entries import Tombstone
 from opcore.store.folder import Folder
-from opcore.store.journal import Journal
+from opcore.store.journal import Journal, Span
 from opcore.store.samplefile import SampleFile
 
 
@@ -53,6 +55,7 @@ def read_samples(
     session.problems += [f"{journal_path}: {damage}" for damage in session.journal.damage]
     spans = session.journal.spans()
     starts = [span.start_ns for span in spans]
+    by_process = [one for one in spans if {"process", "thread"} & set(one.on.separate or ())]
     tombstones = session.journal.tombstones()
     for owner, owner_folder, file_name in _sample_files(folder, files):
         path = f"{owner_folder.path}/{file_name}"
@@ -74,6 +77,10 @@ def read_samples(
                 span -= 1  # It was written before that span began, perhaps by another host.
             host = spans[span].on.host if spans else None
             names = file.names_for(block.sequence, key, histogram)
+            if has_jit_frames(histogram.stacks):
+                file.name_callers(block.sequence, key, histogram)
+                if not file.image.kind.is_per_process:
+                    key = _as_separated(key, block, by_process)
             session.series.append(
                 Series(
                     store,
@@ -99,6 +106,16 @@ def read_samples(
             f"{folder.path} is in OProfile's format: use opreport, or `opctl import` it"
         )
     return session
+
+
+def _as_separated(key: Key, block: Block, by_process: list[Span]) -> Key:
+    """Return the key without a process that was stored only so that callers could be named."""
+    end_ns = block.start_ns + block.duration_ns
+    if key.thread is not None or any(
+        span.start_ns < end_ns and block.start_ns <= span.end_ns for span in by_process
+    ):
+        return key
+    return key._replace(pid=None, process_start_ns=None)
 
 
 def _slice_test(

@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
+from opcore.model.images import Image
+
 # A pid, and when it started.
 Process = tuple[int | None, int | None]
-# For each owner and process, the name of each sampled address of its JIT code.
-JitNamesByOwner = dict[int, dict[Process, dict[int, str]]]
+# For each owner, and each image with a process: the name of each address of that process's JIT
+# code that was sampled in the image, or that the stacks of its samples pass through.
+JitNamesByOwner = dict[int, dict[tuple[Image, Process], dict[int, str]]]
 
 
 class Key(NamedTuple):

@@ -23,6 +23,10 @@ class Stacks(PrefixTree):
 
     @property
     def has_symbolic_frames(self) -> bool: ...
+    @property
+    def has_symbolic_ends(self) -> bool:
+        """Whether a symbolic frame stands for the sampled frame of any stack."""
+
     def distinct_frames(self) -> list[Frame]: ...
     def add(self, other: Stacks) -> None: ...
     def add_stack(

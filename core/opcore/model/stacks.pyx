@@ -161,6 +161,18 @@ cdef class Stacks(PrefixTree):
     def has_symbolic_frames(self):
         return SymbolicFunction in map(type, self.table)
 
+    @property
+    def has_symbolic_ends(self):
+        cdef bytes symbolic = bytes([type(entry) is SymbolicFunction for entry in self.table])
+        cdef const char *is_symbolic = symbolic
+        cdef const End *end
+        cdef int32_t parent
+        for end in self.ends[:self.end_count if 1 in symbolic else 0]:
+            parent = self.links[end.node].parent
+            if parent >= 0 and is_symbolic[self.frames[self.links[parent].frame].image]:
+                return True
+        return False
+
     def distinct_frames(self):
         cdef const Frame *frame
         cdef list found = []

@@ -4,8 +4,9 @@ import bisect
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import msgpack
@@ -14,6 +15,7 @@ from opcore.digest import sha256_hex
 from opcore.model.frames import SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
+from opcore.model.jit_callers import caller_addresses, with_caller_names
 from opcore.model.keys import Key, Process
 from opcore.model.stacks import Stacks
 from opcore.store import blocks
@@ -191,24 +193,31 @@ def images_at(reader: Reader, header: Header) -> list[Image]:
     return []
 
 
-def encode_names(sequence: int, process: Process, names: Mapping[int, str]) -> bytes:
-    """Return a block of a process's JIT names, for the addresses sampled up to this flush."""
-    content = {
+def encode_names(
+    sequence: int, process: Process, names: Mapping[int, str], *, callers_only: bool = False
+) -> bytes:
+    """Return a block of a process's JIT names, for the addresses stored up to this flush.
+
+    It is for `callers_only` in the file of any image but `[anon]`, whose offsets are no addresses.
+    """
+    content: dict[str, object] = {
         "pid": process[0],
         "process_start_ns": process[1],
         "offsets": list(names),
         "names": [os.fsencode(name) for name in names.values()],
     }
+    if callers_only:
+        content["callers_only"] = True
     return blocks.encode_block(NAMES_BLOCK, sequence, content)
 
 
-def _decode_names(block: Block) -> tuple[Process, dict[int, str]]:
+def _decode_names(block: Block) -> tuple[Process, dict[int, str], bool]:
     content = block.content()
     try:
         start_ns = content["process_start_ns"]
         process = int(content["pid"]), None if start_ns is None else int(start_ns)
         offsets, names = map(int, content["offsets"]), map(os.fsdecode, content["names"])
-        return process, dict(zip(offsets, names, strict=True))
+        return process, dict(zip(offsets, names, strict=True)), bool(content.get("callers_only"))
     except (KeyError, TypeError, OverflowError) as error:
         raise ValueError("malformed names") from error
 
@@ -219,11 +228,13 @@ class NameHistory:
     def __init__(self) -> None:
         # Each name of an address, with the last flush that gave it.
         self._given: dict[Process, dict[int, list[tuple[int, str]]]] = {}
+        self._callers_only = False
         self.size = 0
 
     def add(self, block: Block) -> None:
         """Add a names block. They must come in the order of the file. Raises ValueError."""
-        process, names = _decode_names(block)
+        process, names, callers_only = _decode_names(block)
+        self._callers_only |= callers_only
         addresses = self._given.setdefault(process, {})
         for offset, name in names.items():
             given = addresses.setdefault(offset, [])
@@ -236,13 +247,23 @@ class NameHistory:
     def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
         """Return a series' names. An empty one means none; an address left out may yet get one."""
         names = dict(histogram.names or ())
-        addresses = self._given.get((key.pid, key.process_start_ns))
-        if addresses and len(names) < len(histogram):
-            for offset, _, _ in histogram.items():
-                given = addresses.get(offset)
-                if given and given[-1][0] >= sequence and offset not in names:
-                    names[offset] = given[bisect.bisect_left(given, (sequence, ""))][1]
-        return names
+        if self._callers_only or len(names) >= len(histogram):
+            return names
+        return self._look_up(sequence, key, lambda: map(itemgetter(0), histogram.items())) | names
+
+    def caller_names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
+        """Return the same for the callers in a series' stacks."""
+        return self._look_up(sequence, key, lambda: caller_addresses(histogram.stacks))
+
+    def _look_up(
+        self, sequence: int, key: Key, addresses: Callable[[], Iterable[int]]
+    ) -> dict[int, str]:
+        own = self._given.get((key.pid, key.process_start_ns), {})
+        return {
+            address: given[bisect.bisect_left(given, (sequence, ""))][1]
+            for address in (addresses() if own else ())
+            if (given := own.get(address)) and given[-1][0] >= sequence
+        }
 
 
 def _to_stored(value: object) -> object:
@@ -305,6 +326,14 @@ class SampleFile:
             return {}
         names = self._names.names_for(sequence, key, histogram)
         return {offset: name for offset, name in names.items() if name}
+
+    def name_callers(self, sequence: int, key: Key, histogram: Histogram) -> None:
+        """Give a series' callers in JIT code their names. Those with none become one frame."""
+        if histogram.stacks and (addresses := caller_addresses(histogram.stacks)):
+            names = self._names.caller_names_for(sequence, key, histogram)
+            histogram.stacks = with_caller_names(
+                histogram.stacks, dict.fromkeys(addresses, "") | names
+            )
 
     @cached_property
     def _names(self) -> NameHistory:

@@ -12,6 +12,7 @@ cdef enum:
     HAS_THREAD = 2
     HAS_CPU = 4
     IN_GUEST = 8
+    FOR_CALLERS = 16  # It has its process only in case a caller is generated code.
 
 # All of a count's key but the place in the code. It has no padding, and is compared as bytes.
 ctypedef struct Context:

@@ -5,7 +5,7 @@ from libc.string cimport memcmp, memcpy, memmove
 
 from opcollect.drain.callchains cimport CallNode, free_tree, stacks_by_series
 from opcollect.drain.counts cimport Count, free_counts, make_counts, pack, sort_packed
-from opcollect.drain.files cimport BPF, share
+from opcollect.drain.files cimport ANON_IMAGE, BPF, share
 from opcollect.drain.process_table cimport NO_OWNER, RELEASED_PID
 from opcollect.drain.quota cimport admit
 from opcollect.drain.unresolved cimport UNRESOLVED_FLAG, Entry
@@ -136,6 +136,7 @@ cdef class CountTable:
         cdef const Context *context
         cdef Count *rows = self.counts.slots
         cdef char *packed
+        cdef bint has_process
         cdef list found = []
         cdef dict stacks = stacks_by_series(&self.tree, pending)
         with nogil:
@@ -149,14 +150,20 @@ cdef class CountTable:
             image_id, context = <uint32_t>key, &self.contexts[(key >> 32) - 1]
             histogram = Histogram.from_packed(packed[:24 * (after - first)])
             histogram.stacks = stacks.get(key)
+            # Without a frame in generated code, nothing needs the process that it was given for.
+            has_process = context.flags & HAS_PROCESS and not (
+                context.flags & (FOR_CALLERS | IN_GUEST) == FOR_CALLERS
+                and image_id != ANON_IMAGE
+                and not (histogram.stacks and ANON_IMAGE in histogram.stacks.table)
+            )
             found.append(Series(
                 pending.get(image_id, image_id), context.event,
                 context.slice_start, context.slice_length,
                 <bytes><char *>context.app.name, context.app.inode,
                 None if context.owner == NO_OWNER else context.owner,
                 context.cgroup, bool(context.flags & IN_GUEST),
-                id_or_none(context.pid, context.flags & HAS_PROCESS),
-                context.started_at or None,
+                id_or_none(context.pid, has_process),
+                context.started_at if has_process and context.started_at else None,
                 id_or_none(context.tid, context.flags & HAS_THREAD),
                 context.cpu if context.flags & HAS_CPU else None,
                 context.membership, context.rank - 1 if context.rank else None,

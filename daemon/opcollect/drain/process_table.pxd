@@ -2,6 +2,7 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from opcollect.drain.address_space cimport AddressSpace
 from opcollect.drain.files cimport File, Files
+from opcollect.drain.jit_events cimport JitEvents
 from opcollect.drain.process_starts cimport ProcessStarts, Origin
 from opcollect.drain.threads cimport Thread, ThreadGroup, Threads
 from opcollect.support cimport Lock
@@ -64,6 +65,7 @@ cdef class ProcessTable:
     cdef Process *buckets[PROCESS_BUCKETS]
     cdef Process *expiring
     cdef readonly ProcessStarts starts
+    cdef readonly JitEvents jit_events
     cdef Threads threads
     cdef readonly size_t count
     cdef uint32_t *wanted

@@ -1,5 +1,6 @@
 import enum
 
+from opcollect.drain.jit_events import JitEvents
 from opcollect.drain.process_starts import ProcessStarts
 
 class Wanted(enum.IntFlag):
@@ -20,6 +21,7 @@ class ProcessTable:
     """Applies process records. All times are those of CLOCK_MONOTONIC, in nanoseconds."""
 
     starts: ProcessStarts
+    jit_events: JitEvents
     gets_owner_changes: bool
     """Whether every change of uid is reported, so that a child's owner is its parent's."""
     polls_proc: bool

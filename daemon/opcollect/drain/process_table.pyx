@@ -9,9 +9,27 @@ from opcollect.drain.address_space cimport (
     Mapping, drop_space, forget_past, mapping_at, new_space, overlay, shadow, unshare,
 )
 from opcollect.drain.files cimport USER, share
+from opcollect.drain.jit_events cimport (
+    FORKED, MAPPED_CODE, MAPPED_JITDUMP, Change, Event, is_jitdump,
+)
 from opcollect.drain.process_starts cimport EARLIER, EXEC, FORK, Start
 from opcollect.drain.threads cimport THREAD_BUCKETS, ThreadName, end_at_exec, present_name
 from opcollect.support cimport NEVER, SECOND, is_anonymous, monotonic_ns, reserve
+
+
+cdef void report_jit(
+    ProcessTable self, Change change, const Process *process, uint64_t time, const Process *parent,
+    File *file, uint64_t runtime_address,
+) noexcept nogil:
+    """Tell Python at once, since a perf map may grow after a fork, and a jitdump be removed."""
+    cdef const Generation *generation = process.generation
+    if self.is_live:
+        self.jit_events.add(Event(
+            change, process.pid, presumed_owner(generation), generation.started_at,
+            generation.known_at, time, parent.pid if parent != NULL else 0,
+            parent.generation.started_at if parent != NULL else 0, file, runtime_address,
+        ))
+        self.has_urgent_wants = True
 
 
 @cython.no_gc_clear  # __dealloc__ needs self.files and self.threads.
@@ -19,6 +37,7 @@ cdef class ProcessTable:
     def __cinit__(self, Lock lock, Files files, bint is_live):
         self.lock, self.files, self.is_live = lock, files, is_live
         self.starts, self.threads = ProcessStarts(lock, files), Threads()
+        self.jit_events = JitEvents(lock, files)
         self.gets_owner_changes = True
 
     def __dealloc__(self):
@@ -152,6 +171,8 @@ cdef class ProcessTable:
                 generation.owner = NO_OWNER
             self.want_what_is_missing(child)
             self.announce(child, FORK)
+            if generation.space.anon_end and generation.stale_from == NEVER:
+                report_jit(self, FORKED, child, time, parent, NULL, 0)
 
     cdef void execute(self, uint32_t pid, uint64_t time) noexcept nogil:
         cdef Process *process = self.find_or_add(pid)
@@ -222,8 +243,12 @@ cdef class ProcessTable:
         ):
             self.mark_stale_from(process, time)
         elif anonymous:
+            if not generation.space.anon_end:
+                report_jit(self, MAPPED_CODE, process, time, NULL, NULL, 0)
             generation.space.anon_start = min(generation.space.anon_start, start)
             generation.space.anon_end = max(generation.space.anon_end, end)
+        elif is_jitdump(name):
+            report_jit(self, MAPPED_JITDUMP, process, time, NULL, file, start)
         if generation.space.past.count:
             self.expire_later(process)
         # The kernel maps the program before its interpreter. A set-uid program has two generations

@@ -42,6 +42,7 @@ ctypedef struct Memo:
     uint64_t until
     const Generation *generation
     bint is_stale
+    bint may_have_jit_callers
     bint may_be_misfiltered
     Mapping *mapping
     Context context

@@ -5,7 +5,7 @@ from libc.stdio cimport snprintf
 from libc.string cimport memcpy, memset
 
 from opcollect.drain.address_space cimport AddressSpace, covers, mapping_at, shadowed_at
-from opcollect.drain.count_table cimport HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST
+from opcollect.drain.count_table cimport FOR_CALLERS, HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST
 from opcollect.drain.counts cimport add_sample
 from opcollect.drain.files cimport (
     ANON_IMAGE, GUEST_KERNEL_IMAGE, GUEST_USER_IMAGE, HYPERVISOR_IMAGE, KERNEL, KERNEL_IMAGE,
@@ -117,6 +117,12 @@ cdef bint awaits_check(
     return sample.time > self.defer_after
 
 
+cdef inline void ask_for_perf_map(Samples self, Process *process, uint64_t time) noexcept nogil:
+    if process != NULL and time > process.perf_map_wanted_at + SECOND:
+        process.perf_map_wanted_at = time
+        self.processes.want(process, PERF_MAP)
+
+
 cdef void ask_about_unmapped(
     Samples self, const SampleRecord *sample, uint32_t image
 ) noexcept nogil:
@@ -126,9 +132,8 @@ cdef void ask_about_unmapped(
         return
     if image == UNKNOWN_IMAGE:
         process.has_unmapped_samples = True
-    elif image == ANON_IMAGE and sample.time > process.perf_map_wanted_at + SECOND:
-        process.perf_map_wanted_at = sample.time
-        self.processes.want(process, PERF_MAP)
+    elif image == ANON_IMAGE:
+        ask_for_perf_map(self, process, sample.time)
 
 
 cdef bint find_thread_name(
@@ -156,6 +161,8 @@ cdef bint find_thread_name(
 cdef void add_to_totals(Samples self, const Memo *memo) noexcept nogil:
     if memo.accepted == 0:
         return
+    if memo.may_have_jit_callers and self.processes.is_live:
+        ask_for_perf_map(self, self.processes.find(memo.pid), memo.first_at)
     cdef const Context *context = &memo.context
     cdef TotalKey key = TotalKey(
         context.app, context.cgroup, context.membership, 0, 0, context.owner, context.event
@@ -348,7 +355,9 @@ cdef class Samples:
         context.slice_length = self.slice_length
         context.event, context.flags = ring.event, self.separate
         if ring.max_chain and generation.space != NULL and generation.space.anon_end:
-            context.flags |= HAS_PROCESS  # A caller may be generated code, named by its process.
+            # A caller may be generated code, which is named by its process.
+            context.flags |= HAS_PROCESS | (0 if self.separate & HAS_PROCESS else FOR_CALLERS)
+            memo.may_have_jit_callers = True
         if context.flags & HAS_PROCESS:
             context.pid, context.started_at = sample.pid, generation.started_at
         if self.separate & HAS_THREAD:

@@ -10,7 +10,7 @@ from opcollect.drain.drain import Drain, Wakeup
 from opcollect.drain.files import FIXED_IMAGES, Kind
 from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcollect.perfdata.builds import DELETED, Build, Builds
-from opcollect.perfdata.jit import PerfMaps
+from opcollect.perfdata.jit_names import JitNames
 from opcollect.perfdata.kernel import Kernel
 from opcollect.perfdata.origin import Origin
 from opcollect.perfdata.overwrites import Use, always
@@ -18,7 +18,9 @@ from opcollect.perfdata.processes import File
 from opcollect.perfdata.sink import Sink
 from opcollect.unwind.tables import MAX_TABLE_BYTES, NO_TABLE
 from opcore.jobs import job_of
+from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
+from opcore.model.jit_callers import caller_addresses, with_caller_names
 from opcore.model.keys import Key
 
 # A flush frees them. The drain has room for these, and for those that one more pass can add.
@@ -42,7 +44,7 @@ class Collector:
         files: list[File],
         builds: Builds,
         kernel: Kernel,
-        perf_maps: PerfMaps,
+        jit_names: JitNames,
         origin: Origin,
         sink: Sink,
         event_names: list[str],
@@ -55,7 +57,7 @@ class Collector:
         self._known: dict[tuple[Source, bool], tuple[Build, int]] = {}
         self._cgroups: dict[int, bytes] = {}
         self._resolved_mappings = 0
-        self._perf_maps = perf_maps
+        self._jit_names = jit_names
         self.samples: Counter[Image] = Counter()
         # The recording's time after which all samples since the last flush were taken.
         self.since = 0
@@ -79,14 +81,15 @@ class Collector:
     def flush(self) -> None:
         self._drain.seal()
         collected = self._drain.collect()
+        for series in collected:
+            if stacks := series.histogram.stacks:
+                series.histogram.stacks = stacks.renamed(partial(self._image_of, series))
         self._name_generated_code(collected)
         keys: dict[tuple[object, ...], Key] = {}
         collected.reverse()
         while collected:  # Each is freed in turn, since the sink may copy its histogram.
             series = collected.pop()
             histogram = series.histogram
-            if histogram.stacks:
-                histogram.stacks = histogram.stacks.renamed(partial(self._image_of, series))
             image, context = self._image_of(series, series.image), _context_of(series)
             key = keys.get(context) or keys.setdefault(context, self._key_of(*context))
             self.samples[image] += histogram.samples
@@ -136,15 +139,24 @@ class Collector:
         return known
 
     def _name_generated_code(self, collected: list[Series]) -> None:
-        by_process: dict[tuple[int, int | None], list[Series]] = defaultdict(list)
+        # Each series with the addresses of its samples, and those of its callers.
+        by_process: dict[tuple[int, int | None], list[tuple[Histogram, list[int], set[int]]]] = {}
         for series in collected:
-            if series.pid and self._image_of(series, series.image).kind is ImageKind.JIT:
-                by_process[series.pid, series.started_at].append(series)
+            histogram = series.histogram
+            is_jit = self._image_of(series, series.image).kind is ImageKind.JIT
+            sampled = [row[0] for row in histogram.items()] if is_jit else []
+            callers = caller_addresses(histogram.stacks)
+            if series.pid and (sampled or callers):
+                process = series.pid, series.started_at
+                by_process.setdefault(process, []).append((histogram, sampled, callers))
         for process, listed in by_process.items():
-            sampled = [[row[0] for row in series.histogram.items()] for series in listed]
-            names = self._perf_maps.names_of(*process, sorted(set().union(*sampled)), self.since)
-            for series, addresses in zip(listed, sampled, strict=True):
-                series.histogram.names = {at: names[at] for at in addresses if at in names}
+            addresses = {at for _, sampled, callers in listed for at in (*sampled, *callers)}
+            names = self._jit_names.names_of(*process, sorted(addresses), self.since)
+            for histogram, sampled, callers in listed:
+                histogram.names = {at: names[at] for at in sampled if at in names}
+                if histogram.stacks:
+                    of_callers = {at: names.get(at, "") for at in callers}
+                    histogram.stacks = with_caller_names(histogram.stacks, of_callers)
 
     def _image_of(self, series: Series, image_id: object) -> Image:
         if isinstance(image_id, int):

@@ -13,7 +13,7 @@ from opcollect.perfdata import events, limits
 from opcollect.perfdata.builds import Builds
 from opcollect.perfdata.collector import Collector
 from opcollect.perfdata.header import AUXTRACE, FOLDER, Header, Truncated, Unsupported
-from opcollect.perfdata.jit import PerfMaps
+from opcollect.perfdata.jit_names import JitNames
 from opcollect.perfdata.kernel import Kernel
 from opcollect.perfdata.origin import Origin
 from opcollect.perfdata.overwrites import Overwrites
@@ -74,10 +74,10 @@ def convert(request: Request, sink: Sink) -> Outcome:
             root=request.root,
             cache=request.cache,
         )
-        perf_maps = PerfMaps(origin, survey)
-        perf_maps.find_rewritten(header, streams)
-        samples = _replay(request, header, streams, survey, origin, perf_maps, sink)
-    warnings = list(_warnings(header, survey, perf_maps, samples))
+        jit_names = JitNames(header, origin, survey)
+        jit_names.perf_maps.find_rewritten(header, streams)
+        samples = _replay(request, header, streams, survey, origin, jit_names, sink)
+    warnings = list(_warnings(header, survey, jit_names, samples))
     return Outcome(f"perf:{survey.samples}:{survey.digest:016x}", warnings)
 
 
@@ -121,7 +121,7 @@ def _replay(
     streams: list[Stream],
     survey: Survey,
     origin: Origin,
-    perf_maps: PerfMaps,
+    jit_names: JitNames,
     sink: Sink,
 ) -> Counter[Image]:
     """Run the second pass, finish the sink, and return the number of samples of each image."""
@@ -150,8 +150,8 @@ def _replay(
     overwrites = Overwrites(survey, origin, translator.programs)
     builds = Builds(header, survey, origin, overwrites, sink, unwinds=unwinds)
     names = events.names_of(header.events)
-    collector = Collector(drain, translator.files, builds, kernel, perf_maps, origin, sink, names)
-    flushes = list(perf_maps.rewritten.values())
+    collector = Collector(drain, translator.files, builds, kernel, jit_names, origin, sink, names)
+    flushes = list(jit_names.perf_maps.rewritten.values())
     replay = Replay(drain, translator, collector, survey, origin.shift, flushes)
     replay.run(header, streams, _ARCHITECTURES.get(header.machine), by_cpu=by_cpu)
 
@@ -187,7 +187,7 @@ def _losses(counted: Counter[str]) -> dict[str, int]:
 
 
 def _warnings(
-    header: Header, survey: Survey, perf_maps: PerfMaps, samples: Counter[Image]
+    header: Header, survey: Survey, jit_names: JitNames, samples: Counter[Image]
 ) -> Iterator[str]:
     counted = survey.counters
     if lost := _losses(counted)["lost"]:
@@ -208,11 +208,17 @@ def _warnings(
         yield f"{counted['strays']:,} samples are left out, since they are of no event in the file"
     if counted["off_cpu_totals"]:
         yield f"{counted['off_cpu_totals']:,} totals of --off-cpu are left out: they have no times"
-    if pids := sorted(perf_maps.rewritten):
+    if pids := sorted(jit_names.perf_maps.rewritten):
         more = f" and {len(pids) - 1} more" if pids[1:] else ""
         yield (
             f"/tmp/perf-{pids[0]}.map{more} replaced an earlier map, so samples from before that "
             "get no names; have the map written once, or before the recording"
+        )
+    if pids := sorted(jit_names.jitdumps.incomplete):
+        more = f" and {len(pids) - 1} more" if pids[1:] else ""
+        yield (
+            f"jit-{pids[0]}.dump{more} is unfinished, so it gives no names; import once the "
+            "runtime has exited by itself"
         )
     if unidentified := _unidentified(samples):
         paths = [path for path, _ in unidentified.most_common(3)]

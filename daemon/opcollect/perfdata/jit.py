@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO
 
 from opcollect import perfmap
@@ -67,21 +67,56 @@ class PerfMaps:
             self.rewritten[pid] = first + int(elapsed_ns * (1 + 2 * DRIFT))
 
     def names_of(
-        self, pid: int, started_ns: int | None, addresses: list[int], since: int
-    ) -> dict[int, str]:
-        """Name sorted addresses that were sampled after the recording's time `since`."""
+        self,
+        pid: int,
+        started: int,
+        addresses: list[int],
+        since: int,
+        inherited: Mapping[int, bytes],
+    ) -> dict[int, bytes]:
+        """Name sorted addresses that were sampled after `since`. Times are the recording's."""
         if since < self.rewritten.get(pid, 0):
-            return {}
-        with self._open(pid) as file:
+            return dict.fromkeys(inherited, b"")
+        with self._open_own(pid, started) as file:
+            return perfmap.look_up(file, addresses, 0, b"", inherited)[0] if file else {}
+
+    def has_map(self, pid: int, started: int) -> bool:
+        with self._open_own(pid, started) as file:
+            return file is not None
+
+    def names_at_fork(
+        self,
+        pid: int,
+        started: int,
+        addresses: list[int],
+        forked_at: int,
+        inherited: Mapping[int, bytes],
+        *,
+        has_own_map: bool,
+    ) -> dict[int, bytes]:
+        """Return what sorted addresses held when the process forked.
+
+        If the child `has_own_map`, it lists what it generates, and all else is from before that.
+        """
+        if forked_at < self.rewritten.get(pid, 0):
+            return dict.fromkeys(inherited, b"")
+        with self._open_own(pid, started) as file:
             if file is None:
                 return {}
-            written_ns = os.fstat(file.fileno()).st_mtime_ns
-            if self._origin.root is None and not self._can_have_written(
-                pid, started_ns, written_ns
-            ):
-                return {}
-            names, _ = perfmap.look_up(file, addresses, 0)
-        return {address: os.fsdecode(name) for address, name in names.items() if name}
+            status, forked_ns = os.fstat(file.fileno()), self._origin.clock.earliest(forked_at)
+            changed_by_ns = latest_ns(status.st_mtime_ns)
+            sizes = status.st_size if changed_by_ns < forked_ns else 0, status.st_size
+            trusts_rest = has_own_map or changed_by_ns - TICK_NS <= forked_ns
+            return perfmap.look_up_at_fork(file, addresses, sizes, trusts_rest, inherited)[0]
+
+    @contextlib.contextmanager
+    def _open_own(self, pid: int, started: int) -> Iterator[BinaryIO | None]:
+        with self._open(pid) as file:
+            is_own = file and (
+                self._origin.root is not None
+                or self._can_have_written(pid, started, os.fstat(file.fileno()).st_mtime_ns)
+            )
+            yield file if is_own else None
 
     @contextlib.contextmanager
     def _open(self, pid: int) -> Iterator[BinaryIO | None]:
@@ -107,9 +142,8 @@ class PerfMaps:
             ranges = filter(None, map(_range_of, lines))
             return sum(low < end and start < high for low, high in ranges) > 1
 
-    def _can_have_written(self, pid: int, started_ns: int | None, written_ns: int) -> bool:
+    def _can_have_written(self, pid: int, started: int, written_ns: int) -> bool:
         origin = self._origin
-        started = max((started_ns or 0) - origin.shift, 0)
         if started and latest_ns(written_ns) < origin.clock.earliest(started):
             return False
         if ended := self._survey.lifetimes.exit_of(pid, started):

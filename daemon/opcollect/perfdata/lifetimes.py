@@ -25,6 +25,7 @@ class _Change(NamedTuple):
     time: int
     kind: _Kind
     name: bytes = b""
+    parent: int = 0
 
 
 _time_of = attrgetter("time")
@@ -51,12 +52,12 @@ class Lifetimes:
                 what = _Kind.EXEC if flags & processes.IS_EXEC else _Kind.RENAME
                 self._changes[pid].append(_Change(time, what, body[8:24].partition(b"\0")[0]))
             return
-        pid, _, tid = struct.unpack_from("=III", body)
+        pid, parent, tid = struct.unpack_from("=III", body)
         if kind == processes.EXIT:
             what = _Kind.LEADER_EXIT if pid == tid else _Kind.THREAD_EXIT
             self._changes[pid].append(_Change(time, what))
         elif pid == tid:
-            self._changes[pid].append(_Change(time, _Kind.FORK))
+            self._changes[pid].append(_Change(time, _Kind.FORK, parent=parent))
 
     def add_vdso(self, pid: int, time: int) -> None:
         self._changes[pid].append(_Change(time, _Kind.VDSO))
@@ -64,7 +65,7 @@ class Lifetimes:
     def finish(self) -> None:
         for pid, changes in self._changes.items():
             changes.sort(key=_time_of)
-            for index, (time, kind, name) in enumerate(changes):
+            for index, (time, kind, name, _) in enumerate(changes):
                 # Before Linux 3.16 an exec has no flag. Unlike a rename, it maps the vDSO next.
                 following = changes[index + 1 : index + 2]
                 if kind == _Kind.RENAME and following and following[0].kind == _Kind.VDSO:
@@ -79,7 +80,7 @@ class Lifetimes:
         changes = self._changes.get(pid, [])
         end = None
         for index in range(bisect.bisect_right(changes, time, key=_time_of), len(changes)):
-            at, kind, _ = changes[index]
+            at, kind, _, _ = changes[index]
             if kind == _Kind.FORK:  # Another process has got the pid.
                 break
             if kind == _Kind.EXEC:
@@ -93,7 +94,7 @@ class Lifetimes:
         changes = self._changes.get(pid, [])
         end = None
         for index in range(bisect.bisect_right(changes, time, key=_time_of), len(changes)):
-            at, kind, _ = changes[index]
+            at, kind, _, _ = changes[index]
             if kind == _Kind.FORK:
                 break
             if kind == _Kind.EXEC:  # One from a thread ends the leader first.
@@ -109,6 +110,24 @@ class Lifetimes:
             if changes[index].kind in (_Kind.EXEC, _Kind.FORK):
                 return changes[index].name
         return b""
+
+    def start_of(self, pid: int, time: int) -> int:
+        """Return when the process that had the pid at `time` was forked, or 0 if not known."""
+        forks = (c.time for c in self._between(pid, 0, time) if c.kind == _Kind.FORK)
+        return max(forks, default=0)
+
+    def parent_of(self, pid: int, started: int) -> int | None:
+        """Return the pid that forked the process which started at that time."""
+        changes = self._between(pid, started - 1, started)
+        return next((change.parent for change in changes if change.kind == _Kind.FORK), None)
+
+    def has_exec(self, pid: int, after: int, until: int) -> bool:
+        return any(change.kind == _Kind.EXEC for change in self._between(pid, after, until))
+
+    def _between(self, pid: int, after: int, until: int) -> list[_Change]:
+        changes = self._changes.get(pid, [])
+        first, end = (bisect.bisect_right(changes, time, key=_time_of) for time in (after, until))
+        return changes[first:end]
 
     def last_exec(self, name: bytes) -> int:
         """Return when a command of that name last started, or 0."""

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from opcollect import jitdump
 from opcollect.perfdata import header as sections
 from opcollect.perfdata import processes
 from opcollect.perfdata.events import SAMPLE_ANY_ID
@@ -40,8 +41,10 @@ class Survey:
     counters: Counter[str] = field(default_factory=Counter)
     versions: dict[bytes, dict[File, int]] = field(default_factory=lambda: defaultdict(dict))
     lifetimes: Lifetimes = field(default_factory=Lifetimes)
-    # The processes that mapped anonymous code, as a JIT compiler does.
-    jit_pids: set[int] = field(default_factory=set)
+    # The processes that mapped anonymous code, as a JIT compiler does, and when each last did.
+    jit_pids: dict[int, int] = field(default_factory=dict)
+    # By pid, the jitdumps that it mapped and that have its number, each with the time.
+    jitdumps: dict[int, list[tuple[int, File]]] = field(default_factory=lambda: defaultdict(list))
     kernel_mappings: set[Mapping] = field(default_factory=set)
     # Those that were running at the start, and had no mappings.
     kernel_threads: set[int] = field(default_factory=set)
@@ -133,7 +136,9 @@ def _add_user_mapping(survey: Survey, mapping: Mapping, time: int) -> None:
         if time:
             survey.lifetimes.add_vdso(mapping.pid, time)
     elif file.name.startswith(_ANONYMOUS):
-        survey.jit_pids.add(mapping.pid)
+        survey.jit_pids[mapping.pid] = max(survey.jit_pids.get(mapping.pid, 0), time)
+    elif jitdump.pid_in_name(file.name) == mapping.pid:
+        survey.jitdumps[mapping.pid].append((time, file))
 
 
 def _why_empty(header: Header) -> Unsupported:

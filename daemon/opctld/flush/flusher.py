@@ -13,10 +13,11 @@ from opcollect.drain.count_table import Series
 from opcollect.drain.drain import Drain
 from opcollect.drain.unresolved import UnresolvedFile
 from opcore.errors import StoreError
-from opcore.model.images import UNKNOWN_IMAGE, Image, ImageKind
+from opcore.model.images import UNKNOWN_IMAGE, Image
 from opcore.model.keys import JitNamesByOwner, Key
 from opcore.model.series import Counts, SeriesKey
 from opctld.flush.backlog import MAX_ROWS, Backlog
+from opctld.flush.jit_counts import JitCounts, jit_processes
 from opctld.flush.recent import Recent
 from opctld.flush.unidentified import Counted, Unidentified, unnamed
 from opctld.flush.writer import SessionWriter
@@ -63,6 +64,7 @@ class Flusher:
         self._backlog = Backlog()
         self._unidentified = Unidentified()
         self._recent = Recent()
+        self._jit_counts = JitCounts()
         # What happened to samples after the drain took them. Replaced whole, as status reads it.
         self._after_drain: Counter[str] = Counter()
         self._journaled: Counter[str] = Counter()
@@ -182,6 +184,7 @@ class Flusher:
         drained_at_ns = time.monotonic_ns()
         self._drain.drain()
         counters = Counter(self._drain.seal())
+        self._jit_counts.begin_batch(drained_at_ns, time.monotonic_ns(), self._pending())
         try:
             tracker.resolve_mappings(budget)
         finally:
@@ -199,6 +202,7 @@ class Flusher:
             if image is _UNKNOWN:
                 self._count("unknown_no_mapping", series.histogram.samples)
             series_key = self._key_of(series, _or_unnamed(image), paths[app])
+            self._jit_counts.note(series_key, series.histogram)
             file = image if isinstance(image, UnresolvedFile) else None
             if not self._unidentified.hold(series_key, series.histogram, file):
                 counts.append((series_key, series.histogram))
@@ -229,29 +233,25 @@ class Flusher:
         # In this order, or the counts of a process that ends in between would be missed.
         needed = set(self._tracker.images.known(self._tracker.images_in_use()))
         self.make_room()
-        for series_key, histogram in [
-            *self._backlog.select(None).items(),
-            *self._unidentified.counts(),
-        ]:
+        needed |= self._tracker.jit.images_awaiting_names()
+        for series_key, histogram in self._pending():
             images = series_key.image, *(histogram.stacks.images if histogram.stacks else ())
             needed.update(image for image in images if isinstance(image, Image))
         return needed
 
+    def _pending(self) -> list[Counted]:
+        return [*self._backlog.select(None).items(), *self._unidentified.counts()]
+
     def _name_jit_code(
         self, counts: Counts, budget: TimeBudget | None, *, is_urgent: bool
     ) -> JitNamesByOwner:
+        jit, pending = self._tracker.jit, self._pending()
         keeps_names = self._tracker.settings.keep != "none"
-        for (owner, image, _, _, key), histogram in counts.items() if keeps_names else ():
-            is_jit = image.kind is ImageKind.JIT
-            if is_jit and owner is not None and key.pid and key.process_start_ns:
-                addresses = [address for address, _, _ in histogram.items()]
-                self._tracker.jit.sampled(owner, key.pid, key.process_start_ns, addresses)
-        held_back = {
-            (series_key.key.pid, series_key.key.process_start_ns)
-            for series_key, _ in [*self._backlog.select(None).items(), *self._unidentified.counts()]
-            if series_key.image.kind is ImageKind.JIT and series_key not in counts
-        }
-        return self._tracker.jit.names(held_back, budget, is_urgent=is_urgent)
+        jit.follow_processes(keeps_names=keeps_names)
+        if keeps_names:
+            self._jit_counts.ask_for_names(counts, jit)
+        held_back = jit_processes(one for one in pending if one[0] not in counts)
+        return jit.names(held_back, budget, is_urgent=is_urgent)
 
     def _image_of(
         self, series: Series, stale: set[StaleMapping], image_id: object

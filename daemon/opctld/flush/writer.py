@@ -11,7 +11,7 @@ from itertools import islice
 from opcore import VERSION
 from opcore.errors import StoreError
 from opcore.model.histogram import Histogram
-from opcore.model.images import ANON_IMAGE, Image
+from opcore.model.images import Image, ImageKind
 from opcore.model.keys import JitNamesByOwner, Key
 from opcore.model.series import Counts
 from opcore.store import blocks, journal, layout, samplefile
@@ -237,8 +237,10 @@ def encode_blocks(counts: Counts, names: JitNamesByOwner, sequence: int) -> _Blo
     for (owner, image, start_ns, duration_ns), series in slices.items():
         encoded[owner][image] += samplefile.encode_counts(sequence, start_ns, duration_ns, series)
     for owner, processes in names.items():
-        for process, named in processes.items():
-            encoded[owner][Image(ANON_IMAGE)] += samplefile.encode_names(sequence, process, named)
+        for (image, process), named in processes.items():
+            encoded[owner][image] += samplefile.encode_names(
+                sequence, process, named, callers_only=image.kind is not ImageKind.JIT
+            )
     return encoded
 
 

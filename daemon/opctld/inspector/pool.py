@@ -106,18 +106,18 @@ class Inspectors:
             return _build_in(reply)
 
     def look_up(
-        self, uid: int, descriptor: int, addresses: list[int], since: int, earlier: bytes
-    ) -> tuple[dict[int, str], int]:
-        """Have an inspector run `perfmap.look_up` on an open perf map."""
-        request = {"task": "look_up", "since": since}
-        given = msgpack.packb([addresses, earlier])
+        self, uid: int, task: str, descriptor: int, addresses: list[int], **arguments: object
+    ) -> tuple[dict[int, bytes], int]:
+        """Have an inspector run one of its LOOK_UPS on an open perf map or jitdump."""
+        request = {"task": task}
+        given = msgpack.packb([addresses, arguments])
         with self._ask(uid, request, descriptor, given) as (reply, outputs):
             pieces = _sealed(outputs[1], len(addresses) * (perfmap.MAX_NAME_BYTES + 3))
             try:
                 names = msgpack.unpackb(b"".join(pieces() if pieces else ()))
                 pairs = zip(addresses, names, strict=True)
-                found = {address: os.fsdecode(name) for address, name in pairs if name is not None}
-                return found, int(reply["read"])
+                found = {address: os.fsencode(name) for address, name in pairs if name is not None}
+                return found, int(reply["reached"])
             except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:
                 raise _malformed() from error
 

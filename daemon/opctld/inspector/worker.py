@@ -5,10 +5,11 @@ import os
 import pwd
 import resource
 import socket
+from collections.abc import Callable
 
 import msgpack
 
-from opcollect import perfmap
+from opcollect import jitdump, perfmap
 from opcollect.drain.latency import set_low_latency
 from opcollect.perf import syscalls
 from opcollect.unwind.builder import build_table
@@ -17,6 +18,13 @@ from opctld.inspector.keeping import keep
 from opctld.inspector.limits import IDLE_SECONDS, MAX_MEMORY_BYTES, MAX_MESSAGE_BYTES
 
 _OVERFLOW_ID = 65534
+# Each takes a file and sorted addresses, and returns their names and how far the file reached.
+LOOK_UPS: dict[str, Callable[..., tuple[dict[int, bytes], int]]] = {
+    "perf_map": perfmap.look_up,
+    "perf_map_at_fork": perfmap.look_up_at_fork,
+    "jitdump": jitdump.look_up,
+    "jitdump_at_fork": jitdump.look_up_at_fork,
+}
 
 
 def main() -> None:
@@ -84,10 +92,10 @@ def _serve_one(connection: socket.socket) -> bool:
         elif request["task"] == "build":
             reply = {"build": build_of(file)}
         else:
-            addresses, earlier = msgpack.unpackb(first.read())
-            names, read = perfmap.look_up(file, addresses, request["since"], earlier)
+            addresses, arguments = msgpack.unpackb(first.read(), strict_map_key=False)
+            names, reached = LOOK_UPS[request["task"]](file, addresses, **arguments)
             second.write(msgpack.packb([names.get(address) for address in addresses]))
-            reply = {"read": read}
+            reply = {"reached": reached}
     connection.send(msgpack.packb(reply))
     return True
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from opcore.model.histogram import Histogram
+from opcore.model.jit_callers import with_caller_names
 from opcore.model.keys import Key
 from opcore.store import blocks, layout, samplefile
 from opcore.store.blocks import Header, Reader
@@ -199,6 +200,8 @@ class _Compactor:
             for key, histogram in self._decode(header) or ():
                 if plan.names.names_for(header.sequence, key, histogram) != (histogram.names or {}):
                     return False
+                if plan.names.caller_names_for(header.sequence, key, histogram):
+                    return False
             yield
         return True
 
@@ -212,6 +215,9 @@ class _Compactor:
                 yield from self._copy(header)
             for key, histogram in series or ():
                 names = self._plan.names.names_for(header.sequence, key, histogram)
+                if histogram.stacks:
+                    callers = self._plan.names.caller_names_for(header.sequence, key, histogram)
+                    histogram.stacks = with_caller_names(histogram.stacks, callers)
                 merger.add(key, histogram, names)
                 add_references(
                     self._referenced, histogram.stacks.images if histogram.stacks else (), end_ns

@@ -138,4 +138,6 @@ def _parts_of(counts: Counts, names: JitNamesByOwner) -> dict[int | None, _Part]
             parts[series_key.owner].referenced.update(filter(None, (image.symbols, image.binary)))
     for owner, files in encode_blocks(counts, names, sequence=0).items():
         parts[owner].data_bytes, parts[owner].images = sum(map(len, files.values())), set(files)
+        for image in files:  # Late JIT names can go to a file that gets no counts.
+            parts[owner].referenced.update(filter(None, (image.symbols, image.binary)))
     return parts

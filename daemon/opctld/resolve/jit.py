@@ -1,4 +1,4 @@
-"""Names JIT code from its process's perf map, while the process runs and once it has ended."""
+"""Names JIT code from perf maps and jitdumps, while its process runs and once it has ended."""
 
 import contextlib
 import functools
@@ -6,16 +6,19 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from opcollect import procfs
+from opcollect.drain.drain import Drain
+from opcollect.drain.jit_events import Change
+from opcore.model.images import Image
 from opcore.model.keys import JitNamesByOwner, Process
 from opctld.inspector.pool import InspectionFailed, Inspectors
 from opctld.resolve.fairness import FairWorkerPool, Quota, TimeBudget
+from opctld.resolve.jit_files import JitFiles, ProgramFiles
+from opctld.resolve.jit_lookups import Names, Spans, dump_names, inherited_names, versions_of
 from opctld.resolve.mapped_files import Handle
-from opctld.resolve.perfmaps import MapHistory
-from opctld.wallclock import WALL_CLOCK
+from opctld.resolve.perfmaps import MapHistory, is_file_of, locate_map
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +31,6 @@ _MAX_PINNED_MAPS = 128
 _MAX_COPIED_BYTES = 32 * 1024**2
 # A map is read whole each time, so a large one is read less often, unless someone asks for a dump.
 _MAX_TIME_SHARE = 0.002
-_SAME_START_NS = 100_000_000
 
 
 @dataclass
@@ -37,23 +39,39 @@ class _Jit:
     pid: int
     started_ns: int
     history: MapHistory
-    # Stored, but with no name so far. A JVM writes its map only as it exits.
-    unnamed: set[int] = field(default_factory=set)
+    # The addresses that are stored with no name so far, and the times between which each ran.
+    # A JVM writes its map only as it exits.
+    unnamed: dict[int, tuple[int, int]] = field(default_factory=dict)
+    # Those addresses by the image in whose file they are stored, which is where their names go.
+    stored_in: dict[Image, set[int]] = field(default_factory=dict)
     read_bytes: int = 0
     next_read_at: float = 0.0
-    last_asked: tuple[int, int, int] | None = None
+    last_asked: list[object] | None = None
     is_queued: bool = False
 
 
 class JitNames:
-    def __init__(self, inspectors: Inspectors) -> None:
-        self._inspectors = inspectors
+    def __init__(self, drain: Drain, inspectors: Inspectors) -> None:
+        self._drain, self._inspectors = drain, inspectors
+        self._files = JitFiles(drain)
+        self._following = threading.Lock()
         self._workers = FairWorkerPool("jit", timeout_seconds=15)
         self._lock = threading.Lock()
         self._processes: dict[int, dict[Process, _Jit]] = {}
         self._pinned: dict[tuple[int, int], Handle] = {}  # by owner and pid
         self._pins, self._copies = Quota(_MAX_PINNED_MAPS), Quota(_MAX_COPIED_BYTES)
         self._found: JitNamesByOwner = {}
+
+    def follow_processes(self, *, keeps_names: bool) -> None:
+        """Start on the forks, new programs and jitdumps that the drain has seen."""
+        with self._following:  # Two threads must not change the order of the events.
+            events = self._drain.processes.jit_events.take()
+            for event in events if keeps_names else ():
+                work = functools.partial(self._files.apply, event)
+                if not self._workers.submit(event.owner, "events", work) and (
+                    event.change != Change.FORKED
+                ):
+                    self._files.end_program(event)
 
     def process_ended(self, owner: int, pid: int) -> None:
         """Hold on to its map until the next flush, since whoever ran it may now clean up."""
@@ -64,10 +82,30 @@ class JitNames:
         if jit := self._jit_of(owner, pid, started_ns):
             self._workers.submit(owner, "read", functools.partial(self._refresh, jit))
 
-    def sampled(self, owner: int, pid: int, started_ns: int, addresses: list[int]) -> None:
+    def sampled(
+        self,
+        owner: int,
+        pid: int,
+        started_ns: int,
+        image: Image,
+        addresses: Iterable[int],
+        span: tuple[int, int],
+    ) -> None:
+        """Note addresses that are about to be stored with `image`, and ran within `span`."""
         if jit := self._jit_of(owner, pid, started_ns):
             with self._lock:
-                jit.unnamed.update(addresses[: _MAX_ADDRESSES - len(jit.unnamed)])
+                unnamed = jit.unnamed
+                for address in addresses:
+                    if address in unnamed or len(unnamed) < _MAX_ADDRESSES:
+                        unnamed[address] = unnamed.get(address, span)[0], span[1]
+                        jit.stored_in.setdefault(image, set()).add(address)
+
+    def images_awaiting_names(self) -> set[Image]:
+        """Return the images to whose files names may yet be written."""
+        with self._lock:
+            jits = (jit for own in self._processes.values() for jit in own.values())
+            found = {image for own in self._found.values() for image, _ in own}
+            return found.union(*(jit.stored_in for jit in jits))
 
     def names(
         self, held_back: Collection[Process], budget: TimeBudget | None, *, is_urgent: bool
@@ -89,19 +127,22 @@ class JitNames:
                     self._pinned[jit.owner, jit.pid] = handle
         for (owner, _), handle in pinned.items():
             self._unpin(owner, handle)
+        for owner in self._files.owners():
+            expire = functools.partial(self._files.expire, owner, held_back)
+            self._workers.submit(owner, "read", expire)
         self._workers.wait(budget)
         with self._lock:
             return {
-                owner: {process: dict(names) for process, names in processes.items()}
-                for owner, processes in self._found.items()
+                owner: {place: dict(names) for place, names in own.items()}
+                for owner, own in self._found.items()
             }
 
     def written(self, names: JitNamesByOwner) -> None:
         with self._lock:
-            for owner, processes in names.items():
-                for process, written in processes.items():
-                    if self._found[owner][process] == written:
-                        del self._found[owner][process]
+            for owner, own in names.items():
+                for place, written in own.items():
+                    if self._found[owner][place] == written:
+                        del self._found[owner][place]
                 if not self._found[owner]:
                     del self._found[owner]
 
@@ -127,15 +168,21 @@ class JitNames:
         handle.close()
 
     def _refresh(self, jit: _Jit) -> None:
-        path, is_running = _locate_map(jit)
+        path, is_running = locate_map(jit.pid, jit.started_ns)
         if path and is_running:
             with contextlib.suppress(OSError), Handle(path, jit.pid, follow=False) as handle:
-                if _is_map_of(jit, handle.status):
-                    jit.history.refresh(handle)
+                self._take_in(jit, handle)
+
+    def _take_in(self, jit: _Jit, handle: Handle) -> bool:
+        """Note what a map says now, and return True, if it is the process's."""
+        if is_own := is_file_of(jit.owner, jit.started_ns, handle.status):
+            jit.history.refresh(handle)
+            self._files.note_map(jit.owner, jit.pid, jit.started_ns, handle)
+        return is_own
 
     def _read(self, jit: _Jit, pinned: Handle | None, is_urgent: bool) -> None:
         jit.is_queued = False
-        path, is_running = _locate_map(jit)
+        path, is_running = locate_map(jit.pid, jit.started_ns)
         with contextlib.ExitStack() as cleanup:
             if pinned:
                 cleanup.callback(self._unpin, jit.owner, pinned)
@@ -148,41 +195,87 @@ class JitNames:
             try:
                 handle = pinned if pinned and not is_running else None
                 if handle is None and path:
-                    handle = cleanup.enter_context(Handle(path, jit.pid, follow=False))
-                if handle and _is_map_of(jit, handle.status):
-                    jit.history.refresh(handle)
-                    self._look_up(jit, handle)
+                    with contextlib.suppress(FileNotFoundError):
+                        handle = cleanup.enter_context(Handle(path, jit.pid, follow=False))
+                self._look_up(jit, handle if handle and self._take_in(jit, handle) else None)
             except FileNotFoundError:
                 pass
             except (OSError, InspectionFailed) as error:
-                log.warning("cannot read the perf map of pid %d: %s", jit.pid, error)
+                log.warning("cannot read the JIT names of pid %d: %s", jit.pid, error)
 
-    def _look_up(self, jit: _Jit, handle: Handle) -> None:
+    def _look_up(self, jit: _Jit, own_map: Handle | None) -> None:
+        files = self._files.of(jit.owner, jit.pid, jit.started_ns) or ProgramFiles()
+        if not (own_map or files.dump or files.inherited):
+            return
         with self._lock:
-            addresses = sorted(jit.unnamed)
-        history = jit.history
-        question = handle.status.st_mtime_ns, handle.status.st_size, len(addresses)
-        if not history.was_rewritten and (not addresses or question == jit.last_asked):
+            spans = jit.unnamed.copy()
+        versions = versions_of(files)
+        if own_map:
+            versions += own_map.status.st_mtime_ns, own_map.status.st_size
+        is_answered = not spans or [versions, len(spans)] == jit.last_asked
+        if is_answered and not (own_map and jit.history.was_rewritten):
             return
         began = time.monotonic()
-        with open(_open_latest(history, handle), "rb", buffering=0) as file:
-            names, jit.read_bytes = self._inspectors.look_up(
-                jit.owner, file.fileno(), addresses, jit.read_bytes, history.earlier or b""
-            )
-        if history.earlier is None:  # Any of them may have had another name.
-            names = dict.fromkeys(addresses, "")
-        history.forget_earlier()
+        names = self._names_in_all(jit, own_map, files, spans)
         jit.next_read_at = began + (time.monotonic() - began) / _MAX_TIME_SHARE
         with self._lock:
-            jit.unnamed.difference_update(names)
-            jit.last_asked = (*question[:2], len(addresses) - len(names))
-            if names:
-                processes = self._found.setdefault(jit.owner, {})
-                found = processes.setdefault((jit.pid, jit.started_ns), {})
+            # An address that has been stored again meanwhile waits for a reading that covers that.
+            names = {
+                at: name for at, name in names.items() if not name or jit.unnamed[at] == spans[at]
+            }
+            jit.last_asked = [versions, len(spans) - len(names)]
+            if any(jit.unnamed[at] != span for at, span in spans.items()):
+                jit.last_asked = None
+            self._add_found(jit, {at: os.fsdecode(name) for at, name in names.items()})
+
+    def _names_in_all(
+        self, jit: _Jit, own_map: Handle | None, files: ProgramFiles, spans: Spans
+    ) -> Names:
+        """Return the names from the process's map, or else its dump, or else its ancestors."""
+        inspectors, has_own_map = self._inspectors, own_map is not None
+        inherited = inherited_names(inspectors, jit.owner, files, spans, has_own_map=has_own_map)
+        # Samples from before an exec cannot be told from those after it.
+        names = {} if files.replaced_ns else inherited.copy()
+        if files.dump:
+            dumped, waiting = dump_names(inspectors, jit.owner, files.dump, spans, inherited)
+            names = {at: name for at, name in names.items() if at not in waiting} | dumped
+        if own_map:
+            names |= self._names_in_map(jit, own_map, sorted(spans), inherited)
+        return names | {at: b"" for at in spans if spans[at][0] < files.mixed_until_ns}
+
+    def _names_in_map(
+        self, jit: _Jit, handle: Handle, addresses: list[int], inherited: Names
+    ) -> Names:
+        history = jit.history
+        with open(_open_latest(history, handle), "rb", buffering=0) as file:
+            names, jit.read_bytes = self._inspectors.look_up(
+                jit.owner,
+                "perf_map",
+                file.fileno(),
+                addresses,
+                since=jit.read_bytes,
+                earlier=history.earlier or b"",
+                inherited=inherited,
+            )
+        if history.earlier is None:  # Any of them may have had another name.
+            names = dict.fromkeys(addresses, b"")
+        history.forget_earlier()
+        return names
+
+    def _add_found(self, jit: _Jit, names: dict[int, str]) -> None:
+        for address in names:
+            del jit.unnamed[address]
+        for image, addresses in list(jit.stored_in.items()):
+            if named := addresses & names.keys():
+                own = self._found.setdefault(jit.owner, {})
+                found = own.setdefault((image, (jit.pid, jit.started_ns)), {})
                 # Names that are not written yet will stand for these samples and earlier ones.
                 found |= {
-                    at: name if found.get(at, name) == name else "" for at, name in names.items()
+                    at: names[at] if found.get(at, names[at]) == names[at] else "" for at in named
                 }
+                addresses -= named
+            if not addresses:
+                del jit.stored_in[image]
 
 
 def _open_latest(history: MapHistory, handle: Handle) -> int:
@@ -192,21 +285,3 @@ def _open_latest(history: MapHistory, handle: Handle) -> int:
     with open(os.memfd_create("map"), "wb") as copy:
         copy.write(history.latest)
         return os.dup(copy.fileno())
-
-
-def _locate_map(jit: _Jit) -> tuple[bytes | None, bool]:
-    """Return where the process would write its map, and whether it is still running."""
-    try:
-        if abs(procfs.read_stat(jit.pid).started_ns - jit.started_ns) > _SAME_START_NS:
-            return None, False  # Its pid has passed on, and with it the name of its map.
-        task = procfs.living_task(jit.pid)
-        own_pid = int(procfs.read_status(jit.pid).get(b"NStgid", [b"%d" % jit.pid])[-1])
-    except OSError:
-        return b"/tmp/perf-%d.map" % jit.pid, False
-    return b"/proc/%d/root/tmp/perf-%d.map" % (task, own_pid), True
-
-
-def _is_map_of(jit: _Jit, status: os.stat_result) -> bool:
-    """Whether this map is the process's. Anyone can write to /tmp, and pids are reused."""
-    written_ns = WALL_CLOCK.monotonic_of(status.st_mtime_ns)
-    return status.st_uid == jit.owner and written_ns > jit.started_ns - _SAME_START_NS

@@ -1,10 +1,13 @@
-"""Remembers what a process's perf map said, since the process may write it anew at any time."""
+"""Finds a process's perf map and remembers what it said, since it may be written anew any time."""
 
 import os
 
+from opcollect import procfs
 from opctld.resolve.fairness import Quota
 from opctld.resolve.mapped_files import Handle
+from opctld.wallclock import WALL_CLOCK
 
+SAME_START_NS = 100_000_000
 _MAX_COPIED_BYTES = 4 * 1024**2
 _FINGERPRINT_BYTES = 4096
 
@@ -38,9 +41,9 @@ class MapHistory:
             if content is not None and self.latest is not None:
                 has_grown = content.startswith(self.latest)
             else:
-                has_grown = _fingerprint(file.fileno(), self._size) == self._fingerprint
+                has_grown = fingerprint(file.fileno(), self._size) == self._fingerprint
             self._stamp, self._size = stamp, size
-            self._fingerprint = _fingerprint(file.fileno(), size)
+            self._fingerprint = fingerprint(file.fileno(), size)
         if not has_grown and self.earlier is not None:
             self.earlier = None if self.latest is None else self.earlier + self.latest + b"\n"
         self.latest = content
@@ -62,7 +65,29 @@ class MapHistory:
             self.earlier = None if self.was_rewritten else b""
 
 
-def _fingerprint(descriptor: int, size: int) -> bytes:
+def fingerprint(descriptor: int, size: int) -> bytes:
     """Return both ends of the file's first `size` bytes, which appending leaves as they are."""
     length = min(size, _FINGERPRINT_BYTES)
     return os.pread(descriptor, length, 0) + os.pread(descriptor, length, size - length)
+
+
+def own_pid_of(pid: int) -> int:
+    """Return the pid that a process has in its own namespace. Raises OSError."""
+    return int(procfs.read_status(pid).get(b"NStgid", [b"%d" % pid])[-1])
+
+
+def locate_map(pid: int, started_ns: int) -> tuple[bytes | None, bool]:
+    """Return where the process would write its map, and whether it is still running."""
+    try:
+        if abs(procfs.read_stat(pid).started_ns - started_ns) > SAME_START_NS:
+            return None, False  # Its pid has passed on, and with it the name of its map.
+        task, own_pid = procfs.living_task(pid), own_pid_of(pid)
+    except OSError:
+        return b"/tmp/perf-%d.map" % pid, False
+    return b"/proc/%d/root/tmp/perf-%d.map" % (task, own_pid), True
+
+
+def is_file_of(owner: int, started_ns: int, status: os.stat_result) -> bool:
+    """Whether a process can have written a file. Anyone can write to /tmp, and pids are reused."""
+    written_ns = WALL_CLOCK.monotonic_of(status.st_mtime_ns)
+    return status.st_uid == owner and written_ns > started_ns - SAME_START_NS

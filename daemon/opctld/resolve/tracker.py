@@ -39,7 +39,7 @@ class Tracker:
         self.settings = Settings()
         self.images = Images(root)
         self.inspectors = Inspectors()
-        self.jit = JitNames(self.inspectors)
+        self.jit = JitNames(drain, self.inspectors)
         self.proc_scanner = ProcScanner(drain, has_one_owner=has_one_owner)
         self.counting = Counting(
             drain, self.proc_scanner.cgroup_resolver, FairWorkerPool("attach", timeout_seconds=5)
@@ -153,6 +153,7 @@ class Tracker:
 
     def _answer_about_processes(self) -> None:
         processes = self._drain.processes
+        self.jit.follow_processes(keeps_names=self.settings.keep != "none")
         asked = processes.take_wanted()
         self.proc_scanner.answer(asked)
         owner_of = processes.presumed_owner_of

@@ -1,0 +1,95 @@
+"""Names generated code from the jitdump that its process mapped, if that is still here."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO
+
+from opcollect import jitdump
+from opcollect.perfdata import inodes
+from opcollect.perfdata.header import Header
+from opcollect.perfdata.origin import Origin
+from opcollect.perfdata.processes import File
+from opcollect.perfdata.survey import Survey
+from opcore.filetimes import latest_ns
+
+
+class Jitdumps:
+    """The jitdumps of a recording's processes. All times are the recording's.
+
+    Their records are dated by CLOCK_MONOTONIC, so that helps only if the recording is too.
+    """
+
+    def __init__(self, header: Header, origin: Origin, survey: Survey) -> None:
+        self._origin, self._survey = origin, survey
+        self._is_monotonic = header.events[0].attributes.clock_id == time.CLOCK_MONOTONIC
+        # The pids whose dumps lack what their writers had not flushed.
+        self.incomplete: set[int] = set()
+
+    def names_of(
+        self,
+        pid: int,
+        started: int,
+        addresses: list[int],
+        span: tuple[int, int],
+        inherited: Mapping[int, bytes],
+    ) -> dict[int, bytes]:
+        """Name sorted addresses that the process ran within `span`."""
+        ended = self._survey.lifetimes.exit_of(pid, started)
+        since, until = max(span[0], started), min(span[1], ended or span[1])
+        mapped = self._mapped(pid, started, until)
+        # A second program's dump has replaced the first's, and their samples are not told apart.
+        if mapped and self._survey.lifetimes.has_exec(pid, mapped[0][0], mapped[-1][0]):
+            return dict.fromkeys(addresses, b"")
+        with self._open(mapped) as file:
+            if file is None:
+                return {}
+            spans = [(since, until)] * len(addresses)
+            names, complete_until = jitdump.look_up(
+                file, addresses, spans, pid, self._lifetime(started), False, inherited
+            )
+        if complete_until < until:
+            self.incomplete.add(pid)
+            return dict.fromkeys(addresses, b"")
+        return names
+
+    def names_at_fork(
+        self, pid: int, started: int, addresses: list[int], forked_at: int
+    ) -> dict[int, bytes]:
+        """Return what sorted addresses held when the process forked."""
+        mapped = self._mapped(pid, started, forked_at)
+        if mapped and self._survey.lifetimes.has_exec(pid, mapped[-1][0], forked_at):
+            return {}
+        with self._open(mapped) as file:
+            if file is None:
+                return {}
+            changed_by_ns = latest_ns(os.fstat(file.fileno()).st_mtime_ns)
+            is_unchanged = changed_by_ns < self._origin.clock.earliest(forked_at)
+            names, complete_until = jitdump.look_up_at_fork(
+                file, addresses, forked_at, is_unchanged, pid, self._lifetime(started), False
+            )
+        return names if complete_until >= forked_at else dict.fromkeys(addresses, b"")
+
+    def _mapped(self, pid: int, started: int, until: int) -> list[tuple[int, File]]:
+        listed = (one for one in self._survey.jitdumps.get(pid, ()) if started <= one[0] <= until)
+        return sorted(listed, key=lambda one: one[0])
+
+    def _lifetime(self, started: int) -> tuple[int, int] | None:
+        # The process may outlive the recording. A time since 1970 lies far beyond even this.
+        return (started, 2 * self._survey.last_time + 10**15) if self._is_monotonic else None
+
+    @contextlib.contextmanager
+    def _open(self, mapped: list[tuple[int, File]]) -> Iterator[BinaryIO | None]:
+        """Open the last of these. One under `root` is trusted, and any other must be that inode."""
+        root = self._origin.root
+        if not mapped or (root is None and not self._origin.is_this_boot):
+            yield None
+            return
+        file = mapped[-1][1]
+        with inodes.opened([os.fsencode(root or "") + file.name], os.O_NOFOLLOW) as streams:
+            stream = next(streams, None)
+            is_other = (
+                stream and root is None and file.inode and not inodes.is_inode_of(file, stream)
+            )
+            yield None if is_other else stream
