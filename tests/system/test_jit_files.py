@@ -51,7 +51,7 @@ def profile(request, cli, scratch):
         line = "sh", "-c", '"$@" | cat', "sh", *map(str, command)
         if request.param == "live":
             options = "--event", "cpu-clock", "--frequency", FREQUENCY, "--callgraph", "fp"
-            cli("record", *options, "--", *line, cwd=scratch)
+            cli("record", *options, "--flush-interval", "1h", "--", *line, cwd=scratch)
         else:
             cli("import", record(scratch, line, "-g", "-k", "mono"), env=at_home(scratch))
 

@@ -1,8 +1,6 @@
 import enum
 from typing import NamedTuple
 
-from opcollect.drain.unresolved import Source
-
 class Change(enum.IntEnum):
     """FORKED is reported if the parent has anonymous code, and MAPPED_CODE at a program's first."""
 
@@ -14,7 +12,8 @@ class JitEvent(NamedTuple):
     """Something that a process did. Times are those of CLOCK_MONOTONIC, in nanoseconds.
 
     `known_at` tells one program of the process from the next, and `owner` is the presumed one.
-    A fork has the pid and start of the `parent`, and a jitdump has its `file` and its address.
+    A fork has the pid and start of the `parent`, and a jitdump has its address, and the name,
+    device and inode of its `file`.
     """
 
     change: Change
@@ -24,7 +23,7 @@ class JitEvent(NamedTuple):
     known_at: int
     time: int
     parent: tuple[int, int]
-    file: Source | None
+    file: tuple[bytes, int, int] | None
     runtime_address: int
 
 class JitEvents:

@@ -9,8 +9,6 @@ from opcollect.support cimport reserve
 
 from collections import namedtuple
 
-from opcollect.drain.unresolved import Source
-
 cdef enum:
     # Python takes them every few milliseconds.
     MAX_EVENTS = 1 << 14
@@ -51,16 +49,13 @@ cdef class JitEvents:
         cdef list taken = []
         with self.lock:
             for event in self.events[:self.count]:
-                source = None
+                file = None
                 if event.file != NULL:
-                    source = Source(
-                        event.file.kind, <bytes><char *>event.file.name, event.file.device,
-                        event.file.inode,
-                    )
+                    file = <bytes><char *>event.file.name, event.file.device, event.file.inode
                     self.files.drop(event.file)
                 taken.append(JitEvent(
                     event.change, event.pid, event.owner, event.started_at, event.known_at,
-                    event.time, (event.parent_pid, event.parent_started_at), source,
+                    event.time, (event.parent_pid, event.parent_started_at), file,
                     event.runtime_address,
                 ))
             if self.count:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from opcollect import jitdump
 from opcollect.drain.drain import Drain
+from opcollect.drain.files import Kind
 from opcollect.drain.jit_events import Change, JitEvent
 from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcore.digest import sha256_hex
@@ -140,7 +141,7 @@ class JitFiles:
         if files and files.known_at not in (None, event.known_at):
             self.end_program(event)
         if event.file:
-            self._add_dump(event, event.file)
+            self._add_dump(event, Source(Kind.USER, *event.file))
 
     def end_program(self, event: JitEvent) -> None:
         """Note that the process has gone on to the program of this event."""
