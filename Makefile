@@ -16,13 +16,13 @@ NEED := packaging/install-dependencies
 CACHED := packaging/with-ccache
 # Guests, containers and other users cannot save bytecode, so would compile at every start.
 BYTE_COMPILE := $(BIN)/python -m compileall -q core daemon analysis client tests benchmarks
-NATIVE := client/launcher.c $(shell find core daemon -name '*.pyx' -o -name '*.pxd')
+NATIVE := client/launcher.c $(shell find core daemon -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 # With the folders, whose dates tell of a file that was removed.
 SOURCES := $(shell find core daemon analysis client -name __pycache__ -prune -o -print)
 # Sampling whole CPUs takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
-.PHONY: build demo lint check test test-guests fuzz bench deb rpm clean
+.PHONY: build bpf demo lint check test test-guests fuzz bench deb rpm clean
 
 build: $(VENV)/built
 
@@ -38,6 +38,11 @@ $(VENV)/tools: $(VENV)/built
 	$(NEED) test
 	$(CACHED) $(BIN)/pip install --quiet --editable '.[cluster,dev,packager,systemd]'
 	touch $@
+
+# The object is committed, so only a change to its sources calls for this.
+bpf:
+	$(NEED) test
+	daemon/opcollect/bpf/compile
 
 demo: build
 	$(AS_ROOT) examples/demo $(BIN)/opctl

@@ -11,6 +11,7 @@ from Cython.Build import cythonize
 from setuptools import Command, Extension, setup
 
 ROOTS = ["core", "daemon"]
+HEADERS = [str(header) for root in ROOTS for header in sorted(Path(root).rglob("*.h"))]
 LAUNCHER = "client/launcher.c"
 INTERPRETER_FILE = ".opctl-python"
 PROGRAMS = tomllib.loads(Path("pyproject.toml").read_text())["tool"]["opctl"]["programs"]
@@ -50,6 +51,8 @@ extensions = [
     Extension(
         ".".join(source.relative_to(root).with_suffix("").parts),
         [str(source)],
+        include_dirs=ROOTS,
+        depends=HEADERS,
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", "1")],
         extra_compile_args=["-O2", "-g1", "-Wno-sign-compare", "-Wno-discarded-qualifiers"],
         py_limited_api=True,

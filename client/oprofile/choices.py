@@ -128,7 +128,7 @@ def options_for(settings: Daemonrc, *, is_new_daemon: bool) -> dict[str, Any]:
             "[kernel]" if _absolute(entry) == options["vmlinux"] else entry
             for entry in options["image"]
         ]
-    if depth is not None:
+    if depth is not None or is_new_daemon:  # OProfile's default is a flat profile.
         options["callgraph"] = "fp" if depth else "none"
         options["stack_depth"] = min(depth + 1, _DEEPEST) if depth else "none"
     if separation is not None:

@@ -9,6 +9,9 @@ from opcore.errors import UsageError
 from opcore.text import nearest
 from opcore.units import SECOND_NS
 
+# Where the callgraph "dwarf" works.
+UNWOUND_MACHINES = ("x86_64", "aarch64")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -209,12 +212,13 @@ SETTINGS = {
     ),
     "callgraph": Setting(
         "HOW",
-        "record call stacks: dwarf (for any program), fp (frame pointers) or none (the default)",
+        "record call stacks: dwarf (for any program; the default of `record` and the shipped "
+        "config), fp (frame pointers) or none",
         _one_of("none", "fp", "dwarf"),
     ),
     "stack_size": Setting(
         "SIZE",
-        "how much of the stack --callgraph dwarf looks at, in each sample (default: 16K)",
+        "how much of the stack --callgraph dwarf copies, where BPF cannot walk it (default: 16K)",
         _within(units.parse_size, "512", "60K"),
         units.format_size,
     ),

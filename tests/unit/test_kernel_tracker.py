@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from opcollect import bpf
+from opcollect.bpf import functions
 from opcollect.perf import netlink
 from opcore import kallsyms
 from opcore.kallsyms import Module
@@ -43,7 +43,7 @@ class Rig:
         monkeypatch.setattr(kallsyms, "read_kallsyms", self._read_kallsyms)
         monkeypatch.setattr(kallsyms, "loaded_modules", self._loaded_modules)
         monkeypatch.setattr(kallsyms, "module_build_id", lambda name: self._modules[name][1])
-        monkeypatch.setattr(bpf, "function_lengths", lambda: self.bpf_lengths)
+        monkeypatch.setattr(functions, "function_lengths", lambda: self.bpf_lengths)
 
     def load(self, name, function, start=AREA, size=0x1000):
         self._modules[name] = Module(name, start, size, next(self._instances)), function

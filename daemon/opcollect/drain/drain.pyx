@@ -118,7 +118,9 @@ cdef class Drain:
         self.kernel = KernelSpace(self.lock, self.files)
         self.unresolved = UnresolvedMappings(self.lock, self.files, self.processes, self.kernel)
         self.sideband = Sideband(self.lock, self.processes, self.kernel)
-        self.unwinder = Unwinder(self.lock, self.files, self.kernel, self.unresolved)
+        self.unwinder = Unwinder(
+            self.lock, self.files, self.processes, self.kernel, self.unresolved
+        )
         self.samples = Samples(
             self.lock, self.files, self.processes, self.kernel, self.unresolved, self.unwinder
         )

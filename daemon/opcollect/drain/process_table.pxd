@@ -3,6 +3,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from opcollect.drain.address_space cimport AddressSpace
 from opcollect.drain.files cimport File, Files
 from opcollect.drain.process_starts cimport ProcessStarts, Origin
+from opcollect.drain.published cimport Publication, PublishedMappings
 from opcollect.drain.threads cimport Thread, ThreadGroup, Threads
 from opcollect.support cimport Lock
 
@@ -57,6 +58,7 @@ cdef struct Process:
     bint is_expiring
     bint selected_at_exec
     ThreadGroup threads
+    Publication publication
 
 cdef class ProcessTable:
     cdef Lock lock
@@ -65,6 +67,7 @@ cdef class ProcessTable:
     cdef Process *expiring
     cdef readonly ProcessStarts starts
     cdef Threads threads
+    cdef readonly PublishedMappings published
     cdef readonly size_t count
     cdef uint32_t *wanted
     cdef size_t wanted_count

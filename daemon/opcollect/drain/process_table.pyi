@@ -1,6 +1,7 @@
 import enum
 
 from opcollect.drain.process_starts import ProcessStarts
+from opcollect.drain.published import PublishedMappings
 
 class Wanted(enum.IntFlag):
     """What the drain wants Python to read of a process.
@@ -20,6 +21,7 @@ class ProcessTable:
     """Applies process records. All times are those of CLOCK_MONOTONIC, in nanoseconds."""
 
     starts: ProcessStarts
+    published: PublishedMappings
     gets_owner_changes: bool
     """Whether every change of uid is reported, so that a child's owner is its parent's."""
     polls_proc: bool

@@ -19,6 +19,7 @@ cdef class ProcessTable:
     def __cinit__(self, Lock lock, Files files, bint is_live):
         self.lock, self.files, self.is_live = lock, files, is_live
         self.starts, self.threads = ProcessStarts(lock, files), Threads()
+        self.published = PublishedMappings(lock)
         self.gets_owner_changes = True
 
     def __dealloc__(self):
@@ -141,6 +142,7 @@ cdef class ProcessTable:
         cdef Generation *generation
         if child == NULL:
             return
+        self.published.withdraw(&child.publication)
         generation = self.begin_generation(
             child, parent.generation if parent != NULL else NULL, time
         )
@@ -157,6 +159,7 @@ cdef class ProcessTable:
         cdef Process *process = self.find_or_add(pid)
         if process == NULL:
             return
+        self.published.withdraw(&process.publication)
         cdef Generation *generation = self.begin_generation(process, NULL, time)
         if generation == NULL:
             return
@@ -226,6 +229,8 @@ cdef class ProcessTable:
             generation.space.anon_end = max(generation.space.anon_end, end)
         if generation.space.past.count:
             self.expire_later(process)
+        if generation.space.replaced_at == time:
+            self.published.withdraw(&process.publication)
         # The kernel maps the program before its interpreter. A set-uid program has two generations
         # by then, since its owner changes in the middle of the exec.
         if file != NULL and generation.awaits_app:
@@ -355,6 +360,7 @@ cdef class ProcessTable:
                 while link[0] != process:
                     link = &link[0].next
                 link[0] = process.next
+                self.published.withdraw(&process.publication)
                 self.drop_generations(process.generation)
                 self.threads.remove_all(&process.threads)
                 free(process)

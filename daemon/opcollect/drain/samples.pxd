@@ -30,6 +30,7 @@ ctypedef struct Counters:
     uint64_t lost
     uint64_t lost_without_overflow
     uint64_t lost_by_hardware
+    uint64_t lost_to_bpf
     uint64_t throttles
     uint64_t corrupt_batches
 

@@ -13,11 +13,12 @@ from opcollect.drain.files cimport (
 )
 from opcollect.drain.lookahead cimport look_ahead
 from opcollect.drain.process_table cimport CHECK, NO_OWNER, PERF_MAP, RANK, THREAD_NAMES, Process
+from opcollect.drain.sample_body cimport Body, parse
+from opcollect.drain.stack_walker cimport Leaf
 from opcollect.drain.threads cimport (
     DONE, NAME_BYTES, NOT_WANTED, WANTED, Thread, ThreadName, name_at, present_name,
 )
 from opcollect.drain.totals cimport TotalKey
-from opcollect.drain.unwinder cimport Leaf
 from opcollect.perf.abi cimport *
 from opcollect.perf.ring cimport peek, release_tail, skip_to_head
 from opcollect.support cimport MILLISECOND, NEVER, SECOND
@@ -82,11 +83,12 @@ cdef inline bint accept(
 
 
 cdef inline void add_stack(
-    Samples self, const Memo *memo, const Cursor *ring, const SampleRecord *sample, uint64_t period
+    Samples self, const Memo *memo, const Cursor *ring, const SampleRecord *sample,
+    const Body *body, uint64_t period,
 ) noexcept nogil:
     cdef AddressSpace *space = NULL if memo.is_stale else memo.generation.space
     self.unwinder.trace(
-        ring, sample,
+        ring, sample, body,
         Leaf(&self.count_table.tree, space, memo.series, memo.offset, period, memo.context.owner),
     )
 
@@ -259,6 +261,7 @@ cdef class Samples:
         cdef size_t sample_size = sizeof(SampleRecord) + 8 * (has_period + ring.has_cgroup)
         cdef uint64_t cgroup, period, accepted, fetched_until = 0
         cdef Memo memo
+        cdef Body body
         memset(&memo, 0, sizeof(memo))
         while ring.tail != ring.head:
             record = peek(ring, self.scratch)
@@ -279,13 +282,19 @@ cdef class Samples:
                         fetched_until = look_ahead(ring, self.processes, self.by_process)
                     if not self.look_up_task(&memo, ring, sample, cgroup):
                         break
+                if ring.max_chain:
+                    body.is_sound = parse(ring, sample, &body)
+                    if body.walked != NULL:  # The event that wrote it has no period of its own.
+                        period = body.walked.period if has_period else period
                 accepted = memo.accepted
                 if not count(self, &memo, sample, period):
                     break
                 if ring.max_chain:
                     ring.largest_sample = max(ring.largest_sample, record.size)
+                    if body.walked != NULL:
+                        self.counters.lost_to_bpf += body.walked.skipped
                     if memo.accepted != accepted:
-                        add_stack(self, &memo, ring, sample, period)
+                        add_stack(self, &memo, ring, sample, &body, period)
                 self.counters.received += 1
             elif record.type == PERF_RECORD_LOST and record.size >= sizeof(LostRecord):
                 ring.lost += (<const LostRecord *>record).lost

@@ -34,9 +34,10 @@ class Attributes:
     enable_on_exec: bool = False
     wakeup_bytes: int = 1
     process_records: bool = False
-    sample_raw: bool = False  # A tracepoint's data.
+    sample_raw: bool = False  # A tracepoint's data, or a BPF program's.
     max_chain: int = 0  # With one, samples have call chains.
-    # With these, the user's side of a chain comes as registers and a copy of the stack.
+    exclude_user_chain: bool = False
+    # With these, samples have the user's registers and a copy of the stack.
     architecture: int | None = None
     stack_bytes: int = 0
     # Not every kernel has these.

@@ -4,7 +4,7 @@ import contextlib
 import os
 from dataclasses import replace
 
-from opcollect.events.event import Attributes
+from opcollect.events.event import Attributes, Event
 from opcollect.unwind.rules import NATIVE
 from opcore.errors import UsageError
 from opcore.settings import Settings
@@ -15,6 +15,10 @@ _LONGEST_CHAIN = 0xFFFF  # perf_event_attr has 16 bits for it.
 _FLAT_SAMPLE_BYTES = 48
 _USUAL_CHAIN_BYTES = 32 * 8
 _MIN_SAMPLES_IN_RING = 4
+# The drain is woken at half of this, and on a busy machine may wait as long again for a CPU.
+_RING_SECONDS = 0.08
+# With "fp", this much is copied for the innermost functions, which may have no frame pointer.
+_FRAMELESS_BYTES = 1024
 
 
 def with_stacks(attributes: Attributes, settings: Settings) -> Attributes:
@@ -23,17 +27,22 @@ def with_stacks(attributes: Attributes, settings: Settings) -> Attributes:
     attributes = replace(attributes, max_chain=_max_chain())
     if settings.callgraph == "fp":
         depth = min(settings.stack_depth or attributes.max_chain, attributes.max_chain)
-        return replace(attributes, max_chain=depth)
+        copied = _FRAMELESS_BYTES if NATIVE else 0
+        return replace(attributes, max_chain=depth, architecture=NATIVE, stack_bytes=copied)
     if NATIVE is None:
         raise UsageError(
             f"callgraph: stacks of {os.uname().machine} cannot be unwound from .eh_frame",
-            hint="use --callgraph fp, and build with -fno-omit-frame-pointer",
+            hint="use --callgraph none, or fp and build with -fno-omit-frame-pointer",
         )
-    attributes = replace(attributes, architecture=NATIVE, stack_bytes=settings.stack_size // 8 * 8)
+    copied = settings.stack_size // 8 * 8
+    attributes = replace(
+        attributes, architecture=NATIVE, stack_bytes=copied, exclude_user_chain=True
+    )
     if 0 < settings.buffer_size < smallest_ring(attributes):
         raise UsageError(
             f"buffer_size: {format_size(settings.buffer_size)} is too small for stacks",
-            hint=f"give at least {format_size(smallest_ring(attributes))}, or 'auto'",
+            hint=f"give at least {format_size(smallest_ring(attributes))}, or 'auto'; "
+            "--callgraph none needs less",
         )
     return attributes
 
@@ -46,6 +55,13 @@ def sample_bytes(attributes: Attributes) -> int:
 
 def smallest_ring(attributes: Attributes) -> int:
     return 1 << (_MIN_SAMPLES_IN_RING * sample_bytes(attributes) - 1).bit_length()
+
+
+def share_of_rate_that_fits(event: Event, ring_bytes: int) -> float:
+    """Return how far to lower the rate, lest copies of the stack overflow a ring that is small."""
+    if not (event.attributes.stack_bytes and event.rate_hz):
+        return 1
+    return min(ring_bytes // sample_bytes(event.attributes) / _RING_SECONDS / event.rate_hz, 1)
 
 
 def _max_chain() -> int:

@@ -29,6 +29,7 @@ cdef struct Cursor:
     bint has_cgroup
     uint32_t max_chain  # 0 if its samples have no call chain
     const Machine *machine  # NULL if they have no registers and no copy of the stack
+    bint has_raw_data  # in which the BPF program sends the frames that it walked
     uint32_t largest_sample
     uint64_t lost
     uint64_t throttled_at

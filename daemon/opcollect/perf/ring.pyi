@@ -17,6 +17,7 @@ class Ring:
         has_cgroup: bool = False,
         max_chain: int = 0,
         architecture: int | None = None,
+        has_raw_data: bool = False,
     ) -> None: ...
     @property
     def lost(self) -> int:

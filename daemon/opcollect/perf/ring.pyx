@@ -12,7 +12,7 @@ import os
 cdef class Ring:
     def __init__(
         self, source, *, size=0, event=0, cpu=0, period=0, has_cgroup=False, max_chain=0,
-        architecture=None,
+        architecture=None, has_raw_data=False,
     ):
         cdef void *memory
         cdef size_t length = size + os.sysconf("SC_PAGE_SIZE")
@@ -32,6 +32,7 @@ cdef class Ring:
         self.cursor.period = period
         self.cursor.has_cgroup = has_cgroup
         self.cursor.max_chain = max_chain
+        self.cursor.has_raw_data = has_raw_data
         if architecture is not None:
             self.cursor.machine = machine_of(architecture)
 

@@ -7,7 +7,7 @@ import struct
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from opcollect.events.event import Attributes, Event
 from opcollect.perf import probes, refusals, syscalls
@@ -33,6 +33,15 @@ class EventSpec(NamedTuple):
     number: int = 0
 
 
+class Program(Protocol):
+    """Writes samples in the place of the events that it is attached to, through `outputs`."""
+
+    outputs: dict[int, int]  # by the descriptor of the sampled event
+
+    def attach(self, descriptor: int, cpu: int, attributes: Attributes) -> None: ...
+    def detach_all(self) -> None: ...
+
+
 class _Opened(NamedTuple):
     descriptor: int
     cpu: int
@@ -56,7 +65,9 @@ class RingSet:
         *,
         skips_offline: bool = False,
         mapped_cpus: Collection[int] | None = None,
+        program: Program | None = None,
     ) -> None:
+        self._program = program
         self._mapped_cpus = mapped_cpus
         self._unmapped: list[_Opened] = []
         self._smallest_size = max(smallest_size, mmap.PAGESIZE)
@@ -125,11 +136,14 @@ class RingSet:
                 has_cgroup=attributes.sample_cgroup,
                 max_chain=attributes.max_chain,
                 architecture=attributes.architecture,
+                has_raw_data=attributes.sample_raw,
             )
         except OSError as error:
             if error.errno in (errno.EPERM, errno.ENOMEM):
                 return error
             raise refusals.event_refused(event.name, attributes, error) from error
+        if self._program:
+            self._program.attach(descriptor, cpu, attributes)
         self._unmapped.remove(opened)
         self._names_and_cpus[descriptor] = event.name, cpu
         self.rings.append(ring)
@@ -163,7 +177,9 @@ class RingSet:
         """Yield each ring's losses beyond those that its records told. Drain the rings first."""
         for descriptor, ring in zip(self.descriptors, self.rings, strict=True):
             if self._can_read_lost:
-                _, lost = struct.unpack("QQ", os.read(descriptor, 16))
+                output = self._program.outputs.get(descriptor) if self._program else None
+                writers = [descriptor] if output is None else [descriptor, output]
+                lost = sum(struct.unpack("QQ", os.read(writer, 16))[1] for writer in writers)
                 yield ring, max(lost - ring.lost, 0)
 
     def close(self) -> None:
@@ -171,5 +187,7 @@ class RingSet:
         self.rings.clear()
         while self.descriptors:
             os.close(self.descriptors.pop())
+        if self._program:
+            self._program.detach_all()
         while self._unmapped:
             os.close(self._unmapped.pop().descriptor)

@@ -7,6 +7,12 @@ def perf_event_open(attributes: Attributes, pid: int, cpu: int, pid_is_cgroup: b
     """Open an event, disabled. With no period or frequency it counts, and reads with times."""
 
 def set_enabled(descriptor: int, enabled: bool) -> None: ...
+def share_ring(descriptor: int, owner: int) -> None:
+    """Have an event write to the ring of another on the same CPU."""
+
+def attach_program(descriptor: int, program: int) -> None:
+    """Have a BPF program decide on each of an event's samples."""
+
 def open_file_system(kind: bytes) -> int:
     """Return a descriptor of its root folder, read-only and mounted nowhere. Needs Linux 5.2."""
 

@@ -30,6 +30,7 @@ cdef extern from "<linux/perf_event.h>" nogil:
         PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING
         PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP
         PERF_EVENT_IOC_ENABLE, PERF_EVENT_IOC_DISABLE
+        PERF_EVENT_IOC_SET_OUTPUT, PERF_EVENT_IOC_SET_BPF
 
 cdef extern from "<sys/syscall.h>":
     enum: SYS_perf_event_open, SYS_setgroups
@@ -141,7 +142,8 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
     if attributes.stack_bytes:
         attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER
         attr.sample_regs_user = sample_mask(attributes.architecture)
-        attr.sample_stack_user, attr.exclude_callchain_user = attributes.stack_bytes, True
+        attr.sample_stack_user = attributes.stack_bytes
+    attr.exclude_callchain_user = attributes.exclude_user_chain
     if attributes.sample_raw:
         attr.sample_type |= PERF_SAMPLE_RAW
     if attributes.sample_cgroup:
@@ -163,6 +165,14 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
 
 def set_enabled(int descriptor, bint enabled):
     check(ioctl(descriptor, PERF_EVENT_IOC_ENABLE if enabled else PERF_EVENT_IOC_DISABLE, 0))
+
+
+def share_ring(int descriptor, int owner):
+    check(ioctl(descriptor, PERF_EVENT_IOC_SET_OUTPUT, owner))
+
+
+def attach_program(int descriptor, int program):
+    check(ioctl(descriptor, PERF_EVENT_IOC_SET_BPF, program))
 
 
 def open_file_system(bytes kind not None):

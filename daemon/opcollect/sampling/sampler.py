@@ -16,6 +16,7 @@ from opcollect.perf.affinity import Affinity
 from opcollect.perf.cpus import online_cpus
 from opcollect.perf.rings import EventSpec, RingSet, Target
 from opcollect.sampling import moves
+from opcollect.sampling.kernel_walk import KernelWalk
 from opcore.errors import UsageError
 from opcore.settings import Settings
 
@@ -47,6 +48,7 @@ class Sampler:
     def __init__(self, drain: Drain, task: int = -1, *, follows_moves: bool = False) -> None:
         """Open nothing yet. Without `follows_moves`, a move into a v1 cgroup may be missed."""
         self._drain = drain
+        self._kernel_walk = KernelWalk(drain)
         self._task = task
         self._threads: list[int] = []
         self.is_of_one_task = task > 0
@@ -133,30 +135,37 @@ class Sampler:
                 for group in list[int | None](groups) or [None]
             ]
             self._follow_processes(events[0].name if events else "process records")
-            specs = [self._spec_for(event, settings) for event in events]
-            asked = [
-                spec.event if is_strict else probes.within_rate_limit(spec.event) for spec in specs
-            ]
+            asked = [self._to_sample(event, settings) for event in events]
+            if not is_strict:
+                asked = [probes.within_rate_limit(event) for event in asked]
             rate_share = rate_share_for(asked)
             events = [event.slowed(rate_share) for event in asked]
-            specs = [
-                EventSpec(event, spec.number) for event, spec in zip(events, specs, strict=True)
-            ]
-            size = settings.buffer_size or self._shared(max(map(_ring_size_for, events), default=0))
-            size = settings.buffer_size or self._within_budget(size, 2 / 3 / max(len(events), 1))
-            smallest_size = settings.buffer_size or max(
-                (callgraph.smallest_ring(event.attributes) for event in events), default=0
-            )
-            size = max(size, smallest_size)
-            ring_set = RingSet(
-                specs,
-                targets,
-                size,
-                smallest_size,
-                skips_offline=not is_strict,
-                mapped_cpus=self.affinity.cpus if self.affinity else None,
-            )
+            ring_set = self._open(events, targets, settings, is_strict)
+            if (fitting := _within_rings(events, ring_set.size, settings)) != events:
+                ring_set.close()
+                asked = _within_rings(asked, ring_set.size, settings)
+                events, ring_set = fitting, self._open(fitting, targets, settings, is_strict)
         return Plan(events, ring_set, asked, rate_share)
+
+    def _open(
+        self, events: list[Event], targets: list[Target], settings: Settings, is_strict: bool
+    ) -> RingSet:
+        size = settings.buffer_size or self._shared(max(map(_ring_size_for, events), default=0))
+        size = settings.buffer_size or self._within_budget(size, 2 / 3 / max(len(events), 1))
+        smallest_size = settings.buffer_size or max(
+            (callgraph.smallest_ring(event.attributes) for event in events), default=0
+        )
+        specs = [EventSpec(event, self.event_names.index(event.name)) for event in events]
+        specs, program = self._kernel_walk.prepare(specs, targets)
+        return RingSet(
+            specs,
+            targets,
+            max(size, smallest_size),
+            smallest_size,
+            skips_offline=not is_strict,
+            mapped_cpus=self.affinity.cpus if self.affinity else None,
+            program=program,
+        )
 
     def begin(self, plan: Plan) -> None:
         self.end()
@@ -240,7 +249,7 @@ class Sampler:
             self.active.ring_set.rings if self.active else [],
         )
 
-    def _spec_for(self, event: Event, settings: Settings) -> EventSpec:
+    def _to_sample(self, event: Event, settings: Settings) -> Event:
         if event.name not in self.event_names:
             self.event_names.append(event.name)
         attributes = replace(
@@ -248,7 +257,7 @@ class Sampler:
             sample_cgroup=cgroups.samples_carry_cgroup(),
             read_lost=probes.supports("read_lost"),
         )
-        return EventSpec(replace(event, attributes=attributes), self.event_names.index(event.name))
+        return replace(event, attributes=attributes)
 
 
 def _chosen_cpus(chosen: tuple[int, ...], is_strict: bool) -> tuple[int, ...]:
@@ -259,6 +268,18 @@ def _chosen_cpus(chosen: tuple[int, ...], is_strict: bool) -> tuple[int, ...]:
             hint=f"choose from the {len(online)} online CPUs, {online[0]} to {online[-1]}",
         )
     return tuple(cpu for cpu in online if cpu in chosen or not chosen)
+
+
+def _within_rings(events: list[Event], size: int, settings: Settings) -> list[Event]:
+    """Return the events at rates that lose no samples, if locked memory kept their rings small."""
+    fitting = []
+    for event in events:
+        share = callgraph.share_of_rate_that_fits(event, size)
+        if share < 1 and size < _ring_size_for(event) and not settings.buffer_size:
+            notes = event.note, "slowed to fit its stacks into `ulimit -l`, unlike --callgraph none"
+            event = replace(event.slowed(share), note="; ".join(filter(None, notes)))
+        fitting.append(event)
+    return fitting
 
 
 def _ring_size_for(event: Event) -> int:

@@ -1,47 +1,32 @@
 from libc.stdint cimport int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-cdef enum:
-    MAX_REGISTERS = 33
-    # A rule gives the caller's stack pointer, its program counter, and three more registers:
-    # those that compilers base a frame on.
-    SP_COLUMN = 0
-    PC_COLUMN = 1
-    COLUMNS = 5
-    # What a location can start from, beside a register.
-    FROM_CFA = MAX_REGISTERS
-    FROM_NOWHERE = MAX_REGISTERS + 1
+# rules.h describes these.
+cdef extern from "opcollect/unwind/rules.h":
+    enum: MAX_REGISTERS, SP_COLUMN, PC_COLUMN, FP_COLUMN, COLUMNS, FROM_CFA, FROM_NOWHERE
+
+    cpdef enum RuleKind:
+        NO_RULE, ORDINARY, SIGNAL, ENTRY, LEAF_ONLY, DEAD_END
+
+    ctypedef struct Location:
+        int32_t offset
+        int16_t addend
+        uint8_t base
+        uint8_t is_indirect
+
+    ctypedef struct Rule:
+        uint16_t kind
+        uint16_t cfa_index
+        Location cfa
+        Location columns[COLUMNS]
+
+    ctypedef struct TableHeader:
+        uint32_t architecture
+        uint32_t rule_count
+        uint32_t row_count
 
 cpdef enum Architecture:
     X86_64 = 1
     ARM64 = 2
-
-cpdef enum RuleKind:
-    NO_RULE = 0
-    ORDINARY = 1
-    SIGNAL = 2  # Its caller was interrupted, and made no call.
-    ENTRY = 3  # It has no caller.
-    LEAF_ONLY = 4  # Ordinary where code was interrupted. No call returns to the byte after it.
-
-# The value is base + offset or, if indirect, the word at that address + addend.
-ctypedef struct Location:
-    int32_t offset
-    int16_t addend
-    uint8_t base  # a register, by its place in a sample
-    uint8_t is_indirect
-
-# It has no padding, and is compared as bytes.
-ctypedef struct Rule:
-    uint16_t kind
-    uint16_t cfa_index  # a register that counts words to add to the CFA's offset, or FROM_NOWHERE
-    Location cfa
-    Location columns[COLUMNS]
-
-# Then the rules; then for each row a uint32_t, the file offset where it starts; then for each a
-# uint16_t, its rule. A table never leaves the machine that built it.
-ctypedef struct TableHeader:
-    uint32_t architecture
-    uint32_t rule_count
-    uint32_t row_count
 
 ctypedef struct Machine:
     Architecture architecture

@@ -1,6 +1,8 @@
-"""The form of an unwind table, and the registers of each architecture. See rules.pxd."""
+"""The form of an unwind table, and the registers of each architecture. See rules.h."""
 
 import os
+
+from opcore.settings import UNWOUND_MACHINES
 
 cdef Machine[3] machines
 
@@ -24,7 +26,7 @@ describe(
 # A sample has x0 to x30, sp, pc. Above its 48 bits, a return address may carry a signature.
 describe(ARM64, 0x1FFFFFFFF, list(range(33)), [31, 32, 29, 19, 30], 30, 48)
 
-NATIVE = {"x86_64": X86_64, "aarch64": ARM64}.get(os.uname().machine)
+NATIVE = dict(zip(UNWOUND_MACHINES, (X86_64, ARM64))).get(os.uname().machine)
 
 
 cdef const Machine *machine_of(int architecture) except NULL:
@@ -35,3 +37,11 @@ cdef const Machine *machine_of(int architecture) except NULL:
 
 def sample_mask(int architecture):
     return machine_of(architecture).sample_mask
+
+
+def column_places(int architecture):
+    return bytes(machine_of(architecture).columns[:COLUMNS])
+
+
+def code_mask(int architecture):
+    return machine_of(architecture).code_mask

@@ -30,11 +30,16 @@ cdef class Tables:
     cdef Table *slots
     cdef Cached *cache
     cdef dict contents
+    cdef dict removed
+    cdef object kernel
+    cdef object changing  # a lock that orders the changes, which the drain does not wait for
     cdef size_t max_bytes
     cdef readonly size_t size
     cdef uint64_t clock
 
     cdef void remove(self, Table *table) except *
+    cdef void free_removed(self) except *
+    cdef uint32_t insert(self, content, uint32_t owner) except 0
     cdef uint32_t largest_owner(self, uint32_t asker, size_t size) except? 0
     cdef Table *make_room(self, uint32_t asker, size_t size) except NULL
 

@@ -1,7 +1,15 @@
+from typing import Any, Protocol
+
 from opcollect.support import Lock
 
 NO_TABLE: int
+MAX_TABLES: int
 MAX_TABLE_BYTES: int
+
+class _Kernel(Protocol):
+    def share(self, content: bytes) -> tuple[Any, Any]: ...
+    def insert(self, number: int, array: Any) -> None: ...
+    def remove(self, number: int) -> None: ...
 
 class Tables:
     size: int
@@ -10,4 +18,7 @@ class Tables:
         """Add a table, and return the number to resolve mappings with. Raises ValueError."""
 
     def clear(self) -> None: ...
+    def share_with(self, kernel: _Kernel) -> None:
+        """From now on, hold tables in memory that the BPF program reads. Earlier ones are dropped."""
+
     def __contains__(self, number: int) -> bool: ...

@@ -5,18 +5,26 @@ hostile one can give wrong stacks for that file, and nothing worse.
 """
 
 cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from opcollect.unwind.rules cimport COLUMNS, FROM_CFA, FROM_NOWHERE, TableHeader
 
+import contextlib
+import threading
+
 NO_TABLE = HAS_NO_TABLE
+MAX_TABLES = TABLE_SLOTS
 MAX_TABLE_BYTES = 32 * 1024**2
 
 
-cdef Table validated(bytes content) except *:
-    cdef const char *data = content
-    cdef const TableHeader *header = <const TableHeader *>data
+cdef Table validated(content) except *:
+    """Return a table that points into `content`, whose bytes must never move."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(content, &view, PyBUF_SIMPLE)
+    cdef const TableHeader *header = <const TableHeader *>view.buf
+    PyBuffer_Release(&view)
     cdef size_t size = len(content), index, column
     cdef Table table
     if size < sizeof(TableHeader) or size != (
@@ -45,6 +53,7 @@ cdef Table validated(bytes content) except *:
 cdef class Tables:
     def __cinit__(self, Lock lock, size_t max_bytes=64 * 1024**2):
         self.lock, self.max_bytes, self.contents = lock, max_bytes, {}
+        self.changing, self.removed = threading.Lock(), {}
 
     def __dealloc__(self):
         free(self.slots)
@@ -52,7 +61,14 @@ cdef class Tables:
 
     cdef void remove(self, Table *table) except *:
         table.rules = NULL
-        self.size -= len(self.contents.pop(table.number))
+        self.removed[table.number] = self.contents.pop(table.number)
+        self.size -= len(self.removed[table.number])
+
+    cdef void free_removed(self) except *:
+        """Free the tables that were removed. It can be slow, so it is done without the lock."""
+        for number in self.removed if self.kernel is not None else ():
+            self.kernel.remove(number)
+        self.removed.clear()
 
     cdef uint32_t largest_owner(self, uint32_t asker, size_t size) except? 0:
         """Return who has the most bytes and slots, once the asker's next table is added."""
@@ -93,6 +109,19 @@ cdef class Tables:
         return table
 
     def put(self, bytes content not None, uint32_t owner=0):
+        cdef object number
+        memory, array = content, None
+        with self.changing:
+            if self.kernel is not None and content:
+                with contextlib.suppress(OSError):  # Its stacks are then walked by the drain.
+                    memory, array = self.kernel.share(content)
+            number = self.insert(memory, owner)
+            self.free_removed()
+            if array is not None:
+                self.kernel.insert(number, array)
+        return number
+
+    cdef uint32_t insert(self, content, uint32_t owner) except 0:
         cdef Table table = validated(content)
         cdef Table *slot
         with self.lock:
@@ -111,9 +140,15 @@ cdef class Tables:
         return table.number
 
     def clear(self):
-        with self.lock:
-            for number in list(self.contents):
-                self.remove(&self.slots[<size_t>number % TABLE_SLOTS])
+        with self.changing:
+            with self.lock:
+                for number in list(self.contents):
+                    self.remove(&self.slots[<size_t>number % TABLE_SLOTS])
+            self.free_removed()
+
+    def share_with(self, kernel):
+        self.kernel = kernel
+        self.clear()
 
     def __contains__(self, number):
         return number in self.contents

@@ -94,7 +94,7 @@ class Inspectors:
     @contextlib.contextmanager
     def inspect(self, uid: int, descriptor: int, settings: Settings) -> Iterator[Inspection]:
         request = {"task": "identify", "keep": settings.keep, "limit": settings.keep_limit}
-        request["unwind"] = settings.callgraph == "dwarf"
+        request["unwind"] = settings.callgraph != "none"
         with self._ask(uid, request, descriptor) as (reply, outputs):
             build, problem = _build_in(reply), reply.get("problem")
             symbols, binary = (_sealed(output, settings.keep_limit) for output in outputs[:2])

@@ -140,7 +140,7 @@ class Inspections:
             log.debug("%r is the build %s", file.path, found.build, extra=extra)
             image = Image(file.path, found.build)
             image = self._images.keep(image, found.symbols, found.binary, owner=file.owner)
-            table = NO_TABLE if settings.callgraph == "dwarf" else 0
+            table = 0 if settings.callgraph == "none" else NO_TABLE
             if found.unwind_table and table:
                 table = self._put_table(found.unwind_table(), file.owner)
             return Answer(image, table, is_final=bool(image.symbols) or not found.symbols)
@@ -180,7 +180,7 @@ class Inspections:
 
 
 def _cache_key(key: Hashable, settings: Settings) -> Hashable:
-    return key, settings.keep, settings.keep_limit, settings.callgraph
+    return key, settings.keep, settings.keep_limit, settings.callgraph == "none"
 
 
 def _at(path: str, answer: Answer) -> Answer:

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from opcollect import bpf
+from opcollect.bpf import functions as bpf_functions
 from opcollect.drain.drain import Drain
 from opcollect.drain.files import Kind
 from opcollect.drain.unresolved import Source, UnresolvedMapping
@@ -109,7 +109,7 @@ class KernelTracker:
 
     def _map_bpf_programs(self, symbols: Kallsyms) -> None:
         """Map the programs that are loaded already. Perf records tell the drain of later ones."""
-        lengths = bpf.function_lengths()
+        lengths = bpf_functions.function_lengths()
         for start, _, name in symbols.outside.get("bpf", ()):
             if length := lengths.get(start):
                 self._make_way(start)

@@ -54,7 +54,7 @@ class Tracker:
 
     def configure(self, settings: Settings) -> None:
         self.settings = self.identifier.inspections.settings = self.kernel.settings = settings
-        if settings.callgraph != "dwarf":
+        if settings.callgraph == "none":
             self._drain.unwinder.tables.clear()
         self.proc_scanner.cgroup_resolver.patterns = settings.job_pattern
         self.image_filter.set_entries(settings.image)
