@@ -4,6 +4,7 @@ from opcollect.drain.address_space cimport AddressSpace
 from opcollect.drain.files cimport File, Files
 from opcollect.drain.jit_events cimport JitEvents
 from opcollect.drain.process_starts cimport ProcessStarts, Origin
+from opcollect.drain.published cimport Publication, PublishedMappings
 from opcollect.drain.threads cimport Thread, ThreadGroup, Threads
 from opcollect.support cimport Lock
 
@@ -58,6 +59,7 @@ cdef struct Process:
     bint is_expiring
     bint selected_at_exec
     ThreadGroup threads
+    Publication publication
 
 cdef class ProcessTable:
     cdef Lock lock
@@ -67,6 +69,7 @@ cdef class ProcessTable:
     cdef readonly ProcessStarts starts
     cdef readonly JitEvents jit_events
     cdef Threads threads
+    cdef readonly PublishedMappings published
     cdef readonly size_t count
     cdef uint32_t *wanted
     cdef size_t wanted_count

@@ -2,6 +2,7 @@ import enum
 
 from opcollect.drain.jit_events import JitEvents
 from opcollect.drain.process_starts import ProcessStarts
+from opcollect.drain.published import PublishedMappings
 
 class Wanted(enum.IntFlag):
     """What the drain wants Python to read of a process.
@@ -22,6 +23,7 @@ class ProcessTable:
 
     starts: ProcessStarts
     jit_events: JitEvents
+    published: PublishedMappings
     gets_owner_changes: bool
     """Whether every change of uid is reported, so that a child's owner is its parent's."""
     polls_proc: bool
