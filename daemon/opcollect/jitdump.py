@@ -7,7 +7,7 @@ import bisect
 import os
 import re
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
 from opcollect.perfmap import MAX_NAME_BYTES, joined
@@ -71,6 +71,29 @@ def look_up(
     before the first record.
     """
     dump = _Dump(file, addresses, pid, lifetime, is_running)
+    return _names_during(dump, addresses, spans, inherited), dump.complete_until
+
+
+def look_up_in_turn(
+    file: BinaryIO,
+    addresses: list[int],
+    spans: Iterable[tuple[int, int]],
+    pid: int,
+    lifetime: tuple[int, int] | None,
+    inherited: Mapping[int, bytes],
+) -> Iterator[dict[int, bytes]]:
+    """Yield the names that all the addresses had in each span, from one reading of the file."""
+    dump = _Dump(file, addresses, pid, lifetime, is_running=False)
+    for span in spans:
+        yield _names_during(dump, addresses, [span] * len(addresses), inherited)
+
+
+def _names_during(
+    dump: "_Dump",
+    addresses: list[int],
+    spans: Sequence[tuple[int, int]],
+    inherited: Mapping[int, bytes],
+) -> dict[int, bytes]:
     names: dict[int, bytes | None] = {}  # None stands for code that had left before the span.
     for time, indexes, name, is_foreign in dump.changes:
         for index in () if is_foreign else indexes:
@@ -79,7 +102,7 @@ def look_up(
                 names[address] = name
             elif name is not None and not (dump.is_dated and time > until):
                 names[address] = joined(names.get(address, inherited.get(address)), name)
-    return {address: name or b"" for address, name in names.items()}, dump.complete_until
+    return {address: name or b"" for address, name in names.items()}
 
 
 def look_up_at_fork(

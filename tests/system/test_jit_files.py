@@ -77,7 +77,6 @@ def test_code_that_only_ever_calls_is_named(cli, jit, profile, steps):
     [
         ("d0=one r0 d1=two r1", {"one", "two"}),
         ("d0=one m0=1 r1", {"one"}),
-        ("d0=one r0 d0=two r0", {None}),
         ("d0=one r0 e d0=two r0", {None}),
         ("a0=one [ r0 ] z", {"one"}),
         ("d0=one [ r0 ] z", {"one"}),
@@ -97,6 +96,26 @@ def test_code_has_the_name_that_it_had_when_it_ran(cli, jit, profile, steps, nam
     profile(jit, *steps.split())
 
     assert jit_names(cli).keys() == names
+
+
+def test_address_that_is_used_again_never_has_the_other_name(cli, jit, profile):
+    profile(jit, "d0=short", "r0", "d0=long", "r0", "r0", "r0")
+
+    names = jit_names(cli)
+
+    assert names["short"] < 0.3 * names.total()
+    assert names["long"] < 0.8 * names.total()
+
+
+def test_import_names_a_reused_address_in_each_time_slice_that_had_one_function(cli, scratch, jit):
+    over_a_slice = ["r0"] * 14
+    data = record(scratch, [jit, "d0=one", *over_a_slice, "d0=two", *over_a_slice], "-k", "mono")
+    cli("import", data, env=at_home(scratch))
+
+    names = jit_names(cli)
+
+    assert {"one", "two"} <= names.keys()
+    assert max(names["one"], names["two"]) < 0.55 * names.total()
 
 
 def test_child_takes_no_name_that_its_parent_lists_later(cli, jit, profile):

@@ -18,7 +18,9 @@ from tests.support.command import Opctl
 from tests.support.graphs import joined, places
 from tests.support.jit import folded
 from tests.support.maintenance import maintain, maintained, sound
+from tests.support.replay import launch, mmap
 from tests.support.stores import MINUTE, NOON, clock_at, counts, stacks, writing
+from tests.support.unwinding import Unwinder, plain_table, user_sample
 
 ANON, LIBRARY = Image(ANON_IMAGE), Image("/lib")
 
@@ -143,3 +145,26 @@ def test_callers_have_the_first_name_from_their_flush_on_however_they_are_compac
     expected["main [anon]+0x0 exp"] += waiting.total()
 
     assert stored(store.path) == +expected
+
+
+@pytest.mark.parametrize(("separate", "native_pid"), [((), None), (("process",), 7)])
+def test_drain_leaves_a_pid_only_on_the_series_that_need_one(separate, native_pid):
+    machine = Unwinder({"/app": plain_table(), "/lib": plain_table()})
+    machine.drain.samples.configure(separate=separate)
+    machine.processes[0].write(
+        launch(10, 7, "/app"),
+        mmap(12, 7, 0x5000, 0x1000, "/lib", inode=2),
+        mmap(13, 7, 0x9000, 0x1000, "//anon", inode=0),
+    )
+    machine.samples[0].write(
+        user_sample(20, 7, 0x1300, [0x9100, 0x1011]),
+        user_sample(21, 7, 0x5300, [0x1011]),
+        user_sample(22, 7, 0x9300, [0x1011]),
+    )
+    for now in (30, 40, 50):
+        machine.drain.drain(now)
+        machine.resolve()
+
+    pids = {series.image: series.pid for series in machine.series(60)}
+
+    assert pids == {"/app": 7, "/lib": native_pid, ANON_IMAGE: 7}

@@ -18,7 +18,6 @@ from opcollect.perfdata.processes import File
 from opcollect.perfdata.sink import Sink
 from opcollect.unwind.tables import MAX_TABLE_BYTES, NO_TABLE
 from opcore.jobs import job_of
-from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
 from opcore.model.jit_callers import caller_addresses, with_caller_names
 from opcore.model.keys import Key
@@ -29,6 +28,7 @@ _MAX_RESOLVED_MAPPINGS = 1 << 16
 _context_of = attrgetter(
     "event", "app", "cgroup", "in_guest", "pid", "started_at", "tid", "thread_name", "cpu"
 )
+_slice_of = attrgetter("slice_start_ns", "slice_length_ns")
 
 
 class Collector:
@@ -93,8 +93,7 @@ class Collector:
             image, context = self._image_of(series, series.image), _context_of(series)
             key = keys.get(context) or keys.setdefault(context, self._key_of(*context))
             self.samples[image] += histogram.samples
-            when = series.slice_start_ns, series.slice_length_ns
-            self._sink.add(image, *when, key, histogram, histogram.names)
+            self._sink.add(image, *_slice_of(series), key, histogram, histogram.names)
         self._sink.flush()
         self._resolved_mappings = 0
 
@@ -140,7 +139,7 @@ class Collector:
 
     def _name_generated_code(self, collected: list[Series]) -> None:
         # Each series with the addresses of its samples, and those of its callers.
-        by_process: dict[tuple[int, int | None], list[tuple[Histogram, list[int], set[int]]]] = {}
+        by_process: dict[tuple[int, int | None], list[tuple[Series, list[int], set[int]]]] = {}
         for series in collected:
             histogram = series.histogram
             is_jit = self._image_of(series, series.image).kind is ImageKind.JIT
@@ -148,11 +147,14 @@ class Collector:
             callers = caller_addresses(histogram.stacks)
             if series.pid and (sampled or callers):
                 process = series.pid, series.started_at
-                by_process.setdefault(process, []).append((histogram, sampled, callers))
+                by_process.setdefault(process, []).append((series, sampled, callers))
         for process, listed in by_process.items():
             addresses = {at for _, sampled, callers in listed for at in (*sampled, *callers)}
-            names = self._jit_names.names_of(*process, sorted(addresses), self.since)
-            for histogram, sampled, callers in listed:
+            slices = sorted({_slice_of(series) for series, _, _ in listed})
+            found = self._jit_names.names_of(*process, sorted(addresses), slices, self.since)
+            by_slice = dict(zip(slices, found, strict=True))
+            for series, sampled, callers in listed:
+                histogram, names = series.histogram, by_slice[_slice_of(series)]
                 histogram.names = {at: names[at] for at in sampled if at in names}
                 if histogram.stacks:
                     of_callers = {at: names.get(at, "") for at in callers}

@@ -1,6 +1,8 @@
 """Names a process's generated code from its own files, and from those of its ancestors."""
 
 import os
+from collections import ChainMap
+from collections.abc import Mapping
 
 from opcollect.perfdata.header import Header
 from opcollect.perfdata.jit import PerfMaps
@@ -18,18 +20,27 @@ class JitNames:
         self.jitdumps = Jitdumps(header, origin, survey)
 
     def names_of(
-        self, pid: int, started_ns: int | None, addresses: list[int], since: int
-    ) -> dict[int, str]:
-        """Name sorted addresses that were sampled after the recording's time `since`."""
+        self,
+        pid: int,
+        started_ns: int | None,
+        addresses: list[int],
+        slices: list[tuple[int, int]],
+        since: int,
+    ) -> list[Mapping[int, str]]:
+        """Name sorted addresses that were sampled after the recording's time `since`.
+
+        Return the names in each of the sorted `slices`, which are a start in UTC and a length.
+        """
         survey, started = self._survey, max((started_ns or 0) - self._shift, 0)
         inherited = self._inherited(pid, started, addresses)
         # Samples from before an exec cannot be told from those after it.
         mapped_at = survey.jit_pids.get(pid, 0)
         names = {} if survey.lifetimes.has_exec(pid, started, mapped_at) else inherited.copy()
-        span = since, survey.last_time
-        names |= self.jitdumps.names_of(pid, started, addresses, span, inherited)
-        names |= self.perf_maps.names_of(pid, started, addresses, since, inherited)
-        return {address: os.fsdecode(name) for address, name in names.items() if name}
+        spans = [(start - self._shift, start - self._shift + length) for start, length in slices]
+        dumped, by_slice = self.jitdumps.names_of(pid, started, addresses, spans, inherited)
+        names |= dumped | self.perf_maps.names_of(pid, started, addresses, since, inherited)
+        common = _decoded(names)
+        return [ChainMap(_decoded(own), common) if own else common for own in by_slice]
 
     def _inherited(self, pid: int, started: int, addresses: list[int]) -> dict[int, bytes]:
         """Return what the addresses held when the process was forked."""
@@ -49,3 +60,7 @@ class JitNames:
             names |= self.jitdumps.names_at_fork(*fork)
             names |= self.perf_maps.names_at_fork(*fork, names, has_own_map=has_own_map)
         return names
+
+
+def _decoded(names: dict[int, bytes]) -> dict[int, str]:
+    return {address: os.fsdecode(name) for address, name in names.items() if name}

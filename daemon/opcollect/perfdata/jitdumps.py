@@ -32,27 +32,35 @@ class Jitdumps:
         pid: int,
         started: int,
         addresses: list[int],
-        span: tuple[int, int],
+        spans: list[tuple[int, int]],
         inherited: Mapping[int, bytes],
-    ) -> dict[int, bytes]:
-        """Name sorted addresses that the process ran within `span`."""
-        ended = self._survey.lifetimes.exit_of(pid, started)
-        since, until = max(span[0], started), min(span[1], ended or span[1])
-        mapped = self._mapped(pid, started, until)
+    ) -> tuple[dict[int, bytes], list[dict[int, bytes]]]:
+        """Name sorted addresses that the process ran within some sorted spans.
+
+        Return their names over all that time, and for each span the names that only it can tell.
+        """
+        last = self._survey.lifetimes.exit_of(pid, started) or self._survey.last_time
+        spans = [(max(since, started), min(until, last)) for since, until in spans]
+        whole, lifetime = (spans[0][0], spans[-1][1]), self._lifetime(started)
+        mapped = self._mapped(pid, started, last)
         # A second program's dump has replaced the first's, and their samples are not told apart.
         if mapped and self._survey.lifetimes.has_exec(pid, mapped[0][0], mapped[-1][0]):
-            return dict.fromkeys(addresses, b"")
+            return dict.fromkeys(addresses, b""), [{}] * len(spans)
         with self._open(mapped) as file:
             if file is None:
-                return {}
-            spans = [(since, until)] * len(addresses)
+                return {}, [{}] * len(spans)
             names, complete_until = jitdump.look_up(
-                file, addresses, spans, pid, self._lifetime(started), False, inherited
+                file, addresses, [whole] * len(addresses), pid, lifetime, False, inherited
             )
-        if complete_until < until:
-            self.incomplete.add(pid)
-            return dict.fromkeys(addresses, b"")
-        return names
+            if complete_until < whole[1]:
+                self.incomplete.add(pid)
+                return dict.fromkeys(addresses, b""), [{}] * len(spans)
+            reused = sorted(address for address, name in names.items() if not name)
+            if not (reused and lifetime):
+                return names, [{}] * len(spans)
+            return names, list(
+                jitdump.look_up_in_turn(file, reused, spans, pid, lifetime, inherited)
+            )
 
     def names_at_fork(
         self, pid: int, started: int, addresses: list[int], forked_at: int
