@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
-from opcollect.perfmap import MAX_NAME_BYTES, joined
+from opcollect.perfmap import MAX_NAME_BYTES, is_permanent, joined
 
 # The time up to which a dump is complete if its writer holds nothing back.
 ALWAYS = 2**63 - 1
@@ -64,7 +64,8 @@ def look_up(
     """Return the names of the sorted addresses, and the time up to which the dump is complete.
 
     Each address ran between the two times of its item in `spans`. It gets an empty name if it held
-    two functions then. It must not be named yet if that span ends after the dump does.
+    two functions then. If that span ends after the dump does, only a name that `is_permanent`
+    is sure.
 
     The header must have this `pid`. The records' times count only if all lie in the process's
     `lifetime`, since a runtime may use another clock. `inherited` says what the addresses held
@@ -86,6 +87,11 @@ def look_up_in_turn(
     dump = _Dump(file, addresses, pid, lifetime, is_running=False)
     for span in spans:
         yield _names_during(dump, addresses, [span] * len(addresses), inherited)
+
+
+def only_permanent(addresses: Iterable[int], names: Mapping[int, bytes]) -> dict[int, bytes]:
+    """Return what is sure of these addresses if a dump that will not grow has ended too early."""
+    return {at: name if is_permanent(name := names.get(at, b"")) else b"" for at in addresses}
 
 
 def _names_during(
@@ -173,9 +179,10 @@ class _Dump:
                 self._note(time, pid, start, size, self._name_positions.get(index, range(0)))
             else:
                 continue
-            first, last = min(first, time), max(last, time)
+            if pid == self._pid:
+                first, last = min(first, time), max(last, time)
         self.is_dated = bool(lifetime and lifetime[0] <= first and last <= lifetime[1])
-        # node and CPython buffer megabytes, and what they hold back may have replaced any code.
+        # node and CPython buffer their records, and what they hold back may have replaced any code.
         if self._is_whole and not (is_running and self._size % _BLOCK_BYTES == 0):
             self.complete_until = ALWAYS
         elif self.is_dated:

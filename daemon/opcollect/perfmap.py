@@ -7,7 +7,6 @@ from typing import BinaryIO
 
 MAX_NAME_BYTES = 512
 _MAX_LINE_BYTES = 64 * 1024
-_PYTHON_PREFIX = b"py::"
 
 
 def look_up(
@@ -52,6 +51,11 @@ def look_up_at_fork(
     return {at: name for at, name in names.items() if at in certain or not name}, position
 
 
+def is_permanent(name: bytes) -> bool:
+    """Whether no other code can take this function's address. CPython reuses no trampoline."""
+    return name.startswith(b"py::")
+
+
 def joined(earlier: bytes | None, later: bytes) -> bytes:
     """Return the name of an address that may have held either function. It is empty for none."""
     return later if earlier in (None, later) else b""
@@ -85,9 +89,8 @@ def _names_in(
         while index < len(addresses) and (address := addresses[index]) < start + size:
             name = name.rstrip()[:MAX_NAME_BYTES]
             held = names.get(address)
-            # CPython never reuses a trampoline. If the parent lists one that the child lists too,
-            # each has taken the next free one since the fork.
-            if held is None and inherited and not name.startswith(_PYTHON_PREFIX):
+            # If the parent lists such an address too, each has taken it since the fork.
+            if held is None and inherited and not is_permanent(name):
                 held = inherited.get(address)
             names[address] = joined(held, name) if is_recent else name
             index += 1

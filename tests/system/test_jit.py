@@ -4,12 +4,14 @@ import contextlib
 import os
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.support.checks import wait_until
 from tests.support.command import ALICE, FREQUENCY
+from tests.support.jit import folded, removing_maps
 from tests.support.programs import compile_c, inside, run, waiting
 
 pytestmark = pytest.mark.needs_perf
@@ -19,6 +21,15 @@ public class Hot {
     static long fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
     public static void main(String[] arguments) { System.out.println(fibonacci(42)); }
 }"""
+FORKING_PYTHON = """
+import os
+def hot():
+    for i in range(3_000_000): i * i
+def forking():
+    child = os.fork()
+    with open("maps", "a") as maps: print(f"/tmp/perf-{os.getpid()}.map", file=maps)
+    os.wait() if child else hot()
+forking()"""
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +163,8 @@ def test_jvm(run_runtime, scratch):
     assert "Hot.fibonacci" in symbols.most_common(1)[0][0]
 
 
-def test_python_trampolines(run_runtime):
+@pytest.fixture(scope="module")
+def python():
     candidates = [shutil.which(f"python3.{minor}") for minor in range(12, 20)]
     candidates += Path.home().glob(".pyenv/versions/3.1[2-9]*/bin/python3")
     probe = "import sys; assert sys.is_stack_trampoline_active; print(sys.executable)"
@@ -160,9 +172,13 @@ def test_python_trampolines(run_runtime):
         subprocess.run([python, "-c", probe], capture_output=True, text=True).stdout.strip()
         for python in filter(None, candidates)
     )
-    python = next(filter(None, found), None)
-    if python is None:
+    first = next(filter(None, found), None)
+    if first is None:
         pytest.skip("-X perf needs Python 3.12 or later, and none is installed")
+    return first
+
+
+def test_python_trampolines(run_runtime, python):
     script = (
         "def fibonacci(n): return n if n < 2 else fibonacci(n-1) + fibonacci(n-2)\nfibonacci(34)"
     )
@@ -170,3 +186,15 @@ def test_python_trampolines(run_runtime):
     symbols = run_runtime(python, "-X", "perf", "-c", script)
 
     assert symbols.most_common(1)[0][0].startswith("py::fibonacci")
+
+
+def test_python_child_has_its_own_callers_and_its_parents(cli, scratch, python):
+    command = python, "-X", "perf", "-c", FORKING_PYTHON
+    with removing_maps(scratch):
+        cli("record", "--callgraph", "dwarf", "--", *command, cwd=scratch)
+
+    by_functions = Counter()
+    for stack, samples in folded(cli).items():
+        functions = tuple(name.split(":")[2] for name in stack if name.startswith("py::"))
+        by_functions[functions] += samples
+    assert by_functions.most_common(1)[0][0] == ("<module>", "forking", "hot")

@@ -195,6 +195,17 @@ def test_dump_that_is_not_the_processes_own_or_not_whole_gives_no_names(cli, scr
     assert jit_names(cli).keys() == {"one" if fault == "another file" else None}
 
 
+def test_unfinished_dump_names_a_python_trampoline_since_nothing_replaces_one(cli, scratch, jit):
+    with taking(jit, "d0=py::f d1=other d2=torn p r0 r1 p", scratch) as process:
+        path = scratch / f"jit-{process.pid}.dump"
+        os.truncate(path, path.stat().st_size - 1)
+        cli.start()
+        process.step()
+        cli.client.dump()
+
+    assert jit_names(cli).keys() == {"py::f", None}
+
+
 def test_late_names_reach_callers_though_the_map_is_removed_at_once(cli, scratch, cgroup, jit):
     daemon = cli.start("--cgroup", cgroup, "--callgraph", "fp", "--flush-interval", "1h")
     with waiting(*inside(cgroup, jit, "p", "c0", "p", "a0=late"), cwd=scratch) as process:

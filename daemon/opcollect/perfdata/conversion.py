@@ -217,7 +217,7 @@ def _warnings(
     if pids := sorted(jit_names.jitdumps.incomplete):
         more = f" and {len(pids) - 1} more" if pids[1:] else ""
         yield (
-            f"jit-{pids[0]}.dump{more} is unfinished, so it gives no names; import once the "
+            f"jit-{pids[0]}.dump{more} is unfinished, so names are missing; import once the "
             "runtime has exited by itself"
         )
     if unidentified := _unidentified(samples):

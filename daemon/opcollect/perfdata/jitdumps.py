@@ -54,7 +54,7 @@ class Jitdumps:
             )
             if complete_until < whole[1]:
                 self.incomplete.add(pid)
-                return dict.fromkeys(addresses, b""), [{}] * len(spans)
+                return jitdump.only_permanent(addresses, {**inherited, **names}), [{}] * len(spans)
             reused = sorted(address for address, name in names.items() if not name)
             if not (reused and lifetime):
                 return names, [{}] * len(spans)
@@ -77,7 +77,7 @@ class Jitdumps:
             names, complete_until = jitdump.look_up_at_fork(
                 file, addresses, forked_at, is_unchanged, pid, self._lifetime(started), False
             )
-        return names if complete_until >= forked_at else dict.fromkeys(addresses, b"")
+        return names if complete_until >= forked_at else jitdump.only_permanent(addresses, names)
 
     def _mapped(self, pid: int, started: int, until: int) -> list[tuple[int, File]]:
         listed = (one for one in self._survey.jitdumps.get(pid, ()) if started <= one[0] <= until)

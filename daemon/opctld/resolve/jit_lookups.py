@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 
+from opcollect.perfmap import is_permanent
 from opcore.filetimes import latest_ns
 from opcore.units import SECOND_NS
 from opctld.inspector.limits import MAX_SECONDS
@@ -47,7 +48,7 @@ def inherited_names(
             if isinstance(one, InheritedMap):
                 names |= _in_map(inspectors, owner, one, addresses, names, has_own_map)
             else:
-                names |= _in_dump(inspectors, owner, one, addresses)
+                names = _with_dump(inspectors, owner, one, addresses, names)
         except FileNotFoundError:
             names = {}  # It may have replaced any code of the ancestors before it.
     return names
@@ -71,7 +72,12 @@ def dump_names(
             )
     except FileNotFoundError:
         return {}, set(addresses)
-    waiting = {address for address in addresses if spans[address][1] > complete_until}
+    known = inherited | names
+    waiting = {
+        address
+        for address in addresses
+        if spans[address][1] > complete_until and not is_permanent(known.get(address, b""))
+    }
     return {address: name for address, name in names.items() if address not in waiting}, waiting
 
 
@@ -98,7 +104,9 @@ def _in_map(
     return names
 
 
-def _in_dump(inspectors: Inspectors, owner: int, one: InheritedDump, addresses: list[int]) -> Names:
+def _with_dump(
+    inspectors: Inspectors, owner: int, one: InheritedDump, addresses: list[int], older: Names
+) -> Names:
     with one.dump.file.opened() as descriptor:
         changed_by_ns = WALL_CLOCK.monotonic_of(latest_ns(os.fstat(descriptor).st_mtime_ns))
         names, complete_until = inspectors.look_up(
@@ -110,9 +118,9 @@ def _in_dump(inspectors: Inspectors, owner: int, one: InheritedDump, addresses: 
             is_unchanged=changed_by_ns < one.forked_ns,
             **_description(one.dump),
         )
-    if complete_until < one.forked_ns:
-        raise FileNotFoundError("the records from before the fork are not all written yet")
-    return names
+    # Records from before the fork that are not written yet may have replaced the other code.
+    is_complete = complete_until >= one.forked_ns
+    return {at: name for at, name in (older | names).items() if is_complete or is_permanent(name)}
 
 
 def _description(dump: Dump) -> dict[str, object]:
