@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 # Of each owner, and of each process.
 _MAX_PROCESSES = 512
 _MAX_ADDRESSES = 1 << 15
+# Of each process, with an address counted once for each image in whose file it is.
+_MAX_STORED_ADDRESSES = 1 << 17
 # Of all owners together.
 _MAX_PINNED_MAPS = 128
 _MAX_COPIED_BYTES = 32 * 1024**2
@@ -95,10 +97,13 @@ class JitNames:
         if jit := self._jit_of(owner, pid, started_ns):
             with self._lock:
                 unnamed = jit.unnamed
+                room = _MAX_STORED_ADDRESSES - sum(map(len, jit.stored_in.values()))
                 for address in addresses:
                     if address in unnamed or len(unnamed) < _MAX_ADDRESSES:
                         unnamed[address] = unnamed.get(address, span)[0], span[1]
-                        jit.stored_in.setdefault(image, set()).add(address)
+                        if room > 0 and address not in jit.stored_in.get(image, ()):
+                            jit.stored_in.setdefault(image, set()).add(address)
+                            room -= 1
 
     def images_awaiting_names(self) -> set[Image]:
         """Return the images to whose files names may yet be written."""
