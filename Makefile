@@ -79,7 +79,8 @@ fuzz: $(VENV)/tools
 bench: build
 	$(NEED) test
 	test -x $(PLAIN)/bin/pip || $(BIN)/python -m venv $(PLAIN)
-	$(CACHED) $(PLAIN)/bin/pip install --quiet . playwright
+	$(NEED) bench
+	$(CACHED) $(PLAIN)/bin/pip install --quiet . playwright "mkl; platform_machine == 'x86_64'"
 	$(AS_ROOT) $(PLAIN)/bin/python -m benchmarks $(BENCH_ARGS)
 
 $(PACKAGER)/ready: pyproject.toml setup.py packaging/prepare-packager $(SOURCES)

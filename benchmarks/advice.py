@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import OPCTL, Bench, Figure, output_of
+from benchmarks.workloads import TEST_WORKLOADS
 
-_WORKLOADS = Path(__file__).parents[1] / "tests" / "workloads"
 _LIBRARIES = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}"
 _MPIRUN = "mpirun.openmpi --allow-run-as-root --bind-to none -n"
 _BUILDS = {
@@ -76,7 +76,7 @@ _CASES = [
 def measure(bench: Bench) -> Iterator[Figure]:
     folder = bench.new_folder()
     for name, line in _BUILDS.items():
-        output_of(*line.split(), "-g", "-o", folder / name, cwd=_WORKLOADS)
+        output_of(*line.split(), "-g", "-o", folder / name, cwd=TEST_WORKLOADS)
     for case in _CASES:
         errors, detail = [], ""
         for _ in range(bench.rounds):

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -25,7 +26,9 @@ from benchmarks.harness import (
     pss_while,
     size_of,
 )
+from opcollect.bpf.syscall import Object, bpf, buffer
 
+_ENABLE_RUN_TIME = 32
 RATE_HZ = 5000
 SECONDS, SHORT_SECONDS = 20, 1
 _USES_LLVM = """
@@ -42,6 +45,7 @@ class _Cost(NamedTuple):
 
     cpu_ns: float
     disk_bytes: float
+    bpf_ns: float = 0
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
@@ -56,10 +60,11 @@ def measure(bench: Bench) -> Iterator[Figure]:
             for side in zip(*pairs, strict=True)
         )
         yield Figure(
-            f"CPU for each further stack of {name}, as a share of perf's",
-            [mine.cpu_ns / peer.cpu_ns for mine, peer in pairs],
-            0.2,
-            f"{ours.cpu_ns:.0f} ns against {theirs.cpu_ns:.0f} ns, at {RATE_HZ} Hz",
+            f"CPU for each further stack of {name}, in the kernel and out, as a share of perf's",
+            [(mine.cpu_ns + mine.bpf_ns) / peer.cpu_ns for mine, peer in pairs],
+            0.1,
+            f"{ours.bpf_ns:.0f} ns in BPF and {ours.cpu_ns:.0f} ns in the daemon, against "
+            f"{theirs.cpu_ns:.0f} ns for perf without its copy in the interrupt, at {RATE_HZ} Hz",
         )
         yield Figure(
             f"times less disk than perf for 100,000 stacks of {name}",
@@ -79,13 +84,22 @@ def _opctl(bench: Bench, program: list[object]) -> _Cost:
     """After a short run that has its tables built. A whole run follows, with its last flush."""
     with own_cgroup() as group, bench.daemon(**_options(group, RATE_HZ)) as client:
         pid, readings = client.status()["pid"], []
+        timing = Object(bpf(_ENABLE_RUN_TIME, buffer(bytes(4))))  # for as long as it is open
         for seconds in (SHORT_SECONDS, SECONDS):
             subprocess.run(group.around(pinned(WORKLOAD_CPU, *program, seconds)), check=True)
             client.dump()
-            readings.append((process_ns(pid), client.status()["samples"]["stored"]))
-    (before, few), (after, many) = readings
+            readings.append((process_ns(pid), _bpf_ns(pid), client.status()["samples"]["stored"]))
+        del timing
+    (before, bpf_before, few), (after, bpf_after, many) = readings
     size = size_of(Path(client.session_dir, "samples"))
-    return _Cost((after - before) / (many - few), size / many)
+    further = many - few
+    return _Cost((after - before) / further, size / many, (bpf_after - bpf_before) / further)
+
+
+def _bpf_ns(pid: int) -> int:
+    """Return how long a process's programs have run, with their tail calls and their output."""
+    texts = (info.read_text() for info in Path(f"/proc/{pid}/fdinfo").iterdir())
+    return sum(int(ns) for text in texts for ns in re.findall(r"run_time_ns:\s+(\d+)", text))
 
 
 def _perf(bench: Bench, program: list[object]) -> _Cost:

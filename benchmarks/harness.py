@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ import psutil
 import opctl
 
 OPCTL = str(Path(sys.executable).parent / "opctl")
+SHIPPED = tomllib.loads((Path(__file__).parent.parent / "etc/opctl.toml").read_text())
 # The workload has a CPU to itself, and the collector runs on another.
 COLLECTOR_CPU, WORKLOAD_CPU = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 
@@ -95,6 +97,15 @@ def pss_while(client: opctl.Client, command: list[str]) -> list[int]:
                 readings.append(sum(p.memory_full_info().pss for p in processes.values()))
             time.sleep(0.02)
     return readings
+
+
+def wait_for_tables(client: opctl.Client) -> None:
+    """Wait until the kernel has walked a good many stacks alone."""
+    deadline = time.monotonic() + 60
+    while client.status()["reasons"].get("stacks_without_copy", 0) < 1000:
+        if time.monotonic() > deadline:
+            raise RuntimeError("the kernel walks no stacks: has it refused BPF?")
+        time.sleep(0.1)
 
 
 def output_of(*command: object, **options: Any) -> str:

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import opctl
-from benchmarks.harness import WORKLOAD_CPU, pinned
+from benchmarks.harness import WORKLOAD_CPU, Cgroup, pinned
 
 HPCC = "/usr/bin/hpcc"
 ORDER = 400
 SOLVES_A_BLOCK = 5
-_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
+EXAMPLE_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 _RESULT = re.compile(rb"^W[RC]\w+ .* (\S+)$", re.MULTILINE)
 # HPL solves once for each combination of these settings, of which it takes 20 each.
 _REPEATED = ("PFACTs", "NBMINs", "NDIVs", "RFACTs")
@@ -68,7 +68,7 @@ class Solver:
 
 def write_input(folder: Path) -> None:
     """For one process, and more solves than any benchmark waits for."""
-    lines = re.sub(r"(?m)^2( +[PQ]s)", r"1\1", _INPUT.read_text()).splitlines()
+    lines = re.sub(r"(?m)^2( +[PQ]s)", r"1\1", EXAMPLE_INPUT.read_text()).splitlines()
     for number, line in enumerate(lines):
         value, name = line.split()[:2]
         if name == "Ns":
@@ -79,10 +79,11 @@ def write_input(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def solving(folder: Path) -> Iterator[Solver]:
+def solving(folder: Path, group: Cgroup | None = None) -> Iterator[Solver]:
     write_input(folder)
     (folder / "hpccoutf.txt").symlink_to("/dev/stdout")
     command = pinned(WORKLOAD_CPU, HPCC)
+    command = group.around(command) if group else command
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
         try:
             solver = Solver(process)

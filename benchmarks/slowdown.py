@@ -12,7 +12,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import hpl
-from benchmarks.harness import WORKLOAD_CPU, Bench, Figure, pin_daemon, pinned
+from benchmarks.harness import (
+    SHIPPED,
+    WORKLOAD_CPU,
+    Bench,
+    Figure,
+    own_cgroup,
+    pin_daemon,
+    pinned,
+    wait_for_tables,
+)
 from benchmarks.workloads import compile_c
 from opcore.settings import Settings
 
@@ -53,14 +62,18 @@ int main(void) {{
 def measure(bench: Bench) -> Iterator[Figure]:
     folder = bench.new_folder()
     counting = {"event": "default", "count": "task-clock,page-faults"}
+    shipped = SHIPPED | {"frequency": RATE_HZ, "cpu": WORKLOAD_CPU}
     with (
-        hpl.solving(folder) as solver,
+        own_cgroup() as group,
+        hpl.solving(folder, group) as solver,
+        bench.daemon(cgroup=str(group.path), **shipped) as walker,
         _discarder(folder) as discarding,
         bench.daemon(image=hpl.HPCC, frequency=RATE_HZ, cpu=WORKLOAD_CPU) as sampler,
         bench.daemon(image=hpl.HPCC, **counting) as counter,
     ):
         conditions = {"floor": discarding}
-        for name, client in (("sampling", sampler), ("counting", counter)):
+        wait_for_tables(walker)
+        for name, client in (("stacks", walker), ("sampling", sampler), ("counting", counter)):
             client.stop()
             pin_daemon(client, WORKLOAD_CPU)
             conditions[name] = functools.partial(hpl.started, client)
@@ -81,6 +94,12 @@ def measure(bench: Bench) -> Iterator[Figure]:
         0.2,
         f"scaled from the above; the reader that discards comes to "
         f"{pooled['floor'].mean * scale:.2f}",
+    )
+    yield Figure(
+        "percent by which HPL slows with the shipped config, and so with stacks",
+        [one["stacks"] * SHIPPED["frequency"] / RATE_HZ for one in each],
+        0.15,
+        f"scaled to {SHIPPED['frequency']} Hz from {pooled['stacks']} at {RATE_HZ} Hz, {cycles}",
     )
     yield Figure(
         "percent by which HPL slows in counting mode, at the least",

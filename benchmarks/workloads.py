@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.harness import output_of
 
+TEST_WORKLOADS = Path(__file__).parent.parent / "tests/workloads"
 FUNCTIONS = 2000
 MANY_SYMBOLS = 150_000
 DEBUG_UNITS = 600

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.guests.driving import GuestOpctl
+from tests.support import frames
 from tests.support.checks import assert_share
 from tests.support.programs import compile_c
 
@@ -24,3 +25,15 @@ def test_programs_on_an_overlay_are_named_whether_or_not_they_still_run(guest, s
     assert_share(hot, hot + cold, 0.75)
     assert found["/opt/brief", "hot"] > 0
     assert "unknown_file_gone" not in stored.json("report")["accounting"]
+
+
+def test_bpf_walks_frames_of_any_size_and_samples_in_the_kernel(guest, share):
+    program = frames.compile_frames(share / "frames", *frames.NO_FRAME_POINTERS)
+    kinds = "huge_frame", "alternate_stack", "kernel"
+    guest.run(f"cp {program} /opt/frames")
+    cli = GuestOpctl(guest, share, "/var/lib/opctl-stacks")
+    cli.control("start", "--image", "/opt/frames", "--callgraph", "dwarf", "--frequency", 200)
+    guest.run(f"/opt/frames 1 {' '.join(kinds * 5)}")
+    cli.control("shutdown")
+
+    frames.assert_walked_in_kernel(cli.copy_out(), kinds)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.checks import wait_until
 from tests.support.command import ALICE, OPCTL, unprivileged
 from tests.support.programs import waiting
 
@@ -101,3 +102,12 @@ def test_it_writes_only_its_own_folders_and_has_few_capabilities(node):
     chown, dac_override, sys_module, sys_rawio = 0, 1, 16, 17
     for capability in (chown, dac_override, sys_module, sys_rawio):
         assert not int(status["CapBnd"], 16) >> capability & 1
+
+
+def test_stacks_are_walked_in_the_kernel(node):
+    node("systemd-run", "--unit=work", "sh", "-c", "while :; do /opt/spin 2; done")
+    node.configure(cgroup=["/system.slice/work.service"], callgraph="dwarf")
+
+    node("systemctl", "start", "opctld")
+
+    assert wait_until(lambda: node.status()["reasons"].get("stacks_without_copy"))

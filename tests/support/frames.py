@@ -21,13 +21,20 @@ EXPECTED = {
     "kernel": rf"{_MAIN};via_kernel;[^;]*read;.*;(vfs_read|ksys_read);.*",
     "recursion": rf"{_MAIN};via_recursion(;recurse){{21}};leaf",
     "thread": r"[^;]+;[^;]+;worker;never_returns;repeat;via_leaf;leaf",
+    # These three are beyond the kernel's own copy of the stack.
+    "large_frame": rf"{_MAIN};via_large_frame;leaf",
+    "huge_frame": rf"{_MAIN};via_huge_frame;leaf",
+    "alternate_stack": rf"{_MAIN};via_alternate_stack;.*;handler;leaf",
 }
 _CALLERS = {
     "repeat": {"main", "never_returns"},
     "never_returns": {"worker"},
     "interrupted": {"via_signal"},
     "recurse": {"recurse", "via_recursion"},
-    "leaf": {"via_leaf", "via_alloca", "via_realigned", "via_large_frame", "handler", "recurse"},
+    "leaf": {
+        *("via_leaf", "via_alloca", "via_realigned", "via_large_frame", "via_huge_frame"),
+        *("handler", "recurse"),
+    },
 }
 
 
@@ -53,3 +60,10 @@ def assert_none_invented(stacks):
         for caller, callee in zip(["", *frames], frames, strict=False):
             allowed = {"repeat"} if callee.startswith("via_") else _CALLERS.get(callee)
             assert allowed is None or caller in {*allowed, "[truncated]"}, stack
+
+
+def assert_walked_in_kernel(cli, kinds):
+    stacks = stacks_of(cli)
+    assert [kind for kind in kinds if not samples_like(stacks, EXPECTED[kind])] == [], stacks
+    assert cli.json("report")["accounting"]["stacks_without_copy"] > 0
+    assert_none_invented(stacks)

@@ -12,6 +12,7 @@ from tests.support import replay
 KERNEL_CONTEXT, USER_CONTEXT = 2**64 - 128, 2**64 - 512
 STACK = 0x7FFE_0000
 MAX_CHAIN = 8
+STACK_PARTS = 4
 RSP, RIP = 7, 16  # DWARF's numbers
 # In the order of a sample.
 REGISTERS = {
@@ -39,11 +40,32 @@ def user_sample(time, pid, pc, words, architecture=Architecture.X86_64, **regist
     return replay.sample(time, pid, pc, extras=extras)
 
 
-def plain_table():
-    """Return a table for 4 KB of x86 code: an entry below 0x100, then frames of one word."""
+def handover(parts, *, pc):
+    """Return x86 registers at a return address, and the words of a stack by their addresses."""
+    values = [{"sp": STACK, "pc": pc}.get(name, 0) for name in REGISTERS[Architecture.X86_64]]
+    return [*values, *[0] * (34 - len(values)), 2 ** len(values) - 1, False], parts
+
+
+def walked(frames, rest=None, *, period=1, skipped=0):
+    """Return the BPF program's raw data. A frame is an address, a table and a file offset."""
+    words = [word for address, table, offset in frames for word in (address, offset << 32 | table)]
+    if rest:
+        registers, parts = rest
+        position = 8 * (len(words) + len(registers) + 2 * STACK_PARTS)
+        words += registers
+        for address, part in [*parts.items(), *[(0, [])] * STACK_PARTS][:STACK_PARTS]:
+            words += [address, 8 * len(part) << 32 | position]
+            position += 8 * len(part)
+        words += [word for part in parts.values() for word in part]
+    tgid, size = 1, 20 + 8 * len(words)
+    return [tgid << 32 | size, period, (not rest) << 48 | len(frames) << 32 | skipped, *words]
+
+
+def plain_table(frame_bytes=8):
+    """Return a table for 4 KB of x86 code: an entry below 0x100, then frames of one size."""
     rows = Rows(Architecture.X86_64, [Segment(0, 0x1000, 0)])
     rows.infer(0, 0x100, RuleKind.ENTRY)
-    rows.infer(0x100, 0x800, RuleKind.ORDINARY, (RSP, 8), {RIP: -8})
+    rows.infer(0x100, 0x800, RuleKind.ORDINARY, (RSP, frame_bytes), {RIP: -8})
     return rows.pack()
 
 
@@ -57,6 +79,7 @@ class Unwinder(replay.Machine):
         self.tables = tables
         self.unwinder = self.drain.unwinder
         self.asked = Counter()
+        self.table_numbers = {}
 
     def resolve(self):
         for source, mappings in self.drain.unresolved.take_new().items():
@@ -65,6 +88,7 @@ class Unwinder(replay.Machine):
             number = {v: k for k, v in self.names.items()}.get(name, len(self.names) + 1)
             self.names[number] = name
             table = self.unwinder.tables.put(self.tables[name]) if name in self.tables else NO_TABLE
+            self.table_numbers[name] = table
             self.drain.unresolved.resolve([mapping.number for mapping in mappings], number, table)
 
     def stacks(self, now=replay.SECOND, *, waits_for_tables=True):

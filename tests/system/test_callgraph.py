@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import frames
 from tests.support.checks import assert_refused, assert_share
-from tests.support.command import ALICE, Opctl, unprivileged
+from tests.support.command import Opctl, unprivileged
 from tests.support.frames import EXPECTED, assert_none_invented, samples_like, stacks_of
 from tests.support.programs import compile_c, inside, run, waiting
 
@@ -23,7 +23,7 @@ def program(public):
     return frames.compile_frames(public / "frames", *frames.NO_FRAME_POINTERS)
 
 
-def recorded(cli, *command, options=("--callgraph", "dwarf")):
+def recorded(cli, *command, options=()):
     cli("record", "--event", "cpu-clock", *options, "--", *command)
     return stacks_of(cli)
 
@@ -62,15 +62,47 @@ def test_frame_pointers_give_the_same_callers(cli, scratch):
     assert samples_like(stacks, r".*;main;repeat;via_recursion(;recurse){21};leaf") >= AT_LEAST
 
 
-def test_stack_beyond_the_copy_is_truncated_until_the_copy_is_larger(cli, program):
-    truncated = recorded(cli, program, SECONDS, "leaf", "large_frame")
-    count = samples_like(truncated, r"\[truncated\];via_large_frame;leaf")
-    assert_share(count, count + samples_like(truncated, EXPECTED["leaf"]), 0.5)
-    assert "raise --stack-size" in cli("report")
+@pytest.mark.parametrize("compiler", ["cc", "clang"])
+def test_frame_pointers_miss_no_caller_of_a_leaf_without_a_frame(cli, scratch, compiler):
+    flags = "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer"
+    program = frames.compile_frames(scratch / "frames", *flags, compiler=compiler)
+    kinds = "leaf", "plt", "signal", "kernel"
 
-    options = "--callgraph", "dwarf", "--stack-size", "32K"
-    whole = recorded(cli, program, SECONDS, "large_frame", options=options)
-    assert samples_like(whole, r"_start;.*;via_large_frame;leaf") >= 0.8 * whole.total()
+    stacks = recorded(cli, program, SECONDS, *kinds, options=("--callgraph", "fp"))
+
+    assert samples_like(stacks, r".*;main;repeat;via_leaf;leaf") >= AT_LEAST
+    assert_none_invented(stacks)
+    assert samples_like(stacks, r".*;(repeat|via_signal);[^;]+;handler;leaf") == 0
+
+
+@pytest.fixture
+def as_user(scratch, unused_uid):
+    """A prefix for a user with no BPF, and an allowance of locked memory that is all their own."""
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
+        pytest.skip("kernel.perf_event_paranoid lets root alone sample")
+    os.chown(scratch, unused_uid, unused_uid)
+    return unprivileged(unused_uid)
+
+
+def test_stack_beyond_a_users_copy_is_whole_once_the_copy_is_larger(cli, program, as_user):
+    options = "--event", "cpu-clock", "--stack-size", "32K"
+    cli("record", *options, "--", program, SECONDS, "large_frame", prefix=as_user)
+
+    stacks = stacks_of(cli)
+    assert samples_like(stacks, EXPECTED["large_frame"]) >= 0.8 * stacks.total() > AT_LEAST
+
+
+@pytest.mark.alone
+def test_user_with_little_locked_memory_gets_a_lower_rate_and_loses_nothing(cli, program, as_user):
+    script = f"{program} 1 leaf & {program} 1 leaf; wait"
+    prefix = "prlimit", "--memlock=65536", *as_user
+
+    cli("record", "--event", "cpu-clock", "--", "sh", "-c", script, prefix=prefix)
+
+    report = cli.json("report", "--flat")
+    assert report["accounting"]["lost"] == 0
+    assert "ulimit -l" in report["events"][0]["note"]
+    assert sum(row["events"] for row in report["rows"]) == pytest.approx(2e9, rel=0.1)
 
 
 def test_short_processes_get_whole_stacks_after_their_exit(cli, program):
@@ -92,14 +124,11 @@ def test_caller_of_exec_is_not_named_from_the_new_program(cli, scratch, mode):
 
 
 @pytest.mark.parametrize("mode", ["fp", "dwarf"])
-def test_stacks_without_root(cli, scratch, mode):
-    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
-        pytest.skip("kernel.perf_event_paranoid lets root alone sample")
+def test_stacks_without_root(cli, scratch, as_user, mode):
     program = frames.compile_frames(scratch / "frames", *frames.FRAME_POINTERS, compiler="clang")
-    os.chown(scratch, ALICE, ALICE)
     options = "--event", "cpu-clock", "--callgraph", mode
 
-    cli("record", *options, "--", program, SECONDS, "leaf", prefix=unprivileged(ALICE))
+    cli("record", *options, "--", program, SECONDS, "leaf", prefix=as_user)
 
     assert samples_like(stacks_of(cli), r".*;main;repeat;via_leaf;leaf") >= AT_LEAST
 

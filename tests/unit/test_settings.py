@@ -18,11 +18,17 @@ def test_shipped_config_documents_every_setting_with_its_default():
     values = tomllib.loads(re.sub(r"^#(?=\w+ = )", "", SHIPPED.read_text(), flags=re.MULTILINE))
 
     assert list(values) == list(SETTINGS)
-    assert Settings.parse(values | {"event": [], "separate": []}) == Settings()
+    commented = {name: values[name] for name in values.keys() - read_config(str(SHIPPED)).keys()}
+    assert Settings.parse(commented) == Settings()
 
 
-def test_shipped_config_leaves_the_hardware_counters_to_users_and_records_ranks():
-    assert read_config(str(SHIPPED)) == {"event": ["cpu-clock"], "separate": ["rank"]}
+def test_shipped_config_leaves_the_hardware_counters_to_users_and_records_ranks_and_stacks():
+    assert read_config(str(SHIPPED)) == {
+        "event": ["cpu-clock"],
+        "frequency": 99,
+        "separate": ["rank"],
+        "callgraph": "dwarf",
+    }
 
 
 def test_settings_read_back_as_written():

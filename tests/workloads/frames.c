@@ -1,4 +1,5 @@
-/* Spends its time under each awkward kind of frame: frames SECONDS KIND... */
+/* Spends its time under each awkward kind of frame: frames SECONDS KIND...
+ * With the kind "wait", it says "ready" and takes the next from its input, until that ends. */
 #include <alloca.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -98,6 +99,23 @@ FRAME void via_large_frame(void)
     leaf(200000);
 }
 
+/* Most of its pages are never touched. */
+FRAME void via_huge_frame(void)
+{
+    char block[1024 * 1024];
+    ESCAPE(block);
+    leaf(200000);
+}
+
+FRAME void via_alternate_stack(void)
+{
+    static char stack[128 * 1024];
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_ONSTACK};
+    sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+    sigaction(SIGUSR1, &action, NULL);
+    raise(SIGUSR1);
+}
+
 static double seconds;
 
 FRAME void repeat(void (*work)(void))
@@ -124,16 +142,25 @@ int main(int count, char **words)
         {"leaf", via_leaf}, {"plt", via_plt}, {"vdso", via_vdso}, {"signal", via_signal},
         {"alloca", via_alloca}, {"realigned", via_realigned}, {"kernel", via_kernel},
         {"recursion", via_recursion}, {"large_frame", via_large_frame},
+        {"huge_frame", via_huge_frame}, {"alternate_stack", via_alternate_stack},
     };
+    char line[32];
     seconds = atof(words[1]);
     for (int word = 2; word < count; word++) {
+        const char *name = words[word];
         pthread_t thread;
-        if (strcmp(words[word], "thread") == 0) {
+        if (strcmp(name, "wait") == 0) {
+            if (puts("ready"), fflush(stdout), scanf("%31s", line) != 1)
+                break;
+            name = line;
+            word--;
+        }
+        if (strcmp(name, "thread") == 0) {
             pthread_create(&thread, NULL, worker, NULL);
             pthread_join(thread, NULL);
         }
         for (size_t kind = 0; kind < sizeof kinds / sizeof *kinds; kind++)
-            if (strcmp(words[word], kinds[kind].name) == 0)
+            if (strcmp(name, kinds[kind].name) == 0)
                 repeat(kinds[kind].work);
     }
     return 0;

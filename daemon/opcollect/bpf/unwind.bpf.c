@@ -44,7 +44,8 @@ enum {
     ROW_BITS = 23,
     X86_WORDS = 21,
     ARM64_WORDS = 34,
-    LARGEST_FRAME_BYTES = 1 << 30,
+    /* A register that points further is likely to point out of the stack. */
+    LARGEST_FRAME_BYTES = 4 << 20,
     NO_SPACE = -28,
     MAX_JITTER = 50000,
 };

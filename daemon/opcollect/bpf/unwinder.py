@@ -33,7 +33,7 @@ class SharedMaps:
 
 
 def suits(event: Event) -> bool:
-    """Whether the samples that the kernel drops beside a program can be told from the event's count.
+    """Whether the event's count tells of the samples that the kernel drops beside a program.
 
     A clock also runs in the modes that it does not sample.
     """

@@ -19,6 +19,6 @@ class Tables:
 
     def clear(self) -> None: ...
     def share_with(self, kernel: _Kernel) -> None:
-        """From now on, hold tables in memory that the BPF program reads. Earlier ones are dropped."""
+        """Drop all tables, and hold later ones in memory that the BPF program reads."""
 
     def __contains__(self, number: int) -> bool: ...

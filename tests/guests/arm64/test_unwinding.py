@@ -27,8 +27,19 @@ def test_dwarf_gets_through_every_kind_of_frame(in_guest, compiler, share):
     assert_none_invented(stacks)
 
 
+def test_bpf_walks_frames_of_any_size_and_samples_in_the_kernel(in_guest, compiler, share):
+    flags = *compiler.flags, *frames.NO_FRAME_POINTERS, "-mbranch-protection=pac-ret"
+    program = frames.compile_frames(share / "arm64/frames-bpf", *flags, compiler="clang")
+    kinds = "huge_frame", "alternate_stack", "kernel"
+    command = [str(program), "1", *kinds * 5]
+
+    in_guest("sample", command=command, copy=str(share / "bpf"), callgraph="dwarf", frequency=200)
+
+    frames.assert_walked_in_kernel(Opctl(share / "bpf"), kinds)
+
+
 def test_frame_pointers(in_guest, compiler, share):
-    flags = *compiler.flags, *frames.FRAME_POINTERS
+    flags = *compiler.flags, "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer"
     program = frames.compile_frames(share / "arm64/frames-fp", *flags, compiler="clang")
 
     stacks = sampled(in_guest, program, share / "fp", "fp", "leaf")
