@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from opcore.elf.file import SHF_ALLOC, ElfFile, Section
 
-_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt")
+PLT_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt")
 _IRELATIVE = {"EM_X86_64": 37, "EM_386": 42, "EM_AARCH64": 1032}
 _MAX_NAME_BYTES = 64 * 1024
 
@@ -50,7 +50,7 @@ def plt_stubs(elf: ElfFile, indirect: Mapping[int, bytes]) -> Iterator[tuple[int
     is_arm64 = elf.machine == "EM_AARCH64"
     max_bytes = _ARM64_MAX_BYTES if is_arm64 else _X86_MAX_BYTES
     sizes: dict[_Jump, int] = {}
-    for section in filter(None, map(elf.section, _SECTIONS)):
+    for section in filter(None, map(elf.section, PLT_SECTIONS)):
         jumps = list((_arm64_jumps if is_arm64 else _x86_jumps)(elf, section))
         ends = [jump.start for jump in jumps[1:]] + [section.elf_address + section.size]
         for jump, end in zip(jumps, ends, strict=False):
@@ -71,7 +71,7 @@ def plt_stubs(elf: ElfFile, indirect: Mapping[int, bytes]) -> Iterator[tuple[int
 
 def jumps_through_slots(elf: ElfFile) -> Iterator[tuple[int, int]]:
     """Yield the range of each stub in which the stack is still as the call left it."""
-    for section in filter(None, map(elf.section, _SECTIONS)):
+    for section in filter(None, map(elf.section, PLT_SECTIONS)):
         if elf.machine == "EM_AARCH64":
             start = section.elf_address + _ARM64_HEADER_BYTES * (section.name == ".plt")
             yield start, section.elf_address + section.size

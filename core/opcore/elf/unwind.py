@@ -1,8 +1,12 @@
-"""Reads the bounds of functions from the unwind table (.eh_frame), which survives stripping."""
+"""Finds the unwind information, and reads the bounds of functions from .eh_frame.
+
+That section survives stripping.
+"""
 
 import struct
 from collections.abc import Container, Iterable, Iterator
 
+from opcore.elf.compression import compression_of, section_pieces
 from opcore.elf.file import DamagedElf, ElfFile
 from opcore.symboltable import Segment
 
@@ -16,6 +20,7 @@ _INDEX_HEADER_BYTES = 12
 # The length of a record, and for an FDE the distance back to its CIE.
 _RECORD_HEADER_BYTES = 8
 _MAX_CIE_BYTES = 128
+_MAX_DEBUG_FRAME_BYTES = 128 << 20
 
 
 def eh_frame_segment(elf: ElfFile) -> Segment | None:
@@ -27,6 +32,16 @@ def eh_frame_segment(elf: ElfFile) -> Segment | None:
         (distance,) = struct.unpack(f"{elf.byte_order}i", elf.read(index.file_offset + 4, 4))
         return elf.loaded_from(index.elf_address + len(_USUAL_INDEX) + distance)
     return None
+
+
+def debug_frame(elf: ElfFile) -> bytes:
+    """Return the content of .debug_frame, or nothing if the file has none. Raises DamagedElf."""
+    section = elf.section(".debug_frame") or elf.section(".zdebug_frame")
+    if section is None or section.type == "SHT_NOBITS":
+        return b""
+    if (compression_of(elf, section) or section).size > _MAX_DEBUG_FRAME_BYTES:
+        raise DamagedElf(f"{section.name} is too large")
+    return b"".join(section_pieces(elf, section))
 
 
 def _index_of(elf: ElfFile) -> Segment | None:

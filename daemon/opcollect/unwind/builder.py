@@ -1,29 +1,117 @@
-"""Makes the unwind table of one ELF file. It runs in the inspector."""
+"""Makes the unwind table of one ELF file. It runs in the inspector.
+
+docs/unwind-rules.md says where rules come from, and in which order.
+"""
 
 import contextlib
+from collections.abc import Iterator
 
-from opcollect.unwind import arm64, x86
-from opcollect.unwind.cfi import read_frames
+from opcollect.unwind import arm64, jumps, x86
+from opcollect.unwind.analysis import MAX_CODE_BYTES, Analysis
+from opcollect.unwind.cfi import Suspicion, read_frames
+from opcollect.unwind.code import Code
+from opcollect.unwind.decoding import changes_frame
 from opcollect.unwind.rows import Rows
 from opcollect.unwind.rules import Architecture
-from opcore.elf.file import DamagedElf, ElfFile, parsing
-from opcore.elf.unwind import eh_frame_segment
+from opcore.elf.file import SHF_ALLOC, DamagedElf, ElfFile, parsing
+from opcore.elf.unwind import debug_frame, eh_frame_segment
 
 _ARCHITECTURES = {
     "EM_X86_64": (Architecture.X86_64, x86.infer_rules),
     "EM_AARCH64": (Architecture.ARM64, arm64.infer_rules),
 }
+_ENTRY_BYTES = 24  # of a symbol, and of a relocation
+_MAX_SEED_TABLES = 8
+# Smaller gaps are nearly all the padding between functions, and there is one for each of those.
+_MIN_GAP_BYTES = 16
+
+_Suspects = list[tuple[int, int, int]]
 
 
-def build_table(elf: ElfFile) -> bytes:
-    """Return the table, which is empty if nothing is known of the frames. Raises DamagedElf."""
+def build_table(elf: ElfFile, *, uses_cfi: bool = True) -> bytes:
+    """Return the table, which is empty if nothing is known of the frames. Raises DamagedElf.
+
+    Without `uses_cfi` all rules come from the instructions, so that the two can be compared.
+    """
     if elf.machine not in _ARCHITECTURES or not elf.is_64_bit or elf.byte_order != "<":
         return b""
     architecture, infer_rules = _ARCHITECTURES[elf.machine]
+    suspects: _Suspects = []
     with parsing():
-        rows = Rows(architecture, elf.code_segments())
-        if place := eh_frame_segment(elf):
-            read_frames(elf.read(place.file_offset, place.size), place.elf_address, rows)
-    with contextlib.suppress(DamagedElf), parsing():
+        code, rows = Code(elf, architecture), Rows(architecture, elf.code_segments())
+        if uses_cfi and (place := eh_frame_segment(elf)):
+            suspects += read_frames(elf.read(place.file_offset, place.size), place.elf_address, rows)
+        rows.settle()
+    with _layer(rows):
         infer_rules(elf, rows)
+    with _layer(rows):
+        if uses_cfi:
+            suspects += read_frames(debug_frame(elf), 0, rows, is_debug_frame=True)
+    analysis = Analysis(rows)
+    with _layer(rows, replaces=True):
+        _withdraw_wrong_rules(code, rows, analysis, suspects)
+    with _layer(rows):
+        _add_seeds(elf, analysis)
+    with _layer(rows):
+        _fill_gaps(code, rows, analysis)
+    with _layer(rows, replaces=True):
+        for start, end, suspicion in suspects:
+            if suspicion == Suspicion.UNUSUAL and end - start <= MAX_CODE_BYTES:
+                _derive(code, analysis, start, end, guesses=False)
+    with _layer(rows, replaces=True):
+        jumps.mark_false_returns(code, rows)
     return rows.pack() if rows else b""
+
+
+@contextlib.contextmanager
+def _layer(rows: Rows, *, replaces: bool = False) -> Iterator[None]:
+    """Settle the rules that the block adds. Damage that it meets costs only the rest of them."""
+    with contextlib.suppress(DamagedElf), parsing():
+        yield
+    with parsing():
+        rows.settle(replaces=replaces)
+
+
+def _withdraw_wrong_rules(code: Code, rows: Rows, analysis: Analysis, suspects: _Suspects) -> None:
+    after_switch = {
+        end
+        for start, end, suspicion in suspects
+        if suspicion == Suspicion.SWITCHES_CONTEXT and jumps.runs_on(code, start, end)
+    }
+    for start, end, suspicion in suspects:
+        if start in after_switch:
+            rows.forbid(start, end)
+        elif suspicion == Suspicion.HANDLES_EXCEPTIONS:
+            jumps.forbid_end_of_throw(code, rows, start, end)
+        elif suspicion == Suspicion.UNUSUAL:
+            analysis.add_function(start, end)
+        elif suspicion == Suspicion.EMPTY:
+            content = code.read(start, min(end, start + MAX_CODE_BYTES))
+            if changes_frame(code.architecture, content):
+                rows.erase(start, end)
+                analysis.add_function(start, end)
+
+
+def _add_seeds(elf: ElfFile, analysis: Analysis) -> None:
+    tables = [
+        section
+        for section in elf.sections
+        if section.type in ("SHT_SYMTAB", "SHT_DYNSYM")
+        or (section.type == "SHT_RELA" and section.flags & SHF_ALLOC)
+    ]
+    for table in tables[:_MAX_SEED_TABLES]:
+        add = analysis.add_relocations if table.type == "SHT_RELA" else analysis.add_symbols
+        for batch in elf.batches(table, _ENTRY_BYTES):
+            add(batch)
+
+
+def _fill_gaps(code: Code, rows: Rows, analysis: Analysis) -> None:
+    for first, last in code.ranges():
+        for start, end in rows.gaps(first, last, _MIN_GAP_BYTES):
+            for piece in range(start, end, MAX_CODE_BYTES):
+                _derive(code, analysis, piece, min(piece + MAX_CODE_BYTES, end), guesses=True)
+
+
+def _derive(code: Code, analysis: Analysis, start: int, end: int, *, guesses: bool) -> None:
+    if analysis.steps_left > 0:
+        analysis.derive(code.read(start, end), start, guesses=guesses)

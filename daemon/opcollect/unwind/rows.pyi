@@ -19,5 +19,23 @@ class Rows:
         are stored. Registers go by their DWARF numbers.
         """
 
+    def forbid(self, start: int, end: int) -> None:
+        """Add that no rule holds for these addresses. Layers settled under it cannot give one."""
+
+    def erase(self, start: int, end: int) -> None:
+        """Add a gap, for a layer that replaces."""
+
+    def settle(self, *, replaces: bool = False) -> None:
+        """End a layer. It fills the gaps in the earlier ones, or else replaces what they say."""
+
+    def gaps(self, start: int, end: int, min_bytes: int = 1) -> list[tuple[int, int]]:
+        """Return the parts of a range, within one segment, that no settled layer covers."""
+
+    def function_boundaries(self) -> list[int]:
+        """Return the starts of the functions that directly follow code with an ordinary rule."""
+
+    def make_leaf_only(self, elf_address: int) -> None:
+        """Add one byte's settled rule again, as LEAF_ONLY."""
+
     def pack(self) -> bytes: ...
     def __len__(self) -> int: ...

@@ -1,4 +1,7 @@
-"""Collects the rule for each stretch of code, and packs them into a table."""
+"""Collects the rule for each stretch of code, and packs them into a table.
+
+Rules come in layers, one for each source. Settling a layer puts it under or over the earlier ones.
+"""
 
 from libc.stdlib cimport calloc, free, malloc, qsort
 from libc.string cimport memcmp, memset
@@ -14,9 +17,58 @@ cdef enum:
 cdef int by_start(const void *left, const void *right) noexcept nogil:
     cdef const Range *a = <const Range *>left
     cdef const Range *b = <const Range *>right
-    if a.start != b.start:
-        return 1 if a.start > b.start else -1
-    return <int>a.is_inferred - <int>b.is_inferred
+    return (a.start > b.start) - (a.start < b.start)
+
+
+cdef inline size_t append(Range *ranges, size_t count, Range new) noexcept:
+    """Add a range to an array that has room, or extend its last one. Return the new count."""
+    cdef Range *last = &ranges[count - 1] if count else NULL
+    if count and last.end == new.start and last.rule == new.rule and last.is_erased == new.is_erased:
+        last.end = new.end
+        return count
+    ranges[count] = new
+    return count + 1
+
+
+cdef size_t put_in_order(Range *ranges, size_t count) noexcept:
+    """Sort ranges and return their new count. Where two overlap, the one that starts first holds."""
+    cdef size_t index, done = 0
+    cdef Range this
+    qsort(ranges, count, sizeof(Range), by_start)
+    for index in range(count):
+        this = ranges[index]
+        if done:
+            this.start = max(this.start, ranges[done - 1].end)
+        if this.start < this.end:
+            done = append(ranges, done, this)
+    return done
+
+
+cdef size_t overlay(
+    Range *merged, const Range *upper, size_t upper_count, const Range *lower, size_t lower_count
+) noexcept:
+    """Merge two ordered layers, of which the lower shows only through the gaps of the upper."""
+    cdef const Range *upper_end = upper + upper_count
+    cdef const Range *lower_end = lower + lower_count
+    cdef uint32_t position = 0
+    cdef size_t count = 0
+    cdef Range this
+    while upper < upper_end or lower < lower_end:
+        if lower < lower_end and lower.end <= position:
+            lower += 1
+            continue
+        if lower == lower_end or (upper < upper_end and upper.start <= max(lower.start, position)):
+            this = upper[0]
+            upper += 1
+        else:
+            this = lower[0]
+            this.start = max(this.start, position)
+            if upper < upper_end:
+                this.end = min(this.end, upper.start)
+        position = this.end
+        if not this.is_erased:
+            count = append(merged, count, this)
+    return count
 
 
 cdef size_t add_row(
@@ -46,6 +98,7 @@ cdef class Rows:
         free(self.ranges)
         free(self.rules)
         free(self.slots)
+        free(self.functions)
 
     cdef const Segment *segment_of(self, uint64_t start, uint64_t end) noexcept:
         cdef size_t index
@@ -76,25 +129,53 @@ cdef class Rows:
         self.slots[index] = self.rule_count
         return self.rule_count - 1
 
-    cdef int add(self, uint64_t start, uint64_t end, const Rule *rule, bint is_inferred) except -1:
+    cdef int add_numbered(self, uint64_t start, uint64_t end, int number) except -1:
         """Add a rule for ELF addresses. Ignore those outside code, as of a dropped function."""
         cdef const Segment *segment = self.segment_of(start, end)
-        if segment == NULL or self.count == MAX_RANGES:
+        if segment == NULL or self.count >= MAX_RANGES:
             return 0
         cdef uint64_t bias = segment.elf_address - segment.file_offset
-        cdef Range new = Range(start - bias, end - bias, self.number_of(rule), is_inferred)
-        cdef Range *last = &self.ranges[self.count - 1] if self.count else NULL
-        if (
-            last != NULL and last.end == new.start
-            and last.rule == new.rule and last.is_inferred == new.is_inferred
-        ):
-            last.end = new.end
-            return 0
         if not reserve(&self.ranges, &self.capacity, self.count + 1, sizeof(Range)):
             raise MemoryError
-        self.ranges[self.count] = new
-        self.count += 1
+        self.count = self.settled + append(
+            self.ranges + self.settled, self.count - self.settled,
+            Range(start - bias, end - bias, max(number, 0), number == ERASED),
+        )
         return 0
+
+    cdef int add(self, uint64_t start, uint64_t end, const Rule *rule) except -1:
+        if self.segment_of(start, end) == NULL:
+            return 0
+        return self.add_numbered(start, end, self.number_of(rule))
+
+    cdef int add_function(self, uint64_t start) except -1:
+        if self.function_count < MAX_RANGES:
+            if not reserve(&self.functions, &self.function_capacity, self.function_count + 1, 8):
+                raise MemoryError
+            self.functions[self.function_count] = start
+            self.function_count += 1
+        return 0
+
+    cdef size_t first_ending_after(self, uint64_t file_offset) noexcept:
+        cdef size_t low = 0, high = self.settled, middle
+        while low < high:
+            middle = (low + high) // 2
+            if self.ranges[middle].end <= file_offset:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    cdef const Rule *rule_at(self, uint64_t elf_address) noexcept:
+        """Return the settled rule for an address, or NULL in a gap. Adding a rule may move it."""
+        cdef const Segment *segment = self.segment_of(elf_address, elf_address + 1)
+        if segment == NULL:
+            return NULL
+        cdef uint64_t file_offset = elf_address - segment.elf_address + segment.file_offset
+        cdef size_t index = self.first_ending_after(file_offset)
+        if index == self.settled or self.ranges[index].start > file_offset:
+            return NULL
+        return &self.rules[self.ranges[index].rule]
 
     def infer(self, uint64_t start, uint64_t end, RuleKind kind, cfa=None, dict saved=None):
         cdef Rule rule = identity_rule(self.machine)
@@ -107,9 +188,73 @@ cdef class Rows:
             for column in range(COLUMNS):
                 if self.machine.columns[column] == place:
                     rule.columns[column] = Location(offset, 0, FROM_CFA, True)
-        self.add(start, end, &rule, True)
+        self.add(start, end, &rule)
+
+    def forbid(self, uint64_t start, uint64_t end):
+        self.add_numbered(start, end, 0)
+
+    def erase(self, uint64_t start, uint64_t end):
+        self.add_numbered(start, end, ERASED)
+
+    def settle(self, *, bint replaces=False):
+        cdef size_t count = self.count - self.settled
+        if count == 0:
+            return
+        cdef Range *added = self.ranges + self.settled
+        count = put_in_order(added, count)
+        if self.settled == 0 and not replaces:
+            self.settled = self.count = count
+            return
+        # Each range of the upper layer can split one of the lower.
+        cdef size_t capacity = self.settled + count + (count if replaces else self.settled)
+        cdef Range *merged = <Range *>malloc(capacity * sizeof(Range))
+        if merged == NULL:
+            raise MemoryError
+        if replaces:
+            count = overlay(merged, added, count, self.ranges, self.settled)
+        else:
+            count = overlay(merged, self.ranges, self.settled, added, count)
+        free(self.ranges)
+        self.ranges, self.capacity = merged, capacity
+        self.settled = self.count = min(count, <size_t>MAX_RANGES)
+
+    def gaps(self, uint64_t start, uint64_t end, uint64_t min_bytes=1):
+        cdef const Segment *segment = self.segment_of(start, end)
+        found = []
+        if segment == NULL:
+            return found
+        cdef uint64_t bias = segment.elf_address - segment.file_offset, edge
+        cdef size_t index = self.first_ending_after(start - bias)
+        while start < end:
+            edge = min(end, self.ranges[index].start + bias) if index < self.settled else end
+            if edge > start and edge - start >= min_bytes:
+                found.append((start, edge))
+            if index == self.settled:
+                break
+            start = self.ranges[index].end + bias
+            index += 1
+        return found
+
+    def function_boundaries(self):
+        cdef const Rule *rule
+        cdef uint64_t start
+        found = []
+        for start in self.functions[:self.function_count]:
+            rule = self.rule_at(start - 1)
+            if rule != NULL and rule.kind == ORDINARY:
+                found.append(start)
+        return found
+
+    def make_leaf_only(self, uint64_t elf_address):
+        cdef const Rule *found = self.rule_at(elf_address)
+        cdef Rule rule
+        if found != NULL:
+            rule = found[0]
+            rule.kind = LEAF_ONLY
+            self.add(elf_address, elf_address + 1, &rule)
 
     def pack(self):
+        self.settle()
         cdef uint32_t *starts = <uint32_t *>malloc((2 * self.count + 1) * 6)
         cdef uint16_t *rules = <uint16_t *>(starts + 2 * self.count + 1)
         cdef Range this, last = Range(0, 0, 0, False)
@@ -117,15 +262,8 @@ cdef class Rows:
         cdef TableHeader header
         if starts == NULL:
             raise MemoryError
-        if self.count:
-            qsort(self.ranges, self.count, sizeof(Range), by_start)
         for index in range(self.count):
             this = self.ranges[index]
-            # Where two overlap, the file's own word comes first, and then the earlier.
-            if this.start < last.end and (this.is_inferred or not last.is_inferred):
-                if this.end <= last.end or this.is_inferred:
-                    continue
-                this.start = last.end
             if count and this.start > last.end:
                 count = add_row(starts, rules, count, last.end, 0)
             count = add_row(starts, rules, count, this.start, this.rule)

@@ -1,4 +1,4 @@
-"""Rules for x86-64 code that comes without unwind information, told from its instructions."""
+"""Rules for the x86-64 code that is no function: the PLT, and the dynamic loader's entry."""
 
 import re
 
@@ -19,7 +19,9 @@ def infer_rules(elf: ElfFile, rows: Rows) -> None:
     # The dynamic loader's _start. An old library's entry is merely the start of its code.
     if elf.entry and _START.match(elf.read_loaded(elf.entry, 8)):
         size = min(elf.loaded_from(elf.entry).size, _MAX_START_BYTES)
-        rows.infer(elf.entry, elf.entry + size, RuleKind.ENTRY)
+        for start, end in rows.gaps(elf.entry, elf.entry + size):
+            if start == elf.entry:
+                rows.infer(start, end, RuleKind.ENTRY)
     # lld and mold describe no PLT.
     for start, end in jumps_through_slots(elf):
         rows.infer(start, end, RuleKind.ORDINARY, (_RSP, 8), {_RIP: -8})

@@ -1,0 +1,1 @@
+"""Only other extensions call this decoder. Python reaches it through `decoding`."""

@@ -1,0 +1,88 @@
+"""Reads packed unwind tables back, and compares rules from instructions with those from CFI."""
+
+import bisect
+import struct
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from opcollect.unwind.builder import build_table
+from opcollect.unwind.rules import RuleKind
+from opcore.elf.file import ElfFile
+
+FROM_CFA, FROM_NOWHERE = 33, 34
+_RULE = struct.Struct("=HH" + 6 * "ihBB")
+
+
+class Location(NamedTuple):
+    offset: int
+    addend: int
+    base: int
+    is_indirect: int
+
+
+class Rule(NamedTuple):
+    """`saved` has the program counter, the frame pointer, and the other two columns."""
+
+    kind: int
+    cfa_index: int
+    cfa: Location
+    saved: tuple[Location, ...]
+
+
+class Table:
+    def __init__(self, path, **options):
+        with open(path, "rb") as file:
+            content = build_table(ElfFile(file), **options) or bytes(12)
+        _, rule_count, row_count = struct.unpack_from("=III", content)
+        end = 12 + rule_count * _RULE.size
+        rules = []
+        for kind, index, *fields in _RULE.iter_unpack(content[12:end]):
+            cfa, _, *saved = (Location(*fields[at : at + 4]) for at in range(0, 24, 4))
+            rules.append(Rule(kind, index, cfa, tuple(saved)) if kind else None)
+        self.starts = struct.unpack_from(f"={row_count}I", content, end)
+        numbers = struct.unpack_from(f"={row_count}H", content, end + 4 * row_count)
+        self.rules = [rules[number] for number in numbers]
+
+    def at(self, file_offset):
+        index = bisect.bisect_right(self.starts, file_offset)
+        return self.rules[index - 1] if index else None
+
+
+@dataclass
+class Comparison:
+    """Bytes of code that have CFI, those that also have a derived rule, and where the two clash."""
+
+    described: int = 0
+    derived: int = 0
+    contradictions: list = field(default_factory=list)
+
+
+def compare_with_cfi(path):
+    stated, derived, result = Table(path), Table(path, uses_cfi=False), Comparison()
+    edges = sorted({*stated.starts, *derived.starts})
+    for start, end in zip(edges, edges[1:], strict=False):
+        theirs, ours = stated.at(start), derived.at(start)
+        if theirs:
+            result.described += end - start
+        if theirs and ours:
+            result.derived += end - start
+            if _contradicts(ours, theirs):
+                result.contradictions.append((start, end, ours, theirs))
+    return result
+
+
+def _contradicts(ours, theirs):
+    """Whether two rules cannot both be right. A value may well be in two places at once."""
+    if RuleKind.ENTRY in (ours.kind, theirs.kind) or RuleKind.SIGNAL in (ours.kind, theirs.kind):
+        return ours.kind != theirs.kind
+    if ours.cfa[2:] == theirs.cfa[2:]:
+        if ours.cfa != theirs.cfa and not ours.cfa.is_indirect:
+            return True
+    elif theirs.saved[1].base == FROM_CFA and ours.saved[1].base == FROM_CFA:
+        # One goes by the frame pointer, which points at where its own earlier value is saved.
+        if -theirs.saved[1].offset not in (ours.cfa.offset, theirs.cfa.offset):
+            return True
+    return any(
+        one.base == other.base == FROM_CFA and one != other
+        for one, other in zip(ours.saved, theirs.saved, strict=True)
+    )
