@@ -10,6 +10,7 @@ from opcollect.unwind.rules import RuleKind
 from opcore.elf.file import ElfFile
 
 FROM_CFA, FROM_NOWHERE = 33, 34
+_FRAME_POINTERS = (6, 29)
 _RULE = struct.Struct("=HH" + 6 * "ihBB")
 
 
@@ -38,7 +39,8 @@ class Table:
         rules = []
         for kind, index, *fields in _RULE.iter_unpack(content[12:end]):
             cfa, _, *saved = (Location(*fields[at : at + 4]) for at in range(0, 24, 4))
-            rules.append(Rule(kind, index, cfa, tuple(saved)) if kind else None)
+            is_usable = kind != RuleKind.LEAF_ONLY or cfa.base != FROM_NOWHERE
+            rules.append(Rule(kind, index, cfa, tuple(saved)) if kind and is_usable else None)
         self.starts = struct.unpack_from(f"={row_count}I", content, end)
         numbers = struct.unpack_from(f"={row_count}H", content, end + 4 * row_count)
         self.rules = [rules[number] for number in numbers]
@@ -78,9 +80,9 @@ def _contradicts(ours, theirs):
     if ours.cfa[2:] == theirs.cfa[2:]:
         if ours.cfa != theirs.cfa and not ours.cfa.is_indirect:
             return True
-    elif theirs.saved[1].base == FROM_CFA and ours.saved[1].base == FROM_CFA:
-        # One goes by the frame pointer, which points at where its own earlier value is saved.
-        if -theirs.saved[1].offset not in (ours.cfa.offset, theirs.cfa.offset):
+    elif ours.cfa.base in _FRAME_POINTERS and ours.saved[1].base == theirs.saved[1].base == FROM_CFA:
+        # A frame pointer points at where its own earlier value is saved.
+        if ours.cfa.offset != -theirs.saved[1].offset:
             return True
     return any(
         one.base == other.base == FROM_CFA and one != other

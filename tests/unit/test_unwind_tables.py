@@ -1,7 +1,6 @@
 """Tables from real files: each is walked by the drain, and judged by what pyelftools decodes."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -9,62 +8,14 @@ import pytest
 from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
 
-from opcollect.unwind.builder import build_table
-from opcollect.unwind.rules import NATIVE, Architecture
-from opcore.elf.file import ElfFile
-from opcore.elf.symbols import read_symbols
-from tests.support.replay import execute, mmap
-from tests.support.unwinding import STACK, Unwinder, user_sample
+from opcollect.unwind.rules import NATIVE
+from tests.support.probing import ARM64, BASE, MARKS, WORDS, X86_64, Prober, function, linked
+from tests.support.unwinding import STACK
 
-PID, BASE, MARKS = 7, 0x1000_0000, 0x7000_0000
-WORDS = 256
 GNU_ARGS_SIZE = 0x2E
-X86_64, ARM64 = Architecture.X86_64, Architecture.ARM64
 # DWARF's numbers for the stack pointer and the frame pointer, the latter's name, and the column
 # of the return address.
 NUMBERS = {X86_64: (7, 6, "bp", 16), ARM64: (31, 29, "x29", 30)}
-
-
-class Prober:
-    """Each word of its stack is an address in a file with no table, and so names its own place."""
-
-    def __init__(self, path, architecture):
-        with open(path, "rb") as file:
-            elf = ElfFile(file)
-            self.machine = Unwinder({"/file": build_table(elf)}, architecture)
-            (code,) = elf.code_segments()
-            self.symbols = {symbol.name: symbol for symbol in read_symbols(elf)}
-        self.architecture = architecture
-        self.machine.processes[0].write(
-            execute(1, PID),
-            mmap(2, PID, BASE + code.elf_address, code.size, "/file", offset=code.file_offset),
-            mmap(3, PID, MARKS, 0x10000, "/marks", inode=2),
-        )
-
-    def callers(self, elf_address, words=None, **registers):
-        """Whether the stack is whole, and its frames beyond the first."""
-        words = words or [MARKS + 1 + 8 * index for index in range(WORDS)]
-        record = user_sample(9, PID, BASE + elf_address, words, self.architecture, **registers)
-        self.machine.samples[0].write(record)
-        ((is_whole, _, *frames),) = self.machine.stacks()
-        return is_whole, frames
-
-    def return_address_at(self, elf_address, **registers):
-        """How far above the stack pointer it was found."""
-        _, frames = self.callers(elf_address, **registers)
-        return frames[0][1] if frames else None
-
-
-def linked(folder, architecture, source, *flags):
-    target = {X86_64: "x86_64", ARM64: "aarch64"}[architecture]
-    command = ["clang", f"--target={target}-linux-gnu", "-fuse-ld=lld", "-nostdlib", "-shared"]
-    command += [*flags, "-x", "assembler", "-", "-o", folder / "file"]
-    subprocess.run(command, input=source.replace(";", "\n"), text=True, check=True)
-    return Prober(folder / "file", architecture)
-
-
-def function(name, body):
-    return f".globl {name}; .type {name}, %function; {name}:; {body}; .size {name}, . - {name};"
 
 
 @pytest.mark.skipif(NATIVE is None, reason="stacks of this architecture are not unwound")
@@ -93,6 +44,7 @@ def test_libc_agrees_with_pyelftools():
 
 def test_what_cannot_be_followed_ends_the_stack(tmp_path):
     multiplies = ".cfi_escape 0x0f, 4, 0x77, 8, 0x32, 0x1e"
+    # Nothing returns, so the instructions prove nothing either.
     prober = linked(
         tmp_path,
         X86_64,
@@ -156,7 +108,7 @@ def test_arm64_leaf_returns_through_its_signed_link_register(tmp_path):
 
 def test_arm64_vdso_is_understood_from_its_instructions(tmp_path):
     body = """cbz x0, 1f; stp x29, x30, [sp, #-32]!; sub sp, sp, #16; bl 2f; add sp, sp, #16
-        ldp x29, x30, [sp], #32; 1: ret; 2: str x30, [sp, #-16]!; nop"""
+        ldp x29, x30, [sp], #32; 1: ret; 2: str x30, [sp, #-16]!; ldr x30, [sp], #16; ret"""
     trampoline = "nop;" + function("sigreturn", "mov x8, #139; svc #0")
     prober = linked(tmp_path, ARM64, function("f", body) + trampoline)
     start, in_register = prober.symbols["f"].start, 0x9000

@@ -7,8 +7,8 @@ class Analysis:
 
     steps_left: int
     def __init__(self, rows: Rows) -> None: ...
-    def add_function(self, start: int, end: int) -> None:
-        """Note a function that an FDE declares."""
+    def add_function(self, start: int, size: int = 0) -> None:
+        """Note a function that an FDE declares. Within its `size`, calls are taken to return."""
 
     def add_symbols(self, table: bytes) -> None:
         """Note the functions in a piece of a symbol table that have no settled rule."""

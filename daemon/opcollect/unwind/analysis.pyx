@@ -110,8 +110,8 @@ cdef class Analysis:
     cdef bint lacks_rule(self, uint64_t address) noexcept:
         return self.rows.segment_of(address, address + 1) and not self.rows.rule_at(address)
 
-    def add_function(self, uint64_t start, uint64_t end):
-        self.add_seed(start, end - start, DECLARED)
+    def add_function(self, uint64_t start, uint64_t size=0):
+        self.add_seed(start, size, DECLARED)
 
     def add_symbols(self, bytes table not None):
         cdef Elf64_Sym symbol

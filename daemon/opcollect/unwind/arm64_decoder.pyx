@@ -59,7 +59,7 @@ cdef inline void describe_control(Instruction *out, uint32_t word) noexcept nogi
     elif word & 0xFEDFF000u == 0xD61F0000u:  # br and blr, also with authentication
         out.flow = INDIRECT_CALL if word >> 21 & 1 else INDIRECT_JUMP
     elif word & 0xFFE0001Fu == 0xD4000001u:  # svc
-        out.clobbered = 1
+        out.clobbered, out.is_system_call = 1, True
     elif word & 0xFFE0001Fu == 0xD4200000u:  # brk
         out.flow = TRAP
     elif word & 0xFFE00000u == 0xD5200000u:  # mrs

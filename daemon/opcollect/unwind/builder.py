@@ -40,13 +40,15 @@ def build_table(elf: ElfFile, *, uses_cfi: bool = True) -> bytes:
     with parsing():
         code, rows = Code(elf, architecture), Rows(architecture, elf.code_segments())
         if uses_cfi and (place := eh_frame_segment(elf)):
-            suspects += read_frames(elf.read(place.file_offset, place.size), place.elf_address, rows)
+            section = elf.read(place.file_offset, place.size)
+            suspects += read_frames(section, place.elf_address, rows, code.read)
+            del section
         rows.settle()
     with _layer(rows):
         infer_rules(elf, rows)
     with _layer(rows):
         if uses_cfi:
-            suspects += read_frames(debug_frame(elf), 0, rows, is_debug_frame=True)
+            suspects += read_frames(debug_frame(elf), 0, rows, code.read, is_debug_frame=True)
     analysis = Analysis(rows)
     with _layer(rows, replaces=True):
         _withdraw_wrong_rules(code, rows, analysis, suspects)
@@ -84,12 +86,12 @@ def _withdraw_wrong_rules(code: Code, rows: Rows, analysis: Analysis, suspects: 
         elif suspicion == Suspicion.HANDLES_EXCEPTIONS:
             jumps.forbid_end_of_throw(code, rows, start, end)
         elif suspicion == Suspicion.UNUSUAL:
-            analysis.add_function(start, end)
+            analysis.add_function(start)
         elif suspicion == Suspicion.EMPTY:
             content = code.read(start, min(end, start + MAX_CODE_BYTES))
             if changes_frame(code.architecture, content):
                 rows.erase(start, end)
-                analysis.add_function(start, end)
+                analysis.add_function(start, end - start)
 
 
 def _add_seeds(elf: ElfFile, analysis: Analysis) -> None:

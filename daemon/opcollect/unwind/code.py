@@ -17,7 +17,12 @@ class Code:
 
     def __init__(self, elf: ElfFile, architecture: Architecture) -> None:
         self.elf, self.architecture = elf, architecture
-        self._segments = elf.code_segments()[:_MAX_SEGMENTS]
+        # Those that a damaged file does not hold are passed over, so that no read can fail.
+        self._segments = [
+            segment
+            for segment in elf.code_segments()[:_MAX_SEGMENTS]
+            if segment.file_offset + segment.size <= elf.size
+        ]
         self._readable, self._decodable = _MAX_READ_BYTES, _MAX_DECODED_BYTES_IN_ALL
 
     def ranges(self) -> list[tuple[int, int]]:

@@ -6,6 +6,7 @@ class Decoded(NamedTuple):
     address: int
     length: int
     is_call: bool
+    is_return: bool
     falls_through: bool
     target: int | None
     written: int

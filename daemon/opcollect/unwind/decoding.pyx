@@ -11,7 +11,7 @@ from opcollect.unwind.rules cimport ARM64, COLUMNS, PC_COLUMN, X86_64, machine_o
 cdef enum:
     MAX_CALL_BYTES = 7  # without prefixes, since what follows them is a call too
 
-Decoded = namedtuple("Decoded", "address length is_call falls_through target written")
+Decoded = namedtuple("Decoded", "address length is_call is_return falls_through target written")
 
 cdef Abi x86 = Abi(machine_of(X86_64), x86_decoder.decode, 17, 7, 6, 0x1E3D, 8, 128, 1)
 cdef Abi arm64 = Abi(machine_of(ARM64), arm64_decoder.decode, 32, 31, 29, 0x4007FFFF, 0, 0, 4)
@@ -41,7 +41,7 @@ def decode(int architecture, bytes code not None, address):
         if this.flow == UNKNOWN:
             break
         found.append(Decoded(
-            address + at, this.length, is_call(&this),
+            address + at, this.length, is_call(&this), this.flow == RETURN,
             this.flow in (NEXT, BRANCH, CALL, INDIRECT_CALL),
             address + at + this.distance if this.flow in (JUMP, BRANCH, CALL) else None,
             written_by(&this),

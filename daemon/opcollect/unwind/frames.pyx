@@ -80,6 +80,21 @@ cdef void forget_local_pointers(FrameState *state) noexcept nogil:
             state.slot_count += 1
 
 
+cdef void forget_popped(FrameState *state, Value sp) noexcept nogil:
+    """Drop the saved registers below sp, since the next frame may reuse their slots unseen."""
+    cdef int index, count = state.slot_count
+    cdef Slot slot
+    state.slot_count = 0
+    for index in range(count):
+        slot = state.slots[index]
+        if (
+            slot.address.origin != sp.origin or slot.address.offset >= sp.offset
+            or slot.content.origin == THE_CFA
+        ):
+            state.slots[state.slot_count] = slot
+            state.slot_count += 1
+
+
 cdef void enter(const Abi *abi, FrameState *state) noexcept nogil:
     """Set the state that holds at a function's first instruction."""
     cdef int column
@@ -114,7 +129,12 @@ cdef bint execute(
         if effect.operation == COPY:
             value = plus(value, effect.offset)
         elif effect.operation == LOAD:
-            value = load(state, plus(value, effect.offset))
+            other = plus(value, effect.offset)
+            value = load(state, other)
+            # What was saved in the red zone is now restored, and the next frame may reuse it.
+            if CALLERS_VALUE <= value.origin < THE_CFA and other.origin == sp.origin:
+                if other.offset < sp.offset:
+                    forget(state, other.origin, other.offset, other.offset + 8)
         elif effect.operation == STORE:
             has_changed |= store(state, plus(value, effect.offset), 8, state.registers[effect.first])
             continue
@@ -152,6 +172,8 @@ cdef bint execute(
         set_register(state, abi.sp, fresh)
     elif not are_equal(value, sp):
         forget(state, value.origin, -MAX_OFFSET, value.offset - abi.red_zone)
+        if value.origin != sp.origin or value.offset > sp.offset:
+            forget_popped(state, value)
     return has_changed
 
 

@@ -43,10 +43,12 @@ cdef class Graph:
     cdef size_t start_capacity
     cdef Block *blocks
     cdef size_t block_capacity
+    cdef set non_returning  # the addresses of functions that were called last in another
     cdef uint32_t first_seen
     cdef uint32_t last_seen
 
     cdef int64_t continuation(self, uint32_t end, const Instruction *instruction) noexcept
+    cdef int learn_from_call(self, uint32_t end, const Instruction *instruction) except -1
     cdef int add_start(self, int64_t position) except -1
     cdef int discover(self, uint32_t entry) except -1
     cdef void reset(self) noexcept

@@ -1,5 +1,6 @@
 """Finds the basic blocks that can be reached from an entry, as far as code has no rule yet."""
 
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, qsort
 from libc.string cimport memset
 
@@ -13,7 +14,14 @@ cdef int ascending(const void *left, const void *right) noexcept nogil:
     return (a > b) - (a < b)
 
 
+cdef inline uint64_t callee_of(Region *region, uint32_t end, const Instruction *call) noexcept:
+    return region.elf_address + end - call.length + call.distance
+
+
 cdef class Graph:
+    def __cinit__(self):
+        self.non_returning = set()
+
     def __dealloc__(self):
         free(self.starts)
         free(self.blocks)
@@ -26,7 +34,16 @@ cdef class Graph:
         cdef uint32_t position = after_padding(self.region, end, is_call(instruction))
         if not self.low < position < self.high:
             return -1
+        if instruction.flow == CALL and callee_of(self.region, end, instruction) in self.non_returning:
+            return -1
         return -1 if self.region.marks[position] & (BOUNDARY | NOT_RETURNED_TO) else <int64_t>position
+
+    cdef int learn_from_call(self, uint32_t end, const Instruction *instruction) except -1:
+        """Note that the callee does not return, if this call is the end of a function."""
+        if instruction.flow == CALL:
+            if self.region.marks[after_padding(self.region, end, False)] & BOUNDARY:
+                self.non_returning.add(callee_of(self.region, end, instruction))
+        return 0
 
     cdef int add_start(self, int64_t position) except -1:
         if is_open(self.region, position) and not self.region.seen[position] & STARTS_BLOCK:

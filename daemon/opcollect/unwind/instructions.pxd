@@ -45,6 +45,7 @@ ctypedef struct Instruction:
     uint8_t flow
     uint8_t condition
     uint8_t is_padding
+    uint8_t is_system_call
     uint8_t effect_count
     uint32_t clobbered  # a bit for each register that changes, after the effects, in another way
     int64_t distance  # from its start to the target of a JUMP, BRANCH or CALL
@@ -54,7 +55,7 @@ ctypedef void (*Decoder)(const uint8_t *code, size_t size, Instruction *out) noe
 
 cdef inline void begin(Instruction *out) noexcept nogil:
     out.flow, out.condition, out.is_padding = NEXT, OTHER_CONDITION, False
-    out.effect_count = out.clobbered = out.distance = 0
+    out.is_system_call = out.effect_count = out.clobbered = out.distance = 0
 
 cdef inline void add_effect(
     Instruction *out, Operation operation, uint8_t first, uint8_t second, int32_t offset

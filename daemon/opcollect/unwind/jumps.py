@@ -48,7 +48,7 @@ def _does_nothing(code: Code, start: int) -> bool:
         if instruction.written or instruction.is_call or instruction.target is not None:
             break
         if not instruction.falls_through:
-            return True
+            return instruction.is_return
     return False
 
 

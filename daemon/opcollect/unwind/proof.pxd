@@ -14,6 +14,7 @@ cdef class Prover:
     cdef Region *region
     cdef Evidence evidence
     cdef size_t cursor  # No block before this is pending.
+    cdef int last_number  # of a rule, since the next instruction mostly has the same
     cdef bint must_restart
     # These gather over calls, until the caller clears them.
     cdef list callees  # the position of each function that proven code calls, and its Evidence

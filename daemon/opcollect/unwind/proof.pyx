@@ -5,6 +5,7 @@ entry had it, then the frame was followed rightly along that path, even if the e
 """
 
 from libc.stdint cimport int32_t, int64_t, uint16_t
+from libc.string cimport memcmp
 
 from opcollect.unwind.decoding cimport Abi
 from opcollect.unwind.frames cimport *
@@ -151,6 +152,19 @@ cdef void end_block(
             assume_next(self, block, last, state)
 
 
+cdef inline bint ends_path(Prover self, const Instruction *last, const FrameState *state) noexcept:
+    """Whether a path ends here, without saying anything for or against what came before."""
+    if self.evidence < DECLARED:
+        # Like a call, a system call may not return.
+        return last.is_system_call and compare_with_entry(self.region.abi, state) >= 0
+    # It loads another context. Aligning sp without a copy is instead how a new thread starts.
+    return (
+        last.effect_count and last.effects[0].operation in (LOAD, COPY)
+        and last.effects[0].first in (self.region.abi.sp, self.region.abi.machine.link_register)
+        and not finds_caller(self.region.abi, state)
+    )
+
+
 cdef void run_block(Prover self, Block *block) noexcept:
     cdef Region *region = self.region
     cdef FrameState state = block.state
@@ -178,8 +192,7 @@ cdef void run_block(Prover self, Block *block) noexcept:
                 compared = -1
                 if this.effect_count and this.effects[0].operation == COMPARE:
                     compared = this.effects[0].second
-                if has_changed and self.evidence >= DECLARED and not finds_caller(region.abi, &state):
-                    # It moves to another stack. What comes before that is still right.
+                if (has_changed or this.is_system_call) and ends_path(self, &this, &state):
                     block.end = position + this.length
                     return
         position += this.length
@@ -285,7 +298,9 @@ cdef int number_for(Prover self, const FrameState *state, int lost_columns) exce
     for column in range(COLUMNS):
         if lost_columns >> column & 1:
             rule.columns[column] = Location(0, 0, FROM_NOWHERE, False)
-    return self.rows.number_of(&rule)
+    if memcmp(&rule, &self.rows.rules[self.last_number], sizeof(Rule)):
+        self.last_number = self.rows.number_of(&rule)
+    return self.last_number
 
 
 cdef void note_jump(Prover self, const FrameState *state) noexcept:
@@ -316,6 +331,8 @@ cdef int write_rules(Prover self, const Block *block, int lost_columns) except -
                 number = after
                 if block.next >= 0 and self.graph.blocks[block.next].is_accepted:
                     end = self.graph.blocks[block.next].start
+                else:
+                    self.graph.learn_from_call(end, &this)
         while position < end:
             region.rule_numbers[position] = region.rule_numbers[position] or number
             position += 1
@@ -325,7 +342,7 @@ cdef int write_rules(Prover self, const Block *block, int lost_columns) except -
     if block.flow == INDIRECT_JUMP and not block.makes_tail_call:
         note_jump(self, &state)
     if block.callee >= 0:
-        self.callees.append((block.callee, <int>(CALLED if block.flow == CALL else GUESSED)))
+        self.callees.append((block.callee, <int>(CALLED if block.flow == CALL else DECLARED)))
     return 0
 
 
@@ -353,7 +370,8 @@ cdef class Prover:
             if block.is_accepted and evidence < DECLARED:
                 lost_columns |= block.lost_columns
         for block in self.graph.blocks[:self.graph.count]:
-            if is_proven and block.is_accepted:
+            # Compilers share a trap between paths whose frames differ.
+            if is_proven and block.is_accepted and block.flow != TRAP:
                 write_rules(self, block, lost_columns)
         self.graph.clear()
         return is_proven

@@ -10,7 +10,7 @@ cdef enum Evidence:
     UNTRIED
     GUESSED  # Other code ends there, or data points to it.
     LOCAL_SYMBOL  # Compilers also give one to the cold part of a function.
-    DECLARED  # It has a global symbol, or an FDE.
+    DECLARED  # It has a global symbol or an FDE, or proven code makes a tail call to it.
     CALLED
 
 # The bits of a byte's mark. The low ones hold the best Evidence with which it was tried.

@@ -32,10 +32,13 @@ class Rows:
         """Return the parts of a range, within one segment, that no settled layer covers."""
 
     def function_boundaries(self) -> list[int]:
-        """Return the starts of the functions that directly follow code with an ordinary rule."""
+        """Return the starts of functions that a walk could take for return addresses.
+
+        That is all but those where a rule begins after a byte without one.
+        """
 
     def make_leaf_only(self, elf_address: int) -> None:
-        """Add one byte's settled rule again, as LEAF_ONLY."""
+        """Add one byte's settled rule again as LEAF_ONLY, or else such a rule that finds nothing."""
 
     def pack(self) -> bytes: ...
     def __len__(self) -> int: ...

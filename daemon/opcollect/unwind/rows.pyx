@@ -80,6 +80,10 @@ cdef size_t add_row(
     return count + 1
 
 
+cdef inline bint is_described(const Rule *rule) noexcept:
+    return rule != NULL and rule.kind != NO_RULE
+
+
 cdef class Rows:
     def __cinit__(self, int architecture, code_segments):
         cdef Rule no_rule
@@ -241,17 +245,18 @@ cdef class Rows:
         found = []
         for start in self.functions[:self.function_count]:
             rule = self.rule_at(start - 1)
-            if rule != NULL and rule.kind == ORDINARY:
+            if is_described(rule):
+                if rule.kind == ORDINARY:
+                    found.append(start)
+            elif not is_described(self.rule_at(start)):
                 found.append(start)
         return found
 
     def make_leaf_only(self, uint64_t elf_address):
         cdef const Rule *found = self.rule_at(elf_address)
-        cdef Rule rule
-        if found != NULL:
-            rule = found[0]
-            rule.kind = LEAF_ONLY
-            self.add(elf_address, elf_address + 1, &rule)
+        cdef Rule rule = found[0] if is_described(found) else identity_rule(self.machine)
+        rule.kind = LEAF_ONLY
+        self.add(elf_address, elf_address + 1, &rule)
 
     def pack(self):
         self.settle()

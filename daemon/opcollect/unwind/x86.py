@@ -2,8 +2,9 @@
 
 import re
 
+from opcollect.unwind.decoding import decode
 from opcollect.unwind.rows import Rows
-from opcollect.unwind.rules import RuleKind
+from opcollect.unwind.rules import Architecture, RuleKind
 from opcore.elf.file import ElfFile
 from opcore.elf.plt import jumps_through_slots
 
@@ -19,7 +20,9 @@ def infer_rules(elf: ElfFile, rows: Rows) -> None:
     # The dynamic loader's _start. An old library's entry is merely the start of its code.
     if elf.entry and _START.match(elf.read_loaded(elf.entry, 8)):
         size = min(elf.loaded_from(elf.entry).size, _MAX_START_BYTES)
-        for start, end in rows.gaps(elf.entry, elf.entry + size):
+        code = decode(Architecture.X86_64, elf.read_loaded(elf.entry, size), elf.entry)
+        ends = (last.address + last.length for last in code if not last.falls_through)
+        for start, end in rows.gaps(elf.entry, next(ends, elf.entry + size)):
             if start == elf.entry:
                 rows.infer(start, end, RuleKind.ENTRY)
     # lld and mold describe no PLT.

@@ -297,7 +297,7 @@ cdef void describe_without_modrm(Instruction *out, const Fields *fields) noexcep
     elif opcode == 0x99:
         out.clobbered = 1 << DX
     elif opcode == 0x105:  # syscall
-        out.clobbered = 1 << AX | 1 << CX | 1 << R11
+        out.clobbered, out.is_system_call = 1 << AX | 1 << CX | 1 << R11, True
     elif opcode == 0x131 or opcode == 0x133:  # rdtsc, rdpmc
         out.clobbered = 1 << AX | 1 << DX
     elif opcode == 0x1A2:  # cpuid
@@ -398,7 +398,7 @@ cdef void describe_with_modrm(Instruction *out, const Fields *fields) noexcept n
         out.clobbered = <uint32_t>(fields.is_register != 0 and which == 4) << AX
     elif opcode == 0x101:  # xgetbv, xend, xtest, rdpkru, wrpkru, rdtscp
         out.clobbered = 1 << AX | 1 << CX | 1 << DX
-        if not fields.is_register or which << 3 | fields.rm not in (16, 21, 22, 46, 47, 57):
+        if not fields.is_register or which << 3 | fields.rm & 7 not in (16, 21, 22, 46, 47, 57):
             out.flow = UNKNOWN
     elif opcode in (0x12C, 0x12D, 0x178, 0x179):  # Only the scalar conversions write a register.
         out.clobbered = <uint32_t>(fields.prefix >= 0xF2) << reg
