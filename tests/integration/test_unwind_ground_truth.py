@@ -5,7 +5,9 @@ import pytest
 from opcollect.unwind.rules import NATIVE
 from tests.support.stepping import Stepper, mkl_runtime
 
-pytestmark = pytest.mark.skipif(NATIVE is None, reason="stacks of this architecture are not unwound")
+pytestmark = pytest.mark.skipif(
+    NATIVE is None, reason="stacks of this architecture are not unwound"
+)
 
 
 @pytest.fixture(scope="module")

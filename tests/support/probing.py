@@ -20,7 +20,8 @@ class Prober:
     def __init__(self, path, architecture):
         with open(path, "rb") as file:
             elf = ElfFile(file)
-            self.machine = Unwinder({"/file": build_table(elf)}, architecture)
+            table = build_table(elf)
+            self.machine = Unwinder({"/file": table} if table else {}, architecture)
             (code,) = elf.code_segments()
             self.symbols = {symbol.name: symbol for symbol in read_symbols(elf)}
         self.architecture = architecture

@@ -57,7 +57,9 @@ class Stepper:
         output = self.folder / "samples"
         command = [self.folder / "stepper", output, steps, visits, self.folder / "stepped"]
         command += [workload, scale, *library]
-        subprocess.run(list(map(str, command)), check=True, env=os.environ | _ONE_THREAD | environment)
+        subprocess.run(
+            list(map(str, command)), check=True, env=os.environ | _ONE_THREAD | environment
+        )
         try:
             return _replay(_samples(output), _mappings(output.with_suffix(".maps")))
         finally:
@@ -106,7 +108,9 @@ def _replay(samples, mappings):
 
     @functools.cache
     def place(address):
-        found = ((name, address - a + offset) for a, b, offset, name in mappings if a <= address < b)
+        found = (
+            (name, address - a + offset) for a, b, offset, name in mappings if a <= address < b
+        )
         return next(found, None)
 
     outermost = None

@@ -1,6 +1,7 @@
 """Reads packed unwind tables back, and compares rules from instructions with those from CFI."""
 
 import bisect
+import itertools
 import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -62,7 +63,7 @@ class Comparison:
 def compare_with_cfi(path):
     stated, derived, result = Table(path), Table(path, uses_cfi=False), Comparison()
     edges = sorted({*stated.starts, *derived.starts})
-    for start, end in zip(edges, edges[1:], strict=False):
+    for start, end in itertools.pairwise(edges):
         theirs, ours = stated.at(start), derived.at(start)
         if theirs:
             result.described += end - start
@@ -77,13 +78,16 @@ def _contradicts(ours, theirs):
     """Whether two rules cannot both be right. A value may well be in two places at once."""
     if RuleKind.ENTRY in (ours.kind, theirs.kind) or RuleKind.SIGNAL in (ours.kind, theirs.kind):
         return ours.kind != theirs.kind
-    if ours.cfa[2:] == theirs.cfa[2:]:
-        if ours.cfa != theirs.cfa and not ours.cfa.is_indirect:
-            return True
-    elif ours.cfa.base in _FRAME_POINTERS and ours.saved[1].base == theirs.saved[1].base == FROM_CFA:
-        # A frame pointer points at where its own earlier value is saved.
-        if ours.cfa.offset != -theirs.saved[1].offset:
-            return True
+    if ours.cfa[2:] == theirs.cfa[2:] and ours.cfa != theirs.cfa and not ours.cfa.is_indirect:
+        return True
+    # Where the two go by different registers, a frame pointer must point at its own saved value.
+    if (
+        ours.cfa.base != theirs.cfa.base
+        and ours.cfa.base in _FRAME_POINTERS
+        and ours.saved[1].base == theirs.saved[1].base == FROM_CFA
+        and ours.cfa.offset != -theirs.saved[1].offset
+    ):
+        return True
     return any(
         one.base == other.base == FROM_CFA and one != other
         for one, other in zip(ours.saved, theirs.saved, strict=True)

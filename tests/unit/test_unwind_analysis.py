@@ -56,7 +56,7 @@ X86_FRAMES = {
         808,
     ),
     "alloca": (
-        "push %rbp; mov %rsp, %rbp; 1: sub %rdi, %rsp; call g@PLT; HERE dec %eax; jnz 1b; leave; ret",
+        "push %rbp; mov %rsp, %rbp; 1: sub %rdi, %rsp; call g@PLT; HERE jnz 1b; leave; ret",
         {"bp": STACK + 64},
         72,
     ),
@@ -194,8 +194,8 @@ WRONG_CFI = {
         None,
     ),
     "of a return to a handler": (
-        "push %rax; .cfi_offset %rax, -16; push %rdx; .cfi_offset %rdx, -24; .cfi_def_cfa_offset 24;"
-        "HERE jmp *%rcx",
+        "push %rax; .cfi_offset %rax, -16; push %rdx; .cfi_offset %rdx, -24;"
+        ".cfi_def_cfa_offset 24; HERE jmp *%rcx",
         None,
     ),
 }
@@ -272,7 +272,9 @@ def test_instructions_never_contradict_the_compiler(name):
     maps = (Path(mapping.path) for mapping in psutil.Process().memory_maps())
     python = next((path for path in maps if path.name.startswith("libpython")), sys.executable)
 
-    comparison = compare_with_cfi(os.path.realpath(python) if name == "python" else library_path(name))
+    comparison = compare_with_cfi(
+        os.path.realpath(python) if name == "python" else library_path(name)
+    )
 
     assert comparison.contradictions == []
     assert comparison.derived > 0.8 * comparison.described
@@ -299,7 +301,9 @@ def test_every_shape_of_frame_is_proven_in_a_stripped_library(tmp_path, target, 
 
     comparison = compare_with_cfi(tmp_path / "file")
 
-    assert comparison.derived > 0.97 * comparison.described
+    assert comparison.contradictions == []
+    # Without optimisation, no return is found from the one jump that all computed gotos share.
+    assert comparison.derived > (0.85 if level == "-O0" else 0.97) * comparison.described
 
 
 def test_table_of_code_without_any_description_is_not_empty(tmp_path):

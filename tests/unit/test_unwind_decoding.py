@@ -39,7 +39,10 @@ def random_x86(rng):
     """Return bytes that start with prefixes and an escape, so that every opcode map is reached."""
     legacy = rng.choice([b"", b"", b"\x66", b"\xf2", b"\xf3"])
     legacy += rng.choice([b"", bytes([0x40 | rng.randrange(16)])])
-    high, low = rng.randrange(8) << 5 | rng.randint(1, 3), rng.randrange(256) | rng.choice([0, 0x78])
+    high, low = (
+        rng.randrange(8) << 5 | rng.randint(1, 3),
+        rng.randrange(256) | rng.choice([0, 0x78]),
+    )
     start = rng.choice(
         [
             *(legacy + escape for escape in (b"", b"", b"\x0f", b"\x0f", b"\x0f\x38", b"\x0f\x3a")),

@@ -44,13 +44,13 @@ def test_libc_agrees_with_pyelftools():
 
 def test_what_cannot_be_followed_ends_the_stack(tmp_path):
     multiplies = ".cfi_escape 0x0f, 4, 0x77, 8, 0x32, 0x1e"
-    # Nothing returns, so the instructions prove nothing either.
+    # Each ends in a trap, so that its instructions prove nothing either.
     prober = linked(
         tmp_path,
         X86_64,
-        function("odd", f".cfi_startproc; nop; {multiplies}; nop; .cfi_endproc")
-        + function("bare", "nop")
-        + function("unknown", ".cfi_startproc; nop; .cfi_escape 0x3f; nop; .cfi_endproc"),
+        function("odd", f".cfi_startproc; nop; {multiplies}; hlt; .cfi_endproc")
+        + function("bare", "hlt")
+        + function("unknown", ".cfi_startproc; nop; .cfi_escape 0x3f; hlt; .cfi_endproc"),
     )
     odd, bare, unknown = (prober.symbols[name].start for name in ("odd", "bare", "unknown"))
 

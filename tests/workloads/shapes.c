@@ -72,7 +72,9 @@ NOINLINE static long jump_table(long x) {
 
 NOINLINE static long threaded(const char *program) {
     static const void *const steps[] = {&&end, &&add, &&call};
-    long x = leaf(1);
+    // It must have a frame. Without one, its jumps could as well be tail calls.
+    long (*volatile unknown)(long) = leaf;
+    long x = unknown(1);
     goto *steps[(int)*program++];
 add:
     x += sink;

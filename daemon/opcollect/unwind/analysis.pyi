@@ -17,7 +17,7 @@ class Analysis:
         """Note the code without a settled rule that a piece of a RELA table points to."""
 
     def derive(self, code: bytes, elf_address: int, *, guesses: bool = True) -> None:
-        """Add the rules of the code at an address. Without `guesses`, start only from what is noted.
+        """Add the rules of the code at an address. Without `guesses`, start only at noted places.
 
         Where the code jumps out of itself, it must agree with the settled rules.
         """

@@ -24,6 +24,8 @@ _ENTRY_BYTES = 24  # of a symbol, and of a relocation
 _MAX_SEED_TABLES = 8
 # Smaller gaps are nearly all the padding between functions, and there is one for each of those.
 _MIN_GAP_BYTES = 16
+# Some compilers make every FDE unusual. Those are nearly right, so not worth a long wait.
+_MAX_REDONE_BYTES = 16 << 20
 
 _Suspects = list[tuple[int, int, int]]
 
@@ -40,15 +42,13 @@ def build_table(elf: ElfFile, *, uses_cfi: bool = True) -> bytes:
     with parsing():
         code, rows = Code(elf, architecture), Rows(architecture, elf.code_segments())
         if uses_cfi and (place := eh_frame_segment(elf)):
-            section = elf.read(place.file_offset, place.size)
-            suspects += read_frames(section, place.elf_address, rows, code.read)
-            del section
+            suspects = read_frames(elf.read(place.file_offset, place.size), place.elf_address, rows)
         rows.settle()
     with _layer(rows):
         infer_rules(elf, rows)
     with _layer(rows):
         if uses_cfi:
-            suspects += read_frames(debug_frame(elf), 0, rows, code.read, is_debug_frame=True)
+            suspects += read_frames(debug_frame(elf), 0, rows, is_debug_frame=True)
     analysis = Analysis(rows)
     with _layer(rows, replaces=True):
         _withdraw_wrong_rules(code, rows, analysis, suspects)
@@ -57,9 +57,7 @@ def build_table(elf: ElfFile, *, uses_cfi: bool = True) -> bytes:
     with _layer(rows):
         _fill_gaps(code, rows, analysis)
     with _layer(rows, replaces=True):
-        for start, end, suspicion in suspects:
-            if suspicion == Suspicion.UNUSUAL and end - start <= MAX_CODE_BYTES:
-                _derive(code, analysis, start, end, guesses=False)
+        _redo_unusual(code, analysis, suspects)
     with _layer(rows, replaces=True):
         jumps.mark_false_returns(code, rows)
     return rows.pack() if rows else b""
@@ -112,6 +110,14 @@ def _fill_gaps(code: Code, rows: Rows, analysis: Analysis) -> None:
         for start, end in rows.gaps(first, last, _MIN_GAP_BYTES):
             for piece in range(start, end, MAX_CODE_BYTES):
                 _derive(code, analysis, piece, min(piece + MAX_CODE_BYTES, end), guesses=True)
+
+
+def _redo_unusual(code: Code, analysis: Analysis, suspects: _Suspects) -> None:
+    left = _MAX_REDONE_BYTES
+    for start, end, suspicion in suspects:
+        if suspicion == Suspicion.UNUSUAL and end - start <= min(left, MAX_CODE_BYTES):
+            left -= end - start
+            _derive(code, analysis, start, end, guesses=False)
 
 
 def _derive(code: Code, analysis: Analysis, start: int, end: int, *, guesses: bool) -> None:

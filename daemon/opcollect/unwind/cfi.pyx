@@ -8,13 +8,12 @@ from libc.string cimport memcmp
 
 from opcollect.unwind.encodings cimport Reader, encoded, fixed, leb128, take
 from opcollect.unwind.expressions cimport PLT_ENTRY_BYTES, evaluate, moved, nowhere, plt_push_end
-from opcollect.unwind.rows cimport Rows, Segment, entry_rule
+from opcollect.unwind.rows cimport Rows, entry_rule
 from opcollect.unwind.rules cimport *
 
 cdef enum:
     MAX_REMEMBERED = 16
     MAX_CIE_BYTES = 1024
-    WINDOW_BYTES = 32768
     MAX_SUSPECTS = 500000
     PC_RELATIVE = 0x10
 
@@ -292,30 +291,8 @@ cdef bint saves_exception_registers(const Program *program) noexcept:
     return program.saved & 0x17 == (0x3 if program.cie.machine.architecture == X86_64 else 0x7)
 
 
-cdef class CodeWindow:
-    """Looks at the ends of functions, which mostly come in order, with few reads."""
-
-    cdef object read
-    cdef bytes content
-    cdef uint64_t elf_address
-
-    def __cinit__(self, read):
-        self.read, self.content = read, b""
-
-    cdef bint has_return_before(self, Rows rows, uint64_t end) except -1:
-        cdef bytes wanted = b"\xc3" if rows.machine.architecture == X86_64 else b"\xc0\x03\x5f\xd6"
-        cdef uint64_t start = end - len(wanted), size
-        cdef const Segment *segment = rows.segment_of(start, end)
-        if self.read is None or segment == NULL:
-            return False
-        if start < self.elf_address or end - self.elf_address > len(self.content):
-            size = min(segment.size - (start - segment.elf_address), <uint64_t>WINDOW_BYTES)
-            self.content, self.elf_address = self.read(start, start + size), start
-        return self.content[start - self.elf_address : end - self.elf_address] == wanted
-
-
 cdef int read_fde(
-    Rows rows, Reader reader, uint64_t reader_address, const Cie *cie, CodeWindow code, list suspects
+    Rows rows, Reader reader, uint64_t reader_address, const Cie *cie, list suspects
 ) except -1:
     cdef Program program
     cdef uint64_t start = encoded(&reader, cie.pointer_encoding), distance
@@ -328,7 +305,7 @@ cdef int read_fde(
         return 0
     cdef Rule at_entry = entry_rule(cie.machine)
     cdef Suspicion suspicion = NO_SUSPICION
-    cdef bint is_empty = True, starts_function = False
+    cdef bint is_empty = True, starts_function = False, has_frame = False, has_epilogue = False
     rows.add_function(start)
     begin(&program, reader, cie)
     while at < end:
@@ -347,6 +324,10 @@ cdef int read_fde(
             memcmp(&program.state.rule, &at_entry, sizeof(Rule)) == 0
         )
         starts_function |= is_empty
+        if memcmp(&program.state.rule.cfa, &at_entry.cfa, sizeof(Location)):
+            has_frame = not program.state.plt_push_end
+        else:
+            has_epilogue |= has_frame
         program.is_unusual |= has_unusual_cfa(cie.machine, &program.state)
         add_rows(rows, at, at + distance, program.state)
         at += distance
@@ -355,17 +336,15 @@ cdef int read_fde(
             suspicion = HANDLES_EXCEPTIONS
         elif is_empty or program.is_unusual:
             suspicion = EMPTY if is_empty else UNUSUAL
-        elif memcmp(&program.state.rule.cfa, &at_entry.cfa, sizeof(Location)):
-            # If it returns with its frame still described, the CFI leaves out epilogues.
-            suspicion = UNUSUAL if code.has_return_before(rows, end) else NO_SUSPICION
+        elif has_frame and not has_epilogue:
+            suspicion = UNUSUAL
     if suspicion != NO_SUSPICION and len(suspects) < MAX_SUSPECTS:
         suspects.append((start, end, <int>suspicion))
     return 0
 
 
 def read_frames(
-    bytes section not None, uint64_t elf_address, Rows rows not None, read_code=None, *,
-    bint is_debug_frame=False,
+    bytes section not None, uint64_t elf_address, Rows rows not None, *, bint is_debug_frame=False
 ):
     cdef const uint8_t *first = section
     cdef const uint8_t *last = first + len(section)
@@ -374,7 +353,7 @@ def read_frames(
     cdef bint is_valid = False
     cdef Cie cie
     cie.machine, cie.is_debug_frame = rows.machine, is_debug_frame
-    suspects, code = [], CodeWindow(read_code)
+    suspects = []
     while reader.at < reader.end:
         record = next_record(&reader, is_debug_frame, &position)
         if position != CIE_ID and not is_debug_frame:
@@ -386,5 +365,5 @@ def read_frames(
             cie_position = position
             is_valid = read_cie(Reader(first + cie_position, last, False), &cie)
         if is_valid:
-            read_fde(rows, record, elf_address + (record.at - first), &cie, code, suspects)
+            read_fde(rows, record, elf_address + (record.at - first), &cie, suspects)
     return suspects

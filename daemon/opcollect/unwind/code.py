@@ -41,6 +41,11 @@ class Code:
                 return self.elf.read(file_offset + start - elf_address, end - start)
         return b""
 
+    def before(self, end: int, size: int) -> bytes:
+        """Return so many bytes up to an address, or fewer at the start of a segment."""
+        starts = (s.elf_address for s in self._segments if end - size < s.elf_address < end)
+        return self.read(next(starts, end - size), end)
+
     def instructions(self, start: int, end: int) -> list[Decoded]:
         """Decode a small function, up to its first unknown instruction."""
         if end - start > min(self._decodable, _MAX_DECODED_BYTES):

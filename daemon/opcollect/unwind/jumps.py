@@ -61,6 +61,6 @@ def runs_on(code: Code, start: int, end: int) -> bool:
 def mark_false_returns(code: Code, rows: Rows) -> None:
     """Make a function's start no return address, unless the code before it ends in a call."""
     for start in rows.function_boundaries():
-        before = code.read(start - _CALL_BYTES, start)
+        before = code.before(start, _CALL_BYTES)
         if before and not may_end_in_call(code.architecture, before):
             rows.make_leaf_only(start - 1)

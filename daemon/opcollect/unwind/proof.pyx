@@ -318,6 +318,7 @@ cdef int write_rules(Prover self, const Block *block, int lost_columns) except -
     cdef FrameState state = block.state
     cdef uint32_t position = block.start, end
     cdef Instruction this
+    cdef Evidence evidence
     name_stack_pointer(region.abi, &state, position)
     cdef uint16_t number = number_for(self, &state, lost_columns), after = number
     while position < block.end:
@@ -342,7 +343,9 @@ cdef int write_rules(Prover self, const Block *block, int lost_columns) except -
     if block.flow == INDIRECT_JUMP and not block.makes_tail_call:
         note_jump(self, &state)
     if block.callee >= 0:
-        self.callees.append((block.callee, <int>(CALLED if block.flow == CALL else DECLARED)))
+        # A branch that the compiler knows is never taken may lead anywhere.
+        evidence = CALLED if block.flow == CALL else DECLARED if block.flow == JUMP else GUESSED
+        self.callees.append((block.callee, <int>evidence))
     return 0
 
 

@@ -38,7 +38,7 @@ class Rows:
         """
 
     def make_leaf_only(self, elf_address: int) -> None:
-        """Add one byte's settled rule again as LEAF_ONLY, or else such a rule that finds nothing."""
+        """Add one byte's settled rule again as LEAF_ONLY. Where it has none, that finds nothing."""
 
     def pack(self) -> bytes: ...
     def __len__(self) -> int: ...

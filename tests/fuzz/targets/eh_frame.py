@@ -1,5 +1,6 @@
 """The reader of .eh_frame. Whatever it makes of a section, the drain must accept as a table."""
 
+import itertools
 import struct
 
 from opcollect.support import Lock
@@ -14,6 +15,7 @@ _PROGRAMS = (
     "41 0e10 8602 43 0d06 0a 0220 0c0708 c6 41 0b",  # A frame pointer, and an early return.
     "41 0c0a00 44 10 06 02 7600 41 0f 03 7678 06 41 2e10",  # A realigned stack.
     "0e10 46 0f 0b 7708 8000 3f1a 3b2a 3324 22",  # A PLT.
+    "41 0f 0a 7708 7900 38 1e 22 06 2308 41 10 03 08 38 1c 12 13 0d e0ffffff 1a",  # Arithmetic.
     "0710 41 091005 41 110378 1206 7e 137c 140702 16 10 03 77a001 0803 0603",
 )
 
@@ -31,11 +33,15 @@ def seeds():
             head = struct.pack("<IiIB", len(section) + 4, code, 0x80, 0)
             section += _record(head + bytes.fromhex(program))
         yield section + _record(b"")
+    section = _record(bytes.fromhex("ffffffff 04 00 08 00 01 78 10 0c0708 9001"))
+    for index, program in enumerate(_PROGRAMS):
+        section += _record(struct.pack("<IQQ", 0, 0x100 * index, 0x80) + bytes.fromhex(program))
+    yield section  # As .debug_frame has it.
 
 
 def check(data):
-    for architecture in Architecture:
+    for architecture, is_debug_frame in itertools.product(Architecture, (False, True)):
         rows = Rows(architecture, [Segment(0x1000, 0x1000, 0)])
-        read_frames(data, _ADDRESS, rows)
+        read_frames(data, _ADDRESS, rows, is_debug_frame=is_debug_frame)
         tables = Tables(Lock())
         assert tables.put(rows.pack()) in tables
