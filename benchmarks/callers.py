@@ -35,7 +35,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
         for core in _CORES:
             runs[f"OpenBLAS for {core}"] = runs["OpenBLAS"][0], {"OPENBLAS_CORETYPE": core}
     verdicts = {
-        name: stepper.judge(*arguments, scale=3, steps=STEPS, visits=VISITS, **environment)
+        name: stepper.judge(
+            *arguments, scale=3, steps=STEPS, visits=VISITS, environment=environment
+        )
         for name, (arguments, environment) in runs.items()
     }
     yield Figure(

@@ -62,4 +62,5 @@ def test_makecontext_and_longjmp(stepper):
 def test_library_without_unwind_tables(stepper, compiler, flags):
     library = stepper.library_without_tables(compiler, *flags.split())
 
-    check(stepper.judge("plugin", library, visits=2), library.name, 300, 0.99)
+    # Nothing confirms the last targets of computed gotos, which take a few in a hundred steps.
+    check(stepper.judge("plugin", library, visits=2), library.name, 300, 0.95)

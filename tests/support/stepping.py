@@ -33,32 +33,41 @@ class Verdict:
     files: Counter = field(default_factory=Counter)
 
 
-def mkl_runtime():
+def mkl_runtime() -> Path | None:
     return next(Path(sys.prefix, "lib").glob("libmkl_rt.so*"), None)
 
 
 class Stepper:
-    def __init__(self, folder):
+    def __init__(self, folder: Path) -> None:
         self.folder = Path(folder)
         self._build("cc", "stepper.c", "stepper")
         self._build("c++", "stepped.cpp", "stepped", "-ldl")
 
-    def _build(self, compiler, source, name, *flags):
+    def _build(self, compiler: str, source: str, name: str, *flags: str) -> Path:
         command = [compiler, "-O1", WORKLOADS / source, *flags, "-o", self.folder / name]
         subprocess.run(command, check=True)
         return self.folder / name
 
-    def library_without_tables(self, compiler, *flags):
+    def library_without_tables(self, compiler: str, *flags: str) -> Path:
         name = "".join((compiler, *flags, ".so"))
         bare = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-shared", "-fPIC")
         return self._build(compiler, "shapes.c", name, *bare, *flags)
 
-    def judge(self, workload, *library, scale=1, steps=200_000, visits=1, **environment):
+    def judge(
+        self,
+        *arguments: object,
+        scale: int = 1,
+        steps: int = 200_000,
+        visits: int = 1,
+        environment: dict[str, str] | None = None,
+    ) -> Verdict:
+        """Step through a workload of stepped.cpp. `arguments` are its name and its library."""
+        workload, *library = arguments
         output = self.folder / "samples"
         command = [self.folder / "stepper", output, steps, visits, self.folder / "stepped"]
         command += [workload, scale, *library]
         subprocess.run(
-            list(map(str, command)), check=True, env=os.environ | _ONE_THREAD | environment
+            list(map(str, command)), check=True, env=os.environ | _ONE_THREAD | (environment or {})
         )
         try:
             return _replay(_samples(output), _mappings(output.with_suffix(".maps")))

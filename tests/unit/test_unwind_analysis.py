@@ -157,6 +157,14 @@ def test_piece_of_another_function_is_not_confirmed_by_the_next(tmp_path):
     assert found_at(tmp_path, X86_64, source) is None
 
 
+def test_branch_that_is_never_taken_gives_the_next_function_no_rules(tmp_path):
+    first = "push %rbx; ja 1f; pop %rbx; ret; 1:"
+    second = "push %rbp; HERE call g@PLT; pop %rbp; ret;"
+    source = ".globl f; .type f, %function; f:;" + first + second
+
+    assert found_at(tmp_path, X86_64, source) == 8
+
+
 def test_stack_pointer_is_found_in_an_aligned_frame(tmp_path):
     body = "mov %rsp, %rax; and $-64, %rsp; push %rax; xor %eax, %eax; HERE pop %rsp; ret"
     prober = linked(tmp_path, X86_64, padded(body.replace("HERE", HERE)))

@@ -21,7 +21,9 @@ NOINLINE static long shrink_wrapped(long x) { return x < 2 ? x : leaf(x) + leaf(
 
 NOINLINE static long tail_calls(long x) { return x & 1 ? leaf(x) : saves_registers(x, 1, 2); }
 
-NOINLINE static long recursive(long x) { return x < 2 ? sink : recursive(x - 1) ^ recursive(x - 2); }
+NOINLINE static long recursive(long x) {
+    return x < 2 ? sink : recursive(x - 1) ^ recursive(x - 2);
+}
 
 NOINLINE static long variable_length(long count) {
     for (long i = 1; i <= count; i++) {

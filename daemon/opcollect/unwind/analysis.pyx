@@ -1,4 +1,4 @@
-"""Derives rules from instructions: finds the functions in a stretch of code, and has each proven."""
+"""Derives rules from instructions: finds the functions in some code, and has each proven."""
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, qsort

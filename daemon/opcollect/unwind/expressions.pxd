@@ -101,7 +101,9 @@ cdef inline bint read_operand(
         return False
     return True
 
-cdef inline Location evaluate(const Machine *machine, Reader reader, uint16_t *cfa_index) noexcept nogil:
+cdef inline Location evaluate(
+    const Machine *machine, Reader reader, uint16_t *cfa_index
+) noexcept nogil:
     """Evaluate the CFA's expression or, if `cfa_index` is NULL, that of a register.
 
     The latter starts with the CFA on its stack, and cannot have an index.

@@ -41,7 +41,9 @@ cdef inline Value load(const FrameState *state, Value address) noexcept nogil:
     return NOTHING
 
 
-cdef inline bint forget(FrameState *state, uint32_t origin, int64_t low, int64_t high) noexcept nogil:
+cdef inline bint forget(
+    FrameState *state, uint32_t origin, int64_t low, int64_t high
+) noexcept nogil:
     """Drop the slots that overlap a range of offsets. Return whether there were any."""
     cdef int index, count = state.slot_count
     cdef Value address
@@ -63,14 +65,15 @@ cdef inline bint store(FrameState *state, Value address, int size, Value content
         RETURN_ADDRESS <= content.origin < THE_CFA
         or (content.origin == THE_CFA and address.origin != THE_CFA)
     ):
-        state.slots[state.slot_count] = Slot(address, content)
+        state.slots[state.slot_count].address = address
+        state.slots[state.slot_count].content = content
         state.slot_count += 1
         return True
     return has_changed
 
 
 cdef void forget_local_pointers(FrameState *state) noexcept nogil:
-    """Drop all stored copies of the CFA but the first. A callee may advance one, as in a va_list."""
+    """Drop stored copies of the CFA but the first. A callee may advance one, as in a va_list."""
     cdef int index, copies = 0, count = state.slot_count
     state.slot_count = 0
     for index in range(count):
@@ -136,7 +139,8 @@ cdef bint execute(
                 if other.offset < sp.offset:
                     forget(state, other.origin, other.offset, other.offset + 8)
         elif effect.operation == STORE:
-            has_changed |= store(state, plus(value, effect.offset), 8, state.registers[effect.first])
+            other = state.registers[effect.first]
+            has_changed |= store(state, plus(value, effect.offset), 8, other)
             continue
         elif effect.operation == OVERWRITE:
             has_changed |= store(state, plus(value, effect.offset), effect.first, NOTHING)

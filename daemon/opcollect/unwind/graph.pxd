@@ -31,6 +31,7 @@ ctypedef struct Block:
     uint8_t lost_columns  # a bit for each register that is not restored where it leaves
     uint8_t is_confirmed  # It leads to a return that finds the return address.
     uint8_t is_refuted  # It leads, by certain edges, to something that cannot be right.
+    uint8_t is_doubted  # It leads, by any edges, to a refuted block or a misaligned call.
     uint8_t is_accepted
     FrameState state  # at its start
 

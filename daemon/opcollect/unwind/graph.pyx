@@ -29,14 +29,17 @@ cdef class Graph:
     cdef int64_t continuation(self, uint32_t end, const Instruction *instruction) noexcept:
         """Return where the function may go on after a call or an indirect jump, or -1.
 
-        In cold code it does not. Calls that never return, of many functions, lie side by side there.
+        In cold code it does not, since many functions' fatal calls lie side by side there.
         """
         cdef uint32_t position = after_padding(self.region, end, is_call(instruction))
         if not self.low < position < self.high:
             return -1
-        if instruction.flow == CALL and callee_of(self.region, end, instruction) in self.non_returning:
+        if self.region.marks[position] & (BOUNDARY | NOT_RETURNED_TO) or (
+            instruction.flow == CALL
+            and callee_of(self.region, end, instruction) in self.non_returning
+        ):
             return -1
-        return -1 if self.region.marks[position] & (BOUNDARY | NOT_RETURNED_TO) else <int64_t>position
+        return position
 
     cdef int learn_from_call(self, uint32_t end, const Instruction *instruction) except -1:
         """Note that the callee does not return, if this call is the end of a function."""
@@ -88,6 +91,9 @@ cdef class Graph:
                 if this.effect_count == 0 and this.clobbered == 0:
                     region.seen[position] |= IS_INERT
                 position += this.length
+                if position == self.high:
+                    self.add_start(position)
+                    break
         qsort(self.starts, self.count, sizeof(uint32_t), ascending)
         if not reserve(&self.blocks, &self.block_capacity, self.count, sizeof(Block)):
             raise MemoryError

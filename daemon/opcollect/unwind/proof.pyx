@@ -14,6 +14,7 @@ from opcollect.unwind.instructions cimport *
 from opcollect.unwind.region cimport *
 from opcollect.unwind.rows cimport entry_rule
 from opcollect.unwind.rules cimport COLUMNS, FROM_NOWHERE, Location, Rule
+from opcollect.unwind.verdict cimport judge
 
 cdef enum:
     STACK_ALIGNMENT = 16
@@ -29,8 +30,12 @@ cdef inline int compare_with_entry(const Abi *abi, const FrameState *state) noex
     return compare_rule(abi, state, &rule)
 
 
+cdef inline bint is_leaf(const Region *region, int64_t position) noexcept nogil:
+    return 0 <= position < region.size and region.marks[position] & IS_LEAF
+
+
 cdef inline void leave(Block *block, int lost_columns) noexcept nogil:
-    """Record the result of comparing the state with the rule of the place that a block leaves to."""
+    """Record how the state compared with the rule of the place that a block leaves to."""
     if lost_columns < 0:
         block.is_refuted = True
     else:
@@ -89,6 +94,8 @@ cdef int32_t follow(
             block.makes_tail_call = True
             block.lost_columns |= lost
             block.callee = position if is_inside and lost == 0 else -1
+        # To arrive at the function's end with a frame, a branch must be one that is never taken.
+        if lost >= 0 or position == self.graph.high:
             return NO_BLOCK
     cdef int32_t index = self.graph.block_at(position)
     return index if index == NO_BLOCK else merge(self, index, state, is_assumed)
@@ -145,11 +152,16 @@ cdef void end_block(
     elif is_call(last):
         if last.flow == CALL and is_open(self.region, target):
             block.callee = target
-        # Seen from the middle of a function, its calls seem to be made without a frame. If such a
-        # call did not return, the next function's return would pass for proof.
         block.makes_aligned_call = sp.origin == THE_CFA and sp.offset % STACK_ALIGNMENT == 0
+        block.is_doubted = sp.origin == THE_CFA and not block.makes_aligned_call
         if self.evidence >= DECLARED or compare_with_entry(abi, state) < 0:
             assume_next(self, block, last, state)
+        elif last.flow == CALL and is_leaf(self.region, target):
+            assume_next(self, block, last, state)
+            block.is_next_assumed = False
+        else:
+            # Seen from the middle of a function, its calls seem to be made without a frame.
+            block.is_refuted = True
 
 
 cdef inline bint ends_path(Prover self, const Instruction *last, const FrameState *state) noexcept:
@@ -175,7 +187,7 @@ cdef void run_block(Prover self, Block *block) noexcept:
     block.next = block.target = NO_BLOCK
     block.callee, block.flow = -1, NEXT
     block.makes_tail_call = block.makes_aligned_call = block.is_next_assumed = False
-    block.is_confirmed = block.is_refuted = block.lost_columns = 0
+    block.is_confirmed = block.is_refuted = block.is_doubted = block.lost_columns = 0
     name_stack_pointer(region.abi, &state, position)
     if not finds_caller(region.abi, &state):
         block.end, block.is_refuted = position, True
@@ -205,7 +217,7 @@ cdef void run_block(Prover self, Block *block) noexcept:
 
 
 cdef void run_all(Prover self, int32_t entry, const FrameState *state) noexcept:
-    """Run the blocks until their states hold on every path. Going by address settles loops first."""
+    """Run the blocks until their states hold on every path. The lowest go first, for loops."""
     cdef Block *block
     self.must_restart = True
     while self.region.budget > 0 and (self.must_restart or self.cursor < self.graph.count):
@@ -219,75 +231,6 @@ cdef void run_all(Prover self, int32_t entry, const FrameState *state) noexcept:
         if block.is_pending:
             block.is_pending = False
             run_block(self, block)
-
-
-cdef void spread_back(Prover self, bint is_refutation) noexcept:
-    """Mark the blocks that lead to a refuted block, or else those that lead to a confirmed one."""
-    cdef Block *blocks = self.graph.blocks
-    cdef Block *block
-    cdef bint has_changed = True
-    cdef int index
-    while has_changed and self.region.budget > 0:
-        has_changed = False
-        self.region.budget -= self.graph.count
-        for index in range(<int>self.graph.count - 1, -1, -1):
-            block = &blocks[index]
-            if not block.is_reached or block.is_refuted:
-                block.is_confirmed = False
-            elif is_refutation:
-                if (block.target >= 0 and blocks[block.target].is_refuted) or (
-                    block.next >= 0 and not block.is_next_assumed and blocks[block.next].is_refuted
-                ):
-                    block.is_refuted = has_changed = True
-            elif not block.is_confirmed and (
-                (block.target >= 0 and blocks[block.target].is_confirmed)
-                or (block.next >= 0 and blocks[block.next].is_confirmed)
-            ):
-                block.is_confirmed = has_changed = True
-
-
-cdef void spread_forward(Prover self, bint do_calls_return) noexcept:
-    """Accept what follows accepted blocks: by a certain edge, or if it is confirmed."""
-    cdef Block *blocks = self.graph.blocks
-    cdef Block *block
-    cdef bint has_changed = True
-    while has_changed and self.region.budget > 0:
-        has_changed = False
-        self.region.budget -= self.graph.count
-        for block in blocks[:self.graph.count]:
-            if not block.is_accepted:
-                continue
-            if block.target >= 0 and not blocks[block.target].is_accepted:
-                blocks[block.target].is_accepted = has_changed = True
-            if block.next >= 0 and not blocks[block.next].is_accepted and (
-                not block.is_next_assumed or blocks[block.next].is_confirmed
-                or (do_calls_return and block.flow != INDIRECT_JUMP)
-            ):
-                blocks[block.next].is_accepted = has_changed = True
-
-
-cdef bint judge(Prover self, Block *entry) noexcept:
-    """Decide which blocks are accepted. Return False if none is."""
-    cdef Block *blocks = self.graph.blocks
-    cdef Block *block
-    cdef bint is_sound = True, calls = False
-    spread_back(self, True)
-    if entry.is_refuted:
-        return False
-    entry.is_accepted = True
-    spread_forward(self, False)
-    for block in blocks[:self.graph.count]:
-        calls |= block.is_accepted and block.makes_aligned_call
-        is_sound &= not block.is_refuted
-    # A tail call shows no return address, so it counts only in what is surely a function.
-    if calls or self.evidence >= DECLARED:
-        for block in blocks[:self.graph.count]:
-            block.is_confirmed |= block.makes_tail_call and not block.is_refuted
-    spread_back(self, False)
-    if not (entry.is_confirmed or self.evidence == CALLED or (calls and self.evidence > GUESSED)):
-        return False
-    spread_forward(self, is_sound and self.region.marks[entry.start] & HAS_SIZE)
-    return True
 
 
 cdef int number_for(Prover self, const FrameState *state, int lost_columns) except -1:
@@ -362,7 +305,7 @@ cdef class Prover:
         cdef bint is_complete = self.graph.discover(entry) and self.region.budget > 0
         if is_complete:
             run_all(self, self.graph.block_at(entry), state)
-            is_proven = judge(self, &self.graph.blocks[self.graph.block_at(entry)])
+            is_proven = judge(self.graph, &self.graph.blocks[self.graph.block_at(entry)], evidence)
         if not is_complete or self.region.budget <= 0:
             self.graph.clear()
             return False

@@ -20,6 +20,7 @@ cdef enum:
     HAS_SIZE = 0x10  # The function that starts here reaches to the next boundary.
     NOT_RETURNED_TO = 0x20  # The call before it does not return.
     INTERIOR = 0x40  # A branch leads here in a function that could not be proven.
+    IS_LEAF = 0x80  # The function that starts here returns, and calls nothing.
 
 ctypedef struct Region:
     const Abi *abi

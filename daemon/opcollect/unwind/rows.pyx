@@ -23,7 +23,10 @@ cdef int by_start(const void *left, const void *right) noexcept nogil:
 cdef inline size_t append(Range *ranges, size_t count, Range new) noexcept:
     """Add a range to an array that has room, or extend its last one. Return the new count."""
     cdef Range *last = &ranges[count - 1] if count else NULL
-    if count and last.end == new.start and last.rule == new.rule and last.is_erased == new.is_erased:
+    if (
+        last != NULL and last.end == new.start
+        and last.rule == new.rule and last.is_erased == new.is_erased
+    ):
         last.end = new.end
         return count
     ranges[count] = new
@@ -31,7 +34,7 @@ cdef inline size_t append(Range *ranges, size_t count, Range new) noexcept:
 
 
 cdef size_t put_in_order(Range *ranges, size_t count) noexcept:
-    """Sort ranges and return their new count. Where two overlap, the one that starts first holds."""
+    """Sort ranges and return their new count. Where two overlap, the earlier holds."""
     cdef size_t index, done = 0
     cdef Range this
     qsort(ranges, count, sizeof(Range), by_start)

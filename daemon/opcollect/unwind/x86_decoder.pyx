@@ -8,6 +8,7 @@ from libc.stdint cimport int8_t, int32_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from opcollect.unwind.instructions cimport *
+from opcollect.unwind.x86_opcodes cimport *
 
 cdef enum:
     MAX_LENGTH = 15
@@ -20,64 +21,6 @@ cdef enum:
     AX, BX, CX, DX, SI, DI, BP, SP, TEMPORARY, R8, R9, R10, R11
 
 cdef const uint8_t *PLACES = b"\x00\x02\x03\x01\x07\x06\x04\x05\x09\x0a\x0b\x0c\x0d\x0e\x0f\x10"
-
-# The opcode maps have a letter for each opcode. These have a ModRM byte:
-#   E, e  writes its r/m operand, of the full size or a byte      G, g  writes its reg operand
-#   X, x  writes both                                             n     writes no general register
-#   s     stores a vector                                         M     has a case of its own
-# And these have none:
-#   -     writes no general register    a  writes rax    p  is a prefix
-#   *     has a case of its own         .  is unknown
-cdef const char *ONE_BYTE = (
-    b"eEgGaa..eEgGaa.." b"eEgGaa..eEgGaa.." b"eEgGaap.eEgGaap." b"eEgGaap.nMnM--p."
-    b"pppppppppppppppp" b"****************" b"...Gpppp*G*G...." b"****************"
-    b"MM.MnnxMeMgMEM.M" b"********a*.-**-a" b"aa--****--******" b"****************"
-    b"eE.*..MM.*..*..." b"eEeE...annnnnnnM" b"****....**.*...." b"p.pp*-MM--..--MM"
-)
-# Its immediate: b is a byte, z two or four by the operand size, v also eight, q an address.
-cdef const char *IMMEDIATES = (
-    b"    bz      bz  " b"    bz      bz  " b"    bz      bz  " b"    bz      bz  "
-    b"                " b"                " b"        zzbb    " b"bbbbbbbbbbbbbbbb"
-    b"bz b            " b"                " b"qqqq    bz      " b"bbbbbbbbvvvvvvvv"
-    b"bb    bz        " b"                " b"bbbb    zz b    " b"                "
-)
-cdef const char *MAP_0F = (
-    b".M...*.....*.n-n" b"nsnsnnnsnnnnnnMM" b"........nsnsMMnn" b".*.*............"
-    b"GGGGGGGGGGGGGGGG" b"Gnnnnnnnnnnnnnnn" b"nnnnnnnnnnnnnnnn" b"nnnnnnn-....nnMs"
-    b"****************" b"eeeeeeeeeeeeeeee" b"..*nEE.....EEEMG" b"MM.E..GGG*MEGGGG"
-    b"xXnEnGnM********" b"nnnnnnsGnnnnnnnn" b"nnnnnnnsnnnnnnnn" b"nnnnnnnnnnnnnnn."
-)
-cdef const char *MAP_0F38 = (
-    b"nnnnnnnnnnnn...." b"n...nn.n....nnn." b"nnnnnn..nnnn...." b"nnnnnn.nnnnnnnnn"
-    b"nn.............." b"................" b"................" b"................"
-    b"................" b"................" b"................" b"................"
-    b"........nnnnnn.n" b"...........nnnnn" b"................" b"GM....G........."
-)
-cdef const char *MAP_0F3A = (
-    b"........nnnnnnnn" b"....MMMM........" b"nnn............." b"................"
-    b"nnn.n..........." b"................" b"nMnM............" b"................"
-    b"................" b"................" b"................" b"................"
-    b"............n..." b"...............n" b"................" b"................"
-)
-# VEX and EVEX share these three.
-cdef const char *VEX_0F = (
-    b"................" b"nsnsnnns........" b"........nsnsMMnn" b"................"
-    b".nn.nnnn..nn...." b"Gnnnnnnnnnnnnnnn" b"nnnnnnnnnnnnnnnn" b"nnnnnnn-MMnnnnMs"
-    b"................" b"nnnG....nn......" b"..............n." b"................"
-    b"..n.nGn........." b"nnnnnnsGnnnnnnnn" b"nnnnnnnsnnnnnnnn" b"nnnnnnnnnnnnnnn."
-)
-cdef const char *VEX_0F38 = (
-    b"nnnnnnnnnnnnnnnn" b"nnnnnnnnnnnnnnnn" b"nnnnnnnnnnnnnnnn" b"nnnnnnnnnnnnnnnn"
-    b"nnnnnnnn.n.nnnnn" b"nnnnnn..nnnnn.n." b"..nnnnn.n......." b"nnnn.nnnnnnnnnnn"
-    b"...n....nnnnnnnn" b"nnnn..nnnnnnnnnn" b"nnnn..nnnnnnnnnn" b"nn..nnnnnnnnnnnn"
-    b"....n.nnn.nnnn.n" b"..nn..nn..nnnnnn" b"................" b"..GM.GMG........"
-)
-cdef const char *VEX_0F3A = (
-    b"nnnnnnn.nnnnnnnn" b"....MMMMnMnM.nnn" b"nnnn.nnn........" b"nnnn....nMnM..nn"
-    b"nnnnn.n.nnnnn..." b"nn..nnnn....nnnn" b"nMnM..nnnnnnnnnn" b"nnnn....nnnnnnnn"
-    b"................" b"................" b"................" b"................"
-    b"..n...........nn" b"..............nn" b"................" b"G..............."
-)
 
 ctypedef struct Fields:
     int opcode  # with the number of its map above the low byte
@@ -243,7 +186,7 @@ cdef inline void pop(Instruction *out, const Fields *fields, int place) noexcept
         out.flow = UNKNOWN
 
 
-cdef inline void exchange(Instruction *out, const Fields *fields, int one, int other) noexcept nogil:
+cdef inline void swap(Instruction *out, const Fields *fields, int one, int other) noexcept nogil:
     if fields.size == 8:
         add_effect(out, COPY, TEMPORARY, one, 0)
         add_effect(out, COPY, one, other, 0)
@@ -271,7 +214,7 @@ cdef void describe_without_modrm(Instruction *out, const Fields *fields) noexcep
         pop(out, fields, PLACES[number])
     elif opcode & 0xFF8 == 0x90:
         if number:
-            exchange(out, fields, AX, PLACES[number])
+            swap(out, fields, AX, PLACES[number])
         out.is_padding = number == 0 and fields.prefix != 0xF3
     elif opcode & 0xFF0 == 0xB0 or opcode & 0xFF8 == 0x1C8:  # mov of an immediate; bswap
         write_register(out, fields, number, 1 if opcode < 0xB8 else 8)
@@ -385,7 +328,7 @@ cdef void describe_with_modrm(Instruction *out, const Fields *fields) noexcept n
         elif which >= 2:
             write_rm(out, fields, size)
     elif opcode == 0x87 and fields.is_register:
-        exchange(out, fields, reg, rm)
+        swap(out, fields, reg, rm)
     elif opcode in (0x87, 0x1B0, 0x1B1):  # xchg, cmpxchg
         write_rm(out, fields, size)
         out.clobbered |= 1u << (reg if opcode == 0x87 else AX)
