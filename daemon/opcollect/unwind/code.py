@@ -6,8 +6,9 @@ from opcore.elf.file import SHF_EXECINSTR, ElfFile
 from opcore.elf.plt import PLT_SECTIONS
 
 _MAX_SEGMENTS = 16
+_MAX_SECTIONS = 64
 # Ranges in a hostile file can overlap without end, so reading stops after so much.
-_MAX_READ_BYTES = 512 << 20
+_MAX_READ_BYTES = 256 << 20
 _MAX_DECODED_BYTES = 16 << 10
 _MAX_DECODED_BYTES_IN_ALL = 512 << 10
 
@@ -32,7 +33,11 @@ class Code:
             for section in self.elf.sections
             if section.flags & SHF_EXECINSTR and section.name not in PLT_SECTIONS
         ] or [(segment.elf_address, segment.size) for segment in self._segments]
-        return [(start, start + size) for start, size in places if start + size < 1 << 64]
+        return [
+            (start, start + size)
+            for start, size in places[:_MAX_SECTIONS]
+            if start + size < 1 << 64
+        ]
 
     def read(self, start: int, end: int) -> bytes:
         for file_offset, size, elf_address in self._segments:
