@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, qsort
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from opcollect.support cimport reserve
 from opcollect.unwind.decoding cimport abi_of
@@ -46,6 +46,19 @@ cdef int by_start(const void *left, const void *right) noexcept nogil:
     return (a > b) - (a < b)
 
 
+cdef inline uint32_t end_of_run(const Region *region, uint32_t position) noexcept nogil:
+    """Return where the bytes with this one's rule end."""
+    cdef const uint16_t *numbers = region.rule_numbers
+    while position + 8 < region.size:
+        if memcmp(numbers + position, numbers + position + 1, 16):
+            break
+        position += 8
+    position += 1
+    while position < region.size and numbers[position] == numbers[position - 1]:
+        position += 1
+    return position
+
+
 cdef uint32_t next_guess(Region *region, uint32_t position) noexcept nogil:
     """Return the next place after this one where execution does not simply arrive from above."""
     cdef Instruction this
@@ -69,7 +82,7 @@ cdef uint32_t next_code(Region *region, uint32_t position, uint32_t end) noexcep
     while position < end and position != before:
         before = position
         while position < end and region.rule_numbers[position]:
-            position += 1
+            position = end_of_run(region, position)
         while position + 1 < end and region.code[position] == 0 and region.code[position + 1] == 0:
             if region.abi.alignment > 1:
                 break
@@ -253,11 +266,11 @@ cdef class Analysis:
         cdef const uint16_t *numbers = self.region.rule_numbers
         cdef uint64_t base = self.region.elf_address
         cdef uint32_t start = 0, end
-        for end in range(1, self.region.size + 1):
-            if numbers[end] != numbers[start]:
-                if numbers[start]:
-                    self.rows.add_numbered(base + start, base + end, numbers[start])
-                start = end
+        while start < self.region.size:
+            end = end_of_run(&self.region, start)
+            if numbers[start]:
+                self.rows.add_numbered(base + start, base + end, numbers[start])
+            start = end
         return 0
 
     def derive(self, bytes code not None, uint64_t elf_address, *, bint guesses=True):

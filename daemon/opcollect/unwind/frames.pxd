@@ -43,5 +43,6 @@ cdef bint execute(
     const Abi *abi, FrameState *state, const Instruction *instruction, uint32_t position
 ) noexcept nogil
 cdef bint intersect(const Abi *abi, FrameState *state, const FrameState *other) noexcept nogil
+cdef bint finds_caller(const Abi *abi, const FrameState *state) noexcept nogil
 cdef bint make_rule(const Abi *abi, const FrameState *state, Rule *rule) noexcept nogil
 cdef int compare_rule(const Abi *abi, const FrameState *state, const Rule *rule) noexcept nogil

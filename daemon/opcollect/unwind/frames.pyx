@@ -117,10 +117,29 @@ cdef void name_stack_pointer(const Abi *abi, FrameState *state, uint32_t positio
         set_register(state, abi.sp, Value(FIRST_DYNAMIC + 2 * position + 1, 0))
 
 
+cdef inline bint assign(const Abi *abi, FrameState *state, int place, Value value) noexcept nogil:
+    """Set a register, and return whether a rule can depend on that. Most are pointers to locals."""
+    cdef uint32_t before = state.registers[place].origin, origin
+    cdef int index
+    set_register(state, place, value)
+    if place == abi.sp or RETURN_ADDRESS <= before < THE_CFA:
+        return True
+    if RETURN_ADDRESS <= value.origin < THE_CFA:
+        return True
+    if before == THE_CFA or value.origin == THE_CFA:
+        if place == abi.frame_pointer or state.registers[abi.sp].origin != THE_CFA:
+            return True
+    for index in range(state.slot_count):
+        origin = state.slots[index].address.origin
+        if origin != THE_CFA and (origin == before or origin == value.origin):
+            return True
+    return False
+
+
 cdef bint execute(
     const Abi *abi, FrameState *state, const Instruction *instruction, uint32_t position
 ) noexcept nogil:
-    """Advance the state over an instruction. Return False if it has surely not changed."""
+    """Advance the state over an instruction. Return False if its rule is surely the same."""
     cdef Value fresh = Value(FIRST_DYNAMIC + 2 * position, 0), value, other
     cdef Value sp = state.registers[abi.sp]
     cdef uint32_t clobbered = instruction.clobbered
@@ -137,7 +156,7 @@ cdef bint execute(
             # What was saved in the red zone is now restored, and the next frame may reuse it.
             if CALLERS_VALUE <= value.origin < THE_CFA and other.origin == sp.origin:
                 if other.offset < sp.offset:
-                    forget(state, other.origin, other.offset, other.offset + 8)
+                    has_changed |= forget(state, other.origin, other.offset, other.offset + 8)
         elif effect.operation == STORE:
             other = state.registers[effect.first]
             has_changed |= store(state, plus(value, effect.offset), 8, other)
@@ -157,18 +176,16 @@ cdef bint execute(
                 value, other.offset if effect.operation == ADD else -other.offset
             )
         if not are_equal(state.registers[effect.first], value):
-            set_register(state, effect.first, value)
-            has_changed = True
+            has_changed |= assign(abi, state, effect.first, value)
     if is_call(instruction):
         clobbered |= abi.caller_saved
         forget(state, sp.origin, -MAX_OFFSET, sp.offset)
         forget_local_pointers(state)
         has_changed = True
     clobbered &= state.known
-    has_changed |= clobbered != 0
     while clobbered:
         if clobbered & 1:
-            set_register(state, place, NOTHING)
+            has_changed |= assign(abi, state, place, NOTHING)
         clobbered >>= 1
         place += 1
     value = state.registers[abi.sp]
@@ -252,6 +269,13 @@ cdef Location find_saved(const Abi *abi, const FrameState *state, int column) no
     if location.base == FROM_NOWHERE and column != PC_COLUMN:
         location = in_slot(abi, state, origin, True)
     return location
+
+
+cdef bint finds_caller(const Abi *abi, const FrameState *state) noexcept nogil:
+    """Whether a state still has the CFA and the return address."""
+    return (
+        state.registers[abi.sp].origin == THE_CFA or find_cfa(abi, state).base != FROM_NOWHERE
+    ) and find_saved(abi, state, PC_COLUMN).base != FROM_NOWHERE
 
 
 cdef bint make_rule(const Abi *abi, const FrameState *state, Rule *rule) noexcept nogil:

@@ -4,8 +4,8 @@ The proof rests on returns. If a path ends in a return that finds the return add
 entry had it, then the frame was followed rightly along that path, even if the entry was a guess.
 """
 
-from libc.stdint cimport int32_t, int64_t, uint16_t
-from libc.string cimport memcmp
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
+from libc.string cimport memcmp, memcpy
 
 from opcollect.unwind.decoding cimport Abi
 from opcollect.unwind.frames cimport *
@@ -18,11 +18,6 @@ from opcollect.unwind.verdict cimport judge
 
 cdef enum:
     STACK_ALIGNMENT = 16
-
-
-cdef inline bint finds_caller(const Abi *abi, const FrameState *state) noexcept nogil:
-    cdef Rule rule
-    return make_rule(abi, state, &rule)
 
 
 cdef inline int compare_with_entry(const Abi *abi, const FrameState *state) noexcept nogil:
@@ -256,10 +251,27 @@ cdef void note_jump(Prover self, const FrameState *state) noexcept:
         self.jump_state_count += 1
 
 
+cdef inline void fill(Region *region, uint32_t start, uint32_t end, uint16_t number) noexcept nogil:
+    """Give a rule to the bytes that have none. Instructions overlap where one skips a prefix."""
+    cdef uint16_t *numbers = region.rule_numbers
+    cdef size_t position = start
+    cdef uint64_t four
+    while position < end:
+        if position + 4 <= end:
+            memcpy(&four, numbers + position, 8)
+            if four == 0:
+                four = number * <uint64_t>0x0001000100010001
+                memcpy(numbers + position, &four, 8)
+                position += 4
+                continue
+        numbers[position] = numbers[position] or number
+        position += 1
+
+
 cdef int write_rules(Prover self, const Block *block, int lost_columns) except -1:
     cdef Region *region = self.region
     cdef FrameState state = block.state
-    cdef uint32_t position = block.start, end
+    cdef uint32_t start = block.start, position = start, end
     cdef Instruction this
     cdef Evidence evidence
     name_stack_pointer(region.abi, &state, position)
@@ -272,15 +284,16 @@ cdef int write_rules(Prover self, const Block *block, int lost_columns) except -
                 after = number_for(self, &state, lost_columns)
             if is_call(&this):
                 # A call's rule is used while the callee runs, so it must need nothing that is lost.
-                number = after
+                fill(region, start, position, number)
+                start, number = position, after
                 if block.next >= 0 and self.graph.blocks[block.next].is_accepted:
                     end = self.graph.blocks[block.next].start
                 else:
                     self.graph.learn_from_call(end, &this)
-        while position < end:
-            region.rule_numbers[position] = region.rule_numbers[position] or number
-            position += 1
-        number = after
+        position = end
+        if after != number or position >= block.end:
+            fill(region, start, position, number)
+            start, number = position, after
     if position <= self.graph.high:
         self.proven_end = max(self.proven_end, position)
     if block.flow == INDIRECT_JUMP and not block.makes_tail_call:
