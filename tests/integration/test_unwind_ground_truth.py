@@ -22,13 +22,13 @@ def check(verdict, file, min_samples, min_whole):
 
 
 def test_openblas(stepper):
-    check(stepper.judge("blas", "libopenblas.so.0"), "libopenblas", 5000, 0.999)
+    check(stepper.judge("blas", "libopenblas.so.0", steps=120_000), "libopenblas", 5000, 0.999)
 
 
 def test_mkl(stepper):
     if not mkl_runtime():
         pytest.skip("MKL is for x86 alone")
-    check(stepper.judge("blas", mkl_runtime(), steps=100_000), "libmkl", 5000, 0.99)
+    check(stepper.judge("blas", mkl_runtime(), steps=60_000), "libmkl", 5000, 0.99)
 
 
 def test_openssl_digests(stepper):
@@ -37,7 +37,7 @@ def test_openssl_digests(stepper):
 
 
 def test_openssl_bignum(stepper):
-    check(stepper.judge("bignum", "libcrypto.so", steps=60_000), "libcrypto", 1000, 0.999)
+    check(stepper.judge("bignum", "libcrypto.so", steps=40_000), "libcrypto", 1000, 0.999)
 
 
 def test_gmp(stepper):

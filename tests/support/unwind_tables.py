@@ -32,9 +32,8 @@ class Rule(NamedTuple):
 
 
 class Table:
-    def __init__(self, path, **options):
-        with open(path, "rb") as file:
-            content = build_table(ElfFile(file), **options) or bytes(12)
+    def __init__(self, content):
+        content = content or bytes(12)
         _, rule_count, row_count = struct.unpack_from("=III", content)
         end = 12 + rule_count * _RULE.size
         rules = []
@@ -51,6 +50,11 @@ class Table:
         return self.rules[index - 1] if index else None
 
 
+def table_of(path, **options):
+    with open(path, "rb") as file:
+        return Table(build_table(ElfFile(file), **options))
+
+
 @dataclass
 class Comparison:
     """Bytes of code that have CFI, those that also have a derived rule, and where the two clash."""
@@ -61,7 +65,7 @@ class Comparison:
 
 
 def compare_with_cfi(path):
-    stated, derived, result = Table(path), Table(path, uses_cfi=False), Comparison()
+    stated, derived, result = table_of(path), table_of(path, uses_cfi=False), Comparison()
     edges = sorted({*stated.starts, *derived.starts})
     for start, end in itertools.pairwise(edges):
         theirs, ours = stated.at(start), derived.at(start)

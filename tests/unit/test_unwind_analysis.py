@@ -13,13 +13,13 @@ import pytest
 from opcollect.unwind.analysis import Analysis
 from opcollect.unwind.builder import build_table
 from opcollect.unwind.rows import Rows
-from opcollect.unwind.rules import NATIVE
+from opcollect.unwind.rules import NATIVE, RuleKind
 from opcore.elf.file import ElfFile
 from opcore.symboltable import Segment
 from tests.support.probing import ARM64, BASE, MARKS, X86_64, function, linked
 from tests.support.programs import WORKLOADS, run
 from tests.support.unwind_tables import Table, compare_with_cfi
-from tests.support.unwinding import STACK
+from tests.support.unwinding import RSP, STACK
 
 # `here` marks the place that a test asks about. It has no type, so it starts no function.
 HERE = ".globl here; here:"
@@ -314,14 +314,35 @@ def test_every_shape_of_frame_is_proven_in_a_stripped_library(tmp_path, target, 
     assert comparison.derived > (0.85 if level == "-O0" else 0.97) * comparison.described
 
 
-def test_table_of_code_without_any_description_is_not_empty(tmp_path):
+def test_file_without_section_headers_is_analysed(tmp_path):
     linked(tmp_path, X86_64, padded("push %rbx; pop %rbx; ret"))
     content = bytearray((tmp_path / "file").read_bytes())
     content[0x28:0x30] = bytes(8)  # e_shoff
-    (tmp_path / "bare").write_bytes(content)
 
-    assert build_table(ElfFile(io.BytesIO(content)))
-    assert 16 in {rule.cfa.offset for rule in Table(tmp_path / "bare").rules if rule}
+    table = Table(build_table(ElfFile(io.BytesIO(content))))
+
+    assert 16 in {rule.cfa.offset for rule in table.rules if rule}
+
+
+def test_layers_of_rows_cover_each_other_as_they_are_told():
+    rng, rows, expected = random.Random(1), Rows(X86_64, [Segment(0, 200, 0)]), {}
+    for layer in range(1, 300):
+        replaces, erases = rng.choice([(False, False), (True, False), (True, True)])
+        edges = sorted(rng.sample(range(200), 6))
+        for start, end in zip(edges[::2], edges[1::2], strict=True):
+            if erases:
+                rows.erase(start, end)
+            else:
+                rows.infer(start, end, RuleKind.ORDINARY, (RSP, layer))
+            for address in range(start, end):
+                if replaces or expected.get(address) is None:
+                    expected[address] = None if erases else layer
+        rows.settle(replaces=replaces)
+
+        table = Table(rows.pack())
+        assert {at: table.at(at) and table.at(at).cfa.offset for at in expected} == expected
+        in_gaps = [at for start, end in rows.gaps(0, 200) for at in range(start, end)]
+        assert in_gaps == [at for at in range(200) if expected.get(at) is None]
 
 
 HOSTILE = {

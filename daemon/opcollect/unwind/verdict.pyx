@@ -87,7 +87,7 @@ cdef bint judge(Graph graph, Block *entry, Evidence evidence) noexcept:
     # A tail call shows no return address, so it counts only in what is surely a function.
     if calls or evidence >= DECLARED:
         for block in blocks[:graph.count]:
-            block.is_confirmed |= block.makes_tail_call and not block.is_refuted
+            block.is_confirmed |= block.makes_tail_call & (not block.is_refuted)
     spread_back(graph, False)
     if not (entry.is_confirmed or evidence == CALLED or (calls and evidence > GUESSED)):
         return False
