@@ -144,6 +144,9 @@ class Functions:
             others[start] = partial(_other_names, shown, size, functions, linker_may_fold)
         return others
 
+    def add_unless_known(self, start: int, size: int, name: bytes) -> None:
+        self.sized.setdefault(start, (size, name, _STT_FUNC, 0))
+
     def add_stub(self, start: int, size: int, name: bytes) -> None:
         if not name and start in self.labels:
             # lld moves an indirect function's symbol to its stub once the address is taken.

@@ -11,6 +11,7 @@ from opcore.elf.dynamic import add_dynamic_symbols
 from opcore.elf.entrypoints import add_entry_points
 from opcore.elf.file import DamagedElf, ElfFile, parsing
 from opcore.elf.functions import Functions
+from opcore.elf.gopclntab import go_functions
 from opcore.elf.minidebuginfo import embedded_file
 from opcore.elf.optimisation import unoptimised_functions
 from opcore.elf.plt import plt_stubs
@@ -42,6 +43,10 @@ def read_symbols(elf: ElfFile, *, with_checksums: bool = True) -> SymbolTable:
             with _optional(table, ".gnu_debugdata"):
                 if embedded := embedded_file(elf):
                     functions.add_file(embedded)
+            if not table.facts["has_symtab"]:
+                with _optional(table, ".gopclntab"):
+                    for function in go_functions(elf):
+                        functions.add_unless_known(function.start, function.size, function.name)
         other_names = functions.choose_names(elf)
         if elf.type != "ET_REL":
             with _optional(table, "PLT"):

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from opcollect.unwind import arm64, x86
+from opcollect.unwind import arm64, go, x86
 from opcollect.unwind.cfi import read_frames
 from opcollect.unwind.rows import Rows
 from opcollect.unwind.rules import Architecture
@@ -24,6 +24,7 @@ def build_table(elf: ElfFile) -> bytes:
         rows = Rows(architecture, elf.code_segments())
         if place := eh_frame_segment(elf):
             read_frames(elf.read(place.file_offset, place.size), place.elf_address, rows)
+    go.infer_rules(elf, rows)
     with contextlib.suppress(DamagedElf), parsing():
         infer_rules(elf, rows)
     return rows.pack() if rows else b""
