@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opanalysis.category_rules import CALLER, rules
-from opanalysis.frames import TRUNCATED_FRAME, Frame
+from opanalysis.frames import PLACEHOLDERS, Frame
 from opcore.model.images import ImageKind
 
 # All that such a library calls is done for it. Mathematical libraries and thread runtimes pass on.
@@ -23,7 +23,7 @@ class Walk(NamedTuple):
 @functools.lru_cache(maxsize=1 << 16)
 def own_category(frame: Frame) -> str | None:
     """Return what the rules say of a frame by itself, which may be CALLER, or None if nothing."""
-    if frame == TRUNCATED_FRAME:
+    if frame in PLACEHOLDERS:
         return CALLER
     if frame.kind is ImageKind.UNKNOWN:
         return "unknown"

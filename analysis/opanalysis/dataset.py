@@ -44,7 +44,8 @@ class Labels(NamedTuple):
 class Dataset:
     """What every report, export and archive reads. `warnings` grows as images are named.
 
-    A comparison sets `labels`, by the path of each image.
+    A comparison sets `labels`, by the path of each image. Where the selection picks threads or
+    CPUs, `read_all_threads` reads the series that it would have without that.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Dataset:
         self.warnings = warnings
         self.why_empty = None if series else why_empty
         self.labels: Mapping[str, Labels] = {}
+        self.read_all_threads: Callable[[], list[Series]] | None = None
         self._events = events
         self._fields = fields
 

@@ -26,6 +26,8 @@ class Frame(NamedTuple):
     is not known, and a caller's line is that of its call. `address` is the ELF address where there
     is one, and otherwise `offset` again. `checksums` tell two builds with one build ID apart.
     Code that has no name has the raw name of the `next_function` that has one.
+    A caller that is known to have called, but not from where, lacks `has_call_site`. It has no
+    line, and the address of its function.
     """
 
     function: str
@@ -39,6 +41,7 @@ class Frame(NamedTuple):
     checksums: tuple[object, ...] = ()
     passes_filter: bool = True
     next_function: str = ""
+    has_call_site: bool = True
 
     @property
     def kind(self) -> ImageKind:
@@ -47,6 +50,10 @@ class Frame(NamedTuple):
 
 # Stands in for the outer frames of a stack that ended early.
 TRUNCATED_FRAME = Frame("[truncated]")
+# Stands in for the outer callers of an OpenMP region, where a worker's cannot be told.
+UNKNOWN_CALLERS_FRAME = Frame("[unknown callers]")
+# The roots that are not code.
+PLACEHOLDERS = TRUNCATED_FRAME, UNKNOWN_CALLERS_FRAME
 
 
 def unknown_line(function: str) -> str:

@@ -1,5 +1,6 @@
 """Reads session directories and archives into a Dataset."""
 
+import functools
 import itertools
 from collections.abc import Iterable
 
@@ -16,8 +17,11 @@ from opanalysis.load.results import ReadResult, Request
 from opanalysis.load.selection import Selection
 from opanalysis.load.source_reader import read_sources
 from opanalysis.load.sources import Source
+from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import OpctlError, StoreError
+
+_WITHIN_A_PROCESS = {"thread", "cpu"}
 
 
 def read_dataset(
@@ -71,7 +75,7 @@ def read_dataset(
     # An event of another time, or of another job's session, does not belong in the header.
     shown = {*coverage.events(), *(series.key.event for series in selected)}
     names = selection.matching_events(recorded)
-    return Dataset(
+    dataset = Dataset(
         selected,
         [recorded[name] for name in names if name in shown or selection.events],
         coverage,
@@ -80,6 +84,21 @@ def read_dataset(
         "" if selected else _why_empty(result),
         request.dimensions,
     )
+    if selection.values.keys() & _WITHIN_A_PROCESS:
+        read = functools.partial(_read_all_threads, request, coverage.sources, scheduler)
+        dataset.read_all_threads = functools.cache(read)
+    return dataset
+
+
+def _read_all_threads(
+    request: Request, sources: list[Source], scheduler: str | None
+) -> list[Series]:
+    values = request.selection.values
+    selection = request.selection._replace(
+        values={name: values[name] for name in values.keys() - _WITHIN_A_PROCESS}
+    )
+    result = _read_once(request._replace(selection=selection), sources, scheduler)
+    return selection.foreseen(result.aggregated.series())
 
 
 def _read_first(

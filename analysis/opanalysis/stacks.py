@@ -1,8 +1,11 @@
 """Questions about the stored stacks of series, which need no names."""
 
-from collections.abc import Callable, Iterable, Iterator
+import functools
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from opanalysis.series import Series
+from opcore.model.frames import SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.stacks import ARC
@@ -11,6 +14,7 @@ CALLGRAPH_CURE = (
     "sample with --callgraph dwarf, or with --callgraph fp if the code has frame pointers, "
     "as in `opctl record --callgraph dwarf -- CMD`"
 )
+_OPENMP_RUNTIME = r"lib(?:gomp|omp5?|iomp5|nvomp|craymp)[.-]"
 
 
 def _roots(series: Iterable[Series]) -> Iterator[int]:
@@ -51,6 +55,22 @@ def referenced_images(series: Iterable[Series]) -> list[tuple[str, Image]]:
             for image in one.histogram.stacks.images:
                 found[one.store, image] = None
     return list(found)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_openmp_runtime(code: Image | SymbolicFunction) -> bool:
+    return isinstance(code, Image) and bool(re.match(_OPENMP_RUNTIME, code.path.rpartition("/")[2]))
+
+
+def passes_openmp(series: Series) -> bool:
+    stacks = series.histogram.stacks
+    return bool(stacks and any(map(is_openmp_runtime, stacks.table)))
+
+
+def process_of(series: Series) -> Hashable:
+    """Return what tells a series' process from others, as far as it was recorded and loaded."""
+    key = series.key
+    return series.host, series.owner, key.app, key.job, key.rank, key.pid, key.process_start_ns
 
 
 def without_stacks(series: Series) -> Series:

@@ -17,7 +17,7 @@ from opanalysis.dimensions import (
     detail_of,
     of_scope,
 )
-from opanalysis.frames import TRUNCATED_FRAME, Detail
+from opanalysis.frames import PLACEHOLDERS, Detail
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.stacks import has_stacks
@@ -134,7 +134,7 @@ class Aggregation:
 
         def label(shared: dict[str, object], event: str, outer: int, inner: int) -> _Label | None:
             values = self._frame_values(outer, inner)
-            if values is None or frames[inner] == TRUNCATED_FRAME:
+            if values is None or frames[inner] in PLACEHOLDERS:
                 return None
             return label_of(origins[inner].image, event, self._joined(shared, values))
 

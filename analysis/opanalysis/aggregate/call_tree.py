@@ -7,10 +7,11 @@ from operator import itemgetter
 from typing import TypeVar
 
 from opanalysis.aggregate.frame_table import FrameTable
-from opanalysis.frames import Frame
+from opanalysis.aggregate.openmp.chains import Caller, Callers
+from opanalysis.frames import UNKNOWN_CALLERS_FRAME, Frame
 from opanalysis.progress import steps
 from opanalysis.series import Series
-from opanalysis.stacks import has_stacks
+from opanalysis.stacks import has_stacks, passes_openmp, process_of
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.namedtree import NamedTree
@@ -31,7 +32,8 @@ class CallTree:
     Deep stacks make millions of nodes, so nothing here keeps a Python object for each. `samples`
     and `events` have only the nodes at which stacks end, and add up to the event's totals.
     Stacks that ended early, and samples that lack one, lie under a root of TRUNCATED_FRAME.
-    Without `has_stacks`, each sampled function is a root.
+    Without `has_stacks`, each sampled function is a root. The stacks of OpenMP's workers lie under
+    the callers of their region, which may leave nodes that no stack passes through.
 
     With `folds`, a frame that calls itself is one node, and is in `recursive`.
     `arcs` has the samples and events of imported calls, by the numbers of the two frames.
@@ -55,6 +57,7 @@ class CallTree:
         self.samples: Counter[int] = Counter()
         self.events: Counter[int] = Counter()
         self.arcs: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0])
+        self._chains: dict[Caller, tuple[int, ...]] = {}
 
     def __len__(self) -> int:
         return len(self.parents)
@@ -73,14 +76,15 @@ class CallTree:
 
         Nodes keep their numbers, so adding a profile part by part splits it by time or by label.
         """
-        alike: dict[tuple[Image, frozenset[tuple[int, str]]], list[Histogram]] = {}
+        alike: dict[tuple[Image, frozenset[tuple[int, str]], Hashable], list[Histogram]] = {}
         for one in series:
             if one.key.event == self.event:
-                key = one.image, frozenset(one.names.items())
+                process = process_of(one) if self.table.regions and passes_openmp(one) else None
+                key = one.image, frozenset(one.names.items()), process
                 alike.setdefault(key, []).append(one.histogram)
         found: list[End] = []
-        for (image, names), histograms in steps(alike.items(), "Naming stacks"):
-            found += self._graft(image, dict(names), _sum_of(histograms))
+        for (image, names, process), histograms in steps(alike.items(), "Naming stacks"):
+            found += self._graft(image, dict(names), _sum_of(histograms), process)
         return found
 
     def counted(self) -> list[End]:
@@ -120,13 +124,17 @@ class CallTree:
         inlined = bytes([frame.inlined for frame in self.frames])
         return _by_label(self.subtrees().totals(label_of, inlined))
 
-    def _graft(self, image: Image, names: dict[int, str], histogram: Histogram) -> Iterator[End]:
+    def _graft(
+        self, image: Image, names: dict[int, str], histogram: Histogram, process: Hashable
+    ) -> Iterator[End]:
         """Yield the end of each stack, and of each offset that has samples without a stack."""
         table, descend = self.table, self.named.descend
         ends = []
         if stacks := histogram.stacks:
             self._add_arcs(stacks)
-            ends = self.named.graft(stacks, table.chain, table.truncated)
+            ends = self.named.graft(
+                stacks, table.chain, table.placeholder, self._callers(process, stacks)
+            )
         if not names and sum(map(itemgetter(3), ends)) == histogram.samples:
             yield from map(itemgetter(1, 3, 4), ends)  # As is usual, every sample has a stack.
             return
@@ -145,8 +153,33 @@ class CallTree:
                     chain = table.jit_chain(image, offset, names[offset])
                 else:
                     chain = table.chain(image, offset)
-                above = descend(NO_PARENT, (table.truncated(),)) if self.has_stacks else NO_PARENT
+                above = NO_PARENT
+                if self.has_stacks:
+                    above = descend(NO_PARENT, (table.placeholder(),))
                 yield descend(above, chain), samples, max(events, 0)
+
+    def _callers(self, process: Hashable, stacks: Stacks) -> dict[int, Callable[[int], int]]:
+        """Return the stored nodes that get other callers, for `NamedTree.graft`."""
+        if process is None or self.table.regions is None:
+            return {}
+        changes = self.table.regions.changes(process, stacks)
+        return {node: functools.partial(self._under, callers) for node, callers in changes}
+
+    def _under(self, callers: Callers | Caller, parent: int) -> int:
+        if isinstance(callers, Caller):
+            return self._descend_to(parent, callers)
+        root = () if callers.is_whole else (self.table.placeholder(UNKNOWN_CALLERS_FRAME),)
+        return functools.reduce(
+            self._descend_to, callers.chain, self.named.descend(NO_PARENT, root)
+        )
+
+    def _descend_to(self, node: int, caller: Caller) -> int:
+        if caller not in self._chains:
+            chains = [self.table.chain(caller.code, offset) for offset in sorted(caller.offsets)]
+            self._chains[caller] = self.table.common_chain(
+                chains, has_call_site=caller.has_call_site
+            )
+        return self.named.descend(node, self._chains[caller])
 
     def _add_arcs(self, stacks: Stacks) -> None:
         if ARC not in stacks.samples_by_root():

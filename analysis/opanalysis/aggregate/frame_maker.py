@@ -119,6 +119,14 @@ class FrameMaker:
             return frame._replace(next_function=namer.next_name(function.symbol))
         return frame
 
+    def without_call_site(self, frame: Frame, function: Function) -> Frame:
+        """Return a caller's frame without what tells from where in `function` it called."""
+        if not self.has_addresses:
+            return frame._replace(file="", line=0)
+        back = frame.address - function.symbol.start if function.symbol else 0
+        offset, address = frame.offset - back, frame.address - back
+        return frame._replace(file="", line=0, offset=offset, address=address, has_call_site=False)
+
     def _wants_dwarf(self, image: Image) -> bool:
         labels = self._labels.get(image.path)
         return self._shows_inlined or bool(self.has_functions and labels and labels.promoted)

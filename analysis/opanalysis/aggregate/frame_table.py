@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from opanalysis.aggregate.frame_maker import FrameMaker, Frames, without_symbol
 from opanalysis.aggregate.namesakes import label_namesakes, label_symbolic
+from opanalysis.aggregate.openmp import regions_of
 from opanalysis.aggregate.sampled_code import SampledCode
 from opanalysis.aggregate.symbol_filter import SymbolFilter
 from opanalysis.dataset import Dataset
@@ -68,7 +69,8 @@ class FrameTable:
             dataset, detail, symbol_filter, callers=callers, requires_lines=requires_lines
         )
         self._callers = callers
-        self._code = SampledCode(dataset.series)
+        self.regions = regions_of(dataset) if callers or self._maker.has_functions else None
+        self._code = SampledCode(dataset.series, self.regions)
         self._frame_numbers: dict[Frame, int] = {}
         self._chain_numbers: dict[Chain, int] = {}
         self._runs: dict[Image, _Runs] = {}
@@ -136,11 +138,24 @@ class FrameTable:
         """Return the chain of JIT code, whose name is stored with its samples."""
         return self.chains[self._jit(image, offset, name)]
 
-    def truncated(self) -> int:
-        """Return the number of TRUNCATED_FRAME."""
-        return self._number(
-            TRUNCATED_FRAME, "", Image(""), without_symbol(TRUNCATED_FRAME.function)
-        )
+    def placeholder(self, frame: Frame = TRUNCATED_FRAME) -> int:
+        """Return the number of one of PLACEHOLDERS."""
+        return self._number(frame, "", Image(""), without_symbol(frame.function))
+
+    def common_chain(self, chains: list[Chain], *, has_call_site: bool) -> Chain:
+        """Return the frames that hold for a call from any of these places in one function."""
+        if has_call_site and len(set(chains)) == 1:
+            return chains[0]
+        common: Chain = ()
+        for numbers in zip(*chains, strict=False) if has_call_site else [chains[0][:1]]:
+            if len({self.frames[number].function for number in numbers}) > 1:
+                break
+            frame, origin = self.frames[numbers[0]], self.origins[numbers[0]]
+            if not has_call_site or len(set(numbers)) > 1:
+                outer = self.origins[chains[0][0]].function
+                frame = self._maker.without_call_site(frame, outer)
+            common += (self._number(frame, *origin),)
+        return self.chains[self._chain_number(common)]
 
     def matching(self, symbol_filter: SymbolFilter, numbers: Iterable[int]) -> set[int]:
         """Return those of the frames whose own function passes a filter."""

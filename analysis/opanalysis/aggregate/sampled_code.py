@@ -4,17 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from opanalysis.series import Series
 from opcore.model.frames import Frame, SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 
+if TYPE_CHECKING:
+    from opanalysis.aggregate.openmp.regions import Regions
+
 
 class SampledCode:
-    """`stores` has a store that holds the kept files of each image."""
+    """`stores` has a store that holds the kept files of each image.
 
-    def __init__(self, series: Iterable[Series]) -> None:
+    The frames that stacks gain from OpenMP `regions` count as if they were stored.
+    """
+
+    def __init__(self, series: Iterable[Series], regions: "Regions | None" = None) -> None:
         self.stores: dict[Image, str] = {}
         self._series: dict[Image, list[Series]] = defaultdict(list)
         for one in series:
@@ -30,6 +37,11 @@ class SampledCode:
         for store, stacks in self._stacks:
             for image in stacks.images:
                 self.stores.setdefault(image, store)
+        self._gained = regions.frames() if regions else set()
+        for code, _ in self._gained:
+            assert regions
+            image = code.image if isinstance(code, SymbolicFunction) else code
+            self.stores.setdefault(image, regions.stores[image])
         self._builds: dict[str, list[Image]] = defaultdict(list)
         for image in self.stores:
             self._builds[image.path].append(image)
@@ -54,7 +66,7 @@ class SampledCode:
 
     @cached_property
     def _in_stacks(self) -> dict[Image | SymbolicFunction, list[int]]:
-        frames: set[Frame] = set()
+        frames: set[Frame] = set(self._gained)
         for _, stacks in self._stacks:
             frames.update(stacks.distinct_frames())
         offsets = defaultdict(list)

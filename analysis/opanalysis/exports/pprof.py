@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from opanalysis.aggregate import TRUNCATED_FRAME, Aggregation, CallTree, Detail, Frame, FrameTable
+from opanalysis.aggregate import PLACEHOLDERS, Aggregation, CallTree, Detail, Frame, FrameTable
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import DIMENSIONS, FrameDimension, of_scope
 from opanalysis.exports.options import Options
@@ -192,7 +192,7 @@ class _Tables:
     def _place(self, number: int) -> tuple[int, int]:
         """Return the ID of a frame's mapping, and its address there."""
         frame, namer = self._frames[number], self._origins[number].namer
-        if frame == TRUNCATED_FRAME:
+        if frame in PLACEHOLDERS:
             return 0, 0
         build = frame.image, frame.build, frame.checksums
         base = self._bases.setdefault(build, len(self._bases) * _IMAGE_SPACING)

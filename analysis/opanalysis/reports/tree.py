@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from opanalysis.aggregate import (
     NO_PARENT,
-    TRUNCATED_FRAME,
+    PLACEHOLDERS,
     Aggregation,
     CallTree,
     Detail,
@@ -98,7 +98,7 @@ def tree_report(profile: Dataset, by: str | Iterable[str], shape: Shape) -> Repo
                     row["image"] = frame.image or frame.function
                     del row["symbol"]
                 for name in places:
-                    row[name] = None if frame == TRUNCATED_FRAME else of_frame[name].value(frame)
+                    row[name] = None if frame in PLACEHOLDERS else of_frame[name].value(frame)
                 images.add(row["image"])
                 yield row | {"event": tree.event} | costs
         left_out.update(hidden.by_option())

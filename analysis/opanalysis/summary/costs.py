@@ -10,7 +10,9 @@ from opanalysis.categories import Walk, own_category, step
 from opanalysis.dataset import Dataset
 from opanalysis.progress import steps
 from opanalysis.series import Series
+from opanalysis.stacks import is_openmp_runtime
 from opcore.model.events import is_clock
+from opcore.model.images import Image
 from opcore.units import SECOND_NS
 
 # What a profile must tell apart for a summary.
@@ -114,6 +116,8 @@ class CostMaker:
         walk = step(before, frame)
         if before.category == "threading" or frame.function == "start_thread":
             is_parallel = True
+        elif walk.category != "threading" and is_openmp_runtime(Image(frame.image)):
+            is_parallel = True  # A library that keeps all that it calls has begun a region.
         if walk.category == "application" and own_category(frame) in (None, "application"):
             caller, is_parallel = frame, bool(_OUTLINED.search(frame.function)) or is_parallel
         return walk, caller, is_parallel

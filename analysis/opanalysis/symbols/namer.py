@@ -75,6 +75,22 @@ class Namer:
     def segment(self, offset: int) -> Segment | None:
         return next((s for s in self._table.segments if 0 <= offset - s.file_offset < s.size), None)
 
+    def offset_of(self, elf_address: int) -> int | None:
+        """The inverse of `elf_address`, for a file."""
+        for segment in self._table.segments:
+            if 0 <= elf_address - segment.elf_address < segment.size:
+                return elf_address - segment.elf_address + segment.file_offset
+        return None
+
+    def symbols_named(self, raw: str) -> list[Symbol]:
+        """Return the functions with this raw name, from a debug file if the image has none."""
+
+        def in_table(table: SymbolTable | None) -> list[Symbol]:
+            text = raw.encode(errors="surrogateescape")
+            return [s for s in table.with_name_containing(text) if s.name == raw] if table else []
+
+        return in_table(self._table) or in_table(self._sources.debug_symbols)
+
     def symbol_at(self, elf_address: int) -> Symbol | None:
         function = self._function_holding(elf_address)
         return function.symbol if function else None

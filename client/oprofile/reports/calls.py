@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from opanalysis.aggregate import NO_PARENT, TRUNCATED_FRAME, CallTree
+from opanalysis.aggregate import NO_PARENT, PLACEHOLDERS, CallTree
 from opanalysis.profile import Series
 from opcore.model.images import ImageKind
 from oprofile.reports.cells import Cells
@@ -46,7 +46,7 @@ class Calls:
 
     def _function(self, app: str, number: int) -> Function | None:
         frame = self._functions.table.frames[number]
-        if frame == TRUNCATED_FRAME:
+        if frame in PLACEHOLDERS:
             return None
         if self._functions.columns.pools_libraries and frame.kind is not ImageKind.JIT:
             app = frame.image

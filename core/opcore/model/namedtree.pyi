@@ -49,9 +49,11 @@ class NamedTree(PrefixTree):
         stacks: Stacks,
         look_up: Callable[[Image | SymbolicFunction, int], Chain],
         truncated_root: Callable[[], int],
+        new_parents: dict[int, Callable[[int], int]] | None = None,
     ) -> list[tuple[int, int, int, int, int]]:
         """Add all but the arcs. Returns each stack's caller, node, offset, samples and events.
 
         `look_up` gives the chain of a stored frame. A native frame after a symbolic one has none.
         `truncated_root` gives the number of the frame that truncated stacks go under.
+        `new_parents` moves stored nodes: each function gets the parent here, and returns another.
         """

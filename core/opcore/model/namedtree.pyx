@@ -103,7 +103,7 @@ cdef class NamedTree(PrefixTree):
             found[index] = (node.parent >= 0 and found[node.parent]) or node.frame in numbers
         return found
 
-    def graft(self, Stacks stacks not None, look_up, truncated_root):
+    def graft(self, Stacks stacks not None, look_up, truncated_root, dict new_parents=None):
         cdef int32_t *places = <int32_t *>zeroed(stacks.count, sizeof(int32_t))
         cdef list chains = [None] * stacks.frame_count
         cdef bytes symbolic = bytes([type(entry) is SymbolicFunction for entry in stacks.table])
@@ -128,6 +128,8 @@ cdef class NamedTree(PrefixTree):
                     continue
                 if above == TRUNCATED_ROOT:
                     above = self.intern(WHOLE_ROOT, truncated_root())
+                if new_parents and index in new_parents:
+                    above = places[index] = new_parents[index](above)
                 frame = stacks.frames[stored.frame]
                 is_replaced = (
                     stored.parent >= 0

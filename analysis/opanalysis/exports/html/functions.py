@@ -4,7 +4,7 @@ import enum
 import os
 from typing import Any, NamedTuple
 
-from opanalysis.aggregate import TRUNCATED_FRAME, Frame
+from opanalysis.aggregate import PLACEHOLDERS, TRUNCATED_FRAME, Frame
 from opanalysis.exports.html.packing import Column
 from opanalysis.render.table import image_labels
 from opanalysis.reports.diff.sides import NAMELESS, without_folder
@@ -19,6 +19,7 @@ class Kind(enum.IntEnum):
     IMAGE = 1
     APPLICATION = 2
     TRUNCATED = 3
+    UNKNOWN_CALLERS = 4
 
 
 class _Key(NamedTuple):
@@ -40,8 +41,9 @@ class Functions:
         self._numbers: dict[_Key, int] = {}
 
     def of_frame(self, frame: Frame) -> int:
-        if frame == TRUNCATED_FRAME:
-            return self._number(Kind.TRUNCATED, frame.function, self._image("", None))
+        if frame in PLACEHOLDERS:
+            kind = Kind.TRUNCATED if frame == TRUNCATED_FRAME else Kind.UNKNOWN_CALLERS
+            return self._number(kind, frame.function, self._image("", None))
         key = _function_key(frame.function, self._image(frame.image, frame.build), frame.build)
         return self._numbers.setdefault(key, len(self._numbers))
 

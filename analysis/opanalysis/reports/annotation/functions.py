@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opanalysis.aggregate import (
-    TRUNCATED_FRAME,
+    PLACEHOLDERS,
     Detail,
     Frame,
     FrameTable,
@@ -60,11 +60,13 @@ class SampledFunction:
     def ran_by_ns(self, profile: Dataset) -> int:
         """Return the end of the first time slice in which it ran, or its image if it only calls."""
         if not self.at:
-            return min(
-                _end_ns(one)
+            calling = [
+                one
                 for one in profile.series
                 if any(image == self.image for _, image in referenced_images([one]))
-            )
+            ]
+            # The caller of an OpenMP region may be in no stack of the selected threads.
+            return min(map(_end_ns, calling or profile.series))
         of_build = (one for one in profile.series if one.image[:2] == self.image[:2])
         for series in sorted(of_build, key=_end_ns):
             addresses = (self.namer.elf_address(row[0]) for row in series.histogram.items())
@@ -119,7 +121,7 @@ def choose(
 
 
 def _is_machine_code(frame: Frame) -> bool:
-    return frame != TRUNCATED_FRAME and not (frame.build or "").startswith(SOURCE_BUILD)
+    return frame not in PLACEHOLDERS and not (frame.build or "").startswith(SOURCE_BUILD)
 
 
 class _Functions:
@@ -153,7 +155,7 @@ class _Functions:
             if is_wanted and (function := self._function_of(chain)):
                 cost = function.inclusive = function.inclusive or InclusiveCost(trees)
                 costs[chain[0]] = cost
-                if function.symbol:
+                if function.symbol and self._table.frames[chain[0]].has_call_site:
                     address = self._table.frames[chain[0]].address
                     cost.frames[address].update(chain)
                     places |= dict.fromkeys(chain, (cost, address))

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from opanalysis.aggregate import Detail, FrameTable, Function, base_names
+from opanalysis.aggregate import Detail, FrameTable, Function, base_names, shown_images
 from opanalysis.aggregate.namesakes import is_folded, label_namesakes
 from opanalysis.aggregate.symbol_filter import exact_names
 from opanalysis.dataset import Dataset, Labels
 from opanalysis.reports.diff.sides import without_folder
 from opanalysis.series import Series
-from opanalysis.stacks import referenced_images, without_stacks
+from opanalysis.stacks import without_stacks
 from opanalysis.symbols.demangle import source_name
 from opanalysis.symbols.namer import Namer
 from opcore.model.images import Image
@@ -29,7 +29,7 @@ class Counterparts(NamedTuple):
     @classmethod
     def of(cls, old: Dataset, new: Dataset) -> "Counterparts":
         """Pair images by base name, and the two main programs whatever they are called."""
-        sides = [{image for _, image in referenced_images(side.series)} for side in (old, new)]
+        sides = [shown_images(side) for side in (old, new)]
         names = {i.path: str(without_folder("image", i.path)) for i in sides[0] | sides[1]}
         held = [{names[image.path] for image in side} for side in sides]
         before, after = (names.get(_main_program(side.series)) for side in (old, new))

@@ -214,6 +214,7 @@ function describeBox(state, box) {
     [Kind.IMAGE]: () => "image",
     [Kind.APPLICATION]: () => "application",
     [Kind.TRUNCATED]: () => "Stacks whose outer frames are not known",
+    [Kind.UNKNOWN_CALLERS]: () => "OpenMP workers, in a region whose outer callers are not known",
   };
   const note = notes[state.data.functions.kinds[box.number]]?.();
   return [

@@ -1,7 +1,7 @@
 // One event's call tree, and its sums over a range of time. All in typed arrays, indexed by node:
 // there may be millions. Node 0 is the whole, and a parent comes before its children.
 
-const Kind = { FUNCTION: 0, IMAGE: 1, APPLICATION: 2, TRUNCATED: 3 };
+const Kind = { FUNCTION: 0, IMAGE: 1, APPLICATION: 2, TRUNCATED: 3, UNKNOWN_CALLERS: 4 };
 const NONE = -1;
 
 class Tree {

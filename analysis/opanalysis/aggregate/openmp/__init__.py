@@ -1,0 +1,30 @@
+"""Puts the stacks of OpenMP's worker threads under the callers of their region."""
+
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from opanalysis.dataset import Dataset
+from opanalysis.stacks import passes_openmp, referenced_images
+from opcore.model.images import Image
+
+if TYPE_CHECKING:
+    from opanalysis.aggregate.openmp.regions import Regions
+
+_regions: "WeakKeyDictionary[Dataset, Regions]" = WeakKeyDictionary()
+
+
+def regions_of(dataset: Dataset) -> "Regions | None":
+    """Return a profile's regions, or None if no stack passes through an OpenMP runtime."""
+    if dataset not in _regions and any(map(passes_openmp, dataset.series)):
+        from opanalysis.aggregate.openmp.regions import Regions  # Other profiles need not load it.
+
+        series = dataset.read_all_threads() if dataset.read_all_threads else dataset.series
+        _regions[dataset] = Regions(list(filter(passes_openmp, series)), dataset.symbolizer)
+    return _regions.get(dataset)
+
+
+def shown_images(dataset: Dataset) -> set[Image]:
+    """Return the images that reports may show. A worker's callers may be of another thread."""
+    regions = regions_of(dataset) if dataset.read_all_threads else None
+    own = {image for _, image in referenced_images(dataset.series)}
+    return own.union(regions.stores) if regions else own

@@ -1,0 +1,162 @@
+"""Decides under which callers each region is shown on the worker threads."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from functools import partial, reduce
+from itertools import zip_longest
+
+from opanalysis.aggregate.openmp.chains import Caller, Callers, as_callers, shared
+from opanalysis.aggregate.openmp.entries import Crossings, Entries, Entry
+from opanalysis.aggregate.openmp.holders import missing_holder, named_holder
+from opanalysis.aggregate.openmp.runtime import Symbols, holder_name
+from opanalysis.series import Series
+from opanalysis.stacks import is_openmp_runtime, process_of, referenced_images
+from opanalysis.symbols.symbolizer import Symbolizer
+from opcore.model.frames import Frame
+from opcore.model.stacks import WHOLE, Stacks
+
+# With fewer samples of the thread that entered a region, a second chain could well be missed.
+MIN_SAMPLES = 10
+# A truncated stack may hide another chain. It is passed over if it agrees with the whole ones, and
+# all such stacks are no more than this share, which sampling could as well have missed.
+_NEGLIGIBLE_SHARE = 0.01
+_MAX_NESTING = 32
+
+
+class Regions:
+    """The OpenMP regions of a profile, from those of its series that pass through a runtime."""
+
+    def __init__(self, series: list[Series], symbolizer: Symbolizer) -> None:
+        self.stores = {image: store for store, image in reversed(referenced_images(series))}
+        self._symbols = Symbols(symbolizer, self.stores)
+        by_process: dict[Hashable, list[Stacks]] = defaultdict(list)
+        for one in series:
+            by_process[process_of(one)] += filter(None, [one.histogram.stacks])
+        entries = {key: Entries(_sum_of(some), self._symbols) for key, some in by_process.items()}
+        # Which function a site calls is a fact of the binary, so all processes tell it together.
+        forked: dict[Frame, dict[Hashable, Frame]] = defaultdict(dict)
+        for own in entries.values():
+            for site, bodies in own.forked.items():
+                forked[site] |= bodies
+        self._holders = {
+            site: holder
+            for site, bodies in forked.items()
+            if (holder := missing_holder(self._symbols, site, bodies.values()))
+        }
+        named: dict[Hashable, Caller | None] = {}
+        self._callers = {
+            key: _Process(own, self._symbols, self._holders, named).of_workers()
+            for key, own in entries.items()
+        }
+
+    def frames(self) -> set[Frame]:
+        """Return the frames that stacks may gain, which need names like all others."""
+        chains = (one.chain for own in self._callers.values() for one in own.values())
+        callers = set(self._holders.values()).union(*chains)
+        return {(caller.code, offset) for caller in callers for offset in caller.offsets}
+
+    def changes(self, process: Hashable, stacks: Stacks) -> Iterator[tuple[int, Callers | Caller]]:
+        """Yield nodes with the callers that replace theirs, or with one to be put before them."""
+        if process not in self._callers or not self.stores.keys() >= set(stacks.images):
+            return  # A store that is still written may have grown between two readings.
+        found, callers = Crossings(stacks, self._symbols), self._callers[process]
+        for node, call, body in found.bodies():
+            if found.is_worker(call) and (known := callers.get(self._symbols.function(body))):
+                yield node, known
+        for node, site, _ in found.calls() if self._holders else ():
+            if site in self._holders and not found.is_worker(node):
+                yield node, self._holders[site]
+
+
+class _Process:
+    """Works out the callers that all entries of a region share. `named` is a cache."""
+
+    def __init__(
+        self,
+        entries: Entries,
+        symbols: Symbols,
+        holders: dict[Frame, Caller],
+        named: dict[Hashable, Caller | None],
+    ) -> None:
+        self._entries, self._symbols = entries, symbols
+        self._holders, self._named = holders, named
+        self._shared = partial(shared, function_of=symbols.function)
+        self._known: dict[Hashable, Callers | None] = {}
+        self._depth = 0
+
+    def of_workers(self) -> dict[Hashable, Callers]:
+        return {region: self._above(region) for region in self._entries.on_workers}
+
+    def _above(self, region: Hashable) -> Callers:
+        """Return all that goes above a region's own frame, the runtime's frames included."""
+        if region not in self._entries.on_workers:
+            return Callers()  # A signal handler, say, interrupted the runtime.
+        runtime, body = self._entries.on_workers[region]
+        callers = self._entered_by(region)
+        if callers and callers.chain:
+            if seen := self._entries.runtime.get(region):
+                runtime = seen.most_common(1)[0][0]
+            return callers.then(as_callers(runtime))
+        if region not in self._named:
+            self._named[region] = named_holder(self._symbols, body)
+        return Callers().then([*filter(None, [self._named[region]]), *as_callers(runtime)])
+
+    def _entered_by(self, region: Hashable) -> Callers | None:
+        """Return the callers up to the runtime, or None if no stack tells."""
+        if region not in self._known:
+            # A region that is entered from within itself finds nothing known of its callers.
+            self._known[region] = None
+            if self._depth < _MAX_NESTING:
+                self._depth += 1
+                self._known[region] = self._work_out(region)
+                self._depth -= 1
+        return self._known[region]
+
+    def _work_out(self, region: Hashable) -> Callers | None:
+        entries: Counter[Entry] = Counter()
+        for site in self._entries.sites.get(region, ()):
+            entries.update(self._entries.by_site[site])
+        chains = list(filter(None, map(self._entered_by, self._entries.within.get(region, ()))))
+        if entries:
+            callers = self._common_to(entries)
+            if entries.total() < MIN_SAMPLES:
+                # The runtime also seems to call any function to which a region jumps at its end.
+                body = self._entries.on_workers.get(region)
+                is_outlined = body and holder_name(self._symbols.name(body[1])) is not None
+                callers = Callers(callers.chain[-1:] if is_outlined else ())
+            chains.append(callers)
+        return reduce(self._shared, chains) if chains else None
+
+    def _common_to(self, entries: Counter[Entry]) -> Callers:
+        truncated = [entry for entry in entries if entry.root != WHOLE]
+        if sum(map(entries.__getitem__, truncated)) > _NEGLIGIBLE_SHARE * entries.total():
+            return reduce(self._shared, map(self._chain, entries))
+        callers = reduce(self._shared, (self._chain(one) for one in entries if one.root == WHOLE))
+        for part in map(self._chain, truncated):
+            common = self._shared(callers, part)
+            if len(common.chain) < len(part.chain):
+                callers = common
+            else:
+                outer = callers.chain[: -len(common.chain)]
+                callers = Callers(outer + common.chain, callers.is_whole)
+        return callers
+
+    def _chain(self, entry: Entry) -> Callers:
+        start = Callers((), entry.root == WHOLE)
+        if entry.outer is not None:
+            start = self._above(entry.outer)
+        chain: list[Caller] = []
+        for frame, callee in zip_longest(entry.frames, entry.frames[1:]):
+            chain += as_callers([frame])
+            if frame in self._holders and (callee is None or is_openmp_runtime(callee[0])):
+                chain.append(self._holders[frame])
+        return start.then(chain)
+
+
+def _sum_of(listed: list[Stacks]) -> Stacks:
+    if len(listed) == 1:
+        return listed[0]
+    total = Stacks()
+    for stacks in listed:
+        total.add(stacks)
+    return total
