@@ -57,3 +57,9 @@ def flamegraph(path):
     assert result.stderr == ""  # It would count the lines that it ignored.
     titles = re.findall(r"<title>(.*) \(([\d,]+) samples", result.stdout)
     return sorted((html.unescape(name), int(count.replace(",", ""))) for name, count in titles)
+
+
+def folded_stacks(text):
+    """Return the samples of a folded export by stack, the outermost name first."""
+    lines = (line.rpartition(" ") for line in text.splitlines())
+    return {tuple(stack.split(";")): int(samples) for stack, _, samples in lines}

@@ -58,6 +58,7 @@ class CallTree:
         self.events: Counter[int] = Counter()
         self.arcs: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0])
         self._chains: dict[Caller, tuple[int, ...]] = {}
+        self._nodes: dict[Callers, int] = {}
 
     def __len__(self) -> int:
         return len(self.parents)
@@ -168,10 +169,11 @@ class CallTree:
     def _under(self, callers: Callers | Caller, parent: int) -> int:
         if isinstance(callers, Caller):
             return self._descend_to(parent, callers)
-        root = () if callers.is_whole else (self.table.placeholder(UNKNOWN_CALLERS_FRAME),)
-        return functools.reduce(
-            self._descend_to, callers.chain, self.named.descend(NO_PARENT, root)
-        )
+        if callers not in self._nodes:
+            root = () if callers.is_whole else (self.table.placeholder(UNKNOWN_CALLERS_FRAME),)
+            top = self.named.descend(NO_PARENT, root)
+            self._nodes[callers] = functools.reduce(self._descend_to, callers.chain, top)
+        return self._nodes[callers]
 
     def _descend_to(self, node: int, caller: Caller) -> int:
         if caller not in self._chains:

@@ -76,7 +76,9 @@ class Namer:
         return next((s for s in self._table.segments if 0 <= offset - s.file_offset < s.size), None)
 
     def offset_of(self, elf_address: int) -> int | None:
-        """The inverse of `elf_address`, for a file."""
+        """The inverse of `elf_address`."""
+        if not self._table.segments:
+            return elf_address
         for segment in self._table.segments:
             if 0 <= elf_address - segment.elf_address < segment.size:
                 return elf_address - segment.elf_address + segment.file_offset

@@ -22,7 +22,7 @@ FrameSizes = tuple[tuple[int, int], ...]
 
 
 class GoFunction(NamedTuple):
-    """`frame_sizes` is its pcsp table. C code that Go's own linker has linked has none."""
+    """A function of Go or of Go's assembly. `frame_sizes` is its pcsp table."""
 
     start: int
     size: int
@@ -62,8 +62,8 @@ def _functions(elf: ElfFile, module: GoModule) -> list[GoFunction]:
         name = module.names[name_at : module.names.index(0, name_at)]
         name_budget -= len(name)
         range_budget -= len(sizes)
-        # What follows a function's last instruction is padding, or code that is not Go.
-        size = sizes[-1][0] if sizes else end - start
+        # Only this table tells a size. C functions have none, and unlisted ones may follow them.
+        size = sizes[-1][0] if sizes else 0
         if name_budget < 0 or range_budget < 0 or size > end - start:
             raise DamagedElf("its functions, or their names, overlap")
         if size:
