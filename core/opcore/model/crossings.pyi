@@ -13,8 +13,9 @@ def crossings(
     and the samples of all stacks through it. Arcs are left out.
     """
 
-def frames_between(stacks: Stacks, first: int, node: int) -> tuple[Frame, ...]:
+def frames_between(stacks: Stacks, first: int, node: int, limit: int = -1) -> tuple[Frame, ...]:
     """Return the frames from the ancestor or root `first` down to the parent of `node`.
 
-    As in a named tree, a native frame after a symbolic one is left out.
+    As in a named tree, a native frame after a symbolic one is left out. With a `limit`, only
+    so many of the innermost are returned.
     """

@@ -47,12 +47,12 @@ def crossings(Stacks stacks not None, is_inside):
     return found
 
 
-def frames_between(Stacks stacks not None, Py_ssize_t first, Py_ssize_t node):
+def frames_between(Stacks stacks not None, Py_ssize_t first, Py_ssize_t node, Py_ssize_t limit=-1):
     cdef list frames = []
     if not 0 <= node < <Py_ssize_t>stacks.count:
         raise IndexError("there is no such node")
     node = stacks.links[node].parent
-    while node >= max(first, 0):
+    while node >= max(first, 0) and len(frames) != limit:
         frame = frame_at(stacks, node)
         if (
             type(frame[0]) is SymbolicFunction

@@ -14,14 +14,16 @@ Frames = tuple[Frame, ...]
 
 
 class Entry(NamedTuple):
-    """The frames that led to a call of the runtime.
+    """The way to a `call` of the runtime, from the node or root `first`.
 
-    In a worker's stack they begin with the `outer` region, and otherwise at the stack's `root`.
+    In a worker's stack, that is the `outer` region. Frames are fetched only as far as they are
+    needed, since a recursive program may have very many ways, all of them long.
     """
 
     root: int
     outer: Hashable | None
-    frames: Frames
+    first: int
+    call: int
 
 
 class Crossings:
@@ -59,8 +61,8 @@ class Crossings:
             )
         return self._is_worker[call]
 
-    def frames(self, first: int, node: int) -> Frames:
-        return frames_between(self._stacks, first, node)
+    def frames(self, first: int, node: int, limit: int = -1) -> Frames:
+        return frames_between(self._stacks, first, node, limit)
 
     def outwards(self, call: int) -> list[int]:
         """Return a call of the runtime and the crossings before it, which alternate."""
@@ -74,8 +76,8 @@ class Crossings:
         root = self._found[first][0]
         if inner and self.is_worker(first):
             outer = self._symbols.function(self._found[inner[-1]][2])
-            return Entry(root, outer, self.frames(inner[-1], call))
-        return Entry(root, None, self.frames(root, call))
+            return Entry(root, outer, inner[-1], call)
+        return Entry(root, None, root, call)
 
     def frame(self, node: int) -> Frame:
         return self._found[node][2]
@@ -102,6 +104,7 @@ class Entries:
         self.runtime: dict[Hashable, Counter[Frames]] = defaultdict(Counter)
         self.on_workers: dict[Hashable, tuple[Frames, Frame]] = {}
         found = Crossings(stacks, symbols)
+        self.frames = found.frames
         for node, call, body in found.bodies():
             region = symbols.function(body)
             if not found.is_worker(call):

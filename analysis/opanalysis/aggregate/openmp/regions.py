@@ -128,29 +128,32 @@ class _Process:
         return reduce(self._shared, chains) if chains else None
 
     def _common_to(self, entries: Counter[Entry]) -> Callers:
-        truncated = [entry for entry in entries if entry.root != WHOLE]
-        if sum(map(entries.__getitem__, truncated)) > _NEGLIGIBLE_SHARE * entries.total():
-            return reduce(self._shared, map(self._chain, entries))
-        callers = reduce(self._shared, (self._chain(one) for one in entries if one.root == WHOLE))
-        for part in map(self._chain, truncated):
+        truncated = sum(samples for entry, samples in entries.items() if entry.root != WHOLE)
+        is_negligible = truncated <= _NEGLIGIBLE_SHARE * entries.total()
+        first, *others = sorted(entries, key=lambda entry: entry.root != WHOLE)
+        callers = self._chain(first)
+        for entry in others:
+            part = self._chain(entry, len(callers.chain) + 1)
             common = self._shared(callers, part)
-            if len(common.chain) < len(part.chain):
-                callers = common
-            else:
+            if is_negligible and entry.root != WHOLE and len(common.chain) == len(part.chain):
                 outer = callers.chain[: -len(common.chain)]
-                callers = Callers(outer + common.chain, callers.is_whole)
+                common = Callers(outer + common.chain, callers.is_whole)
+            callers = common
         return callers
 
-    def _chain(self, entry: Entry) -> Callers:
-        start = Callers((), entry.root == WHOLE)
-        if entry.outer is not None:
-            start = self._above(entry.outer)
+    def _chain(self, entry: Entry, limit: int = -1) -> Callers:
+        """Return an entry's callers. Those beyond the `limit` innermost may be left out."""
+        frames = self._entries.frames(entry.first, entry.call, limit)
         chain: list[Caller] = []
-        for frame, callee in zip_longest(entry.frames, entry.frames[1:]):
+        for frame, callee in zip_longest(frames, frames[1:]):
             chain += as_callers([frame])
             if frame in self._holders and (callee is None or is_openmp_runtime(callee[0])):
                 chain.append(self._holders[frame])
-        return start.then(chain)
+        if len(frames) == limit:
+            return Callers(tuple(chain))
+        if entry.outer is not None:
+            return self._above(entry.outer).then(chain)
+        return Callers(tuple(chain), entry.root == WHOLE)
 
 
 def _sum_of(listed: list[Stacks]) -> Stacks:
