@@ -40,7 +40,8 @@ class Table:
         for kind, index, *fields in _RULE.iter_unpack(content[12:end]):
             cfa, _, *saved = (Location(*fields[at : at + 4]) for at in range(0, 24, 4))
             is_usable = kind != RuleKind.LEAF_ONLY or cfa.base != FROM_NOWHERE
-            rules.append(Rule(kind, index, cfa, tuple(saved)) if kind and is_usable else None)
+            is_usable &= kind not in (RuleKind.NO_RULE, RuleKind.DEAD_END)
+            rules.append(Rule(kind, index, cfa, tuple(saved)) if is_usable else None)
         self.starts = struct.unpack_from(f"={row_count}I", content, end)
         numbers = struct.unpack_from(f"={row_count}H", content, end + 4 * row_count)
         self.rules = [rules[number] for number in numbers]

@@ -6,7 +6,7 @@ docs/unwind-rules.md says where rules come from, and in which order.
 import contextlib
 from collections.abc import Iterator
 
-from opcollect.unwind import arm64, jumps, x86
+from opcollect.unwind import arm64, go, jumps, x86
 from opcollect.unwind.analysis import MAX_CODE_BYTES, Analysis
 from opcollect.unwind.cfi import Suspicion, read_frames
 from opcollect.unwind.code import Code
@@ -44,6 +44,8 @@ def build_table(elf: ElfFile, *, uses_cfi: bool = True) -> bytes:
         if uses_cfi and (place := eh_frame_segment(elf)):
             suspects = read_frames(elf.read(place.file_offset, place.size), place.elf_address, rows)
         rows.settle()
+    with _layer(rows):
+        go.infer_rules(elf, rows)
     with _layer(rows):
         infer_rules(elf, rows)
     with _layer(rows):

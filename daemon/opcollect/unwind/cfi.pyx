@@ -316,7 +316,7 @@ cdef int read_fde(
             break
         if is_of_another_context(&program.state):
             suspicion = SWITCHES_CONTEXT
-            rows.add_numbered(at, end, 0)
+            rows.forbid(at, end)
             break
         if distance == 0 or distance > end - at:
             distance = end - at

@@ -49,6 +49,7 @@ cdef class Rows:
     cdef int number_of(self, const Rule *rule) except -1
     cdef int add_numbered(self, uint64_t start, uint64_t end, int number) except -1
     cdef int add(self, uint64_t start, uint64_t end, const Rule *rule) except -1
+    cpdef forbid(self, uint64_t start, uint64_t end)
     cdef int add_function(self, uint64_t start) except -1
     cdef size_t first_ending_after(self, uint64_t file_offset) noexcept
     cdef const Rule *rule_at(self, uint64_t elf_address) noexcept

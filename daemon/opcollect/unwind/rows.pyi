@@ -20,7 +20,7 @@ class Rows:
         """
 
     def forbid(self, start: int, end: int) -> None:
-        """Add that no rule holds for these addresses. Layers settled under it cannot give one."""
+        """Add that stacks end at these addresses, whatever a later layer or a guess would say."""
 
     def erase(self, start: int, end: int) -> None:
         """Add a gap, for a layer that replaces."""

@@ -84,7 +84,7 @@ cdef size_t add_row(
 
 
 cdef inline bint is_described(const Rule *rule) noexcept:
-    return rule != NULL and rule.kind != NO_RULE
+    return rule != NULL and rule.kind != NO_RULE and rule.kind != DEAD_END
 
 
 cdef class Rows:
@@ -197,8 +197,10 @@ cdef class Rows:
                     rule.columns[column] = Location(offset, 0, FROM_CFA, True)
         self.add(start, end, &rule)
 
-    def forbid(self, uint64_t start, uint64_t end):
-        self.add_numbered(start, end, 0)
+    cpdef forbid(self, uint64_t start, uint64_t end):
+        cdef Rule rule = identity_rule(self.machine)
+        rule.kind = DEAD_END
+        self.add(start, end, &rule)
 
     def erase(self, uint64_t start, uint64_t end):
         self.add_numbered(start, end, ERASED)
