@@ -37,7 +37,7 @@ _REASONS = {
     "truncated_no_room": ("cut", "for want of room in memory"),
     "lost": ("kernel", "samples lost to a full ring (raise --buffer-size)"),
     "lost_without_overflow": ("note", "counted as lost by the kernel, though no ring was full"),
-    "lost_to_bpf": ("note", "dropped by the kernel, as it does while other BPF code runs"),
+    "lost_to_bpf": ("note", "skipped by the kernel, as samples are while other BPF code runs"),
     "lost_by_hardware": ("kernel", "samples lost by the hardware"),
     "lost_process_records": ("kernel", "process records lost"),
     "lossy_flushes": ("lost", "flushes found that the machine had lost samples, perhaps yours"),

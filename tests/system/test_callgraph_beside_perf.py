@@ -67,6 +67,7 @@ def test_stacks_reach_the_entry_and_shares_agree(cli, scratch, name, record_prop
     perf = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", PERF_RATE, "-o", data]
     perf += ["--call-graph", "dwarf,16384", "-m", "8M", "--", program, *arguments]
     options = "--event", "cpu-clock", "--frequency", OUR_RATE, "--callgraph", "dwarf"
+    # perf does not get through OpenBLAS, so it would give nothing to compare with.
     cli("record", *options, "--image", program, "--", *perf, cwd=scratch, env=using_blas("blas"))
 
     stacks = list(perf_stacks(data, Path(program)))
@@ -91,3 +92,13 @@ def test_stacks_reach_the_entry_and_shares_agree(cli, scratch, name, record_prop
         if row["image"].startswith("/"):
             counts = row["inclusive_samples"], profile.total, by_image[row["image"]], len(whole)
             assert_alike(row["image"], *counts)
+
+
+def test_time_in_openblas_reaches_hpccs_own_routines(cli, scratch):
+    environment = using_blas("openblas-pthread") | {"OPENBLAS_NUM_THREADS": "1"}
+    cli("record", "--event", "cpu-clock", "--", *hpcc_in(scratch), cwd=scratch, env=environment)
+
+    rows = cli.json("report", "--image", "*/libopenblas*", "--by", "image", "--inclusive")["rows"]
+    in_blas = sum(row["samples"] for row in rows)
+    under_hpcc = next(row["inclusive_samples"] for row in rows if row["image"] == "/usr/bin/hpcc")
+    assert under_hpcc >= 0.99 * in_blas > 100

@@ -11,7 +11,7 @@ from opcollect.perf import probes
 from opcollect.perf.cpus import online_cpus
 from tests.support.checks import assert_balanced, assert_refused, assert_share, wait_until
 from tests.support.command import FREQUENCY, has_ended
-from tests.support.programs import hpcc_in, run, using_blas
+from tests.support.programs import hpcc_in, run
 
 pytestmark = pytest.mark.needs_perf
 
@@ -20,7 +20,7 @@ def test_hpl(cli, scratch):
     hpcc_in(scratch)
 
     assert cli("start", "--image", "/usr/bin/hpcc", "--frequency", "2000") == ""
-    run("hpcc", cwd=scratch, env=using_blas("blas"))
+    run("hpcc", cwd=scratch)
     assert cli("dump") == ""
     images, symbols = cli("report"), cli("report", "-l")
     assert cli("shutdown") == ""
