@@ -9,9 +9,6 @@ from opcore.errors import UsageError
 from opcore.text import nearest
 from opcore.units import SECOND_NS
 
-# Where the callgraph "dwarf" works.
-UNWOUND_MACHINES = ("x86_64", "aarch64")
-
 
 @dataclass(frozen=True)
 class Settings:

@@ -67,8 +67,9 @@ def test_stacks_reach_the_entry_and_shares_agree(cli, scratch, name, record_prop
     perf = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", PERF_RATE, "-o", data]
     perf += ["--call-graph", "dwarf,16384", "-m", "8M", "--", program, *arguments]
     options = "--event", "cpu-clock", "--frequency", OUR_RATE, "--callgraph", "dwarf"
-    # perf does not get through OpenBLAS, so it would give nothing to compare with.
-    cli("record", *options, "--image", program, "--", *perf, cwd=scratch, env=using_blas("blas"))
+    # perf does not get through OpenBLAS, and does not put OpenMP's workers under their region.
+    environment = using_blas("blas") | {"OMP_THREAD_LIMIT": "1"}
+    cli("record", *options, "--image", program, "--", *perf, cwd=scratch, env=environment)
 
     stacks = list(perf_stacks(data, Path(program)))
     whole = [s for s in stacks if any(symbol.startswith(ENTRIES) for _, symbol in s)]

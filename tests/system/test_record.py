@@ -175,3 +175,21 @@ def test_shares_agree_with_perf(cli, scratch, spin):
     for name in ("hot", "cold"):
         # Two draws differ by root two times the error of one, as a draw of half the size does.
         assert_share(ours[name] / 2, ours.total() / 2, theirs[name] / sum(theirs.values()))
+
+
+@pytest.mark.parametrize(
+    ("options", "has_stacks"),
+    [
+        ([], True),
+        (["--event", "cpu-clock:1000000"], True),
+        (["--event", "page-faults:1"], False),
+        (["--event", "page-faults:100", "--callgraph", "dwarf"], True),
+        (["--buffer-size", "64K"], False),
+    ],
+)
+def test_stacks_are_the_default_where_they_cost_no_samples(cli, faults, options, has_stacks):
+    cli("record", *options, "--", faults)
+
+    report = cli.json("report")
+    assert bool(report.get("stacks")) == has_stacks
+    assert report["accounting"]["lost"] == 0

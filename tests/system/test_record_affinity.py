@@ -56,3 +56,20 @@ def test_a_command_that_moves_to_another_cpu_is_followed(cli, scratch, spin, use
     (warning,) = (text for text in cli.json("report")["warnings"] if "no samples" in text)
     assert f"moved to CPU {CPUS[1]}" in warning
     assert warning in result.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--callgraph", "none"]], ids=["stacks", "flat"])
+def test_no_locked_memory_lowers_the_rate_of_stacks_and_loses_nothing(
+    cli, scratch, spin, unused_uid, options
+):
+    os.chown(scratch, unused_uid, unused_uid)
+    prefix = *unprivileged(unused_uid), "prlimit", "--memlock=0"
+
+    cli("record", "--event", "cpu-clock", *options, "--", spin, 1, prefix=prefix)
+
+    report = cli.json("report")
+    (event,) = report["events"]
+    assert event["frequency"] == 1999 if options else 100 < event["frequency"] < 1999
+    assert ("`ulimit -l`" in event["note"]) == (not options)
+    assert report["accounting"]["lost"] == 0
+    assert cli.stored("symbol")["hot"] > 0.5 * event["frequency"]

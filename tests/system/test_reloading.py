@@ -16,8 +16,8 @@ def test_library_reloaded_in_place_is_never_the_empty_file_in_between(cli, scrat
 
     cli("record", "--event", "cpu-clock", "--", overwriter, library, 100, 0.003, *builds)
 
-    rows = opctl.load(cli.session_dir, image=library).rows("image")
-    assert len({row["build"] for row in rows} - {None}) == 2
+    rows = opctl.load(cli.session_dir).rows("image")
+    assert len({row["build"] for row in rows if row["image"] == str(library)} - {None}) == 2
     symbols = cli.stored("symbol", image=library)
     named = symbols["in_first"] + symbols["in_other"]
     assert_share(symbols["in_first"], named, 0.5, at_least=400)

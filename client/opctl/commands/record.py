@@ -12,7 +12,6 @@ from typing import Any
 
 from opcore.errors import OpctlError, UsageError
 from opcore.locations import RECORD_DIR, session_directory
-from opcore.settings import UNWOUND_MACHINES
 from opcore.text import describe_error, describe_reasons, printable
 from opctl.arguments.control import add_control, timeout_from
 from opctl.arguments.sampling import add_settings, settings_from
@@ -24,8 +23,6 @@ from opctl.streams import tell
 
 # A command runs for minutes, not months, so it can afford more detail than the service.
 DEFAULTS = {"frequency": 1999, "slice": "1s", "keep": "debug", "separate": ["rank"]}
-if os.uname().machine in UNWOUND_MACHINES:
-    DEFAULTS["callgraph"] = "dwarf"
 _MORE = "`opctl summary` has the rest."
 
 

@@ -24,6 +24,7 @@ ctypedef struct Trace:
     uint64_t time
     uint32_t pid
     uint32_t tgid  # 0 unless the sample is from the BPF program
+    uint64_t last_walked  # the address of the last frame that it walked, or 0
     bint is_at_leaf  # The walk is still in the frame that was sampled, which is listed already.
     bint is_copy_short  # The kernel stops at the first page that is not in memory.
     size_t depth

@@ -202,7 +202,7 @@ cdef Outcome follow_walked(StackWalker self, Trace *trace, const Body *body) noe
             outcome = push_mapped(self, trace, mapping, frame.address)
             if outcome != GOES_ON:
                 return outcome
-        trace.is_at_leaf = False
+        trace.is_at_leaf, trace.last_walked = False, frame.address
     return WHOLE if body.handover == NULL else GOES_ON
 
 
@@ -250,8 +250,7 @@ cdef Outcome begin_in_user_code(
         if body.user.count:
             trace.callers = Chain(body.user.addresses + 1, body.user.count - 1)
             trace.has_callers = True
-            if is_chain_cut:
-                trace.max_depth = min(ring.max_chain, trace.max_depth)
+            trace.max_depth = min(ring.max_chain, trace.max_depth)
     else:
         outcome = follow_frame_pointers(self, trace, body.user)
         if outcome == WHOLE and is_chain_cut:
@@ -271,7 +270,7 @@ cdef class StackWalker:
     ) noexcept nogil:
         """Push the frames that came with a sample. With GOES_ON, the walk of the copy is ready."""
         cdef Outcome outcome = GOES_ON
-        trace.depth = trace.first_guess = trace.last_guess = trace.tgid = 0
+        trace.depth = trace.first_guess = trace.last_guess = trace.tgid = trace.last_walked = 0
         trace.is_copy_short = trace.has_callers = trace.is_among_callers = False
         trace.max_depth, trace.callers, trace.walk.machine = MAX_FRAMES, Chain(NULL, 0), ring.machine
         trace.is_at_leaf = mode == PERF_RECORD_MISC_USER
@@ -298,7 +297,7 @@ cdef class StackWalker:
     cdef Outcome follow_tables(self, Trace *trace, bint may_wait) noexcept nogil:
         """Walk the copy to its end or, if it `may_wait`, to a file whose table has not come."""
         cdef Mapping *mapping = NULL
-        cdef const Mapping *callee = NULL
+        cdef const Mapping *callee = mapping_at(trace.leaf.space, trace.last_walked, trace.time)
         cdef const Table *table = NULL
         cdef const Rule *rule
         cdef uint64_t address

@@ -70,11 +70,22 @@ def share_of_locked_memory(ranks: int | None) -> int:
 
     The kernel first draws on an allowance that they all share, and then on each one's own limit.
     """
-    cpus = os.cpu_count() or 1
-    allowance = (refusals.sysctl("perf_event_mlock_kb") or _USUAL_MLOCK_KB) * 1024 * cpus
+    allowance, own = _lockable_bytes()
+    return max(allowance // (ranks or os.cpu_count() or 1), own)
+
+
+def locked_memory_per_cpu() -> int | None:
+    """Return the bytes of rings that a lone process can have on each CPU, or None for no limit."""
+    if os.geteuid() == 0 or (refusals.sysctl("perf_event_paranoid") or 0) < 0:
+        return None
+    return sum(_lockable_bytes()) // (os.cpu_count() or 1)
+
+
+def _lockable_bytes() -> tuple[int, int]:
+    """Return the user's allowance, and the limit of this process."""
+    per_cpu = (refusals.sysctl("perf_event_mlock_kb") or _USUAL_MLOCK_KB) * 1024
     limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
-    own = 1 << 40 if limit == resource.RLIM_INFINITY else limit
-    return max(allowance // (ranks or cpus), own)
+    return per_cpu * (os.cpu_count() or 1), 1 << 40 if limit == resource.RLIM_INFINITY else limit
 
 
 def _read(clock: int) -> int:

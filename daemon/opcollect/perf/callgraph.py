@@ -4,7 +4,7 @@ import contextlib
 import os
 from dataclasses import replace
 
-from opcollect.events.event import Attributes, Event
+from opcollect.events.event import DUMMY, Attributes, Event, parse_events
 from opcollect.unwind.rules import NATIVE
 from opcore.errors import UsageError
 from opcore.settings import Settings
@@ -45,6 +45,17 @@ def with_stacks(attributes: Attributes, settings: Settings) -> Attributes:
             "--callgraph none needs less",
         )
     return attributes
+
+
+def has_room_for_copies(settings: Settings) -> bool:
+    """Whether "dwarf" would cost no samples. An event of unknown rate may come in bursts."""
+    if NATIVE is None:
+        return False
+    smallest = smallest_ring(
+        with_stacks(DUMMY, replace(settings, callgraph="dwarf", buffer_size=0))
+    )
+    events = parse_events(settings.event, settings.frequency)
+    return all(event.rate_hz for event in events) and not 0 < settings.buffer_size < smallest
 
 
 def sample_bytes(attributes: Attributes) -> int:

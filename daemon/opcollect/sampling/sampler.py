@@ -12,7 +12,7 @@ import psutil
 from opcollect.drain.drain import Drain
 from opcollect.events.event import DUMMY, Event, parse_events
 from opcollect.perf import callgraph, cgroups, probes, refusals, threads
-from opcollect.perf.affinity import Affinity
+from opcollect.perf.affinity import Affinity, locked_memory_per_cpu
 from opcollect.perf.cpus import online_cpus
 from opcollect.perf.rings import EventSpec, RingSet, Target
 from opcollect.sampling import moves
@@ -65,6 +65,7 @@ class Sampler:
         """Before `prepare`: open rings only on the CPUs that a held command may use.
 
         They stay within a `budget` of bytes. CPUs that do not fit get theirs when it runs there.
+        Without a budget, they leave each other CPU an equal share of the locked memory.
         """
         online = online_cpus()
         cpus = [cpu for cpu in online if cpu in os.sched_getaffinity(pid)]
@@ -75,6 +76,8 @@ class Sampler:
             last_cpu = psutil.Process(pid).cpu_num()
             cpus = sorted(cpus, key=lambda cpu: cpu != last_cpu)[:fitting]
             self._bytes_per_cpu = budget // len(cpus) - 3 * mmap.PAGESIZE
+        elif (share := locked_memory_per_cpu()) is not None:
+            self._bytes_per_cpu = share - 3 * mmap.PAGESIZE
         self.affinity = Affinity(pid, cpus, online)
 
     def follow_affinity(self) -> bool:
@@ -151,7 +154,8 @@ class Sampler:
         self, events: list[Event], targets: list[Target], settings: Settings, is_strict: bool
     ) -> RingSet:
         size = settings.buffer_size or self._shared(max(map(_ring_size_for, events), default=0))
-        size = settings.buffer_size or self._within_budget(size, 2 / 3 / max(len(events), 1))
+        taken = self._process_rings[0].size
+        size = settings.buffer_size or self._within_budget(size, max(len(events), 1), taken)
         smallest_size = settings.buffer_size or max(
             (callgraph.smallest_ring(event.attributes) for event in events), default=0
         )
@@ -213,7 +217,7 @@ class Sampler:
             records = RingSet(
                 [EventSpec(Event(name, attributes))],
                 targets,
-                self._within_budget(self._shared(size), 1 / 3),
+                self._within_budget(self._shared(size), 3),
                 self._shared(_SMALLEST_PROCESS_RING),
                 skips_offline=True,
                 mapped_cpus=self.affinity.cpus if self.affinity else None,
@@ -230,10 +234,11 @@ class Sampler:
         """Return each thread's share of a ring size, as all draw on one user's locked memory."""
         return max(size >> max(len(self._threads) - 1, 0).bit_length(), min(size, _THREAD_RING))
 
-    def _within_budget(self, size: int, share: float) -> int:
+    def _within_budget(self, size: int, parts: int, taken: int = 0) -> int:
+        """Bound a ring by one of so many parts of a CPU's budget, less what is taken."""
         if self._bytes_per_cpu is None:
             return size
-        room = max(int(self._bytes_per_cpu * share), _SMALLEST_PROCESS_RING)
+        room = max((self._bytes_per_cpu - taken) // parts, _SMALLEST_PROCESS_RING)
         return min(size, 1 << room.bit_length() - 1)
 
     def _connect(self, ring_set: RingSet, already_watched: int = 0) -> None:

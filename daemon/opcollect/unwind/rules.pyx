@@ -2,7 +2,6 @@
 
 import os
 
-from opcore.settings import UNWOUND_MACHINES
 
 cdef Machine[3] machines
 
@@ -26,7 +25,7 @@ describe(
 # A sample has x0 to x30, sp, pc. Above its 48 bits, a return address may carry a signature.
 describe(ARM64, 0x1FFFFFFFF, list(range(33)), [31, 32, 29, 19, 30], 30, 48)
 
-NATIVE = dict(zip(UNWOUND_MACHINES, (X86_64, ARM64))).get(os.uname().machine)
+NATIVE = {"x86_64": X86_64, "aarch64": ARM64}.get(os.uname().machine)
 
 
 cdef const Machine *machine_of(int architecture) except NULL:

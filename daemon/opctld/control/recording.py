@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from opcollect.perf import affinity
+from opcollect.perf import affinity, callgraph
 from opcollect.sampling.descendants import Descendants
 from opcore.errors import StoreError, UsageError
 from opcore.settings import Settings
@@ -48,7 +48,8 @@ class Recording:
     def __init__(self, pid: int, request: dict[str, Any], *, appends: bool, is_unfiltered: bool):
         self.pid, self.is_unfiltered, self._appends = pid, is_unfiltered, appends
         self._options = request.get("options") or {}
-        settings = Settings.parse((request.get("config") or {}) | self._options)
+        given = (request.get("config") or {}) | self._options
+        settings, self._is_callgraph_given = Settings.parse(given), "callgraph" in given
         self.follows_command = not (settings.pid or settings.cgroup or is_unfiltered)
         self._launch = launch_of(pid)
         self.rank = self._launch.rank if self._launch else None
@@ -82,9 +83,11 @@ class Recording:
             lease.release()
 
     def adjust(self, settings: Settings) -> Settings:
-        """Return the settings, adapted to an MPI launch and to the limit on a file's size."""
+        """Return the settings, adapted to the events, an MPI launch and the size of files."""
         if settings.count:
             raise UsageError("count: `record` only samples", hint="use `opctl stat` to count")
+        if not self._is_callgraph_given and callgraph.has_room_for_copies(settings):
+            settings = replace(settings, callgraph="dwarf")
         if self._launch and self._options.get("separate") not in ("none", ["none"]):
             settings = replace(settings, separate=tuple(sorted({*settings.separate, "rank"})))
         largest_file, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
