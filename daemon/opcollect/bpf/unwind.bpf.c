@@ -192,6 +192,7 @@ INLINE int find_mapping(Scratch *scratch, uint64_t address)
     for (uint64_t half = MAX_PROCESS_MAPPINGS / 2; half; half /= 2) {
         uint64_t is_before = mask_if_at_most(mappings->items[low + half].start, address);
         low += half & is_before & mask_if_at_most(low + half + 1, mappings->count);
+        PIN(low); /* Or the sum becomes an OR, whose bounds the verifier of Linux 6.1 forgets. */
     }
     scratch->mapping = mappings->items[low];
     return address - scratch->mapping.start < scratch->mapping.size;
