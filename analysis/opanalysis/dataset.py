@@ -172,8 +172,8 @@ class Dataset:
         """Return, for each event that has stacks, how many of its samples lack a whole one."""
         by_root: dict[str, Counter[int]] = defaultdict(Counter)
         for series in self.series:
-            if series.histogram.stacks:
-                by_root[series.key.event].update(series.histogram.stacks.samples_by_root())
+            if stacks := series.histogram.stacks:
+                by_root[series.key.event].update(stacks.samples_by_root())
         found = []
         for event in self.event_totals() if by_root else ():
             roots = by_root[event["name"]]

@@ -1,6 +1,7 @@
 """Questions about the stored stacks of series, which need no names."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
@@ -8,7 +9,7 @@ from opanalysis.series import Series
 from opcore.model.frames import SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
-from opcore.model.stacks import ARC
+from opcore.model.stacks import ARC, Stacks
 
 CALLGRAPH_CURE = (
     "sample with --callgraph dwarf, or with --callgraph fp if the code has frame pointers, "
@@ -17,10 +18,18 @@ CALLGRAPH_CURE = (
 _OPENMP_RUNTIME = r"lib(?:gomp|omp5?|iomp5|nvomp|craymp)[.-]"
 
 
-def _roots(series: Iterable[Series]) -> Iterator[int]:
+def trees_of(series: Iterable[Series]) -> Iterator[tuple[str, Stacks]]:
+    """Yield each distinct tree with its store. A shared one may have other ranks' stacks too."""
+    seen = set()
     for one in series:
-        if one.histogram.stacks:
-            yield from one.histogram.stacks.samples_by_root()
+        if (tree := one.histogram.stack_tree) and (one.store, id(tree)) not in seen:
+            seen.add((one.store, id(tree)))
+            yield one.store, tree
+
+
+def _roots(series: Iterable[Series]) -> Iterator[int]:
+    for _, tree in trees_of(series):
+        yield from tree.samples_by_root()
 
 
 def has_stacks(series: Iterable[Series]) -> bool:
@@ -48,13 +57,10 @@ def passing_through(series: Iterable[Series], is_wanted: Callable[[str], bool]) 
 
 def referenced_images(series: Iterable[Series]) -> list[tuple[str, Image]]:
     """Return each sampled image, and each that stacks pass through, with its store."""
-    found: dict[tuple[str, Image], None] = {}
-    for one in series:
-        found[one.store, one.image] = None
-        if one.histogram.stacks:
-            for image in one.histogram.stacks.images:
-                found[one.store, image] = None
-    return list(found)
+    listed = list(series)
+    sampled = ((one.store, one.image) for one in listed)
+    passed = ((store, image) for store, tree in trees_of(listed) for image in tree.images)
+    return list(dict.fromkeys(itertools.chain(sampled, passed)))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -63,7 +69,7 @@ def is_openmp_runtime(code: Image | SymbolicFunction) -> bool:
 
 
 def passes_openmp(series: Series) -> bool:
-    stacks = series.histogram.stacks
+    stacks = series.histogram.stack_tree
     return bool(stacks and any(map(is_openmp_runtime, stacks.table)))
 
 

@@ -188,7 +188,7 @@ class Aggregation:
 
     def _needs_tree(self, series: Series) -> bool:
         """Whether the sampled offsets alone cannot tell the own cost, as they mostly can."""
-        stacks = series.histogram.stacks
+        stacks = series.histogram.stack_tree
         return bool(self._of_stack or (stacks and stacks.has_symbolic_ends))
 
     def _series_values(self, series: Series) -> Values:

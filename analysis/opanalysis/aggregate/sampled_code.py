@@ -1,5 +1,6 @@
 """Finds which offsets of each image a profile refers to, so that each is named only once."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
@@ -7,6 +8,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from opanalysis.series import Series
+from opanalysis.stacks import trees_of
 from opcore.model.frames import Frame, SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
@@ -28,12 +30,7 @@ class SampledCode:
             self._series[one.image].append(one)
         for image, listed in self._series.items():
             self.stores[image] = listed[0].store
-        self._stacks = [
-            (one.store, stacks)
-            for listed in self._series.values()
-            for one in listed
-            if (stacks := one.histogram.stacks)
-        ]
+        self._stacks = list(trees_of(itertools.chain(*self._series.values())))
         for store, stacks in self._stacks:
             for image in stacks.images:
                 self.stores.setdefault(image, store)

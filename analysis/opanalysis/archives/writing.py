@@ -17,6 +17,7 @@ from opanalysis.symbols.symbolizer import Files
 from opcore.errors import OpctlError, StoreError, UsageError, Withheld
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
+from opcore.model.stacks import Stacks
 from opcore.store import access, kept, layout
 from opcore.store.journal import Journal
 
@@ -69,8 +70,9 @@ def _write_contents(root: str, dataset: Dataset, with_binaries: bool) -> None:
         if stored.symbols and image.kind is ImageKind.FILE
     }
     sessions: dict[tuple[str, str], list[Series]] = defaultdict(list)
-    for series in dataset.series:
-        sessions[series.store, series.session].append(_with_archived_images(series, archived))
+    trees: dict[int, Stacks] = {}
+    for one in dataset.series:
+        sessions[one.store, one.session].append(_with_archived_images(one, archived, trees))
     records = dataset.coverage.records
     sessions |= {source: [] for source in records if source not in sessions}
     # Sessions stay apart, because a journal can tell of only one host at a time.
@@ -99,14 +101,29 @@ def _manifest(dataset: Dataset, store: str, image: Image) -> bytes | None:
     return None if built_by_ns is None else snapshot.encode_manifest(built_by_ns, digests)
 
 
-def _with_archived_images(series: Series, archived: dict[tuple[str, Image], Image]) -> Series:
-    """Return the series with its own image, and those of its stacks, as the archive has them."""
+def _with_archived_images(
+    series: Series, archived: dict[tuple[str, Image], Image], renamed: dict[int, Stacks]
+) -> Series:
+    """Return the series with its own image, and those of its stacks, as the archive has them.
+
+    `renamed` remembers what became of each shared tree, by its id.
+    """
+
+    def rename(image: Image) -> Image:
+        return archived[series.store, image]
+
     histogram = series.histogram
-    if stacks := histogram.stacks:
+    if shared := histogram.shared:
+        tree, by_stack = shared
+        if id(tree) not in renamed:
+            renamed[id(tree)] = tree.renamed(rename)
+        if len(renamed[id(tree)]) == len(tree):  # Or frames were merged, and the numbers differ.
+            histogram = Histogram.sharing(renamed[id(tree)], by_stack)
+    if histogram is series.histogram and (stacks := histogram.stacks):
         histogram = Histogram()
         histogram.add(series.histogram, with_stacks=False)
-        histogram.stacks = stacks.renamed(lambda image: archived[series.store, image])
-    return series._replace(image=archived[series.store, series.image], histogram=histogram)
+        histogram.stacks = stacks.renamed(rename)
+    return series._replace(image=rename(series.image), histogram=histogram)
 
 
 def _archive_image(

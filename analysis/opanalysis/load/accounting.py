@@ -126,7 +126,9 @@ def _limit_unknown(counters: Counter[str], selected: list[Series]) -> None:
 
 
 def _has_truncated_stack(series: Series) -> bool:
-    stacks = series.histogram.stacks
+    stacks = series.histogram.stack_tree
+    if series.histogram.shared and stacks and TRUNCATED in stacks.samples_by_root():
+        stacks = series.histogram.stacks
     return bool(stacks and stacks.samples_by_root().get(TRUNCATED))
 
 

@@ -69,10 +69,7 @@ class PreAggregation:
         """Shrink the sums to their stored form, as for a node that has been read to its end."""
         for label in self._sums:
             series = self._series[label]
-            offsets, samples, events, period = series.histogram.encode()
-            packed = Histogram.decode(offsets, samples, events, period or 0)
-            packed.stacks = series.histogram.stacks
-            self._series[label] = series._replace(histogram=packed)
+            self._series[label] = series._replace(histogram=series.histogram.in_stored_form())
         self._sums.clear()
 
 
@@ -85,7 +82,7 @@ def _reduced(series: Series, fields: frozenset[str]) -> Series:
         if value is not None and field in fields
     }
     histogram, names = series.histogram, series.names
-    if "offset" not in fields and not histogram.stacks:
+    if "offset" not in fields and not histogram.stack_tree:
         histogram, names = Histogram([(0, histogram.samples, histogram.events)]), {}
     return series._replace(
         host=series.host if "host" in fields else None,

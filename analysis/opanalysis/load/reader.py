@@ -77,7 +77,7 @@ def read_samples(
                 span -= 1  # It was written before that span began, perhaps by another host.
             host = spans[span].on.host if spans else None
             names = file.names_for(block.sequence, key, histogram)
-            if has_jit_frames(histogram.stacks):
+            if has_jit_frames(histogram.stack_tree):
                 file.name_callers(block.sequence, key, histogram)
                 if not file.image.kind.is_per_process:
                     key = _as_separated(key, block, by_process)

@@ -139,7 +139,7 @@ def _batches(items: Sequence[_Item], size: int) -> list[list[_Item]]:
 def _pickled(histogram: Histogram) -> tuple[Any, ...]:
     """Pickle a histogram in its stored encoding."""
     images: dict[Image | SymbolicFunction, int] = {}
-    stacks = histogram.stacks.encode(images) if histogram.stacks else None
+    stacks = own.encode(images) if (own := histogram.stacks) else None
     return _unpickled, (histogram.encode(), stacks, list(images), histogram.names)
 
 

@@ -80,7 +80,7 @@ def _verify_part(store: str, name: str, folder: Folder, result: CheckResult) -> 
     _verify_job_records(folder, result)
     images = {series.image for series in session.series}
     for series in session.series:
-        images.update(series.histogram.stacks.images if series.histogram.stacks else ())
+        images.update(tree.images if (tree := series.histogram.stack_tree) else ())
     return {digest for image in images for digest in (image.symbols, image.binary) if digest}
 
 

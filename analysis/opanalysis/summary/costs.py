@@ -11,6 +11,7 @@ from opanalysis.dataset import Dataset
 from opanalysis.progress import steps
 from opanalysis.series import Series
 from opanalysis.stacks import is_openmp_runtime
+from opanalysis.summary.places import Place, Places, by_thread, by_time
 from opcore.model.events import is_clock
 from opcore.model.images import Image
 from opcore.units import SECOND_NS
@@ -34,21 +35,18 @@ class Code(NamedTuple):
     is_unoptimised: bool
 
 
-class Place(NamedTuple):
-    """Where and when samples were taken."""
-
-    app: str
-    rank: int | None
-    thread: int | None
-    start_ns: int
-    end_ns: int
-
-
 class Cost(NamedTuple):
     place: Place
     code: Code
     samples: int
     seconds: float
+
+
+class Costs(NamedTuple):
+    """The same costs, divided in two ways. Many ranks times many slices would be too many."""
+
+    by_thread: list[Cost]
+    by_time: list[Cost]
 
 
 def time_event(profile: Dataset) -> str | None:
@@ -70,36 +68,48 @@ class CostMaker:
         self._table = FrameTable(profile, Detail.FUNCTION | Detail.NEXT_FUNCTION, callers=True)
         self._tree = CallTree(self._table, event)
         self._walks: list[tuple[Walk, Frame | None, bool | None]] = []  # For each node.
-        self._codes: dict[tuple[bool, int], Code] = {}
+        self._codes: dict[tuple[bool, int], int] = {}
+        # Each distinct code has a number, which is quicker to sum by.
+        self._numbers: dict[Code, int] = {}
+        self._distinct: list[Code] = []
 
-    def costs(self, series: Iterable[Series], seconds_a_sample: float | None) -> list[Cost]:
+    def costs(self, series: Iterable[Series], seconds_a_sample: float | None) -> Costs:
         """Return the costs of these series. Those of a clock need no `seconds_a_sample`."""
-        groups: dict[Place, list[Series]] = defaultdict(list)
-        for one in series:
-            if one.key.event == self.event:
-                when = one.start_ns, one.start_ns + one.duration_ns
-                groups[Place(one.key.app, one.key.rank, one.key.thread, *when)].append(one)
-        return [
-            Cost(place, code, samples, samples * (seconds_a_sample or 0) or events / SECOND_NS)
-            for place, listed in steps(groups.items(), "Classifying")
-            for code, samples, events in self._sums(listed)
-        ]
+        listed = [one for one in series if one.key.event == self.event]
+        timeline = self._costs(by_time(listed), seconds_a_sample)
+        if all(one.key.rank is None and one.key.thread is None for one in listed):
+            return Costs(timeline, timeline)
+        return Costs(self._costs(by_thread(listed), seconds_a_sample), timeline)
 
-    def _sums(self, listed: list[Series]) -> Iterator[tuple[Code, int, int]]:
+    def _costs(self, groups: Places, seconds_a_sample: float | None) -> list[Cost]:
+        found = []
+        for place, listed in steps(groups.items(), "Classifying"):
+            sums: dict[int, list[int]] = defaultdict(lambda: [0, 0])
+            for number, samples, events in self._sums(listed):
+                total = sums[number]
+                total[0] += samples
+                total[1] += events
+            for number, (samples, events) in sums.items():
+                seconds = samples * (seconds_a_sample or 0) or events / SECOND_NS
+                found.append(Cost(place, self._distinct[number], samples, seconds))
+        return found
+
+    def _sums(self, listed: list[Series]) -> Iterator[tuple[int, int, int]]:
+        """Yield the number of each sampled code, with its samples and events."""
         for one in listed:
-            if not one.histogram.stacks:
+            if not one.histogram.stack_tree:
                 for chain, samples, events in self._table.sums([one]):
                     yield self._flat_code(self._table.chains[chain][0]), samples, events
-        for node, samples, events in self._tree.ends(s for s in listed if s.histogram.stacks):
+        for node, samples, events in self._tree.ends(s for s in listed if s.histogram.stack_tree):
             yield self._code_at(node), samples, events
 
-    def _flat_code(self, number: int) -> Code:
+    def _flat_code(self, number: int) -> int:
         if (False, number) not in self._codes:
             walk = self._step((Walk(), None, None), self._table.frames[number])
             self._codes[False, number] = self._code(number, *walk)
         return self._codes[False, number]
 
-    def _code_at(self, node: int) -> Code:
+    def _code_at(self, node: int) -> int:
         if (True, node) not in self._codes:
             tree, walks = self._tree, self._walks
             for new in range(len(walks), node + 1):
@@ -122,7 +132,10 @@ class CostMaker:
             caller, is_parallel = frame, bool(_OUTLINED.search(frame.function)) or is_parallel
         return walk, caller, is_parallel
 
-    def _code(self, number: int, walk: Walk, caller: Frame | None, parallel: bool | None) -> Code:
+    def _code(self, number: int, walk: Walk, caller: Frame | None, parallel: bool | None) -> int:
         _, _, function, namer = self._table.origins[number]
         is_unoptimised = bool(namer and function.symbol and namer.is_unoptimised(function.symbol))
-        return Code(walk.category, self._table.frames[number], caller, parallel, is_unoptimised)
+        code = Code(walk.category, self._table.frames[number], caller, parallel, is_unoptimised)
+        if self._numbers.setdefault(code, len(self._distinct)) == len(self._distinct):
+            self._distinct.append(code)
+        return self._numbers[code]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from opanalysis.aggregate import Frame
 from opanalysis.category_rules import CATEGORIES
-from opanalysis.summary.costs import Code, Cost
+from opanalysis.summary.costs import Code, Cost, Costs
 from opanalysis.summary.sums import Label, largest, sum_by_label
 from opanalysis.summary.usage import Usage
 from opcore.units import SECOND_NS
@@ -23,13 +23,15 @@ _MIN_SLICE_SECONDS = 0.15
 class Host:
     """`seconds` has the CPU time by category, which adds up to the kernel's total if there is one.
 
+    `costs` are by rank and thread, and the `timeline` has the same costs by time slice.
     `usage` is None if the job has no record. Without `sees_kernel`, only user mode was sampled.
     """
 
     def __init__(
-        self, name: str, costs: list[Cost], usage: Usage | None, *, sees_kernel: bool = True
+        self, name: str, divided: Costs, usage: Usage | None, *, sees_kernel: bool = True
     ) -> None:
         self.name, self.usage, self.sees_kernel = name, usage, sees_kernel
+        costs = divided.by_thread
         self.samples = sum(cost.samples for cost in costs)
         sampled = sum(cost.seconds for cost in costs)
         counted = usage.seconds("cpu_ns") if usage else 0
@@ -38,7 +40,9 @@ class Host:
         if usage:
             used = min(used, usage.cpus * usage.elapsed)
         scale = used / sampled if sampled and used < sampled + noise * sees_kernel else 1
-        self.costs = [cost._replace(seconds=cost.seconds * scale) for cost in costs]
+        self.costs, self.timeline = (
+            [cost._replace(seconds=cost.seconds * scale) for cost in some] for some in divided
+        )
         self.seconds = dict.fromkeys(CATEGORIES, 0.0) | self.sum_by(lambda c: c.code.category)
         unsampled = max(used - sampled * scale, 0) if scale == 1 else 0
         self.seconds["unknown" if sees_kernel else "kernel"] += unsampled
@@ -88,7 +92,7 @@ class Host:
         """Return the mean number of cores that each label kept busy, by the start of each slice."""
         return sum_by_label(
             ((cost.place.start_ns, label), cost.seconds / self.slice_seconds(cost))
-            for cost in self.costs
+            for cost in self.timeline
             if (label := label_of(cost)) is not None
         )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opanalysis.dataset import Dataset
 from opanalysis.series import Series
-from opanalysis.summary.costs import CostMaker, time_event
+from opanalysis.summary.costs import CostMaker, Costs, time_event
 from opanalysis.summary.host import Host
 from opanalysis.summary.node import NodeVerdict, judge_host
 from opanalysis.summary.usage import Usage
@@ -15,6 +15,7 @@ from opcore.store.job_record import JobRecord
 from opcore.units import SECOND_NS
 
 _SAME_RUN_NS = SECOND_NS // 20
+_NO_COSTS = Costs([], [])
 
 
 class Judged(NamedTuple):
@@ -70,7 +71,7 @@ class Judge:
     def _host(self, name: str, series: list[Series], records: list[JobRecord]) -> Host:
         usage = _usage_of(records)
         if self._maker is None:
-            return Host(name, [], usage)
+            return Host(name, _NO_COSTS, usage)
         event = self._maker.event
         seconds_a_sample = None
         if not is_clock(event):
@@ -78,14 +79,14 @@ class Judge:
             frequency = self._profile.coverage.events().get(event, {}).get("frequency")
             counted = usage.seconds("cpu_ns") if usage else 0
             seconds_a_sample = 1 / frequency if frequency else counted / (samples or 1)
-        costs = self._maker.costs(series, seconds_a_sample) if seconds_a_sample != 0 else []
+        costs = self._maker.costs(series, seconds_a_sample) if seconds_a_sample != 0 else _NO_COSTS
         modifiers = event.partition(":")[2]
         return Host(name, costs, usage, sees_kernel="u" not in modifiers or "k" in modifiers)
 
 
 def judge_without_samples(record: JobRecord) -> NodeVerdict:
     """Return the verdict on a host where the job has no samples, as when it only slept."""
-    return judge_host(Host(record.host, [], _usage_of([record])), 0)
+    return judge_host(Host(record.host, _NO_COSTS, _usage_of([record])), 0)
 
 
 def _usage_of(records: list[JobRecord]) -> Usage | None:

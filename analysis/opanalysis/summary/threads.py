@@ -107,9 +107,8 @@ class ThreadWaits:
     def _alone(self) -> dict[_Function, float]:
         """Return each function's seconds in the slices that kept only one core busy."""
         narrow = {start_ns for start_ns, cores in self._busy.items() if cores < _ONE_CORE}
-        return self._host.sum_by(
-            lambda cost: self._function_of(cost) if cost.place.start_ns in narrow else None
-        )
+        costs = (cost for cost in self._host.timeline if cost.place.start_ns in narrow)
+        return sum_by_label((self._function_of(cost), cost.seconds) for cost in costs)
 
     def _has_wide_slices(self) -> bool:
         return max(self._busy.values(), default=0) > 0.75 * self._cores

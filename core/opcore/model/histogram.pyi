@@ -25,6 +25,27 @@ class Histogram:
     def decode(offsets: bytes, samples: bytes, events: bytes | None, period: int) -> Histogram:
         """The inverse of `encode`. Raises ValueError."""
 
+    @staticmethod
+    def sharing(tree: Stacks, by_stack: Histogram) -> Histogram:
+        """Return a histogram whose samples are counts by the numbers of a shared tree's stacks.
+
+        Its rows and its `stacks` are made anew whenever they are asked for.
+        """
+
+    @property
+    def shared(self) -> tuple[Stacks, Histogram] | None:
+        """The arguments of `sharing`, if they tell all of its samples."""
+
+    @property
+    def stack_tree(self) -> Stacks | None:
+        """Its stacks, or the shared tree that has them among others. That costs no copy."""
+
+    def packed(self) -> bytes:
+        """The inverse of `from_packed`."""
+
+    def in_stored_form(self) -> Histogram:
+        """Return a copy with the same stacks and no names, whose rows take far less memory."""
+
     def encode(self) -> tuple[bytes, bytes, bytes | None, int | None]:
         """Return varint columns of offset deltas and samples, then events or their one period."""
 

@@ -7,6 +7,8 @@ from libc.string cimport memcpy
 from opcore.model.stacks cimport Stacks
 from opcore.model.varint cimport MAX_VARINT_BYTES, get_varint, put_varint
 
+from opcore.model.paths import by_sampled_offset, copy_stacks
+
 ctypedef struct Row:
     uint64_t offset
     uint64_t samples
@@ -66,7 +68,10 @@ cdef class Histogram:
     cdef size_t count
     cdef readonly uint64_t samples
     cdef readonly uint64_t events
-    cdef public Stacks stacks
+    cdef Stacks own_stacks
+    # Further samples, as counts by the stacks of a tree that other histograms share.
+    cdef Stacks tree
+    cdef Histogram by_stack
     cdef public dict names
 
     def __init__(self, rows=()):
@@ -124,6 +129,62 @@ cdef class Histogram:
         histogram.columns, histogram.count = (offsets, samples, events, period), count
         return histogram
 
+    @staticmethod
+    def sharing(Stacks tree not None, Histogram by_stack not None):
+        cdef Histogram histogram = Histogram.__new__(Histogram)
+        histogram.tree, histogram.by_stack = tree, by_stack
+        histogram.samples, histogram.events = by_stack.samples, by_stack.events
+        return histogram
+
+    cdef bint is_shared(self) noexcept:
+        return self.tree is not None and self.count == 0 and self.own_stacks is None
+
+    @property
+    def shared(self):
+        return (self.tree, self.by_stack) if self.is_shared() else None
+
+    @property
+    def stack_tree(self):
+        return self.tree if self.is_shared() else self.stacks
+
+    @property
+    def stacks(self):
+        if not self.is_shared():
+            self.unshare()
+            return self.own_stacks
+        stacks = Stacks()
+        copy_stacks(self.tree, self.by_stack.packed(), stacks)
+        return stacks
+
+    @stacks.setter
+    def stacks(self, Stacks stacks):
+        self.unshare()
+        self.own_stacks = stacks
+
+    cdef int unshare(self) except -1:
+        """Move the samples that lie in a shared tree into its own rows and stacks."""
+        if self.tree is None:
+            return 0
+        tree, counts = self.tree, self.by_stack.packed()
+        self.tree = self.by_stack = None
+        if self.own_stacks is None:
+            self.own_stacks = Stacks()
+        copy_stacks(tree, counts, self.own_stacks)
+        self.add(Histogram.from_packed(by_sampled_offset(tree, counts)))
+        return 0
+
+    def packed(self):
+        self = self.with_rows()
+        return (<char *>self.rows)[:self.count * sizeof(Row)] if self.count else b""
+
+    def in_stored_form(self):
+        if self.is_shared():
+            return Histogram.sharing(self.tree, self.by_stack.in_stored_form())
+        offsets, samples, events, period = self.encode()
+        cdef Histogram copy = Histogram.decode(offsets, samples, events, period or 0)
+        copy.own_stacks = self.own_stacks
+        return copy
+
     cdef int expand(self) except -1:
         if self.columns is None:
             return 0
@@ -145,6 +206,9 @@ cdef class Histogram:
 
     cdef Histogram with_rows(self):
         """Return itself if its rows are decoded, and otherwise a decoded copy of its counts."""
+        if self.is_shared():
+            return Histogram.from_packed(by_sampled_offset(self.tree, self.by_stack.packed()))
+        self.unshare()
         if self.columns is None:
             return self
         cdef Histogram copy = Histogram.__new__(Histogram)
@@ -179,10 +243,23 @@ cdef class Histogram:
             free(start)
 
     def add(self, Histogram other not None, *, bint with_stacks=True):
+        if with_stacks and other.is_shared():
+            if self.tree is not other.tree:
+                self.unshare()
+                self.tree, self.by_stack = other.tree, other.by_stack
+            else:  # Another histogram may have the same counts, so they are not changed in place.
+                both = Histogram()
+                both.add(self.by_stack)
+                both.add(other.by_stack)
+                self.by_stack = both
+            self.samples += other.samples
+            self.events += other.events
+            return
+        self.unshare()
         if with_stacks and other.stacks is not None:
-            if self.stacks is None:
-                self.stacks = Stacks()
-            self.stacks.add(other.stacks)
+            if self.own_stacks is None:
+                self.own_stacks = Stacks()
+            self.own_stacks.add(other.own_stacks)
         self.expand()
         other = other.with_rows()
         cdef size_t total = self.count + other.count, mine = 0, theirs = 0, index
@@ -200,12 +277,12 @@ cdef class Histogram:
 
     def grouped(self, bytes starts not None, bytes numbers not None):
         cdef size_t runs = len(starts) // sizeof(uint64_t), run = 0, index, count = 0
+        self = self.with_rows()
         if len(starts) != len(numbers) or (self.count and not runs):
             raise ValueError("each run needs a start and a number")
         cdef const uint64_t *run_starts = <const uint64_t *><const char *>starts
         cdef const uint64_t *run_numbers = <const uint64_t *><const char *>numbers
         cdef Histogram result = Histogram.__new__(Histogram)
-        self = self.with_rows()
         cdef Row *rows = allocate(min(self.count, runs))
         for index in range(self.count):
             while run + 1 < runs and run_starts[run + 1] <= self.rows[index].offset:
@@ -227,7 +304,7 @@ cdef class Histogram:
         ]
 
     def __len__(self):
-        return self.count
+        return self.count if self.tree is None else self.with_rows().count
 
     def __eq__(self, other):
         return (

@@ -23,7 +23,7 @@ _MARK = b"\xb1OPB"
 # mark, kind, codec, payload length, sequence, start, duration, payload checksum
 _HEADER = struct.Struct("<4sHHIQqQI")
 _CHECKSUM = struct.Struct("<I")
-_HEADER_SIZE = _HEADER.size + _CHECKSUM.size
+HEADER_SIZE = _HEADER.size + _CHECKSUM.size
 _RAW, _ZSTD = 0, 1
 _MAX_CONTENT_BYTES = 256 * 1024 * 1024
 _MAX_FRAME_HEADER_BYTES = 18
@@ -184,20 +184,20 @@ class Reader:
         if check_preamble(window, self._magic, self.name) is None:
             self.damage.append("the first bytes are not those of this kind of file")
         while position < self.size:
-            if position + _HEADER_SIZE > window_at + len(window):
+            if position + HEADER_SIZE > window_at + len(window):
                 window_at, window = position, self.read(position, _WINDOW_BYTES)
-            raw = window[position - window_at : position - window_at + _HEADER_SIZE]
+            raw = window[position - window_at : position - window_at + HEADER_SIZE]
             if not _is_header(raw):
                 following, is_blank = self._next_header(position)
                 # After a power cut, a file may have grown without its new bytes being written.
-                if len(raw) < _HEADER_SIZE or is_blank:
+                if len(raw) < HEADER_SIZE or is_blank:
                     self.torn_at = position
                     return
                 self.damage.append(f"bytes {position} to {following} are damaged")
                 position = following
                 continue
             _, kind, codec, length, sequence, start, duration, checksum = _HEADER.unpack_from(raw)
-            end = position + _HEADER_SIZE + length
+            end = position + HEADER_SIZE + length
             if end > self.size:
                 self.torn_at, self.torn_sequence = position, sequence
                 return
@@ -212,7 +212,7 @@ class Reader:
 
     def block(self, header: Header) -> Block | None:
         """Return the block of that header, or None if it is damaged."""
-        start = header.position + _HEADER_SIZE
+        start = header.position + HEADER_SIZE
         payload = self.read(start, header.end - start)
         if zlib.crc32(payload) == header.checksum:
             return Block(*header[:7], payload, self._budget)
@@ -221,7 +221,7 @@ class Reader:
 
     def unpacked_size(self, header: Header) -> int:
         """Return the size of a block's content, without reading or unpacking it."""
-        start = header.position + _HEADER_SIZE
+        start = header.position + HEADER_SIZE
         if header.codec == _ZSTD:
             with contextlib.suppress(zstandard.ZstdError):
                 size = zstandard.frame_content_size(self.read(start, _MAX_FRAME_HEADER_BYTES))
@@ -232,11 +232,11 @@ class Reader:
         """Return the next sound header's position, and whether only zeros follow instead."""
         is_blank = True
         for start in range(position, self.size, _SEARCH_BYTES):
-            data = self.read(start, _SEARCH_BYTES + _HEADER_SIZE)
+            data = self.read(start, _SEARCH_BYTES + HEADER_SIZE)
             is_blank = is_blank and not data.strip(b"\0")
             found = 0
             while (found := data.find(_MARK, found + 1)) >= 0:
-                if _is_header(data[found : found + _HEADER_SIZE]):
+                if _is_header(data[found : found + HEADER_SIZE]):
                     return start + found, False
         return self.size, is_blank
 
@@ -250,4 +250,4 @@ def scan(data: bytes, magic: bytes, name: str) -> Scan:
 
 def _is_header(raw: bytes) -> bool:
     # The CRC of any bytes that are followed by their own CRC is this constant.
-    return len(raw) == _HEADER_SIZE and raw.startswith(_MARK) and zlib.crc32(raw) == 0x2144DF1C
+    return len(raw) == HEADER_SIZE and raw.startswith(_MARK) and zlib.crc32(raw) == 0x2144DF1C

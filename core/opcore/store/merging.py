@@ -1,25 +1,45 @@
 """Adds up the series of one time slice, and never mixes code that had different JIT names."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from opcore.model.histogram import Histogram
 from opcore.model.keys import Key
 from opcore.store import samplefile
+from opcore.store.shared_trees import SharedTree, counts_by_stack, group_of
 
 # What a series costs in memory, beside its rows.
 _ROWS_A_SERIES = 24
 
 
 class Merger:
-    """Sums series by key. An address reused for other code goes into a further layer and block."""
+    """Sums series by key. An address reused for other code goes into a further layer and block.
 
-    def __init__(self) -> None:
+    Format 1 has no shared trees, so a block for such a file must be made without `shares_trees`.
+    """
+
+    def __init__(self, *, shares_trees: bool = True) -> None:
+        self._shares_trees = shares_trees
+        self._trees: dict[Key, SharedTree] = defaultdict(SharedTree)
         self.layers: list[dict[Key, Histogram]] = []
         self.rows = 0
         # For each layer and series, the name of every address; None while it has none.
         self._names: dict[tuple[int, Key], dict[int, str | None]] = {}
 
     def add(self, key: Key, histogram: Histogram, names: dict[int, str]) -> None:
+        if not self._add_to_tree(key, histogram, names):
+            self._add_to_layers(key, histogram, names)
+
+    def _add_to_tree(self, key: Key, histogram: Histogram, names: dict[int, str]) -> bool:
+        if names or not (self._shares_trees and (by_stack := counts_by_stack(histogram))):
+            return False
+        tree = self._trees[group_of(key)]
+        self.rows -= tree.rows + _ROWS_A_SERIES * len(tree)
+        tree.add(key, *by_stack)
+        self.rows += tree.rows + _ROWS_A_SERIES * len(tree)
+        return True
+
+    def _add_to_layers(self, key: Key, histogram: Histogram, names: dict[int, str]) -> None:
         depth = 0
         rest: Histogram | None = histogram
         while rest is not None:
@@ -34,15 +54,24 @@ class Merger:
 
     def take(self, key: Key, histogram: Histogram, names: dict[int, str]) -> None:
         """Do as `add` does with a histogram that the caller gives up, which may spare a copy."""
+        if self._add_to_tree(key, histogram, names):
+            return
         if not self.layers:
             self.layers.append({})
         if names or key in self.layers[0]:
-            self.add(key, histogram, names)
+            self._add_to_layers(key, histogram, names)
         else:
             self.layers[0][key] = histogram
             self.rows += _rows_of(histogram)
 
     def blocks(self, sequence: int, start_ns: int, duration_ns: int) -> Iterator[bytes]:
+        """Yield the blocks. Nothing may be added afterwards."""
+        for tree in self._trees.values():
+            if data := tree.encode(sequence, start_ns, duration_ns):
+                yield data
+            else:
+                for key, histogram in tree.series():
+                    self._add_to_layers(key, histogram, {})
         for (depth, key), names in self._names.items():
             given = {offset: name for offset, name in names.items() if name is not None}
             self.layers[depth][key].names = given

@@ -12,10 +12,11 @@ from typing import Any
 import msgpack
 
 from opcore.digest import sha256_hex
+from opcore.model import paths
 from opcore.model.frames import SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
-from opcore.model.jit_callers import caller_addresses, with_caller_names
+from opcore.model.jit_callers import caller_addresses, has_jit_frames, with_caller_names
 from opcore.model.keys import Key, Process
 from opcore.model.stacks import Stacks
 from opcore.store import blocks
@@ -34,6 +35,8 @@ _FRAME_TABLE_KEYS = frozenset({*Image._fields, "function", "first_line"})
 _COUNT_COLUMNS = ("offsets", "samples", "events", "stacks", "names")
 # Up to this size, such a value costs no more than the series does anyway.
 _SMALL_VALUE_BYTES = 16
+# The least that a frame of a series takes where it has a tree of its own.
+_FRAME_BYTES = 4
 
 
 def file_name(image: Image) -> str:
@@ -57,20 +60,29 @@ def _encode_image(image: Image | SymbolicFunction) -> dict[str, Any]:
 
 
 def encode_counts(
-    sequence: int, start_ns: int, duration_ns: int, series: Mapping[Key, Histogram]
+    sequence: int,
+    start_ns: int,
+    duration_ns: int,
+    series: Mapping[Key, Histogram],
+    tree: Stacks | None = None,
 ) -> bytes:
-    """Return a block of one time slice. A column has a value for each series, or one for all."""
+    """Return a block of one time slice. A column has a value for each series, or one for all.
+
+    With a shared `tree`, the histograms count by the numbers of its stacks.
+    """
     images: dict[Image | SymbolicFunction, int] = {}
     rows = [
         (
             *map(_to_stored, key),
             *counts.encode(),
-            counts.stacks.encode(images) if counts.stacks else None,
+            stacks.encode(images) if (stacks := counts.stacks) else None,
             _encode_given(counts.names) if counts.names else None,
         )
         for key, counts in series.items()
     ]
     content: dict[str, Any] = {"series": len(rows)}
+    if tree:
+        content["tree"] = tree.encode(images)
     if images:
         content["images"] = list(map(_encode_image, images))
     for tag, values in zip(_COLUMNS, zip(*rows, strict=True), strict=True):
@@ -130,7 +142,14 @@ def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, H
                 (period or 0 for period in column("period", int)),
             )
         )
-        if images := _frame_table(content):
+        images = _frame_table(content)
+        if "tree" in content:
+            tree = Stacks.decode(content["tree"], images)
+            block.charge(unshared_bytes(tree, histograms))
+            for numbers in column("offsets", bytes):
+                paths.check_numbers(tree, numbers)
+            histograms = [Histogram.sharing(tree, by_stack) for by_stack in histograms]
+        elif images:
             for histogram, stacks in zip(histograms, column("stacks", bytes), strict=True):
                 histogram.stacks = Stacks.decode(stacks, images) if stacks else None
         if "names" in content:
@@ -141,9 +160,15 @@ def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, H
         raise ValueError("malformed counts") from error
 
 
+def unshared_bytes(tree: Stacks, series: Iterable[Histogram]) -> int:
+    """Return a bound on what a block's series would take if each had its part of a shared tree."""
+    depth = paths.depth_of(tree)
+    return _FRAME_BYTES * sum(min(len(by_stack) * depth, len(tree)) for by_stack in series)
+
+
 def _has_unknown_keys(content: dict[str, Any]) -> bool:
     listed = content.get("images")
-    return bool(content.keys() - {"series", "images", *_COLUMNS}) or any(
+    return bool(content.keys() - {"series", "images", "tree", *_COLUMNS}) or any(
         isinstance(fields, dict) and fields.keys() - _FRAME_TABLE_KEYS
         for fields in (listed if isinstance(listed, list) else ())
     )
@@ -247,7 +272,7 @@ class NameHistory:
     def names_for(self, sequence: int, key: Key, histogram: Histogram) -> dict[int, str]:
         """Return a series' names. An empty one means none; an address left out may yet get one."""
         names = dict(histogram.names or ())
-        if self._callers_only or len(names) >= len(histogram):
+        if self._callers_only or not self._given or len(names) >= len(histogram):
             return names
         return self._look_up(sequence, key, lambda: map(itemgetter(0), histogram.items())) | names
 
@@ -329,11 +354,10 @@ class SampleFile:
 
     def name_callers(self, sequence: int, key: Key, histogram: Histogram) -> None:
         """Give a series' callers in JIT code their names. Those with none become one frame."""
-        if histogram.stacks and (addresses := caller_addresses(histogram.stacks)):
+        stacks = histogram.stacks if has_jit_frames(histogram.stack_tree) else None
+        if stacks and (addresses := caller_addresses(stacks)):
             names = self._names.caller_names_for(sequence, key, histogram)
-            histogram.stacks = with_caller_names(
-                histogram.stacks, dict.fromkeys(addresses, "") | names
-            )
+            histogram.stacks = with_caller_names(stacks, dict.fromkeys(addresses, "") | names)
 
     @cached_property
     def _names(self) -> NameHistory:

@@ -29,6 +29,7 @@ from opctld.maintenance.tiers import Tiers
 MAX_ROWS = 1 << 18
 MAX_NEW_BLOCKS = 20_000
 MAX_NAMES = 50_000
+_CURRENT_PREAMBLE = blocks.preamble(samplefile.MAGIC)
 
 
 def compact(
@@ -170,6 +171,7 @@ class _Compactor:
     def __init__(self, plan: _Plan, rewrite: Rewrite) -> None:
         self._plan, self._reader, self._rewrite = plan, plan.reader, rewrite
         self._needs_names_blocks = False
+        self._shares_trees = plan.reader.read(0, blocks.PREAMBLE_SIZE) == _CURRENT_PREAMBLE
         oldest_ns = min((h.end_ns for listed in plan.slices.values() for h in listed), default=None)
         referenced = plan.summary.referenced if plan.summary and oldest_ns is not None else {}
         self._referenced: References = {
@@ -208,20 +210,19 @@ class _Compactor:
     def _merge(self, start_ns: int, width_ns: int, headers: list[Header]) -> Steps[None]:
         # A slice whose length does not divide the hour may reach into the next one.
         end_ns = max(start_ns + width_ns, *(header.end_ns for header in headers))
-        merger, sequence = Merger(), 0
+        merger, sequence = Merger(shares_trees=self._shares_trees), 0
         for header in headers:
             series = self._decode(header)
             if series is None:
                 yield from self._copy(header)
             for key, histogram in series or ():
                 names = self._plan.names.names_for(header.sequence, key, histogram)
-                if histogram.stacks:
-                    callers = self._plan.names.caller_names_for(header.sequence, key, histogram)
-                    histogram.stacks = with_caller_names(histogram.stacks, callers)
+                callers = self._plan.names.caller_names_for(header.sequence, key, histogram)
+                if callers and (stacks := histogram.stacks):
+                    histogram.stacks = with_caller_names(stacks, callers)
                 merger.add(key, histogram, names)
-                add_references(
-                    self._referenced, histogram.stacks.images if histogram.stacks else (), end_ns
-                )
+                tree = histogram.stack_tree
+                add_references(self._referenced, tree.images if tree else (), end_ns)
                 # The highest, so that an address with no name yet takes only one given later.
                 sequence = max(sequence, header.sequence)
                 yield
@@ -229,7 +230,7 @@ class _Compactor:
                 for data in merger.blocks(sequence, start_ns, end_ns - start_ns):
                     self._rewrite.write(data)
                     yield
-                merger = Merger()
+                merger = Merger(shares_trees=self._shares_trees)
 
     def _decode(self, header: Header) -> list[tuple[Key, Histogram]] | None:
         """Return a block's series, or None if it is damaged or merging would lose a column."""

@@ -13,6 +13,7 @@ from opanalysis.series import Series
 from opanalysis.stacks import is_openmp_runtime, process_of, referenced_images
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.model.frames import Frame
+from opcore.model.histogram import Histogram
 from opcore.model.stacks import WHOLE, Stacks
 
 # With fewer samples of the thread that entered a region, a second chain could well be missed.
@@ -29,10 +30,13 @@ class Regions:
     def __init__(self, series: list[Series], symbolizer: Symbolizer) -> None:
         self.stores = {image: store for store, image in reversed(referenced_images(series))}
         self._symbols = Symbols(symbolizer, self.stores)
-        by_process: dict[Hashable, list[Stacks]] = defaultdict(list)
+        by_process: dict[Hashable, Histogram] = defaultdict(Histogram)
         for one in series:
-            by_process[process_of(one)] += filter(None, [one.histogram.stacks])
-        entries = {key: Entries(_sum_of(some), self._symbols) for key, some in by_process.items()}
+            by_process[process_of(one)].add(one.histogram)
+        entries = {
+            key: Entries(total.stacks or Stacks(), self._symbols)
+            for key, total in by_process.items()
+        }
         # Which function a site calls is a fact of the binary, so all processes tell it together.
         forked: dict[Frame, dict[Hashable, Frame]] = defaultdict(dict)
         for own in entries.values():
@@ -154,12 +158,3 @@ class _Process:
         if entry.outer is not None:
             return self._above(entry.outer).then(chain)
         return Callers(tuple(chain), entry.root == WHOLE)
-
-
-def _sum_of(listed: list[Stacks]) -> Stacks:
-    if len(listed) == 1:
-        return listed[0]
-    total = Stacks()
-    for stacks in listed:
-        total.add(stacks)
-    return total
