@@ -47,10 +47,13 @@ class SampledCode:
         return self._builds[path]
 
     def own_offsets(self, image: Image) -> list[int]:
-        """Return the offsets that were sampled, in order."""
-        merged = Histogram()
-        for one in self._series.get(image, ()):
-            merged.add(one.histogram, with_stacks=False)
+        """Return the offsets that were sampled, in order, perhaps also by other ranks."""
+        merged, listed = Histogram(), self._series.get(image, ())
+        for one in listed:
+            if not one.histogram.shared:
+                merged.add(one.histogram, with_stacks=False)
+        for _, tree in trees_of(one for one in listed if one.histogram.shared):
+            merged.add(Histogram(tree.innermost()))
         return list(map(itemgetter(0), merged.items()))
 
     def stack_offsets(self, image: Image) -> list[int]:

@@ -9,6 +9,9 @@ from opcore.model.varint cimport MAX_VARINT_BYTES, get_varint, put_varint
 
 from opcore.model.paths import by_sampled_offset, copy_stacks
 
+cdef enum:
+    MAX_PARTS = 32
+
 ctypedef struct Row:
     uint64_t offset
     uint64_t samples
@@ -61,6 +64,10 @@ cdef uint64_t sum_column(bytes column, size_t count) except? 0:
     return total
 
 
+def packed_parts(list parts):
+    return ((tree, by_stack.packed()) for tree, by_stack in parts)
+
+
 cdef class Histogram:
     # Stored rows stay in their columns, at a tenth of the size: a report holds a month of them.
     cdef tuple columns
@@ -69,9 +76,9 @@ cdef class Histogram:
     cdef readonly uint64_t samples
     cdef readonly uint64_t events
     cdef Stacks own_stacks
-    # Further samples, as counts by the stacks of a tree that other histograms share.
-    cdef Stacks tree
-    cdef Histogram by_stack
+    # Further samples, or None: pairs of a shared tree and counts by its stacks. It is far quicker
+    # to add many at once.
+    cdef list parts
     cdef public dict names
 
     def __init__(self, rows=()):
@@ -132,20 +139,23 @@ cdef class Histogram:
     @staticmethod
     def sharing(Stacks tree not None, Histogram by_stack not None):
         cdef Histogram histogram = Histogram.__new__(Histogram)
-        histogram.tree, histogram.by_stack = tree, by_stack
+        histogram.parts = [(tree, by_stack)]
         histogram.samples, histogram.events = by_stack.samples, by_stack.events
         return histogram
 
     cdef bint is_shared(self) noexcept:
-        return self.tree is not None and self.count == 0 and self.own_stacks is None
+        return (
+            self.parts is not None and len(self.parts) == 1
+            and self.count == 0 and self.own_stacks is None
+        )
 
     @property
     def shared(self):
-        return (self.tree, self.by_stack) if self.is_shared() else None
+        return self.parts[0] if self.is_shared() else None
 
     @property
     def stack_tree(self):
-        return self.tree if self.is_shared() else self.stacks
+        return self.parts[0][0] if self.is_shared() else self.stacks
 
     @property
     def stacks(self):
@@ -153,7 +163,7 @@ cdef class Histogram:
             self.unshare()
             return self.own_stacks
         stacks = Stacks()
-        copy_stacks(self.tree, self.by_stack.packed(), stacks)
+        copy_stacks(packed_parts(self.parts), stacks)
         return stacks
 
     @stacks.setter
@@ -163,14 +173,28 @@ cdef class Histogram:
 
     cdef int unshare(self) except -1:
         """Move the samples that lie in a shared tree into its own rows and stacks."""
-        if self.tree is None:
+        if self.parts is None:
             return 0
-        tree, counts = self.tree, self.by_stack.packed()
-        self.tree = self.by_stack = None
+        parts, self.parts = self.parts, None
         if self.own_stacks is None:
             self.own_stacks = Stacks()
-        copy_stacks(tree, counts, self.own_stacks)
-        self.add(Histogram.from_packed(by_sampled_offset(tree, counts)))
+        sums = copy_stacks(packed_parts(parts), self.own_stacks)
+        self.add(Histogram.from_packed(by_sampled_offset(self.own_stacks, sums, are_nodes=True)))
+        return 0
+
+    cdef int add_part(self, Stacks tree, Histogram by_stack) except -1:
+        if self.parts is not None and len(self.parts) == MAX_PARTS:
+            self.unshare()
+        self.samples += by_stack.samples
+        self.events += by_stack.events
+        self.parts = self.parts or []
+        if self.parts and self.parts[len(self.parts) - 1][0] is tree:
+            # Another histogram may have the same counts, so they are not changed in place.
+            both = Histogram()
+            both.add(self.parts.pop()[1])
+            both.add(by_stack)
+            by_stack = both
+        self.parts.append((tree, by_stack))
         return 0
 
     def packed(self):
@@ -179,7 +203,7 @@ cdef class Histogram:
 
     def in_stored_form(self):
         if self.is_shared():
-            return Histogram.sharing(self.tree, self.by_stack.in_stored_form())
+            return Histogram.sharing(self.parts[0][0], self.parts[0][1].in_stored_form())
         offsets, samples, events, period = self.encode()
         cdef Histogram copy = Histogram.decode(offsets, samples, events, period or 0)
         copy.own_stacks = self.own_stacks
@@ -207,7 +231,7 @@ cdef class Histogram:
     cdef Histogram with_rows(self):
         """Return itself if its rows are decoded, and otherwise a decoded copy of its counts."""
         if self.is_shared():
-            return Histogram.from_packed(by_sampled_offset(self.tree, self.by_stack.packed()))
+            return Histogram.from_packed(by_sampled_offset(*next(packed_parts(self.parts))))
         self.unshare()
         if self.columns is None:
             return self
@@ -244,16 +268,7 @@ cdef class Histogram:
 
     def add(self, Histogram other not None, *, bint with_stacks=True):
         if with_stacks and other.is_shared():
-            if self.tree is not other.tree:
-                self.unshare()
-                self.tree, self.by_stack = other.tree, other.by_stack
-            else:  # Another histogram may have the same counts, so they are not changed in place.
-                both = Histogram()
-                both.add(self.by_stack)
-                both.add(other.by_stack)
-                self.by_stack = both
-            self.samples += other.samples
-            self.events += other.events
+            self.add_part(other.parts[0][0], other.parts[0][1])
             return
         self.unshare()
         if with_stacks and other.stacks is not None:
@@ -304,7 +319,7 @@ cdef class Histogram:
         ]
 
     def __len__(self):
-        return self.count if self.tree is None else self.with_rows().count
+        return self.count if self.parts is None else self.with_rows().count
 
     def __eq__(self, other):
         return (

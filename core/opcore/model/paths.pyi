@@ -1,13 +1,15 @@
+from collections.abc import Iterable
+
 from opcore.model.stacks import Stacks
 
 def counts_of(stacks: Stacks) -> bytes:
     """Return the counts of all stacks. A stack's number is its place in the order of the nodes."""
 
-def by_sampled_offset(tree: Stacks, counts: bytes) -> bytes:
+def by_sampled_offset(tree: Stacks, counts: bytes, *, are_nodes: bool = False) -> bytes:
     """Return the same rows, each with its stack's innermost offset."""
 
-def copy_stacks(tree: Stacks, counts: bytes, target: Stacks) -> bytes:
-    """Add stacks to the target with these counts. Return the rows, each with its node there."""
+def copy_stacks(parts: Iterable[tuple[Stacks, bytes]], target: Stacks) -> bytes:
+    """Add some trees' stacks to the target, with these counts. Return the sums by its nodes."""
 
 def number_stacks(tree: Stacks) -> tuple[bytes, bytes]:
     """Set each stack's counts to 1, and return what `grouped` needs to turn nodes into numbers."""

@@ -39,15 +39,20 @@ def counts_of(Stacks stacks not None):
     return bytes(packed)
 
 
-def by_sampled_offset(Stacks tree not None, bytes counts not None):
+def by_sampled_offset(Stacks tree not None, bytes counts not None, *, bint are_nodes=False):
     cdef bytearray packed = bytearray(counts)
     cdef Row *row
+    cdef uint64_t node
     for row in rows_in(packed)[:count_of(packed)]:
-        row.offset = tree.frames[tree.links[end_numbered(tree, row.offset).node].frame].offset
+        node = row.offset if are_nodes else <uint64_t>end_numbered(tree, row.offset).node
+        if node >= tree.count:
+            raise ValueError("the tree has no such node")
+        row.offset = tree.frames[tree.links[node].frame].offset
     return bytes(packed)
 
 
-def copy_stacks(Stacks tree not None, bytes counts not None, Stacks target not None):
+cdef bytearray copy_frames(Stacks tree, bytes counts, Stacks target):
+    """Give the target the nodes of these stacks. Return the rows, each with its node there."""
     cdef bytearray packed = bytearray(counts)
     # For each node, frame and image, one more than its number in the target. Then a path.
     cdef int32_t *places = <int32_t *>zeroed(
@@ -79,10 +84,28 @@ def copy_stacks(Stacks tree not None, bytes counts not None, Stacks target not N
                 place = target.intern(place, frames[number] - 1)
                 places[path[depth]] = place + 1
             row.offset = place
-            target.add_counts(place, row.samples, row.events)
     finally:
         free(places)
-    return bytes(packed)
+    return packed
+
+
+def copy_stacks(parts, Stacks target not None):
+    cdef bytearray sums = bytearray(), placed
+    cdef size_t node, count = 0
+    cdef Row *row
+    for tree, counts in parts:
+        placed = copy_frames(<Stacks?>tree, <bytes?>counts, target)
+        sums.extend(bytes(target.count * sizeof(Row) - len(sums)))
+        for row in rows_in(placed)[:count_of(placed)]:
+            rows_in(sums)[row.offset].samples += row.samples
+            rows_in(sums)[row.offset].events += row.events
+    for node in range(count_of(sums)):
+        row = &rows_in(sums)[node]
+        if row.samples or row.events:
+            target.add_counts(node, row.samples, row.events)
+            rows_in(sums)[count] = Row(node, row.samples, row.events)
+            count += 1
+    return bytes(sums[:count * sizeof(Row)])
 
 
 def number_stacks(Stacks tree not None):

@@ -46,7 +46,7 @@ class SharedTree:
         return 2 * len(self._tree) + self._counts // _COUNTS_A_ROW
 
     def add(self, key: Key, tree: Stacks, counts: bytes) -> None:
-        total = Histogram.from_packed(paths.copy_stacks(tree, counts, self._tree))
+        total = Histogram.from_packed(paths.copy_stacks([(tree, counts)], self._tree))
         if before := self._by_node.get(key):
             total.add(before)
         self._counts += len(total) - len(before or ())
