@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import re
+import shutil
 import subprocess
 import time
 from collections import Counter, defaultdict
@@ -28,6 +29,7 @@ from benchmarks.harness import (
     output_of,
     own_cgroup,
     size_of,
+    wall_seconds_of,
 )
 from benchmarks.workloads import TEST_WORKLOADS
 from opcore.model.histogram import Histogram
@@ -70,9 +72,10 @@ def _run(*prefix: object, application: Application) -> None:
     output_of(*prefix, *application.command, cwd=application.folder)
 
 
-def _record(bench: Bench, application: Application, rate_hz: int) -> Path:
+def _record(bench: Bench, application: Application, rate_hz: int, event: str = "cpu-clock") -> Path:
     store = bench.new_folder()
-    options = "--event", "cpu-clock", "--frequency", rate_hz, "--slice", "1h"
+    options = ["--event", event, "--frequency", rate_hz, "--slice", "1h"]
+    options += "--callgraph", "dwarf"
     _run(OPCTL, "record", "--session-dir", store, *options, "--", application=application)
     return store
 
@@ -81,6 +84,7 @@ def _reach(bench: Bench, name: str, application: Application) -> Figure:
     """Count from a cold start, in which the tables are still being built."""
     profile = opctl.load(_record(bench, application, RATE_HZ))
     counters = profile.coverage.counters
+    copied = opctl.load(_record(bench, application, RATE_HZ // 2, "cpu-clock:u"))
     data = bench.new_folder() / "perf.data"
     perf = "perf", "record", "-N", "-e", "cpu-clock", "-F", 49, "--call-graph", "dwarf", "-o", data
     _run(*perf, "--", application=application)
@@ -91,6 +95,7 @@ def _reach(bench: Bench, name: str, application: Application) -> Figure:
         [100 * counters["stacks_whole"] / profile.total],
         99,
         f"of {profile.total:,}; {counters['stacks_without_copy'] / profile.total:.1%} had no copy; "
+        f"without BPF, {copied.coverage.counters['stacks_whole'] / copied.total:.1%}; "
         f"perf has {sum(theirs) / len(theirs):.1%} of {len(theirs):,}",
         higher_is_better=True,
     )
@@ -158,18 +163,19 @@ def _month(bench: Bench) -> Iterator[Figure]:
         for application in (applications.lammps, applications.gromacs)
     ]
     for ranks in (CPUS, 1):
-        sizes = [_hour(bench.new_folder(), recording, ranks) for recording in recordings]
-        months = [24 * (minutes + (DAYS - 1) * merged) / 1e9 for minutes, merged in sizes]
+        hours = [_hour(bench.new_folder(), recording, ranks) for recording in recordings]
+        months = [24 * (minutes + (DAYS - 1) * merged) / 1e9 for minutes, merged, _ in hours]
         yield Figure(
             f"GB for {DAYS} days of {CPUS} busy CPUs in {ranks} ranks, with the shipped config",
             [sum(months) / len(months)],
             1,
-            f"the mean of {months[0]:.2f} for LAMMPS and {months[1]:.2f} for GROMACS",
+            f"the mean of {months[0]:.2f} for LAMMPS and {months[1]:.2f} for GROMACS. "
+            f"The summary of an hour takes {hours[0][2]:.1f} s and {hours[1][2]:.1f} s",
         )
 
 
-def _hour(store: Path, recording: Path, ranks: int) -> tuple[int, int]:
-    """Return the bytes of an hour's samples on the next hour, and on the next day."""
+def _hour(store: Path, recording: Path, ranks: int) -> tuple[int, int, float]:
+    """Return an hour's bytes on the next hour and on the next day, and its summary's seconds."""
     recorded: Counter[Any] = Counter()
     for series in opctl.load(recording).series:
         for stack, (samples, _) in (series.histogram.stacks or Stacks()).counts().items():
@@ -209,9 +215,11 @@ def _hour(store: Path, recording: Path, ranks: int) -> tuple[int, int]:
                     slice_ns = start_ns + minute * MINUTE_NS
                     counts[SeriesKey(os.getuid(), image, slice_ns, MINUTE_NS, key)] = histogram
             writer.commit(counts, {"stored": sum(one.samples for one in counts.values())})
-        maintenance, sizes = Maintenance(root, writer, Images(root), list), []
+        maintenance, sizes, seconds = Maintenance(root, writer, Images(root), list), [], []
+        shutil.copytree(recording / "images", store / "images", dirs_exist_ok=True)
         for age_ns in (2 * HOUR_NS, 2 * DAY_NS):
             for _ in maintenance.run(Settings(), start_ns + age_ns):
                 pass
             sizes.append(size_of(store / "samples"))
-    return sizes[0], sizes[1]
+            seconds.append(wall_seconds_of(OPCTL, "summary", "--session-dir", store, "--job", 1))
+    return sizes[0], sizes[1], seconds[0]

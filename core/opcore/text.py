@@ -104,8 +104,10 @@ def describe_reasons(
     Pass `are_totals_low=False` if the counters also cover samples that the reader is not shown.
     """
     lines: dict[str, list[str]] = {}
+    # That counter is an estimate, and a busy virtual machine always raises it a little.
+    least = sum(counters.get(fate, 0) for fate in ("stored", "filtered", "dropped")) // 100
     for name, (label, meaning) in _REASONS.items():
-        if counters.get(name):
+        if counters.get(name, 0) > (least if name == "lost_to_bpf" else 0):
             meaning = meaning if are_totals_low else meaning.replace("are low", "may be low")
             lines.setdefault(label, []).append(f"{counters[name]:,} {meaning}")
     return [(label, ", ".join(parts)) for label, parts in lines.items()]

@@ -95,9 +95,10 @@ def test_stacks_reach_the_entry_and_shares_agree(cli, scratch, name, record_prop
             assert_alike(row["image"], *counts)
 
 
-def test_time_in_openblas_reaches_hpccs_own_routines(cli, scratch):
+@pytest.mark.parametrize("event", ["cpu-clock", "cpu-clock:u"], ids=["bpf", "copy"])
+def test_time_in_openblas_reaches_hpccs_own_routines(cli, scratch, event):
     environment = using_blas("openblas-pthread") | {"OPENBLAS_NUM_THREADS": "1"}
-    cli("record", "--event", "cpu-clock", "--", *hpcc_in(scratch), cwd=scratch, env=environment)
+    cli("record", "--event", event, "--", *hpcc_in(scratch), cwd=scratch, env=environment)
 
     rows = cli.json("report", "--image", "*/libopenblas*", "--by", "image", "--inclusive")["rows"]
     in_blas = sum(row["samples"] for row in rows)

@@ -8,6 +8,7 @@ from collections import defaultdict
 import pytest
 
 import opctl
+from tests.support.checks import assert_share
 from tests.support.command import OPCTL
 from tests.support.programs import compile_c, run
 from tests.support.readers import folded_stacks, pprof_top
@@ -94,3 +95,18 @@ def test_every_view_agrees_also_for_one_worker(cli, scratch):
         both = cli.session_dir, cli.session_dir
         compared = json.loads(run(OPCTL, "diff", "--inclusive", "--json", *options, *both))
         assert {"main", "plain"} <= {row["symbol"] for row in compared["rows"]}
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_function_that_ends_two_regions_is_charged_to_neither_on_workers(cli, scratch, compiler):
+    program = compile_c(scratch / "tails", "region_tails.c", "-O2", "-fopenmp", compiler=compiler)
+    options = "--event", "cpu-clock", "--separate", "thread"
+    cli("record", *options, "--", program, env=os.environ | {"OMP_WAIT_POLICY": "passive"})
+
+    at_work = {stack: n for stack, n in stacks_of(cli).items() if stack[-1] == "work"}
+    under_first = sum(n for stack, n in at_work.items() if "first" in stack)
+    if any("[unknown callers]" in stack for stack in at_work):
+        assert_share(under_first, sum(at_work.values()), 1 / 5)
+        assert "outer callers are not known" in "".join(cli.json("report", "-l")["warnings"])
+    else:  # The compiler made no tail calls.
+        assert_share(under_first, sum(at_work.values()), 2 / 5)

@@ -185,6 +185,7 @@ def test_shares_agree_with_perf(cli, scratch, spin):
         (["--event", "page-faults:1"], False),
         (["--event", "page-faults:100", "--callgraph", "dwarf"], True),
         (["--buffer-size", "64K"], False),
+        (["--frequency", "20000"], False),
     ],
 )
 def test_stacks_are_the_default_where_they_cost_no_samples(cli, faults, options, has_stacks):

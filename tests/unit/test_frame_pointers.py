@@ -55,6 +55,12 @@ def test_guess_that_leads_nowhere_leaves_no_caller(machine):
     assert walk(machine, JIT + 5, [0, back_to(FRAMELESS), 0xDEAD], 0) == (False, [])
 
 
+def test_guess_that_another_follows_is_kept_where_a_third_is_refused(machine):
+    words = [STACK + 8 * 2, JIT + 0x21, STACK + 8 * 5, JIT + 0x41, JIT + 0x99, 0, back_to(ENTRY)]
+
+    assert walk(machine, JIT + 5, words, 0) == (False, [JIT + 0x20])
+
+
 def test_guess_is_not_made_where_the_stack_is_being_switched(machine):
     assert walk(machine, APP + SWITCHING, [0, back_to(ENTRY)], 0) == (False, [])
 

@@ -4,7 +4,7 @@ from opanalysis.aggregate.aggregation import Aggregation, Sums, Values
 from opanalysis.aggregate.call_tree import NO_PARENT, CallTree, End
 from opanalysis.aggregate.frame_table import FrameTable, Origin
 from opanalysis.aggregate.namesakes import is_folded
-from opanalysis.aggregate.openmp import shown_images
+from opanalysis.aggregate.openmp import shown_images, warnings_on_workers
 from opanalysis.aggregate.symbol_filter import Globs, SymbolFilter, base_names
 from opanalysis.frames import PLACEHOLDERS, TRUNCATED_FRAME, Detail, Frame
 from opanalysis.symbols.demangle import shorten
@@ -32,4 +32,5 @@ __all__ = [
     "is_folded",
     "shorten",
     "shown_images",
+    "warnings_on_workers",
 ]

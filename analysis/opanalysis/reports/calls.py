@@ -11,6 +11,7 @@ from opanalysis.aggregate import (
     Globs,
     SymbolFilter,
     base_names,
+    warnings_on_workers,
 )
 from opanalysis.dataset import Dataset
 from opanalysis.reports.rows import Hidden, Report, Row, Total, identity, warnings_about
@@ -54,10 +55,11 @@ def calls_report(
             hint=nearest(wanted[0], sorted(known)) or "`opctl report -l` lists the functions",
         )
     related = (call for row in rows for relation in RELATIONS for call in row[relation])
+    warnings = warnings_about(profile, (row["image"] for row in (*rows, *related)))
     return context | {
         "why_empty": profile.why_empty,
         "hidden": hidden.by_option(),
-        "warnings": warnings_about(profile, (row["image"] for row in (*rows, *related))),
+        "warnings": warnings + warnings_on_workers(profile),
         "rows": rows,
     }
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from opanalysis.aggregate import Aggregation, SymbolFilter, Values
+from opanalysis.aggregate import Aggregation, SymbolFilter, Values, warnings_on_workers
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import FrameDimension, of_scope
 from opanalysis.reports.rows import Report, Row, RowNames, Total, build_of, warnings_about
@@ -39,6 +39,7 @@ class FlatReport:
         if inclusive is None:  # Without a dimension of frames, it would equal the own cost.
             callers = bool(of_scope(FrameDimension, names)) and has_stacks(profile.series)
         aggregation = Aggregation(profile, names, symbol_filter, inclusive=callers)
+        self._warnings = warnings_on_workers(profile) if callers else []
         self._images: dict[_Label, set[str]] = defaultdict(set)
         self._builds: dict[Image, str | None] = {}
         own: dict[_Label, list[int]] = defaultdict(lambda: [0, 0])
@@ -79,7 +80,7 @@ class FlatReport:
         }
         report = view.apply(report) if view else report
         shown = (path for row in report["rows"] for path in self._images_of(row))
-        return report | {"warnings": warnings_about(profile, shown)}
+        return report | {"warnings": warnings_about(profile, shown) + self._warnings}
 
     def _label(self, image: Image, event: str, values: Values) -> _Label:
         if "image" not in self._names:

@@ -1,6 +1,7 @@
 """The summary of one job or recording, as `opctl summary --json` prints it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,10 +11,11 @@ from opanalysis.hosts import in_order
 from opanalysis.load.job_records import outcome
 from opanalysis.reports.rows import Report, warnings_about
 from opanalysis.series import Series
+from opanalysis.stacks import has_stacks
 from opanalysis.summary import ranks
-from opanalysis.summary.costs import DIMENSIONS
+from opanalysis.summary.costs import DIMENSIONS, Code
 from opanalysis.summary.findings import THRESHOLDS, percent
-from opanalysis.summary.host import MIN_SAMPLES
+from opanalysis.summary.host import MIN_SAMPLES, Host
 from opanalysis.summary.judge import Judge, Judged
 from opanalysis.summary.sums import sum_by_label
 from opanalysis.summary.verdict import Verdict
@@ -143,6 +145,10 @@ def _top_functions(judged: Judged, verdict: Verdict) -> list[dict[str, Any]]:
     ]
 
 
+def _lacks_caller(host: Host, code: Code) -> bool:
+    return code.caller is None and code.category not in host.waiting_categories
+
+
 def _notes(profile: Dataset, judged: Judged, verdict: Verdict) -> Iterator[str]:
     """Yield what the summary cannot know, and why."""
     if verdict.allocation is None:
@@ -166,6 +172,12 @@ def _notes(profile: Dataset, judged: Judged, verdict: Verdict) -> Iterator[str]:
         yield (
             f"{percent(verdict.seconds['unknown'], verdict.used)} of its CPU time has no samples "
             "in known code. They were filtered, lost or expired, or sampling was paused."
+        )
+    ownerless = sum(host.seconds_of(partial(_lacks_caller, host)) for host in judged.hosts)
+    if ownerless > verdict.used / 10 and has_stacks(profile.series):
+        yield (
+            f"{percent(ownerless, verdict.used)} of its CPU time counts for none of its functions: "
+            "the stacks are truncated, or are those of a library's own threads."
         )
     in_mpi = verdict.seconds["mpi"] > THRESHOLDS["communication"] * verdict.used
     causes = {"oversubscribed", "communication", "rank-imbalance", "waiting"}

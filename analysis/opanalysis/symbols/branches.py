@@ -9,11 +9,13 @@ from opanalysis.symbols.namer import Namer
 from opcore.symboltable import Symbol
 
 _X86_BRANCH = re.compile(rb"(?s)[\xe8\xe9](?=(....))")
+_X86_JUMP = re.compile(rb"(?s)(?:\xe9|\x0f[\x80-\x8f])(?=(....))|[\xeb\x70-\x7f](?=(.))")
 _X86_CALL = 0xE8
 _X86_CALL_THROUGH_SLOT = b"\xff\x15"
 _X86_LONGEST_CALL = 6
 # B and BL differ in the top bit alone.
 _ARM64_BRANCH_MASK, _ARM64_BRANCH = 0x7C000000, 0x14000000
+_ARM64_LINKS = 0x80
 
 
 class Call(NamedTuple):
@@ -57,6 +59,21 @@ def branches(namer: Namer, function: Symbol) -> Iterator[tuple[int, int]]:
         for match in _X86_BRANCH.finditer(code):
             end = function.start + match.end(1)
             yield end - 1, end + int.from_bytes(match[1], "little", signed=True)
+
+
+def jump_targets(namer: Namer, function: Symbol) -> set[int] | None:
+    """Return all that a function may jump to, and perhaps more. None without the binary."""
+    code, start = namer.code(function), function.start
+    if code and namer.machine == "EM_AARCH64":
+        branched = _arm64_branches(code, start)
+        return {target for address, target in branched if code[address - start] < _ARM64_LINKS}
+    if code and namer.machine == "EM_X86_64":
+        distances = (
+            (match.end(match.lastindex or 0), match[match.lastindex or 0])
+            for match in _X86_JUMP.finditer(code)
+        )
+        return {start + end + int.from_bytes(raw, "little", signed=True) for end, raw in distances}
+    return None
 
 
 def _arm64_branches(code: bytes, start: int) -> Iterator[tuple[int, int]]:

@@ -3,7 +3,7 @@
 import bisect
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from opanalysis.symbols.debug_sources import DebugSources
@@ -85,11 +85,14 @@ class Namer:
         return None
 
     def symbols_named(self, raw: str) -> list[Symbol]:
-        """Return the functions with this raw name, from a debug file if the image has none."""
+        return self.symbols_matching(raw, raw.__eq__)
+
+    def symbols_matching(self, part: str, is_wanted: Callable[[str], object]) -> list[Symbol]:
+        """Return wanted functions whose raw name has this part, from a debug file if need be."""
 
         def in_table(table: SymbolTable | None) -> list[Symbol]:
-            text = raw.encode(errors="surrogateescape")
-            return [s for s in table.with_name_containing(text) if s.name == raw] if table else []
+            found = table.with_name_containing(os.fsencode(part)) if table else ()
+            return [symbol for symbol in found if is_wanted(symbol.name)]
 
         return in_table(self._table) or in_table(self._sources.debug_symbols)
 

@@ -329,9 +329,9 @@ cdef class StackWalker:
                 callee = NULL
         if outcome == WHOLE and trace.has_callers and trace.depth == trace.max_depth:
             return TOO_DEEP
-        # A wrong guess soon leads to no code, so only a walk that goes far confirms one.
+        # A wrong guess soon leads to no code. So one is confirmed by the next, or by a whole walk.
         if trace.first_guess and outcome != WHOLE and outcome != TOO_DEEP:
-            trace.depth = trace.last_guess if outcome == COPY_ENDED else trace.first_guess
+            trace.depth = trace.first_guess if outcome == BAD_FRAME else trace.last_guess
         return outcome
 
     cdef bint is_waiting(self, const Trace *trace) noexcept nogil:

@@ -14,9 +14,11 @@ _USUAL_MAX_CHAIN = 127
 _LONGEST_CHAIN = 0xFFFF  # perf_event_attr has 16 bits for it.
 _FLAT_SAMPLE_BYTES = 48
 _USUAL_CHAIN_BYTES = 32 * 8
-_MIN_SAMPLES_IN_RING = 4
+_MIN_SAMPLES_IN_RING = 3
 # The drain is woken at half of this, and on a busy machine may wait as long again for a CPU.
 _RING_SECONDS = 0.08
+# The largest ring holds 50 ms of copies at this rate.
+_FASTEST_BY_DEFAULT_HZ = 5000
 # With "fp", this much is copied for the innermost functions, which may have no frame pointer.
 _FRAMELESS_BYTES = 1024
 
@@ -47,15 +49,23 @@ def with_stacks(attributes: Attributes, settings: Settings) -> Attributes:
     return attributes
 
 
-def has_room_for_copies(settings: Settings) -> bool:
-    """Whether "dwarf" would cost no samples. An event of unknown rate may come in bursts."""
+def has_room_for_copies(settings: Settings, locked_bytes: int | None) -> bool:
+    """Whether "dwarf" would cost no samples, given the memory for each CPU's rings, if limited.
+
+    An event of unknown rate may come in bursts.
+    """
     if NATIVE is None:
         return False
-    smallest = smallest_ring(
-        with_stacks(DUMMY, replace(settings, callgraph="dwarf", buffer_size=0))
-    )
+    attributes = with_stacks(DUMMY, replace(settings, callgraph="dwarf", buffer_size=0))
+    smallest = smallest_ring(attributes)
     events = parse_events(settings.event, settings.frequency)
-    return all(event.rate_hz for event in events) and not 0 < settings.buffer_size < smallest
+    rates = [event.rate_hz for event in events] or [settings.frequency]
+    return (
+        all(rate and rate <= _FASTEST_BY_DEFAULT_HZ for rate in rates)
+        and not 0 < settings.buffer_size < smallest
+        # Process records take a ring too.
+        and (locked_bytes is None or (len(rates) + 1) * smallest < locked_bytes)
+    )
 
 
 def sample_bytes(attributes: Attributes) -> int:

@@ -86,7 +86,8 @@ class Recording:
         """Return the settings, adapted to the events, an MPI launch and the size of files."""
         if settings.count:
             raise UsageError("count: `record` only samples", hint="use `opctl stat` to count")
-        if not self._is_callgraph_given and callgraph.has_room_for_copies(settings):
+        locked_bytes = affinity.locked_memory_per_cpu()
+        if not self._is_callgraph_given and callgraph.has_room_for_copies(settings, locked_bytes):
             settings = replace(settings, callgraph="dwarf")
         if self._launch and self._options.get("separate") not in ("none", ["none"]):
             settings = replace(settings, separate=tuple(sorted({*settings.separate, "rank"})))

@@ -23,6 +23,7 @@ from opcore.errors import OpctlError
 from opcore.model.frames import SymbolicFunction
 from opcore.model.images import ANON_IMAGE, Image
 from opcore.store import blocks, journal, samplefile
+from opcore.store.merging import Merger
 from tests.fuzz.mutation import unpacked
 from tests.support.entries import entry_of
 from tests.support.stores import MINUTE, NOON, counts, stacks
@@ -50,10 +51,12 @@ def seeds():
         (library, stacks({((program, 1), (library, 2)): 4, ((library, 2),): 1})),
         (jit, counts(jit, {0x7000: 5}, **process)),
         (program, {}),
+        (library, {a: h for n in range(9) for a, h in stacks(through_python, rank=n).items()}),
     ):
-        by_key = {address.key: histogram for address, histogram in series.items()}
-        data = samplefile.encode_start(image, 1)
-        data += samplefile.encode_counts(1, NOON, MINUTE, by_key) if by_key else b""
+        merger = Merger()
+        for address, histogram in series.items():
+            merger.add(address.key, histogram, {})
+        data = samplefile.encode_start(image, 1) + b"".join(merger.blocks(1, NOON, MINUTE))
         data += samplefile.encode_names(1, (7, 1), {0x7000: "compiled"}) if image == jit else b""
         data += b"".join(journal.encode_entry(entry, 1) for entry in entries)
         found = blocks.scan(data, samplefile.MAGIC, "seed").blocks

@@ -10,6 +10,8 @@ from opcore.model.images import Image
 if TYPE_CHECKING:
     from opanalysis.aggregate.openmp.regions import Regions
 
+_NOTABLE_SHARE = 0.05
+
 _regions: "WeakKeyDictionary[Dataset, Regions]" = WeakKeyDictionary()
 
 
@@ -21,6 +23,17 @@ def regions_of(dataset: Dataset) -> "Regions | None":
         series = dataset.read_all_threads() if dataset.read_all_threads else dataset.series
         _regions[dataset] = Regions(list(filter(passes_openmp, series)), dataset.symbolizer)
     return _regions.get(dataset)
+
+
+def warnings_on_workers(dataset: Dataset) -> list[str]:
+    """Return a warning if so many workers lack their outer callers that inclusive costs are low."""
+    regions = None if dataset.read_all_threads else regions_of(dataset)
+    share = regions.samples_of_unknown_callers / (dataset.total or 1) if regions else 0
+    text = (
+        f"{share:.0%} of the samples are of OpenMP workers whose outer callers are not known, so "
+        "those callers' inclusive cost is too low; --tree shows them under [unknown callers]"
+    )
+    return [text] * (share >= _NOTABLE_SHARE)
 
 
 def shown_images(dataset: Dataset) -> set[Image]:

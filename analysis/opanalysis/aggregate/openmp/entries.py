@@ -82,6 +82,9 @@ class Crossings:
     def frame(self, node: int) -> Frame:
         return self._found[node][2]
 
+    def samples(self, node: int) -> int:
+        return self._found[node][3]
+
     def caller(self, node: int) -> Frame | None:
         return self._found[node][1]
 
@@ -103,13 +106,16 @@ class Entries:
         self.forked: dict[Frame, dict[Hashable, Frame]] = defaultdict(dict)
         self.runtime: dict[Hashable, Counter[Frames]] = defaultdict(Counter)
         self.on_workers: dict[Hashable, tuple[Frames, Frame]] = {}
+        self.worker_samples: Counter[Hashable] = Counter()
         found = Crossings(stacks, symbols)
         self.frames = found.frames
         for node, call, body in found.bodies():
             region = symbols.function(body)
             if not found.is_worker(call):
                 self._add(found, symbols, node, call)
-            elif region not in self.on_workers:
+                continue
+            self.worker_samples[region] += found.samples(node)
+            if region not in self.on_workers:
                 self.on_workers[region] = found.frames(call, node), body
         wanted = {site for sites in self.sites.values() for site in sites}
         for call, site, samples in found.calls():

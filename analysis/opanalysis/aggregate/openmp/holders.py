@@ -4,11 +4,11 @@ A function that ends with a region jumps to the runtime, and so leaves no frame.
 tells it, or else the instruction that called it does.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from opanalysis.aggregate.openmp.chains import Caller
 from opanalysis.aggregate.openmp.runtime import Symbols, holder_name, is_fork
-from opanalysis.symbols.branches import branches, called_from
+from opanalysis.symbols.branches import branches, called_from, jump_targets
 from opcore.model.frames import Frame
 from opcore.model.images import Image
 from opcore.symboltable import Symbol
@@ -56,6 +56,24 @@ def missing_holder(symbols: Symbols, site: Frame, bodies: Collection[Frame]) -> 
         return called
     named = _by_name(symbols, body, name)
     return named if named and not _only_makes_tasks(symbols, named) else called
+
+
+def ends_several_regions(symbols: Symbols, body: Frame, sites: Iterable[Frame]) -> bool:
+    """Whether what the runtime seems to call is a function that several regions may jump to.
+
+    A worker's stack then does not tell its region. Those are sought in the images of the `sites`.
+    """
+    name = symbols.name(body)
+    if not name or holder_name(name) is not None:
+        return False
+    regions = 0
+    for image in {code for code, _ in sites if isinstance(code, Image) and code.kind.is_file}:
+        namer = symbols.namer(image)
+        starts = {one.start for raw in (name, name + _STUB) for one in namer.symbols_named(raw)}
+        for region in namer.symbols_matching(".", lambda raw: holder_name(raw) is not None):
+            targets = jump_targets(namer, region)
+            regions += targets is None or not targets.isdisjoint(starts)
+    return regions > 1
 
 
 def _only_makes_tasks(symbols: Symbols, caller: Caller) -> bool:

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from opanalysis.aggregate.openmp.chains import Caller, Callers, as_callers, shared
 from opanalysis.aggregate.openmp.entries import Crossings, Entries, Entry
-from opanalysis.aggregate.openmp.holders import missing_holder, named_holder
+from opanalysis.aggregate.openmp.holders import ends_several_regions, missing_holder, named_holder
 from opanalysis.aggregate.openmp.runtime import Symbols, holder_name
 from opanalysis.series import Series
 from opanalysis.stacks import is_openmp_runtime, process_of, referenced_images
@@ -48,10 +48,17 @@ class Regions:
             if (holder := missing_holder(self._symbols, site, bodies.values()))
         }
         named: dict[Hashable, Caller | None] = {}
+        ambiguous: dict[Hashable, bool] = {}
         self._callers = {
-            key: _Process(own, self._symbols, self._holders, named).of_workers()
+            key: _Process(own, self._symbols, self._holders, named, ambiguous).of_workers()
             for key, own in entries.items()
         }
+        self.samples_of_unknown_callers = sum(
+            entries[key].worker_samples[region]
+            for key, own in self._callers.items()
+            for region, callers in own.items()
+            if not callers.is_whole
+        )
 
     def frames(self) -> set[Frame]:
         """Return the frames that stacks may gain, which need names like all others."""
@@ -73,7 +80,7 @@ class Regions:
 
 
 class _Process:
-    """Works out the callers that all entries of a region share. `named` is a cache."""
+    """Works out the callers that all entries of a region share. The last two are caches."""
 
     def __init__(
         self,
@@ -81,9 +88,10 @@ class _Process:
         symbols: Symbols,
         holders: dict[Frame, Caller],
         named: dict[Hashable, Caller | None],
+        ambiguous: dict[Hashable, bool],
     ) -> None:
         self._entries, self._symbols = entries, symbols
-        self._holders, self._named = holders, named
+        self._holders, self._named, self._ambiguous = holders, named, ambiguous
         self._shared = partial(shared, function_of=symbols.function)
         self._known: dict[Hashable, Callers | None] = {}
         self._depth = 0
@@ -123,13 +131,21 @@ class _Process:
         chains = list(filter(None, map(self._entered_by, self._entries.within.get(region, ()))))
         if entries:
             callers = self._common_to(entries)
-            if entries.total() < MIN_SAMPLES:
-                # The runtime also seems to call any function to which a region jumps at its end.
-                body = self._entries.on_workers.get(region)
+            # The runtime also seems to call any function to which a region jumps at its end.
+            body = self._entries.on_workers.get(region)
+            if body and self._is_ambiguous(region, body[1]):
+                callers = Callers()
+            elif entries.total() < MIN_SAMPLES:
                 is_outlined = body and holder_name(self._symbols.name(body[1])) is not None
                 callers = Callers(callers.chain[-1:] if is_outlined else ())
             chains.append(callers)
         return reduce(self._shared, chains) if chains else None
+
+    def _is_ambiguous(self, region: Hashable, body: Frame) -> bool:
+        if region not in self._ambiguous:
+            sites = self._entries.sites[region]
+            self._ambiguous[region] = ends_several_regions(self._symbols, body, sites)
+        return self._ambiguous[region]
 
     def _common_to(self, entries: Counter[Entry]) -> Callers:
         truncated = sum(samples for entry, samples in entries.items() if entry.root != WHOLE)

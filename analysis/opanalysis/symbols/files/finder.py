@@ -1,6 +1,7 @@
 """Finds one image's files, takes only what is proven to be its build, and logs why."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -132,7 +133,9 @@ class Finder:
         yield from map(_Attempt, places.by_debuglink(image, identity.debuglink))
         if identity.debuglink:
             for snapshot in self._search_paths.history.snapshots(image):
-                yield _Attempt(f"{snapshot.path}/{DEBUG_FILE}", is_logged=False)
+                # Only a recording has one, and the service's folders are closed to users.
+                if os.path.lexists(path := f"{snapshot.path}/{DEBUG_FILE}"):
+                    yield _Attempt(path, is_logged=False)
         for tree in places.given_trees():
             yield from self._in_tree(tree, stems)
         yield from self._installed_with_kernels()
