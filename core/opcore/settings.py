@@ -28,7 +28,7 @@ class Settings:
     cpu: tuple[int, ...] = ()
     separate: tuple[str, ...] = ()
     callgraph: str = "none"
-    stack_size: int = 32 * 1024  # A kernel of OpenBLAS takes up to 28K.
+    stack_size: int = 40 * 1024  # The frame of an OpenBLAS kernel takes up to 33K.
     stack_depth: int = 0  # 0 is the kernel's limit.
     buffer_size: int = 0  # 0 is `auto`.
     keep: str = "symbols"
@@ -215,7 +215,7 @@ SETTINGS = {
     ),
     "stack_size": Setting(
         "SIZE",
-        "how much of the stack --callgraph dwarf copies, where BPF cannot walk it (default: 32K)",
+        "how much of the stack --callgraph dwarf copies, where BPF cannot walk it (default: 40K)",
         _within(units.parse_size, "512", "60K"),
         units.format_size,
     ),

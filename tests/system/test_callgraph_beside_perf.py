@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import sys
 from collections import Counter
@@ -98,7 +99,9 @@ def test_stacks_reach_the_entry_and_shares_agree(cli, scratch, name, record_prop
 @pytest.mark.parametrize("event", ["cpu-clock", "cpu-clock:u"], ids=["bpf", "copy"])
 def test_time_in_openblas_reaches_hpccs_own_routines(cli, scratch, event):
     environment = using_blas("openblas-pthread") | {"OPENBLAS_NUM_THREADS": "1"}
-    cli("record", "--event", event, "--", *hpcc_in(scratch), cwd=scratch, env=environment)
+    command, settings = hpcc_in(scratch), scratch / "hpccinf.txt"
+    settings.write_text(re.sub(r"(?m)^\d+( +Ns)", r"2000\1", settings.read_text()))
+    cli("record", "--event", event, "--", *command, cwd=scratch, env=environment)
 
     rows = cli.json("report", "--image", "*/libopenblas*", "--by", "image", "--inclusive")["rows"]
     in_blas = sum(row["samples"] for row in rows)

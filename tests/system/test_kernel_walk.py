@@ -152,7 +152,7 @@ def test_without_bpf_stacks_are_copied(cli, program, scratch):
     forbid = compile_c(scratch / "forbid", "forbid.c", "-DCALL=SYS_bpf")
 
     command = program, SECONDS, "leaf", "large_frame"
-    cli("record", "--event", "cpu-clock", "--", *command, prefix=[forbid, 1])
+    cli("record", "--event", "cpu-clock", "--stack-size", "16K", "--", *command, prefix=[forbid, 1])
 
     stacks = stacks_of(cli)
     count = samples_like(stacks, r"\[truncated\];via_large_frame;leaf")

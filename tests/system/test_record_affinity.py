@@ -52,8 +52,10 @@ def test_a_command_that_moves_to_another_cpu_is_followed(cli, scratch, spin, use
     )
 
     symbols = cli.stored("symbol")
-    assert symbols["hot"] + symbols["cold"] > 0.8 * 1999
-    (warning,) = (text for text in cli.json("report")["warnings"] if "no samples" in text)
+    report = cli.json("report")
+    assert symbols["hot"] + symbols["cold"] > 0.8 * report["events"][0]["frequency"]
+    assert report["accounting"]["lost"] == 0
+    (warning,) = (text for text in report["warnings"] if "no samples" in text)
     assert f"moved to CPU {CPUS[1]}" in warning
     assert warning in result.stderr
 
@@ -69,7 +71,7 @@ def test_no_locked_memory_lowers_the_rate_of_stacks_and_loses_nothing(
 
     report = cli.json("report")
     (event,) = report["events"]
-    assert event["frequency"] == 1999 if options else 100 < event["frequency"] < 1999
+    assert event["frequency"] == 1999 if options else 50 < event["frequency"] < 1999
     assert ("`ulimit -l`" in event["note"]) == (not options)
     assert report["accounting"]["lost"] == 0
     assert cli.stored("symbol")["hot"] > 0.5 * event["frequency"]

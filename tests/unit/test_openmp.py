@@ -11,16 +11,18 @@ from opcore.model.stacks import TRUNCATED
 from tests.support.graphs import joined, named_stacks, places
 from tests.support.stores import writing
 
+TASK = "f._omp_fn.2"
 FUNCTIONS = {
-    "/opt/app": ["main", "a", "b", "step", "f", "f._omp_fn.0", "f._omp_fn.1", "work", "task"],
+    "/opt/app": ["main", "a", "b", "step", "f", "f._omp_fn.0", "f._omp_fn.1", "work", TASK],
     "/opt/libsolver.so": ["g", "g._omp_fn.0", ".omp_outlined."],
     "/lib/libc.so.6": ["start", "clone", "sched_yield"],
     "/lib/libgomp.so.1": ["GOMP_parallel", "GOMP_taskwait", "thread_start", "wait"],
     "/lib/libhdf5.so": ["H5Dwrite"],
 }
-SHORT = {"region": "f._omp_fn.0", "inner": "f._omp_fn.1", "fork": "GOMP_parallel"}
+SHORT = {"region": "f._omp_fn.0", "inner": "f._omp_fn.1", "fork": "GOMP_parallel", "task": TASK}
 LABELS = {"f [OpenMP region 0]": "region", "f [OpenMP region 1]": "inner", "GOMP_parallel": "fork"}
 LABELS |= {"[unknown callers]": "?", "g [OpenMP region 0]": "g._omp_fn.0"}
+LABELS |= {"f [OpenMP region 2]": "task"}
 WORKER = "clone thread_start"
 
 

@@ -17,6 +17,7 @@ from opcore.store.expansion import ExpansionBudget
 from opcore.store.merging import Merger
 from opcore.store.samplefile import SampleFile
 from opctld.maintenance.tiers import DAY_NS, HOUR_NS
+from tests.support.command import Opctl
 from tests.support.maintenance import maintain, maintained, sample_file, sound
 from tests.support.stores import MINUTE, NOON, stacks
 
@@ -31,9 +32,8 @@ def drawn(seed, count=60, **key):
     for root in (WHOLE, TRUNCATED):
         counted = Counter()
         for _ in range(count):
-            callers = [
-                (rng.choice([APP, LIBRARY]), rng.randrange(2)) for _ in range(rng.randrange(4))
-            ]
+            images = rng.choices([APP, LIBRARY], k=rng.randrange(4))
+            callers = [(image, rng.randrange(2)) for image in images]
             python = [(SCRIPT, 7), (APP, 5)] * rng.randrange(2)
             counted[(APP, 9), *python, *callers, (LIBRARY, rng.randrange(4))] += 1
         period = rng.choice([1000, 1000, 3])
@@ -165,25 +165,18 @@ def test_reports_and_archives_are_as_without_sharing(tmp_path):
     def answers(**source):
         whole, one = opctl.load(**source), opctl.load(**source, rank=3, through="app")
         by_time = opctl.load(**source, by="time,address").rows("time,address")
-        summary = whole.summary()
+        totals = whole.summary()["seconds"], one.report()["stacks"]
         trees = [profile.tree("address")["rows"] for profile in (whole, one)]
-        return (
-            trees,
-            by_time,
-            whole.rows("rank,address"),
-            summary["seconds"],
-            one.report()["stacks"],
-        )
+        return trees, by_time, whole.rows("rank,address"), totals
 
     with maintained(tmp_path / "shared") as shared:
         fill(shared)
     with mock.patch.object(shared_trees, "MIN_SERIES", 99), maintained(tmp_path / "own") as own:
         fill(own)
-    opctl.load(shared.path).archive(tmp_path / "archive.tar.zst")
+    archive = tmp_path / "archive.tar.zst"
+    Opctl(shared.path)("archive", "--no-binaries", "-o", archive)
 
     expected = answers(session_dir=own.path)
     assert answers(session_dir=shared.path) == expected
-    assert answers(archive=tmp_path / "archive.tar.zst") == expected
-    assert all(
-        one.histogram.shared for one in opctl.load(archive=tmp_path / "archive.tar.zst").series
-    )
+    assert answers(archive=archive) == expected
+    assert all(one.histogram.shared for one in opctl.load(archive=archive).series)

@@ -50,10 +50,9 @@ class BpfUnwinder:
 
     def __init__(self, shared: SharedMaps, attributes: Attributes, events: int, cpus: int) -> None:
         assert attributes.architecture is not None
-        room = min(
-            attributes.stack_bytes + layout.MOST_BESIDE_STACK,
-            _RECORD_BYTES - 8 * attributes.max_chain,
-        )
+        # It also copies the far end of a large frame, so it needs less than the kernel's copy.
+        stack_bytes = attributes.stack_bytes * 2 // 5
+        room = min(stack_bytes + layout.MOST_BESIDE_STACK, _RECORD_BYTES - 8 * attributes.max_chain)
         if room < _LEAST_ROOM:
             raise OSError(errno.E2BIG, "kernel.perf_event_max_stack leaves no room in a sample")
         self.outputs: dict[int, int] = {}
@@ -71,7 +70,7 @@ class BpfUnwinder:
             "IS_ARM64": attributes.architecture == Architecture.ARM64,
             "COLUMN_PLACES": int.from_bytes(column_places(attributes.architecture), "little"),
             "CODE_MASK": code_mask(attributes.architecture),
-            "STACK_BYTES": attributes.stack_bytes,
+            "STACK_BYTES": stack_bytes,
             "ROOM": room,
         }
         for index, name in enumerate(("walk", "finish")):

@@ -17,7 +17,7 @@ _USUAL_CHAIN_BYTES = 32 * 8
 _MIN_SAMPLES_IN_RING = 3
 # The drain is woken at half of this, and on a busy machine may wait as long again for a CPU.
 _RING_SECONDS = 0.08
-# The largest ring holds 50 ms of copies at this rate.
+# The largest ring holds 40 ms of copies at this rate.
 _FASTEST_BY_DEFAULT_HZ = 5000
 # With "fp", this much is copied for the innermost functions, which may have no frame pointer.
 _FRAMELESS_BYTES = 1024

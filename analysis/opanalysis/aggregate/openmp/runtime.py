@@ -17,7 +17,8 @@ from opcore.symboltable import Symbol
 _FORK = re.compile(r"GOMP_parallel|GOMP_teams_reg|gomp_team_end|__kmpc_fork_")
 # How GCC, clang, flang, and Intel's LLVM-based and classic compilers name an outlined function.
 _OUTLINED = re.compile(
-    r"(.*?)\.(?:_omp_fn\.|omp_outlined|\.omp_par|DIR\.OMP\.).*|L_(.+?)_\d+__par_[a-z]+\d+_.*"
+    r"(.*?)\.(?:_omp_fn\.|omp_outlined|omp_task_entry|\.omp_par|DIR\.OMP\.).*"
+    r"|L_(.+?)_\d+__par_[a-z]+\d+_.*"
 )
 
 
