@@ -177,7 +177,7 @@ def test_kernel_frames_lead_on_to_the_users(machine, rcx, offset):
 
 
 def test_registers_of_the_old_program_are_not_looked_up_during_an_exec(machine):
-    machine.drain.kernel.set_program_loader([(TEXT + 0x20, TEXT + 0x40)])
+    machine.drain.kernel.set_dead_ends([(TEXT + 0x20, TEXT + 0x40)])
     extras = chain(KERNEL_CONTEXT, TEXT + 5, TEXT + 0x21) + copy(THROUGH_LIB, pc=APP + 0x300)
     machine.samples[0].write(sample(20, PID, TEXT + 5, mode=KERNEL, extras=extras))
 

@@ -23,7 +23,7 @@ cdef class KernelSpace:
     cdef Files files
     cdef AddressSpace *space
     cdef Ranges idle_loop
-    cdef Ranges program_loader
+    cdef Ranges dead_ends
 
     cdef void put(
         self, Kind kind, const char *name, uint64_t serial, uint64_t time, uint64_t start,

@@ -10,7 +10,7 @@ class KernelSpace:
     def set_idle_loop(self, ranges: Iterable[tuple[int, int]]) -> None:
         """Set the addresses at which a sample of pid 0 means that the CPU was idle."""
 
-    def set_program_loader(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """Set the addresses of the code that runs an exec. Stacks in it get no user frames."""
+    def set_dead_ends(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Set the addresses of the code whose stacks get no user frames, as those would mislead."""
 
     def images_in_use(self) -> set[int]: ...

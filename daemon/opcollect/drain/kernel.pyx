@@ -47,9 +47,9 @@ cdef class KernelSpace:
         with self.lock:
             fill(&self.idle_loop, ranges)
 
-    def set_program_loader(self, ranges):
+    def set_dead_ends(self, ranges):
         with self.lock:
-            fill(&self.program_loader, ranges)
+            fill(&self.dead_ends, ranges)
 
     def images_in_use(self):
         images = set()

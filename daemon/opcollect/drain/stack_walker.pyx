@@ -65,14 +65,14 @@ cdef Outcome follow_kernel(StackWalker self, Trace *trace, Chain chain) noexcept
     return outcome
 
 
-cdef bint is_in_exec(StackWalker self, Chain kernel) noexcept nogil:
-    """Whether the sample was taken during an exec.
+cdef bint meets_dead_end(StackWalker self, Chain kernel) noexcept nogil:
+    """Whether the kernel's stack is cut short, or the sample was taken during an exec.
 
-    The user registers are then the old program's, while the mappings may be the new one's.
+    In an exec the user registers are the old program's, while the mappings may be the new one's.
     """
     cdef size_t index
     for index in range(kernel.count):
-        if holds(&self.kernel.program_loader, kernel.addresses[index]):
+        if holds(&self.kernel.dead_ends, kernel.addresses[index]):
             return True
     return False
 
@@ -290,7 +290,7 @@ cdef class StackWalker:
             if trace.is_at_leaf or body.user.count or body.abi or body.walked != NULL:
                 return NO_INFORMATION
             return WHOLE
-        if is_in_exec(self, body.kernel):
+        if meets_dead_end(self, body.kernel):
             return NO_INFORMATION
         return begin_in_user_code(self, trace, ring, body)
 

@@ -14,8 +14,9 @@ from opcollect.perf import probes, refusals, syscalls
 from opcollect.perf.ring import Ring
 from opcore.errors import OpctlError
 
-# Less than the records of any exec, so that the drain wakes while the new program still runs.
-_RECORDS_WATERMARK = 192
+# Less than any mapping's record. So the drain wakes while a new program still runs, and BPF soon
+# stops using the table of a library that has been replaced.
+_RECORDS_WATERMARK = 96
 
 
 class Target(NamedTuple):

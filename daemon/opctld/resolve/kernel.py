@@ -34,6 +34,8 @@ _IDLE_FUNCTION = re.compile(
 )
 # Two deep, since a walk by frame pointers can miss the innermost caller.
 _LOADER_FUNCTIONS = ("load_elf_binary", "search_binary_handler", "bprm_execve")
+# Each kind is an array, with a thunk for each register.
+_RETPOLINES = b"__x86_indirect_thunk_", b"__x86_indirect_call_thunk_", b"__x86_indirect_jump_thunk_"
 # How long after its unloading a module's last samples may still ask for its symbols.
 _LINGER_NS = 60 * SECOND_NS
 _FOR_EVER = 2**64
@@ -103,7 +105,7 @@ class KernelTracker:
         region = self._add(Image(KERNEL_IMAGE, kallsyms.kernel_build_id()), 0, start, end)
         region.symbols, region.verified_until = kept.compress(symbols.text.to_bytes()), _FOR_EVER
         self._drain.kernel.set_idle_loop(_idle_loop(symbols, start))
-        self._drain.kernel.set_program_loader(_program_loader(symbols, start))
+        self._drain.kernel.set_dead_ends(_dead_ends(symbols, start))
         self._name_modules(symbols)
         self._map_bpf_programs(symbols)
 
@@ -230,13 +232,18 @@ class KernelTracker:
         self._drain.unresolved.resolve(numbers, self._images.number_of(image))
 
 
-def _program_loader(symbols: Kallsyms, start: int) -> list[tuple[int, int]]:
-    return [
-        (start + symbol.start, start + symbol.end)
+def _dead_ends(symbols: Kallsyms, start: int) -> list[tuple[int, int]]:
+    """Return the code of an exec, and the retpolines, at which the kernel's own unwinder stops."""
+    ranges = [
+        (symbol.start, symbol.end)
         for name in _LOADER_FUNCTIONS
         for symbol in symbols.text.with_name_containing(name.encode())
         if symbol.name.partition(".")[0] == name
     ]
+    for kind in _RETPOLINES:
+        if thunks := list(symbols.text.with_name_containing(kind)):
+            ranges.append((min(one.start for one in thunks), max(one.end for one in thunks)))
+    return [(start + first, start + end) for first, end in ranges]
 
 
 def _idle_loop(symbols: Kallsyms, text_start: int) -> list[tuple[int, int]]:
