@@ -133,7 +133,8 @@ def _memory(bench: Bench) -> Figure:
                     time.sleep(0.05)
             if process.returncode:
                 raise RuntimeError(f"{command} has failed")
-        while psutil.Process(pid).children() and client.dump():
+        client.dump()
+        while psutil.Process(pid).children():
             time.sleep(1)
         at_rest = _bytes_of(pid)
     return Figure(

@@ -51,7 +51,7 @@ class BpfUnwinder:
     def __init__(self, shared: SharedMaps, attributes: Attributes, events: int, cpus: int) -> None:
         assert attributes.architecture is not None
         # It also copies the far end of a large frame, so it needs less than the kernel's copy.
-        stack_bytes = attributes.stack_bytes * 2 // 5
+        stack_bytes = attributes.stack_bytes * 3 // 5
         room = min(stack_bytes + layout.MOST_BESIDE_STACK, _RECORD_BYTES - 8 * attributes.max_chain)
         if room < _LEAST_ROOM:
             raise OSError(errno.E2BIG, "kernel.perf_event_max_stack leaves no room in a sample")

@@ -51,7 +51,7 @@ cdef Table validated(content) except *:
 
 @cython.final
 cdef class Tables:
-    def __cinit__(self, Lock lock, size_t max_bytes=64 * 1024**2):
+    def __cinit__(self, Lock lock, size_t max_bytes=56 * 1024**2):
         self.lock, self.max_bytes, self.contents = lock, max_bytes, {}
         self.changing, self.removed = threading.Lock(), {}
 
