@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from opcore.errors import StoreError
 from opcore.model.images import Image
-from opcore.store import job_files, journal, layout, leases, owned
+from opcore.store import job_files, journal, layout, leases, owned, summary
 from opcore.store.bounds import Bounds
 from opcore.store.floor import BelowFloor
 from opcore.store.folder import DISK_BLOCK_BYTES, Folder
@@ -168,6 +168,13 @@ class Pass:
             session.commit_tombstones(tombstones)
         for tombstone in tombstones:
             journal.add_tombstone(index.tombstones, tombstone)
+        # Samples that came after the last survey would expire without any having seen them.
+        owners, referenced = {tombstone.owner for tombstone in tombstones}, summary.References()
+        for owner, files, name in layout.sample_files(folder) if owners else ():
+            if owner in owners:
+                with contextlib.suppress(StoreError), layout.reading(files, name) as reader:
+                    yield from summary.gather_references(reader, referenced)
+        self._state.once_referenced.update(referenced)
 
     def _compact(self, session: Session, folder: Folder) -> Steps[None]:
         index = self.indexes[session]
