@@ -106,6 +106,19 @@ def test_running_program_keeps_its_file_and_pushes_out_nobody_else(store):
     assert maintain(store, NOON + HOUR, max_disk="1M").problem is None
 
 
+def test_pass_is_due_once_the_store_is_full_with_files_that_nothing_refers_to(store):
+    store.needed.append(keep(store, "/running", MB // 2))
+    settings = Settings.parse({"max_disk": "1M"})
+    while not store.maintenance.step(settings):
+        pass
+
+    put(store, "/a", noise(0, 190_000), NOON)
+    while not store.maintenance.step(settings):
+        pass
+
+    assert store.maintenance.status().passes == 2
+
+
 def test_kept_file_that_comes_into_use_during_a_pass_stays(store):
     wanted, unwanted = keep(store, "/wanted", 10), keep(store, "/unwanted", 10)
     store.images.number_of(unwanted)

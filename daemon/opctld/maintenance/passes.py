@@ -34,6 +34,7 @@ class PassState:
     saved_sessions: dict[str, SavedSession] = field(default_factory=dict)
     reserved_bytes: int = 0
     once_referenced: set[str] = field(default_factory=set)
+    given_up: set[str] = field(default_factory=set)
 
 
 class Pass:
@@ -57,7 +58,7 @@ class Pass:
         self.indexes: dict[Session, JournalIndex] = {}
         self.survey: Survey | None = None
         self.problems: list[str] = []
-        self.awaits_programs = self.lacks_room = False
+        self.awaits_programs = self.has_given_up_files = self.lacks_room = False
         self.growth = 0
         self.headroom: int | None = None
 
@@ -88,6 +89,8 @@ class Pass:
         if bounds.max_disk:
             charges = expiry.Charges(survey)
             room = self._room_for_history(survey, charges) - charges.total
+            if survey.total <= bounds.max_disk:  # Files that nothing refers to yet take room too.
+                room = min(room, bounds.max_disk - survey.total)
             self.headroom = max(room, bounds.max_disk // 100)
         if 0 < bounds.max_disk < survey.total:
             self.awaits_programs = bool(survey.unreferenced())
@@ -215,6 +218,8 @@ class Pass:
                 digests.add(digest)
                 excess -= survey.kept[digest]
         self._images.stop_referencing(digests)
+        self.has_given_up_files = not digests <= self._state.given_up
+        self._state.given_up = digests
 
     def _hold_reserve(self, survey: Survey) -> None:
         size = reserve.size_for(survey.largest, self._bounds.max_disk)

@@ -164,7 +164,8 @@ class Maintenance:
             self.rations.update(survey)
         self._status, self._headroom = status, work.headroom
         # The programs whose kept files are in the way may be about to end, or may run for months.
-        self._backoff_seconds = 2 * self._backoff_seconds if work.awaits_programs else 1
+        is_stuck = work.awaits_programs and not work.has_given_up_files
+        self._backoff_seconds = 2 * self._backoff_seconds if is_stuck else 1
         if work.awaits_programs:
             self._backoff_seconds = wait_seconds = min(wait_seconds, self._backoff_seconds)
         self._due_at = time.monotonic() + wait_seconds
