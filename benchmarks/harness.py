@@ -79,6 +79,8 @@ def own_cgroup() -> Iterator[Cgroup]:
     try:
         yield Cgroup(path)
     finally:
+        while (path / "cgroup.procs").read_text():  # Open MPI's daemon outlives its program.
+            time.sleep(0.1)
         path.rmdir()
 
 
