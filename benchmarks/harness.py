@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,13 +101,13 @@ def pss_while(client: opctl.Client, command: list[str]) -> list[int]:
     return readings
 
 
-def wait_for_tables(client: opctl.Client) -> None:
-    """Wait until the kernel has walked a good many stacks alone."""
+def wait_for_tables(client: opctl.Client, work: Callable[[], object]) -> None:
+    """Have some work done until the kernel has walked a good many stacks alone."""
     deadline = time.monotonic() + 60
     while client.status()["reasons"].get("stacks_without_copy", 0) < 1000:
         if time.monotonic() > deadline:
             raise RuntimeError("the kernel walks no stacks: has it refused BPF?")
-        time.sleep(0.1)
+        work()
 
 
 def output_of(*command: object, **options: Any) -> str:

@@ -72,7 +72,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         bench.daemon(image=hpl.HPCC, **counting) as counter,
     ):
         conditions = {"floor": discarding}
-        wait_for_tables(walker)
+        wait_for_tables(walker, solver.pace)
         for name, client in (("stacks", walker), ("sampling", sampler), ("counting", counter)):
             client.stop()
             pin_daemon(client, WORKLOAD_CPU)

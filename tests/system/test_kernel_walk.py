@@ -98,6 +98,16 @@ def test_fortran_with_megabyte_frames(sampling, cgroup, scratch):
     assert whole == samples_like(stacks, r".*kernels::smooth") > 400
 
 
+def test_program_that_ran_before_the_daemon_is_walked_without_a_copy(cli, cgroup, program):
+    with waiting(*inside(cgroup, program, SECONDS, "wait")) as process:
+        cli.start("--cgroup", cgroup, "--callgraph", "dwarf", "--frequency", RATE)
+        warm_up(cli, process, "leaf")
+        process.step("huge_frame")
+        cli("dump")
+
+    assert samples_like(stacks_of(cli), EXPECTED["huge_frame"]) > 0.8 * RATE * SECONDS
+
+
 def test_table_of_an_unloaded_library_is_not_applied_to_its_successor(sampling, cgroup, scratch):
     first = compile_plugin(scratch / "first.so", "in_first")
     second = compile_plugin(scratch / "second.so", "in_second", "-O0")

@@ -124,7 +124,7 @@ cdef class Unwinder:
         self.lock, self.files, self.processes = lock, files, processes
         self.tables = Tables(lock)
         self.walker = StackWalker(kernel, unresolved, self.tables)
-        self.max_parked_bytes = 32 * 1024**2
+        self.max_parked_bytes = 64 * 1024**2
 
     def __dealloc__(self):
         cdef Parked *parked
