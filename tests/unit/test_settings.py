@@ -25,7 +25,7 @@ def test_shipped_config_documents_every_setting_with_its_default():
 def test_shipped_config_leaves_the_hardware_counters_to_users_and_records_ranks_and_stacks():
     assert read_config(str(SHIPPED)) == {
         "event": ["cpu-clock"],
-        "frequency": 99,
+        "frequency": 43,
         "separate": ["rank"],
         "callgraph": "dwarf",
     }
