@@ -86,7 +86,7 @@ def test_operf_samples_all_of_a_pid_namespace_until_interrupted(old, cli, scratc
 def test_stack_depth_truncates_frame_pointer_chains(cli, faults):
     cli("record", "--callgraph=fp", "--stack-depth=3", "--", faults)
 
-    stacks = cli("export", "--format=folded", "-o", "-").splitlines()
+    stacks = cli("export", "--format=folded", "--no-inline", "-o", "-").splitlines()
     # Besides the frames, a line has its program and the mark of truncation.
     assert max(line.count(";") + 1 for line in stacks) in (4, 5)
     assert "too deep" in cli("report")

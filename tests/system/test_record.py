@@ -151,7 +151,8 @@ def test_without_root(cli, scratch, spin):
         assert_refused(result, 1, "perf_event_paranoid")
         return
     assert result.returncode == 3, result.stderr
-    assert cli.stored("user,app,symbol")[str(ALICE), str(spin), "hot"] > 500
+    rate = cli.json("report")["events"][0]["frequency"]  # It goes by the user's locked memory.
+    assert cli.stored("user,app,symbol")[str(ALICE), str(spin), "hot"] > rate / 4
     (event,) = cli.json("report")["events"]
     assert event["name"] == ("cpu-clock:u" if paranoid >= 2 else "cpu-clock")
     assert ("perf_event_paranoid" in (event["note"] or "")) == (paranoid >= 2)

@@ -234,8 +234,7 @@ def test_a_job_scripts_limits_cost_no_names(cli, scratch, spin, unused_uid, limi
     result = attempt(*before, *RECORD, spin, 0.2)
 
     assert result.returncode == 0, result.stderr
-    rate = cli.json("report")["events"][0]["frequency"]
-    assert rate == 1999 or limits == ["--memlock=0"]  # That leaves little room for stacks.
+    rate = cli.json("report")["events"][0]["frequency"]  # It goes by the user's locked memory.
     assert cli.stored("symbol")["hot"] > 150 * rate / 1999
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from opcore.model.histogram import Histogram
 from opcore.model.keys import Key
-from opcore.store import samplefile
+from opcore.store import samplefile, shared_trees
 from opcore.store.shared_trees import SharedTree, counts_by_stack, group_of
 
 # What a series costs in memory, beside its rows.
@@ -20,7 +20,8 @@ class Merger:
 
     def __init__(self, *, shares_trees: bool = True) -> None:
         self._shares_trees = shares_trees
-        self._trees: dict[Key, SharedTree] = defaultdict(SharedTree)
+        self._trees: dict[Key, SharedTree] = {}
+        self._candidates: dict[Key, set[Key]] = defaultdict(set)
         self.layers: list[dict[Key, Histogram]] = []
         self.rows = 0
         # For each layer and series, the name of every address; None while it has none.
@@ -31,13 +32,30 @@ class Merger:
             self._add_to_layers(key, histogram, names)
 
     def _add_to_tree(self, key: Key, histogram: Histogram, names: dict[int, str]) -> bool:
-        if names or not (self._shares_trees and (by_stack := counts_by_stack(histogram))):
+        if names or not (self._shares_trees and histogram.stack_tree):
             return False
-        tree = self._trees[group_of(key)]
+        group = group_of(key)
+        if group not in self._trees:
+            self._candidates[group].add(key)
+            if len(self._candidates[group]) < shared_trees.MIN_SERIES and not histogram.shared:
+                return False
+            self._begin_tree(group)
+        if not (by_stack := counts_by_stack(histogram)):
+            return False
+        tree = self._trees[group]
         self.rows -= tree.rows + _ROWS_A_SERIES * len(tree)
         tree.add(key, *by_stack)
         self.rows += tree.rows + _ROWS_A_SERIES * len(tree)
         return True
+
+    def _begin_tree(self, group: Key) -> None:
+        """Give a group its tree, and move in the series that came while they were too few."""
+        self._trees[group] = SharedTree()
+        first = self.layers[0] if self.layers else {}
+        waiting = self._candidates.pop(group)
+        for key in [key for key in first if key in waiting and (0, key) not in self._names]:
+            if self._add_to_tree(key, first[key], {}):
+                self.rows -= _rows_of(first.pop(key))
 
     def _add_to_layers(self, key: Key, histogram: Histogram, names: dict[int, str]) -> None:
         depth = 0
@@ -75,7 +93,7 @@ class Merger:
         for (depth, key), names in self._names.items():
             given = {offset: name for offset, name in names.items() if name is not None}
             self.layers[depth][key].names = given
-        for layer in self.layers:
+        for layer in filter(None, self.layers):
             yield samplefile.encode_counts(sequence, start_ns, duration_ns, layer)
 
     def _fit(

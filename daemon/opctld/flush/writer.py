@@ -18,7 +18,6 @@ from opcore.store import blocks, journal, layout, samplefile
 from opcore.store.entries import Entry, Flush, Off, On, Open, Tombstone
 from opcore.store.folder import Folder, store_errors
 from opcore.store.merging import Merger
-from opcore.store.shared_trees import MIN_SERIES
 from opcore.text import printable
 from opctld.flush import recovery
 from opctld.flush.appends import Appends, FileEnd, Undo
@@ -237,7 +236,7 @@ def encode_blocks(counts: Counts, names: JitNamesByOwner, sequence: int) -> _Blo
         slices[series_key[:4]][series_key.key] = histogram
     encoded: _Blocks = defaultdict(lambda: defaultdict(bytes))
     for (owner, image, start_ns, duration_ns), series in slices.items():
-        merger = Merger(shares_trees=len(series) >= MIN_SERIES)
+        merger = Merger()
         for key, histogram in series.items():
             merger.take(key, histogram, {})
         encoded[owner][image] += b"".join(merger.blocks(sequence, start_ns, duration_ns))
