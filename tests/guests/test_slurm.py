@@ -19,7 +19,6 @@ PACKAGES = "iproute2", "munge", "slurm-client", "slurmctld", "slurmd"
 PROGRAMS = [f"/usr/local/bin/{name}" for name in ("brief", "solver", "other")]
 # The filter spares the emulated CPU from reading every binary that Slurm and Python run.
 SETTINGS = [
-    "frequency = 99",
     'image = ["/usr/local/*"]',
     'dependents = "none"',
 ]
@@ -81,6 +80,7 @@ def node(request, booted_with_systemd, package, share):
             printf '%s\\n' {" ".join(SLURM_CONF.split())} >/etc/slurm/slurm.conf
             # Python starts slowly under emulation.
             echo PATIENCE=100 >/etc/opctl/slurm/environment
+            sed -i 's/^frequency = .*/frequency = 99/' /etc/opctl/opctl.toml
             printf '%s\\n' {shlex.join(SETTINGS)} >>/etc/opctl/opctl.toml
             # A test holds the daemon still.
             mkdir /etc/systemd/system/opctld.service.d
