@@ -291,8 +291,7 @@ SECTION(".walk") int walk(void *context)
  * a large array that was never written, comes as zeros, unless nothing follows it. */
 INLINE void copy_part(Scratch *scratch, CopiedPart *part, uint64_t at, uint64_t size)
 {
-    uint64_t below = at % PAGE_BYTES < RED_ZONE_BYTES ? at % PAGE_BYTES : RED_ZONE_BYTES;
-    uint64_t address = (at - below) & ~7;
+    uint64_t address = (at - RED_ZONE_BYTES) & ~7;
     *part = (CopiedPart){address, scratch->used, 0};
 #pragma nounroll
     for (uint64_t page = 0; page <= size / PAGE_BYTES; page++) {
