@@ -30,10 +30,13 @@ def build(folder, source, *flags, compiler="cc"):
 
 
 def summary_of(cli, *command, cpus=2, callgraph="none", **options):
-    """Record with a priority that keeps the recorder from taking its CPUs."""
-    pinned = "taskset", "-c", ",".join(map(str, CPUS[:cpus]))
+    """Record at a priority that keeps others off its CPUs.
+
+    The recorder has it too. In a CPU cgroup, the command would otherwise starve it.
+    """
+    pinned = "nice", "-n", "-20", "taskset", "-c", ",".join(map(str, CPUS[:cpus]))
     settings = "--event", "cpu-clock", "--frequency", 999, "--callgraph", callgraph
-    cli("record", *settings, "--", "nice", "-n", -20, *command, prefix=pinned, **options)
+    cli("record", *settings, "--", *command, prefix=pinned, **options)
     summary = cli.json("summary")
     assert sum(summary["seconds"].values()) == pytest.approx(cpus * summary["elapsed_seconds"])
     return summary
