@@ -45,7 +45,8 @@ class Dataset:
     """What every report, export and archive reads. `warnings` grows as images are named.
 
     A comparison sets `labels`, by the path of each image. Where the selection picks threads or
-    CPUs, `read_all_threads` reads the series that it would have without that.
+    CPUs, `read_all_threads` reads the series that it would have without that. One that
+    `is_native` is shown without Python's frames.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Dataset:
         self.why_empty = None if series else why_empty
         self.labels: Mapping[str, Labels] = {}
         self.read_all_threads: Callable[[], list[Series]] | None = None
+        self.is_native = False
         self._events = events
         self._fields = fields
 

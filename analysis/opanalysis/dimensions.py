@@ -100,7 +100,7 @@ DIMENSIONS: dict[str, Dimension] = {
         named_by="thread_name"
     ),
     "cpu": _column("cpu", int, _separately("cpu")),
-    "app": _column("app"),
+    "app": SeriesDimension(lambda series: series.key.application, ("app", "script")),
     "image": FrameDimension(lambda frame: frame.image, Detail.IMAGE),
     "event": _column("event"),
     "symbol": FrameDimension(lambda frame: frame.function),

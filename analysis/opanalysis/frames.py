@@ -3,7 +3,7 @@
 import enum
 from typing import NamedTuple
 
-from opcore.model.images import ImageKind, kind_of
+from opcore.model.images import SOURCE_BUILD, ImageKind, kind_of
 
 _UNKNOWN_LINE = "??:0"
 
@@ -45,7 +45,8 @@ class Frame(NamedTuple):
 
     @property
     def kind(self) -> ImageKind:
-        return kind_of(self.image)
+        is_source = self.build and self.build.startswith(SOURCE_BUILD)
+        return ImageKind.SOURCE if is_source else kind_of(self.image)
 
 
 # Stands in for the outer frames of a stack that ended early.

@@ -70,6 +70,8 @@ def read_dataset(
     only_slept = is_empty and "job" in selection.values and any(one.job for one in records)
     examples = [] if only_slept else list(result.distinct_keys.values())
     selected = selection.narrow(result.aggregated.series(), examples, recorded)
+    if selection.is_native:
+        selected = [one._replace(key=one.key._replace(script=None)) for one in selected]
     symbolizer.note_kernels(coverage.spans)
     symbolizer.add_samples(selected, [store for store, _ in coverage.journals], coverage.images)
     # An event of another time, or of another job's session, does not belong in the header.
@@ -84,6 +86,7 @@ def read_dataset(
         "" if selected else _why_empty(result),
         request.dimensions,
     )
+    dataset.is_native = selection.is_native
     if selection.values.keys() & _WITHIN_A_PROCESS:
         read = functools.partial(_read_all_threads, request, coverage.sources, scheduler)
         dataset.read_all_threads = functools.cache(read)

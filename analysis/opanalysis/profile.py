@@ -136,6 +136,7 @@ def load(
     archive: Paths = None,
     session: Words = None,
     image: Paths = None,
+    app: Paths = None,
     through: Paths = None,
     event: Words = None,
     since: Time = None,
@@ -149,6 +150,7 @@ def load(
     cpu: Words = None,
     rank: Words = None,
     thread: Words = None,
+    native: bool = False,
     image_path: Paths = None,
     debug_file: Paths = None,
     debug_dir: Paths = None,
@@ -164,6 +166,7 @@ def load(
     """
     selection = Selection.of(
         image=image,
+        app=app,
         through=through,
         event=event,
         since=since,
@@ -177,6 +180,7 @@ def load(
         cpu=cpu,
         rank=rank,
         thread=thread,
+        native=native,
     )
     warnings = Warnings()
     search = Search.of(image_path, debug_file, debug_dir, root, vmlinux, guest_kallsyms)

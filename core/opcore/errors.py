@@ -49,6 +49,12 @@ class DaemonTimeout(OpctlError):
     code = "timeout"
 
 
+class TooManyConnections(OpctlError):
+    """The daemon has no room for this client just now."""
+
+    code = "crowded"
+
+
 class AccessDenied(OpctlError):
     """The caller may not do this."""
 
@@ -98,6 +104,7 @@ _BY_CODE = {
         UsageError,
         DaemonUnavailable,
         DaemonTimeout,
+        TooManyConnections,
         AccessDenied,
         ProtocolError,
         StoreError,

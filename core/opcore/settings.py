@@ -28,6 +28,7 @@ class Settings:
     cpu: tuple[int, ...] = ()
     separate: tuple[str, ...] = ()
     callgraph: str = "none"
+    python: bool = True
     stack_size: int = 40 * 1024  # The frame of an OpenBLAS kernel takes up to 33K.
     stack_depth: int = 0  # 0 is the kernel's limit.
     buffer_size: int = 0  # 0 is `auto`.
@@ -51,6 +52,10 @@ class Settings:
     def parse(cls, values: Mapping[str, object]) -> "Settings":
         """Check values as people write them, and fill in the defaults."""
         return cls(**{name: parse_value(name, value) for name, value in values.items()})
+
+    @property
+    def has_python_frames(self) -> bool:
+        return self.python and self.callgraph == "dwarf"
 
     def as_written(self) -> dict[str, object]:
         """Return every setting, in a form that `parse` reads back."""
@@ -212,6 +217,13 @@ SETTINGS = {
         "record call stacks: dwarf (for any program; the default of `record` and the shipped "
         "config), fp (frame pointers) or none",
         _one_of("none", "fp", "dwarf"),
+    ),
+    "python": Setting(
+        "",
+        "record each Python script's name and, with --callgraph dwarf, its functions and lines "
+        "(default: on)",
+        _flag,
+        is_flag=True,
     ),
     "stack_size": Setting(
         "SIZE",

@@ -44,6 +44,10 @@ _REASONS = {
     "throttles": ("kernel", "times throttled, so totals are low (lower --frequency)"),
     "corrupt_batches": ("kernel", "batches of records unreadable"),
 }
+WITHOUT_BPF = (
+    "reading them needs BPF, so record as root or on a node where the opctl service runs; "
+    "from Python 3.12, `python -X perf` gives the functions without their lines"
+)
 
 
 def printable(name: str) -> str:

@@ -61,7 +61,7 @@ def serve(
         collector, queries = profiler.collector, Queries(profiler)
         commands = Commands(profiler, queries, listener.getsockname() if listener else None)
         control = ControlThread(profiler, Stagger(root.path))
-        descriptor_server = DescriptorServer(root)
+        descriptor_server = DescriptorServer(root, lambda: profiler.settings.python)
         server = Server(commands, control, descriptor_server, root.group)
         if listener:
             server.listen(listener)

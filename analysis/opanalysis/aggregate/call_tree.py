@@ -131,7 +131,7 @@ class CallTree:
         """Yield the end of each stack, and of each offset that has samples without a stack."""
         table, descend = self.table, self.named.descend
         ends = []
-        if stacks := histogram.stacks:
+        if stacks := histogram.stacks and table.python.shown(histogram.stacks):
             self._add_arcs(stacks)
             ends = self.named.graft(
                 stacks, table.chain, table.placeholder, self._callers(process, stacks)

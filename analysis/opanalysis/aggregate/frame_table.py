@@ -15,10 +15,11 @@ from opanalysis.aggregate.sampled_code import SampledCode
 from opanalysis.aggregate.symbol_filter import SymbolFilter
 from opanalysis.dataset import Dataset
 from opanalysis.frames import TRUNCATED_FRAME, Detail, Frame
+from opanalysis.python_frames import PythonView, warnings_on_missing_frames
 from opanalysis.series import Series
 from opanalysis.symbols.function import Function
 from opanalysis.symbols.namer import Namer
-from opcore.model.frames import SymbolicFunction
+from opcore.model.frames import LEFT_OUT, SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
 
@@ -71,6 +72,9 @@ class FrameTable:
         self._callers = callers
         self.regions = regions_of(dataset) if callers or self._maker.has_functions else None
         self._code = SampledCode(dataset.series, self.regions)
+        self.python = PythonView(dataset.symbolizer, self._code.stores, is_native=dataset.is_native)
+        if self._maker.has_functions and not dataset.is_native:
+            dataset.warnings += warnings_on_missing_frames(dataset.series)
         self._frame_numbers: dict[Frame, int] = {}
         self._chain_numbers: dict[Chain, int] = {}
         self._runs: dict[Image, _Runs] = {}
@@ -129,7 +133,7 @@ class FrameTable:
     def chain(self, code: Image | SymbolicFunction, offset: int) -> Chain:
         """Return the chain of a frame of a stored stack."""
         if isinstance(code, SymbolicFunction):
-            return (self._symbolic(code, offset),)
+            return () if code == LEFT_OUT else (self._symbolic(code, offset),)
         self.resolve(code)
         starts, chains = self._runs[code]
         return self.chains[chains[bisect_right(starts, offset) - 1]]
@@ -187,7 +191,7 @@ class FrameTable:
     def _jit(self, image: Image, offset: int, name: str) -> int:
         key = image, offset if self._maker.has_addresses else 0, name
         if key not in self._jit_chains:
-            number = self._unmapped(image, offset, without_symbol(name), name, None)
+            number = self._unmapped(image, offset, without_symbol(name), name, 0)
             self._jit_chains[key] = self._chain_number((number,))
         return self._jit_chains[key]
 
@@ -196,22 +200,22 @@ class FrameTable:
         if image not in self._symbolic_labels:
             self._symbolic_labels[image] = label_symbolic(self._code.symbolic_functions(image))
         label = self._symbolic_labels[image].get(code, code.name)
-        is_source = image.kind is ImageKind.SOURCE
-        return self._unmapped(
-            image, 0, without_symbol(code.name), label, line if is_source else None
-        )
+        function = without_symbol(code.name)
+        if image.kind is not ImageKind.SOURCE:
+            return self._unmapped(image, 0, function, label, 0)
+        return self._unmapped(image, 0, Function(code.name, (code.name,)), label, line)
 
     def _unmapped(
-        self, image: Image, offset: int, function: Function, label: str, line: int | None
+        self, image: Image, offset: int, function: Function, label: str, line: int
     ) -> int:
         """Return the number of a frame that is named by what was stored with it."""
         if labels := self.dataset.labels.get(image.path):
             label = labels.of_function(function._replace(name=label))
         label = label if self._maker.has_functions else ""
         frame = self._maker.frame(image, None, offset, function, label)
-        if self._maker.has_lines and line is not None:
+        if self._maker.has_lines and line:
             frame = frame._replace(file=image.path, line=line)
-        return self._number(frame, self._code.stores[image], image, function)
+        return self._number(frame, self._code.stores.get(image, ""), image, function)
 
     def _number(
         self, frame: Frame, store: str, image: Image, function: Function, namer: Namer | None = None

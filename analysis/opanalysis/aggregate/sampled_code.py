@@ -38,7 +38,7 @@ class SampledCode:
         for code, _ in self._gained:
             assert regions
             image = code.image if isinstance(code, SymbolicFunction) else code
-            self.stores.setdefault(image, regions.stores[image])
+            self.stores.setdefault(image, regions.stores.get(image, ""))
         self._builds: dict[str, list[Image]] = defaultdict(list)
         for image in self.stores:
             self._builds[image.path].append(image)
@@ -61,8 +61,15 @@ class SampledCode:
         return self._in_stacks.get(image, [])
 
     def symbolic_functions(self, image: Image) -> list[SymbolicFunction]:
-        entries = self._in_stacks
-        return [one for one in entries if isinstance(one, SymbolicFunction) and one.image == image]
+        return self._symbolic_functions.get(image, [])
+
+    @cached_property
+    def _symbolic_functions(self) -> dict[Image, list[SymbolicFunction]]:
+        found = defaultdict(list)
+        for code in self._in_stacks:
+            if isinstance(code, SymbolicFunction):
+                found[code.image].append(code)
+        return found
 
     @cached_property
     def _in_stacks(self) -> dict[Image | SymbolicFunction, list[int]]:

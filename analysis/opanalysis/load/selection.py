@@ -56,6 +56,7 @@ class Selection(NamedTuple):
     """The samples that a command asks for. An empty field selects everything.
 
     `values` holds the wanted values of each dimension, and `any_job` asks for any batch job.
+    With `is_native`, they are to be shown without Python's frames and scripts.
     """
 
     image: PathTest | None = None
@@ -68,6 +69,8 @@ class Selection(NamedTuple):
     until_ns: int | None = None
     any_job: bool = False
     cluster: str | None = None
+    app: PathTest | None = None
+    is_native: bool = False
 
     @property
     def is_historical(self) -> bool:
@@ -78,12 +81,13 @@ class Selection(NamedTuple):
     @property
     def picks_samples(self) -> bool:
         """Whether it selects by anything but time and host."""
-        return any((self.image, self.through, self.events, self.owners, self.values, self.any_job))
+        by_code = self.image, self.app, self.through
+        return any((*by_code, self.events, self.owners, self.values, self.any_job))
 
     @property
     def picks_within_jobs(self) -> bool:
         """Whether it may leave out a part of a job's time on a host, apart from by time."""
-        return any((self.image, self.through, self.values.keys() - {"job"}))
+        return any((self.image, self.app, self.through, self.values.keys() - {"job"}))
 
     @classmethod
     def of(
@@ -103,6 +107,8 @@ class Selection(NamedTuple):
         cluster: Words = None,
         through: Paths = None,
         at: Time = None,
+        app: Paths = None,
+        native: bool = False,
     ) -> "Selection":
         """Return a selection. Each keyword takes what the option of the same name does."""
         values: dict[str, set[object]] = {
@@ -119,6 +125,8 @@ class Selection(NamedTuple):
         return cls(
             cluster=next(iter(clusters), None),
             image=_path_test(image),
+            app=_path_test(app),
+            is_native=native,
             through=_path_test(through),
             events=words_of(event, split_events),
             owners={parse_owner(word) for word in words_of(user)},
@@ -132,7 +140,9 @@ class Selection(NamedTuple):
         """Return the series that pass the tests of a single series. `narrow` does the rest."""
         tests: list[Callable[[Series], bool]] = []
         if is_named := self.image:
-            tests.append(lambda s: is_named(s.image.path) or is_named(s.key.app))
+            tests.append(lambda s: is_named(s.image.path) or _is_app(is_named, s))
+        if is_app := self.app:
+            tests.append(lambda s: _is_app(is_app, s))
         if self.owners:
             tests.append(lambda s: s.owner in self.owners)
         if self.hosts:
@@ -169,11 +179,13 @@ class Selection(NamedTuple):
 
     def why_empty(self, series: list[Series], referenced: set[str]) -> str:
         """Say why none of these series is selected. Their stacks have the `referenced` paths."""
-        sampled = {path for s in series for path in (s.image.path, s.key.app)}
+        sampled = {path for s in series for path in (s.image.path, s.key.app, s.key.application)}
         if self.image and any(map(self.image, referenced)) and not any(map(self.image, sampled)):
             return "that image only called others; --through selects the samples taken under it"
         if self.image and not any(map(self.image, sampled)):
             return "no sample is of that image; `opctl report --by app,image` lists the names"
+        if self.app and not any(_is_app(self.app, one) for one in series):
+            return "no sample is of that application; `opctl report --by app` lists the names"
         if self.any_job and all(one.key.job is None for one in series):
             return (
                 "no sample was in a job's cgroup; see `opctl report --by cgroup`, and --job-pattern"
@@ -193,6 +205,10 @@ class Selection(NamedTuple):
                 )
             found += matches
         return found or names
+
+
+def _is_app(is_named: PathTest, series: Series) -> bool:
+    return is_named(series.key.app) or is_named(series.key.application)
 
 
 def _matches(event: str, names: Collection[str]) -> list[str]:

@@ -94,14 +94,28 @@ def each_store(
     return results
 
 
-def add_reading(parser: argparse.ArgumentParser) -> None:
+def add_native(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--native",
+        action="store_true",
+        help="show the Python interpreter's own code, in place of Python's functions and scripts",
+    )
+
+
+def add_reading(parser: argparse.ArgumentParser, *, shows_code: bool = True) -> None:
     add_source(parser)
+    if shows_code:
+        add_native(parser)
+    parser.set_defaults(native=False)
     group = parser.add_argument_group("selection")
     group.add_argument(
         "--image",
         action="append",
         metavar="PATH",
         help="only this application with its libraries and kernel time, or only this library",
+    )
+    group.add_argument(
+        "--app", action="append", metavar="PATH", help="only this program, Python script or module"
     )
     group.add_argument(
         "--through",
@@ -216,13 +230,15 @@ def sources_from(
 
 
 def selectors_given(arguments: argparse.Namespace) -> list[str]:
-    names = "image", "through", "since", "until", "at", *_SELECTORS
+    names = "image", "app", "through", "since", "until", "at", *_SELECTORS
     return [f"--{name}" for name in names if getattr(arguments, name)]
 
 
 def selection_from(arguments: argparse.Namespace) -> Selection:
     return Selection.of(
         image=split_images(arguments.image),
+        app=split_images(arguments.app),
+        native=arguments.native,
         through=split_images(arguments.through),
         since=arguments.since,
         until=arguments.until,

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="leave out binaries and debug files; the kept symbols still go in",
     )
     add_verbose(parser)
-    add_reading(parser)
+    add_reading(parser, shows_code=False)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from opcore.errors import OpctlError, UsageError
 from opcore.locations import RECORD_DIR, session_directory
-from opcore.text import describe_error, describe_reasons, printable
+from opcore.text import WITHOUT_BPF, describe_error, describe_reasons, printable
 from opctl.arguments.control import add_control, timeout_from
 from opctl.arguments.sampling import add_settings, settings_from
 from opctl.client import COMMAND_SECONDS
@@ -106,6 +106,8 @@ def _warnings_of(status: dict[str, Any]) -> list[str]:
 
     reasons = describe_reasons(status["samples"] | status["reasons"])
     warnings = [f"{label}: {text}" for label, text in reasons if label in ("dropped", "kernel")]
+    if status["reasons"].get("python_without_bpf"):
+        warnings.append(f"Python's functions and lines are not recorded: {WITHOUT_BPF}")
     if unsampled := status["recording"]["unsampled"]:
         warnings.append(describe_unsampled([Unsampled(**unsampled)]))
     if other_writer := status["recording"]["joined"]:

@@ -28,3 +28,9 @@ class Key(NamedTuple):
     cpu: int | None = None
     rank: int | None = None
     thread_name: str | None = None
+    script: str | None = None  # The script or module that `app` ran, if that is a Python command.
+
+    @property
+    def application(self) -> str:
+        """What users know the program as."""
+        return self.script or self.app

@@ -69,7 +69,7 @@ cdef class NamedTree(PrefixTree):
 
     cdef int32_t follow(self, int32_t node, tuple chain) except -2:
         cdef int32_t start
-        if self.folds and node >= 0:
+        if self.folds and node >= 0 and chain:
             # Only a repetition is left out, so that each frame keeps all the stacks that have it.
             start = self.start_of(node, chain)
             if start >= 0:

@@ -8,9 +8,9 @@ import contextlib
 import ctypes
 import struct
 
-from opcollect.bpf.syscall import Object, bpf, buffer
+from opcollect.bpf.syscall import Object, bpf, buffer, read_info
 
-_PROG_GET_NEXT_ID, _PROG_GET_FD_BY_ID, _OBJ_GET_INFO_BY_FD = 11, 13, 15
+_PROG_GET_NEXT_ID, _PROG_GET_FD_BY_ID = 11, 13
 _MAX_FUNCTIONS = 256
 # bpf_prog_info, as far as nr_jited_ksyms, nr_jited_func_lens, jited_ksyms and jited_func_lens.
 _PROGRAM_INFO = struct.Struct("=104xIIQQ")
@@ -33,6 +33,5 @@ def _functions_of(program: Object) -> dict[int, int]:
     starts, lengths = (ctypes.c_uint64 * _MAX_FUNCTIONS)(), (ctypes.c_uint32 * _MAX_FUNCTIONS)()
     arrays = ctypes.addressof(starts), ctypes.addressof(lengths)
     info = buffer(_PROGRAM_INFO.pack(_MAX_FUNCTIONS, _MAX_FUNCTIONS, *arrays))
-    request = struct.pack("=IIQ", program.descriptor, len(info), ctypes.addressof(info))
-    bpf(_OBJ_GET_INFO_BY_FD, buffer(request))
+    read_info(program, info)
     return {start: length for start, length in zip(starts, lengths, strict=True) if start}

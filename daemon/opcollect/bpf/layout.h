@@ -30,6 +30,7 @@ typedef struct {
  * compares the table and the offset with its own. */
 typedef struct {
     uint64_t address;
+    uint64_t sp;
     uint32_t table;
     uint32_t file_offset;
 } WalkedFrame;

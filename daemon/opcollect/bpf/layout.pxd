@@ -1,4 +1,4 @@
-# layout.h describes these.
+# layout.h and python.h describe these.
 
 from libc.stdint cimport uint16_t, uint32_t, uint64_t
 
@@ -20,6 +20,7 @@ cdef extern from "opcollect/bpf/layout.h" nogil:
 
     ctypedef struct WalkedFrame:
         uint64_t address
+        uint64_t sp
         uint32_t table
         uint32_t file_offset
 
@@ -44,4 +45,43 @@ cdef extern from "opcollect/bpf/layout.h" nogil:
         pass
 
     ctypedef struct Scratch:
+        pass
+
+cdef extern from "opcollect/bpf/python.h" nogil:
+    enum: MAX_PYTHON_FRAMES, BUCKET_SLOTS, PYTHON_MAGIC, NO_INSTRUCTION
+    enum: INNER_FRAME, ENTRY_FRAME, SHIM_FRAME
+
+    ctypedef struct PythonLayout:
+        uint16_t minor
+
+    ctypedef struct PythonProcess:
+        uint64_t seed
+        uint64_t runtime
+        uint64_t code_type
+        PythonLayout layout
+
+    ctypedef struct ProcessBucket:
+        uint32_t pids[BUCKET_SLOTS]
+        PythonProcess processes[BUCKET_SLOTS]
+
+    uint32_t bucket_of(uint32_t pid, uint64_t seed, uint64_t buckets)
+
+    ctypedef struct PythonFrame:
+        uint64_t code
+        uint32_t instruction
+        uint32_t role
+
+    ctypedef struct Definition:
+        uint64_t code
+        uint16_t sizes[3]
+
+    ctypedef struct PythonRecord:
+        uint32_t size
+        uint32_t magic
+        uint32_t pid
+        uint32_t definition_bytes
+        uint32_t frame_count
+        uint32_t is_whole
+
+    ctypedef struct PythonScratch:
         pass

@@ -1,4 +1,4 @@
-"""The sizes in layout.h that the maps are made with."""
+"""The sizes in layout.h and python.h that the maps are made with."""
 
 PAGE_SIZE = PAGE_BYTES
 MAPPINGS_SIZE = sizeof(TableMappings)
@@ -8,3 +8,5 @@ SCRATCH_SIZE = sizeof(Scratch) + PAGE_BYTES
 MOST_BESIDE_STACK = (
     MAX_WALKED_FRAMES * sizeof(WalkedFrame) + sizeof(Handover) + (2 * STACK_PARTS - 1) * PAGE_BYTES
 )
+BUCKET_SIZE = sizeof(ProcessBucket)
+PYTHON_SCRATCH_SIZE = sizeof(PythonScratch)

@@ -1,4 +1,4 @@
-"""Loads the programs of unwind.bpf.o, with maps and constants in place of their symbols."""
+"""Loads the programs of a BPF object, with maps and constants in place of their symbols."""
 
 import functools
 import importlib.resources
@@ -6,7 +6,7 @@ import io
 import struct
 from collections.abc import Mapping
 
-from opcollect.bpf.syscall import Map, Object, load_program
+from opcollect.bpf.syscall import Object, load_program
 from opcore.elf.file import ElfFile
 from opcore.elf.functions import symbol_entries
 
@@ -14,27 +14,29 @@ _MAP_DESCRIPTOR = 1 << 4  # As the source register of a 64-bit load.
 
 
 @functools.cache
-def _object() -> ElfFile:
-    content = importlib.resources.files(__package__).joinpath("unwind.bpf.o").read_bytes()
+def _object(name: str) -> ElfFile:
+    content = importlib.resources.files(__package__).joinpath(f"{name}.bpf.o").read_bytes()
     return ElfFile(io.BytesIO(content))
 
 
-def section(name: str) -> bytes:
-    elf = _object()
+def section(object_name: str, name: str) -> bytes:
+    elf = _object(object_name)
     return next(elf.contents(one) for one in elf.sections if one.name == f".{name}")
 
 
-def load(name: str, symbols: Mapping[str, Map | int], *, with_log: bool = False) -> Object:
-    """Load the program in the section of this name. Raises OSError."""
-    elf, code = _object(), bytearray(section(name))
+def load(
+    object_name: str, name: str, symbols: Mapping[str, Object | int], *, with_log: bool = False
+) -> Object:
+    """Load the program in an object's section of this name. Raises OSError."""
+    elf, code = _object(object_name), bytearray(section(object_name, name))
     table = next(one for one in elf.sections if one.type == "SHT_SYMTAB")
     strings = elf.contents(elf.sections[table.link])
     names = [strings[at:].partition(b"\0")[0].decode() for at, *_ in symbol_entries(elf, table)]
-    for position, _, symbol in struct.iter_unpack("<QII", section(f"rel.{name}")):
+    for position, _, symbol in struct.iter_unpack("<QII", section(object_name, f"rel.{name}")):
         value = symbols[names[symbol]]
-        if isinstance(value, Map):
+        if isinstance(value, Object):
             code[position + 1] |= _MAP_DESCRIPTOR
             value = value.descriptor
         struct.pack_into("<I", code, position + 4, value & 0xFFFF_FFFF)
         struct.pack_into("<I", code, position + 12, value >> 32)
-    return load_program(name, bytes(code), section("license"), with_log=with_log)
+    return load_program(name, bytes(code), section(object_name, "license"), with_log=with_log)

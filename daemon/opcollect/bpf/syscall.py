@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import mmap
 import os
 import struct
 import weakref
@@ -9,14 +10,20 @@ from typing import Any
 
 ARRAY, HASH, PROGRAM_ARRAY, EVENT_ARRAY, HASH_OF_MAPS = 2, 1, 3, 4, 13
 MMAPABLE, VARYING_LENGTH = 1 << 10, 1 << 12
+# The type and config of the perf event that a program writes through.
+OUTPUT_EVENT = 1, 10
 
 _SYSCALL = {"x86_64": 321, "aarch64": 280}.get(os.uname().machine)
 _MAP_CREATE, _MAP_UPDATE, _MAP_DELETE, _PROGRAM_LOAD = 0, 2, 3, 5
+_MAP_GET_FD_BY_ID, _OBJ_GET_INFO_BY_FD = 14, 15
 _PERF_EVENT_PROGRAM = 7
 _KEY_BYTES = 4
 _LOG_BYTES = 1 << 16
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
 def buffer(content: bytes) -> "ctypes.Array[ctypes.c_char]":
@@ -40,6 +47,38 @@ class Object:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         weakref.finalize(self, os.close, descriptor).atexit = False
+
+
+def mapped(array: Object, size: int) -> "ctypes.Array[ctypes.c_char]":
+    """Map an array's memory. Python's own mmap would hold a descriptor for each. Raises OSError."""
+    protection = mmap.PROT_READ | mmap.PROT_WRITE
+    address = _libc.mmap(None, size, protection, mmap.MAP_SHARED, array.descriptor, 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    memory = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
+    return memory
+
+
+def read_info(target: Object, info: "ctypes.Array[Any]") -> None:
+    """Have the kernel fill in a bpf_map_info or a bpf_prog_info. Raises OSError."""
+    request = struct.pack("=IIQ", target.descriptor, ctypes.sizeof(info), ctypes.addressof(info))
+    bpf(_OBJ_GET_INFO_BY_FD, buffer(request))
+
+
+def map_id(target: Object) -> int:
+    info = (ctypes.c_uint32 * 2)()  # Its type, and its ID.
+    read_info(target, info)
+    return int(info[1])
+
+
+def map_exists(identifier: int) -> bool:
+    """Whether anyone still holds that map. It needs CAP_SYS_ADMIN, and raises OSError."""
+    try:
+        os.close(bpf(_MAP_GET_FD_BY_ID, (ctypes.c_uint32 * 3)(identifier)))
+    except FileNotFoundError:
+        return False
+    return True
 
 
 class Map(Object):

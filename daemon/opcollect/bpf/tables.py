@@ -2,9 +2,6 @@
 
 import contextlib
 import ctypes
-import mmap
-import os
-import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from opcollect.bpf import syscall
@@ -15,26 +12,10 @@ from opcollect.unwind.tables import MAX_TABLES
 # A change to a map of maps takes effect at once, but then waits for an RCU grace period.
 _THREADS = 4
 
-# Python's own mmap would hold a descriptor for each table.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-
 
 def _array(size: int) -> Map:
     flags = syscall.MMAPABLE | syscall.VARYING_LENGTH
     return Map(syscall.ARRAY, PAGE_SIZE, -(-size // PAGE_SIZE), flags)
-
-
-def _mapped(array: Map, size: int) -> "ctypes.Array[ctypes.c_char]":
-    protection = mmap.PROT_READ | mmap.PROT_WRITE
-    address = _libc.mmap(None, size, protection, mmap.MAP_SHARED, array.descriptor, 0)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    memory = (ctypes.c_char * size).from_address(address)
-    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
-    return memory
 
 
 class KernelTables:
@@ -49,7 +30,7 @@ class KernelTables:
     def share(self, content: bytes) -> "tuple[ctypes.Array[ctypes.c_char], Map]":
         """Return a copy in the kernel's memory, and the array that holds it. Raises OSError."""
         array = _array(len(content))
-        memory = _mapped(array, len(content))
+        memory = syscall.mapped(array, len(content))
         memory.raw = content
         return memory, array
 

@@ -6,47 +6,20 @@
  */
 
 #include "opcollect/bpf/layout.h"
+#include "opcollect/bpf/program.h"
 
-#define SECTION(name) __attribute__((section(name), used))
-
-/* The kernel offers the helpers that read memory and write samples only under such a licence. */
-SECTION(".license") const char license[] = "Dual BSD/GPL";
-SECTION(".digest") const char digest[] = SOURCE_DIGEST;
-
-/* The loader puts a map or a number in place of each such name. The verifier then takes the number
- * as a constant, and ignores the code that it rules out. */
-#define LOADED(type, name) ({ type value_; __asm__("%0 = " #name " ll" : "=r"(value_)); value_; })
-#define MAP(name) LOADED(void *, name)
-#define CONSTANT(name) LOADED(uint64_t, name)
-/* Keeps the compiler from using another copy of a value than the one whose bounds were checked. */
-#define PIN(value) __asm__ volatile("" : "+r"(value))
-
-static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
-static uint32_t (*const processor_id)(void) = (void *)8;
-static long (*const tail_call)(void *context, void *map, uint32_t index) = (void *)12;
-static uint64_t (*const current_pid_tgid)(void) = (void *)14;
-static long (*const event_output)(void *context, void *map, uint64_t index, void *data,
-                                  uint64_t size) = (void *)25;
-static long (*const event_value)(void *context, uint64_t *values, uint32_t size) = (void *)56;
-static long (*const read_user)(void *target, uint32_t size, uint64_t address) = (void *)112;
-static long (*const read_kernel)(void *target, uint32_t size, const void *source) = (void *)113;
-static void *(*const current_task)(void) = (void *)158;
-static void *(*const task_registers)(void *task) = (void *)175;
-
-enum { DROP_SAMPLE, KEEP_SAMPLE };
 enum { WALK_PROGRAM, FINISH_PROGRAM };
 
 enum {
-    /* The kernel allows 32 tail calls, and the last is for `finish`. */
-    WALK_CALLS = 31,
-    FRAMES_PER_CALL = 16,
+    /* The kernel allows 32 tail calls. python.bpf.c makes up to 7, and the last is for `finish`. */
+    WALK_CALLS = 24,
+    FRAMES_PER_CALL = 21,
     /* A table has fewer rows than 2 to this power. */
     ROW_BITS = 23,
     X86_WORDS = 21,
     ARM64_WORDS = 34,
     /* A register that points further is likely to point out of the stack. */
     LARGEST_FRAME_BYTES = 4 << 20,
-    NO_SPACE = -28,
     MAX_JITTER = 50000,
 };
 
@@ -260,8 +233,9 @@ INLINE int walk_frame(Scratch *scratch)
         return 0;
     /* A handler returns to the start of the signal trampoline, which called nothing. */
     uint64_t forward = kind == SIGNAL && !registers->was_interrupted;
-    ((WalkedFrame *)scratch->rest)[count] =
-        (WalkedFrame){address + forward, mapping->table, file_offset + forward};
+    ((WalkedFrame *)scratch->rest)[count] = (WalkedFrame){
+        address + forward, registers->values[places[SP_COLUMN]], mapping->table,
+        file_offset + forward};
     enum Outcome outcome =
         step_by(registers, (Stack *)&scratch->blocks, &cached->rule, places, CONSTANT(CODE_MASK));
     if (outcome != GOES_ON && outcome != WHOLE)
@@ -373,6 +347,5 @@ SECTION(".finish") int finish(void *context)
         context, MAP(outputs), scratch->event, &scratch->sample.tgid, sizeof(WalkedSample) - 4 + used);
     if (!error)
         state->skipped = 0;
-    /* The kernel counts a sample that finds the ring full as lost. */
     return !error || error == NO_SPACE ? DROP_SAMPLE : KEEP_SAMPLE;
 }

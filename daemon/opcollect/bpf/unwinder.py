@@ -1,22 +1,17 @@
-"""Loads the BPF program for a set of events, and attaches it to each."""
+"""Loads the BPF program that walks the native stacks of a set of events."""
 
 import contextlib
 import errno
-import logging
 import os
-from collections import Counter
 from dataclasses import replace
 
 from opcollect.bpf import layout, loader, syscall
 from opcollect.bpf.syscall import Map, Object
 from opcollect.bpf.tables import KernelTables
-from opcollect.events.event import SOFTWARE, Attributes, Event
+from opcollect.events.event import Attributes, Event
 from opcollect.perf import syscalls
 from opcollect.unwind.rules import Architecture, code_mask, column_places
 
-log = logging.getLogger(__name__)
-
-_BPF_OUTPUT = 10
 _PROCESSES_FOR_A_CPU, _FEWEST_PROCESSES = 8, 256
 # A record's size has 16 bits. This is what is left beside its fixed fields.
 _RECORD_BYTES = 0xFFFF - 256
@@ -55,12 +50,11 @@ class BpfUnwinder:
         room = min(stack_bytes + layout.MOST_BESIDE_STACK, _RECORD_BYTES - 8 * attributes.max_chain)
         if room < _LEAST_ROOM:
             raise OSError(errno.E2BIG, "kernel.perf_event_max_stack leaves no room in a sample")
-        self.outputs: dict[int, int] = {}
-        self._attached: Counter[int] = Counter()  # by CPU
+        self._output_keys: set[int] = set()
         self._cpus = cpus
         self._output_map = Map(syscall.EVENT_ARRAY, 4, events * cpus)
         programs = Map(syscall.PROGRAM_ARRAY, 4, 2)
-        self._symbols: dict[str, Map | int] = {
+        self._symbols: dict[str, Object | int] = {
             "tables": shared.tables.map,
             "processes": shared.processes,
             "scratch": Map(syscall.ARRAY, layout.SCRATCH_SIZE + room, cpus),
@@ -74,43 +68,29 @@ class BpfUnwinder:
             "ROOM": room,
         }
         for index, name in enumerate(("walk", "finish")):
-            program = loader.load(name, self._symbols)
+            program = loader.load("unwind", name, self._symbols)
             programs.put(index, program.descriptor)
-        self._beginnings = [self._load_beginning(event * cpus) for event in range(events)]
+        self.beginnings = [self._load_beginning(event * cpus) for event in range(events)]
 
     def _load_beginning(self, first_event: int) -> Object:
         symbols = self._symbols | {"FIRST_EVENT": first_event}
         try:
-            return loader.load("begin", symbols | {"HAS_TASK_REGISTERS": True})
+            return loader.load("unwind", "begin", symbols | {"HAS_TASK_REGISTERS": True})
         except OSError:  # It takes Linux 5.15 with BTF. Samples in the kernel then have a copy.
-            return loader.load("begin", symbols | {"HAS_TASK_REGISTERS": False})
+            return loader.load("unwind", "begin", symbols | {"HAS_TASK_REGISTERS": False})
 
-    def attach(self, descriptor: int, cpu: int, attributes: Attributes) -> None:
-        """Take over the samples of an event that has its ring. If that fails, they have copies."""
-        if not attributes.sample_raw:
-            return
-        event = self._attached[cpu]
-        self._attached[cpu] += 1
+    def open_output(self, event: int, cpu: int, attributes: Attributes) -> Object:
+        """Open the event through which samples reach a ring, once it shares one. Raises OSError."""
+        kind, config = syscall.OUTPUT_EVENT
         # Its samples have the same fields up to the raw data, and the same one at the end.
-        alike = replace(attributes, config1=0, config2=0, stack_bytes=0)
-        try:
-            output = syscalls.perf_event_open(
-                replace(alike, type=SOFTWARE, config=_BPF_OUTPUT), -1, cpu
-            )
-            self.outputs[descriptor] = output
-            syscalls.share_ring(output, descriptor)
-            syscalls.set_enabled(output, True)
-            self._output_map.put(event * self._cpus + cpu, output)
-            syscalls.attach_program(descriptor, self._beginnings[event].descriptor)
-        except OSError as error:
-            log.warning("stacks on CPU %d are copied, as BPF was refused: %s", cpu, error.strerror)
+        alike = replace(attributes, type=kind, config=config, config1=0, config2=0, stack_bytes=0)
+        output = Object(syscalls.perf_event_open(alike, -1, cpu))
+        self._output_map.put(event * self._cpus + cpu, output.descriptor)
+        self._output_keys.add(event * self._cpus + cpu)
+        return output
 
-    def detach_all(self) -> None:
-        """Let go of the events, which have been closed. The map would keep their rings alive."""
-        for cpu, count in self._attached.items():
-            for event in range(count):
-                with contextlib.suppress(OSError):
-                    self._output_map.delete(event * self._cpus + cpu)
-        self._attached.clear()
-        while self.outputs:
-            os.close(self.outputs.popitem()[1])
+    def drop_outputs(self) -> None:
+        """Let go of them, since the map would keep their rings alive."""
+        while self._output_keys:
+            with contextlib.suppress(OSError):
+                self._output_map.delete(self._output_keys.pop())

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint32_t, uint64_t
 
-from opcollect.drain.files cimport File, Files
+from opcollect.drain.files cimport File, Files, Interpreter
 
 ctypedef struct Mapping:
     uint64_t start
@@ -29,6 +29,10 @@ ctypedef struct AddressSpace:
     # Text that anonymous code has replaced, perhaps with a copy of it. `since` and `until` are the
     # first and the last time that it was mapped over, and `unresolved` is 1 if code has run there.
     Mappings shadowed
+    # What Interpreters.find has found, and at which count of its changes; 0 if it must look again.
+    const Interpreter *interpreter
+    uint64_t interpreter_bias
+    uint64_t searched_at
 
 cdef AddressSpace *new_space() noexcept nogil
 cdef void drop_space(AddressSpace *space, Files files) noexcept nogil

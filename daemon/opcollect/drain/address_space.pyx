@@ -92,6 +92,8 @@ cdef bint overlay(
         return True
     while after < present.count and present.items[after].start < end:
         after += 1
+    if first < after or (file != NULL and file.interpreter != NULL):
+        space.searched_at = 0
 
     if first < after and present.items[first].start < start:
         pieces[count] = present.items[first]

@@ -4,8 +4,13 @@ from libc.stdint cimport int32_t
 from libc.stdlib cimport calloc, free, malloc
 
 from opcollect.drain.quota cimport Share, fits, share_of
+from opcollect.drain.unresolved cimport UNRESOLVED_FLAG
 from opcollect.support cimport mix, reserve
 from opcore.model.stacks cimport TRUNCATED_ROOT, WHOLE_ROOT, Stacks
+
+from collections import namedtuple
+
+CodeReference = namedtuple("CodeReference", "fingerprint")
 
 cdef enum:
     # With the store stuck, the trees stop at 20 MB, and further samples get no stack.
@@ -99,6 +104,7 @@ cdef dict stacks_by_series(const CallTree *tree, dict pending):
     cdef const CallNode *node
     cdef Stacks stacks
     cdef size_t index
+    cdef uint64_t offset
     if places == NULL:
         raise MemoryError
     try:
@@ -109,10 +115,12 @@ cdef dict stacks_by_series(const CallTree *tree, dict pending):
                 places[index] = WHOLE_ROOT if node.image_id else TRUNCATED_ROOT
             else:
                 stacks, image_id = by_node[node.parent - 1], node.image_id
-                places[index] = stacks.child(
-                    places[node.parent - 1], stacks.number_of(pending.get(image_id, image_id)),
-                    node.offset,
-                )
+                if node.image_id & (PYTHON_FLAG | UNRESOLVED_FLAG) == PYTHON_FLAG:
+                    code = tuple.__new__(CodeReference, (node.offset,))
+                    offset = node.image_id - PYTHON_FLAG
+                else:
+                    code, offset = pending.get(image_id, image_id), node.offset
+                places[index] = stacks.child(places[node.parent - 1], stacks.number_of(code), offset)
                 stacks.add_counts(places[index], node.samples, node.events)
             by_node.append(stacks)
     finally:

@@ -17,6 +17,7 @@ cdef enum:
 # All of a count's key but the place in the code. It has no padding, and is compared as bytes.
 ctypedef struct Context:
     File *app
+    File *script  # or NULL
     int64_t slice_start
     uint64_t cgroup
     uint64_t membership

@@ -6,7 +6,7 @@ from opcore.model.histogram import Histogram
 class Series(NamedTuple):
     """The counts of one image in one context. `image` is a number, or an unresolved file.
 
-    So are the images of the histogram's stacks.
+    So are the images of the histogram's stacks, but for the CodeReference of a Python frame.
     """
 
     image: int | UnresolvedFile
@@ -25,4 +25,5 @@ class Series(NamedTuple):
     membership: int
     rank: int | None
     thread_name: bytes | None
+    script: bytes | None
     histogram: Histogram

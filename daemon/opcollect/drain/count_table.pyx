@@ -23,7 +23,7 @@ cdef enum:
 Series = namedtuple(
     "Series",
     "image event slice_start_ns slice_length_ns app app_inode owner cgroup in_guest"
-    " pid started_at tid cpu membership rank thread_name histogram",
+    " pid started_at tid cpu membership rank thread_name script histogram",
 )
 
 
@@ -94,6 +94,7 @@ cdef class CountTable:
             return 0
         self.contexts[self.context_count] = context[0]
         share(context.app)
+        share(context.script)
         self.context_count += 1
         self.context_slots[index] = self.context_count
         return self.context_count
@@ -168,6 +169,7 @@ cdef class CountTable:
                 context.cpu if context.flags & HAS_CPU else None,
                 context.membership, context.rank - 1 if context.rank else None,
                 <bytes><char *>context.thread_name if context.thread_name[0] else None,
+                <bytes><char *>context.script.name if context.script != NULL else None,
                 histogram,
             ))
             first = after
@@ -177,4 +179,5 @@ cdef class CountTable:
         cdef size_t index
         for index in range(self.context_count):
             self.files.drop(self.contexts[index].app)
+            self.files.drop(self.contexts[index].script)
         self.context_count = 0

@@ -7,6 +7,7 @@ from opcollect.drain.count_table import Series
 from opcollect.drain.files import Files
 from opcollect.drain.kernel import KernelSpace
 from opcollect.drain.processes import Processes
+from opcollect.drain.python_settings import PythonSettings
 from opcollect.drain.samples import Samples
 from opcollect.drain.sideband import Sideband
 from opcollect.drain.unresolved import UnresolvedMappings
@@ -28,6 +29,7 @@ class Wakeup(enum.IntFlag):
     PROCESS_STARTS = 64
     SWEEP = 128
     MMAPS = 256
+    DEFINITIONS = 512
 
 class Drain:
     """Reads perf rings, and counts their samples. Every method may be called from any thread.
@@ -44,6 +46,7 @@ class Drain:
     samples: Samples
     unwinder: Unwinder
     corrections: Corrections
+    python: PythonSettings
     counted_until: int
     """Every sample from before this time has left the rings."""
     passes: int

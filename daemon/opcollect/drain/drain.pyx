@@ -24,6 +24,7 @@ import select
 
 from opcollect.drain.corrections import Corrections
 from opcollect.drain.latency import set_low_latency
+from opcollect.drain.python_settings import PythonSettings
 
 cdef extern from "<sys/epoll.h>" nogil:
     struct epoll_event:
@@ -52,6 +53,7 @@ cpdef enum Wakeup:
     PROCESS_STARTS = 64
     SWEEP = 128
     MMAPS = 256
+    DEFINITIONS = 512
 
 cdef enum:
     # Process records wake a watcher. While they keep coming, it reads them this often instead,
@@ -74,6 +76,7 @@ cdef enum:
     CROWDED_CONTEXTS = 1 << 15
     # Paths of cgroups otherwise wait for the next flush.
     EARLY_LOG_BYTES = 1 << 16
+    EARLY_DEFINITION_BYTES = 1 << 19
 
 WATCHERS = CAPTURING_THREADS + 1
 
@@ -89,6 +92,7 @@ cdef class Drain:
     cdef readonly Samples samples
     cdef readonly Unwinder unwinder
     cdef readonly object corrections
+    cdef readonly object python
     cdef CountTable sealed
     cdef size_t usual_rows
     cdef bint is_live
@@ -125,6 +129,7 @@ cdef class Drain:
             self.lock, self.files, self.processes, self.kernel, self.unresolved, self.unwinder
         )
         self.corrections = Corrections(self.lock, self.files, self.processes, self.unresolved)
+        self.python = PythonSettings(self.lock, self.files, self.processes)
         if is_live:
             self.poller = select.epoll()
             self.python_signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -217,6 +222,8 @@ cdef class Drain:
             or self.sideband.cgroups_size + self.sideband.moves.size > EARLY_LOG_BYTES
         ):
             wakeups |= PROCESSES
+        if self.samples.definitions.size > EARLY_DEFINITION_BYTES:
+            wakeups |= DEFINITIONS
         if self.files.met_unlisted:
             wakeups |= FILTER
         if self.samples.wants_kernel:

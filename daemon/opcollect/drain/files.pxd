@@ -1,11 +1,13 @@
 from libc.stdint cimport uint32_t, uint64_t
 
+from opcollect.bpf.layout cimport PythonLayout
 from opcollect.support cimport Lock
 
 cpdef enum Kind:
     USER = 0
     KERNEL = 1
     BPF = 2
+    SCRIPT = 3  # Only a name, of what a Python interpreter was told to run.
 
 # Images that need no identifying. FIXED_IMAGES has their names.
 cdef enum:
@@ -18,6 +20,18 @@ cdef enum:
     FIXED_END = 7
 
     FILE_BUCKETS = 8192
+    MAX_LOOP_PARTS = 3
+
+ctypedef struct CodeRange:
+    uint64_t start
+    uint64_t size
+
+# opcollect/interpreter/binaries.py describes it.
+ctypedef struct Interpreter:
+    uint64_t runtime
+    uint64_t code_type
+    CodeRange loop[MAX_LOOP_PARTS]
+    PythonLayout layout
 
 cdef struct File:
     File *next
@@ -28,8 +42,10 @@ cdef struct File:
     uint64_t muted_until  # Mmaps reports no mapping of it before then.
     size_t queued_as  # its place in the queue of Mmaps, from 1; or 0
     size_t references
+    Interpreter *interpreter  # NULL unless it is known to hold one
     Kind kind
     bint listed
+    bint is_python_command
     char name[1]
 
 ctypedef struct Pattern:
@@ -54,9 +70,15 @@ cdef class Files:
     cdef void drop(self, File *file) noexcept nogil
     cdef bint is_listed(self, File *file) noexcept nogil
 
+# Keeps a file in the table, and so what is known of it.
+cdef class HeldFile:
+    cdef Files files
+    cdef File *file
+
 cdef inline File *share(File *file) noexcept nogil:
     if file != NULL:
         file.references += 1
     return file
 
 cdef bint pattern_matches(const Pattern *pattern, const char *name) noexcept nogil
+cpdef bint is_named_python(const char *path) noexcept nogil

@@ -8,6 +8,13 @@ class Kind(enum.IntEnum):
     USER = 0
     KERNEL = 1
     BPF = 2
+    SCRIPT = 3
+
+def is_named_python(path: bytes) -> bool:
+    """Whether a program's name promises Python's command line, which an embedding one lacks."""
+
+class HeldFile:
+    """While it lives, the drain remembers a file's interpreter though no process maps it."""
 
 class Files:
     @property

@@ -1,8 +1,9 @@
 """The files that are mapped somewhere, each once, and whether the image filter lists them."""
 
+cimport cython
 from libc.stdint cimport uint8_t
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memcpy, strcmp, strlen
+from libc.string cimport memcpy, strcmp, strlen, strrchr
 
 from opcollect.support cimport mix
 
@@ -31,6 +32,22 @@ cdef bint pattern_matches(const Pattern *pattern, const char *name) noexcept nog
     )
 
 
+cpdef bint is_named_python(const char *path) noexcept nogil:
+    cdef const char *name = strrchr(path, c"/")
+    return name != NULL and not (
+        fnmatch("/python[23]*", name, 0) and fnmatch("/platform-python*", name, 0)
+        and strcmp("/python", name)
+    )
+
+
+@cython.no_gc_clear
+cdef class HeldFile:
+    def __dealloc__(self):
+        if self.file != NULL:
+            with self.files.lock:
+                self.files.drop(self.file)
+
+
 cdef class Files:
     def __cinit__(self, Lock lock):
         self.lock = lock
@@ -48,6 +65,7 @@ cdef class Files:
             while self.buckets[bucket] != NULL:
                 file = self.buckets[bucket]
                 self.buckets[bucket] = file.next
+                free(file.interpreter)
                 free(file)
         free(self.patterns)
 
@@ -75,6 +93,7 @@ cdef class Files:
         file.references, file.kind = 1, kind
         file.generation = file.muted_until = file.queued_as = 0
         memcpy(<char *>file.name, name, length + 1)
+        file.interpreter, file.is_python_command = NULL, kind == USER and is_named_python(name)
         file.listed = self.is_listed(file)
         self.met_unlisted |= self.pattern_count > 0 and kind == USER and not file.listed
         bucket[0] = file
@@ -91,6 +110,7 @@ cdef class Files:
             while link[0] != file:
                 link = &link[0].next
             link[0] = file.next
+            free(file.interpreter)
             free(file)
             self.count -= 1
 
@@ -99,6 +119,8 @@ cdef class Files:
         cdef size_t index, length = strlen(name)
         cdef char *suffix = NULL
         cdef bint listed = False, found
+        if file.kind == SCRIPT:
+            return False
         if length > DELETED_LENGTH and strcmp(name + length - DELETED_LENGTH, " (deleted)") == 0:
             suffix = name + length - DELETED_LENGTH
         for index in range(self.pattern_count):

@@ -2,6 +2,7 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from opcollect.drain.address_space cimport AddressSpace
 from opcollect.drain.files cimport File, Files
+from opcollect.drain.interpreters cimport Interpreters, Listing
 from opcollect.drain.jit_events cimport JitEvents
 from opcollect.drain.process_starts cimport ProcessStarts, Origin
 from opcollect.drain.published cimport Publication, PublishedMappings
@@ -23,6 +24,7 @@ cpdef enum Wanted:
     RANK = 8
     CHECK = 16
     THREAD_NAMES = 32
+    SCRIPT_NAME = 64
 
 # A process generation: a span of time in which a pid ran one program for one owner, in the
 # same cgroups.
@@ -32,6 +34,7 @@ cdef struct Generation:
     uint64_t known_at  # when its mappings were last known from scratch; 0 if never
     uint64_t stale_from  # when records about it may first have been lost
     uint64_t started_at
+    uint64_t executed_at  # when its program began, perhaps in a parent, or else `started_at`
     uint64_t checked_at  # when /proc was last asked about it
     uint64_t membership  # stands for its cgroups, where samples do not tell them; else 0
     uint32_t owner
@@ -39,6 +42,8 @@ cdef struct Generation:
     uint32_t rank  # its MPI rank plus 1, or 0; inherited until `knows_rank`
     bint knows_rank
     File *app
+    File *script  # of a Python command, or until `knows_script` of the one before it
+    bint knows_script
     AddressSpace *space
     bint awaits_app
     bint is_selected
@@ -60,6 +65,7 @@ cdef struct Process:
     bint selected_at_exec
     ThreadGroup threads
     Publication publication
+    Listing listing
 
 cdef class ProcessTable:
     cdef Lock lock
@@ -70,6 +76,7 @@ cdef class ProcessTable:
     cdef readonly JitEvents jit_events
     cdef Threads threads
     cdef readonly PublishedMappings published
+    cdef readonly Interpreters interpreters
     cdef readonly size_t count
     cdef uint32_t *wanted
     cdef size_t wanted_count
@@ -81,6 +88,7 @@ cdef class ProcessTable:
     cdef public bint polls_proc
     cdef public bint misses_moves
     cdef bint reads_ranks
+    cdef bint reads_scripts
     cdef bint has_urgent_wants
 
     cdef Process *find(self, uint32_t pid) noexcept nogil
@@ -91,6 +99,9 @@ cdef class ProcessTable:
     cdef void drop_generations(self, Generation *generation) noexcept nogil
     cdef void want(self, Process *process, int needs) noexcept nogil
     cdef void want_what_is_missing(self, Process *process) noexcept nogil
+    cdef bint lacks_script(self, const Generation *generation) noexcept nogil
+    cdef void list_python(self, Process *process) noexcept nogil
+    cdef void list_all_python(self) noexcept nogil
     cdef void announce(self, const Process *process, Origin origin) noexcept nogil
     cdef void announce_all(self) noexcept nogil
     cdef void expire_later(self, Process *process) noexcept nogil

@@ -1,5 +1,6 @@
 import enum
 
+from opcollect.drain.interpreters import Interpreters
 from opcollect.drain.jit_events import JitEvents
 from opcollect.drain.process_starts import ProcessStarts
 from opcollect.drain.published import PublishedMappings
@@ -17,6 +18,7 @@ class Wanted(enum.IntFlag):
     RANK = 8
     CHECK = 16
     THREAD_NAMES = 32
+    SCRIPT_NAME = 64
 
 class ProcessTable:
     """Applies process records. All times are those of CLOCK_MONOTONIC, in nanoseconds."""
@@ -24,6 +26,7 @@ class ProcessTable:
     starts: ProcessStarts
     jit_events: JitEvents
     published: PublishedMappings
+    interpreters: Interpreters
     gets_owner_changes: bool
     """Whether every change of uid is reported, so that a child's owner is its parent's."""
     polls_proc: bool

@@ -39,6 +39,7 @@ cdef class ProcessTable:
         self.starts, self.threads = ProcessStarts(lock, files), Threads()
         self.jit_events = JitEvents(lock, files)
         self.published = PublishedMappings(lock)
+        self.interpreters = Interpreters(files)
         self.gets_owner_changes = True
 
     def __dealloc__(self):
@@ -95,6 +96,7 @@ cdef class ProcessTable:
             generation[0] = model[0]
             generation.space.references += 1
             share(generation.app)
+            share(generation.script)
         generation.previous, generation.since = process.generation, time
         if process.generation != NULL:
             generation.since = max(time, process.generation.since)
@@ -107,6 +109,7 @@ cdef class ProcessTable:
         while generation != NULL:
             previous = generation.previous
             self.files.drop(generation.app)
+            self.files.drop(generation.script)
             drop_space(generation.space, self.files)
             free(generation)
             generation = previous
@@ -126,6 +129,35 @@ cdef class ProcessTable:
             self.want(process, OWNER)
         if self.reads_ranks and not process.generation.knows_rank:
             self.want(process, RANK)
+        if self.lacks_script(process.generation):
+            self.want(process, SCRIPT_NAME)
+
+    cdef bint lacks_script(self, const Generation *generation) noexcept nogil:
+        return (
+            self.reads_scripts and not generation.knows_script
+            and generation.app != NULL and generation.app.is_python_command
+            and (generation.is_selected or not self.is_filtering)
+        )
+
+    cdef void list_python(self, Process *process) noexcept nogil:
+        """Have the BPF program read its Python frames, if it has any and passes the pid filter."""
+        cdef const Generation *generation = process.generation
+        if self.interpreters.is_on and (generation.is_selected or not self.is_filtering):
+            self.interpreters.publish(
+                &process.listing, process.pid, presumed_owner(generation),
+                max(generation.started_at, generation.executed_at), generation.space,
+            )
+        else:
+            self.interpreters.withdraw(&process.listing)
+
+    cdef void list_all_python(self) noexcept nogil:
+        cdef Process *process
+        cdef size_t bucket
+        for bucket in range(PROCESS_BUCKETS):
+            process = self.buckets[bucket]
+            while process != NULL:
+                self.list_python(process)
+                process = process.next
 
     cdef void announce(self, const Process *process, Origin origin) noexcept nogil:
         cdef const Generation *generation = process.generation
@@ -162,6 +194,7 @@ cdef class ProcessTable:
         if child == NULL:
             return
         self.published.withdraw(&child.publication)
+        self.interpreters.withdraw(&child.listing)
         generation = self.begin_generation(
             child, parent.generation if parent != NULL else NULL, time
         )
@@ -172,6 +205,7 @@ cdef class ProcessTable:
             if not self.gets_owner_changes:
                 generation.owner = NO_OWNER
             self.want_what_is_missing(child)
+            self.list_python(child)
             self.announce(child, FORK)
             if generation.space.anon_end and generation.stale_from == NEVER:
                 report_jit(self, FORKED, child, time, parent, NULL, 0)
@@ -181,16 +215,18 @@ cdef class ProcessTable:
         if process == NULL:
             return
         self.published.withdraw(&process.publication)
+        self.interpreters.withdraw(&process.listing)
         cdef Generation *generation = self.begin_generation(process, NULL, time)
         if generation == NULL:
             return
         cdef const Generation *before = generation.previous
         generation.known_at, generation.awaits_app, process.exited_at = max(time, 1), True, 0
-        generation.started_at = before.started_at
+        generation.started_at, generation.executed_at = before.started_at, time
         generation.is_selected = before.is_selected or process.selected_at_exec
         if before.stale_from == NEVER:
             generation.last_owner, generation.membership = before.last_owner, before.membership
             generation.rank = before.rank
+            generation.script = share(before.script) if before.knows_script else NULL
             if self.gets_owner_changes:
                 generation.owner = before.owner
         if time <= self.loss_ended_at:
@@ -263,6 +299,11 @@ cdef class ProcessTable:
                 generation.app, generation.awaits_app = share(file), False
                 generation = generation.previous if generation.since > generation.known_at else NULL
             self.announce(process, EXEC)
+        if file != NULL and file.interpreter != NULL:
+            self.list_python(process)
+        if self.lacks_script(process.generation):  # A short script cannot wait for a pass.
+            self.want(process, SCRIPT_NAME)
+            self.has_urgent_wants = True
         self.files.drop(file)
 
     cdef void track_threads(self, bint is_on) except *:
@@ -351,6 +392,7 @@ cdef class ProcessTable:
         if time > process.generation.checked_at + SECOND or process.generation.checked_at == 0:
             process.generation.checked_at = time
             self.want_what_is_missing(process)
+            self.list_python(process)
         process.is_unchecked = True
         if self.is_live and time >= process.check_at and not process.exited_at:
             process.check_at = NEVER  # The check sets it.
@@ -386,6 +428,7 @@ cdef class ProcessTable:
                     link = &link[0].next
                 link[0] = process.next
                 self.published.withdraw(&process.publication)
+                self.interpreters.withdraw(&process.listing)
                 self.drop_generations(process.generation)
                 self.threads.remove_all(&process.threads)
                 free(process)

@@ -18,6 +18,9 @@ class Processes(ProcessTable):
         self, pid: int, read_at: int, real_uid: int, effective_uid: int, membership: int
     ) -> None: ...
     def confirm_rank(self, pid: int, read_at: int, rank: int | None) -> None: ...
+    def confirm_script(self, pid: int, read_at: int, script: bytes | None) -> None:
+        """Name what a Python command runs. Empty bytes keep the script that started it."""
+
     @property
     def tracks_threads(self) -> bool:
         """Whether the names of threads are followed, as they are if threads are separated."""
@@ -51,6 +54,9 @@ class Processes(ProcessTable):
 
     def program_of(self, pid: int) -> tuple[int, int] | None:
         """Return its `started_at` and `known_at`, or None from a second after it has ended."""
+
+    def executed_at(self, pid: int) -> int | None:
+        """Return when its program began, which for a fork was in its parent."""
 
     def presumed_owner_of(self, pid: int) -> int:
         """Return its uid, its parent's or UNKNOWN_OWNER. Use it for fairness, never for access."""

@@ -3,7 +3,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from opcollect.drain.address_space cimport Mapping, collect_images, mapping_at
-from opcollect.drain.files cimport KERNEL_IMAGE, USER, share
+from opcollect.drain.files cimport KERNEL_IMAGE, SCRIPT, USER, share
 from opcollect.drain.process_starts cimport EARLIER
 from opcollect.drain.process_table cimport (
     MAPS, NO_OWNER, PERF_MAP, PROCESS_BUCKETS, THREAD_NAMES, Generation, Process, owner_of,
@@ -19,6 +19,23 @@ cdef enum:
     SAME_START = 100 * MILLISECOND
 
 UNKNOWN_OWNER = NO_OWNER
+
+
+cdef Generation *read_generation(const Process *process, uint64_t read_at) noexcept:
+    """Return the present generation, unless its program is newer than a read of /proc."""
+    if process == NULL or max(process.generation.known_at, process.generation.started_at) > read_at:
+        return NULL
+    return process.generation
+
+
+cdef Generation *earlier_of_program(const Generation *generation) noexcept:
+    """An environment and a command line last as long as their program, whatever else changes."""
+    cdef Generation *earlier = generation.previous
+    if earlier == NULL or (earlier.known_at, earlier.started_at) != (
+        generation.known_at, generation.started_at
+    ):
+        return NULL
+    return earlier
 
 
 cdef class Processes(ProcessTable):
@@ -64,12 +81,13 @@ cdef class Processes(ProcessTable):
             if generation == NULL:
                 raise MemoryError
             generation.known_at, generation.checked_at = begun, ended
-            generation.started_at = started_at
+            generation.started_at = generation.executed_at = started_at
             generation.owner = owner_of(snapshot.real_uid, snapshot.effective_uid)
             generation.last_owner = generation.owner
             generation.membership = snapshot.membership
             if max(started_at, before.started_at) - min(started_at, before.started_at) < SAME_START:
                 generation.started_at = before.started_at
+                generation.executed_at = before.executed_at or started_at
                 generation.is_selected = before.is_selected
             parent = self.find(snapshot.parent_pid)
             generation.is_selected |= parent != NULL and parent.generation.is_selected
@@ -116,23 +134,23 @@ cdef class Processes(ProcessTable):
 
     def confirm_rank(self, uint32_t pid, uint64_t read_at, rank):
         cdef uint32_t number = 0 if rank is None else rank + 1
-        cdef Process *process
         cdef Generation *generation
         with self.lock:
-            process = self.find(pid)
-            if (
-                process == NULL
-                or max(process.generation.known_at, process.generation.started_at) > read_at
-            ):
-                return
-            # An environment lasts as long as its program, whatever else has changed since.
-            generation = process.generation
-            while (
-                generation != NULL and generation.known_at == process.generation.known_at
-                and generation.started_at == process.generation.started_at
-            ):
+            generation = read_generation(self.find(pid), read_at)
+            while generation != NULL:
                 generation.rank, generation.knows_rank = number, True
-                generation = generation.previous
+                generation = earlier_of_program(generation)
+
+    def confirm_script(self, uint32_t pid, uint64_t read_at, bytes script):
+        cdef Generation *generation
+        with self.lock:
+            generation = read_generation(self.find(pid), read_at)
+            while generation != NULL and not generation.knows_script:
+                if script != b"":
+                    self.files.drop(generation.script)
+                    generation.script = self.files.hold(SCRIPT, script, 0, 0) if script else NULL
+                generation.knows_script = True
+                generation = earlier_of_program(generation)
 
     @property
     def tracks_threads(self):
@@ -218,6 +236,7 @@ cdef class Processes(ProcessTable):
                 process.selected_at_exec = True
             elif process != NULL:
                 process.generation.is_selected = True
+                self.list_python(process)
 
     def program_of(self, uint32_t pid):
         cdef Process *process
@@ -226,6 +245,12 @@ cdef class Processes(ProcessTable):
             if process == NULL:
                 return None
             return process.generation.started_at, process.generation.known_at
+
+    def executed_at(self, uint32_t pid):
+        cdef Process *process
+        with self.lock:
+            process = self.find(pid)
+            return None if process == NULL else process.generation.executed_at
 
     def presumed_owner_of(self, uint32_t pid):
         cdef Process *process

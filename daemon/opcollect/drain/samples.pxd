@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from opcollect.drain.address_space cimport Mapping
 from opcollect.drain.count_table cimport Context, CountTable
+from opcollect.drain.definitions cimport Definitions
 from opcollect.drain.files cimport Files
 from opcollect.drain.kernel cimport KernelSpace
 from opcollect.drain.process_table cimport Generation, ProcessTable
@@ -64,6 +65,7 @@ cdef class Samples:
     cdef KernelSpace kernel
     cdef UnresolvedMappings unresolved
     cdef Unwinder unwinder
+    cdef readonly Definitions definitions
     cdef CountTable count_table
     cdef readonly Totals by_app
     cdef readonly Totals by_process
@@ -80,6 +82,7 @@ cdef class Samples:
     cdef uint64_t kernel_asked_at
     cdef bint wants_kernel
     cdef uint64_t scratch[SCRATCH_WORDS]
+    cdef uint64_t spare_scratch[SCRATCH_WORDS]  # for a sample, while its Python frames are in use
 
     cdef void consume(self, Cursor *ring) noexcept nogil
     cdef bint look_up_task(

@@ -1,8 +1,10 @@
 from collections.abc import Iterable
 
+from opcollect.drain.definitions import Definitions
 from opcollect.drain.totals import Totals
 
 class Samples:
+    definitions: Definitions
     by_app: Totals
     by_process: Totals
 

@@ -4,15 +4,19 @@ cimport cython
 from libc.stdio cimport snprintf
 from libc.string cimport memcpy, memset
 
+from opcollect.bpf.layout cimport PythonRecord
 from opcollect.drain.address_space cimport AddressSpace, covers, mapping_at, shadowed_at
 from opcollect.drain.count_table cimport FOR_CALLERS, HAS_CPU, HAS_PROCESS, HAS_THREAD, IN_GUEST
 from opcollect.drain.counts cimport add_sample
+from opcollect.drain.definitions cimport is_python_record
 from opcollect.drain.files cimport (
     ANON_IMAGE, GUEST_KERNEL_IMAGE, GUEST_USER_IMAGE, HYPERVISOR_IMAGE, KERNEL, KERNEL_IMAGE,
     UNKNOWN_IMAGE, USER, File,
 )
 from opcollect.drain.lookahead cimport look_ahead
-from opcollect.drain.process_table cimport CHECK, NO_OWNER, PERF_MAP, RANK, THREAD_NAMES, Process
+from opcollect.drain.process_table cimport (
+    CHECK, NO_OWNER, PERF_MAP, RANK, SCRIPT_NAME, THREAD_NAMES, Process,
+)
 from opcollect.drain.sample_body cimport Body, parse
 from opcollect.drain.stack_walker cimport Leaf
 from opcollect.drain.threads cimport (
@@ -84,12 +88,13 @@ cdef inline bint accept(
 
 cdef inline void add_stack(
     Samples self, const Memo *memo, const Cursor *ring, const SampleRecord *sample,
-    const Body *body, uint64_t period,
+    const Body *body, uint64_t period, const PythonRecord *python,
 ) noexcept nogil:
     cdef AddressSpace *space = NULL if memo.is_stale else memo.generation.space
     self.unwinder.trace(
         ring, sample, body,
         Leaf(&self.count_table.tree, space, memo.series, memo.offset, period, memo.context.owner),
+        python,
     )
 
 
@@ -234,6 +239,7 @@ cdef class Samples:
     ):
         self.lock, self.files, self.processes = lock, files, processes
         self.kernel, self.unresolved, self.unwinder = kernel, unresolved, unwinder
+        self.definitions = Definitions(lock, processes)
         self.count_table = CountTable(files, 0)
         self.by_app, self.by_process = Totals(lock, files), Totals(lock, files)
         self.nobody.stale_from = self.idle_task.stale_from = NEVER
@@ -269,12 +275,27 @@ cdef class Samples:
         cdef uint64_t cgroup, period, accepted, fetched_until = 0
         cdef Memo memo
         cdef Body body
+        cdef const PythonRecord *python = NULL  # if it came just before this record
+        cdef uint64_t python_at = 0
         memset(&memo, 0, sizeof(memo))
         while ring.tail != ring.head:
-            record = peek(ring, self.scratch)
+            record = peek(ring, &self.scratch[0] if python == NULL else &self.spare_scratch[0])
+            if (
+                ring.max_chain and record != NULL and record.type == PERF_RECORD_SAMPLE
+                and is_python_record(record)
+            ):
+                if python == NULL:  # Or else the last one's sample never came.
+                    python, python_at = <const PythonRecord *>(record + 1), ring.tail
+                    self.definitions.add(python)
+                    ring.largest_sample = max(ring.largest_sample, record.size)
+                    ring.tail += record.size
+                else:
+                    python = NULL
+                continue
             if record == NULL or (record.type == PERF_RECORD_SAMPLE and record.size < sample_size):
                 self.counters.corrupt_batches += 1
                 skip_to_head(ring)
+                python = NULL
                 break
             if record.type == PERF_RECORD_SAMPLE:
                 sample = <const SampleRecord *>record
@@ -301,7 +322,7 @@ cdef class Samples:
                     if body.walked != NULL:
                         self.counters.lost_to_bpf += body.walked.skipped
                     if memo.accepted != accepted:
-                        add_stack(self, &memo, ring, sample, &body, period)
+                        add_stack(self, &memo, ring, sample, &body, period, python)
                 self.counters.received += 1
             elif record.type == PERF_RECORD_LOST and record.size >= sizeof(LostRecord):
                 ring.lost += (<const LostRecord *>record).lost
@@ -310,7 +331,10 @@ cdef class Samples:
                 self.counters.lost_by_hardware += (<const uint64_t *>record)[1]
             elif record.type == PERF_RECORD_THROTTLE and record.size >= sizeof(ThrottleRecord):
                 note_throttle(self, &memo, ring, <const ThrottleRecord *>record)
+            python = NULL
             ring.tail += record.size
+        if python != NULL:  # It waits with its sample.
+            ring.tail = python_at
         add_to_totals(self, &memo)
         sample_size = max(sample_size, ring.largest_sample)
         ring.was_full |= release_tail(ring, sample_size + sizeof(LostRecord) + sizeof(Trailer))
@@ -382,6 +406,14 @@ cdef class Samples:
             ):
                 self.processes.want(process, RANK)
                 is_complete = False
+        if generation.knows_script and not memo.is_stale:
+            context.script = generation.script
+        elif (
+            process != NULL and generation == process.generation and not process.exited_at
+            and self.processes.lacks_script(generation)
+        ):
+            self.processes.want(process, SCRIPT_NAME)
+            is_complete = False
         return is_complete or time <= self.defer_after
 
     cdef bint count_unmapped(

@@ -4,6 +4,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from opcollect.drain.address_space cimport AddressSpace
 from opcollect.drain.callchains cimport MAX_FRAMES, CallTree, Frame
 from opcollect.drain.kernel cimport KernelSpace
+from opcollect.drain.python_frames cimport PythonStack
 from opcollect.drain.sample_body cimport Body, Chain
 from opcollect.drain.unresolved cimport UnresolvedMappings
 from opcollect.perf.ring cimport Cursor
@@ -21,6 +22,7 @@ ctypedef struct Leaf:
 
 ctypedef struct Trace:
     Leaf leaf
+    PythonStack python
     uint64_t time
     uint32_t pid
     uint32_t tgid  # 0 unless the sample is from the BPF program

@@ -28,9 +28,14 @@ cdef inline Outcome push(
         return TOO_DEEP
     if image_id == 0:
         return NO_INFORMATION
-    self.frames[trace.depth] = Frame(offset, image_id)
+    self.frames[trace.depth] = Frame(offset, image_id, 0, 0)
     trace.depth += 1
     return GOES_ON
+
+
+cdef inline void locate(StackWalker self, Trace *trace, uint64_t address, uint64_t sp) noexcept nogil:
+    """Note where the last frame lies in the code and on the stack."""
+    self.frames[trace.depth - 1].address, self.frames[trace.depth - 1].sp = address, sp
 
 
 cdef inline Outcome push_mapped(
@@ -202,6 +207,7 @@ cdef Outcome follow_walked(StackWalker self, Trace *trace, const Body *body) noe
             outcome = push_mapped(self, trace, mapping, frame.address)
             if outcome != GOES_ON:
                 return outcome
+        locate(self, trace, frame.address, frame.sp)
         trace.is_at_leaf, trace.last_walked = False, frame.address
     return WHOLE if body.handover == NULL else GOES_ON
 
@@ -317,6 +323,7 @@ cdef class StackWalker:
                 outcome = push_frame(self, trace, mapping, table, rule)
                 if outcome != GOES_ON:
                     break
+            locate(self, trace, address, value_in(&trace.walk, SP_COLUMN))
             trace.is_at_leaf = False
             if found == WAITS or found == TABLE_LATE:
                 outcome = TABLE_LATE

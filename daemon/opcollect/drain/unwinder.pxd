@@ -1,7 +1,8 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from opcollect.drain.callchains cimport CallTree
+from opcollect.bpf.layout cimport PythonRecord
+from opcollect.drain.callchains cimport MAX_MERGED_FRAMES, CallTree, Frame
 from opcollect.drain.files cimport Files
 from opcollect.drain.process_table cimport ProcessTable
 from opcollect.drain.quota cimport Quota, Share
@@ -14,6 +15,7 @@ from opcollect.unwind.tables cimport Tables
 
 ctypedef struct StackCounters:
     uint64_t stacks_without_copy  # Of the whole ones, those that BPF walked from end to end.
+    uint64_t python_without_bpf  # Stacks that lack their Python frames for that reason.
     # Each sample that is accepted from a ring with stacks adds to exactly one of the rest.
     uint64_t stacks_whole
     uint64_t truncated_no_information
@@ -24,7 +26,7 @@ ctypedef struct StackCounters:
     uint64_t truncated_table_late
     uint64_t truncated_no_room
 
-# Then its frames so far, the callers to come, and what is left of its stack's copy.
+# Then its frames so far, the callers to come, its Python frames, and what is left of its stack's copy.
 cdef struct Parked:
     Parked *next
     size_t size
@@ -44,8 +46,10 @@ cdef class Unwinder:
     cdef public size_t max_parked_bytes  # for one owner; all together have less than twice that
     cdef Quota parked_quota
     cdef uint64_t retried_at
+    cdef Frame merged[MAX_MERGED_FRAMES]
 
     cdef void trace(
-        self, const Cursor *ring, const SampleRecord *sample, const Body *body, Leaf leaf
+        self, const Cursor *ring, const SampleRecord *sample, const Body *body, Leaf leaf,
+        const PythonRecord *python,
     ) noexcept nogil
     cdef size_t retry(self, const CallTree *tree, bint is_last_try) noexcept nogil

@@ -9,10 +9,12 @@ from libc.stdint cimport uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
+from opcollect.bpf.layout cimport MAX_PYTHON_FRAMES, PythonFrame
 from opcollect.drain.address_space cimport drop_space
-from opcollect.drain.callchains cimport Frame, add_callchain
+from opcollect.drain.callchains cimport add_callchain
 from opcollect.drain.kernel cimport KernelSpace
 from opcollect.drain.process_table cimport Process, presumed_owner
+from opcollect.drain.python_frames cimport *
 from opcollect.drain.quota cimport fits, share_of
 from opcollect.drain.unresolved cimport UnresolvedMappings
 from opcollect.perf.abi cimport PERF_RECORD_MISC_CPUMODE_MASK
@@ -20,12 +22,36 @@ from opcollect.unwind.rules cimport SP_COLUMN
 from opcollect.unwind.walk cimport *
 
 
+cdef size_t add_python_frames(Unwinder self, const Trace *trace, bint is_whole) noexcept nogil:
+    """Fill in `merged` and return its depth, or 0 if there is nothing to say of Python."""
+    cdef NativeStack native = NativeStack(&self.walker.frames[0], trace.depth, is_whole, NULL, 0)
+    cdef size_t depth = 0
+    cdef Missing reason = NOT_READ
+    if self.processes.interpreters.is_on and trace.leaf.space != NULL:
+        native.interpreter = self.processes.interpreters.find(trace.leaf.space)
+    if native.interpreter == NULL:
+        return 0
+    native.bias = trace.leaf.space.interpreter_bias
+    if trace.python.count:
+        depth = interleave(self.merged, &native, &trace.python)
+    if depth == 0:
+        if native.interpreter.layout.minor == 0:
+            reason = UNKNOWN_LAYOUT
+        elif self.processes.interpreters.buckets == NULL:
+            reason = NO_BPF
+        depth = mark(self.merged, &native, reason)
+        if depth and <int>reason == <int>NO_BPF:
+            self.stack_counters.python_without_bpf += 1
+    return depth
+
+
 cdef void finish(Unwinder self, const Trace *trace, Outcome outcome) noexcept nogil:
     cdef const Leaf *leaf = &trace.leaf
     cdef StackCounters *counters = &self.stack_counters
+    cdef size_t merged = add_python_frames(self, trace, outcome == WHOLE)
     if not add_callchain(
-        leaf.tree, leaf.series, outcome == WHOLE, self.walker.frames, trace.depth, leaf.period,
-        leaf.owner,
+        leaf.tree, leaf.series, outcome == WHOLE, &self.merged[0] if merged else &self.walker.frames[0],
+        merged or trace.depth, leaf.period, leaf.owner,
     ):
         counters.truncated_no_room += 1
     elif outcome == WHOLE:
@@ -73,7 +99,8 @@ cdef Parked *park(Unwinder self, const Trace *trace) noexcept nogil:
     if used < part.size:
         part[0] = StackPart(part.address + used, part.size - used, part.bytes + used)
     cdef size_t frame_bytes = trace.depth * sizeof(Frame), caller_bytes = 8 * trace.callers.count
-    cdef size_t size = sizeof(Parked) + frame_bytes + caller_bytes
+    cdef size_t python_bytes = trace.python.count * sizeof(PythonFrame)
+    cdef size_t size = sizeof(Parked) + frame_bytes + caller_bytes + python_bytes
     for part in stack.parts[:STACK_PARTS]:
         size += part.size
     cdef Share *share = share_of(&self.parked_quota, trace.leaf.owner)
@@ -88,6 +115,7 @@ cdef Parked *park(Unwinder self, const Trace *trace) noexcept nogil:
     parked.trace.callers.addresses = <const uint64_t *>keep(
         &end, trace.callers.addresses, caller_bytes
     )
+    parked.trace.python.frames = <const PythonFrame *>keep(&end, trace.python.frames, python_bytes)
     for part in stack.parts[:STACK_PARTS]:
         part.bytes = keep(&end, part.bytes, part.size)
     parked.trace.walk.stack = stack
@@ -133,11 +161,18 @@ cdef class Unwinder:
             release(self, parked)
 
     cdef void trace(
-        self, const Cursor *ring, const SampleRecord *sample, const Body *body, Leaf leaf
+        self, const Cursor *ring, const SampleRecord *sample, const Body *body, Leaf leaf,
+        const PythonRecord *python,
     ) noexcept nogil:
         cdef Parked *parked
         cdef Trace trace
         trace.leaf, trace.time, trace.pid = leaf, sample.time, sample.pid
+        trace.python = PythonStack(NULL, 0, False)
+        if python != NULL and python.pid == sample.pid and python.frame_count <= MAX_PYTHON_FRAMES:
+            trace.python = PythonStack(
+                <const PythonFrame *>(<const uint8_t *>(python + 1) + python.definition_bytes),
+                python.frame_count, python.is_whole,
+            )
         cdef int mode = sample.header.misc & PERF_RECORD_MISC_CPUMODE_MASK
         cdef Outcome outcome = self.walker.begin(&trace, ring, mode, body)
         if outcome != GOES_ON:

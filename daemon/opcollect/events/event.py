@@ -35,6 +35,7 @@ class Attributes:
     wakeup_bytes: int = 1
     process_records: bool = False
     sample_raw: bool = False  # A tracepoint's data, or a BPF program's.
+    is_raw_alone: bool = False  # Its samples have such data, and nothing else.
     max_chain: int = 0  # With one, samples have call chains.
     exclude_user_chain: bool = False
     # With these, samples have the user's registers and a copy of the stack.

@@ -16,6 +16,13 @@ def online_cpus() -> tuple[int, ...]:
     return parse_numbers(online_cpu_list())
 
 
+@functools.cache
+def possible_cpus() -> int:
+    """Return a number above that of any CPU that can come online."""
+    with open("/sys/devices/system/cpu/possible") as file:
+        return max(parse_numbers(file.read().strip())) + 1
+
+
 @functools.lru_cache(maxsize=256)
 def threads_a_core(cpus: frozenset[int]) -> int | None:
     """Return how many of these CPUs share each physical core, or None if they share none."""

@@ -35,11 +35,10 @@ class EventSpec(NamedTuple):
 
 
 class Program(Protocol):
-    """Writes samples in the place of the events that it is attached to, through `outputs`."""
-
-    outputs: dict[int, int]  # by the descriptor of the sampled event
+    """Writes to the rings of the events that it is attached to, through events of its own."""
 
     def attach(self, descriptor: int, cpu: int, attributes: Attributes) -> None: ...
+    def outputs_of(self, descriptor: int) -> list[int]: ...
     def detach_all(self) -> None: ...
 
 
@@ -178,8 +177,8 @@ class RingSet:
         """Yield each ring's losses beyond those that its records told. Drain the rings first."""
         for descriptor, ring in zip(self.descriptors, self.rings, strict=True):
             if self._can_read_lost:
-                output = self._program.outputs.get(descriptor) if self._program else None
-                writers = [descriptor] if output is None else [descriptor, output]
+                outputs = self._program.outputs_of(descriptor) if self._program else []
+                writers = descriptor, *outputs
                 lost = sum(struct.unpack("QQ", os.read(writer, 16))[1] for writer in writers)
                 yield ring, max(lost - ring.lost, 0)
 

@@ -148,6 +148,8 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
         attr.sample_type |= PERF_SAMPLE_RAW
     if attributes.sample_cgroup:
         attr.sample_type |= SAMPLE_CGROUP
+    if attributes.is_raw_alone:
+        attr.sample_type = PERF_SAMPLE_RAW
     if not attr.sample_period:
         attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING
     elif attributes.read_lost:

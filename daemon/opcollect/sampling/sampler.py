@@ -16,7 +16,7 @@ from opcollect.perf.affinity import Affinity, locked_memory_per_cpu
 from opcollect.perf.cpus import online_cpus
 from opcollect.perf.rings import EventSpec, RingSet, Target
 from opcollect.sampling import moves
-from opcollect.sampling.kernel_walk import KernelWalk
+from opcollect.sampling.kernel_walk import Borrow, KernelWalk
 from opcore.errors import UsageError
 from opcore.settings import Settings
 
@@ -45,10 +45,17 @@ class Sampler:
     With --pid, the running threads of those processes take the place of that task.
     """
 
-    def __init__(self, drain: Drain, task: int = -1, *, follows_moves: bool = False) -> None:
+    def __init__(
+        self,
+        drain: Drain,
+        task: int = -1,
+        *,
+        follows_moves: bool = False,
+        borrow: Borrow | None = None,
+    ) -> None:
         """Open nothing yet. Without `follows_moves`, a move into a v1 cgroup may be missed."""
         self._drain = drain
-        self._kernel_walk = KernelWalk(drain)
+        self._kernel_walk = KernelWalk(drain, borrow)
         self._task = task
         self._threads: list[int] = []
         self.is_of_one_task = task > 0
@@ -160,7 +167,7 @@ class Sampler:
             (callgraph.smallest_ring(event.attributes) for event in events), default=0
         )
         specs = [EventSpec(event, self.event_names.index(event.name)) for event in events]
-        specs, program = self._kernel_walk.prepare(specs, targets)
+        specs, program = self._kernel_walk.prepare(specs, targets, with_python=settings.python)
         return RingSet(
             specs,
             targets,

@@ -20,6 +20,7 @@ def _sampling_settings(settings: Settings) -> tuple[object, ...]:
         settings.cpu,
         settings.buffer_size,
         settings.callgraph,
+        settings.python,
         settings.stack_size,
         settings.stack_depth,
         settings.max_overhead,

@@ -18,6 +18,7 @@ from opcore.text import describe_event
 from opctld import logs
 from opctld.budget.governor import Governor
 from opctld.control import changes, journal_entries
+from opctld.control.borrowing import borrow
 from opctld.control.recording import Recording
 from opctld.control.reopening import Reopener
 from opctld.counting.counting import CountPlan
@@ -67,7 +68,9 @@ class Collector:
         task = recording.pid if recording and (lacks_privilege or is_rank) else -1
         self.drain = Drain(is_live=True)
         self.tracker = Tracker(self.drain, root, has_one_owner=lacks_privilege)
-        self.sampler = Sampler(self.drain, task, follows_moves=not recording)
+        self.sampler = Sampler(
+            self.drain, task, follows_moves=not recording, borrow=borrow if recording else None
+        )
         self.counting = self.tracker.counting
         self.governor = Governor(
             lambda: time.process_time() + self.tracker.inspectors.cpu_seconds()
@@ -100,6 +103,8 @@ class Collector:
     def open(self, settings: Settings) -> OpenEvents:
         """Open the events that these settings need. Whatever is running stays as it is."""
         if recording := self._recording:
+            if not self.has_started:  # A short script would be over before one had started.
+                self.tracker.inspectors.start_spare()
             if recording.follows_command:
                 self.sampler.confine_to(recording.pid, settings, recording.ring_budget())
             if self.sampler.is_of_one_task and recording.is_unfiltered and not settings.pid:

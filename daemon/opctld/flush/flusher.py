@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
+from opcollect.drain.callchains import CodeReference
 from opcollect.drain.count_table import Series
 from opcollect.drain.drain import Drain
 from opcollect.drain.unresolved import UnresolvedFile
@@ -193,12 +194,13 @@ class Flusher:
         stale = tracker.mappings.take_stale(drained_at_ns)
         apps = [(series.app, series.app_inode, series.owner or 0) for series in collected]
         paths = tracker.identifier.paths_of(apps, budget)
+        for series in collected:
+            if stacks := series.histogram.stacks:
+                series.histogram.stacks = stacks.renamed(partial(self._code_of, series, stale))
+        tracker.python.name(collected, drained_at_ns, budget)
         counts = []
         for series, app in zip(collected, apps, strict=True):
-            image_of: Callable[[object], Any] = partial(self._image_of, series, stale)
-            if stacks := series.histogram.stacks:
-                series.histogram.stacks = stacks.renamed(image_of)
-            image = image_of(series.image)
+            image = self._image_of(series, stale, series.image)
             if image is _UNKNOWN:
                 self._count("unknown_no_mapping", series.histogram.samples)
             series_key = self._key_of(series, _or_unnamed(image), paths[app])
@@ -253,6 +255,9 @@ class Flusher:
         held_back = jit_processes(one for one in pending if one[0] not in counts)
         return jit.names(held_back, budget, is_urgent=is_urgent)
 
+    def _code_of(self, series: Series, stale: set[StaleMapping], code: object) -> Any:
+        return code if type(code) is CodeReference else self._image_of(series, stale, code)
+
     def _image_of(
         self, series: Series, stale: set[StaleMapping], image_id: object
     ) -> Image | UnresolvedFile:
@@ -281,6 +286,7 @@ class Flusher:
             cpu=series.cpu,
             rank=series.rank,
             thread_name=os.fsdecode(series.thread_name) if series.thread_name else None,
+            script=os.fsdecode(series.script) if series.script else None,
         )
         return SeriesKey(series.owner, image, series.slice_start_ns, series.slice_length_ns, key)
 

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import re
 import resource
 import signal
 import socket
@@ -17,20 +16,21 @@ from typing import Any
 import msgpack
 
 from opcollect import perfmap
+from opcollect.interpreter.binaries import Interpreter
+from opcollect.interpreter.code_objects import CodeObject
 from opcollect.unwind.tables import MAX_TABLE_BYTES
 from opcore.helper import Helper
 from opcore.settings import Settings
-from opctld.inspector import limits
+from opctld.inspector import answers, limits
+from opctld.inspector.answers import InspectionFailed
 
-_BUILD = re.compile(r"(sha256:)?[0-9a-f]{16,128}")
+__all__ = ["Inspection", "InspectionFailed", "Inspectors"]
+
 _MAX_IDLE_INSPECTORS = 3
 _PIECE_BYTES = 256 * 1024
-
-
-class InspectionFailed(Exception):
-    def __init__(self, reason: str, *, is_fault_of_file: bool = False) -> None:
-        super().__init__(reason)
-        self.is_fault_of_file = is_fault_of_file
+# A byte of a line table can make eight.
+_MAX_DECODED_RATIO = 9
+_MAX_NAMES_BYTES = 64 * 1024
 
 
 @dataclass
@@ -43,6 +43,7 @@ class Inspection:
 
     build: str
     problem: str | None
+    interpreter: Interpreter | None
     symbols: Callable[[], Iterator[bytes]] | None
     binary: Callable[[], Iterator[bytes]] | None
     unwind_table: Callable[[], Iterator[bytes]] | None
@@ -85,6 +86,7 @@ class Inspectors:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._idle: dict[int, _Inspector] = {}
+        self._spare: list[_Inspector] = []  # They may not be ready yet.
         # Not waited for, since one that is stuck on a dead mount cannot even be killed.
         self._dying: list[subprocess.Popen[bytes]] = []
         self._unreaped: tuple[subprocess.Popen[bytes], ...] = ()
@@ -96,14 +98,40 @@ class Inspectors:
         request = {"task": "identify", "keep": settings.keep, "limit": settings.keep_limit}
         request["unwind"] = settings.callgraph != "none"
         with self._ask(uid, request, descriptor) as (reply, outputs):
-            build, problem = _build_in(reply), reply.get("problem")
+            build, problem = answers.build_in(reply), reply.get("problem")
             symbols, binary = (_sealed(output, settings.keep_limit) for output in outputs[:2])
             table = _sealed(outputs[2], MAX_TABLE_BYTES)
-            yield Inspection(build, ascii(problem) if problem else None, symbols, binary, table)
+            told, interpreter = ascii(problem) if problem else None, answers.interpreter_in(reply)
+            yield Inspection(build, told, interpreter, symbols, binary, table)
 
     def build_of(self, uid: int, descriptor: int) -> str:
         with self._ask(uid, {"task": "build"}, descriptor) as (reply, _):
-            return _build_in(reply)
+            return answers.build_in(reply)
+
+    def interpreter_in(self, uid: int, descriptor: int) -> Interpreter | None:
+        with self._ask(uid, {"task": "interpreter"}, descriptor) as (reply, _):
+            return answers.interpreter_in(reply)
+
+    def decode_code(self, uid: int, definitions: list[bytes]) -> list[CodeObject | None]:
+        given = msgpack.packb(definitions)
+        with (
+            open(os.devnull, "rb") as nothing,
+            self._ask(uid, {"task": "code"}, nothing.fileno(), given) as (_, outputs),
+        ):
+            content = _content(outputs[1], _MAX_DECODED_RATIO * len(given))
+            return answers.code_objects_in(content, len(definitions))
+
+    def read_source(
+        self, uid: int, descriptor: int, *, with_names: bool
+    ) -> tuple[str, dict[int, str]] | None:
+        request = {"task": "source", "with_names": with_names}
+        with self._ask(uid, request, descriptor) as (_, outputs):
+            return answers.source_in(_content(outputs[1], _MAX_NAMES_BYTES))
+
+    def start_spare(self) -> None:
+        """Start an inspector that the first owner to need one gets."""
+        with contextlib.suppress(OSError):
+            self._spare.append(self._spawn())
 
     def look_up(
         self, uid: int, task: str, descriptor: int, addresses: list[int], **arguments: object
@@ -112,14 +140,14 @@ class Inspectors:
         request = {"task": task}
         given = msgpack.packb([addresses, arguments])
         with self._ask(uid, request, descriptor, given) as (reply, outputs):
-            pieces = _sealed(outputs[1], len(addresses) * (perfmap.MAX_NAME_BYTES + 3))
+            content = _content(outputs[1], len(addresses) * (perfmap.MAX_NAME_BYTES + 3))
             try:
-                names = msgpack.unpackb(b"".join(pieces() if pieces else ()))
+                names = msgpack.unpackb(content)
                 pairs = zip(addresses, names, strict=True)
                 found = {address: os.fsencode(name) for address, name in pairs if name is not None}
                 return found, int(reply["reached"])
             except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:
-                raise _malformed() from error
+                raise answers.malformed() from error
 
     @contextlib.contextmanager
     def _ask(
@@ -175,6 +203,8 @@ class Inspectors:
     def close(self) -> None:
         while self._idle:
             self._dismiss(self._idle.popitem()[1])
+        while self._spare:
+            self._dismiss(self._spare.pop())
 
     def _take(self, uid: int) -> _Inspector:
         self.reap()
@@ -189,11 +219,17 @@ class Inspectors:
         self._start_seconds = time.monotonic() - began
         return inspector
 
-    def _start(self) -> _Inspector:
+    def _spawn(self) -> _Inspector:
         inspector = _Inspector()
         with self._lock:
             others = (process for process in self._unreaped if process.returncode is None)
             self._unreaped = (*others, inspector.process)
+        return inspector
+
+    def _start(self) -> _Inspector:
+        with self._lock:
+            spare = self._spare.pop() if self._spare else None
+        inspector = spare or self._spawn()
         try:
             inspector.receive()
         except InspectionFailed as error:
@@ -223,17 +259,6 @@ def _cpu_clock_of(pid: int) -> int:
     return ~pid << 3 | 2
 
 
-def _build_in(reply: dict[str, Any]) -> str:
-    build = reply.get("build")
-    if not isinstance(build, str) or not _BUILD.fullmatch(build):
-        raise _malformed()
-    return build
-
-
-def _malformed() -> InspectionFailed:
-    return InspectionFailed("the inspector's answer is malformed", is_fault_of_file=True)
-
-
 def _sealed(descriptor: int, limit: int) -> Callable[[], Iterator[bytes]] | None:
     """Seal an output, so that what is hashed is what is stored. Return its reader, or None."""
     seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
@@ -247,3 +272,8 @@ def _sealed(descriptor: int, limit: int) -> Callable[[], Iterator[bytes]] | None
             yield os.pread(descriptor, _PIECE_BYTES, position)
 
     return pieces if size else None
+
+
+def _content(descriptor: int, limit: int) -> bytes:
+    pieces = _sealed(descriptor, limit)
+    return b"".join(pieces() if pieces else ())

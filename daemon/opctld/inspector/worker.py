@@ -6,11 +6,14 @@ import pwd
 import resource
 import socket
 from collections.abc import Callable
+from typing import BinaryIO
 
 import msgpack
 
 from opcollect import jitdump, perfmap
 from opcollect.drain.latency import set_low_latency
+from opcollect.interpreter import code_objects, sources
+from opcollect.interpreter.binaries import Interpreter, find_interpreter
 from opcollect.perf import syscalls
 from opcollect.unwind.builder import build_table
 from opcore.elf.file import DamagedElf, ElfFile, build_of
@@ -66,6 +69,13 @@ def _confine() -> None:
             resource.setrlimit(limit, (value, value))
 
 
+def _interpreter_in(file: BinaryIO) -> Interpreter | None:
+    try:
+        return find_interpreter(ElfFile(file))
+    except DamagedElf:
+        return None
+
+
 def _serve_one(connection: socket.socket) -> bool:
     message, descriptors, _, _ = socket.recv_fds(connection, MAX_MESSAGE_BYTES, 4)
     if not message:
@@ -89,6 +99,16 @@ def _serve_one(connection: socket.socket) -> bool:
                     if len(table) <= resource.getrlimit(resource.RLIMIT_FSIZE)[0]:
                         third.write(table)
             reply = {"build": build, "problem": problem and ascii(problem)[1:-1][:200]}
+            reply["interpreter"] = _interpreter_in(file) if request["unwind"] else None
+        elif request["task"] == "interpreter":
+            reply = {"interpreter": _interpreter_in(file)}
+        elif request["task"] == "code":
+            decoded = list(map(code_objects.decode, msgpack.unpackb(first.read())))
+            second.write(msgpack.packb(decoded, unicode_errors="surrogateescape"))
+            reply = {}
+        elif request["task"] == "source":
+            second.write(msgpack.packb(sources.read_source(file, with_names=request["with_names"])))
+            reply = {}
         elif request["task"] == "build":
             reply = {"build": build_of(file)}
         else:

@@ -18,6 +18,7 @@ from opctld.resolve.fairness import FairCache, FairWorkerPool, TimeBudget
 from opctld.resolve.fileversion import Stamp
 from opctld.resolve.images import Images
 from opctld.resolve.inspections import Answer, InspectedFile, Inspections
+from opctld.resolve.interpreters import Interpreters
 from opctld.resolve.mapped_files import true_path
 from opctld.resolve.versions import Versions
 
@@ -36,6 +37,7 @@ class Identifier:
         self._drain = drain
         self._images = images
         self.inspections = Inspections(images, drain.unwinder.tables, inspectors)
+        self.interpreters = Interpreters(drain, inspectors)
         self._versions = Versions(drain, self.inspections.knows)
         self._opening = FairWorkerPool("open", timeout_seconds=5)
         self._lock = threading.Lock()
@@ -47,6 +49,7 @@ class Identifier:
     def note_mappings(self) -> None:
         """Look at the files that have just been mapped, in the background."""
         for source, mapping, capture in self._drain.sideband.mmaps.take():
+            self.interpreters.note_mapping(source, mapping)
             work = functools.partial(self._versions.note_mapping, source, mapping, capture)
             if not self._opening.submit(mapping.owner, source.device, work) and capture:
                 capture.close()
@@ -159,6 +162,8 @@ class Identifier:
     def _deliver(
         self, source: Source, stamp: Stamp, mappings: list[UnresolvedMapping], answer: Answer
     ) -> None:
+        if answer.image.build:  # First, since the answer lets the stacks that wait for it go on.
+            self.interpreters.set(source, mappings[0].owner, answer.interpreter)
         image = self._resolve(mappings, answer)
         if answer.image.build and not mappings[0].is_program:
             with self._lock:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from opcollect.interpreter.binaries import Interpreter
 from opcollect.unwind.tables import NO_TABLE, Tables
 from opcore.model.images import Image
 from opcore.settings import Settings
@@ -31,6 +32,7 @@ class Answer(NamedTuple):
     image: Image
     table: int = NO_TABLE
     is_final: bool = True
+    interpreter: Interpreter | None = None
 
 
 class InspectedFile(NamedTuple):
@@ -143,7 +145,8 @@ class Inspections:
             table = 0 if settings.callgraph == "none" else NO_TABLE
             if found.unwind_table and table:
                 table = self._put_table(found.unwind_table(), file.owner)
-            return Answer(image, table, is_final=bool(image.symbols) or not found.symbols)
+            is_final = bool(image.symbols) or not found.symbols
+            return Answer(image, table, is_final, found.interpreter)
 
     def _put_table(self, pieces: Iterable[bytes], owner: int) -> int:
         try:

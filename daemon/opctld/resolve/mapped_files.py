@@ -56,7 +56,7 @@ class Handle:
         except PermissionError:
             if os.geteuid() != 0:
                 raise
-        with _as_user(self._owner()):  # NFS homes often squash root.
+        with as_user(self._owner()):  # NFS homes often squash root.
             return os.open(path, flags)
 
     def _owner(self) -> int:
@@ -108,7 +108,8 @@ def _has_numbers_of(source: Source, status: os.stat_result) -> bool:
 
 
 @contextlib.contextmanager
-def _as_user(uid: int) -> Iterator[None]:
+def as_user(uid: int) -> Iterator[None]:
+    """Have this thread open files as that user. It takes root."""
     try:
         user = pwd.getpwuid(uid)
         gid, groups = user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)

@@ -10,6 +10,7 @@ import psutil
 from opcollect import procfs
 from opcollect.drain.drain import Drain
 from opcollect.drain.processes import UNKNOWN_OWNER, Wanted
+from opcollect.interpreter.command_line import read_script
 from opcollect.perf import netlink
 from opctld.resolve import ranks
 from opctld.resolve.cgroup_resolver import CgroupResolver
@@ -60,6 +61,8 @@ class ProcScanner:
                 self._submit(pid, functools.partial(self._read, pid, bool(wanted & Wanted.MAPS)))
             if wanted & Wanted.RANK:
                 self._submit(pid, functools.partial(self._read_rank, pid))
+            if wanted & Wanted.SCRIPT_NAME:
+                self._submit(pid, functools.partial(self._read_script, pid))
             if wanted & Wanted.THREAD_NAMES:
                 self._submit(pid, functools.partial(self._read_unnamed_threads, pid))
 
@@ -128,6 +131,17 @@ class ProcScanner:
             rank = ranks.read_rank(pid)
             self._drain.track()
             self._drain.processes.confirm_rank(pid, read_at, rank)
+
+    def _read_script(self, pid: int) -> None:
+        read_at, script = time.monotonic_ns(), None
+        try:
+            script = read_script(pid)
+        except PermissionError:
+            pass
+        except OSError:  # It has ended, or its exec is under way and it will ask again.
+            return
+        self._drain.track()
+        self._drain.processes.confirm_script(pid, read_at, script)
 
     def _read_unnamed_threads(self, pid: int) -> None:
         if tids := self._drain.processes.take_unnamed_threads(pid):

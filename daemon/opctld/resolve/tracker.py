@@ -25,6 +25,7 @@ from opctld.resolve.jit import JitNames
 from opctld.resolve.kernel import KernelTracker
 from opctld.resolve.mappings import MappingChecker
 from opctld.resolve.proc_scan import ProcScanner
+from opctld.resolve.python_names import PythonNames
 
 _MAX_STACK_ROUNDS = 32
 _MAX_STACK_SECONDS = 10
@@ -40,6 +41,7 @@ class Tracker:
         self.images = Images(root)
         self.inspectors = Inspectors()
         self.jit = JitNames(drain, self.inspectors)
+        self.python = PythonNames(drain, self.inspectors)
         self.proc_scanner = ProcScanner(drain, has_one_owner=has_one_owner)
         self.counting = Counting(
             drain, self.proc_scanner.cgroup_resolver, FairWorkerPool("attach", timeout_seconds=5)
@@ -56,6 +58,8 @@ class Tracker:
         self.settings = self.identifier.inspections.settings = self.kernel.settings = settings
         if settings.callgraph == "none":
             self._drain.unwinder.tables.clear()
+        self.identifier.interpreters.is_on = settings.has_python_frames
+        self._drain.python.configure(frames=settings.has_python_frames, scripts=settings.python)
         self.proc_scanner.cgroup_resolver.patterns = settings.job_pattern
         self.image_filter.set_entries(settings.image)
         tracked_threads = self._drain.processes.tracks_threads
@@ -106,6 +110,8 @@ class Tracker:
             self.counting.attached.sweep()
         if wakeups & Wakeup.PROCESSES:
             self._answer_about_processes()
+        if wakeups & Wakeup.DEFINITIONS:
+            self.python.take_definitions()
         if wakeups & Wakeup.FILTER:
             self.image_filter.refresh(then=self._resume_after_reads)
         elif wakeups & Wakeup.RESUME:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 
 from opcore import protocol
-from opcore.errors import OpctlError
+from opcore.errors import TooManyConnections
 from opctld.server import limits
 from opctld.server.request import Peer
 
@@ -15,7 +15,7 @@ _SO_PEERGROUPS = 59
 
 
 def _refusal(message: str, hint: str) -> bytes:
-    return protocol.encode(protocol.failure(OpctlError(message, hint)))
+    return protocol.encode(protocol.failure(TooManyConnections(message, hint)))
 
 
 _TOO_MANY = _refusal(

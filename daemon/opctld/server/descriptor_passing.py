@@ -1,4 +1,4 @@
-"""Serves the commands by which users read their own part of the store, as passed descriptors."""
+"""Serves the commands that pass users descriptors: of their part of the store, and of BPF."""
 
 import contextlib
 import fcntl
@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
+from opcore.errors import AccessDenied
 from opcore.protocol import MAX_DESCRIPTORS
 from opcore.store.folder import Folder
+from opctld.server.lending import Lender
 from opctld.server.redaction import redacted
 from opctld.server.request import (
     Message,
@@ -26,6 +28,7 @@ from opctld.server.request import (
 from opctld.server.user_view import UserView, is_sample_file
 
 _MAX_JOBS = 1024
+_MAX_EVENTS = 16
 
 
 def _is_text(value: object) -> bool:
@@ -44,6 +47,14 @@ def _are_jobs(value: object) -> bool:
     return isinstance(value, list) and len(value) <= _MAX_JOBS and all(map(_is_text, value))
 
 
+def _is_count(value: object) -> bool:
+    return isinstance(value, int) and value >= 0
+
+
+def _are_counts(value: object, lengths: range) -> bool:
+    return isinstance(value, list) and len(value) in lengths and all(map(_is_count, value))
+
+
 _CHECKS: dict[str, tuple[Callable[[object], bool], str]] = {
     "name": (_is_text, "a session's name"),
     "handle": (_is_text, "the result of `session`"),
@@ -55,6 +66,14 @@ _CHECKS: dict[str, tuple[Callable[[object], bool], str]] = {
     "since_ns": (lambda value: isinstance(value, int | None), "a number, or nil"),
     "until_ns": (lambda value: isinstance(value, int | None), "a number, or nil"),
     "digest": (_is_text, "a kept file's name"),
+    "events": (lambda n: _is_count(n) and n in range(1, _MAX_EVENTS + 1), f"1 to {_MAX_EVENTS}"),
+    "namespace": (partial(_are_counts, lengths=range(2, 3)), "a device and an inode"),
+    "loan": (_is_count, "the result of `loan`"),
+    "event": (_is_count, "a number"),
+    "cpus": (
+        partial(_are_counts, lengths=range(MAX_DESCRIPTORS + 1)),
+        f"a list of at most {MAX_DESCRIPTORS} CPUs",
+    ),
 }
 COMMANDS = {
     "sessions": (),
@@ -64,6 +83,8 @@ COMMANDS = {
     "jobs": ("handle", "jobs", "since_ns", "until_ns"),
     "open": ("handle", "files"),
     "symbols": ("handle", "file", "position", "digest"),
+    "loan": ("events", "namespace"),
+    "outputs": ("loan", "event", "cpus"),
 }
 
 
@@ -75,8 +96,8 @@ class ReadRequest(Request):
 class DescriptorServer:
     """Runs reading commands on a thread of their own, so reads and flushes do not wait in line."""
 
-    def __init__(self, root: Folder) -> None:
-        self._view = UserView(root)
+    def __init__(self, root: Folder, lends: Callable[[], bool] = lambda: False) -> None:
+        self._view, self._lender, self._lends = UserView(root), Lender(), lends
         self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
     def parse(self, message: Message, uid: int) -> ReadRequest | None:
@@ -116,6 +137,12 @@ class DescriptorServer:
                 return self._view.files(uid, *arguments)
             case "jobs":
                 return {"jobs": self._view.job_records(uid, *arguments)}
+            case "loan":
+                if not self._lends():
+                    raise AccessDenied("this node records no Python frames", "ask for python = true")
+                return self._lender.lend(uid, *arguments)
+            case "outputs":
+                return self._lender.outputs(uid, *arguments)
             case "open":
                 return self._open(uid, *arguments)
             case _:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from opcore import protocol
-from opcore.errors import OpctlError, ProtocolError
+from opcore.errors import OpctlError, ProtocolError, TooManyConnections
 from opctld.server import limits
 from opctld.server.admission import Admission, is_full
 from opctld.server.commands import Commands
@@ -226,7 +226,7 @@ class Server:
         waiting = [c.peer for c in self._connections.values() if c.is_waiting]
         if is_full(peer, waiting, limits.MAX_WAITING, limits.MAX_WAITING_A_USER):
             hint = "give one at a time; if none of them ends, look for a file system that hangs"
-            error = OpctlError("too many commands are waiting for the daemon", hint)
+            error = TooManyConnections("too many commands are waiting for the daemon", hint)
             self._reply(connection, protocol.failure(error))
             return
         # It keeps its place in the count even if its client leaves, which bounds the queue.

@@ -21,7 +21,8 @@ def regions_of(dataset: Dataset) -> "Regions | None":
         from opanalysis.aggregate.openmp.regions import Regions  # Other profiles need not load it.
 
         series = dataset.read_all_threads() if dataset.read_all_threads else dataset.series
-        _regions[dataset] = Regions(list(filter(passes_openmp, series)), dataset.symbolizer)
+        passing = list(filter(passes_openmp, series))
+        _regions[dataset] = Regions(passing, dataset.symbolizer, is_native=dataset.is_native)
     return _regions.get(dataset)
 
 

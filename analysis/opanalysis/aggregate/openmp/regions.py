@@ -9,11 +9,13 @@ from opanalysis.aggregate.openmp.chains import Caller, Callers, as_callers, shar
 from opanalysis.aggregate.openmp.entries import Crossings, Entries, Entry
 from opanalysis.aggregate.openmp.holders import ends_several_regions, missing_holder, named_holder
 from opanalysis.aggregate.openmp.runtime import Symbols, holder_name
+from opanalysis.python_frames import PythonView
 from opanalysis.series import Series
 from opanalysis.stacks import is_openmp_runtime, process_of, referenced_images
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.model.frames import Frame
 from opcore.model.histogram import Histogram
+from opcore.model.images import Image
 from opcore.model.stacks import WHOLE, Stacks
 
 # With fewer samples of the thread that entered a region, a second chain could well be missed.
@@ -27,14 +29,15 @@ _MAX_NESTING = 32
 class Regions:
     """The OpenMP regions of a profile, from those of its series that pass through a runtime."""
 
-    def __init__(self, series: list[Series], symbolizer: Symbolizer) -> None:
+    def __init__(self, series: list[Series], symbolizer: Symbolizer, *, is_native: bool) -> None:
         self.stores = {image: store for store, image in reversed(referenced_images(series))}
         self._symbols = Symbols(symbolizer, self.stores)
         by_process: dict[Hashable, Histogram] = defaultdict(Histogram)
         for one in series:
             by_process[process_of(one)].add(one.histogram)
+        python = PythonView(symbolizer, self.stores, is_native=is_native)
         entries = {
-            key: Entries(total.stacks or Stacks(), self._symbols)
+            key: Entries(python.shown(total.stacks or Stacks()), self._symbols)
             for key, total in by_process.items()
         }
         # Which function a site calls is a fact of the binary, so all processes tell it together.
@@ -68,7 +71,8 @@ class Regions:
 
     def changes(self, process: Hashable, stacks: Stacks) -> Iterator[tuple[int, Callers | Caller]]:
         """Yield nodes with the callers that replace theirs, or with one to be put before them."""
-        if process not in self._callers or not self.stores.keys() >= set(stacks.images):
+        binaries = {code for code in stacks.table if isinstance(code, Image)}
+        if process not in self._callers or not self.stores.keys() >= binaries:
             return  # A store that is still written may have grown between two readings.
         found, callers = Crossings(stacks, self._symbols), self._callers[process]
         for node, call, body in found.bodies():

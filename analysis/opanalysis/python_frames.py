@@ -1,0 +1,142 @@
+"""Decides how stacks with Python's frames are shown: without the interpreter's own, or native."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from opanalysis.series import Series
+from opanalysis.symbols.symbolizer import Symbolizer
+from opcore.model import interpreted
+from opcore.model.frames import NO_BPF, NOT_READ, UNKNOWN_LAYOUT, Frame, SymbolicFunction
+from opcore.model.images import SOURCE_BUILD, Image, ImageKind
+from opcore.model.interpreted import Role
+from opcore.model.stacks import Stacks
+from opcore.text import WITHOUT_BPF
+
+# Why a stack may lack its Python frames, and from which share of the samples that is worth saying.
+_REMARKS = {
+    NO_BPF: (WITHOUT_BPF, 0.01),
+    UNKNOWN_LAYOUT: (
+        "the interpreter's layout is not known; opctl reads releases of CPython 3.8 to 3.15, unless "
+        "they are built with --with-trace-refs",
+        0.01,
+    ),
+    NOT_READ: (
+        "they could not be read, as in an interpreter's first moments, or when it is paged out",
+        0.05,
+    ),
+}
+# As `python -X perf` names the code that it puts before each call.
+_TRAMPOLINE = re.compile(r"py::([^:]+):(.+)", re.DOTALL)
+_NOTHING_ELSE = re.compile(r"(lib|platform-)?python([23].*)?")
+# In a program that has the interpreter linked in: its public names, and its core's static ones.
+_OWN_NAME = re.compile(r"_*(Py(?!Init_)[A-Z_]|pymain_|TAIL_CALL_)")
+_OWN_FILE = re.compile(r"(\w+object|ceval\w*|abstract|call|obmalloc|gc|gcmodule|bltinmodule|pythonrun)\.c")
+
+
+class Interpreted(NamedTuple):
+    """What the interpreter itself took at one line. `in_loop` are the samples in or near its loop."""
+
+    samples: int
+    events: int
+    in_loop: int
+
+
+def has_python_frames(stacks: Stacks | None) -> bool:
+    return stacks is not None and any(_role_of(code) != Role.NATIVE for code in stacks.table)
+
+
+def _role_of(code: Image | SymbolicFunction) -> Role:
+    if isinstance(code, Image):
+        return Role.NATIVE
+    if code.image.kind is ImageKind.SOURCE:
+        return Role.REMARK if code in _REMARKS else Role.PYTHON
+    return Role.TRAMPOLINE if code.name.startswith("py::") else Role.NATIVE
+
+
+def _roles(frames: Iterable[Frame], native: Role = Role.NATIVE) -> bytes:
+    role_of = functools.cache(_role_of)
+    return bytes([role_of(code) or native for code, _ in frames])
+
+
+class PythonView:
+    """Turns stored stacks into those that reports show. `stores` has each image's store."""
+
+    def __init__(self, symbolizer: Symbolizer, stores: dict[Image, str], *, is_native: bool) -> None:
+        self._symbolizer, self._stores, self._is_native = symbolizer, stores, is_native
+
+    def shown(self, stacks: Stacks) -> Stacks:
+        if not has_python_frames(stacks):
+            return stacks
+        if self._is_native:
+            return interpreted.without_python(stacks, _roles(stacks.distinct_frames()))
+        return interpreted.without_interpreter(*self._with_roles(stacks))
+
+    def interpreted_lines(self, stacks: Stacks) -> dict[tuple[SymbolicFunction, int], Interpreted]:
+        """Return the cost of each line without that of the native libraries that it calls."""
+        if self._is_native or not has_python_frames(stacks):
+            return {}
+        stacks, roles = self._with_roles(stacks)
+        frames, found = stacks.distinct_frames(), dict[tuple[SymbolicFunction, int], Interpreted]()
+        for (at, distance), counts in interpreted.samples_by_python_frame(stacks, roles).items():
+            function, line = frames[at]
+            if isinstance(function, SymbolicFunction) and roles[at] == Role.PYTHON:
+                samples, events, in_loop = found.get((function, line), (0, 0, 0))
+                # Each instruction may be a function of its own, and a trampoline adds a frame.
+                in_loop += counts[0] * (distance <= (2 if line else 3))
+                found[function, line] = Interpreted(samples + counts[0], events + counts[1], in_loop)
+        return found
+
+    def _with_roles(self, stacks: Stacks) -> tuple[Stacks, bytes]:
+        frames = stacks.distinct_frames()
+        roles = _roles(frames)
+        if Role.TRAMPOLINE in roles and Role.PYTHON not in roles:
+            stacks = interpreted.with_frames(stacks, list(map(_from_trampoline, frames)))
+            frames = stacks.distinct_frames()
+            roles = _roles(frames)
+        running = interpreted.running_images(stacks, roles)
+        return stacks, bytes(
+            role or (isinstance(code, Image) and self._is_own(code, offset, running))
+            for role, (code, offset) in zip(roles, frames, strict=True)
+        )
+
+    def _is_own(self, image: Image, offset: int, running: set[Image]) -> bool:
+        """Whether a frame is the interpreter's. A program that embeds one has its own code too."""
+        if _is_only_interpreter(image.path):
+            return True
+        if image not in running or image not in self._stores:
+            return False
+        function = self._symbolizer.namer_for(self._stores[image], image).function_at(offset)
+        return bool(_OWN_NAME.match(function.name) or _OWN_FILE.fullmatch(function.file))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_only_interpreter(path: str) -> bool:
+    return bool(_NOTHING_ELSE.fullmatch(path.rpartition("/")[2]))
+
+
+def _from_trampoline(frame: Frame) -> Frame | None:
+    code = frame[0]
+    if isinstance(code, SymbolicFunction) and (match := _TRAMPOLINE.fullmatch(code.name)):
+        return SymbolicFunction(Image(match[2], SOURCE_BUILD), match[1]), 0
+    return frame
+
+
+def warnings_on_missing_frames(series: list[Series]) -> list[str]:
+    """Say why a notable share of the samples in Python has only native frames."""
+    counts: Counter[object] = Counter()
+    for one in series:
+        tree = one.histogram.stack_tree
+        if tree and not _REMARKS.keys().isdisjoint(tree.table) and (stacks := one.histogram.stacks):
+            frames = stacks.distinct_frames()
+            found = interpreted.samples_by_python_frame(stacks, _roles(frames, Role.INTERPRETER))
+            for (at, _), (samples, _) in found.items():
+                counts[frames[at][0]] += samples
+    total = sum(one.histogram.samples for one in series) if counts else 1
+    return [
+        f"{counts[remark] / total:.0%} of the samples lack their Python frames: {reason}"
+        for remark, (reason, least) in _REMARKS.items()
+        if counts[remark] >= least * total
+    ]

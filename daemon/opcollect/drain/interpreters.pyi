@@ -1,0 +1,4 @@
+class Interpreters:
+    @property
+    def count(self) -> int:
+        """How many processes the BPF program knows to run Python."""

@@ -1,0 +1,1 @@
+"""Knows CPython: its binaries, its structures, its code objects and its command line."""

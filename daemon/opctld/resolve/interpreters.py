@@ -1,0 +1,58 @@
+"""Tells the drain which files hold a Python interpreter."""
+
+import contextlib
+import functools
+import threading
+
+from opcollect.drain.drain import Drain
+from opcollect.drain.files import HeldFile, is_named_python
+from opcollect.drain.unresolved import Source, UnresolvedMapping
+from opcollect.interpreter.binaries import Interpreter
+from opctld.inspector.pool import InspectionFailed, Inspectors
+from opctld.resolve.fairness import FairCache, FairWorkerPool
+from opctld.resolve.mapped_files import MappedFiles
+
+_MAX_REMEMBERED = 512
+
+
+class Interpreters:
+    """A file that is remembered gives a new process its Python frames from its first moment."""
+
+    def __init__(self, drain: Drain, inspectors: Inspectors) -> None:
+        self.is_on = False
+        self._drain, self._inspectors = drain, inspectors
+        self._files = MappedFiles(drain)
+        self._workers = FairWorkerPool("interpreter", timeout_seconds=5)
+        self._lock = threading.Lock()
+        self._remembered: FairCache[Source, HeldFile] = FairCache(_MAX_REMEMBERED)
+
+    def note_mapping(self, source: Source, mapping: UnresolvedMapping) -> None:
+        """Look at once into a file whose name suggests one. A whole inspection takes far longer."""
+        if self.is_on and _is_likely(source) and not self._knows(source):
+            look = functools.partial(self._look, source, mapping)
+            self._workers.submit(mapping.owner, source.device, look)
+
+    def set(self, source: Source, owner: int, found: Interpreter | None) -> None:
+        """Apply what an inspector has found. The file may have held another before."""
+        held = self._drain.python.set_interpreter(source, found)
+        if found or _is_likely(source):
+            with self._lock:
+                self._remembered.put(owner, source, held)
+
+    def _knows(self, source: Source) -> bool:
+        with self._lock:
+            return self._remembered.get(source) is not None
+
+    def _look(self, source: Source, mapping: UnresolvedMapping) -> None:
+        if not self._knows(source) and (handle := self._files.handle_of(source, mapping)):
+            with (
+                contextlib.suppress(InspectionFailed, OSError),
+                handle,
+                open(handle.open(), "rb", buffering=0) as file,
+            ):
+                found = self._inspectors.interpreter_in(handle.status.st_uid, file.fileno())
+                self.set(source, mapping.owner, found)
+
+
+def _is_likely(source: Source) -> bool:
+    return is_named_python(source.name.replace(b"/libpython", b"/python"))

@@ -1,0 +1,83 @@
+"""Proves which content a Python source file had when a process ran it."""
+
+import contextlib
+import os
+import stat
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from opcollect.drain.processes import UNKNOWN_OWNER
+from opctld.inspector.pool import InspectionFailed, Inspectors
+from opctld.resolve.fairness import FairCache
+from opctld.resolve.fileversion import Stamp
+from opctld.resolve.mapped_files import as_user
+from opctld.wallclock import WALL_CLOCK
+
+_MAX_REMEMBERED = 2048
+
+
+class SourceVersion(NamedTuple):
+    """A content that a file had from one monotonic time to another.
+
+    `names` has the qualified names of its nested functions, by their first lines, if asked for.
+    """
+
+    changed_ns: int
+    seen_ns: int
+    digest: str
+    names: dict[int, str]
+
+    def holds_for(self, executed_at: int) -> bool:
+        """A file that changed after a program began may have been imported before that, or after."""
+        return self.changed_ns <= executed_at <= self.seen_ns
+
+
+class PythonSources:
+    def __init__(self, inspectors: Inspectors) -> None:
+        self._inspectors = inspectors
+        self._lock = threading.Lock()
+        self._read: FairCache[Hashable, tuple[str, dict[int, str]]] = FairCache(_MAX_REMEMBERED)
+
+    def look(self, owner: int, root: str, path: str, *, with_names: bool) -> SourceVersion | None:
+        """Return what a file holds now, if its owner can read it. Any file system can hang this."""
+        if owner == UNKNOWN_OWNER or not path.startswith("/"):
+            return None
+        seen_ns = time.monotonic_ns()
+        with contextlib.suppress(InspectionFailed, OSError), _opened(owner, root, path) as file:
+            stamp = Stamp.of(os.fstat(file))
+            key = owner, stamp, with_names
+            with self._lock:
+                read = self._read.get(key)
+            read = read or self._inspectors.read_source(owner, file, with_names=with_names)
+            if read and Stamp.of(os.fstat(file)) == stamp:
+                with self._lock:
+                    self._read.put(owner, key, read)
+                return SourceVersion(WALL_CLOCK.monotonic_of(stamp.ctime_ns), seen_ns, *read)
+        return None
+
+
+@contextlib.contextmanager
+def _opened(owner: int, root: str, path: str) -> Iterator[int]:
+    """Open a regular file whose path a user chose, as that user.
+
+    A link could lead through /proc/self to what only the daemon has open. So the file is opened
+    again by its own name, which must have no link in it.
+    """
+    with contextlib.ExitStack() as cleanup:
+
+        def opened(name: str, flags: int) -> int:
+            descriptor = os.open(name, flags)
+            cleanup.callback(os.close, descriptor)
+            return descriptor
+
+        with as_user(owner) if os.geteuid() == 0 != owner else contextlib.nullcontext():
+            own_name = os.readlink(f"/proc/self/fd/{opened(root + path, os.O_PATH)}")
+            pinned = f"/proc/self/fd/{opened(root + own_name, os.O_PATH)}"
+            status = os.stat(pinned)
+            # The files of /proc have no size.
+            if os.readlink(pinned) != own_name or not (stat.S_ISREG(status.st_mode) and status.st_size):
+                raise FileNotFoundError(path)
+            descriptor = opened(pinned, os.O_RDONLY | os.O_NONBLOCK)
+        yield descriptor
