@@ -22,7 +22,7 @@ SOURCES := $(shell find core daemon analysis client -name __pycache__ -prune -o 
 # Sampling whole CPUs takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
-.PHONY: build bpf demo lint check test test-guests fuzz bench deb rpm clean
+.PHONY: build bpf demo lint check test test-pythons test-guests fuzz bench deb rpm clean
 
 build: $(VENV)/built
 
@@ -58,8 +58,16 @@ check: lint
 
 test: lint
 	$(NEED) test
+	packaging/install-pythons 3.8 3.15
 	@$(BYTE_COMPILE)
 	$(AS_ROOT) $(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
+
+# Every CPython that is here or that conda-forge has. `make test` takes the oldest and the newest.
+test-pythons: $(VENV)/tools
+	$(NEED) test
+	packaging/install-pythons 3.7 3.8 3.9 3.10 3.11 3.12 3.13 3.14 3.15 3.13t 3.14t 3.15t
+	$(AS_ROOT) $(BIN)/pytest -n $(WORKERS) --dist load --all-pythons \
+		tests/system/test_python.py tests/integration/test_python_layouts.py $(PYTEST_ARGS)
 
 # Needs no root. What it fetches is cached in build/guests. An emulator keeps a whole core busy.
 test-guests: WORKERS = 2

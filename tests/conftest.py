@@ -14,6 +14,7 @@ import pytest
 from hypothesis import settings
 
 from opcollect.perf import probes
+from tests.support import pythons
 from tests.support.command import Opctl
 from tests.support.programs import BUILD_CACHE, compile_c
 
@@ -25,6 +26,13 @@ settings.load_profile("default")
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected reports")
+    parser.addoption("--all-pythons", action="store_true", help="test with every CPython found")
+
+
+def pytest_generate_tests(metafunc):
+    if "cpython" in metafunc.fixturenames:
+        chosen = pythons.supported(metafunc.config.getoption("--all-pythons"))
+        metafunc.parametrize("cpython", chosen, ids=[one.label for one in chosen])
 
 
 def pytest_configure(config):

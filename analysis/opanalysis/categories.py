@@ -25,6 +25,9 @@ def own_category(frame: Frame) -> str | None:
     """Return what the rules say of a frame by itself, which may be CALLER, or None if nothing."""
     if frame in PLACEHOLDERS:
         return CALLER
+    if frame.kind is ImageKind.SOURCE:  # A Python function called `read` is not libc's.
+        matching = (rule.category for rule in rules() if rule.images and rule.matches(frame))
+        return next(matching, "application")
     if frame.kind is ImageKind.UNKNOWN:
         return "unknown"
     return next((rule.category for rule in rules() if rule.matches(frame)), None)

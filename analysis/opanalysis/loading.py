@@ -71,7 +71,7 @@ def read_dataset(
     examples = [] if only_slept else list(result.distinct_keys.values())
     selected = selection.narrow(result.aggregated.series(), examples, recorded)
     if selection.is_native:
-        selected = [one._replace(key=one.key._replace(script=None)) for one in selected]
+        selected = list(map(Series.without_script, selected))
     symbolizer.note_kernels(coverage.spans)
     symbolizer.add_samples(selected, [store for store, _ in coverage.journals], coverage.images)
     # An event of another time, or of another job's session, does not belong in the header.

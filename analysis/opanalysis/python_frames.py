@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from opanalysis.series import Series
@@ -19,8 +19,8 @@ from opcore.text import WITHOUT_BPF
 _REMARKS = {
     NO_BPF: (WITHOUT_BPF, 0.01),
     UNKNOWN_LAYOUT: (
-        "the interpreter's layout is not known; opctl reads releases of CPython 3.8 to 3.15, unless "
-        "they are built with --with-trace-refs",
+        "the interpreter's layout is not known; opctl reads releases of CPython 3.8 to 3.15, "
+        "unless they are built with --with-trace-refs",
         0.01,
     ),
     NOT_READ: (
@@ -31,17 +31,24 @@ _REMARKS = {
 # As `python -X perf` names the code that it puts before each call.
 _TRAMPOLINE = re.compile(r"py::([^:]+):(.+)", re.DOTALL)
 _NOTHING_ELSE = re.compile(r"(lib|platform-)?python([23].*)?")
-# In a program that has the interpreter linked in: its public names, and its core's static ones.
-_OWN_NAME = re.compile(r"_*(Py(?!Init_)[A-Z_]|pymain_|TAIL_CALL_)")
-_OWN_FILE = re.compile(r"(\w+object|ceval\w*|abstract|call|obmalloc|gc|gcmodule|bltinmodule|pythonrun)\.c")
+_INSTALLED = re.compile(
+    r"<frozen |.*/((site|dist)-packages|lib(64)?/python3[^/]*|s?bin)/|/(usr/)?lib"
+)
+
+Line = tuple[SymbolicFunction, int]
 
 
 class Interpreted(NamedTuple):
-    """What the interpreter itself took at one line. `in_loop` are the samples in or near its loop."""
+    """What the interpreter itself took at one line. `in_loop` counts samples near its loop."""
 
     samples: int
-    events: int
+    seconds: float
     in_loop: int
+
+
+def is_installed(path: str) -> bool:
+    """Whether code is that of a package or of the system, and so not what its user would edit."""
+    return bool(_INSTALLED.match(path))
 
 
 def has_python_frames(stacks: Stacks | None) -> bool:
@@ -64,7 +71,9 @@ def _roles(frames: Iterable[Frame], native: Role = Role.NATIVE) -> bytes:
 class PythonView:
     """Turns stored stacks into those that reports show. `stores` has each image's store."""
 
-    def __init__(self, symbolizer: Symbolizer, stores: dict[Image, str], *, is_native: bool) -> None:
+    def __init__(
+        self, symbolizer: Symbolizer, stores: dict[Image, str], *, is_native: bool
+    ) -> None:
         self._symbolizer, self._stores, self._is_native = symbolizer, stores, is_native
 
     def shown(self, stacks: Stacks) -> Stacks:
@@ -74,19 +83,25 @@ class PythonView:
             return interpreted.without_python(stacks, _roles(stacks.distinct_frames()))
         return interpreted.without_interpreter(*self._with_roles(stacks))
 
-    def interpreted_lines(self, stacks: Stacks) -> dict[tuple[SymbolicFunction, int], Interpreted]:
-        """Return the cost of each line without that of the native libraries that it calls."""
+    def interpreted_lines(
+        self, stacks: Stacks, seconds_of: Callable[[int, int], float]
+    ) -> dict[Line, Interpreted]:
+        """Return the cost of each line without that of the native libraries that it calls.
+
+        `seconds_of` takes samples and events.
+        """
         if self._is_native or not has_python_frames(stacks):
             return {}
         stacks, roles = self._with_roles(stacks)
-        frames, found = stacks.distinct_frames(), dict[tuple[SymbolicFunction, int], Interpreted]()
+        frames, found = stacks.distinct_frames(), dict[Line, Interpreted]()
         for (at, distance), counts in interpreted.samples_by_python_frame(stacks, roles).items():
             function, line = frames[at]
             if isinstance(function, SymbolicFunction) and roles[at] == Role.PYTHON:
-                samples, events, in_loop = found.get((function, line), (0, 0, 0))
+                samples, seconds, in_loop = found.get((function, line), (0, 0, 0))
                 # Each instruction may be a function of its own, and a trampoline adds a frame.
                 in_loop += counts[0] * (distance <= (2 if line else 3))
-                found[function, line] = Interpreted(samples + counts[0], events + counts[1], in_loop)
+                seconds += seconds_of(*counts)
+                found[function, line] = Interpreted(samples + counts[0], seconds, in_loop)
         return found
 
     def _with_roles(self, stacks: Stacks) -> tuple[Stacks, bytes]:
@@ -108,8 +123,7 @@ class PythonView:
             return True
         if image not in running or image not in self._stores:
             return False
-        function = self._symbolizer.namer_for(self._stores[image], image).function_at(offset)
-        return bool(_OWN_NAME.match(function.name) or _OWN_FILE.fullmatch(function.file))
+        return self._symbolizer.namer_for(self._stores[image], image).is_interpreter(offset)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -30,3 +30,6 @@ class Series(NamedTuple):
     names: Mapping[int, str] = MappingProxyType({})
     session: str = CURRENT
     sequence: int = 0
+
+    def without_script(self) -> "Series":
+        return self._replace(key=self.key._replace(script=None)) if self.key.script else self

@@ -76,7 +76,15 @@ def passes_openmp(series: Series) -> bool:
 def process_of(series: Series) -> Hashable:
     """Return what tells a series' process from others, as far as it was recorded and loaded."""
     key = series.key
-    return series.host, series.owner, key.app, key.job, key.rank, key.pid, key.process_start_ns
+    return (
+        series.host,
+        series.owner,
+        key.application,
+        key.job,
+        key.rank,
+        key.pid,
+        key.process_start_ns,
+    )
 
 
 def without_stacks(series: Series) -> Series:

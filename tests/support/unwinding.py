@@ -47,8 +47,15 @@ def handover(parts, *, pc):
 
 
 def walked(frames, rest=None, *, period=1, skipped=0):
-    """Return the BPF program's raw data. A frame is an address, a table and a file offset."""
-    words = [word for address, table, offset in frames for word in (address, offset << 32 | table)]
+    """Return the BPF program's raw data. A frame is an address, a table and a file offset.
+
+    Each lies 256 bytes further up the stack than the one before.
+    """
+    words = [
+        word
+        for index, (address, table, offset) in enumerate(frames)
+        for word in (address, STACK + 0x100 * index, offset << 32 | table)
+    ]
     if rest:
         registers, parts = rest
         position = 8 * (len(words) + len(registers) + 2 * STACK_PARTS)

@@ -42,11 +42,12 @@ def frames_of(machine):
     return [(APP + 0x300, app, 0x300), (LIB + 0x200, lib, 0x200), (APP + 0x10, app, 0x10)]
 
 
-def test_object_was_built_from_these_sources():
+@pytest.mark.parametrize("name", ["unwind", "python"])
+def test_object_was_built_from_these_sources(name):
     command = Path(bpf.__file__).with_name("compile"), "--digest"
     digest = subprocess.run(command, capture_output=True, check=True).stdout.strip()
 
-    assert loader.section("digest") == digest + b"\0", "run `make bpf`"
+    assert loader.section(name, "digest") == digest + b"\0", "run `make bpf`"
 
 
 def test_whole_stack_needs_no_copy_and_brings_its_period_and_the_drops_before_it(machine):

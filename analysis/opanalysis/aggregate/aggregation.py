@@ -190,7 +190,9 @@ class Aggregation:
     def _needs_tree(self, series: Series) -> bool:
         """Whether the sampled offsets alone cannot tell the own cost, as they mostly can."""
         stacks = series.histogram.stack_tree
-        return bool(self._of_stack or (stacks and stacks.has_symbolic_ends) or has_python_frames(stacks))
+        return bool(
+            self._of_stack or (stacks and stacks.has_symbolic_ends) or has_python_frames(stacks)
+        )
 
     def _series_values(self, series: Series) -> Values:
         return tuple([dimension.value(series) for dimension in self._of_series.values()])

@@ -213,7 +213,7 @@ class FrameTable:
             label = labels.of_function(function._replace(name=label))
         label = label if self._maker.has_functions else ""
         frame = self._maker.frame(image, None, offset, function, label)
-        if self._maker.has_lines and line:
+        if line and (self._maker.has_lines or self._maker.has_addresses):
             frame = frame._replace(file=image.path, line=line)
         return self._number(frame, self._code.stores.get(image, ""), image, function)
 

@@ -89,6 +89,8 @@ def _write_contents(root: str, dataset: Dataset, with_binaries: bool) -> None:
 
 def _manifest(dataset: Dataset, store: str, image: Image) -> bytes | None:
     """Return the file times and digests with which a reader checks a build's source files."""
+    if image.kind is ImageKind.SOURCE:  # Its build is its digest.
+        return None
     symbolizer = dataset.symbolizer
     digests = {
         name: digest

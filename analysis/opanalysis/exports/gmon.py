@@ -40,6 +40,8 @@ class _Unit(NamedTuple):
 
 
 def write(profile: Dataset, file: BinaryIO, options: Options) -> None:
+    profile = profile.with_series(profile.series)
+    profile.is_native = True
     event = first_event(profile, options)
     selected = [one for one in profile.series if one.key.event == event]
     store, image = _choose_binary(profile, selected)

@@ -14,6 +14,7 @@ from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.keys import Key
+from opcore.store.samplefile import decode_stacks
 
 # The dimensions of each ranking.
 COLUMNS = {"app": ["app"], "image": ["image"], "symbol": ["app", "image", "symbol"]}
@@ -30,8 +31,10 @@ class Activity:
         self.seconds += seconds
         for each in series:
             rows = zip(each["offsets"], each["samples"], each["events"], strict=True)
-            key = Image(*each["image"]), Key(each["event"], each["app"])
-            self._histograms[key].add(Histogram(rows))
+            key = Image(*each["image"]), Key(each["event"], each["app"], script=each.get("script"))
+            histogram = Histogram(rows)
+            histogram.stacks = decode_stacks(each["stacks"]) if "stacks" in each else None
+            self._histograms[key].add(histogram)
 
     def copy(self) -> "Activity":
         other = Activity()
@@ -51,13 +54,17 @@ class Activity:
 class Ranking:
     """Ranks activity with the symbols that the daemon has kept in `store`."""
 
-    def __init__(self, store: str, warnings: list[str]) -> None:
+    def __init__(self, store: str, warnings: list[str], *, is_native: bool = False) -> None:
         self._store = store
         self._empty = Dataset([], [], Coverage(), Symbolizer(Search(), warnings), warnings, "")
+        self._empty.is_native = is_native
 
     def rows(self, activity: Activity, event: str, by: str) -> list[Row]:
         """Return the rows, the largest first."""
-        profile = self._empty.with_series(activity.series(self._store, event))
+        series = activity.series(self._store, event)
+        profile = self._empty.with_series(
+            map(Series.without_script, series) if self._empty.is_native else series
+        )
         sums: dict[Values, list[int]] = defaultdict(lambda: [0, 0])
         for (_, _, values), counts in Aggregation(profile, COLUMNS[by]).own().items():
             sums[values][0] += counts[0]

@@ -93,7 +93,13 @@ class ReadResult:
         """Add one session's series, and return those that are selected."""
         selection, dimensions = self.request.selection, self.request.dimensions
         for (image, key), series in {(s.image, s.key): s for s in listed}.items():
-            kind = image.path, key.event, key.app, tuple([value is None for value in key])
+            kind = (
+                image.path,
+                key.event,
+                key.app,
+                key.script,
+                tuple([value is None for value in key]),
+            )
             self.distinct_keys.setdefault(kind, series._replace(histogram=_NO_SAMPLES, names={}))
         for store, image in referenced_images(listed):
             self.coverage.images.setdefault(image, store)

@@ -86,7 +86,7 @@ def _busiest(bar: Bar, event: str) -> str:
     apps: Counter[str] = Counter()
     for series in bar.series:
         if series.key.event == event:
-            apps[series.key.app] += series.histogram.events
+            apps[series.key.application] += series.histogram.events
     if not apps.total():
         return ""
     ((app, events),) = apps.most_common(1)

@@ -36,7 +36,7 @@ def _row(job: str, listed: list[Series], coverage: Coverage) -> dict[str, Any]:
     for series in listed:
         owners[series.owner] += series.histogram.samples
         if series.key.event == event:
-            apps[series.key.app] += series.histogram.events
+            apps[series.key.application] += series.histogram.events
     # The scheduler's own helpers run in the job too, as root.
     owner = max(owners, key=lambda uid: (bool(uid), uid is not None, owners[uid]))
     app, its_events = apps.most_common(1)[0]

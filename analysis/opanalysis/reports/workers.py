@@ -98,7 +98,7 @@ def _survey(profile: Dataset, passes: SymbolFilter, inclusive: bool) -> dict[str
     for one in profile.series:
         if one.key.thread is not None:
             thread = Thread(one.host, one.key.rank, one.key.pid, one.key.thread)
-            programs[one.key.app][thread].series.append(one)
+            programs[one.key.application][thread].series.append(one)
     by_function = Aggregation(profile, ["symbol"])
     filtered = Aggregation(profile, [], passes, inclusive=inclusive) if passes else None
     for activity in (one for threads in programs.values() for one in threads.values()):

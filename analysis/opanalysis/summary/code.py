@@ -9,6 +9,7 @@ from opanalysis.aggregate import Frame
 from opanalysis.summary.costs import Code
 from opanalysis.summary.findings import Finding, annotation_of, name_of, percent, place_of
 from opanalysis.summary.host import Host
+from opanalysis.summary.python import interpreted_loop
 
 _SMALL_CALL_BYTES = 2048
 _BUFFER_BYTES = 64 * 1024
@@ -29,7 +30,7 @@ _TUNED_BLAS = re.compile(r"openblas|mkl|blis|atlas|armpl|libsci|essl|nvpl", re.I
 
 
 def findings(host: Host) -> Iterator[Finding]:
-    rules = _small_io, _memory_churn, _unoptimised_build, _reference_blas
+    rules = _small_io, _memory_churn, _unoptimised_build, _reference_blas, interpreted_loop
     return filter(None, (rule(host) for rule in rules))
 
 

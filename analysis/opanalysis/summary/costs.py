@@ -2,18 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from opanalysis.aggregate import NO_PARENT, CallTree, Detail, Frame, FrameTable
 from opanalysis.categories import Walk, own_category, step
 from opanalysis.dataset import Dataset
 from opanalysis.progress import steps
+from opanalysis.python_frames import Interpreted, Line, has_python_frames, is_installed
 from opanalysis.series import Series
 from opanalysis.stacks import is_openmp_runtime
 from opanalysis.summary.places import Place, Places, by_thread, by_time
 from opcore.model.events import is_clock
-from opcore.model.images import Image
+from opcore.model.histogram import Histogram
+from opcore.model.images import Image, ImageKind
+from opcore.model.stacks import Stacks
 from opcore.units import SECOND_NS
 
 # What a profile must tell apart for a summary.
@@ -47,6 +51,7 @@ class Costs(NamedTuple):
 
     by_thread: list[Cost]
     by_time: list[Cost]
+    interpreted: Mapping[Line, Interpreted] = {}
 
 
 def time_event(profile: Dataset) -> str | None:
@@ -58,6 +63,19 @@ def time_event(profile: Dataset) -> str | None:
     ]
     best = max(timed, key=lambda one: (is_clock(one["name"]), one["samples"]), default=None)
     return best["name"] if best else None
+
+
+def _seconds(seconds_a_sample: float | None, samples: int, events: int) -> float:
+    return samples * (seconds_a_sample or 0) or events / SECOND_NS
+
+
+def _works_for(frame: Frame, caller: Frame) -> bool:
+    """Whether a package's code is charged to the Python function that uses it."""
+    if caller.kind is not ImageKind.SOURCE:
+        return False
+    if frame.kind is ImageKind.SOURCE and is_installed(caller.image):
+        return frame.image.startswith("[")
+    return is_installed(frame.image) or frame.image.startswith("[")
 
 
 class CostMaker:
@@ -77,9 +95,22 @@ class CostMaker:
         """Return the costs of these series. Those of a clock need no `seconds_a_sample`."""
         listed = [one for one in series if one.key.event == self.event]
         timeline = self._costs(by_time(listed), seconds_a_sample)
+        interpreted = self._interpreted(listed, seconds_a_sample)
         if all(one.key.rank is None and one.key.thread is None for one in listed):
-            return Costs(timeline, timeline)
-        return Costs(self._costs(by_thread(listed), seconds_a_sample), timeline)
+            return Costs(timeline, timeline, interpreted)
+        return Costs(self._costs(by_thread(listed), seconds_a_sample), timeline, interpreted)
+
+    def _interpreted(
+        self, listed: list[Series], seconds_a_sample: float | None
+    ) -> dict[Line, Interpreted]:
+        by_image: dict[Image, Histogram] = defaultdict(Histogram)
+        for one in listed:
+            if not one.image.kind.is_privileged and has_python_frames(one.histogram.stack_tree):
+                by_image[one.image].add(one.histogram)
+        stacks = Stacks()
+        for total in by_image.values():
+            stacks.add(total.stacks or Stacks())
+        return self._table.python.interpreted_lines(stacks, partial(_seconds, seconds_a_sample))
 
     def _costs(self, groups: Places, seconds_a_sample: float | None) -> list[Cost]:
         found = []
@@ -90,7 +121,7 @@ class CostMaker:
                 total[0] += samples
                 total[1] += events
             for number, (samples, events) in sums.items():
-                seconds = samples * (seconds_a_sample or 0) or events / SECOND_NS
+                seconds = _seconds(seconds_a_sample, samples, events)
                 found.append(Cost(place, self._distinct[number], samples, seconds))
         return found
 
@@ -129,7 +160,8 @@ class CostMaker:
         elif walk.category != "threading" and is_openmp_runtime(Image(frame.image)):
             is_parallel = True  # A library that keeps all that it calls has begun a region.
         if walk.category == "application" and own_category(frame) in (None, "application"):
-            caller, is_parallel = frame, bool(_OUTLINED.search(frame.function)) or is_parallel
+            is_parallel = bool(_OUTLINED.search(frame.function)) or is_parallel
+            caller = caller if caller and _works_for(frame, caller) else frame
         return walk, caller, is_parallel
 
     def _code(self, number: int, walk: Walk, caller: Frame | None, parallel: bool | None) -> int:

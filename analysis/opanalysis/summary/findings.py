@@ -19,6 +19,7 @@ THRESHOLDS = {
     "memory-churn": 0.2,
     "unoptimised-build": 0.12,
     "reference-blas": 0.1,
+    "interpreted-loop": 0.25,
 }
 _LONGEST_NAME = 60
 

@@ -41,8 +41,12 @@ class Host:
             used = min(used, usage.cpus * usage.elapsed)
         scale = used / sampled if sampled and used < sampled + noise * sees_kernel else 1
         self.costs, self.timeline = (
-            [cost._replace(seconds=cost.seconds * scale) for cost in some] for some in divided
+            [cost._replace(seconds=cost.seconds * scale) for cost in some] for some in divided[:2]
         )
+        self.interpreted = {
+            line: cost._replace(seconds=cost.seconds * scale)
+            for line, cost in divided.interpreted.items()
+        }
         self.seconds = dict.fromkeys(CATEGORIES, 0.0) | self.sum_by(lambda c: c.code.category)
         unsampled = max(used - sampled * scale, 0) if scale == 1 else 0
         self.seconds["unknown" if sees_kernel else "kernel"] += unsampled

@@ -28,7 +28,7 @@ def by_thread(series: list[Series]) -> Places:
     """Group by rank and thread. A group's time is the first slice that it has samples in."""
     groups: dict[tuple[str, int | None, int | None], list[Series]] = defaultdict(list)
     for one in series:
-        groups[one.key.app, one.key.rank, one.key.thread].append(one)
+        groups[one.key.application, one.key.rank, one.key.thread].append(one)
     return {
         Place(*where, *min((one.start_ns, one.start_ns + one.duration_ns) for one in some)): some
         for where, some in groups.items()
@@ -49,7 +49,7 @@ def by_time(series: list[Series]) -> Places:
         start_ns, duration_ns = one.start_ns, one.duration_ns
         if shortest_ns < width_ns > duration_ns:
             start_ns, duration_ns = start_ns - (start_ns - first_ns) % width_ns, width_ns
-        key = keys.setdefault(one.key.app, one.key)
-        place = Place(key.app, None, None, start_ns, start_ns + duration_ns)
+        key = keys.setdefault(one.key.application, one.key)
+        place = Place(key.application, None, None, start_ns, start_ns + duration_ns)
         groups[place].append(one._replace(key=key))
     return groups

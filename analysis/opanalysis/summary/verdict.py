@@ -15,7 +15,14 @@ from opcore.units import SECOND_NS
 USEFUL = ("application", "math")
 # These explain idle time and spinning, which is wasted with or without a finding.
 _OF_WAITING = ("serial-phase", "thread-imbalance", "waiting")
-_OF_WORK = ("communication", "small-io", "memory-churn", "unoptimised-build", "reference-blas")
+_OF_WORK = (
+    "communication",
+    "small-io",
+    "memory-churn",
+    "unoptimised-build",
+    "reference-blas",
+    "interpreted-loop",
+)
 
 
 class Verdict:

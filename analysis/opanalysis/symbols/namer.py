@@ -3,6 +3,7 @@
 import bisect
 import os
 import struct
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -134,12 +135,24 @@ class Namer:
         """Whether a function was found, when its symbols were kept, to be compiled with -O0."""
         return symbol.start in self._unoptimised
 
+    def is_interpreter(self, offset: int) -> bool:
+        """Whether this code is that of a CPython that is linked into the file."""
+        elf_address = self.elf_address(offset)
+        return elf_address is not None and bisect_right(self._interpreter, elf_address) % 2 == 1
+
     @cached_property
     def _unoptimised(self) -> set[int]:
-        packed = self._table.facts.get("unoptimised")
+        return set(self._addresses("unoptimised"))
+
+    @cached_property
+    def _interpreter(self) -> list[int]:
+        return self._addresses("interpreter")
+
+    def _addresses(self, fact: str) -> list[int]:
+        packed = self._table.facts.get(fact)
         if not isinstance(packed, bytes) or len(packed) % 8:
-            return set()
-        return {start for (start,) in struct.iter_unpack("<Q", packed)}
+            return []
+        return [address for (address,) in struct.iter_unpack("<Q", packed)]
 
     def namesakes(self, function: Function) -> list[Function]:
         """Return the build's functions that have this one's name, sampled or not, and clones."""

@@ -19,6 +19,7 @@ from opcore.errors import UsageError
 from opcore.patterns import split_images
 from opcore.units import SECOND_NS, parse_duration_ns
 from opctl.arguments.control import add_control, add_json, timeout_from
+from opctl.arguments.reading import add_native
 from opctl.client import STATUS_SECONDS, Client
 from opctl.output import warn
 
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--total", action="store_true", help="add up the intervals, instead of showing the last")
     add("-n", "--iterations", type=int, metavar="N", help="print this many frames, and end")
     add("--limit", type=int, metavar="N", help=f"rows to print (default: {_PLAIN_ROWS}; JSON: all)")
+    add_native(parser)
     add_json(parser)
 
 
@@ -53,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     feed.poll()
     warnings = Warnings()
-    ranking = Ranking(client.session_dir, warnings)
+    ranking = Ranking(client.session_dir, warnings, is_native=arguments.native)
     view = View(feed, ranking, arguments.by, _event_of(feed, arguments.event), arguments.total)
     try:
         if arguments.json or arguments.iterations or not _show_on_screen(view, interval):

@@ -31,6 +31,7 @@ from oprofile import specification
 from oprofile.shared import note, reading_directory
 from oprofile.specification import Specification
 
+_NATIVE = Selection(is_native=True)
 _SHOWN = ("app", "symbol", "pid", "thread", "cpu")
 # The engine's cures name the options of `opctl`.
 _OWN_WORDS = {
@@ -95,7 +96,7 @@ class Reader:
         for source, sessions in self._sessions(wanted, old, sources, search):
             places[tuple(sessions)].append(source)
         parts = [
-            read_dataset(alike, list(sessions), Selection(), symbolizer, self.warnings, by=by)
+            read_dataset(alike, list(sessions), _NATIVE, symbolizer, self.warnings, by=by)
             for sessions, alike in places.items()
         ]
         if not parts:

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping
 
 from opcore.elf.checksums import checksums
+from opcore.elf.cpython import interpreter_code
 from opcore.elf.dynamic import add_dynamic_symbols
 from opcore.elf.entrypoints import add_entry_points
 from opcore.elf.file import DamagedElf, ElfFile, parsing
@@ -59,6 +60,8 @@ def read_symbols(elf: ElfFile, *, with_checksums: bool = True) -> SymbolTable:
         add_entry_points(elf, table)
         if with_checksums and (unoptimised := unoptimised_functions(elf, table)):
             table.facts["unoptimised"] = unoptimised
+        if interpreter := interpreter_code(functions, table.names):
+            table.facts["interpreter"] = interpreter
         return table
 
 

@@ -1,6 +1,6 @@
 """Rewrites trees of stacks that have an interpreter's frames."""
 
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t
 from libc.stdlib cimport free
 
 from opcore.model.prefixtree cimport Node, zeroed
@@ -22,7 +22,6 @@ cdef enum:
     HAS_PYTHON = 1
     ENDS_WITHOUT = 2  # A stack through this node has no Python frame.
     ENDS_WITH = 4
-    HAS_COUNTS = 8
 
 
 cdef inline Frame frame_of(Stacks stacks, size_t node) noexcept:
@@ -102,7 +101,8 @@ def without_python(Stacks stacks not None, bytes roles not None):
             parent, role = stacks.links[index].parent, role_of(stacks, roles, index)
             places[index] = place_of(places, parent)
             if role != PYTHON and role != REMARK and not (
-                frame_of(stacks, index).image == unknown and role_of(stacks, roles, parent) == PYTHON
+                frame_of(stacks, index).image == unknown
+                and role_of(stacks, roles, parent) == PYTHON
             ):
                 places[index] = copy(result, stacks, places[index], index)
         for end in stacks.ends[:stacks.end_count]:
@@ -122,7 +122,7 @@ cdef void mark_stacks(Stacks stacks, const uint8_t *roles, uint8_t *marks) noexc
         if role_of(stacks, roles, index) == PYTHON or (parent >= 0 and marks[parent]):
             marks[index] = HAS_PYTHON
     for end in stacks.ends[:stacks.end_count]:
-        marks[end.node] |= HAS_COUNTS | (ENDS_WITH if marks[end.node] & HAS_PYTHON else ENDS_WITHOUT)
+        marks[end.node] |= ENDS_WITH if marks[end.node] & HAS_PYTHON else ENDS_WITHOUT
     for index in range(<Py_ssize_t>stacks.count - 1, -1, -1):
         if stacks.links[index].parent >= 0:
             marks[stacks.links[index].parent] |= marks[index] & (ENDS_WITH | ENDS_WITHOUT)

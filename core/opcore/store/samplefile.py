@@ -95,6 +95,24 @@ def encode_counts(
     return blocks.encode_block(COUNTS_BLOCK, sequence, content, start_ns, duration_ns)
 
 
+def encode_stacks(stacks: Stacks) -> dict[str, Any]:
+    """Return a tree with its frame table, for a message."""
+    images: dict[Image | SymbolicFunction, int] = {}
+    return {"stacks": stacks.encode(images), "images": list(map(_encode_image, images))}
+
+
+def decode_stacks(message: Mapping[str, Any]) -> Stacks:
+    """Undo `encode_stacks`, after the protocol has made text of its bytes. Raises ValueError."""
+    images = [
+        {
+            name: os.fsencode(value) if name in ("path", "function") else value
+            for name, value in one.items()
+        }
+        for one in message["images"]
+    ]
+    return Stacks.decode(os.fsencode(message["stacks"]), _frame_table({"images": images}))
+
+
 def decode_counts(block: Block, *, is_strict: bool = False) -> list[tuple[Key, Histogram]]:
     """Return the series of a block. Raises ValueError.
 

@@ -16,7 +16,7 @@ _COUNTS_A_ROW = 16
 
 def group_of(key: Key) -> Key:
     """Return what the series of one tree have in common. No job's tree tells of another job."""
-    return Key(key.event, key.app, job=key.job)
+    return Key(key.event, key.app, job=key.job, script=key.script)
 
 
 def counts_by_stack(histogram: Histogram) -> tuple[Stacks, bytes] | None:

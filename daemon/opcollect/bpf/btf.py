@@ -29,17 +29,21 @@ def thread_pointer_offset() -> int:
 
 
 def _members(content: bytes, structure: bytes) -> dict[bytes, int]:
-    """Return a structure's offsets. It is searched for, as stepping through all types takes 0.1 s."""
+    """Return a structure's offsets. It is searched for, as reading each type takes 0.1 s."""
     header_bytes, types_at, types_bytes, names_at, _ = _HEADER.unpack_from(content)
     first, names = header_bytes + types_at, header_bytes + names_at
     name_at = content.find(b"\0%b\0" % structure, names) + 1 - names
     at = first - 1
-    while name_at > 0 and (at := content.find(struct.pack("=I", name_at), at + 1, first + types_bytes)) > 0:
+    while (
+        name_at > 0
+        and (at := content.find(struct.pack("=I", name_at), at + 1, first + types_bytes)) > 0
+    ):
         info = _TYPE.unpack_from(content, at)[1]
         if (at - first) % 4 == 0 and info >> 24 & 31 == _STRUCT:
             listed = content[at + _TYPE.size :][: (info & 0xFFFF) * _MEMBER.size]
             return {
-                content[names + name : content.index(0, names + name)]: (bits & _BIT_OFFSET_MASK) // 8
+                content[names + name : content.index(0, names + name)]: (bits & _BIT_OFFSET_MASK)
+                // 8
                 for name, _, bits in _MEMBER.iter_unpack(listed)
             }
     return {}

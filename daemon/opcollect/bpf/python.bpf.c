@@ -126,7 +126,8 @@ INLINE int take_thread(PythonScratch *scratch, uint64_t state, uint64_t thread_p
 INLINE int find_thread(PythonScratch *scratch)
 {
     const PythonLayout *layout = &scratch->process.layout;
-    uint64_t thread_pointer = 0, key = mix(scratch->salt ^ scratch->process.seed, current_pid_tgid());
+    uint64_t thread_pointer = 0;
+    uint64_t key = mix(scratch->salt ^ scratch->process.seed, current_pid_tgid());
     uint64_t slot = key % THREAD_HINTS;
     PIN(slot);
     ThreadHint *hint = &scratch->hints[slot];
@@ -182,7 +183,8 @@ INLINE int measure(PythonScratch *scratch, uint64_t address, int is_text)
     if (read_user(words, DIGESTED_BYTES, address)
         && read_user(words, -address % PAGE_BYTES & (STRUCTURE_BYTES - 1), address))
         return 0;
-    uint64_t state = FIELD(uint32_t, words, layout->object_header + 16) >> (layout->kind_shift & 31);
+    uint64_t state = FIELD(uint32_t, words, layout->object_header + 16);
+    state >>= layout->kind_shift & 31;
     uint64_t is_wide = (~state & ASCII) / ASCII;
     scratch->walk.width = is_text ? state & KIND_MASK : 1;
     scratch->walk.size = FIELD(uint64_t, words, layout->object_header) * scratch->walk.width;
@@ -299,7 +301,7 @@ INLINE uint32_t instruction_of(PythonScratch *scratch)
     } else {
         uint64_t start = scratch->walk.code_address + layout->code_bytecode;
         uint64_t copy = FIELD(uint32_t, frame, layout->frame_copy);
-        /* Without the GIL, a thread may have its own copy. An array of those begins with its size. */
+        /* Without the GIL, a thread may have its own copy. Their array begins with its size. */
         if (layout->code_copies && copy) {
             uint64_t copies = FIELD(uint64_t, scratch->walk.code, layout->code_copies);
             start = word_at(scratch, copies + 8 * (copy + 1));

@@ -98,7 +98,8 @@ class Reader:
         weakref.finalize(self, shared.release, number).atexit = False
         self._outputs = Map(syscall.EVENT_ARRAY, 4, events * self._cpus)
         self._next = Map(syscall.PROGRAM_ARRAY, 4, events)
-        symbols = shared.symbols | {
+        symbols: dict[str, Object | int] = {
+            **shared.symbols,
             "processes": processes.array,
             "outputs": self._outputs,
             "next": self._next,
@@ -124,7 +125,10 @@ class Reader:
     def open_output(self, event: int, cpu: int) -> Object:
         """Open the event through which records reach a ring, once it shares one. Raises OSError."""
         attributes = Attributes(
-            *syscall.OUTPUT_EVENT, period=1, is_raw_alone=True, read_lost=probes.supports("read_lost")
+            *syscall.OUTPUT_EVENT,
+            period=1,
+            is_raw_alone=True,
+            read_lost=probes.supports("read_lost"),
         )
         output = Object(syscalls.perf_event_open(attributes, -1, cpu))
         self._outputs.put(event * self._cpus + cpu, output.descriptor)

@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
 class CodeReference(NamedTuple):
-    """Stands for the image of a Python frame, whose offset is its instruction, until it is named."""
+    """The image of a Python frame until that is named. Its offset is then its instruction."""
 
     fingerprint: int

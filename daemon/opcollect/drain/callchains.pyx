@@ -120,7 +120,9 @@ cdef dict stacks_by_series(const CallTree *tree, dict pending):
                     offset = node.image_id - PYTHON_FLAG
                 else:
                     code, offset = pending.get(image_id, image_id), node.offset
-                places[index] = stacks.child(places[node.parent - 1], stacks.number_of(code), offset)
+                places[index] = stacks.child(
+                    places[node.parent - 1], stacks.number_of(code), offset
+                )
                 stacks.add_counts(places[index], node.samples, node.events)
             by_node.append(stacks)
     finally:

@@ -29,7 +29,9 @@ cdef inline bint is_loop(const NativeStack *native, size_t index) noexcept nogil
     return False
 
 
-cdef inline bint runs(const NativeStack *native, size_t index, const PythonFrame *last) noexcept nogil:
+cdef inline bint runs(
+    const NativeStack *native, size_t index, const PythonFrame *last
+) noexcept nogil:
     """Whether a native frame can be the one that runs the row that ends in `last`."""
     if last.role != SHIM_FRAME:
         return is_loop(native, index)
@@ -66,7 +68,9 @@ cdef inline size_t add_python(
     cdef const PythonFrame *frame
     for frame in python.frames[first:first + count]:
         if frame.role != SHIM_FRAME:
-            merged[depth] = Frame(frame.code, PYTHON_FLAG | frame.instruction & NO_INSTRUCTION, 0, 0)
+            merged[depth] = Frame(
+                frame.code, PYTHON_FLAG | frame.instruction & NO_INSTRUCTION, 0, 0
+            )
             depth += 1
     if count and first + count == python.count and not python.is_whole:
         merged[depth] = missing(UNKNOWN_FUNCTION)
@@ -88,7 +92,7 @@ cdef size_t interleave(
     if native.is_whole:
         if placed == 0:
             return 0
-        counts[outermost] += python.count - placed  # As when `throw` links frames that no call runs.
+        counts[outermost] += python.count - placed  # `throw` links frames that no call runs.
     placed = 0
     for index in range(native.count):
         merged[depth] = native.frames[index]

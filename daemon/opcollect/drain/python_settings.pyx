@@ -4,7 +4,9 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy, memset
 
 from opcollect.bpf.layout cimport PythonLayout
-from opcollect.drain.files cimport MAX_LOOP_PARTS, USER, CodeRange, File, Files, HeldFile, Interpreter
+from opcollect.drain.files cimport (
+    MAX_LOOP_PARTS, USER, CodeRange, File, Files, HeldFile, Interpreter,
+)
 from opcollect.drain.process_table cimport ProcessTable
 from opcollect.support cimport Lock
 

@@ -33,7 +33,9 @@ cdef inline Outcome push(
     return GOES_ON
 
 
-cdef inline void locate(StackWalker self, Trace *trace, uint64_t address, uint64_t sp) noexcept nogil:
+cdef inline void locate(
+    StackWalker self, Trace *trace, uint64_t address, uint64_t sp
+) noexcept nogil:
     """Note where the last frame lies in the code and on the stack."""
     self.frames[trace.depth - 1].address, self.frames[trace.depth - 1].sp = address, sp
 

@@ -26,7 +26,7 @@ ctypedef struct StackCounters:
     uint64_t truncated_table_late
     uint64_t truncated_no_room
 
-# Then its frames so far, the callers to come, its Python frames, and what is left of its stack's copy.
+# Then its frames so far, the callers to come, its Python frames, and the rest of its stack's copy.
 cdef struct Parked:
     Parked *next
     size_t size

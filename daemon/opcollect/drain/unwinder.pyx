@@ -49,9 +49,10 @@ cdef void finish(Unwinder self, const Trace *trace, Outcome outcome) noexcept no
     cdef const Leaf *leaf = &trace.leaf
     cdef StackCounters *counters = &self.stack_counters
     cdef size_t merged = add_python_frames(self, trace, outcome == WHOLE)
+    cdef const Frame *frames = &self.merged[0] if merged else &self.walker.frames[0]
     if not add_callchain(
-        leaf.tree, leaf.series, outcome == WHOLE, &self.merged[0] if merged else &self.walker.frames[0],
-        merged or trace.depth, leaf.period, leaf.owner,
+        leaf.tree, leaf.series, outcome == WHOLE, frames, merged or trace.depth, leaf.period,
+        leaf.owner,
     ):
         counters.truncated_no_room += 1
     elif outcome == WHOLE:

@@ -1,7 +1,8 @@
-"""Recognises CPython in an ELF file by its symbols, whatever it is called. The inspector runs it."""
+"""Recognises CPython in an ELF file by its symbols, whatever its name. The inspector runs it."""
 
 import re
 import struct
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from opcollect.interpreter import layouts
@@ -93,7 +94,8 @@ def _layout(elf: ElfFile, symbols: dict[str, _Range]) -> Layout:
     return Layout() if _TRACES_REFERENCES in symbols else layouts.FIXED_LAYOUTS.get(minor, Layout())
 
 
-class _Outside(NamedTuple):
+@dataclass
+class _Outside:
     addresses: range
 
     def __contains__(self, address: object) -> bool:

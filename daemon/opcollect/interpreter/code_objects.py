@@ -33,8 +33,8 @@ def decode(definition: bytes) -> CodeObject | None:
     try:
         first_line, minor, *sizes, name_width, file_width = _HEADER.unpack_from(definition)
         ends = itertools.accumulate(sizes, initial=_HEADER.size)
-        name, file, table = (definition[start:end] for start, end in itertools.pairwise(ends))
-        name, file = _text(name, name_width), _text(file, file_width)
+        *texts, table = (definition[start:end] for start, end in itertools.pairwise(ends))
+        name, file = map(_text, texts, (name_width, file_width))
     except (struct.error, KeyError):
         return None
     runs = {8: _runs_before_3_10, 9: _runs_before_3_10, 10: _runs_of_3_10}.get(minor, _runs)
@@ -50,7 +50,7 @@ def decode(definition: bytes) -> CodeObject | None:
 
 
 def _text(content: bytes, width: int) -> str:
-    """Return text that os.fsencode takes. A file's name has surrogates for bytes that are not UTF-8."""
+    """Return text that os.fsencode takes. Only a path's undecodable bytes stay surrogates."""
     units = array({1: "B", 2: "H", 4: "I"}[width], content[: len(content) // width * width])
     return "".join(
         chr(unit) if 0 < unit < 0xD800 or 0xDC80 <= unit <= 0xDCFF or 0xE000 <= unit <= 0x10FFFF

@@ -10,7 +10,8 @@ _TOKEN = re.compile(
     r'''"""(?:[^\\"]++|\\.|"(?!""))*+"""|\'\'\'(?:[^\\']++|\\.|'(?!\'\'))*+\'\'\''''
     r"""|"(?:[^\\"\n]++|\\.)*+"|'(?:[^\\'\n]++|\\.)*+'|#[^\n]*+|\\\n"""
     r"|(?P<bracket>[][(){}])"
-    r"|^(?P<indent>[ \t]*+)(?=[^\s#])(?:(?:async\s+)?(?P<kind>def|class)\s+(?P<name>\w+)|(?P<at>@))?",
+    r"|^(?P<indent>[ \t]*+)(?=[^\s#])"
+    r"(?:(?:async\s+)?(?P<kind>def|class)\s+(?P<name>\w+)|(?P<at>@))?",
     re.MULTILINE | re.DOTALL,
 )
 
@@ -25,9 +26,9 @@ def read_source(file: BinaryIO, *, with_names: bool) -> tuple[str, dict[int, str
 
 
 def qualified_names(source: str) -> dict[int, str]:
-    """Return the name of each nested function and class by its first line, which may be a decorator.
+    """Return the name of each nested function and class, by the line of its first decorator.
 
-    Before 3.11, a code object does not have it. Compiling the file would cost fifty times as much.
+    Before 3.11, a code object does not have it. Compiling the file would cost far more.
     """
     text = re.sub(r"\r\n?", "\n", source)
     names = {}
@@ -36,7 +37,11 @@ def qualified_names(source: str) -> dict[int, str]:
     for token in _TOKEN.finditer(text):
         if bracket := token["bracket"]:
             depth += 1 if bracket in "([{" else -1
-        elif token["indent"] is not None and not depth and text[token.start() - 2 : token.start()] != "\\\n":
+        elif (
+            token["indent"] is not None
+            and not depth
+            and text[token.start() - 2 : token.start()] != "\\\n"
+        ):
             line, counted = line + text.count("\n", counted, token.start()), token.start()
             indent = len(token["indent"].expandtabs())
             while scopes and scopes[-1][0] >= indent:

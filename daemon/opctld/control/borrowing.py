@@ -39,7 +39,10 @@ def borrow(events: int, cpus: list[int]) -> tuple[ProcessMap, BorrowedReader]:
                 return _borrow_from(service, events, cpus, deadline)
         except OpctlError as error:
             # The ranks of a launch all ask at once, and a user has only so many connections.
-            if not isinstance(error, TooManyConnections | DaemonEnded) or time.monotonic() > deadline:
+            if (
+                not isinstance(error, TooManyConnections | DaemonEnded)
+                or time.monotonic() > deadline
+            ):
                 raise OSError(errno.EPERM, error.message) from error
         time.sleep(random.uniform(0, _LONGEST_PAUSE_SECONDS))
 
@@ -56,7 +59,7 @@ def _borrow_from(
         return result, objects
 
     loan, (array, *beginnings) = call(command="loan", events=events, namespace=Namespace.own())
-    outputs = {}
+    outputs: dict[tuple[int, int], Object] = {}
     for event in range(events):
         for first in range(0, len(cpus), MAX_DESCRIPTORS):
             some = cpus[first : first + MAX_DESCRIPTORS]

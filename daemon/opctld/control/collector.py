@@ -71,6 +71,7 @@ class Collector:
         self.sampler = Sampler(
             self.drain, task, follows_moves=not recording, borrow=borrow if recording else None
         )
+        self.tracker.identifier.interpreters.looks_into_programs = bool(recording)
         self.counting = self.tracker.counting
         self.governor = Governor(
             lambda: time.process_time() + self.tracker.inspectors.cpu_seconds()

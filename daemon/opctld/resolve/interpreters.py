@@ -13,6 +13,7 @@ from opctld.resolve.fairness import FairCache, FairWorkerPool
 from opctld.resolve.mapped_files import MappedFiles
 
 _MAX_REMEMBERED = 512
+_SMALLEST_BYTES = 1 << 20
 
 
 class Interpreters:
@@ -20,6 +21,8 @@ class Interpreters:
 
     def __init__(self, drain: Drain, inspectors: Inspectors) -> None:
         self.is_on = False
+        # A recording has no earlier run to remember, so it looks into each large program too.
+        self.looks_into_programs = False
         self._drain, self._inspectors = drain, inspectors
         self._files = MappedFiles(drain)
         self._workers = FairWorkerPool("interpreter", timeout_seconds=5)
@@ -28,30 +31,34 @@ class Interpreters:
 
     def note_mapping(self, source: Source, mapping: UnresolvedMapping) -> None:
         """Look at once into a file whose name suggests one. A whole inspection takes far longer."""
-        if self.is_on and _is_likely(source) and not self._knows(source):
+        may_be_one = _is_likely(source) or (self.looks_into_programs and mapping.is_program)
+        if self.is_on and may_be_one and not self._knows(source):
             look = functools.partial(self._look, source, mapping)
             self._workers.submit(mapping.owner, source.device, look)
 
     def set(self, source: Source, owner: int, found: Interpreter | None) -> None:
         """Apply what an inspector has found. The file may have held another before."""
         held = self._drain.python.set_interpreter(source, found)
-        if found or _is_likely(source):
-            with self._lock:
-                self._remembered.put(owner, source, held)
+        if found:
+            self._remember(source, owner, held)
 
     def _knows(self, source: Source) -> bool:
         with self._lock:
             return self._remembered.get(source) is not None
 
     def _look(self, source: Source, mapping: UnresolvedMapping) -> None:
-        if not self._knows(source) and (handle := self._files.handle_of(source, mapping)):
-            with (
-                contextlib.suppress(InspectionFailed, OSError),
-                handle,
-                open(handle.open(), "rb", buffering=0) as file,
-            ):
-                found = self._inspectors.interpreter_in(handle.status.st_uid, file.fileno())
-                self.set(source, mapping.owner, found)
+        if self._knows(source) or not (handle := self._files.handle_of(source, mapping)):
+            return
+        with contextlib.suppress(InspectionFailed, OSError), handle:
+            found = None
+            if handle.status.st_size >= _SMALLEST_BYTES:
+                with open(handle.open(), "rb", buffering=0) as file:
+                    found = self._inspectors.interpreter_in(handle.status.st_uid, file.fileno())
+            self._remember(source, mapping.owner, self._drain.python.set_interpreter(source, found))
+
+    def _remember(self, source: Source, owner: int, held: HeldFile) -> None:
+        with self._lock:
+            self._remembered.put(owner, source, held)
 
 
 def _is_likely(source: Source) -> bool:

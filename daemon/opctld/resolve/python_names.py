@@ -8,7 +8,9 @@ import threading
 import time
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from opcollect.drain.callchains import CodeReference
 from opcollect.drain.count_table import Series
@@ -22,9 +24,9 @@ from opcore.model.interpreted import with_frames
 from opcore.units import SECOND_NS
 from opctld.inspector.pool import InspectionFailed, Inspectors
 from opctld.resolve.fairness import FairWorkerPool, Quota, TimeBudget
-from opctld.resolve.python_sources import PythonSources, SourceVersion
+from opctld.resolve.python_sources import Process, PythonSources, SourceFinder, SourceVersion
 
-_MISSING = {
+_MISSING: dict[int, SymbolicFunction] = {
     Missing.UNKNOWN_FUNCTION: frames.UNKNOWN_FUNCTION,
     Missing.NO_BPF: frames.NO_BPF,
     Missing.UNKNOWN_LAYOUT: frames.UNKNOWN_LAYOUT,
@@ -79,10 +81,15 @@ class PythonNames:
         """Empty the drain's log of them."""
         with self._lock:
             now = time.monotonic_ns()
-            for fingerprint, owner, pid, executed_at, content in self._drain.samples.definitions.take():
+            for (
+                fingerprint,
+                owner,
+                pid,
+                executed_at,
+                content,
+            ) in self._drain.samples.definitions.take():
                 key = owner, hashlib.blake2b(content, digest_size=16).digest()
                 code, use = self._codes.get(key), self._uses.get(fingerprint)
-                # Its lines take up to eight times the room of their table, and mostly half.
                 size = 0 if code else len(content) + _ENTRY_BYTES
                 if not self._memory.take(owner, size + (0 if use else _ENTRY_BYTES)):
                     self._crowded_owners.add(owner)
@@ -96,15 +103,17 @@ class PythonNames:
     def name(self, collected: list[Series], sealed_ns: int, budget: TimeBudget | None) -> None:
         """Replace each CodeReference in these series' stacks."""
         self.take_definitions()
-        unnamed: dict[int, dict[_Use, bytes | None]] = defaultdict(dict)
+        unnamed: dict[int, dict[_Use, Series]] = defaultdict(dict)
         with_python = []
         for series in collected:
-            table = series.histogram.stacks.table if series.histogram.stacks else ()
+            table: Sequence[object] = (
+                series.histogram.stacks.table if series.histogram.stacks else ()
+            )
             if references := [entry for entry in table if type(entry) is CodeReference]:
                 with_python.append(series.histogram)
                 for use in map(self._uses.get, (one.fingerprint for one in references)):
                     if use and not use.function:
-                        unnamed[use.owner][use] = series.script
+                        unnamed[use.owner][use] = series
         for owner, uses in unnamed.items():
             self._workers.submit(owner, "names", functools.partial(self._look_up, owner, uses))
         self._workers.wait(budget)
@@ -114,12 +123,12 @@ class PythonNames:
             histogram.stacks = with_frames(histogram.stacks, named)
         self._expire(sealed_ns)
 
-    def _frame(self, code: object, instruction: int) -> Frame | None:
+    def _frame(self, code: Any, instruction: int) -> Frame | None:
         if type(code) is not CodeReference:
-            return code, instruction  # type: ignore[return-value]
+            return code, instruction
         use = self._uses.get(code.fingerprint)
         if not (use and (decoded := use.code.decoded)):
-            return _MISSING.get(code.fingerprint, frames.UNKNOWN_FUNCTION), 0  # type: ignore[call-overload]
+            return _MISSING.get(code.fingerprint, frames.UNKNOWN_FUNCTION), 0
         if decoded.name == decoded.file == _INIT_SHIM:
             return None
         starts, lines = (memoryview(part).cast("I") for part in (decoded.starts, decoded.lines))
@@ -127,25 +136,19 @@ class PythonNames:
         line = lines[run - 1] if run else decoded.first_line * (instruction == 0)
         return use.function or _function(decoded, decoded.file, None), line
 
-    def _look_up(self, owner: int, uses: dict[_Use, bytes | None]) -> None:
+    def _look_up(self, owner: int, uses: dict[_Use, Series]) -> None:
         codes = list({use.code: None for use in uses if use.code.content})
         for first in range(0, len(codes), _BATCH):
             with contextlib.suppress(InspectionFailed, OSError):
                 self._decode(owner, codes[first : first + _BATCH])
-        root_of = functools.cache(self._root_of)
-        versions: dict[tuple[int, str, bool], SourceVersion | None] = {}
-        for use, script in uses.items():
+        finder = SourceFinder(self._drain, self._sources, owner)
+        for use, series in uses.items():
             if decoded := use.code.decoded:
-                path, source = _full_path(decoded.file, script), use.code.source
+                path, source = _full_path(decoded.file, series.script), use.code.source
                 if not (source and source.holds_for(use.executed_at) and path == decoded.file):
-                    (namespace, root), with_names = root_of(use.pid, use.executed_at), not decoded.is_qualified
-                    if (key := (namespace, path, with_names)) not in versions:
-                        versions[key] = self._sources.look(owner, root, path, with_names=with_names)
-                    source = versions[key]
-                    if source and source.holds_for(use.executed_at):
-                        use.code.source = source
-                    else:
-                        source = None
+                    process = Process(use.pid, use.executed_at, series.app, series.app_inode)
+                    source = finder.find(process, path, with_names=not decoded.is_qualified)
+                    use.code.source = source
                 use.function = _function(decoded, path, source)
 
     def _decode(self, owner: int, codes: list[_Code]) -> None:
@@ -156,13 +159,6 @@ class PythonNames:
                 if code.size and self._memory.take(owner, extra):
                     code.size += extra
                     code.decoded, code.content = decoded, None
-
-    def _root_of(self, pid: int, executed_at: int) -> tuple[int, str]:
-        """Return a process's mount namespace and the way to its root. One that has ended has ours."""
-        with contextlib.suppress(OSError):
-            if self._drain.processes.executed_at(pid) == executed_at:
-                return os.stat(f"/proc/{pid}/ns/mnt").st_ino, f"/proc/{pid}/root"
-        return 0, ""
 
     def _expire(self, sealed_ns: int) -> None:
         with self._lock:
@@ -188,4 +184,6 @@ def _full_path(file: str, script: bytes | None) -> str:
 def _function(code: CodeObject, path: str, source: SourceVersion | None) -> SymbolicFunction:
     name = source.names.get(code.first_line, "") if source and not code.is_qualified else ""
     image = Image(path, SOURCE_BUILD + (source.digest if source else ""))
-    return SymbolicFunction(image, name if name.endswith(f".{code.name}") else code.name, code.first_line)
+    return SymbolicFunction(
+        image, name if name.endswith(f".{code.name}") else code.name, code.first_line
+    )

@@ -8,7 +8,9 @@ import time
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from opcollect.drain.drain import Drain
 from opcollect.drain.processes import UNKNOWN_OWNER
+from opcore import filetimes
 from opctld.inspector.pool import InspectionFailed, Inspectors
 from opctld.resolve.fairness import FairCache
 from opctld.resolve.fileversion import Stamp
@@ -30,8 +32,17 @@ class SourceVersion(NamedTuple):
     names: dict[int, str]
 
     def holds_for(self, executed_at: int) -> bool:
-        """A file that changed after a program began may have been imported before that, or after."""
+        """A file that changed after a program began may have been imported before or after."""
         return self.changed_ns <= executed_at <= self.seen_ns
+
+
+class Process(NamedTuple):
+    """A process, when its program began, and that program's path and inode."""
+
+    pid: int
+    executed_at: int
+    app: bytes
+    app_inode: int
 
 
 class PythonSources:
@@ -42,7 +53,7 @@ class PythonSources:
 
     def look(self, owner: int, root: str, path: str, *, with_names: bool) -> SourceVersion | None:
         """Return what a file holds now, if its owner can read it. Any file system can hang this."""
-        if owner == UNKNOWN_OWNER or not path.startswith("/"):
+        if not path.startswith("/"):
             return None
         seen_ns = time.monotonic_ns()
         with contextlib.suppress(InspectionFailed, OSError), _opened(owner, root, path) as file:
@@ -54,8 +65,51 @@ class PythonSources:
             if read and Stamp.of(os.fstat(file)) == stamp:
                 with self._lock:
                     self._read.put(owner, key, read)
-                return SourceVersion(WALL_CLOCK.monotonic_of(stamp.ctime_ns), seen_ns, *read)
+                # An interpreter takes a tick to start, so only whole seconds leave a doubt.
+                changed_ns = filetimes.latest_ns(stamp.ctime_ns) - filetimes.TICK_NS
+                return SourceVersion(WALL_CLOCK.monotonic_of(changed_ns), seen_ns, *read)
         return None
+
+
+class SourceFinder:
+    """Looks at each of an owner's files once, in the root of the processes that name it."""
+
+    def __init__(self, drain: Drain, sources: PythonSources, owner: int) -> None:
+        self._drain, self._sources, self._owner = drain, sources, owner
+        self._roots: dict[Process, tuple[int, str] | None] = {}
+        self._versions: dict[tuple[int, str, bool], SourceVersion | None] = {}
+
+    def find(self, process: Process, path: str, *, with_names: bool) -> SourceVersion | None:
+        """Return the content that the process must have run, if that is known."""
+        if self._owner == UNKNOWN_OWNER:
+            return None
+        if process not in self._roots:
+            self._roots[process] = self._root_of(process)
+        if not (root := self._roots[process]):
+            return None
+        if (key := (root[0], path, with_names)) not in self._versions:
+            self._versions[key] = self._sources.look(
+                self._owner, root[1], path, with_names=with_names
+            )
+        version = self._versions[key]
+        return version if version and version.holds_for(process.executed_at) else None
+
+    def _root_of(self, process: Process) -> tuple[int, str] | None:
+        """Return its mount namespace and the way to its root.
+
+        One that has ended is taken to have had ours, if its program is there. A container's is not.
+        """
+        with contextlib.suppress(OSError):
+            if self._drain.processes.executed_at(process.pid) == process.executed_at:
+                return os.stat(f"/proc/{process.pid}/ns/mnt").st_ino, f"/proc/{process.pid}/root"
+        with contextlib.suppress(OSError), _as_owner(self._owner):
+            if os.stat(process.app).st_ino == process.app_inode:
+                return 0, ""
+        return None
+
+
+def _as_owner(owner: int) -> contextlib.AbstractContextManager[None]:
+    return as_user(owner) if os.geteuid() == 0 != owner else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -72,12 +126,14 @@ def _opened(owner: int, root: str, path: str) -> Iterator[int]:
             cleanup.callback(os.close, descriptor)
             return descriptor
 
-        with as_user(owner) if os.geteuid() == 0 != owner else contextlib.nullcontext():
+        with _as_owner(owner):
             own_name = os.readlink(f"/proc/self/fd/{opened(root + path, os.O_PATH)}")
             pinned = f"/proc/self/fd/{opened(root + own_name, os.O_PATH)}"
             status = os.stat(pinned)
             # The files of /proc have no size.
-            if os.readlink(pinned) != own_name or not (stat.S_ISREG(status.st_mode) and status.st_size):
+            if os.readlink(pinned) != own_name or not (
+                stat.S_ISREG(status.st_mode) and status.st_size
+            ):
                 raise FileNotFoundError(path)
             descriptor = opened(pinned, os.O_RDONLY | os.O_NONBLOCK)
         yield descriptor

@@ -254,6 +254,7 @@ def _selection(spellings: list[str] | None, peer: Peer) -> Callable[[SeriesKey],
         return (peer.is_admin or series.owner == peer.uid) and (
             spellings is None
             or patterns.matches(series.key.app, spellings)
+            or patterns.matches(series.key.application, spellings)
             or patterns.matches(series.image.path, spellings)
         )
 

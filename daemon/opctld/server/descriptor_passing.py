@@ -139,7 +139,9 @@ class DescriptorServer:
                 return {"jobs": self._view.job_records(uid, *arguments)}
             case "loan":
                 if not self._lends():
-                    raise AccessDenied("this node records no Python frames", "ask for python = true")
+                    raise AccessDenied(
+                        "this node records no Python frames", "ask for python = true"
+                    )
                 return self._lender.lend(uid, *arguments)
             case "outputs":
                 return self._lender.outputs(uid, *arguments)

@@ -58,7 +58,7 @@ def _side(name: str, profile: Dataset, timeline: Timeline) -> dict[str, Any]:
         "name": name,
         "hosts": hosts,
         "hostSet": abbreviate(hosts),
-        "applications": len({series.key.app for series in profile.series}),
+        "applications": len({series.key.application for series in profile.series}),
         "selected": context["total"],
         "events": [describe_event(event) for event in context["events"]],
         "accounting": context["accounting"],
@@ -81,7 +81,7 @@ def _event(
 ) -> dict[str, Any]:
     series = [[one for one in side.series if one.key.event == name] for side, _ in sides]
     is_stacked = all(map(has_stacks, series))
-    by_application = any(len({one.key.app for one in some}) > 1 for some in series)
+    by_application = any(len({one.key.application for one in some}) > 1 for some in series)
     tree = PageTree(name, functions, has_stacks=is_stacked, by_application=by_application)
     cells = [tree.add(side, timeline.bars, inline=options.inline) for side, timeline in sides]
     return {

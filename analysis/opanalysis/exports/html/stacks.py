@@ -81,7 +81,7 @@ class PageTree:
         by_application = defaultdict(list)
         for series in listed:
             if series.key.event == self._event:
-                by_application[series.key.app].append(series)
+                by_application[series.key.application].append(series)
         by_top: dict[int, list[Series]] = defaultdict(list)
         for path, some in by_application.items():
             top = _ROOT

@@ -7,15 +7,16 @@ from typing import Any
 
 from opanalysis.dataset import Dataset
 from opanalysis.progress import steps
-from opanalysis.reports.annotation import problems
+from opanalysis.reports.annotation import problems, python_source
 from opanalysis.reports.annotation.assembly import describe_assembly
 from opanalysis.reports.annotation.disassembly import MACHINES
 from opanalysis.reports.annotation.functions import SampledFunction, choose
 from opanalysis.reports.annotation.source import describe_source, listings_of
-from opanalysis.reports.annotation.sourcefiles import SourceFiles, check_directories
+from opanalysis.reports.annotation.sourcefiles import SourceFile, SourceFiles, check_directories
 from opanalysis.stacks import has_stacks, referenced_images
 from opanalysis.warning_list import Warnings
 from opcore.errors import OpctlError
+from opcore.model.images import Image
 
 DEFAULT_THRESHOLD = 1.0
 DEFAULT_CONTEXT = 5
@@ -106,6 +107,7 @@ class _Annotator:
         self._profile = profile
         self._options = options
         self._totals = totals
+        self._python_files: dict[Image, SourceFile | None] = {}
         # Two builds may have been compiled from two versions of one file.
         self._sources = {
             image: SourceFiles(
@@ -114,7 +116,7 @@ class _Annotator:
             for image in {function.image for function in chosen}
         }
         for function in chosen:
-            for elf_address in function.addresses[:1]:
+            for elf_address in function.addresses[:1] if function.namer else ():
                 self._sources[function.image].add_code(function.store, function.image, elf_address)
 
     def describe(self, function: SampledFunction) -> dict[str, Any]:
@@ -131,6 +133,8 @@ class _Annotator:
             "source": None,
             "assembly": None,
         }
+        if not function.namer:
+            return described | {"source": self._python_source(function)}
         if not symbol:
             self.problems.append(problems.no_bounds(path, self._profile.warnings))
             return described
@@ -159,3 +163,24 @@ class _Annotator:
                     function, code, binary, open_source, self._totals
                 )
         return described
+
+    def _python_source(self, function: SampledFunction) -> list[dict[str, Any]] | None:
+        options, image = self._options, function.image
+        if options.assembly and not options.source:
+            self.problems.append(problems.no_instructions(image.path))
+            return None
+        if image not in self._python_files:
+            self._python_files[image] = python_source.find_source(
+                image,
+                self._profile.symbolizer,
+                options.source_dir,
+                options.root,
+                self.warnings.append,
+            )
+        return describe_source(
+            [python_source.listing_of(function)],
+            function.inclusive,
+            options.context,
+            lambda _path, _last_line: self._python_files[image],
+            self._totals,
+        )

@@ -9,6 +9,7 @@ from opanalysis.reports.annotation.disassembly import Instruction, disassemble
 from opanalysis.reports.annotation.functions import SampledFunction
 from opanalysis.reports.annotation.source import Opener
 from opanalysis.symbols.demangle import demangle
+from opanalysis.symbols.namer import Namer
 from opcore.elf.file import DamagedElf, ElfFile
 from opcore.elf.relocations import relocation_targets
 from opcore.symboltable import Symbol
@@ -24,11 +25,12 @@ def describe_assembly(
     """Return a row for each instruction. With `open_source`, it has its source line too."""
     namer, symbol = function.namer, function.symbol
     assert symbol
+    assert namer
     assert namer.machine
     relocated = _relocated(binary, symbol, code) if binary else {}
     described = []
     for instruction in disassemble(namer.machine, code, symbol.start, function.at):
-        counts, text, target = Counts(), instruction.text, _target(function, instruction)
+        counts, text, target = Counts(), instruction.text, _target(namer, instruction)
         addresses = range(instruction.elf_address, instruction.elf_address + len(instruction.code))
         for address in addresses:
             if address in function.at:
@@ -46,15 +48,15 @@ def describe_assembly(
         if function.inclusive:
             row |= function.inclusive.describe_with_calls(addresses, totals)
         if open_source:
-            row |= _place(function, instruction.elf_address, open_source)
+            row |= _place(namer, instruction.elf_address, open_source)
         described.append(row)
     return described
 
 
-def _target(function: SampledFunction, instruction: Instruction) -> str | None:
+def _target(namer: Namer, instruction: Instruction) -> str | None:
     if instruction.target is None:
         return None
-    symbol = function.namer.symbol_at(instruction.target)
+    symbol = namer.symbol_at(instruction.target)
     if not symbol or not symbol.name:
         return None
     return _label(symbol.name, instruction.target - symbol.start)
@@ -76,8 +78,8 @@ def _label(raw_name: str, distance: int) -> str:
     return demangle(raw_name) + (f"{distance:+#x}" if distance else "")
 
 
-def _place(function: SampledFunction, elf_address: int, open_source: Opener) -> dict[str, Any]:
-    frames = function.namer.frames(elf_address)
+def _place(namer: Namer, elf_address: int, open_source: Opener) -> dict[str, Any]:
+    frames = namer.frames(elf_address)
     if not frames or not (frames[0].file and frames[0].line):
         return {"file": None, "line": None, "source": None, "inlined": []}
     _, name, line, _ = frames[0]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from opanalysis.aggregate import (
     PLACEHOLDERS,
+    CallTree,
     Detail,
     Frame,
     FrameTable,
@@ -14,6 +15,7 @@ from opanalysis.aggregate import (
 )
 from opanalysis.dataset import Dataset
 from opanalysis.progress import steps
+from opanalysis.python_frames import has_python_frames
 from opanalysis.reports.annotation.calls import InclusiveCost, Trees
 from opanalysis.reports.annotation.counts import Counts
 from opanalysis.series import Series
@@ -21,7 +23,7 @@ from opanalysis.stacks import referenced_images
 from opanalysis.symbols.fortran import MAIN_PROGRAM
 from opanalysis.symbols.namer import Namer
 from opcore.errors import OpctlError
-from opcore.model.images import SOURCE_BUILD, Image
+from opcore.model.images import Image, ImageKind
 from opcore.symboltable import Symbol
 from opcore.text import nearest
 
@@ -32,18 +34,27 @@ class SampledFunction:
 
     `symbol` is None where nothing bounds the code, as for JIT code. `inlined` is not empty if only
     the samples of those functions, which are inlined into this one, were asked for. `inclusive` is
-    None without stacks.
+    None without stacks. A Python function has no `namer`, and its lines stand for addresses.
     """
 
     name: str
     symbol: Symbol | None
     store: str
     image: Image
-    namer: Namer
+    namer: Namer | None
     inlined: set[str] = field(default_factory=set)
     total: Counts = field(default_factory=Counts)
     at: defaultdict[int, Counts] = field(default_factory=lambda: defaultdict(Counts))
     inclusive: InclusiveCost | None = None
+    # For a Python function: its samples with those of the native code that it calls.
+    with_native: Counts = field(default_factory=Counts)
+
+    @property
+    def has_places(self) -> bool:
+        return bool(self.symbol or not self.namer)
+
+    def own_weight(self, totals: Mapping[str, int]) -> float:
+        return max(self.total.weight(totals), self.with_native.weight(totals))
 
     @property
     def addresses(self) -> list[int]:
@@ -67,6 +78,7 @@ class SampledFunction:
             ]
             # The caller of an OpenMP region may be in no stack of the selected threads.
             return min(map(_end_ns, calling or profile.series))
+        assert self.namer
         of_build = (one for one in profile.series if one.image[:2] == self.image[:2])
         for series in sorted(of_build, key=_end_ns):
             addresses = (self.namer.elf_address(row[0]) for row in series.histogram.items())
@@ -93,14 +105,17 @@ def choose(
     that. The others do not, since every caller up to `_start` would pass the threshold.
     """
     detail = Detail.FUNCTION | Detail.ADDRESS
-    table = FrameTable(profile, detail, callers=calls, symbol_filter=SymbolFilter(patterns))
+    has_python = any(has_python_frames(one.histogram.stack_tree) for one in profile.series)
+    table = FrameTable(
+        profile, detail, callers=calls or has_python, symbol_filter=SymbolFilter(patterns)
+    )
     gathered = _Functions(table)
     gathered.add_samples()
     if calls:
         gathered.add_stacks(with_callers=bool(patterns))
     # A frame that an interpreter's own has replaced is in no stack.
     named = [one for one in gathered.found.values() if one.total.samples or one.is_in_stacks]
-    code = [number for number, frame in enumerate(table.frames) if _is_machine_code(frame)]
+    code = [number for number, frame in enumerate(table.frames) if frame not in PLACEHOLDERS]
     for pattern in patterns if profile.total else ():
         if not (named and table.matching(SymbolFilter(pattern), code)):
             raise OpctlError(
@@ -108,9 +123,9 @@ def choose(
             )
 
     def weight(function: SampledFunction) -> float:
-        return function.inclusive_weight(totals) if patterns else function.total.weight(totals)
+        return function.inclusive_weight(totals) if patterns else function.own_weight(totals)
 
-    named.sort(key=lambda one: (-one.total.weight(totals), -weight(one), one.name))
+    named.sort(key=lambda one: (-one.own_weight(totals), -weight(one), one.name))
     chosen = [function for function in named if weight(function) >= threshold]
     if named and not chosen:
         raise OpctlError(
@@ -120,8 +135,8 @@ def choose(
     return chosen
 
 
-def _is_machine_code(frame: Frame) -> bool:
-    return frame not in PLACEHOLDERS and not (frame.build or "").startswith(SOURCE_BUILD)
+def _place_of(frame: Frame) -> int:
+    return frame.line if frame.kind is ImageKind.SOURCE else frame.address
 
 
 class _Functions:
@@ -134,29 +149,50 @@ class _Functions:
     def add_samples(self) -> None:
         table = self._table
         groups: dict[tuple[Image, str], list[Series]] = defaultdict(list)
+        with_python: dict[str, list[Series]] = defaultdict(list)
         for one in table.dataset.series:
-            groups[one.image, one.key.event].append(one)
+            if not table.dataset.is_native and has_python_frames(one.histogram.stack_tree):
+                with_python[one.key.event].append(one)
+            else:
+                groups[one.image, one.key.event].append(one)
         for (_, event), alike in steps(groups.items(), "Naming samples"):
             for number, samples, events in table.sums(alike):
-                chain = table.chains[number]
-                if function := self._function_of(chain):
-                    function.total.count(event, samples, events)
-                    if function.symbol:
-                        function.at[table.frames[chain[0]].address].count(event, samples, events)
+                self._count(table.chains[number], event, samples, events)
+        for event, listed in with_python.items():
+            self._add_by_stack(CallTree(table, event), listed)
+
+    def _add_by_stack(self, tree: CallTree, series: list[Series]) -> None:
+        frames = self._table.frames
+        tree.add(series)
+        for node, *counts in tree.counted():
+            path = tree.path(node)
+            called = next(at for at, number in enumerate(path) if not frames[number].inlined)
+            self._count(path[called::-1], tree.event, *counts)
+            innermost = next((n for n in path if frames[n].kind is ImageKind.SOURCE), None)
+            if innermost is not None and (function := self._function_of((innermost,))):
+                function.with_native.count(tree.event, *counts)
+
+    def _count(self, chain: Sequence[int], event: str, samples: int, events: int) -> None:
+        if function := self._function_of(chain):
+            function.total.count(event, samples, events)
+            if function.has_places:
+                function.at[_place_of(self._table.frames[chain[0]])].count(event, samples, events)
 
     def add_stacks(self, *, with_callers: bool) -> None:
         """Give each function its inclusive cost. `with_callers` adds those that only call."""
         trees = Trees(self._table)
         costs: dict[int, InclusiveCost] = {}
         places: dict[int, tuple[InclusiveCost, int]] = {}
-        for chain in self._table.chains:
+        frames = self._table.frames
+        in_python = [(n,) for n, frame in enumerate(frames) if frame.kind is ImageKind.SOURCE]
+        for chain in dict.fromkeys([*self._table.chains, *in_python]):
             is_wanted = with_callers or self._key(chain) in self.found
-            is_wanted = is_wanted and _is_machine_code(self._table.frames[chain[0]])
+            is_wanted = is_wanted and frames[chain[0]] not in PLACEHOLDERS
             if is_wanted and (function := self._function_of(chain)):
                 cost = function.inclusive = function.inclusive or InclusiveCost(trees)
                 costs[chain[0]] = cost
-                if function.symbol and self._table.frames[chain[0]].has_call_site:
-                    address = self._table.frames[chain[0]].address
+                if function.has_places and frames[chain[0]].has_call_site:
+                    address = _place_of(frames[chain[0]])
                     cost.frames[address].update(chain)
                     places |= dict.fromkeys(chain, (cost, address))
         for owner, counts in trees.by_frame(costs.get).items():
@@ -170,7 +206,8 @@ class _Functions:
 
     def _key(self, chain: Sequence[int]) -> Hashable:
         frame, own = self._table.frames[chain[0]], self._table.origins[chain[0]].function
-        return frame.image, frame.build, frame.checksums, own.symbol or own.name
+        name = frame.function if frame.kind is ImageKind.SOURCE else own.name
+        return frame.image, frame.build, frame.checksums, own.symbol or name
 
     def _function_of(self, chain: Sequence[int]) -> SampledFunction | None:
         """Return the function that holds this code, or None if the code fails the filter."""
@@ -180,7 +217,8 @@ class _Functions:
             return None
         if (key := self._key(chain)) not in self.found:
             name, (store, image, own, _) = table.frames[chain[0]].function, table.origins[chain[0]]
-            namer = table.dataset.symbolizer.namer_for(store, image)
+            is_python = image.kind is ImageKind.SOURCE
+            namer = None if is_python else table.dataset.symbolizer.namer_for(store, image)
             self.found[key] = SampledFunction(name, own.symbol, store, image, namer)
         if passing[0].inlined:
             self.found[key].inlined.add(passing[0].function)
@@ -189,7 +227,8 @@ class _Functions:
 
 def _advice(pattern: str, table: FrameTable, code: list[int]) -> str:
     functions = {table.origins[number].function for number in code}
-    called = (table.origins[number].function for number in code if not table.frames[number].inlined)
+    native = (number for number in code if table.frames[number].kind is not ImageKind.SOURCE)
+    called = (table.origins[n].function for n in native if not table.frames[n].inlined)
     is_stripped = any(not (one.symbol and one.symbol.name) for one in called)
     if close := nearest(pattern, sorted({base_names(one.name)[1] for one in functions})):
         return close

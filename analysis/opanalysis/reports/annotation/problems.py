@@ -40,6 +40,11 @@ def no_code(path: str) -> Problem:
     )
 
 
+def no_instructions(path: str) -> Problem:
+    cure = "leave out --assembly, or add --native for the interpreter's own code"
+    return Problem(path, f"the Python functions of {path} have no machine code", cure)
+
+
 def no_decoder(path: str, machine: str | None) -> Problem:
     cure = "use --source: only x86 and arm64 can be disassembled"
     return Problem(path, f"{path} is for the machine {machine}", cure)

@@ -7,16 +7,18 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from opanalysis.reports.annotation.sourcefiles import SourceFiles
+from opanalysis.python_frames import is_installed
+from opanalysis.reports.annotation.python_source import digest_of, is_what_ran
+from opanalysis.reports.annotation.sourcefiles import SourceFiles, read_source
 from opanalysis.series import Series
 from opanalysis.symbols.files import snapshot
 from opanalysis.symbols.files.candidate import open_regular
 from opanalysis.symbols.search import Search
 from opanalysis.symbols.symbolizer import Namer, Symbolizer
 from opcore.errors import OpctlError, StoreError
-from opcore.model.images import Image
+from opcore.model.images import Image, ImageKind
 from opcore.store import access, kept, layout, samplefile
-from opcore.store.blocks import Reader
+from opcore.store.blocks import Header, Reader
 from opcore.store.folder import Folder
 from opcore.store.journal import Journal
 from opcore.store.samplefile import SampleFile
@@ -65,6 +67,7 @@ class _SourceCopier:
         self._symbolizer = Symbolizer(Search(), [], is_offline=True)
         self._deadline = time.monotonic() + MAX_SECONDS
         self._files = self._bytes = 0
+        self._scripts: dict[Image, None] = {}
 
     def keep(self, part: str) -> None:
         with contextlib.ExitStack() as stack:
@@ -73,6 +76,8 @@ class _SourceCopier:
                 folder = stack.enter_context(folder.folder(name))
             journal = layout.read_journal(folder)
             selected = list(self._series_in(folder, journal))
+        for image in self._scripts:
+            self._keep_script(image)
         self._symbolizer.note_kernels(journal.spans())
         self._symbolizer.add_samples(selected, [self._store], {})
         samples: dict[Image, Counter[int]] = defaultdict(Counter)
@@ -94,11 +99,27 @@ class _SourceCopier:
             return
         for owner, owner_folder, name in layout.sample_files(folder):
             with layout.reading(owner_folder, name) as reader:
-                file = _read_if_wanted(reader, journal.committed)
+                headers = list(reader.headers())
+                file = _read_if_wanted(reader, headers, journal.committed)
+                self._scripts |= dict.fromkeys(_own_python_files(reader, headers))
             if file and file.image:
                 for block, key, histogram in file.series():
                     when = block.start_ns, block.duration_ns
                     yield Series(self._store, None, owner, file.image, *when, key, histogram)
+
+    def _keep_script(self, image: Image) -> None:
+        try:
+            content = read_source(image.path).content
+        except OSError:
+            return
+        if is_what_ran(content, image) and self._has_room(len(content)):
+            self._files += 1
+            self._bytes += len(content)
+            with (
+                self._session.folder(snapshot.SOURCES, create=True) as sources,
+                sources.folder(snapshot.folder_name(image), create=True) as target,
+            ):
+                target.replace(snapshot.copy_name(image.path), [content])
 
     def _keep_build(self, image: Image, target: Folder) -> None:
         """Keep the build's time and its separate debug file, unless another part does so."""
@@ -154,16 +175,26 @@ def _is_own_file(path: str) -> bool:
     return not path.startswith("/usr/include/") and os.path.exists(path)
 
 
-def _read_if_wanted(reader: Reader, committed: int) -> SampleFile | None:
+def _spread(headers: list[Header]) -> list[Header]:
+    counts = [header for header in headers if header.kind == samplefile.COUNTS_BLOCK]
+    return counts[:: len(counts) // _MAX_BLOCKS + 1]
+
+
+def _own_python_files(reader: Reader, headers: list[Header]) -> Iterator[Image]:
+    for header in _spread(headers):
+        for image in samplefile.images_at(reader, header):
+            if image.kind is ImageKind.SOURCE and digest_of(image) and not is_installed(image.path):
+                yield image
+
+
+def _read_if_wanted(reader: Reader, headers: list[Header], committed: int) -> SampleFile | None:
     """Read an even spread of a file's blocks, if its image may have sources worth keeping."""
-    headers = list(reader.headers())
     images = samplefile.images_at(reader, headers[0]) if headers else []
     if not (images and (image := images[0]).symbols and image.kind.is_file):
         return None
     if image.path.startswith(_SYSTEM_FOLDERS):
         return None
-    counts = [header for header in headers if header.kind == samplefile.COUNTS_BLOCK]
-    chosen = {header.position for header in counts[:: len(counts) // _MAX_BLOCKS + 1]}
+    chosen = {header.position for header in _spread(headers)}
     return SampleFile.read(reader, committed, lambda header: header.position in chosen)
 
 

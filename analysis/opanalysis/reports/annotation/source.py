@@ -38,6 +38,7 @@ def listings_of(function: SampledFunction) -> list[Listing]:
     function's own listings add up to its total.
     """
     found: dict[tuple[str, str, bool], Listing] = {}
+    assert function.namer
     for elf_address in function.addresses:
         counts = function.at.get(elf_address, Counts())
         frames = function.namer.frames(elf_address)[::-1]

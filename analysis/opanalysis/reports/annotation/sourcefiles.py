@@ -10,7 +10,7 @@ from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import UsageError
 from opcore.model.images import Image
 
-__all__ = ["SourceFile", "SourceFiles", "check_directories"]
+__all__ = ["SourceFile", "SourceFiles", "candidates", "check_directories", "read_source"]
 
 _SOURCE_SUFFIXES = frozenset({
     "c", "h", "cc", "cp", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "h++", "tcc", "tpp", "ipp",
@@ -90,7 +90,7 @@ class SourceFiles:
                 )
             refusals.append(f"{file.path if file not in copies else path} {remark}")
         if not refusals:
-            is_absent = all(map(_may_be_tried, self._named_by_binary(path)))
+            is_absent = all(map(_may_be_tried, _named_by_binary(path, self._root)))
             cause = f"{path} is not named like a source, so it is not read from there"
             cause = f"the source {path} is not there" if is_absent else cause
             refusals.append(f"{cause}; say where it is with --source-dir")
@@ -111,9 +111,10 @@ class SourceFiles:
         yield from present
 
     def _present_files(self, path: str, refusals: list[str]) -> Iterator[tuple[SourceFile, bool]]:
-        for candidate, is_given in self._candidates(path):
+        # Whoever built the binary chose the path, and could have named the reader's private key.
+        for candidate, is_given in candidates(path, self._directories, self._root, _may_be_tried):
             try:
-                yield _read(candidate), is_given
+                yield read_source(candidate), is_given
             except (FileNotFoundError, NotADirectoryError):
                 pass
             except OSError as error:
@@ -122,19 +123,25 @@ class SourceFiles:
                     "say where it is with --source-dir"
                 )
 
-    def _candidates(self, compiled_as: str) -> Iterator[tuple[str, bool]]:
-        """Yield the paths to try. Under each folder, the longest tail of the path comes first."""
-        parts = _parts(compiled_as)
-        for skipped in range(len(parts)):
-            for directory in self._directories:
-                yield os.path.join(directory, *parts[skipped:]), True
-        # Whoever built the binary chose this path, and could have named the reader's private key.
-        for path in filter(_may_be_tried, self._named_by_binary(compiled_as)):
-            yield path, path != compiled_as
 
-    def _named_by_binary(self, compiled_as: str) -> list[str]:
-        rooted = [os.path.join(self._root, *_parts(compiled_as))] if self._root else []
-        return [*rooted, compiled_as]
+def candidates(
+    compiled_as: str,
+    directories: Sequence[str],
+    root: str | None,
+    may_be_tried: Callable[[str], bool] = lambda _: True,
+) -> Iterator[tuple[str, bool]]:
+    """Yield the paths to try, and whether the user gave each. The longest tail comes first."""
+    parts = _parts(compiled_as)
+    for skipped in range(len(parts)):
+        for directory in directories:
+            yield os.path.join(directory, *parts[skipped:]), True
+    for path in filter(may_be_tried, _named_by_binary(compiled_as, root)):
+        yield path, path != compiled_as
+
+
+def _named_by_binary(compiled_as: str, root: str | None) -> list[str]:
+    rooted = [os.path.join(root, *_parts(compiled_as))] if root else []
+    return [*rooted, compiled_as]
 
 
 def check_directories(directories: Sequence[str]) -> None:
@@ -157,7 +164,7 @@ def _may_be_tried(path: str) -> bool:
     return "/include/" in real_path or real_path.rpartition(".")[2].lower() in _SOURCE_SUFFIXES
 
 
-def _read(path: str) -> SourceFile:
+def read_source(path: str) -> SourceFile:
     # Debug data may name anything. Merely opening a device can have effects, and a FIFO blocks.
     _require_plain(os.stat(path))
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:

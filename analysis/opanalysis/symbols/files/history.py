@@ -8,7 +8,7 @@ from functools import cached_property
 from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
 from opanalysis.symbols.files.snapshot import Snapshot
-from opcore.model.images import Image
+from opcore.model.images import Image, ImageKind
 from opcore.store.journal import Span
 
 
@@ -36,7 +36,8 @@ class History:
     def snapshots(self, image: Image) -> list[Snapshot]:
         """Return what each session in which the image ran may have kept of its sources."""
         if image not in self._snapshots:
-            sessions = self._index[1].get(image, ()) if image.symbols else ()
+            may_have_some = image.symbols or image.kind is ImageKind.SOURCE
+            sessions = self._index[1].get(image, ()) if may_have_some else ()
             self._snapshots[image] = [Snapshot(*session, image) for session in sessions]
         return self._snapshots[image]
 
