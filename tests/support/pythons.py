@@ -90,11 +90,11 @@ def folded(cli, *options):
 
 
 def assert_kinds_seen(stacks, kinds):
-    """Assert that each has its stack, and that none of the script's functions has a wrong caller."""
+    """Assert that each has its stack, and that no function of the script has a wrong caller."""
     missing = [k for k in kinds if not any(re.fullmatch(EXPECTED[k], stack) for stack in stacks)]
     assert not missing, (missing, stacks.most_common(30))
     for stack in stacks:
         frames = stack.split(";")
-        for caller, callee in zip(frames, frames[1:], strict=False):
+        for caller, callee in itertools.pairwise(frames):
             allowed = "main" if re.fullmatch(r"via_\w+", callee) else _CALLERS.get(callee)
             assert allowed is None or re.fullmatch(allowed, caller), stack

@@ -164,20 +164,18 @@ def test_source_that_is_edited_while_its_job_runs_is_not_shown(cli, scratch):
 def test_diff_and_exports_have_the_functions(cli, scratch):
     path = script(scratch, LOOP)
     cli("record", "--", SYSTEM_PYTHON, path, 0.2)
-    other = script(scratch, "\n    # Moved down." + LOOP, "faster.py")
-    cli("record", "--", SYSTEM_PYTHON, other, 0.6)
+    script(scratch, "\n    # Moved down." + LOOP)
+    cli("record", "--", SYSTEM_PYTHON, path, 0.6)
 
-    top = cli.json("diff", "-l")["rows"][0]
+    by_symbol, by_line = (cli.json("diff", "--by", by)["rows"][0] for by in ("symbol", "line"))
 
-    assert (top["symbol"], top["old_samples"] > 100, top["new_samples"] > 500) == (
-        "integrate",
-        True,
-        True,
-    )
+    assert (by_symbol["symbol"], by_line["line"]) == ("integrate", "??:0 (integrate)")
+    for row in (by_symbol, by_line):
+        assert 100 < row["old_samples"] < row["new_samples"]
     for name in ("page.html", "profile.pb.gz", "profile.parquet"):
         cli("export", "-o", scratch / name)
     query = "select image, symbol from read_parquet(?) order by samples desc limit 1"
-    assert duckdb.execute(query, [str(scratch / name)]).fetchone() == (str(other), "integrate")
+    assert duckdb.execute(query, [str(scratch / name)]).fetchone() == (str(path), "integrate")
     assert "integrate" not in run(
         Path(OPCTL).with_name("opreport"), "--session-dir", cli.session_dir, "-l"
     )

@@ -211,6 +211,7 @@ class FrameTable:
         """Return the number of a frame that is named by what was stored with it."""
         if labels := self.dataset.labels.get(image.path):
             label = labels.of_function(function._replace(name=label))
+            line = 0 if labels.lacks_lines(label) else line
         label = label if self._maker.has_functions else ""
         frame = self._maker.frame(image, None, offset, function, label)
         if line and (self._maker.has_lines or self._maker.has_addresses):

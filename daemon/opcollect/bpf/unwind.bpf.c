@@ -286,7 +286,7 @@ INLINE void copy_part(Scratch *scratch, CopiedPart *part, uint64_t at, uint64_t 
 INLINE void copy_far_end(Scratch *scratch, CopiedPart *part, uint64_t sp, uint64_t at)
 {
     if (at - sp >= CONSTANT(STACK_BYTES) / 2 && at - sp < LARGEST_FRAME_BYTES)
-        copy_part(scratch, part, at, PAGE_BYTES);
+        copy_part(scratch, part, at, CONSTANT(STACK_BYTES) / 2);
 }
 
 /* If this is an alternate signal stack, return the stack pointer that was interrupted, or else 0.
@@ -319,11 +319,12 @@ INLINE void hand_over(Scratch *scratch, uint64_t frame_bytes)
     uint64_t sp = values[place_of(SP_COLUMN)];
     *handover = (Handover){scratch->registers};
     scratch->used = frame_bytes + sizeof(Handover);
-    copy_far_end(scratch, &parts[1], sp, values[place_of(FP_COLUMN)]);
-    copy_far_end(scratch, &parts[2], sp, values[place_of(FP_COLUMN + 1)]);
     copy_part(scratch, &parts[0], sp, CONSTANT(STACK_BYTES));
-    if ((sp = interrupted_stack(scratch, &parts[0], sp)))
-        copy_part(scratch, &parts[3], sp, PAGE_BYTES);
+    uint64_t interrupted = interrupted_stack(scratch, &parts[0], sp);
+    if (interrupted)
+        copy_part(scratch, &parts[3], interrupted, PAGE_BYTES);
+    copy_far_end(scratch, &parts[2], sp, values[place_of(FP_COLUMN + 1)]);
+    copy_far_end(scratch, &parts[1], sp, values[place_of(FP_COLUMN)]);
 }
 
 SECTION(".finish") int finish(void *context)

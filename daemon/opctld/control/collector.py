@@ -103,9 +103,14 @@ class Collector:
 
     def open(self, settings: Settings) -> OpenEvents:
         """Open the events that these settings need. Whatever is running stays as it is."""
+        if self._recording and settings.has_python_frames and not self.has_started:
+            # Or a short script would be over before its interpreter was recognised.
+            with self.tracker.inspectors.starting_spare():
+                return self._open(settings)
+        return self._open(settings)
+
+    def _open(self, settings: Settings) -> OpenEvents:
         if recording := self._recording:
-            if not self.has_started:  # A short script would be over before one had started.
-                self.tracker.inspectors.start_spare()
             if recording.follows_command:
                 self.sampler.confine_to(recording.pid, settings, recording.ring_budget())
             if self.sampler.is_of_one_task and recording.is_unfiltered and not settings.pid:

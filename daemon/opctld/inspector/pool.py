@@ -86,7 +86,7 @@ class Inspectors:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._idle: dict[int, _Inspector] = {}
-        self._spare: list[_Inspector] = []  # They may not be ready yet.
+        self._spare: _Inspector | None = None
         # Not waited for, since one that is stuck on a dead mount cannot even be killed.
         self._dying: list[subprocess.Popen[bytes]] = []
         self._unreaped: tuple[subprocess.Popen[bytes], ...] = ()
@@ -128,10 +128,16 @@ class Inspectors:
         with self._ask(uid, request, descriptor) as (_, outputs):
             return answers.source_in(_content(outputs[1], _MAX_NAMES_BYTES))
 
-    def start_spare(self) -> None:
-        """Start an inspector that the first owner to need one gets."""
-        with contextlib.suppress(OSError):
-            self._spare.append(self._spawn())
+    @contextlib.contextmanager
+    def starting_spare(self) -> Iterator[None]:
+        """Start an inspector while the block runs. The first owner to need one gets it."""
+        try:
+            inspector = self._spawn()
+        except OSError:
+            inspector = None
+        yield
+        with contextlib.suppress(InspectionFailed):
+            self._spare = inspector and self._once_ready(inspector)
 
     def look_up(
         self, uid: int, task: str, descriptor: int, addresses: list[int], **arguments: object
@@ -203,17 +209,17 @@ class Inspectors:
     def close(self) -> None:
         while self._idle:
             self._dismiss(self._idle.popitem()[1])
-        while self._spare:
-            self._dismiss(self._spare.pop())
 
     def _take(self, uid: int) -> _Inspector:
         self.reap()
         with self._lock:
-            if inspector := self._idle.pop(uid, None):
+            if not (inspector := self._idle.pop(uid, None)):
+                inspector, self._spare = self._spare, None
+            if inspector:
                 return inspector
         self._starting_since.append(began := time.monotonic())
         try:
-            inspector = self._start()
+            inspector = self._once_ready(self._spawn())
         finally:
             self._starting_since.remove(began)
         self._start_seconds = time.monotonic() - began
@@ -226,10 +232,7 @@ class Inspectors:
             self._unreaped = (*others, inspector.process)
         return inspector
 
-    def _start(self) -> _Inspector:
-        with self._lock:
-            spare = self._spare.pop() if self._spare else None
-        inspector = spare or self._spawn()
+    def _once_ready(self, inspector: _Inspector) -> _Inspector:
         try:
             inspector.receive()
         except InspectionFailed as error:

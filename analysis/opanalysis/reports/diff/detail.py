@@ -15,9 +15,12 @@ from opanalysis.aggregate import Aggregation, Detail, FrameTable, Function, Valu
 from opanalysis.dataset import Dataset, Labels
 from opanalysis.dimensions import detail_of
 from opanalysis.frames import function_without_line
+from opanalysis.python_frames import has_python_frames
 from opanalysis.reports.diff.functions import Counterparts
 from opanalysis.reports.diff.sides import NAMELESS
+from opanalysis.stacks import trees_of
 from opanalysis.symbols.namer import Namer
+from opcore.model.frames import SymbolicFunction
 from opcore.model.images import Image
 from opcore.symboltable import Symbol
 
@@ -112,7 +115,11 @@ def _sampled(
     if callers:
         counts = aggregation.inclusive(lambda *place: place)
     else:
-        counts = aggregation.own(one for one in profile.series if one.image.path in counterparts)
+        counts = aggregation.own(
+            one
+            for one in profile.series
+            if one.image.path in counterparts or has_python_frames(one.histogram.stack_tree)
+        )
     for (image, _, values), (samples, _) in counts.items():
         if image.path in counterparts and samples:
             yield image, values, samples
@@ -154,7 +161,23 @@ def _moved_functions(
     for image, function in before.keys() & after:
         if _has_moved(before[image, function], after[image, function]):
             moved[image].add(function)
+    starts = [_python_starts(side, counterparts) for side in (old, new)]
+    for image, function in starts[0].keys() & starts[1]:
+        if starts[0][image, function].isdisjoint(starts[1][image, function]):
+            moved[image].add(function)
     return moved
+
+
+def _python_starts(
+    profile: Dataset, counterparts: dict[str, str]
+) -> dict[tuple[str, str], set[int]]:
+    """Return the first lines of Python's functions, by their file's shared name and their own."""
+    starts = defaultdict(set)
+    for _, tree in () if profile.is_native else trees_of(profile.series):
+        for code in tree.table:
+            if isinstance(code, SymbolicFunction) and code.image.path in counterparts:
+                starts[counterparts[code.image.path], code.name].add(code.first_line)
+    return starts
 
 
 def _has_moved(before: list[_Code], after: list[_Code]) -> bool:

@@ -1,9 +1,8 @@
 """Pairs the functions of two builds by their name in the source, and by their source file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cached_property
-from operator import attrgetter
 from typing import NamedTuple
 
 from opanalysis.aggregate import Detail, FrameTable, Function, base_names, shown_images
@@ -29,14 +28,13 @@ class Counterparts(NamedTuple):
 
     @classmethod
     def of(cls, old: Dataset, new: Dataset) -> "Counterparts":
-        """Pair images by base name, and the main programs or scripts whatever their names."""
+        """Pair images by base name, and the two main programs whatever they are called."""
         sides = [shown_images(side) for side in (old, new)]
         names = {i.path: str(without_folder("image", i.path)) for i in sides[0] | sides[1]}
         held = [{names[image.path] for image in side} for side in sides]
-        for name_of in map(attrgetter, ("key.app", "key.application")):
-            before, after = (names.get(_main_program(side.series, name_of)) for side in (old, new))
-            if before and after and before not in held[1] and after not in held[0]:
-                names = {path: after if name == before else name for path, name in names.items()}
+        before, after = (names.get(_main_program(side.series)) for side in (old, new))
+        if before and after and before not in held[1] and after not in held[0]:
+            names = {path: after if name == before else name for path, name in names.items()}
         differing = {names[image.path] for image in sides[0] ^ sides[1]}
         differing |= {names[one.image.path] for one in (*old.series, *new.series) if one.names}
         return cls(names, differing)
@@ -57,10 +55,10 @@ def with_paired_functions(
     return sides
 
 
-def _main_program(series: list[Series], name_of: Callable[[Series], str]) -> str:
+def _main_program(series: list[Series]) -> str:
     samples: Counter[str] = Counter()
     for one in series:
-        samples[name_of(one)] += one.histogram.samples
+        samples[one.key.app] += one.histogram.samples
     return max(samples, key=samples.__getitem__, default="")
 
 
