@@ -25,7 +25,7 @@ _REMARKS = {
     ),
     NOT_READ: (
         "they could not be read, as in an interpreter's first moments, or when it is paged out",
-        0.05,
+        0.2,
     ),
 }
 # As `python -X perf` names the code that it puts before each call.

@@ -1,6 +1,7 @@
 """Finds this machine's builds of CPython, and knows which stacks python_kinds.py can have."""
 
 import functools
+import itertools
 import json
 import os
 import re

@@ -15,7 +15,14 @@ from tests.support.pythons import EXPECTED, KINDS_SCRIPT, assert_kinds_seen, fol
 
 pytestmark = pytest.mark.needs_perf
 
-DECK = "import solver\ndef iterate():\n    solver.step(0.3)\n    for n in range(5000000): n *= n\niterate()\n"
+DECK = """
+import solver
+def iterate():
+    solver.step(0.3)
+    for number in range(5000000):
+        number *= number
+iterate()
+"""
 
 
 @pytest.fixture(scope="module")

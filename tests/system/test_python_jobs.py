@@ -13,9 +13,10 @@ import pytest
 
 from opcore.elf.file import ElfFile
 from tests.support.checks import wait_until
-from tests.support.command import OPCTL
+from tests.support.command import ALICE, OPCTL, unprivileged
+from tests.support.jit import removing_maps
 from tests.support.programs import run, using_blas
-from tests.support.pythons import SYSTEM_PYTHON, folded
+from tests.support.pythons import SYSTEM_PYTHON, folded, installed
 
 pytestmark = pytest.mark.needs_perf
 
@@ -228,3 +229,27 @@ def test_unknown_layout_keeps_the_native_stack_and_the_report_says_why(cli, scra
 
     assert report["rows"][0]["symbol"] == "_PyEval_EvalFrameDefault"
     assert any("layout is not known" in warning for warning in report["warnings"])
+
+
+def test_without_bpf_record_says_so_in_one_line_and_trampolines_give_the_functions(cli, scratch):
+    newest = installed()[-1]
+    if newest.minor < 12:
+        pytest.skip("-X perf needs Python 3.12 or later, and none is installed")
+    os.chown(scratch, ALICE, ALICE)
+    path, options = script(scratch, LOOP), {"prefix": unprivileged(ALICE), "cwd": scratch}
+
+    told = cli.attempt("record", "--", newest.path, path, 0.3, **options).stderr.splitlines()
+
+    (line,) = [line for line in told if "Python" in line]
+    assert "as root" in line
+    assert "-X perf" in line
+    assert cli.stored("app,symbol").most_common(1)[0][0] == (str(path), "_PyEval_EvalFrameDefault")
+    assert any("needs BPF" in warning for warning in cli.json("report", "-l")["warnings"])
+
+    with removing_maps(scratch):
+        result = cli.attempt("record", "--", newest.path, "-X", "perf", path, 1.2, **options)
+
+    assert "Python" not in result.stderr
+    assert cli.stored("image,symbol").most_common(1)[0][0] == (str(path), "integrate")
+    assert folded(cli).most_common(1)[0][0].endswith(";<module>;main;integrate")
+    assert findings(cli)["interpreted-loop"]["evidence"]["function"] == "integrate"

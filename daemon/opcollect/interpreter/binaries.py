@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,15 +44,19 @@ class Interpreter(NamedTuple):
     layout: Layout
 
 
-def find_interpreter(elf: ElfFile) -> Interpreter | None:
-    """Return the interpreter that a file holds, if any. Raises DamagedElf."""
+def find_interpreter(elf: ElfFile, *, is_hurried: bool = False) -> Interpreter | None:
+    """Return the interpreter that a file holds, if any. Raises DamagedElf.
+
+    If it `is_hurried`, the loop has only its main part.
+    """
     with parsing():
         symbols = _defined_symbols(elf)
         loop = next(filter(None, map(symbols.get, _LOOPS)), None)
         if loop is None or not elf.is_64_bit or elf.type == "ET_REL":
             return None
         shift = elf.loaded_from(loop[0]).file_offset - loop[0]
-        parts = tuple((start + shift, size) for start, size in (loop, *_cold_parts(elf, *loop)))
+        cold = [] if is_hurried else _cold_parts(elf, *loop)
+        parts = tuple((start + shift, size) for start, size in (loop, *cold))
         if not symbols.keys() >= {"_PyRuntime", "PyCode_Type"}:
             return Interpreter(0, 0, parts, Layout())
         runtime, code_type = symbols["_PyRuntime"][0], symbols["PyCode_Type"][0]
@@ -65,12 +70,7 @@ def _defined_symbols(elf: ElfFile) -> dict[str, _Range]:
             strings = elf.contents(elf.sections[table.link])
             if b"PyEval_EvalFrame" not in strings:
                 continue
-            # A name may also be the tail of another.
-            names = {
-                match.start(): name
-                for name in _WANTED
-                for match in re.finditer(name.encode() + b"\0", strings)
-            }
+            names = {at: name for name in _WANTED for at in _places_of(name, strings)}
             found = {
                 names[name_at]: (address, size)
                 for name_at, _, _, section, address, size in symbol_entries(elf, table)
@@ -79,6 +79,13 @@ def _defined_symbols(elf: ElfFile) -> dict[str, _Range]:
             if not found.keys().isdisjoint(_LOOPS):
                 return found
     return {}
+
+
+def _places_of(name: str, strings: bytes) -> Iterator[int]:
+    """Yield each place at which a symbol's name may begin. It may be the tail of another."""
+    at = -1
+    while (at := strings.find(name.encode() + b"\0", at + 1)) >= 0:
+        yield at
 
 
 def _layout(elf: ElfFile, symbols: dict[str, _Range]) -> Layout:

@@ -69,9 +69,9 @@ def _confine() -> None:
             resource.setrlimit(limit, (value, value))
 
 
-def _interpreter_in(file: BinaryIO) -> Interpreter | None:
+def _interpreter_in(file: BinaryIO, *, is_hurried: bool = False) -> Interpreter | None:
     try:
-        return find_interpreter(ElfFile(file))
+        return find_interpreter(ElfFile(file), is_hurried=is_hurried)
     except DamagedElf:
         return None
 
@@ -101,7 +101,7 @@ def _serve_one(connection: socket.socket) -> bool:
             reply = {"build": build, "problem": problem and ascii(problem)[1:-1][:200]}
             reply["interpreter"] = _interpreter_in(file) if request["unwind"] else None
         elif request["task"] == "interpreter":
-            reply = {"interpreter": _interpreter_in(file)}
+            reply = {"interpreter": _interpreter_in(file, is_hurried=True)}
         elif request["task"] == "code":
             decoded = list(map(code_objects.decode, msgpack.unpackb(first.read())))
             second.write(msgpack.packb(decoded, unicode_errors="surrogateescape"))

@@ -38,9 +38,10 @@ class Interpreters:
 
     def set(self, source: Source, owner: int, found: Interpreter | None) -> None:
         """Apply what an inspector has found. The file may have held another before."""
-        held = self._drain.python.set_interpreter(source, found)
-        if found:
-            self._remember(source, owner, held)
+        with self._lock:
+            held = self._drain.python.set_interpreter(source, found)
+            if found:
+                self._remembered.put(owner, source, held)
 
     def _knows(self, source: Source) -> bool:
         with self._lock:
@@ -54,11 +55,10 @@ class Interpreters:
             if handle.status.st_size >= _SMALLEST_BYTES:
                 with open(handle.open(), "rb", buffering=0) as file:
                     found = self._inspectors.interpreter_in(handle.status.st_uid, file.fileno())
-            self._remember(source, mapping.owner, self._drain.python.set_interpreter(source, found))
-
-    def _remember(self, source: Source, owner: int, held: HeldFile) -> None:
-        with self._lock:
-            self._remembered.put(owner, source, held)
+            with self._lock:
+                if self._remembered.get(source) is None:  # A whole inspection knows more.
+                    held = self._drain.python.set_interpreter(source, found)
+                    self._remembered.put(mapping.owner, source, held)
 
 
 def _is_likely(source: Source) -> bool:
