@@ -88,7 +88,8 @@ bench: build
 	$(NEED) test
 	test -x $(PLAIN)/bin/pip || $(BIN)/python -m venv $(PLAIN)
 	$(NEED) bench
-	$(CACHED) $(PLAIN)/bin/pip install --quiet . playwright "mkl; platform_machine == 'x86_64'"
+	packaging/install-pythons 3.8 3.15
+	$(CACHED) $(PLAIN)/bin/pip install --quiet . playwright py-spy pytest "mkl; platform_machine == 'x86_64'"
 	$(AS_ROOT) $(PLAIN)/bin/python -m benchmarks $(BENCH_ARGS)
 
 $(PACKAGER)/ready: pyproject.toml setup.py packaging/prepare-packager $(SOURCES)

@@ -70,6 +70,9 @@ _CASES = [
         f"LD_LIBRARY_PATH={_LIBRARIES}/blas ./multiply 50 1",
         f"LD_LIBRARY_PATH={_LIBRARIES}/openblas-pthread ./multiply 50 1",
     ),
+    _planted(
+        "interpreted-loop", "use NumPy", f"/usr/bin/python3 {TEST_WORKLOADS}/python_loop.py {{}}"
+    ),
 ]
 
 

@@ -1,5 +1,6 @@
 """What DWARF stacks cost, beside `perf record --call-graph dwarf`: CPU, disk and memory."""
 
+import contextlib
 import glob
 import os
 import re
@@ -26,7 +27,7 @@ from benchmarks.harness import (
     pss_while,
     size_of,
 )
-from opcollect.bpf.syscall import Object, bpf, buffer
+from opcollect.bpf.syscall import bpf, buffer
 
 _ENABLE_RUN_TIME = 32
 RATE_HZ = 5000
@@ -82,21 +83,28 @@ def _options(group: Cgroup, rate_hz: int) -> dict[str, object]:
 
 def _opctl(bench: Bench, program: list[object]) -> _Cost:
     """After a short run that has its tables built. A whole run follows, with its last flush."""
-    with own_cgroup() as group, bench.daemon(**_options(group, RATE_HZ)) as client:
+    with (
+        own_cgroup() as group,
+        timing_of_bpf(),
+        bench.daemon(**_options(group, RATE_HZ)) as client,
+    ):
         pid, readings = client.status()["pid"], []
-        timing = Object(bpf(_ENABLE_RUN_TIME, buffer(bytes(4))))  # for as long as it is open
         for seconds in (SHORT_SECONDS, SECONDS):
             subprocess.run(group.around(pinned(WORKLOAD_CPU, *program, seconds)), check=True)
             client.dump()
-            readings.append((process_ns(pid), _bpf_ns(pid), client.status()["samples"]["stored"]))
-        del timing
+            readings.append((process_ns(pid), bpf_ns(pid), client.status()["samples"]["stored"]))
     (before, bpf_before, few), (after, bpf_after, many) = readings
     size = size_of(Path(client.session_dir, "samples"))
     further = many - few
     return _Cost((after - before) / further, size / many, (bpf_after - bpf_before) / further)
 
 
-def _bpf_ns(pid: int) -> int:
+def timing_of_bpf() -> contextlib.AbstractContextManager[object]:
+    """Have the kernel time all BPF programs, for as long as this descriptor is open."""
+    return open(bpf(_ENABLE_RUN_TIME, buffer(bytes(4))), "rb", buffering=0)
+
+
+def bpf_ns(pid: int) -> int:
     """Return how long a process's programs have run, with their tail calls and their output."""
     texts = (info.read_text() for info in Path(f"/proc/{pid}/fdinfo").iterdir())
     return sum(int(ns) for text in texts for ns in re.findall(r"run_time_ns:\s+(\d+)", text))

@@ -14,7 +14,7 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import opctl
 from benchmarks.harness import WORKLOAD_CPU, Cgroup, pinned
@@ -38,6 +38,11 @@ class Slowdown(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.mean:.2f}% +-{self.error:.2f}"
+
+
+class Paced(Protocol):
+    def pace(self) -> float:
+        """Do a block of work, and return the time that a unit of it took."""
 
 
 class Solver:
@@ -101,7 +106,7 @@ def started(client: opctl.Client) -> Iterator[None]:
 
 
 def log_ratios(
-    solver: Solver, conditions: Mapping[str, Condition], cycles: int
+    solver: Paced, conditions: Mapping[str, Condition], cycles: int
 ) -> dict[str, list[float]]:
     """For each condition and cycle, its time over that of a block with no condition."""
     turns: list[tuple[str, Condition]] = [("", contextlib.nullcontext), *conditions.items()]

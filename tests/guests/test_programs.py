@@ -1,9 +1,11 @@
 """User programs on Debian's own kernel, where overlayfs gives a mapping other numbers than stat."""
 
+import shutil
+
 import pytest
 
 from tests.guests.driving import GuestOpctl
-from tests.support import frames
+from tests.support import frames, pythons
 from tests.support.checks import assert_share
 from tests.support.programs import compile_c
 
@@ -37,3 +39,16 @@ def test_bpf_walks_frames_of_any_size_and_samples_in_the_kernel(guest, share):
     cli.control("shutdown")
 
     frames.assert_walked_in_kernel(cli.copy_out(), kinds)
+
+
+def test_python_frames(guest, share):
+    script, library = shutil.copy(pythons.KINDS_SCRIPT, share), pythons.compile_library(share)
+    kinds = "method", "generator", "thread", "callback", "fork"
+    cli = GuestOpctl(guest, share, "/var/lib/opctl-python")
+    cli.control(
+        "start", "--image", pythons.SYSTEM_PYTHON, "--callgraph", "dwarf", "--frequency", 100
+    )
+    guest.run(f"{pythons.SYSTEM_PYTHON} {script} {library} 1.5 {' '.join(kinds * 2)}")
+    cli.control("shutdown")
+
+    pythons.assert_kinds_seen(pythons.folded(cli.copy_out()), kinds)

@@ -3,6 +3,7 @@
 import struct
 from collections import Counter
 
+from opcore.model.frames import SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.keys import Key
@@ -26,9 +27,11 @@ IMAGES = {
     "/lib/libblas.so.3": ("dgemm_",),
     "/lib/libc.so.6": ("malloc", "write", "memcpy", "strlen", "sched_yield"),
     "/lib/libhelper.so": ("help",),
+    "/bin/python3": ("loop", "call", "sort", "compare"),
     "[kernel]": ("do_syscall_64", "vfs_write", "handle_mm_fault", "schedule"),
 }
 UNOPTIMISED = "slow"
+IN_PYTHON = SymbolicFunction(Image("/run.py", "source:"), "integrate", 3), 5
 
 
 class Job:
@@ -87,7 +90,7 @@ class Job:
 
 def keep_images(store):
     """Return the image and the offset of each function."""
-    frames = {}
+    frames = {"integrate": IN_PYTHON}
     for number, (path, names) in enumerate(IMAGES.items()):
         table = SymbolTable(facts={"has_symtab": 1})
         for index, name in enumerate(names):

@@ -14,7 +14,6 @@ import pytest
 from opcore.elf.file import ElfFile
 from tests.support.checks import wait_until
 from tests.support.command import ALICE, OPCTL, unprivileged
-from tests.support.jit import removing_maps
 from tests.support.programs import run, using_blas
 from tests.support.pythons import SYSTEM_PYTHON, folded, installed
 
@@ -246,8 +245,9 @@ def test_without_bpf_record_says_so_in_one_line_and_trampolines_give_the_functio
     assert cli.stored("app,symbol").most_common(1)[0][0] == (str(path), "_PyEval_EvalFrameDefault")
     assert any("needs BPF" in warning for warning in cli.json("report", "-l")["warnings"])
 
-    with removing_maps(scratch):
-        result = cli.attempt("record", "--", newest.path, "-X", "perf", path, 1.2, **options)
+    command = "sh", "-c", 'echo $$; exec "$@"', "sh", newest.path, "-X", "perf", path, 1.2
+    result = cli.attempt("record", "--", *command, **options)
+    Path(f"/tmp/perf-{int(result.stdout)}.map").unlink()
 
     assert "Python" not in result.stderr
     assert cli.stored("image,symbol").most_common(1)[0][0] == (str(path), "integrate")

@@ -130,8 +130,18 @@ AILMENTS = {
     ),
     "-O0": (Job().run("solve", 1).run("slow", 3).threads(4), {"unoptimised-build": 1200}),
     "Netlib": (Job().run("solve", 2).run("dgemm_", 2).threads(4), {"reference-blas": 1104}),
+    "bytecode": (
+        Job()
+        .run("integrate;loop", 2)
+        .run("integrate;loop;call;sort", 1)
+        .run("solve", 1)
+        .threads(4),
+        {"interpreted-loop": 1620},
+    ),
 }
 HEALTHY = {
+    "a built-in": Job().run("integrate;loop;call;sort;compare", 4).threads(4),
+    "a native library": Job().run("integrate;loop;call;help", 4).threads(4),
     "threads": Job().run("step._omp_fn.0", 3.8).run("spin", 0.2).threads(4),
     "ranks": ranks(0.9, 0.92, 0.95, 0.9),
     "one thread on each core": Job(threads_a_core=2).run("solve", 2).threads(2),

@@ -1,8 +1,10 @@
 """Stacks on a real arm64 kernel, of a program without frame pointers."""
 
+import shutil
+
 import pytest
 
-from tests.support import frames
+from tests.support import frames, pythons
 from tests.support.command import Opctl
 from tests.support.frames import EXPECTED, assert_none_invented, samples_like, stacks_of
 
@@ -45,3 +47,13 @@ def test_frame_pointers(in_guest, compiler, share):
     stacks = sampled(in_guest, program, share / "fp", "fp", "leaf")
 
     assert samples_like(stacks, EXPECTED["leaf"]) >= 0.8 * stacks.total(), stacks
+
+
+def test_python_frames(in_guest, compiler, share):
+    library = pythons.compile_library(share / "arm64", *compiler.flags, compiler="clang")
+    script, copy = shutil.copy(pythons.KINDS_SCRIPT, share), share / "python"
+    command = [pythons.SYSTEM_PYTHON, script, str(library), "2", *pythons.EXPECTED]
+
+    in_guest("sample", command=command, copy=str(copy), callgraph="dwarf", frequency=100)
+
+    pythons.assert_kinds_seen(pythons.folded(Opctl(copy)), pythons.EXPECTED)

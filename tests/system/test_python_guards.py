@@ -1,0 +1,89 @@
+"""What the daemon refuses a user who names a source file, or borrows the BPF programs."""
+
+import hashlib
+import os
+
+import pytest
+
+from opcollect.bpf.syscall import Object
+from opcore.errors import OpctlError, ProtocolError
+from opctld.inspector.pool import Inspectors
+from opctld.resolve.python_sources import PythonSources
+from opctld.server import lending
+from tests.support.checks import wait_until
+from tests.support.command import ALICE, BOB
+
+pytestmark = pytest.mark.needs_perf
+
+
+@pytest.fixture
+def digest_for():
+    inspectors = Inspectors()
+    sources = PythonSources(inspectors)
+
+    def look(owner, path):
+        version = sources.look(owner, "", str(path), with_names=False)
+        return version and version.digest
+
+    yield look
+    inspectors.close()
+
+
+def test_source_has_a_digest_only_for_an_owner_who_may_read_it(digest_for, scratch):
+    (folder := scratch / "private").mkdir(0o700)
+    (source := folder / "a.py").write_text("pass\n")
+    os.chown(folder, BOB, BOB)
+    (link := scratch / "link.py").symlink_to(source)
+
+    assert digest_for(BOB, source) == digest_for(BOB, link) == hashlib.sha256(b"pass\n").hexdigest()
+    assert digest_for(ALICE, source) is digest_for(ALICE, link) is None
+    with source.open() as held:
+        assert digest_for(ALICE, f"/proc/self/fd/{held.fileno()}") is None
+
+
+def test_what_is_no_ordinary_file_has_no_digest(digest_for, scratch):
+    os.mkfifo(scratch / "fifo.py")
+
+    for path in (
+        scratch / "fifo.py",
+        scratch,
+        "/proc/self/status",
+        "/dev/zero",
+        "a.py",
+        "<string>",
+    ):
+        assert digest_for(ALICE, path) is None
+
+
+def borrow(lender, uid):
+    loan = lender.lend(uid, 1, [0, 0])
+    return loan["loan"], list(map(Object, loan["descriptors"]))
+
+
+def test_loan_is_its_users_alone_and_has_one_output_for_each_cpu():
+    lender, cpu = lending.Lender(), min(os.sched_getaffinity(0))
+    number, _held = borrow(lender, ALICE)
+
+    assert len(list(map(Object, lender.outputs(ALICE, number, 0, [cpu])["descriptors"]))) == 1
+    for asked in ((ALICE, 0, [cpu]), (BOB, 0, []), (ALICE, 1, []), (ALICE, 0, [10**6])):
+        with pytest.raises(ProtocolError):
+            lender.outputs(asked[0], number, *asked[1:])
+
+
+def test_one_user_cannot_take_all_loans_and_gets_back_those_that_have_ended(monkeypatch):
+    monkeypatch.setattr(lending, "_MAX_LOANS", 6)
+    lender = lending.Lender()
+    held = [borrow(lender, ALICE) for _ in range(3)]
+
+    with pytest.raises(OpctlError, match="too many"):
+        borrow(lender, ALICE)
+    assert borrow(lender, BOB)
+
+    def is_lent():
+        try:
+            return borrow(lender, ALICE)
+        except OpctlError:
+            return False
+
+    held.clear()
+    wait_until(is_lent)
