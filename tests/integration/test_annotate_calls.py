@@ -1,5 +1,6 @@
 """`opctl annotate` shows the cost of calls, on stacks put at the real calls of a library."""
 
+import json
 import re
 import time
 
@@ -137,9 +138,11 @@ def test_text_has_both_costs_and_names_the_heaviest_callee(cli):
     ("arguments", "names"), [([], ["pow", "exp", "walk"]), (["*"], ["pow", "exp", "walk", "drive"])]
 )
 def test_callers_are_shown_only_when_they_are_asked_for(cli, arguments, names):
-    assert [one["symbol"] for one in cli.json("annotate", *arguments)["functions"]] == names
+    functions = json.loads(cli.attempt("annotate", "--json", *arguments).stdout)["functions"]
+
+    assert [one["symbol"] for one in functions] == ["script", *names]
 
 
-@pytest.mark.parametrize("name", ["[truncated]", "script", "evaluate"])
-def test_frames_that_are_not_machine_code_in_a_stack_are_refused(cli, name):
+@pytest.mark.parametrize("name", ["[truncated]", "evaluate"])
+def test_frames_that_are_not_functions_in_a_stack_are_refused(cli, name):
     assert_refused(cli.attempt("annotate", name), 1, "no function with samples")

@@ -72,12 +72,12 @@ def installed():
     return sorted(found, key=lambda one: one.minor)
 
 
-def supported(is_all):
+def supported(is_all: bool) -> list[Python]:
     known = [one for one in installed() if 8 <= one.minor <= 15]
     return known if is_all else list(dict.fromkeys([known[0], known[-1]]))
 
 
-def compile_library(folder, *flags, compiler="cc"):
+def compile_library(folder: Path, *flags: str, compiler: str = "cc") -> Path:
     options = "-shared", "-fPIC", *flags
     return compile_c(folder / "libnative.so", "python_native.c", *options, compiler=compiler)
 

@@ -74,7 +74,7 @@ def test_stacks_reach_the_entry_and_shares_agree(cli, scratch, name, record_prop
 
     stacks = list(perf_stacks(data, Path(program)))
     whole = [s for s in stacks if any(symbol.startswith(ENTRIES) for _, symbol in s)]
-    profile = opctl.load(cli.session_dir)
+    profile = opctl.load(cli.session_dir, native=True)
     rows = profile.rows("image,symbol", inclusive=True)
     ours = Counter({(row["image"], row["symbol"]): row["inclusive_samples"] for row in rows})
     reached = sum(count for (_, symbol), count in ours.items() if symbol.startswith(ENTRIES))

@@ -122,7 +122,7 @@ def test_table_of_an_unloaded_library_is_not_applied_to_its_successor(sampling, 
     run(*inside(cgroup, sys.executable, "-c", script, first, second))
     sampling("dump")
 
-    stacks = stacks_of(sampling)
+    stacks = stacks_of(sampling, "--native")
     assert reason(sampling, "stacks_without_copy") > 0
     for name in ("in_first", "in_second"):
         whole = samples_like(stacks, rf"_start;.*;ffi_call;.*;run;(burn_for;)?{name}")

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -12,8 +14,17 @@ from opctld.resolve.python_sources import PythonSources
 from opctld.server import lending
 from tests.support.checks import wait_until
 from tests.support.command import ALICE, BOB
+from tests.support.programs import run
+from tests.support.pythons import SYSTEM_PYTHON
 
 pytestmark = pytest.mark.needs_perf
+
+_WITH_OWNER = """
+import functools, opctld.main
+from opcollect.sampling import kernel_walk
+kernel_walk.Reader = functools.partial(kernel_walk.Reader, owner={owner})
+opctld.main.main()
+"""
 
 
 @pytest.fixture
@@ -87,3 +98,25 @@ def test_one_user_cannot_take_all_loans_and_gets_back_those_that_have_ended(monk
 
     held.clear()
     wait_until(is_lent)
+
+
+@pytest.mark.parametrize(("owner", "is_read"), [(0, True), (ALICE, False)])
+def test_lent_program_on_a_whole_cpu_reads_only_its_borrowers_processes(
+    cli, scratch, cgroup, owner, is_read
+):
+    """The daemon's own reader gets an owner here, and samples a process of root's."""
+    script = "def hot():\n    for number in range(20000000):\n        number *= number\nhot()\n"
+    config = scratch / "opctl.toml"
+    config.write_text(f'cgroup = "{cgroup}"\ncallgraph = "dwarf"\nevent = "cpu-clock"\n')
+    daemon = _WITH_OWNER.format(owner=owner), "--session-dir", cli.session_dir, "--config", config
+    with subprocess.Popen([sys.executable, "-c", *daemon]):
+        try:
+            wait_until(lambda: cli.attempt("dump").returncode == 0)
+            joining = "sh", "-c", f'echo $$ > {cgroup}/step/cgroup.procs; exec "$@"', "sh"
+            run(*joining, SYSTEM_PYTHON, "-c", script)
+        finally:
+            cli("shutdown")
+
+    found = cli.stored("symbol")
+    assert found.most_common(1)[0][0] == ("hot" if is_read else "_PyEval_EvalFrameDefault")
+    assert ("hot" in found) == is_read

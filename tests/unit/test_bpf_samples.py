@@ -89,7 +89,7 @@ def test_frames_that_came_from_a_stale_mapping_are_dropped(machine, offset):
 @pytest.mark.parametrize("damage", ["size", "frames", "part"])
 def test_sample_too_short_for_what_it_claims_keeps_its_count(machine, damage):
     body = walked(frames_of(machine)[:1], handover({STACK: [APP + 0x11]}, pc=LIB + 0x201))
-    index, addend = {"size": (0, 64), "frames": (2, 100 << 32), "part": (42, 8 << 32)}[damage]
+    index, addend = {"size": (0, 64), "frames": (2, 100 << 32), "part": (43, 8 << 32)}[damage]
     body[index] += addend
     write(machine, body)
 

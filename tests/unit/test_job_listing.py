@@ -97,7 +97,7 @@ def test_prometheus_has_totals_and_no_label_for_a_job(cli):
     assert values["opctl_jobs"] == "4"
     assert values['opctl_jobs_core_seconds{category="idle"}'] == "6600.0"
     assert values['opctl_jobs_finding_core_seconds{kind="idle-cores"}'] == "1800.0"
-    assert len(values) == 2 + 9 + 11
+    assert len(values) == 2 + 9 + 12
     if not shutil.which("promtool"):
         pytest.skip("promtool is not installed")
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)

@@ -197,3 +197,19 @@ def test_one_owner_takes_at_most_half_of_the_list():
     machine.drain.track(2 * SECOND)
 
     assert machine.drain.processes.interpreters.count == 16
+
+
+@pytest.mark.parametrize(("program", "script"), [("/python3", b"/secret"), ("/other", None)])
+def test_argument_is_a_script_only_if_python_still_ran_when_it_was_read(program, script):
+    machine = machine_for(11)
+    machine.processes[0].write(
+        fork(SECOND + 1, 8, PID),
+        execute(SECOND + 2, 8),
+        mmap(SECOND + 3, 8, APP, 0x1000, program, inode=1 if script else 5),
+    )
+    machine.drain.track(SECOND + 4)
+
+    machine.drain.processes.confirm_script(8, SECOND + 5, b"/secret")
+
+    machine.samples[0].write(sample(SECOND + 6, 8, APP, extras=[0, *chain(), 0, 0]))
+    assert [series.script for series in machine.series(9 * SECOND)] == [script]

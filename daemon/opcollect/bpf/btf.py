@@ -1,4 +1,4 @@
-"""Finds where the kernel keeps a task's thread pointer, from its BTF."""
+"""Finds where the kernel keeps a task's thread pointer and its IDs, from its BTF."""
 
 import errno
 import functools
@@ -9,23 +9,27 @@ _HEADER = struct.Struct("=4x5I")
 _TYPE = _MEMBER = struct.Struct("=3I")
 _STRUCT = 4
 _BIT_OFFSET_MASK = 0xFFFFFF
-# On x86-64; and on arm64, where it is a structure that begins with tp_value.
-_MEMBERS = b"fsbase", b"uw"
+_IDS = "uid", "euid", "suid", "gid", "egid", "sgid"
 
 
 @functools.cache
-def thread_pointer_offset() -> int:
-    """Return its offset in struct task_struct. Raises OSError."""
+def task_offsets() -> dict[str, int]:
+    """Return the offsets that python.bpf.c needs, by their names there. Raises OSError."""
     try:
         with open(_KERNEL_BTF, "rb") as file:
             content = file.read()
     except FileNotFoundError:
         raise OSError(errno.ENOENT, "the kernel was built without BTF") from None
-    task, thread = _members(content, b"task_struct"), _members(content, b"thread_struct")
-    for name in _MEMBERS:
-        if name in thread and b"thread" in task:
-            return task[b"thread"] + thread[name]
-    raise OSError(errno.ENOENT, "the kernel's BTF has no thread pointer")
+    task, thread, credentials = (
+        _members(content, name) for name in (b"task_struct", b"thread_struct", b"cred")
+    )
+    try:
+        # On arm64, the second is a structure that begins with tp_value.
+        thread_pointer = task[b"thread"] + (thread.get(b"fsbase") or thread[b"uw"])
+        ids = {f"CRED_{name.upper()}": credentials[name.encode()] for name in _IDS}
+        return {"THREAD_POINTER": thread_pointer, "CREDENTIALS": task[b"real_cred"], **ids}
+    except KeyError as error:
+        raise OSError(errno.ENOENT, f"the kernel's BTF has no {error.args[0].decode()}") from None
 
 
 def _members(content: bytes, structure: bytes) -> dict[bytes, int]:

@@ -85,11 +85,30 @@ INLINE const PythonProcess *listed_process(uint32_t pid)
     return 0;
 }
 
+INLINE uint32_t id_at(const char *credentials, uint64_t offset)
+{
+    uint32_t id = -1;
+    return read_kernel(&id, sizeof(id), credentials + offset) ? -1 : id;
+}
+
+/* Where kernel.perf_event_paranoid is 0, a user can attach a borrowed program to a whole CPU. */
+INLINE int may_be_read(void)
+{
+    const char *ids = 0;
+    if (!CONSTANT(HAS_OWNER))
+        return 1;
+    read_kernel(&ids, sizeof(ids), task_address() + CONSTANT(CREDENTIALS));
+    uint32_t owner = CONSTANT(OWNER), group = id_at(ids, CONSTANT(CRED_GID));
+    return id_at(ids, CONSTANT(CRED_UID)) == owner && id_at(ids, CONSTANT(CRED_EUID)) == owner
+        && id_at(ids, CONSTANT(CRED_SUID)) == owner && id_at(ids, CONSTANT(CRED_EGID)) == group
+        && id_at(ids, CONSTANT(CRED_SGID)) == group;
+}
+
 SECTION(".begin") int begin(void *context)
 {
     uint32_t pid = own_pid();
     const PythonProcess *process = listed_process(pid);
-    PythonScratch *scratch = process ? own_scratch() : 0;
+    PythonScratch *scratch = process && may_be_read() ? own_scratch() : 0;
     if (scratch) {
         __builtin_memset(&scratch->walk, 0, sizeof(scratch->walk));
         scratch->process = *process;

@@ -62,7 +62,7 @@ class _SharedPrograms:
             "scratch": Map(syscall.ARRAY, layout.PYTHON_SCRATCH_SIZE, possible_cpus()),
             "programs": programs,
             "finishes": self.finishes,
-            "THREAD_POINTER": btf.thread_pointer_offset(),
+            **btf.task_offsets(),
         }
         for index, name in enumerate(("thread", "frames")):
             program = loader.load("python", name, self.symbols)
@@ -90,9 +90,12 @@ class Reader:
     """The programs for up to `events` events on each CPU. Raises OSError.
 
     They work for as long as this lives. Each of `beginnings` is attached to one event on every CPU.
+    Given an `owner`, they read only that user's processes, whatever they are attached to.
     """
 
-    def __init__(self, processes: ProcessMap, events: int, namespace: Namespace) -> None:
+    def __init__(
+        self, processes: ProcessMap, events: int, namespace: Namespace, owner: int | None = None
+    ) -> None:
         shared, self._cpus = _shared_programs(), possible_cpus()
         number = shared.take_number()
         weakref.finalize(self, shared.release, number).atexit = False
@@ -104,6 +107,8 @@ class Reader:
             "outputs": self._outputs,
             "next": self._next,
             "READER": number,
+            "HAS_OWNER": owner is not None,
+            "OWNER": owner or 0,
             "BUCKETS": processes.buckets,
             "SEED": processes.seed,
             "SALT": secrets.randbits(64),

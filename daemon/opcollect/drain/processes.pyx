@@ -145,7 +145,8 @@ cdef class Processes(ProcessTable):
         cdef Generation *generation
         with self.lock:
             generation = read_generation(self.find(pid), read_at)
-            while generation != NULL and not generation.knows_script:
+            # It may have run another program since it was asked about, whose arguments these are.
+            while generation != NULL and self.lacks_script(generation):
                 if script != b"":
                     self.files.drop(generation.script)
                     generation.script = self.files.hold(SCRIPT, script, 0, 0) if script else NULL

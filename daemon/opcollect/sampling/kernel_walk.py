@@ -70,7 +70,7 @@ class KernelWalk:
             processes = self._processes or ProcessMap.create()
             reader = own = Reader(processes, events, Namespace.own())
             own.go_on_with(unwinder.beginnings if unwinder else ())
-        except PermissionError:
+        except OSError:
             if unwinder or not self._borrow:
                 raise
             processes, reader = self._borrow(events, cpus)

@@ -197,7 +197,8 @@ class Flusher:
         for series in collected:
             if stacks := series.histogram.stacks:
                 series.histogram.stacks = stacks.renamed(partial(self._code_of, series, stale))
-        tracker.python.name(collected, drained_at_ns, budget)
+        # Names cannot come later, so a large library must not have used up their time.
+        tracker.python.name(collected, drained_at_ns, budget and tracker.time_budget())
         counts = []
         for series, app in zip(collected, apps, strict=True):
             image = self._image_of(series, stale, series.image)

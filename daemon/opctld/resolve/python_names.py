@@ -45,7 +45,10 @@ _INIT_SHIM = "__init__"
 
 @dataclass(eq=False, slots=True)
 class _Code:
-    """One distinct definition of an owner's. It has `content` until an inspector has read that."""
+    """One distinct definition of an owner's. It has `content` until an inspector has read that.
+
+    `size` is what its owner is charged for it, or 0 once it has expired.
+    """
 
     size: int
     content: bytes | None
@@ -64,6 +67,10 @@ class _Use:
     executed_at: int
     sent_ns: int
     function: SymbolicFunction | None = None
+
+
+# Each with its process and that one's script.
+_Unnamed = dict[_Use, tuple[Process, bytes | None]]
 
 
 class PythonNames:
@@ -103,7 +110,7 @@ class PythonNames:
     def name(self, collected: list[Series], sealed_ns: int, budget: TimeBudget | None) -> None:
         """Replace each CodeReference in these series' stacks."""
         self.take_definitions()
-        unnamed: dict[int, dict[_Use, Series]] = defaultdict(dict)
+        unnamed: dict[int, _Unnamed] = defaultdict(dict)
         with_python = []
         for series in collected:
             table: Sequence[object] = (
@@ -113,10 +120,14 @@ class PythonNames:
                 with_python.append(series.histogram)
                 for use in map(self._uses.get, (one.fingerprint for one in references)):
                     if use and not use.function:
-                        unnamed[use.owner][use] = series
-        for owner, uses in unnamed.items():
-            self._workers.submit(owner, "names", functools.partial(self._look_up, owner, uses))
-        self._workers.wait(budget)
+                        process = Process(use.pid, use.executed_at, series.app, series.app_inode)
+                        unnamed[use.owner][use] = process, series.script
+        # In two queues, so that a source on a file system that hangs costs no function its name.
+        for step in (self._decode, self._find_sources):
+            for owner, uses in unnamed.items():
+                work = functools.partial(step, owner, uses)
+                self._workers.submit(owner, step.__name__, work, unless_busy=True)
+            self._workers.wait(budget)
         for histogram in with_python:
             assert histogram.stacks
             named = [self._frame(*frame) for frame in histogram.stacks.distinct_frames()]
@@ -136,29 +147,31 @@ class PythonNames:
         line = lines[run - 1] if run else decoded.first_line * (instruction == 0)
         return use.function or _function(decoded, decoded.file, None), line
 
-    def _look_up(self, owner: int, uses: dict[_Use, Series]) -> None:
-        codes = list({use.code: None for use in uses if use.code.content})
-        for first in range(0, len(codes), _BATCH):
+    def _decode(self, owner: int, uses: _Unnamed) -> None:
+        unread = list({use.code: None for use in uses if use.code.content})
+        for first in range(0, len(unread), _BATCH):
+            codes = unread[first : first + _BATCH]
             with contextlib.suppress(InspectionFailed, OSError):
-                self._decode(owner, codes[first : first + _BATCH])
+                answers = self._inspectors.decode_code(owner, [c.content or b"" for c in codes])
+                for code, decoded in zip(codes, answers, strict=True):
+                    self._keep(owner, code, decoded)
+
+    def _keep(self, owner: int, code: _Code, decoded: CodeObject | None) -> None:
+        extra = max(len(decoded.starts + decoded.lines) - code.size, 0) if decoded else 0
+        with self._lock:
+            if code.size and self._memory.take(owner, extra):
+                code.size += extra
+                code.decoded, code.content = decoded, None
+
+    def _find_sources(self, owner: int, uses: _Unnamed) -> None:
         finder = SourceFinder(self._drain, self._sources, owner)
-        for use, series in uses.items():
+        for use, (process, script) in uses.items():
             if decoded := use.code.decoded:
-                path, source = _full_path(decoded.file, series.script), use.code.source
+                path, source = _full_path(decoded.file, script), use.code.source
                 if not (source and source.holds_for(use.executed_at) and path == decoded.file):
-                    process = Process(use.pid, use.executed_at, series.app, series.app_inode)
                     source = finder.find(process, path, with_names=not decoded.is_qualified)
                     use.code.source = source
                 use.function = _function(decoded, path, source)
-
-    def _decode(self, owner: int, codes: list[_Code]) -> None:
-        answers = self._inspectors.decode_code(owner, [code.content or b"" for code in codes])
-        with self._lock:
-            for code, decoded in zip(codes, answers, strict=True):
-                extra = max(len(decoded.starts + decoded.lines) - code.size, 0) if decoded else 0
-                if code.size and self._memory.take(owner, extra):
-                    code.size += extra
-                    code.decoded, code.content = decoded, None
 
     def _expire(self, sealed_ns: int) -> None:
         with self._lock:

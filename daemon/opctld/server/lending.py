@@ -1,6 +1,6 @@
 """Lends an ordinary user's recording the BPF programs that read Python's frames.
 
-The programs run only on events that the user could open, so they read only the user's own memory.
+The programs read only the memory of that user's own processes.
 """
 
 import os
@@ -37,7 +37,7 @@ class Lender:
         try:
             self._reclaim()
             processes = ProcessMap.create()
-            reader = Reader(processes, events, Namespace(*namespace))
+            reader = Reader(processes, events, Namespace(*namespace), uid)
             number = syscall.map_id(processes.array)
         except OSError as error:
             raise _refusal(error) from error
