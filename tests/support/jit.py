@@ -33,10 +33,10 @@ def jit_names(cli):
     return +names  # Callers have rows too, with no samples of their own.
 
 
-def folded(cli):
+def folded(cli, *options):
     """Return the samples by stack, a tuple of names with the outermost first."""
     lines = (
-        line.rsplit(" ", 1) for line in cli("export", "--format", "folded", "-o", "-").splitlines()
+        line.rsplit(" ", 1) for line in cli("export", "--format", "folded", "-o", "-", *options).splitlines()
     )
     return Counter({tuple(stack.split(";")): int(count) for stack, count in lines})
 

@@ -191,10 +191,10 @@ def test_python_trampolines(run_runtime, python):
 def test_python_child_has_its_own_callers_and_its_parents(cli, scratch, python):
     command = python, "-X", "perf", "-c", FORKING_PYTHON
     with removing_maps(scratch):
-        cli("record", "--callgraph", "dwarf", "--no-python", "--", *command, cwd=scratch)
+        cli("record", "--callgraph", "dwarf", "--", *command, cwd=scratch)
 
     by_functions = Counter()
-    for stack, samples in folded(cli).items():
+    for stack, samples in folded(cli, "--native").items():
         functions = tuple(name.split(":")[2] for name in stack if name.startswith("py::"))
         by_functions[functions] += samples
     assert by_functions.most_common(1)[0][0] == ("<module>", "forking", "hot")

@@ -106,7 +106,8 @@ def _warnings_of(status: dict[str, Any]) -> list[str]:
 
     reasons = describe_reasons(status["samples"] | status["reasons"])
     warnings = [f"{label}: {text}" for label, text in reasons if label in ("dropped", "kernel")]
-    if status["reasons"].get("python_without_bpf"):
+    # An interpreter that starts up has no trampolines yet.
+    if status["reasons"].get("python_without_bpf", 0) > 0.05 * status["samples"]["stored"]:
         warnings.append(f"Python's functions and lines are not recorded: {WITHOUT_BPF}")
     if unsampled := status["recording"]["unsampled"]:
         warnings.append(describe_unsampled([Unsampled(**unsampled)]))
