@@ -16,8 +16,8 @@ SCRIPT = Image("/home/ann/run.py", "source:")
 ANON = Image("[anon]")
 # A stack as it is stored, as it is shown, and with --native.
 CASES = {
-    "in the loop": ("main f loop", "f", "main loop"),
-    "in a helper": ("main f g loop helper", "f g", "main loop helper"),
+    "in the loop": ("main helper f loop", "main f", "main helper loop"),
+    "in a helper": ("main f g loop helper", "main f g", "main loop helper"),
     "in a library": ("f loop helper dot", "f dot", "loop helper dot"),
     "in a helper of a library": ("f loop dot helper", "f dot", "loop dot helper"),
     "in a callback": ("f loop dot helper g loop", "f dot g", "loop dot helper loop"),
@@ -28,7 +28,7 @@ CASES = {
         *("trampoline anon f loop helper", "f"),
         "py::g:/home/ann/run.py loop helper",
     ),
-    "by a trampoline": ("main trampoline anon loop", "g", "main py::g:/home/ann/run.py loop"),
+    "by a trampoline": ("main trampoline anon loop", "main g", "main py::g:/home/ann/run.py loop"),
 }
 
 
@@ -80,12 +80,12 @@ def test_stack_is_shown_without_the_interpreter_or_without_python(tmp_path, name
 
 
 def test_stacks_with_and_without_python_part_at_their_common_frames(tmp_path):
-    profile = opctl.load(stored(tmp_path, "main helper", "main f loop helper", "main f loop"))
+    profile = opctl.load(stored(tmp_path, "main helper", "main helper f loop", "main f loop"))
 
     rows = profile.tree()["rows"]
 
     found = [(row["depth"], row["symbol"], row["inclusive_samples"]) for row in rows]
-    assert found == [(0, "f", 2), (0, "main", 1), (1, "helper", 1)]
+    assert found == [(0, "main", 3), (1, "f", 2), (1, "helper", 1)]
     assert [(row["line"], row["samples"]) for row in profile.rows("line")[:1]] == [
         (f"{SCRIPT.path}:2", 2)
     ]

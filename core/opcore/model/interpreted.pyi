@@ -26,7 +26,7 @@ def without_python(stacks: Stacks, roles: bytes) -> Stacks:
     """Return the native stacks."""
 
 def without_interpreter(stacks: Stacks, roles: bytes) -> Stacks:
-    """Return a copy in which stacks with Python frames lack the interpreter's own.
+    """Return a copy in which stacks with Python frames lack the interpreter's own but its entry.
 
     Where such a frame was sampled, it stays, and LEFT_OUT comes before it.
     """

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, uint8_t
 from libc.stdlib cimport free
 
 from opcore.model.prefixtree cimport Node, zeroed
-from opcore.model.stacks cimport End, Frame, Stacks
+from opcore.model.stacks cimport WHOLE_ROOT, End, Frame, Stacks
 
 from opcore.model.frames import LEFT_OUT
 from opcore.model.images import ANON_IMAGE, UNKNOWN_IMAGE, Image
@@ -150,7 +150,9 @@ def without_interpreter(Stacks stacks not None, bytes roles not None):
                 plain[index] = copy(result, stacks, plain[index], index)
             if not marks[index] & ENDS_WITH or role == REMARK or role == TRAMPOLINE:
                 continue
-            if role == PYTHON or above == PYTHON or (role == NATIVE and above != TRAMPOLINE):
+            if role == PYTHON or above == PYTHON or parent == WHOLE_ROOT or (
+                role == NATIVE and above != TRAMPOLINE
+            ):
                 bare[index] = copy(result, stacks, bare[index], index)
             if above == PYTHON and frame_of(stacks, index).image == unknown:
                 # The Python frame replaces the first, and the second shows that some are missing.
