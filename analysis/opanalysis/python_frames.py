@@ -30,9 +30,10 @@ _REMARKS = {
 }
 # As `python -X perf` names the code that it puts before each call.
 _TRAMPOLINE = re.compile(r"py::([^:]+):(.+)", re.DOTALL)
-_NOTHING_ELSE = re.compile(r"(lib|platform-)?python([23].*)?")
+_NOTHING_ELSE = re.compile(r"libpython3.*|(platform-)?python([\d.]+[dmt]*)?(-dbg)?")
 _INSTALLED = re.compile(
-    r"<frozen |.*/((site|dist)-packages|lib(64)?/python3[^/]*|s?bin)/|/(usr/)?lib"
+    r"<frozen |.*/((site|dist)-packages|lib(64)?/python3[^/]*)/|/(usr/)?(lib(64|exec)?|s?bin)/"
+    r"|.*/bin/(?!.*\.py$)"
 )
 
 Line = tuple[SymbolicFunction, int]

@@ -36,7 +36,8 @@ def jit_names(cli):
 def folded(cli, *options):
     """Return the samples by stack, a tuple of names with the outermost first."""
     lines = (
-        line.rsplit(" ", 1) for line in cli("export", "--format", "folded", "-o", "-", *options).splitlines()
+        line.rsplit(" ", 1)
+        for line in cli("export", "--format", "folded", "-o", "-", *options).splitlines()
     )
     return Counter({tuple(stack.split(";")): int(count) for stack, count in lines})
 

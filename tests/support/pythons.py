@@ -98,4 +98,5 @@ def assert_kinds_seen(stacks, kinds):
         frames = stack.split(";")
         for caller, callee in itertools.pairwise(frames):
             allowed = "main" if re.fullmatch(r"via_\w+", callee) else _CALLERS.get(callee)
-            assert allowed is None or re.fullmatch(allowed, caller), stack
+            is_unknown = caller == "[unknown]" and callee in ("produce", "awaited")  # as it yields
+            assert allowed is None or re.fullmatch(allowed, caller) or is_unknown, stack

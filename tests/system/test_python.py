@@ -139,3 +139,16 @@ def assert_embedded(cli, scratch, flags, home):
     assert sum(n for stack, n in stacks.items() if re.fullmatch(expected, stack)) > 300, stacks
     assert {name for name, _ in own.most_common(2)} == {"crunch", "iterate"}
     assert set(cli.stored("app")) == {str(solver)}
+
+
+def test_files_whose_long_paths_differ_at_the_end_stay_apart(cli, cpython):
+    program = """if True:
+        for name in ["first"] * 60 + ["other"] * 60:
+            path, names = f"/{'project/' * 60}{name}.py", {}
+            exec(compile("def f():\\n for _ in range(300000): pass\\nf()", path, "exec"), names)
+            names.clear()"""
+    cli("record", "--event", "cpu-clock", "--", cpython.path, "-c", program)
+
+    found = Counter({image[-8:]: samples for image, samples in cli.stored("image").items()})
+
+    assert min(found["first.py"], found["other.py"]) > 0.5 * max(found.values())

@@ -103,7 +103,9 @@ def test_job_in_numpy_has_one_stack_down_to_dgemm_and_no_such_finding(cli, scrat
 
     stack = folded(cli).most_common(1)[0][0]
 
-    assert re.fullmatch(r"(__libc[^;]*;)*<module>;multiply;.*;cblas_dgemm;.*dgemm_kernel.*", stack)
+    assert re.fullmatch(
+        r"_start;(__libc[^;]*;)*<module>;multiply;.*;cblas_dgemm;.*dgemm_k.*", stack
+    )
     assert "interpreted-loop" not in findings(cli)
     assert cli.json("summary")["functions"][0]["symbol"] == "multiply"
     assert "return matrix @ matrix  [calls " in cli("annotate")

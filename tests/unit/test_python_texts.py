@@ -12,7 +12,7 @@ import pytest
 
 from opcollect.drain.files import is_named_python
 from opcollect.interpreter import code_objects
-from opcollect.interpreter.command_line import INHERITED, script_in
+from opcollect.interpreter.command_line import INHERITED, full_path, name_of, script_in
 from opcollect.interpreter.sources import qualified_names
 
 
@@ -26,6 +26,9 @@ from opcollect.interpreter.sources import qualified_names
         ("-m pkg.train secret", b"pkg.train"),
         ("-Impkg.train", b"pkg.train"),
         ("-Bm pkg.train", b"pkg.train"),
+        ("-m mpi4py run.py secret", b"/work/run.py"),
+        ("-m mpi4py.futures -m pkg.train secret", b"pkg.train"),
+        ("-m mpi4py -rc secret run.py", b"mpi4py"),
         ("-c secret run.py", INHERITED),
         ("-Xmode -csecret", INHERITED),
         ("- secret", None),
@@ -35,15 +38,24 @@ from opcollect.interpreter.sources import qualified_names
     ],
 )
 def test_only_the_script_or_module_is_taken_from_a_command_line(line, expected):
-    assert script_in([b"python3", *line.encode().split()], b"/work") == expected
+    found = script_in([b"python3", *line.encode().split()], b"/work")
+
+    assert (found and name_of(found).encode()) == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [("a/run.py", "/work/a/run.py"), ("run.py", "run.py"), ("/a/run.py", "/a/run.py")],
+)
+def test_relative_file_is_the_script_only_if_it_was_typed_so(file, expected):
+    assert full_path(file, script_in([b"python3", b"./a/run.py"], b"/work")) == expected
 
 
 def test_only_pythons_own_commands_have_such_a_command_line():
-    names = "python", "python3.13t", "platform-python3.6", "pythonsolver", "ipython", "python/app"
+    own = ["python", "python3.13t", "platform-python3.6", "python3.11-dbg"]
+    others = ["pythonsolver", "ipython", "python/app", "python3-tool", "python3.11-config"]
 
-    found = [name for name in names if is_named_python(f"/opt/{name}".encode())]
-
-    assert found == ["python", "python3.13t", "platform-python3.6"]
+    assert [name for name in own + others if is_named_python(f"/opt/{name}".encode())] == own
 
 
 def _nested(code):

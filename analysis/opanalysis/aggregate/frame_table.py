@@ -85,6 +85,9 @@ class FrameTable:
     def images(self) -> Iterable[Image]:
         return self._code.stores
 
+    def symbolic_functions(self, image: Image) -> list[SymbolicFunction]:
+        return self._code.symbolic_functions(image)
+
     def resolve(self, image: Image) -> None:
         """Name an image's offsets, and those of the other builds at its path."""
         if image in self._runs:

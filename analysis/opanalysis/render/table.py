@@ -90,7 +90,7 @@ def image_labels(rows: list[Row], *, short: bool) -> dict[tuple[str, str | None]
         name = os.path.basename(path)
         label = name if short and len(paths_by_name[name]) == 1 else path
         if len(builds_by_path[path]) > 1:
-            label += f" (build {build.rpartition(':')[2][:8] if build else 'unknown'})"
+            label += f" (build {(build or '').rpartition(':')[2][:8] or 'unknown'})"
         labels[path, build] = label
     return labels
 

@@ -213,17 +213,39 @@ INLINE int measure(PythonScratch *scratch, uint64_t address, int is_text)
     return is_text ? state & COMPACT : scratch->walk.size != 0;
 }
 
+/* Mix those words of `other` from `first` on that begin before `end`. */
+INLINE uint64_t mix_other(PythonScratch *scratch, uint64_t sum, int first, uint64_t end)
+{
+#pragma unroll
+    for (int index = first; index < DIGESTED_BYTES / 8; index++)
+        sum = mix(sum, scratch->walk.other[index] & (int64_t)(8 * index - end) >> 63);
+    return sum;
+}
+
+/* Digest the beginning of a str or bytes, after its reference count and its type. */
 INLINE uint64_t digest_of(PythonScratch *scratch, uint64_t address, int is_text)
 {
-    uint64_t sum = 0;
     if (!measure(scratch, address, is_text))
-        return 0;
-    uint64_t end = scratch->walk.data + scratch->walk.size;
-#pragma unroll
-    for (int index = 2; index < DIGESTED_BYTES / 8; index++) { /* after the count and the type */
-        sum = mix(sum, scratch->walk.other[index] & (int64_t)(8 * index - end) >> 63);
+        return scratch->walk.size = 0;
+    return mix_other(scratch, 0, 2, scratch->walk.data + scratch->walk.size);
+}
+
+/* Long paths differ at their ends, so all that a definition would have of one is digested. */
+INLINE void digest_file(PythonScratch *scratch, uint64_t address)
+{
+    scratch->walk.file_address = address;
+    scratch->walk.file_digest = digest_of(scratch, address, 1);
+#pragma nounroll
+    for (uint64_t at = DIGESTED_BYTES; at < MAX_TEXT_BYTES + DIGESTED_BYTES; at += DIGESTED_BYTES) {
+        int64_t left = scratch->walk.data + scratch->walk.size - at;
+        if (left <= 0)
+            break;
+        /* Objects are made of whole words, so none of these lies beyond it. */
+        uint64_t size = DIGESTED_BYTES - larger(DIGESTED_BYTES - left, 0) + 7;
+        size &= STRUCTURE_BYTES - 8;
+        read_user(scratch->walk.other, size, address + at);
+        scratch->walk.file_digest = mix_other(scratch, scratch->walk.file_digest, 0, size);
     }
-    return sum;
 }
 
 /* Append the content of a str or bytes to a definition. Return 0 if it cannot be read or sent. */
@@ -292,10 +314,8 @@ INLINE int identify(PythonScratch *scratch, uint64_t address)
     /* From 3.12, those words have a serial number. Before, new strings may be at the old places. */
     if (layout->minor < 12) {
         uint64_t file = FIELD(uint64_t, code, layout->code_file);
-        if (file != scratch->walk.file_address) {
-            scratch->walk.file_address = file;
-            scratch->walk.file_digest = digest_of(scratch, file, 1);
-        }
+        if (file != scratch->walk.file_address)
+            digest_file(scratch, file);
         sum = mix(scratch->walk.fingerprint, scratch->walk.file_digest);
         sum = mix(sum, digest_of(scratch, FIELD(uint64_t, code, layout->code_name), 1));
         sum = mix(sum, digest_of(scratch, FIELD(uint64_t, code, layout->code_lines), 0));
@@ -398,7 +418,11 @@ SECTION(".finish") int finish(void *context)
     PIN(count);
     if ((used || count) && used <= DEFINITIONS_BYTES && count <= MAX_PYTHON_FRAMES) {
         uint64_t frame_bytes = count * sizeof(PythonFrame);
-        scratch->record.is_whole = !scratch->walk.next_frame;
+        /* A generator that yields is unlinked while it is still the current frame. */
+        uint64_t last = (count - 1) % MAX_PYTHON_FRAMES;
+        PIN(last);
+        scratch->record.is_whole
+            = !scratch->walk.next_frame && scratch->frames[last].role != INNER_FRAME;
         read_kernel(scratch->rest + used, frame_bytes, scratch->frames);
         long error = event_output(context, MAP(outputs), scratch->output, &scratch->record.magic,
                                   sizeof(PythonRecord) - 4 + used + frame_bytes);

@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport uint8_t
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memcpy, strcmp, strlen, strrchr
+from libc.string cimport memcpy, strcmp, strlen, strncmp, strrchr, strspn
 
 from opcollect.support cimport mix
 
@@ -33,11 +33,16 @@ cdef bint pattern_matches(const Pattern *pattern, const char *name) noexcept nog
 
 
 cpdef bint is_named_python(const char *path) noexcept nogil:
+    """Whether it is `python`, perhaps with `platform-`, a version, ABI flags and `-dbg`."""
     cdef const char *name = strrchr(path, c"/")
-    return name != NULL and not (
-        fnmatch("/python[23]*", name, 0) and fnmatch("/platform-python*", name, 0)
-        and strcmp("/python", name)
-    )
+    if name == NULL:
+        return False
+    name += 10 if strncmp(name, "/platform-", 10) == 0 else 1
+    if strncmp(name, "python", 6):
+        return False
+    name += 6 + strspn(name + 6, "0123456789.")
+    name += strspn(name, "dmt") if name[-1] != c"n" else 0
+    return name[0] == 0 or strcmp(name, "-dbg") == 0
 
 
 @cython.no_gc_clear

@@ -13,6 +13,7 @@ from opcollect.drain.callchains import CodeReference
 from opcollect.drain.count_table import Series
 from opcollect.drain.drain import Drain
 from opcollect.drain.unresolved import UnresolvedFile
+from opcollect.interpreter import command_line
 from opcore.errors import StoreError
 from opcore.model.images import UNKNOWN_IMAGE, Image
 from opcore.model.keys import JitNamesByOwner, Key
@@ -287,7 +288,7 @@ class Flusher:
             cpu=series.cpu,
             rank=series.rank,
             thread_name=os.fsdecode(series.thread_name) if series.thread_name else None,
-            script=os.fsdecode(series.script) if series.script else None,
+            script=command_line.name_of(series.script) if series.script else None,
         )
         return SeriesKey(series.owner, image, series.slice_start_ns, series.slice_length_ns, key)
 

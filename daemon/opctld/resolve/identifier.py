@@ -58,6 +58,8 @@ class Identifier:
         """Start on these in the background, with one work item for each owner and device."""
         batches: dict[tuple[int, int], _Batch] = defaultdict(lambda: defaultdict(list))
         for source, mappings in sampled.items():
+            for mapping in mappings[:1]:  # It may be older than the sampling.
+                self.interpreters.note_mapping(source, mapping)
             for mapping in mappings:
                 batches[mapping.owner, source.device][source].append(mapping)
         for (owner, device), batch in batches.items():

@@ -62,4 +62,4 @@ class Interpreters:
 
 
 def _is_likely(source: Source) -> bool:
-    return is_named_python(source.name.replace(b"/libpython", b"/python"))
+    return is_named_python(source.name) or b"/libpython" in source.name

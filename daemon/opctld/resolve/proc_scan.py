@@ -18,6 +18,8 @@ from opctld.resolve.fairness import FairWorkerPool, TimeBudget
 from opctld.resolve.worker_pool import WorkerPool
 
 # Each round reads the children that were forked while their parents were being read.
+# A script that is younger is taken to be in the folder where it was started.
+_NEW_NS = 500_000_000
 _SCAN_ROUNDS = 3
 # As long as the drain waits for the answers.
 _HOLD_SECONDS = 0.03
@@ -134,8 +136,9 @@ class ProcScanner:
 
     def _read_script(self, pid: int) -> None:
         read_at, script = time.monotonic_ns(), None
+        age_ns = read_at - (self._drain.processes.executed_at(pid) or 0)
         try:
-            script = read_script(pid)
+            script = read_script(pid, is_new=age_ns < _NEW_NS)
         except PermissionError:
             pass
         except OSError:  # It has ended, or its exec is under way and it will ask again.

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import os
 import threading
 import time
 from bisect import bisect_right
@@ -17,6 +16,7 @@ from opcollect.drain.count_table import Series
 from opcollect.drain.drain import Drain
 from opcollect.drain.python_frames import Missing
 from opcollect.interpreter.code_objects import CodeObject
+from opcollect.interpreter.command_line import full_path
 from opcore.model import frames
 from opcore.model.frames import Frame, SymbolicFunction
 from opcore.model.images import SOURCE_BUILD, Image
@@ -167,7 +167,7 @@ class PythonNames:
         finder = SourceFinder(self._drain, self._sources, owner)
         for use, (process, script) in uses.items():
             if decoded := use.code.decoded:
-                path, source = _full_path(decoded.file, script), use.code.source
+                path, source = full_path(decoded.file, script), use.code.source
                 if not (source and source.holds_for(use.executed_at) and path == decoded.file):
                     source = finder.find(process, path, with_names=not decoded.is_qualified)
                     use.code.source = source
@@ -186,12 +186,6 @@ class PythonNames:
                     self._memory.release(key[0], code.size)
                     code.size = 0
             self._crowded_owners.clear()
-
-
-def _full_path(file: str, script: bytes | None) -> str:
-    """Before 3.9, the main script's code has the path that was typed."""
-    full, tail = os.fsdecode(script or b""), file.lstrip("./")
-    return full if not file.startswith("/") and full.endswith(f"/{tail}") else file
 
 
 def _function(code: CodeObject, path: str, source: SourceVersion | None) -> SymbolicFunction:

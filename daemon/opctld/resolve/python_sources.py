@@ -1,11 +1,13 @@
 """Proves which content a Python source file had when a process ran it."""
 
 import contextlib
+import itertools
 import os
 import stat
 import threading
 import time
 from collections.abc import Hashable, Iterator
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from opcollect.drain.drain import Drain
@@ -18,6 +20,7 @@ from opctld.resolve.mapped_files import as_user
 from opctld.wallclock import WALL_CLOCK
 
 _MAX_REMEMBERED = 2048
+_MAX_LINKS = 40
 
 
 class SourceVersion(NamedTuple):
@@ -66,7 +69,8 @@ class PythonSources:
                 with self._lock:
                     self._read.put(owner, key, read)
                 # An interpreter takes a tick to start, so only whole seconds leave a doubt.
-                changed_ns = filetimes.latest_ns(stamp.ctime_ns) - filetimes.TICK_NS
+                ctime_ns = max(stamp.ctime_ns, *_changes_on_the_way(owner, root, path))
+                changed_ns = filetimes.latest_ns(ctime_ns) - filetimes.TICK_NS
                 return SourceVersion(WALL_CLOCK.monotonic_of(changed_ns), seen_ns, *read)
         return None
 
@@ -110,6 +114,23 @@ class SourceFinder:
 
 def _as_owner(owner: int) -> contextlib.AbstractContextManager[None]:
     return as_user(owner) if os.geteuid() == 0 != owner else contextlib.nullcontext()
+
+
+def _changes_on_the_way(owner: int, root: str, path: str) -> list[int]:
+    """Return when a path may have begun to lead elsewhere, by a new link or a renamed folder.
+
+    A new entry changes both of a folder's times, and renaming the folder only its ctime.
+    """
+    times, paths = [0], [PurePosixPath(path)]
+    with _as_owner(owner):
+        for way in itertools.islice(paths, _MAX_LINKS):
+            for step in (way, *way.parents[:-1]):
+                status = os.lstat(f"{root}{step}")
+                if is_link := stat.S_ISLNK(status.st_mode):
+                    paths.append(step.parent / os.readlink(f"{root}{step}"))
+                if is_link or status.st_ctime_ns > status.st_mtime_ns:
+                    times.append(status.st_ctime_ns)
+    return times
 
 
 @contextlib.contextmanager

@@ -170,17 +170,25 @@ class _Annotator:
             self.problems.append(problems.no_instructions(image.path))
             return None
         if image not in self._python_files:
-            self._python_files[image] = python_source.find_source(
+            file = python_source.find_source(
                 image,
                 self._profile.symbolizer,
                 options.source_dir,
                 options.root,
                 self.warnings.append,
             )
+            self._python_files[image] = file and python_source.as_python_reads(file)
+        file = self._python_files[image]
+        if file and not all(python_source.is_defined_in(file, one) for one in function.python):
+            self.warnings.append(
+                f"{function.name} is not where it claims to be in {image.path}, so that is not "
+                "shown; the code was generated, or came from a .pyc of another version"
+            )
+            file = None
         return describe_source(
             [python_source.listing_of(function)],
             function.inclusive,
             options.context,
-            lambda _path, _last_line: self._python_files[image],
+            lambda _path, _last_line: file,
             self._totals,
         )

@@ -23,6 +23,7 @@ from opanalysis.stacks import referenced_images
 from opanalysis.symbols.fortran import MAIN_PROGRAM
 from opanalysis.symbols.namer import Namer
 from opcore.errors import OpctlError
+from opcore.model.frames import SymbolicFunction
 from opcore.model.images import Image, ImageKind
 from opcore.symboltable import Symbol
 from opcore.text import nearest
@@ -48,6 +49,7 @@ class SampledFunction:
     inclusive: InclusiveCost | None = None
     # For a Python function: its samples with those of the native code that it calls.
     with_native: Counts = field(default_factory=Counts)
+    python: Sequence[SymbolicFunction] = ()  # It and its namesakes in its file, as they are stored.
 
     @property
     def has_places(self) -> bool:
@@ -219,7 +221,8 @@ class _Functions:
             name, (store, image, own, _) = table.frames[chain[0]].function, table.origins[chain[0]]
             is_python = image.kind is ImageKind.SOURCE
             namer = None if is_python else table.dataset.symbolizer.namer_for(store, image)
-            self.found[key] = SampledFunction(name, own.symbol, store, image, namer)
+            python = [one for one in table.symbolic_functions(image) if one.name == own.name]
+            self.found[key] = SampledFunction(name, own.symbol, store, image, namer, python=python)
         if passing[0].inlined:
             self.found[key].inlined.add(passing[0].function)
         return self.found[key]

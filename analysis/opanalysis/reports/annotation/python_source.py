@@ -1,13 +1,18 @@
 """Lists a Python function's lines, from a file that is proven to be the one that ran."""
 
+import contextlib
 import hashlib
+import re
+import unicodedata
 from collections.abc import Callable, Sequence
+from importlib.util import decode_source
 
 from opanalysis.reports.annotation.counts import Counts
 from opanalysis.reports.annotation.functions import SampledFunction
 from opanalysis.reports.annotation.source import Listing
 from opanalysis.reports.annotation.sourcefiles import SourceFile, candidates, read_source
 from opanalysis.symbols.symbolizer import Symbolizer
+from opcore.model.frames import SymbolicFunction
 from opcore.model.images import SOURCE_BUILD, Image
 
 
@@ -26,6 +31,21 @@ def digest_of(image: Image) -> str:
 
 def is_what_ran(content: bytes, image: Image) -> bool:
     return hashlib.sha256(content).hexdigest() == digest_of(image)
+
+
+def is_defined_in(file: SourceFile, function: SymbolicFunction) -> bool:
+    """Code can claim any file: that of a stale .pyc does, and what `compile` is told to."""
+    name = function.name.rpartition(".")[2]
+    text = unicodedata.normalize("NFKC", file.line(function.first_line) or "")
+    is_checked = function.first_line and name.isidentifier()
+    return not is_checked or bool(re.search(rf"^\s*@|\b(def|class|type)\s+(\\|{name}\b)", text))
+
+
+def as_python_reads(file: SourceFile) -> SourceFile:
+    """Python obeys a coding line, and ends a line at a lone carriage return too."""
+    with contextlib.suppress(SyntaxError, UnicodeError):  # The user gave a file that cannot run.
+        return file._replace(lines=decode_source(file.content).removesuffix("\n").split("\n"))
+    return file
 
 
 def find_source(
@@ -53,8 +73,10 @@ def find_source(
     for snapshot in symbolizer.snapshots(image):
         if (content := snapshot.source(image.path)) is not None and is_what_ran(content, image):
             return SourceFile.of(snapshot.path_of(image.path), 0, content)
-    if not digest_of(image):
-        cause = "changed after its program began, or could not be read then"
+    if not image.path.startswith("/"):
+        cause = "was run by a relative path, so its folder is not known"
+    elif not digest_of(image):
+        cause = "changed after its program began, or was not a file that could be read then"
     else:
         cause = "has been edited since it ran" if is_there else "is not there"
     warn(f"{image.path} {cause}; give a folder with the version that ran with --source-dir")

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from opanalysis.aggregate import Detail, FrameTable, Function, base_names, shown_images
@@ -11,10 +11,11 @@ from opanalysis.aggregate.symbol_filter import exact_names
 from opanalysis.dataset import Dataset, Labels
 from opanalysis.reports.diff.sides import without_folder
 from opanalysis.series import Series
-from opanalysis.stacks import without_stacks
+from opanalysis.stacks import trees_of, without_stacks
 from opanalysis.symbols.demangle import source_name
 from opanalysis.symbols.namer import Namer
-from opcore.model.images import Image
+from opcore.model.frames import SymbolicFunction
+from opcore.model.images import Image, ImageKind
 
 
 class Counterparts(NamedTuple):
@@ -28,13 +29,14 @@ class Counterparts(NamedTuple):
 
     @classmethod
     def of(cls, old: Dataset, new: Dataset) -> "Counterparts":
-        """Pair images by base name, and the two main programs whatever they are called."""
+        """Pair images by base name, and the main programs and scripts whatever they are called."""
         sides = [shown_images(side) for side in (old, new)]
         names = {i.path: str(without_folder("image", i.path)) for i in sides[0] | sides[1]}
         held = [{names[image.path] for image in side} for side in sides]
-        before, after = (names.get(_main_program(side.series)) for side in (old, new))
-        if before and after and before not in held[1] and after not in held[0]:
-            names = {path: after if name == before else name for path, name in names.items()}
+        for field in ("app", "script"):
+            before, after = (names.get(_commonest(side.series, field)) for side in (old, new))
+            if before and after and before not in held[1] and after not in held[0]:
+                names = {path: after if name == before else name for path, name in names.items()}
         differing = {names[image.path] for image in sides[0] ^ sides[1]}
         differing |= {names[one.image.path] for one in (*old.series, *new.series) if one.names}
         return cls(names, differing)
@@ -49,16 +51,33 @@ def with_paired_functions(
         name: (_Pairing if name in counterparts.differing else _SameBuild)(code, after[name]).labels
         for name, code in before.items()
     }
+    files = [item for side in (old, new) for item in _python_files(side, counterparts).items()]
+    namesakes = {function for function, names in files if len(names) > 1}
+    for name in {name for _, names in files for name in names}:
+        by_name[name] = by_name[name]._replace(of_function=partial(_with_file, name, namesakes))
     sides = old.with_series(old.series), new.with_series(new.series)
     for side in sides:
         side.labels = {path: by_name[name] for path, name in counterparts.names.items()}
     return sides
 
 
-def _main_program(series: list[Series]) -> str:
+def _python_files(profile: Dataset, counterparts: Counterparts) -> dict[str, set[str]]:
+    """Return the names of the files that have a Python function, by that function's name."""
+    found = defaultdict(set)
+    for code in {code for _, stacks in trees_of(profile.series) for code in stacks.table}:
+        if isinstance(code, SymbolicFunction) and code.image.kind is ImageKind.SOURCE:
+            found[code.name].add(counterparts.names[code.image.path])
+    return found
+
+
+def _with_file(file: str, namesakes: set[str], function: Function) -> str:
+    return f"{function.name} [{file}]" if function.source_names[0] in namesakes else function.name
+
+
+def _commonest(series: list[Series], field: str) -> str:
     samples: Counter[str] = Counter()
     for one in series:
-        samples[one.key.app] += one.histogram.samples
+        samples[getattr(one.key, field) or ""] += one.histogram.samples
     return max(samples, key=samples.__getitem__, default="")
 
 
