@@ -230,22 +230,17 @@ INLINE uint64_t digest_of(PythonScratch *scratch, uint64_t address, int is_text)
     return mix_other(scratch, 0, 2, scratch->walk.data + scratch->walk.size);
 }
 
-/* Long paths differ at their ends, so all that a definition would have of one is digested. */
+/* Long paths differ at their ends. A loop over all of one would be too much for the verifier. */
 INLINE void digest_file(PythonScratch *scratch, uint64_t address)
 {
     scratch->walk.file_address = address;
     scratch->walk.file_digest = digest_of(scratch, address, 1);
-#pragma nounroll
-    for (uint64_t at = DIGESTED_BYTES; at < MAX_TEXT_BYTES + DIGESTED_BYTES; at += DIGESTED_BYTES) {
-        int64_t left = scratch->walk.data + scratch->walk.size - at;
-        if (left <= 0)
-            break;
-        /* Objects are made of whole words, so none of these lies beyond it. */
-        uint64_t size = DIGESTED_BYTES - larger(DIGESTED_BYTES - left, 0) + 7;
-        size &= STRUCTURE_BYTES - 8;
-        read_user(scratch->walk.other, size, address + at);
-        scratch->walk.file_digest = mix_other(scratch, scratch->walk.file_digest, 0, size);
-    }
+    uint64_t end = larger(scratch->walk.data + scratch->walk.size, DIGESTED_BYTES);
+    uint64_t size = DIGESTED_BYTES - larger(2 * DIGESTED_BYTES - end, 0);
+    size &= STRUCTURE_BYTES - 1;
+    __builtin_memset(scratch->walk.other, 0, DIGESTED_BYTES);
+    read_user(scratch->walk.other, size, address + end - size);
+    scratch->walk.file_digest = mix_other(scratch, scratch->walk.file_digest, 0, DIGESTED_BYTES);
 }
 
 /* Append the content of a str or bytes to a definition. Return 0 if it cannot be read or sent. */
