@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import json
 import multiprocessing
+import random
 import sys
 import threading
 import time
@@ -136,7 +137,7 @@ def via_reuse():
 
 def light():
     total = 0
-    for number in range(20000):
+    for number in range(random.randrange(40000)):  # A fixed length could keep step with sampling.
         total += number
     return total
 

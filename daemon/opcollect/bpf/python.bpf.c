@@ -217,8 +217,11 @@ INLINE int measure(PythonScratch *scratch, uint64_t address, int is_text)
 INLINE uint64_t mix_other(PythonScratch *scratch, uint64_t sum, int first, uint64_t end)
 {
 #pragma unroll
-    for (int index = first; index < DIGESTED_BYTES / 8; index++)
+    for (int index = first; index < DIGESTED_BYTES / 8; index++) {
+        if (index % 8 == 0 && index && end <= 8 * index) /* Most names are short. */
+            break;
         sum = mix(sum, scratch->walk.other[index] & (int64_t)(8 * index - end) >> 63);
+    }
     return sum;
 }
 
