@@ -78,7 +78,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
 
 
 def _options(group: Cgroup, rate_hz: int) -> dict[str, object]:
-    return {"cgroup": str(group.path), "callgraph": "dwarf", "frequency": rate_hz}
+    """Without Python's frames, which perf does not read. `python_frames` has their cost."""
+    return {"python": False, "cgroup": str(group.path), "callgraph": "dwarf", "frequency": rate_hz}
 
 
 def _opctl(bench: Bench, program: list[object]) -> _Cost:
