@@ -234,7 +234,7 @@ def test_manual_states_the_limits_that_are_in_force():
         f"{limits.MAX_CONNECTIONS} for everyone else, {limits.MAX_CONNECTIONS_A_USER} of them",
         f"| New connections | {limits.CONNECTION_RATE:,} | {limits.CONNECTION_BURST:,} |",
         f"| Requests | {limits.REQUEST_RATE:,} | {limits.REQUEST_BURST:,} |",
-        f"| The reading commands together | {limits.READ_RATE} | {limits.READ_BURST:,} |",
+        f"`loan` and `outputs` together | {limits.READ_RATE} | {limits.READ_BURST:,} |",
         f"| `dump`, `pause` and `resume` together | {limits.DUMP_RATE} | {limits.DUMP_BURST} |",
         f"| `recent` | {limits.RECENT_RATE} | {limits.RECENT_BURST} |",
     ):

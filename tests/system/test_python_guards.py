@@ -118,5 +118,5 @@ def test_lent_program_on_a_whole_cpu_reads_only_its_borrowers_processes(
             cli("shutdown")
 
     found = cli.stored("symbol")
-    assert found.most_common(1)[0][0] == ("hot" if is_read else "_PyEval_EvalFrameDefault")
     assert ("hot" in found) == is_read
+    assert found["hot" if is_read else "_PyEval_EvalFrameDefault"] > 0

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from unittest import mock
 
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
@@ -28,6 +29,7 @@ def nodes(tmp_path_factory):
 @pytest.fixture(scope="module")
 def dask(tmp_path_factory):
     with (
+        mock.patch.dict(os.environ),  # Dask sets OMP_NUM_THREADS=1 here, for its workers.
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
