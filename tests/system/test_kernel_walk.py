@@ -171,6 +171,7 @@ def test_without_bpf_stacks_are_copied(cli, program, scratch):
     assert "raise --stack-size" in cli("report")
 
 
+@pytest.mark.alone  # A recorder that waits for a CPU loses copies, which would skew the shares.
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it generates x86 code")
 @pytest.mark.parametrize("flags", [frames.FRAME_POINTERS, frames.NO_FRAME_POINTERS])
 @pytest.mark.parametrize("errno", [None, 1], ids=["bpf", "copy"])

@@ -33,9 +33,9 @@ class Corrections:
     """
 
     def unchecked(self) -> list[tuple[int, int]]:
-        """Return the pid and owner of each running process sampled since its last check."""
+        """Return the pid and owner of each running process sampled since its files were checked."""
 
-    def begin_check(self, pid: int) -> KnownProcess | None:
+    def begin_check(self, pid: int, with_files: bool) -> KnownProcess | None:
         """Return the mappings to check, or None if they are stale. Schedule the next check."""
 
     def correct(

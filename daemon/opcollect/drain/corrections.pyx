@@ -64,7 +64,7 @@ cdef class Corrections:
                     process = process.next
         return found
 
-    def begin_check(self, uint32_t pid):
+    def begin_check(self, uint32_t pid, bint with_files):
         cdef Process *process
         cdef const AddressSpace *space
         cdef const Mapping *mapping
@@ -77,7 +77,8 @@ cdef class Corrections:
             age = now - min(process.mapped_at, now)
             process.check_at = now + age // 2 if age // SECOND < SETTLED_AFTER else NEVER
             has_unmapped_samples = bool(process.has_unmapped_samples)
-            process.is_unchecked = process.has_unmapped_samples = False
+            process.has_unmapped_samples = False
+            process.is_unchecked &= not with_files
             space = process.generation.space
             for mapping in space.present.items[:space.present.count]:
                 if (mapping.image or mapping.unresolved) and mapping.file.inode:

@@ -56,7 +56,7 @@ cdef struct Process:
     uint64_t check_at  # Its next sample from then on has its mappings compared with /proc.
     uint32_t pid
     int needs
-    bint is_unchecked  # It was sampled since its mappings were last compared.
+    bint is_unchecked  # It was sampled since its mappings and their files were last compared.
     bint has_unmapped_samples
     uint64_t changed_at  # when it last mapped anything
     uint64_t mapped_at  # when it last mapped a file

@@ -84,7 +84,7 @@ class MappingChecker:
         status_of = functools.cache(status_at_own_path) if with_files else lambda _: None
         for pid in pids:
             read_at = time.monotonic_ns()
-            if not (known := self._drain.corrections.begin_check(pid)):
+            if not (known := self._drain.corrections.begin_check(pid, with_files)):
                 continue
             overwritten = []
             for mapping in known.sampled:
