@@ -19,14 +19,14 @@ from opcollect.interpreter.sources import qualified_names
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("run.py --password secret", b"/work/run.py"),
+        ("run.py --password secret", b"/home/run.py"),
         ("-u -X dev -Wignore ../a/./run.py", b"/a/run.py"),
         ("-W error /opt/tool -m x", b"/opt/tool"),
-        ("--check-hash-based-pycs always -- -odd.py", b"/work/-odd.py"),
+        ("--check-hash-based-pycs always -- -odd.py", b"/home/-odd.py"),
         ("-m pkg.train secret", b"pkg.train"),
         ("-Impkg.train", b"pkg.train"),
         ("-Bm pkg.train", b"pkg.train"),
-        ("-m mpi4py run.py secret", b"/work/run.py"),
+        ("-m mpi4py run.py secret", b"/home/run.py"),
         ("-m mpi4py.futures -m pkg.train secret", b"pkg.train"),
         ("-m mpi4py -rc secret run.py", b"mpi4py"),
         ("-c secret run.py", INHERITED),
@@ -38,17 +38,17 @@ from opcollect.interpreter.sources import qualified_names
     ],
 )
 def test_only_the_script_or_module_is_taken_from_a_command_line(line, expected):
-    found = script_in([b"python3", *line.encode().split()], b"/work")
+    found = script_in([b"python3", *line.encode().split()], b"/home")
 
     assert (found and name_of(found).encode()) == expected
 
 
 @pytest.mark.parametrize(
     ("file", "expected"),
-    [("a/run.py", "/work/a/run.py"), ("run.py", "run.py"), ("/a/run.py", "/a/run.py")],
+    [("a/run.py", "/home/a/run.py"), ("run.py", "run.py"), ("/a/run.py", "/a/run.py")],
 )
 def test_relative_file_is_the_script_only_if_it_was_typed_so(file, expected):
-    assert full_path(file, script_in([b"python3", b"./a/run.py"], b"/work")) == expected
+    assert full_path(file, script_in([b"python3", b"./a/run.py"], b"/home")) == expected
 
 
 def test_only_pythons_own_commands_have_such_a_command_line():
