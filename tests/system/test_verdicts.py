@@ -36,8 +36,10 @@ def summary_of(cli, *command, cpus=2, callgraph="none", **options):
     """
     pinned = "nice", "-n", "-20", "taskset", "-c", ",".join(map(str, CPUS[:cpus]))
     settings = "--event", "cpu-clock", "--frequency", 999, "--callgraph", callgraph
-    cli("record", *settings, "--", *command, prefix=pinned, **options)
+    recorded = cli.attempt("record", *settings, "--", *command, prefix=pinned, **options)
+    assert recorded.returncode == 0, recorded.stderr
     summary = cli.json("summary")
+    print(recorded.stderr, summary)  # Shown with a failure, whose cause a rerun may not have.
     assert sum(summary["seconds"].values()) == pytest.approx(cpus * summary["elapsed_seconds"])
     return summary
 
