@@ -3,7 +3,7 @@
 import enum
 from typing import NamedTuple
 
-from opcore.model.images import SOURCE_BUILD, ImageKind, kind_of
+from opcore.model.images import Image, ImageKind
 
 _UNKNOWN_LINE = "??:0"
 
@@ -45,8 +45,7 @@ class Frame(NamedTuple):
 
     @property
     def kind(self) -> ImageKind:
-        is_source = self.build and self.build.startswith(SOURCE_BUILD)
-        return ImageKind.SOURCE if is_source else kind_of(self.image)
+        return Image(self.image, self.build).kind
 
 
 # Stands in for the outer frames of a stack that ended early.

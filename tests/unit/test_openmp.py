@@ -6,7 +6,8 @@ import pytest
 
 import opctl
 from opanalysis.aggregate.openmp.regions import MIN_SAMPLES
-from opanalysis.aggregate.openmp.runtime import holder_name
+from opanalysis.aggregate.openmp.runtime import holder_name, is_outlined
+from opanalysis.symbols.demangle import demangle
 from opcore.model.stacks import TRUNCATED
 from tests.support.graphs import joined, named_stacks, places
 from tests.support.stores import writing
@@ -218,3 +219,4 @@ def test_workers_have_the_category_of_the_thread_that_they_help(store):
 )
 def test_name_of_a_region_tells_its_holder(raw, holder):
     assert holder_name(raw) == holder
+    assert is_outlined(demangle(raw)) == (holder is not None)

@@ -1,12 +1,12 @@
 """Turns samples into CPU seconds, by category and by all else that the findings look at."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from opanalysis.aggregate import NO_PARENT, CallTree, Detail, Frame, FrameTable
+from opanalysis.aggregate.openmp.runtime import is_outlined
 from opanalysis.categories import Walk, own_category, step
 from opanalysis.dataset import Dataset
 from opanalysis.progress import steps
@@ -22,8 +22,6 @@ from opcore.units import SECOND_NS
 
 # What a profile must tell apart for a summary.
 DIMENSIONS = ("category", "symbol", "job", "user", "host", "app", "rank", "thread", "time")
-# The body of an OpenMP region: as GCC's and LLVM's are shown, and as Intel's compilers name it.
-_OUTLINED = re.compile(r"\[OpenMP |\.DIR\.OMP\.|__par_region")
 
 
 class Code(NamedTuple):
@@ -160,7 +158,7 @@ class CostMaker:
         elif walk.category != "threading" and is_openmp_runtime(Image(frame.image)):
             is_parallel = True  # A library that keeps all that it calls has begun a region.
         if walk.category == "application" and own_category(frame) in (None, "application"):
-            is_parallel = bool(_OUTLINED.search(frame.function)) or is_parallel
+            is_parallel = is_outlined(frame.function) or is_parallel
             caller = caller if caller and _works_for(frame, caller) else frame
         return walk, caller, is_parallel
 

@@ -34,6 +34,11 @@ def holder_name(name: str) -> str | None:
     return (match[1] or match[2] or "") if (match := _OUTLINED.fullmatch(name)) else None
 
 
+def is_outlined(label: str) -> bool:
+    """Whether a function that reports show by this label is the body of a region."""
+    return "[OpenMP " in label or holder_name(label) is not None
+
+
 @functools.lru_cache(maxsize=4096)
 def is_system(code: Image | SymbolicFunction) -> bool:
     """Whether this is code that a runtime calls for its own needs, such as the C library."""

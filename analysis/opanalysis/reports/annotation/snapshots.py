@@ -86,10 +86,7 @@ class _SourceCopier:
         for image in sorted(samples, key=lambda image: -samples[image].total()):
             namer = self._symbolizer.namer_for(self._store, image)
             if (image.binary or namer.has_debuglink) and self._has_room() and namer.may_have_lines:
-                with (
-                    self._session.folder(snapshot.SOURCES, create=True) as sources,
-                    sources.folder(snapshot.folder_name(image), create=True) as target,
-                ):
+                with self._folder_of(image) as target:
                     self._keep_build(image, target)
                     self._keep_sources(image, namer, samples[image], target)
 
@@ -113,13 +110,21 @@ class _SourceCopier:
         except OSError:
             return
         if is_what_ran(content, image) and self._has_room(len(content)):
-            self._files += 1
-            self._bytes += len(content)
-            with (
-                self._session.folder(snapshot.SOURCES, create=True) as sources,
-                sources.folder(snapshot.folder_name(image), create=True) as target,
-            ):
-                target.replace(snapshot.copy_name(image.path), [content])
+            with self._folder_of(image) as target:
+                self._copy(image.path, content, target)
+
+    @contextlib.contextmanager
+    def _folder_of(self, image: Image) -> Iterator[Folder]:
+        with (
+            self._session.folder(snapshot.SOURCES, create=True) as sources,
+            sources.folder(snapshot.folder_name(image), create=True) as target,
+        ):
+            yield target
+
+    def _copy(self, path: str, content: bytes, target: Folder) -> None:
+        self._files += 1
+        self._bytes += len(content)
+        target.replace(snapshot.copy_name(path), [content])
 
     def _keep_build(self, image: Image, target: Folder) -> None:
         """Keep the build's time and its separate debug file, unless another part does so."""
@@ -156,13 +161,10 @@ class _SourceCopier:
                     sources.add_code(self._store, image, elf_address)
                 last_lines[path] = max(line, last_lines.get(path, 0))
         for path, last_line in last_lines.items():
-            name = snapshot.copy_name(path)
-            if path and not target.has(name) and self._has_room():
+            if path and not target.has(snapshot.copy_name(path)) and self._has_room():
                 file = sources.open(path, last_line)
                 if file and self._has_room(len(file.content)):
-                    self._files += 1
-                    self._bytes += len(file.content)
-                    target.replace(name, [file.content])
+                    self._copy(path, file.content, target)
 
     def _has_room(self, size: int = 0) -> bool:
         is_within_limits = self._files < MAX_FILES and self._bytes + size <= MAX_BYTES
