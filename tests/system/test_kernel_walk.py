@@ -171,7 +171,7 @@ def test_without_bpf_stacks_are_copied(cli, program, scratch):
     assert "raise --stack-size" in cli("report")
 
 
-@pytest.mark.alone  # A recorder that waits for a CPU loses copies, which would skew the shares.
+@pytest.mark.alone  # A recorder that waits for a CPU loses copies.
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it generates x86 code")
 @pytest.mark.parametrize("flags", [frames.FRAME_POINTERS, frames.NO_FRAME_POINTERS])
 @pytest.mark.parametrize("errno", [None, 1], ids=["bpf", "copy"])
@@ -189,6 +189,7 @@ def test_generated_code_is_passed_only_where_its_caller_is_proven(cli, scratch, 
         samples_like(stacks, r"_start;.*;main;repeat;via_stub;\[anon\][^;]*;leaf"),
         samples_like(stacks, r"\[truncated\];\[anon\][^;]*;leaf"),
     ]
+    assert cli.json("report")["accounting"]["lost"] == 0
     assert sum(parts) == samples_like(stacks, r".*;leaf")
     for part in parts:
         assert_share(part, sum(parts), 1 / 3)

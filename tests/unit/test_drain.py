@@ -98,6 +98,32 @@ def test_sample_in_the_middle_of_an_exec_waits_for_its_program(machine):
     assert machine.counts(SECOND + 4) == {("/app", "[kernel]", 5): 1}
 
 
+@pytest.mark.parametrize(("quarters", "waits"), [(2, True), (3, False)])
+def test_sample_waits_only_while_its_ring_has_room(machine, quarters, waits):
+    ring, one = machine.samples[0], sample(SECOND + 1, 7, TEXT + 5, mode=KERNEL)
+    machine.processes[0].write(execute(SECOND, 7))
+    ring.write(*[one] * (ring.size * quarters // 4 // len(one)))
+
+    machine.drain.drain(SECOND + 2, is_final=False)
+
+    assert bool(ring.unread) == waits
+
+
+@pytest.mark.parametrize("is_selected", [True, False])
+def test_only_a_selected_process_holds_up_its_ring_for_a_rank(machine, is_selected):
+    machine.drain.samples.configure(separate=["rank"])
+    machine.drain.processes.filter_by_pid(True)
+    machine.processes[0].write(launch(SECOND, 7, "/app"))
+    machine.drain.track(SECOND + 2)
+    if is_selected:
+        machine.drain.processes.select(7)
+    machine.samples[0].write(sample(SECOND + 3, 7, 0x1002))
+
+    machine.drain.drain(SECOND + 4, is_final=False)
+
+    assert bool(machine.samples[0].unread) == is_selected
+
+
 def test_samples_after_the_exit_record_stay_the_programs(machine):
     machine.processes[0].write(launch(1, 7, "/app"), leave(10, 7))
     machine.drain.drain(11)

@@ -16,7 +16,7 @@ from opcollect.drain.samples cimport Samples
 from opcollect.drain.sideband cimport Sideband
 from opcollect.drain.unresolved cimport UnresolvedMappings
 from opcollect.drain.unwinder cimport Unwinder
-from opcollect.perf.ring cimport Cursor, Ring, note_head
+from opcollect.perf.ring cimport Cursor, Ring, full_quarters, note_head
 from opcollect.support cimport MILLISECOND, NEVER, SECOND, Lock, monotonic_ns
 
 import os
@@ -68,7 +68,7 @@ cdef enum:
     # Counters are attached within 50 ms of an exec.
     COUNTING_INTERVAL_MS = 20
     MAX_HOLD_MS = 30
-    # How long a sample may wait for the record that names its program.
+    # How long a sample may wait for its program, rank or script, unless its ring fills first.
     MAX_DEFERRAL = 150 * MILLISECOND
     # A count table of this size is collected early, with room left for the samples of the meantime.
     CROWDED_ROWS = 15 << 15
@@ -193,15 +193,19 @@ cdef class Drain:
         return now
 
     cdef void consume(self, uint64_t now, bint is_final) noexcept nogil:
-        cdef size_t index
-        self.samples.defer_after = NEVER if is_final else now - min(now, <uint64_t>MAX_DEFERRAL)
-        self.counted_until = max(self.counted_until, min(now, self.samples.defer_after))
+        cdef Cursor *ring
+        cdef uint64_t defer_after = NEVER if is_final else now - min(now, <uint64_t>MAX_DEFERRAL)
+        self.counted_until = max(self.counted_until, min(now, defer_after))
         self.unwinder.tables.clock += 1
         if self.unwinder.retried_at != self.unresolved.answers:
             self.unwinder.retried_at = self.unresolved.answers
             self.unwinder.retry(NULL, False)
-        for index in range(self.process_count, self.ring_count):
-            self.samples.consume(self.cursors[index])
+        for ring in self.cursors[self.process_count:self.ring_count]:
+            self.samples.defer_after = defer_after
+            self.samples.consume(ring)
+            if full_quarters(ring) >= 3:  # Any more waiting would cost the samples to come.
+                self.samples.defer_after = NEVER
+                self.samples.consume(ring)
         if now > self.expired_at + SECOND:
             self.expired_at = now
             self.processes.expire(now - SECOND)
@@ -250,16 +254,22 @@ cdef class Drain:
         if wakeups and self.is_live:
             eventfd_write(self.python_signal, 1)
 
+    cdef bint has_backlog(self) noexcept nogil:
+        """Whether a sample ring is a quarter full. The kernel wakes the drain only at each half."""
+        cdef Cursor *ring
+        for ring in self.cursors[self.process_count:self.ring_count]:
+            if full_quarters(ring):
+                return True
+        return False
+
     cdef bint should_hold(self) noexcept nogil:
         """Whether Python may change how these samples count, and the rings have room to wait."""
-        cdef size_t index
-        for index in range(self.process_count, self.ring_count):
-            if 4 * (self.cursors[index].head - self.cursors[index].tail) > self.cursors[index].size:
-                return False
-        return self.files.met_unlisted or self.processes.wanted_count > 0
+        return (self.files.met_unlisted or self.processes.wanted_count) and not self.has_backlog()
 
     cdef int interval_ms(self, uint64_t now) noexcept nogil:
         cdef uint64_t interval = PASS_INTERVAL_MS
+        if self.has_backlog():  # It is behind a deferred sample.
+            return HURRIED_INTERVAL_MS
         if self.processes.starts.is_on:
             interval = COUNTING_INTERVAL_MS
         elif now > max(self.sideband.mapped_at, self.woken_at) + IDLE_AFTER:

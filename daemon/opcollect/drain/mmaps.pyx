@@ -7,7 +7,7 @@ from posix.stat cimport struct_stat
 from opcollect.drain.address_space cimport Mapping, mapping_at
 from opcollect.drain.capture cimport close_captured
 from opcollect.drain.files cimport share
-from opcollect.drain.process_table cimport Generation, Process, presumed_owner
+from opcollect.drain.process_table cimport Generation, Process, passes_pid_filter, presumed_owner
 from opcollect.drain.quota cimport fits, share_of
 from opcollect.support cimport reserve
 
@@ -80,7 +80,7 @@ cdef class Mmaps:
             file.generation, file.muted_until = inode_generation, 0
         if (
             time < file.muted_until
-            or (self.processes.is_filtering and not generation.is_selected)
+            or not passes_pid_filter(self.processes, generation)
             or (
                 self.files.pattern_count
                 and not (file.listed or (generation.app != NULL and generation.app.listed))

@@ -132,6 +132,9 @@ cdef class ProcessTable:
     ) noexcept nogil
     cdef void expire(self, uint64_t cutoff) noexcept nogil
 
+cdef inline bint passes_pid_filter(ProcessTable table, const Generation *generation) noexcept nogil:
+    return generation.is_selected or not table.is_filtering
+
 cdef inline uint32_t owner_of(uint32_t real_uid, uint32_t effective_uid) noexcept nogil:
     """Return a process's owner. One with any of root's power is root's, so no user reads it."""
     return 0 if real_uid == 0 else effective_uid

@@ -136,13 +136,13 @@ cdef class ProcessTable:
         return (
             self.reads_scripts and not generation.knows_script
             and generation.app != NULL and generation.app.is_python_command
-            and (generation.is_selected or not self.is_filtering)
+            and passes_pid_filter(self, generation)
         )
 
     cdef void list_python(self, Process *process) noexcept nogil:
         """Have the BPF program read its Python frames, if it has any and passes the pid filter."""
         cdef const Generation *generation = process.generation
-        if self.interpreters.is_on and (generation.is_selected or not self.is_filtering):
+        if self.interpreters.is_on and passes_pid_filter(self, generation):
             self.interpreters.publish(
                 &process.listing, process.pid, presumed_owner(generation),
                 max(generation.started_at, generation.executed_at), generation.space,
@@ -161,7 +161,7 @@ cdef class ProcessTable:
 
     cdef void announce(self, const Process *process, Origin origin) noexcept nogil:
         cdef const Generation *generation = process.generation
-        if generation.is_selected or not self.is_filtering:
+        if passes_pid_filter(self, generation):
             self.starts.add(Start(
                 generation.app, generation.started_at, generation.known_at, process.pid,
                 generation.owner, origin,

@@ -15,7 +15,7 @@ from opcollect.drain.files cimport (
 )
 from opcollect.drain.lookahead cimport look_ahead
 from opcollect.drain.process_table cimport (
-    CHECK, NO_OWNER, PERF_MAP, RANK, SCRIPT_NAME, THREAD_NAMES, Process,
+    CHECK, NO_OWNER, PERF_MAP, RANK, SCRIPT_NAME, THREAD_NAMES, Process, passes_pid_filter,
 )
 from opcollect.drain.sample_body cimport Body, parse
 from opcollect.drain.stack_walker cimport Leaf
@@ -37,7 +37,7 @@ cdef inline bint is_wanted(
 ) noexcept nogil:
     """Apply the filters, and count the sample if it fails them."""
     cdef const Generation *generation = memo.generation
-    cdef bint is_selected = generation.is_selected or not self.processes.is_filtering
+    cdef bint is_selected = passes_pid_filter(self.processes, generation)
     if is_selected and (
         self.files.pattern_count == 0
         or file.listed
@@ -59,10 +59,7 @@ cdef bint lists_guest(
     """Whether the filters name this one VM's image, such as [guest-kernel:812]."""
     cdef char[48] name
     cdef const char *side = "kernel" if image == GUEST_KERNEL_IMAGE else "user"
-    if (
-        self.files.pattern_count == 0
-        or (self.processes.is_filtering and not generation.is_selected)
-    ):
+    if self.files.pattern_count == 0 or not passes_pid_filter(self.processes, generation):
         return False
     snprintf(name, sizeof(name), "[guest-%s:%u]", side, pid)
     cdef File *file = self.files.hold(KERNEL, name, 0, 0)
@@ -154,7 +151,7 @@ cdef bint find_thread_name(
     if name != NULL:
         memcpy(memo.context.thread_name, name.text, NAME_BYTES)
         return True
-    if self.processes.is_filtering and not memo.generation.is_selected:
+    if not passes_pid_filter(self.processes, memo.generation):
         return True
     thread = self.processes.thread_of(process, sample.tid, 0)
     if thread == NULL or thread.exited_at or thread.reading == DONE or present_name(thread) != NULL:
@@ -401,7 +398,7 @@ cdef class Samples:
         if self.processes.reads_ranks and process != NULL and not memo.is_stale:
             context.rank = generation.rank
             if (
-                generation == process.generation
+                generation == process.generation and passes_pid_filter(self.processes, generation)
                 and not (generation.knows_rank or process.exited_at)
             ):
                 self.processes.want(process, RANK)

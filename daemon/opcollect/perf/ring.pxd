@@ -50,6 +50,10 @@ cdef inline void note_head(Cursor *ring) noexcept nogil:
     # Acquire pairs with the kernel's store: every byte before the head is written.
     ring.head = load_acquire(&ring.page.data_head)
 
+cdef inline uint64_t full_quarters(const Cursor *ring) noexcept nogil:
+    """Return how many quarters of the ring are unread, up to its noted head."""
+    return 4 * (ring.head - ring.tail) // ring.size
+
 cdef inline bint release_tail(Cursor *ring, uint64_t record_size) noexcept nogil:
     """Give the space back. Return whether a record of that size may have failed to fit."""
     cdef uint64_t old_tail = ring.page.data_tail
