@@ -105,8 +105,8 @@ def test_running_script_gets_a_folder_only_if_it_has_not_left_it(cli, scratch, m
 
 
 def test_diff_keeps_namesakes_apart_and_pairs_the_main_scripts(cli, scratch):
-    for name in "ab":
-        (scratch / f"{name}.py").write_text(WORK)
+    for name in "ab":  # Each has a <module> with samples, so the main script's needs its file.
+        (scratch / f"{name}.py").write_text(WORK + "work(0.02)\n")
     for name, (a, b) in {"old": (0.6, 0.1), "new": (0.1, 0.6)}.items():
         (scratch / f"{name}.py").write_text(f"import a, b\na.work({a})\nb.work({b})\n")
         cli("record", "--", SYSTEM_PYTHON, scratch / f"{name}.py")

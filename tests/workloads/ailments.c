@@ -109,9 +109,12 @@ int main(int argc, char **argv)
         {"even", even}, {"brief", brief}, {"serial", serial}, {"uneven", uneven},
         {"doze", doze}, {"write", log_results}, {"faults", fill_buffers}, {"nodes", make_nodes},
     };
-    double began = thread_seconds();
-    solve(50000000);
-    a_second = 50000000 / (thread_seconds() - began);
+    for (int trial = 0; trial < 10; trial++) { /* The fastest one was the least disturbed. */
+        double began = thread_seconds();
+        solve(5000000);
+        long rate = 5000000 / (thread_seconds() - began);
+        a_second = rate > a_second ? rate : a_second;
+    }
     is_ill = !strcmp(argv[2], "ill");
     for (unsigned index = 0; index < sizeof modes / sizeof *modes; index++)
         if (!strcmp(argv[1], modes[index].name)) {
