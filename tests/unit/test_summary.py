@@ -54,6 +54,10 @@ AILMENTS = {
         Job().run("setup", 1, HALVES[0]).run("solve", 4, HALVES[1]).threads(4),
         {"serial-phase": 900},
     ),
+    "serial start, beside a few strangers": (
+        Job().run("setup", 1, HALVES[0]).run("solve", 4, HALVES[1]).threads(4, waited=0.02),
+        {"serial-phase": 870},
+    ),
     "serial start, with spinning": (
         Job()
         .run("setup", 1, HALVES[0])
@@ -164,6 +168,15 @@ HEALTHY = {
     .run("spin", 1.2)
     .threads(4, waited=0.1),
     "strangers on its CPUs": Job().run("solve", 2).threads(4, waited=1),
+    "a thread that strangers keep from its CPU": Job(cpus=2)
+    .run("solve", 0.55)
+    .run("spin", 0.62)
+    .threads(2, waited=0.65),
+    "strangers on its CPUs for a while": Job()
+    .run("solve", 1, HALVES[0])
+    .run("spin", 2, HALVES[0])
+    .run("solve", 4, HALVES[1])
+    .threads(4, waited=0.15),
     "ranks that strangers hold up": ranks(0.6, 0.6, 0.6, 0.6).threads(4, waited=0.2),
     "many short processes": Job(
         thread_cpu_ns=0, busiest_thread_ns=0, concurrency=[[0, 0, 10**9]], cpus=1

@@ -68,7 +68,8 @@ class ThreadWaits:
             return
         serial, unsure = self._serial_functions()
         rest = self.lost - self._loss_of(serial)
-        if 0.7 * rest <= self._loss_of(unsure) <= _SLACK * rest:
+        fits = 0.7 * rest <= self._loss_of(unsure) <= _SLACK * rest
+        if fits and not self._may_be_held_up(sum(self._work[one] for one in unsure)):
             serial, unsure = serial | unsure, set()
         saved = min(self._loss_of(serial), self.lost)
         if serial:
@@ -108,7 +109,12 @@ class ThreadWaits:
         """Return each function's seconds in the slices that kept only one core busy."""
         narrow = {start_ns for start_ns, cores in self._busy.items() if cores < _ONE_CORE}
         costs = (cost for cost in self._host.timeline if cost.place.start_ns in narrow)
-        return sum_by_label((self._function_of(cost), cost.seconds) for cost in costs)
+        alone = sum_by_label((self._function_of(cost), cost.seconds) for cost in costs)
+        return {} if self._may_be_held_up(sum(alone.values())) else alone
+
+    def _may_be_held_up(self, seconds: float) -> bool:
+        """Whether so much parallel work could look serial, by the time that a thread had no CPU."""
+        return self._usage.seconds("cpu_wait_ns") > seconds * (1 / _ONE_CORE - 1 / self._cores)
 
     def _has_wide_slices(self) -> bool:
         return max(self._busy.values(), default=0) > 0.75 * self._cores
