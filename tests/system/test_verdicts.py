@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ LAUNCHERS = {
     "openmpi": ("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
     "mpich": ("mpiexec.mpich",),
 }
+DISTURBED = "CPU time has no samples", "CPUs that other processes held"
 with_and_without_stacks = pytest.mark.parametrize("callgraph", ["none", "dwarf"])
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 
@@ -33,13 +35,19 @@ def summary_of(cli, *command, cpus=2, callgraph="none", **options):
     """Record at a priority that keeps others off its CPUs.
 
     The recorder has it too. In a CPU cgroup, the command would otherwise starve it.
+    No priority helps against other cgroups or the hypervisor. A run whose summary says that it
+    was disturbed is not the planted one, so it is made again, twice at most.
     """
     pinned = "nice", "-n", "-20", "taskset", "-c", ",".join(map(str, CPUS[:cpus]))
     settings = "--event", "cpu-clock", "--frequency", 999, "--callgraph", callgraph
-    recorded = cli.attempt("record", *settings, "--", *command, prefix=pinned, **options)
-    assert recorded.returncode == 0, recorded.stderr
-    summary = cli.json("summary")
-    print(recorded.stderr, summary)  # Shown with a failure, whose cause a rerun may not have.
+    for _ in range(3):
+        recorded = cli.attempt("record", *settings, "--", *command, prefix=pinned, **options)
+        assert recorded.returncode == 0, recorded.stderr
+        summary = cli.json("summary")
+        print(recorded.stderr, summary)  # Shown with a failure, whose cause a rerun may not have.
+        if not any(phrase in note for note in summary["notes"] for phrase in DISTURBED):
+            break
+        warnings.warn(f"a disturbed run: {recorded.stderr} {summary}", stacklevel=2)
     assert sum(summary["seconds"].values()) == pytest.approx(cpus * summary["elapsed_seconds"])
     return summary
 
