@@ -20,7 +20,6 @@ LAUNCHERS = {
     "openmpi": ("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
     "mpich": ("mpiexec.mpich",),
 }
-DISTURBED = "CPU time has no samples", "CPUs that other processes held"
 with_and_without_stacks = pytest.mark.parametrize("callgraph", ["none", "dwarf"])
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 
@@ -29,6 +28,12 @@ def build(folder, source, *flags, compiler="cc"):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     return compile_c(folder / "program", source, "-O2", *flags, compiler=compiler)
+
+
+def is_disturbed(summary):
+    notes = " ".join(summary["notes"])
+    is_held_up = summary["cpus"] > 1 and "CPUs that other processes held" in notes
+    return is_held_up or "CPU time has no samples" in notes
 
 
 def summary_of(cli, *command, cpus=2, callgraph="none", **options):
@@ -45,7 +50,7 @@ def summary_of(cli, *command, cpus=2, callgraph="none", **options):
         assert recorded.returncode == 0, recorded.stderr
         summary = cli.json("summary")
         print(recorded.stderr, summary)  # Shown with a failure, whose cause a rerun may not have.
-        if not any(phrase in note for note in summary["notes"] for phrase in DISTURBED):
+        if not is_disturbed(summary):
             break
         warnings.warn(f"a disturbed run: {recorded.stderr} {summary}", stacklevel=2)
     assert sum(summary["seconds"].values()) == pytest.approx(cpus * summary["elapsed_seconds"])

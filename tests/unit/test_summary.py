@@ -172,11 +172,11 @@ HEALTHY = {
     .run("solve", 0.55)
     .run("spin", 0.62)
     .threads(2, waited=0.65),
-    "strangers on its CPUs for a while": Job()
-    .run("solve", 1, HALVES[0])
-    .run("spin", 2, HALVES[0])
-    .run("solve", 4, HALVES[1])
-    .threads(4, waited=0.15),
+    "a stranger on one of its CPUs for a while": Job(cpus=8)
+    .run("setup", 1, HALVES[0])
+    .run("spin", 6, HALVES[0])
+    .run("solve", 8, HALVES[1])
+    .threads(8, waited=0.067),
     "ranks that strangers hold up": ranks(0.6, 0.6, 0.6, 0.6).threads(4, waited=0.2),
     "many short processes": Job(
         thread_cpu_ns=0, busiest_thread_ns=0, concurrency=[[0, 0, 10**9]], cpus=1
