@@ -142,6 +142,17 @@ AILMENTS = {
         .threads(4),
         {"interpreted-loop": 1620},
     ),
+    "bytecode that makes objects": (
+        Job().run("integrate;loop", 3.5).run("integrate;loop;call;handle_mm_fault", 0.5).threads(4),
+        {"interpreted-loop": 2160},
+    ),
+    "bytecode beside large temporary arrays": (
+        Job(page_faults=10**9, memory_peak_bytes=10**8)
+        .run("integrate;loop", 2)
+        .run("integrate;loop;call;handle_mm_fault", 2)
+        .threads(4),
+        {"memory-churn": 1200, "interpreted-loop": 1080},
+    ),
 }
 HEALTHY = {
     "a built-in": Job().run("integrate;loop;call;sort;compare", 4).threads(4),

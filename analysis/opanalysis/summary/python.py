@@ -7,6 +7,7 @@ from opanalysis.python_frames import Interpreted
 from opanalysis.summary.findings import Finding, percent
 from opanalysis.summary.host import Host
 from opanalysis.summary.sums import largest
+from opcore.model.frames import SymbolicFunction
 
 # Array operations and compilers commonly make such a loop over ten times as fast.
 _COMPILING_SAVES = 0.9
@@ -15,6 +16,8 @@ _COMPILING_SAVES = 0.9
 _LEAST_IN_LOOP = 0.15
 # Imports, and a library's overhead, are spread over many functions.
 _LEAST_SHARE = 0.02
+# A loop's own objects cost less in page faults and malloc. More is of arrays, and memory-churn's.
+_MOST_FOR_OBJECTS = 0.25
 
 
 def interpreted_loop(host: Host) -> Finding | None:
@@ -35,6 +38,7 @@ def interpreted_loop(host: Host) -> Finding | None:
     if not (hottest := largest(found)):
         return None
     (function, line), seconds = hottest, sum(found.values())
+    seconds += _allocating({function for function, _ in found}, seconds, host)
     place = f", at line {line} of" if line else " of"
     return Finding(
         "interpreted-loop",
@@ -51,6 +55,19 @@ def interpreted_loop(host: Host) -> Finding | None:
         },
         ("report", "--by", "symbol,line"),
     )
+
+
+def _allocating(functions: set[SymbolicFunction], interpreted: float, host: Host) -> float:
+    """Return what the objects of these functions took outside the interpreter."""
+    names = {(function.name, function.image.path) for function in functions}
+    seconds = host.seconds_of(
+        lambda code: (
+            code.category == "memory"
+            and code.caller
+            and (code.caller.function, code.caller.image) in names
+        )
+    )
+    return seconds if seconds < _MOST_FOR_OBJECTS * interpreted else 0
 
 
 def _is_bytecode(costs: Iterable[Interpreted]) -> bool:
