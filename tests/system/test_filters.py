@@ -13,10 +13,11 @@ from tests.support.programs import compile_plugin, inside, run, waiting
 pytestmark = pytest.mark.needs_perf
 
 
-@pytest.mark.parametrize("entry", ["link", "./real/../real/app", "linked-folder/a*", "ap?"])
+@pytest.mark.parametrize("entry", ["link", "./real/../real/globbed", "linked-folder/g*", "globbe?"])
 def test_image_as_symlink_relative_path_or_glob(cli, scratch, spin, entry):
     (scratch / "real").mkdir()
-    app = shutil.copy(spin, scratch / "real/app")
+    # A base name matches in any folder, so no other test's program may have this one.
+    app = shutil.copy(spin, scratch / "real/globbed")
     (scratch / "link").symlink_to(app)
     (scratch / "linked-folder").symlink_to("real")
     cli.start("--image", entry, cwd=scratch)
