@@ -7,7 +7,7 @@ tells it, or else the instruction that called it does.
 from collections.abc import Callable, Collection, Iterable
 
 from opanalysis.aggregate.openmp.chains import Caller
-from opanalysis.aggregate.openmp.runtime import Symbols, holder_name, is_fork
+from opanalysis.aggregate.openmp.runtime import Symbols, holder_name, is_fork, is_outlined
 from opanalysis.symbols.branches import branches, called_from, jump_targets
 from opcore.model.frames import Frame
 from opcore.model.images import Image
@@ -64,13 +64,13 @@ def ends_several_regions(symbols: Symbols, body: Frame, sites: Iterable[Frame]) 
     A worker's stack then does not tell its region. Those are sought in the images of the `sites`.
     """
     name = symbols.name(body)
-    if not name or holder_name(name) is not None:
+    if not name or is_outlined(name):
         return False
     regions = 0
     for image in {code for code, _ in sites if isinstance(code, Image) and code.kind.is_file}:
         namer = symbols.namer(image)
         starts = {one.start for raw in (name, name + _STUB) for one in namer.symbols_named(raw)}
-        for region in namer.symbols_matching(".", lambda raw: holder_name(raw) is not None):
+        for region in namer.symbols_matching(".", is_outlined):
             targets = jump_targets(namer, region)
             regions += targets is None or not targets.isdisjoint(starts)
     return regions > 1

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from opanalysis.aggregate.openmp.chains import Caller, Callers, as_callers, shared
 from opanalysis.aggregate.openmp.entries import Crossings, Entries, Entry
 from opanalysis.aggregate.openmp.holders import ends_several_regions, missing_holder, named_holder
-from opanalysis.aggregate.openmp.runtime import Symbols, holder_name
+from opanalysis.aggregate.openmp.runtime import Symbols, is_outlined
 from opanalysis.python_frames import PythonView
 from opanalysis.series import Series
 from opanalysis.stacks import is_openmp_runtime, process_of, referenced_images
@@ -140,8 +140,8 @@ class _Process:
             if body and self._is_ambiguous(region, body[1]):
                 callers = Callers()
             elif entries.total() < MIN_SAMPLES:
-                is_outlined = body and holder_name(self._symbols.name(body[1])) is not None
-                callers = Callers(callers.chain[-1:] if is_outlined else ())
+                is_region = body and is_outlined(self._symbols.name(body[1]))
+                callers = Callers(callers.chain[-1:] if is_region else ())
             chains.append(callers)
         return reduce(self._shared, chains) if chains else None
 

@@ -34,9 +34,9 @@ def holder_name(name: str) -> str | None:
     return (match[1] or match[2] or "") if (match := _OUTLINED.fullmatch(name)) else None
 
 
-def is_outlined(label: str) -> bool:
-    """Whether a function that reports show by this label is the body of a region."""
-    return "[OpenMP " in label or holder_name(label) is not None
+def is_outlined(name: str) -> bool:
+    """Whether a raw or demangled name is that of a region's body."""
+    return "[OpenMP " in name or holder_name(name) is not None
 
 
 @functools.lru_cache(maxsize=4096)
