@@ -115,10 +115,10 @@ def test_stacks_are_walked_in_the_kernel(node):
 
 def test_python_frames_are_read_for_the_service_and_lent_to_a_users_recording(node):
     script = "def hot():\n    for number in range(8000000):\n        number *= number\nhot()\n"
-    node("install", "-d", "-m700", "-oalice", "/home/alice/work")
-    node.path("/home/alice/work/job.py").write_text(script)
-    command = "/usr/bin/python3", "/home/alice/work/job.py"
-    record = *AS_ALICE, OPCTL, "record", "--session-dir", "/home/alice/work/data", "--", *command
+    node("install", "-d", "-m700", "-oalice", "/home/alice/private")
+    node.path("/home/alice/private/job.py").write_text(script)
+    command = "/usr/bin/python3", "/home/alice/private/job.py"
+    record = *AS_ALICE, OPCTL, "record", "--session-dir", "/home/alice/private/data", "--", *command
     node.configure(cgroup=["/system.slice/work.service"], callgraph="dwarf", image="all")
     node(
         "systemd-run",
@@ -140,6 +140,6 @@ def test_python_frames_are_read_for_the_service_and_lent_to_a_users_recording(no
     node("systemctl", "start", "opctld")
     assert "Python" not in node("sh", "-c", '"$@" 2>&1', "sh", *record)
 
-    assert f"{command[1]}:3" in lines("--session-dir", "/home/alice/work/data")
+    assert f"{command[1]}:3" in lines("--session-dir", "/home/alice/private/data")
     wait_until(lambda: node(OPCTL, "dump") is not None and f"{command[1]}:3" in lines())
     assert "number *= number" in node(OPCTL, "annotate", "hot")
