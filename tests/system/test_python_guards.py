@@ -119,4 +119,7 @@ def test_lent_program_on_a_whole_cpu_reads_only_its_borrowers_processes(
 
     found = cli.stored("symbol")
     assert ("hot" in found) == is_read
-    assert found["hot" if is_read else "_PyEval_EvalFrameDefault"] > 0
+    if is_read:
+        assert found.most_common(1)[0][0] == "hot"
+    else:  # The allocator can take as long as the interpreter's loop.
+        assert found["_PyEval_EvalFrameDefault"] > 0
