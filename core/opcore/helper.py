@@ -65,6 +65,8 @@ class Helper:
         self._answers = _messages(self.socket)
         if is_attached:
             weakref.finalize(self, _end, self.process, self.socket)
+        else:
+            _pass_on_priority(self.process.pid)
 
     def ask(self, request: object) -> Any:
         """Return the answer of a helper that calls `serve`. Raises HelperDied.
@@ -124,6 +126,17 @@ def _end(process: "subprocess.Popen[bytes]", connection: socket.socket) -> None:
     connection.close()
     process.kill()
     process.wait()
+
+
+def _pass_on_priority(pid: int) -> None:
+    """Give a negative nice value to the autogroup of a helper's new session, which starts at 0.
+
+    A process's own value counts only within its autogroup. So a command that is recorded under
+    `nice -n -20` could otherwise keep its daemon from the CPU until the rings overflowed.
+    """
+    if (nice := os.nice(0)) < 0:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/autogroup", "w") as autogroup:
+            autogroup.write(str(nice))
 
 
 def _environment() -> dict[str, str]:

@@ -12,6 +12,7 @@ import pytest
 EXPECTED = (
     "this machine has a PMU",
     "this kernel has no msr PMU",
+    "this kernel has no autogroups",
     "libpfm4 is missing, or knows no event with masks on this CPU",
     "no hierarchy of cgroup v1",
     "-X perf needs Python 3.12",

@@ -102,6 +102,22 @@ def test_interruption_keeps_the_samples(cli, spin, how):
     assert cli.stored("symbol")["hot"] > 200
 
 
+@pytest.mark.skipif(
+    not Path("/proc/self/autogroup").exists(), reason="this kernel has no autogroups"
+)
+@pytest.mark.parametrize(("nice", "expected"), [(-7, -7), (7, 0)])
+def test_daemon_and_inspectors_are_never_below_the_commands_priority(cli, spin, nice, expected):
+    line = "nice", "-n", nice - os.nice(0), *record_line(cli, spin, 0.1, "wait")
+    with waiting(*line) as recorder:
+        recorder.step()
+        family = psutil.Process(recorder.pid).children(recursive=True)
+        leaders = [one.pid for one in family if os.getsid(one.pid) == one.pid]
+
+        found = {Path(f"/proc/{pid}/autogroup").read_text().split()[-1] for pid in leaders}
+
+    assert found == {str(expected)}
+
+
 def test_earlier_recordings_are_set_aside_unless_appended_to(cli, spin, faults):
     cli("record", "--", faults)
     cli("record", "--", spin, 0.1)

@@ -20,6 +20,11 @@ LAUNCHERS = {
     "openmpi": ("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
     "mpich": ("mpiexec.mpich",),
 }
+# A nice value counts only within an autogroup, so a new autogroup gets it too.
+AT_TOP_PRIORITY = (
+    *("setsid", "--wait", "sh", "-c"),
+    *('echo -20 > /proc/self/autogroup; exec nice -n -20 "$@"', "sh"),
+)
 with_and_without_stacks = pytest.mark.parametrize("callgraph", ["none", "dwarf"])
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 
@@ -31,19 +36,17 @@ def build(folder, source, *flags, compiler="cc"):
 
 
 def is_disturbed(summary):
-    notes = " ".join(summary["notes"])
-    is_held_up = summary["cpus"] > 1 and "CPUs that other processes held" in notes
-    return is_held_up or "CPU time has no samples" in notes
+    return summary["cpus"] > 1 and "CPUs that other processes held" in " ".join(summary["notes"])
 
 
 def summary_of(cli, *command, cpus=2, callgraph="none", **options):
     """Record at a priority that keeps others off its CPUs.
 
-    The recorder has it too. In a CPU cgroup, the command would otherwise starve it.
-    No priority helps against other cgroups or the hypervisor. A run whose summary says that it
-    was disturbed is not the planted one, so it is made again, twice at most.
+    The recorder has it too, or the command would starve it. No priority helps against other
+    cgroups or the hypervisor. A run whose summary says that others held its CPUs is not the planted
+    one, so it is made again, twice at most.
     """
-    pinned = "nice", "-n", "-20", "taskset", "-c", ",".join(map(str, CPUS[:cpus]))
+    pinned = *AT_TOP_PRIORITY, "taskset", "-c", ",".join(map(str, CPUS[:cpus]))
     settings = "--event", "cpu-clock", "--frequency", 999, "--callgraph", callgraph
     for _ in range(3):
         recorded = cli.attempt("record", *settings, "--", *command, prefix=pinned, **options)
