@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import time
 from collections import Counter
 from types import SimpleNamespace
 from unittest import mock
@@ -13,6 +14,7 @@ from opanalysis.load.inventory import list_sessions
 from opcore.errors import StoreError, UsageError
 from opcore.settings import Settings
 from opcore.store import owned
+from opcore.store.folder import DISK_BLOCK_BYTES
 from opctld.maintenance.retention_clock import RetentionClock
 from opctld.maintenance.scheduler import Maintenance
 from opctld.maintenance.tiers import DAY_NS as DAY
@@ -117,6 +119,52 @@ def test_pass_is_due_once_the_store_is_full_with_files_that_nothing_refers_to(st
         pass
 
     assert store.maintenance.status().passes == 2
+
+
+def data_usage(path):
+    """Return the disk usage without what the file system adds, such as ext4's extent trees."""
+    sizes = ((one.stat().st_size, one.is_dir()) for one in path.rglob("*"))
+    return sum(size if is_folder else size + -size % DISK_BLOCK_BYTES for size, is_folder in sizes)
+
+
+@pytest.mark.parametrize("files", [1, 40, 200])
+def test_store_that_grows_by_small_flushes_never_rests_above_the_bound(store, files):
+    settings, began = Settings.parse({"max_disk": "1M"}), time.time_ns() // MINUTE * MINUTE
+    put(store, "/a", noise(0, 200_000), began - HOUR)
+
+    for number in range(200):
+        put(store, f"/b{number % files}", noise(number, 700), began + number * MINUTE)
+        while not store.maintenance.step(settings):
+            pass
+
+        assert max(store.maintenance.status().bytes, data_usage(store.path)) <= MB
+    assert store.maintenance.status().expired > 0
+    assert store.maintenance.status().passes < 20
+
+
+def test_flush_just_after_a_pass_that_left_no_room_is_expired_too(store):
+    put(store, "/a", noise(0, 400_000), NOON)
+    settings = Settings.parse({"max_disk": str(disk_usage(store.path) + 8 * DISK_BLOCK_BYTES)})
+    while not store.maintenance.step(settings):
+        pass
+
+    put(store, "/a", noise(0, 1000), NOON + HOUR)
+    while not store.maintenance.step(settings):
+        pass
+
+    assert store.maintenance.status().bytes <= settings.max_disk
+
+
+def test_size_between_passes_counts_new_owners_and_job_records(store):
+    put(store, "/a", {1: 1}, NOON)
+    before, counted = data_usage(store.path), store.writer.written_bytes
+
+    for number in range(300):
+        put(store, "/a", {1: 1}, NOON + number * MINUTE, owner=number % 20, job=str(number))
+
+    counted = store.writer.written_bytes - counted
+    # The 20 new folders take no blocks on some file systems.
+    assert 0 <= counted - (data_usage(store.path) - before) <= 20 * DISK_BLOCK_BYTES
 
 
 def test_kept_file_that_comes_into_use_during_a_pass_stays(store):

@@ -209,3 +209,8 @@ class Folder:
         else:
             os.fchown(descriptor, -1, self.group)
         os.fchmod(descriptor, mode)
+
+
+def disk_growth(old_size: int, new_size: int) -> int:
+    """Return the bytes of the disk blocks that a file gains as its size changes."""
+    return (-old_size // DISK_BLOCK_BYTES - -new_size // DISK_BLOCK_BYTES) * DISK_BLOCK_BYTES

@@ -19,7 +19,7 @@ from opcore.store import blocks, job_index, layout
 from opcore.store.blocks import Header, Reader
 from opcore.store.expansion import ExpansionBudget
 from opcore.store.floor import Space
-from opcore.store.folder import DISK_BLOCK_BYTES, Folder, store_errors
+from opcore.store.folder import DISK_BLOCK_BYTES, Folder, disk_growth, store_errors
 from opcore.store.job_index import DamagedIndex, JobIndex, Slot
 from opcore.store.job_record import JobRecord
 from opcore.units import SECOND_NS
@@ -128,20 +128,24 @@ class JobReader:
         return JobIndex.of_bytes(job_index.encode(slots, len(slots)))
 
 
-def append(session: Folder, records: Iterable[JobRecord]) -> None:
+def append(session: Folder, records: Iterable[JobRecord]) -> int:
     """Store and sync records, each superseding any of its job and host. Raises StoreError.
 
     After a failure or a crash, append them again. Superseded records stay until their day goes.
+    Returns how much disk space they took at most.
     """
     if not (latest := _last_of_each(records)):
-        return
+        return 0
+    grown = 0 if session.has(layout.JOBS) else DISK_BLOCK_BYTES
     with session.folder(layout.JOBS, create=True) as jobs:
+        index_size = jobs.size_of(_INDEX)
         try:
-            _append(jobs, latest)
+            grown += _append(jobs, latest)
         except DamagedIndex:
             slots = _latest_slots(jobs)
             _replace_index(jobs, slots, len(slots) + len(latest))
-            _append(jobs, latest)
+            grown += _append(jobs, latest)
+        return grown + disk_growth(index_size, jobs.size_of(_INDEX))
 
 
 def encode_files(records: Iterable[JobRecord]) -> dict[str, bytes]:
@@ -191,7 +195,7 @@ def remove_days(session: Folder, before_ns: int) -> None:
                     jobs.remove(str(day))
 
 
-def _append(jobs: Folder, records: dict[int, JobRecord]) -> None:
+def _append(jobs: Folder, records: dict[int, JobRecord]) -> int:
     with _open_index(jobs) as (index, _):
         if not index.has_room_for(len(records)):
             days = set(_days_in(jobs))
@@ -209,19 +213,26 @@ def _append(jobs: Folder, records: dict[int, JobRecord]) -> None:
                 if day not in covered or day == own_days[-1]:
                     by_file[day, record.owner].append((record, slot.revision + 1 if slot else 1))
         slots: dict[int, Slot] = {}  # Each ends as the record's place on its last day.
+        grown = DISK_BLOCK_BYTES * sum(not jobs.has(str(day)) for day in {d for d, _ in by_file})
         for day, owner in sorted(by_file, key=lambda file: file[0]):
-            slots |= {s.identity: s for s in _append_to_day(jobs, day, owner, by_file[day, owner])}
+            added, growth = _append_to_day(jobs, day, owner, by_file[day, owner])
+            slots |= {slot.identity: slot for slot in added}
+            grown += growth
         # Only now, so that the index never points at a record that a power cut could take.
         with store_errors("write", f"{jobs.path}/{_INDEX}"):
             for slot in slots.values():
                 index.put(slot, lambda position, data: os.pwrite(descriptor, data, position))
             os.fdatasync(descriptor)
+    return grown
 
 
 def _append_to_day(
     jobs: Folder, day: int, owner: int | None, records: list[tuple[JobRecord, int]]
-) -> list[Slot]:
-    """Append records with their revisions to one file, after cutting off any torn end."""
+) -> tuple[list[Slot], int]:
+    """Append records with their revisions to one file, after cutting off any torn end.
+
+    Returns their slots, and the disk space that the file gained.
+    """
     name, slots = _file_name(owner), []
     encoded = [_encode(record, revision) for record, revision in records]
     with jobs.folder(str(day), create=True) as folder:
@@ -238,7 +249,7 @@ def _append_to_day(
             file.flush()
             os.fdatasync(descriptor)
         folder.sync()
-    return slots
+    return slots, disk_growth(end, position)
 
 
 @contextlib.contextmanager

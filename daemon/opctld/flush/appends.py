@@ -9,7 +9,7 @@ from opcollect.perf import syscalls
 from opcore.errors import StoreError
 from opcore.store import blocks, journal
 from opcore.store.floor import Disk, Space
-from opcore.store.folder import DISK_BLOCK_BYTES, Folder, release, store_errors
+from opcore.store.folder import DISK_BLOCK_BYTES, Folder, disk_growth, release, store_errors
 
 # A file's inode and size as we left it.
 FileEnd = tuple[int, int]
@@ -71,11 +71,10 @@ class Appends:
             if blocks.check_preamble(preamble, magic, path) == 1 and name != journal.FILE_NAME:
                 _raise_format(folder, name, magic)
             self._undo.append((folder_name, name, status.st_size))
-            self.written_bytes += len(data)
             if not status.st_size:
                 data = start() + data
                 self._grown_folders.add(folder_name)
-                self.written_bytes += DISK_BLOCK_BYTES
+            self.written_bytes += disk_growth(status.st_size, status.st_size + len(data))
             written = 0
             while written < len(data):
                 written += os.write(descriptor, data[written:])

@@ -55,6 +55,7 @@ class JobRecords:
         self._entries: dict[str | None, _Entry] = {}
         self._running_at_start: Collection[str] | None = None
         self.cluster: str | None = None
+        self.written_bytes = 0
 
     def note(self, measurements: Iterable[Measurement]) -> None:
         """Take the latest measurements. A job that has none any more is written, and forgotten."""
@@ -121,7 +122,8 @@ class JobRecords:
         """Store a finished job's verdict, as text that is not parsed here. Raises StoreError."""
         stored = self._find(session, job, host)
         if stored and not stored.is_running:
-            job_files.append(session, [record := stored.replace(verdict=verdict)])
+            record = stored.replace(verdict=verdict)
+            self.written_bytes += job_files.append(session, [record])
             if entry := self._entries.get(job):
                 entry.stored = record
 
@@ -143,8 +145,8 @@ class JobRecords:
             outdates_verdict = job in by_job and entry.stored and entry.stored.verdict
             if outdates_verdict or _is_worth_writing(record, entry.stored, entry.due_at <= now):
                 changed[job] = record.replace(verdict=None)
-        job_files.append(session, changed.values())
-        job_files.append(session, self._abandoned(session, host))
+        self.written_bytes += job_files.append(session, changed.values())
+        self.written_bytes += job_files.append(session, self._abandoned(session, host))
         self._running_at_start = None
         for job, entry in list(self._entries.items()):
             entry.stored = changed.get(job, entry.stored)

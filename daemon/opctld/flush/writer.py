@@ -16,7 +16,7 @@ from opcore.model.keys import JitNamesByOwner, Key
 from opcore.model.series import Counts
 from opcore.store import blocks, journal, layout, samplefile
 from opcore.store.entries import Entry, Flush, Off, On, Open, Tombstone
-from opcore.store.folder import Folder, store_errors
+from opcore.store.folder import Folder, disk_growth, store_errors
 from opcore.store.merging import Merger
 from opcore.text import printable
 from opctld.flush import recovery
@@ -53,7 +53,11 @@ class SessionWriter:
         self._undo: Undo = []
         # For maintenance: how often the session has changed under it, and how much the store grew.
         self.generation = 0
-        self.written_bytes = 0
+        self._written_bytes = 0
+
+    @property
+    def written_bytes(self) -> int:
+        return self._written_bytes + self.job_records.written_bytes
 
     def note(self, entry: Entry) -> None:
         """Date a journal entry, and queue it for the next commit."""
@@ -173,6 +177,7 @@ class SessionWriter:
         with Appends(session, self._undo) as appends:
             for owner, images in encoded.items():
                 folder_name = layout.owner_folder(owner)
+                folder_size = session.size_of(folder_name)
                 with session.folder(folder_name, create=True) as folder:
                     for image, data in images.items():
                         name = samplefile.file_name(image)
@@ -181,7 +186,8 @@ class SessionWriter:
                         self._ends[folder_name, name] = appends.add(
                             folder, folder_name, name, samplefile.MAGIC, start, data
                         )
-        self.written_bytes += appends.written_bytes
+                self._written_bytes += disk_growth(folder_size, session.size_of(folder_name))
+        self._written_bytes += appends.written_bytes
         self._busiest = max(sum(map(len, encoded.values())), self._busiest * 7 // 8)
         surplus = len(self._ends) - _SPARE_ENDS - 2 * self._busiest
         for oldest in list(islice(self._ends, max(surplus, 0))):
@@ -201,7 +207,7 @@ class SessionWriter:
             end = appends.add(session, ".", journal.FILE_NAME, journal.MAGIC, start, data)
         self._undo.clear()
         self._journal_end = end
-        self.written_bytes += appends.written_bytes
+        self._written_bytes += appends.written_bytes
 
     def _roll_back(self, session: Folder) -> None:
         """Undo an unfinished flush: the journal first, so it never commits blocks that are gone."""

@@ -89,9 +89,9 @@ class Pass:
         if bounds.max_disk:
             charges = expiry.Charges(survey)
             room = self._room_for_history(survey, charges) - charges.total
+            self.headroom = max(room, self._least_headroom)
             if survey.total <= bounds.max_disk:  # Files that nothing refers to yet take room too.
-                room = min(room, bounds.max_disk - survey.total)
-            self.headroom = max(room, bounds.max_disk // 100)
+                self.headroom = min(self.headroom, bounds.max_disk - survey.total)
         if 0 < bounds.max_disk < survey.total:
             self.awaits_programs = bool(survey.unreferenced())
             self._give_up_kept_files(survey)
@@ -104,6 +104,11 @@ class Pass:
     def note(self, error: StoreError) -> None:
         self.problems.append(error.message)
         self.lacks_room |= reserve.is_out_of_room(error)
+
+    @property
+    def _least_headroom(self) -> int:
+        """The room that a pass tries to leave, so that the next flush does not call for another."""
+        return self._bounds.max_disk // 100
 
     def _read_indexes(self) -> Steps[None]:
         with layout.open_session(self._root, layout.CURRENT) as folder:
@@ -196,7 +201,7 @@ class Pass:
     def _choose(self, survey: Survey) -> Steps[expiry.Cutoffs]:
         charges = expiry.Charges(survey)
         room = self._room_for_history(survey, charges)
-        if charges.total <= room:
+        if charges.total <= room - self._least_headroom:
             return {}
         return (yield from charges.shrink_to(room * 9 // 10))
 
