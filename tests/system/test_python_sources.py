@@ -3,12 +3,15 @@
 import json
 import os
 import py_compile
+import shutil
 import subprocess
 import sys
 import time
 
 import pytest
 
+from opanalysis.reports.annotation import snapshots
+from opanalysis.symbols.files import snapshot
 from tests.support.checks import wait_until
 from tests.support.pythons import SYSTEM_PYTHON
 
@@ -85,6 +88,22 @@ def test_script_in_bin_under_mpi4py_is_the_application_and_is_kept(cli, scratch)
     path.unlink()
 
     assert cli.stored("app").most_common(1)[0][0] == str(path)
+    assert shown(cli) == (WORK.splitlines()[-1], "")
+
+
+def test_module_that_ran_briefly_in_a_long_recording_is_kept(cli, scratch, monkeypatch):
+    (scratch / "brief.py").write_text(WORK)
+    (scratch / "steady.py").write_text(WORK.replace("work", "stay"))
+    job = "import brief, steady; steady.stay(1); brief.work(0.2)"
+    cli("record", "--flush-interval", "100ms", "--", SYSTEM_PYTHON, "-c", job, cwd=scratch)
+    shutil.rmtree(cli.session_dir / "samples/current" / snapshot.SOURCES)
+    monkeypatch.setattr(
+        snapshots, "_MAX_BLOCKS", 2
+    )  # The spread is then the first and a middle one.
+
+    assert snapshots.keep_sources(str(cli.session_dir)) == []
+
+    (scratch / "brief.py").unlink()
     assert shown(cli) == (WORK.splitlines()[-1], "")
 
 

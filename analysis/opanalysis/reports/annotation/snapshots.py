@@ -98,11 +98,24 @@ class _SourceCopier:
             with layout.reading(owner_folder, name) as reader:
                 headers = list(reader.headers())
                 file = _read_if_wanted(reader, headers, journal.committed)
-                self._scripts |= dict.fromkeys(_own_python_files(reader, headers))
+                self._find_scripts(reader, headers)
             if file and file.image:
                 for block, key, histogram in file.series():
                     when = block.start_ns, block.duration_ns
                     yield Series(self._store, None, owner, file.image, *when, key, histogram)
+
+    def _find_scripts(self, reader: Reader, headers: list[Header]) -> None:
+        """Note the user's own Python files. One that ran briefly may be in a single block."""
+        spread = _spread(headers)
+        found = dict.fromkeys(image for one in spread for image in _python_files(reader, one))
+        read = {header.position for header in spread}
+        for header in headers if found else ():
+            if header.kind == samplefile.COUNTS_BLOCK and header.position not in read:
+                if self._is_time_to_copy():
+                    break
+                found |= dict.fromkeys(_python_files(reader, header))
+        own = (image for image in found if digest_of(image) and not is_installed(image.path))
+        self._scripts |= dict.fromkeys(own)
 
     def _keep_script(self, image: Image) -> None:
         try:
@@ -153,8 +166,7 @@ class _SourceCopier:
         for count, elf_address in enumerate(_hottest_addresses(namer, samples)):
             if count == _TRIAL_ADDRESSES and not any(map(_is_own_file, last_lines)):
                 break  # It was built elsewhere, as an installed interpreter or library is.
-            if count and time.monotonic() > self._deadline - MAX_SECONDS / 2:
-                self.is_incomplete = True  # The other half of the time is for the copying.
+            if count and self._is_time_to_copy():
                 break
             for _, path, line, _ in namer.frames(elf_address):
                 if path not in last_lines:
@@ -165,6 +177,12 @@ class _SourceCopier:
                 file = sources.open(path, last_line)
                 if file and self._has_room(len(file.content)):
                     self._copy(path, file.content, target)
+
+    def _is_time_to_copy(self) -> bool:
+        """Whether a search must stop short. The second half of the time is for the copying."""
+        is_late = time.monotonic() > self._deadline - MAX_SECONDS / 2
+        self.is_incomplete |= is_late
+        return is_late
 
     def _has_room(self, size: int = 0) -> bool:
         is_within_limits = self._files < MAX_FILES and self._bytes + size <= MAX_BYTES
@@ -182,11 +200,8 @@ def _spread(headers: list[Header]) -> list[Header]:
     return counts[:: len(counts) // _MAX_BLOCKS + 1]
 
 
-def _own_python_files(reader: Reader, headers: list[Header]) -> Iterator[Image]:
-    for header in _spread(headers):
-        for image in samplefile.images_at(reader, header):
-            if image.kind is ImageKind.SOURCE and digest_of(image) and not is_installed(image.path):
-                yield image
+def _python_files(reader: Reader, header: Header) -> Iterator[Image]:
+    return (one for one in samplefile.images_at(reader, header) if one.kind is ImageKind.SOURCE)
 
 
 def _read_if_wanted(reader: Reader, headers: list[Header], committed: int) -> SampleFile | None:
