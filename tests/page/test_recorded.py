@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.programs import compile_c
+from tests.support.pythons import SYSTEM_PYTHON
 
 pytestmark = pytest.mark.needs_perf
 
@@ -17,6 +18,11 @@ __attribute__((noinline)) void descend(int depth)
     sink++;
 }
 int main(void) { descend(9); return sink == 0; }
+"""
+SCRIPT = """\
+def integrate():
+    for number in range(10_000_000): number *= number  # <b>squares</b>
+integrate()
 """
 
 
@@ -37,3 +43,17 @@ def test_table_agrees_with_the_report_and_inlined_code_leads_to_its_source(cli, 
     assert "Inlined frames" in page.text("#flame .legend")
     page.tab.locator("#symbols tr", has_text="churn").click()
     assert page.text("#source h3:has(.name)").startswith("inlined churn")
+
+
+def test_python_function_has_its_samples_and_leads_to_its_script(cli, scratch, open_page):
+    (scratch / "job.py").write_text(SCRIPT)
+    cli("record", "--event", "cpu-clock", "--", SYSTEM_PYTHON, scratch / "job.py")
+    page = open_page(cli.session_dir)
+
+    page.tab.get_by_label("Search").fill("image:job.py")
+    shown = page.table("Samples")
+    page.tab.locator("#symbols tr", has_text="integrate").click()
+
+    assert shown.keys() == {"<module>", "integrate"}
+    assert shown["integrate"] == (f"{cli.stored('symbol')['integrate']:,}",)
+    assert "number *= number # <b>squares</b>" in page.text("#source")
