@@ -34,6 +34,14 @@ SLURM_CONF = """
     'NodeName=localhost CPUs=2 RealMemory=500 Features=hwcounters'
     'PartitionName=p Nodes=ALL Default=YES State=UP'
 """
+SCRIPT = """\
+import time
+def integrate():
+    end = time.process_time() + 30
+    while time.process_time() < end:
+        for number in range(20000): number *= number
+integrate()
+"""
 
 
 class Node:
@@ -179,6 +187,19 @@ def test_owner_reads_the_verdict_on_the_login_side_and_the_admin_ranks_it(node):
     ranked = {row["job"]: row for row in Opctl(store).json("jobs", "--sort", "wasted")["jobs"]}
     for job in (slow, asleep):
         assert ranked[job]["wasted_seconds"] == pytest.approx(own[job]["wasted_seconds"], abs=0.01)
+
+
+def test_owner_gets_the_line_of_their_python_script(node):
+    # A copy of the interpreter passes the image filter.
+    node.run("cp $(readlink -f /usr/bin/python3) /usr/local/bin/python3")
+    node.as_user("bob", f"printf %s {shlex.quote(SCRIPT)} >job.py")
+    job = node.as_user("bob", "sbatch --parsable --wrap '/usr/local/bin/python3 job.py'").strip()
+
+    archive = node.copy_out(node.archive_of("bob", job))
+
+    node.wait_for_hooks()
+    ((hottest, _),) = samples(archive, "app,symbol,line").most_common(1)
+    assert hottest == ("/home/bob/job.py", "integrate", "/home/bob/job.py:5")
 
 
 def test_job_that_asks_has_the_counters_until_it_ends(node):

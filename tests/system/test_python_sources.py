@@ -97,9 +97,7 @@ def test_module_that_ran_briefly_in_a_long_recording_is_kept(cli, scratch, monke
     job = "import brief, steady; steady.stay(1); brief.work(0.2)"
     cli("record", "--flush-interval", "100ms", "--", SYSTEM_PYTHON, "-c", job, cwd=scratch)
     shutil.rmtree(cli.session_dir / "samples/current" / snapshot.SOURCES)
-    monkeypatch.setattr(
-        snapshots, "_MAX_BLOCKS", 2
-    )  # The spread is then the first and a middle one.
+    monkeypatch.setattr(snapshots, "_MAX_BLOCKS", 2)  # The first block, and one in the middle
 
     assert snapshots.keep_sources(str(cli.session_dir)) == []
 
