@@ -132,20 +132,21 @@ def append(session: Folder, records: Iterable[JobRecord]) -> int:
     """Store and sync records, each superseding any of its job and host. Raises StoreError.
 
     After a failure or a crash, append them again. Superseded records stay until their day goes.
-    Returns how much disk space they took at most.
+    Returns the disk space that they took.
     """
     if not (latest := _last_of_each(records)):
         return 0
-    grown = 0 if session.has(layout.JOBS) else DISK_BLOCK_BYTES
+    folder_size = session.size_of(layout.JOBS)
     with session.folder(layout.JOBS, create=True) as jobs:
         index_size = jobs.size_of(_INDEX)
         try:
-            grown += _append(jobs, latest)
+            grown = _append(jobs, latest)
         except DamagedIndex:
             slots = _latest_slots(jobs)
             _replace_index(jobs, slots, len(slots) + len(latest))
-            grown += _append(jobs, latest)
-        return grown + disk_growth(index_size, jobs.size_of(_INDEX))
+            grown = _append(jobs, latest)
+        grown += disk_growth(index_size, jobs.size_of(_INDEX))
+    return grown + disk_growth(folder_size, session.size_of(layout.JOBS))
 
 
 def encode_files(records: Iterable[JobRecord]) -> dict[str, bytes]:
@@ -213,7 +214,7 @@ def _append(jobs: Folder, records: dict[int, JobRecord]) -> int:
                 if day not in covered or day == own_days[-1]:
                     by_file[day, record.owner].append((record, slot.revision + 1 if slot else 1))
         slots: dict[int, Slot] = {}  # Each ends as the record's place on its last day.
-        grown = DISK_BLOCK_BYTES * sum(not jobs.has(str(day)) for day in {d for d, _ in by_file})
+        grown = 0
         for day, owner in sorted(by_file, key=lambda file: file[0]):
             added, growth = _append_to_day(jobs, day, owner, by_file[day, owner])
             slots |= {slot.identity: slot for slot in added}
@@ -231,9 +232,9 @@ def _append_to_day(
 ) -> tuple[list[Slot], int]:
     """Append records with their revisions to one file, after cutting off any torn end.
 
-    Returns their slots, and the disk space that the file gained.
+    Returns their slots, and the disk space that the file and its folder gained.
     """
-    name, slots = _file_name(owner), []
+    name, slots, folder_size = _file_name(owner), [], jobs.size_of(str(day))
     encoded = [_encode(record, revision) for record, revision in records]
     with jobs.folder(str(day), create=True) as folder:
         folder.require(Space(sum(map(len, encoded)) + DISK_BLOCK_BYTES, 1))
@@ -249,7 +250,7 @@ def _append_to_day(
             file.flush()
             os.fdatasync(descriptor)
         folder.sync()
-    return slots, disk_growth(end, position)
+    return slots, disk_growth(end, position) + disk_growth(folder_size, jobs.size_of(str(day)))
 
 
 @contextlib.contextmanager
