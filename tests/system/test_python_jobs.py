@@ -128,8 +128,9 @@ def test_ranks_have_their_own_frames(cli, scratch, records_each):
     run(*((*launch, *record) if records_each else (*record, *launch)), SYSTEM_PYTHON, path)
 
     assert cli.stored("app,rank,symbol").most_common(1)[0][0][0] == str(path)
-    assert cli.stored("rank,symbol")[1, "compute"] > 100
-    assert not cli.stored("rank,symbol")[0, "compute"]
+    found = cli.stored("rank,symbol")
+    assert found[1, "compute"] > 100, found.most_common(10)
+    assert not found[0, "compute"]
     assert any(re.search(";wait;.*MPI_Barrier", stack) for stack in folded(cli, "--rank", 0))
 
 
