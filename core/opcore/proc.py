@@ -1,5 +1,29 @@
 """The few facts from /proc that clients need too. `opcollect.procfs` reads the rest."""
 
+from typing import NamedTuple
+
+
+class Credentials(NamedTuple):
+    """The IDs by which the kernel decides which files a process may open."""
+
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
+
+
+def credentials(pid: int) -> Credentials:
+    """Return a process's own, which need no name service. Raises OSError once it has ended."""
+    fields = status_fields(pid)
+    uid, gid = (int(fields[name][3]) for name in (b"Uid", b"Gid"))  # Those for the file system.
+    return Credentials(uid, gid, tuple(map(int, fields[b"Groups"])))
+
+
+def status_fields(pid: int) -> dict[bytes, list[bytes]]:
+    """Return the words of each line of /proc/PID/status, by the line's name."""
+    with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
+        lines = (line.partition(b":") for line in file.read().split(b"\n"))
+    return {name: value.split() for name, _, value in lines}
+
 
 def stat_fields(pid: int | str) -> list[bytes]:
     """Return the fields of /proc/PID/stat after the name, which may itself hold anything."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opcollect.support import is_anonymous
-from opcore.proc import boot_id, stat_fields
+from opcore.proc import boot_id, stat_fields, status_fields
 from opcore.units import SECOND_NS
 
 DELETED = b" (deleted)"
@@ -169,14 +169,9 @@ def owner_of(pid: int) -> int:
         return 0
 
 
-def read_status(pid: int) -> dict[bytes, list[bytes]]:
-    lines = (line.partition(b":") for line in _read(f"/proc/{pid}/status").split(b"\n"))
-    return {name: value.split() for name, _, value in lines}
-
-
 def read_uids(pid: int) -> tuple[int, int]:
     """Return the real and the effective uid."""
-    real, effective, *_ = read_status(pid)[b"Uid"]
+    real, effective, *_ = status_fields(pid)[b"Uid"]
     return int(real), int(effective)
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from opcollect import procfs
 from opcore.errors import OpctlError, UsageError
 from opcore.locations import STATE_FILE
+from opcore.proc import status_fields
 from opcore.settings import Settings
 from opcore.store.folder import Folder
 
@@ -38,7 +39,7 @@ class State:
         for pid in pids:
             try:
                 starts[str(pid)] = procfs.read_birth(pid)
-                process = int(procfs.read_status(pid)[b"Tgid"][0])
+                process = int(status_fields(pid)[b"Tgid"][0])
             except OSError:
                 raise UsageError(
                     f"pid: there is no process {pid}", hint="give the pid of a running process"

@@ -3,6 +3,7 @@
 import os
 
 from opcollect import procfs
+from opcore.proc import status_fields
 from opctld.resolve.fairness import Quota
 from opctld.resolve.mapped_files import Handle
 from opctld.wallclock import WALL_CLOCK
@@ -73,7 +74,7 @@ def fingerprint(descriptor: int, size: int) -> bytes:
 
 def own_pid_of(pid: int) -> int:
     """Return the pid that a process has in its own namespace. Raises OSError."""
-    return int(procfs.read_status(pid).get(b"NStgid", [b"%d" % pid])[-1])
+    return int(status_fields(pid).get(b"NStgid", [b"%d" % pid])[-1])
 
 
 def locate_map(pid: int, started_ns: int) -> tuple[bytes | None, bool]:
