@@ -146,6 +146,13 @@ class AttachedCounters:
             for row in counts.rows(subject_of(*subject), is_system_wide=False)
         ]
 
+    def by_job(self) -> list[tuple[str, LiveCounter]]:
+        """Return the parts of each batch job's totals."""
+        with self._lock:
+            ended = [(group.job, counts) for group, counts in self._groups.items() if group.job]
+            running = self._running.values()
+            return ended + [(one.group.job, one.read()) for one in running if one.group.job]
+
     def _submit(self, start: ProcessStart) -> None:
         work = functools.partial(self._attach, start)
         self._workers.submit(start.owner or 0, start.pid, work)

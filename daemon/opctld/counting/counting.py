@@ -131,6 +131,20 @@ class Counting:
                     rows += total.rows(subject, is_system_wide=True)
         return rows
 
+    def counted_by_job(self) -> dict[str, dict[str, int]]:
+        """Return each batch job's scaled totals, by event. Any thread may call this."""
+        if (plan := self._plan) is None:
+            return {}
+        totals = self.attached.by_job()
+        with self._lock:
+            for cgroup, total in self._system_wide_totals().items() if plan.system_wide else ():
+                if job := self._lookup.job_of_cgroup(cgroup):
+                    totals.append((job, total))
+        return {
+            job: {name: one.value for name, one in total.readings.items() if one.was_counted}
+            for job, total in summed(totals).items()
+        }
+
     def why_no_rows(self) -> str | None:
         """Return why a query can have found nothing, if the kind of counting is the reason."""
         return _CANNOT_SPLIT if self._plan and self._plan.system_wide else None
