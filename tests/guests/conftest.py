@@ -4,6 +4,7 @@ import contextlib
 import functools
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -84,8 +85,8 @@ def boot_logged(request, tmp_path_factory, share):
 
 @pytest.fixture(scope="session")
 def booted(boot_logged, machine, kernel):
-    """Call it for a fresh x86 guest."""
-    return lambda: boot_logged(machine, kernel)
+    """Call it for a fresh x86 guest. Keywords set fields of its `Machine`, such as `cpus`."""
+    return lambda **changes: boot_logged(replace(machine, **changes), kernel)
 
 
 @pytest.fixture(scope="session")

@@ -57,7 +57,8 @@ def boot(machine: Machine, kernel: Kernel, share: Path, log: Path) -> Iterator[G
     write_initramfs(initramfs, kernel, machine.busybox)
     ours, theirs = socket.socketpair()
     init = " ".join(f'"{word}"' for word in machine.init)
-    kernel_line = f'console={machine.console} panic=-1 quiet loglevel=5 share="{share}" -- {init}'
+    options = " ".join(("panic=-1", "quiet", "loglevel=5", *machine.kernel_options))
+    kernel_line = f'console={machine.console} {options} share="{share}" -- {init}'
     command = [
         *("timeout", "--foreground", str(_MAX_RUN_SECONDS), *machine.emulator),
         *("-accel", "tcg", "-smp", str(machine.cpus), "-m", "1024"),

@@ -16,6 +16,7 @@ class Machine:
     busybox: Path
     init: tuple[str, ...]  # It must start the agent, or be it.
     cpus: int = 1
+    kernel_options: tuple[str, ...] = ()  # More words for the kernel's command line.
 
 
 class Unavailable(Exception):
