@@ -29,7 +29,7 @@ def pack(root: Path, release: str, output: Path) -> Path:
         "Maintainer": "opctl <root@localhost>",
         "Installed-Size": sum(path.stat().st_size // 1024 + 1 for path in files),
         "Depends": f"{PYTHON.name}, systemd | passwd, {_libraries(root)}",
-        "Recommends": "libdw1, libpfm4",
+        "Recommends": "libdebuginfod1, libdw1, libpfm4",
         "Conflicts": "oprofile",
         "Section": "devel",
         "Priority": "optional",

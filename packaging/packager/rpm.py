@@ -33,7 +33,7 @@ License: Unspecified
 AutoProv: no
 Requires: {python}
 Requires(post): (systemd or /usr/sbin/groupadd)
-Recommends: libdw.so.1()(64bit), libpfm.so.4()(64bit)
+Recommends: libdebuginfod.so.1()(64bit), libdw.so.1()(64bit), libpfm.so.4()(64bit)
 Conflicts: oprofile
 
 %description

@@ -1,43 +1,58 @@
-"""Fetches files by build ID from the servers in DEBUGINFOD_URLS, into elfutils' own cache."""
+"""Has libdebuginfod fetch files by build ID, and admits the right ones to elfutils' own cache.
+
+The library downloads from one server at a time, into a temporary folder. Given all the servers
+and the cache, it would cache whatever came first, record a wrong password as a miss, and not tell
+which server had failed.
+"""
 
 import contextlib
-import http.client
+import errno
 import os
+import re
+import signal
+import tempfile
 import time
-import urllib.error
-import urllib.request
-from collections.abc import Callable
-from typing import IO
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from typing import Any, NamedTuple
 
 from opanalysis.symbols.files.candidate import Candidate, Unusable
-from opcore.atomic import replacing_at
+from opcore.helper import Helper, HelperDied
 
-_DEFAULT_TIMEOUT_SECONDS = 30
-_DEFAULT_MAX_SECONDS = 900
-_DEFAULT_MAX_BYTES = 16 * 1024**3
+LIBRARY = "libdebuginfod.so.1"
 # An empty file in the cache says that no server had it. That is believed for this long.
 _MISS_SECONDS = 600
+_CHECK_URLS = "check DEBUGINFOD_URLS"
 
 
-class _DownloadFailed(Exception):
-    """The message says why. `is_miss` means that the server does not have the file."""
+class _Server(NamedTuple):
+    """`name` has no credentials. `urls` is DEBUGINFOD_URLS for this server alone."""
 
-    def __init__(self, cause: str, *, is_miss: bool = False) -> None:
-        super().__init__(cause)
-        self.is_miss = is_miss
+    name: str
+    urls: str
+
+
+class _NoLibrary(Exception):
+    """libdebuginfod cannot be loaded. The message is the loader's."""
+
+
+class _NotOnServer(Unusable):
+    """The server does not have the file."""
+
+
+class _ServerFailed(Unusable):
+    """The server would fail for other files too. The message gives the cause and the cure."""
 
 
 class Debuginfod:
     def __init__(self, urls: list[str], warnings: list[str]) -> None:
-        self._urls = [url.rstrip("/") if "://" in url else f"http://{url}" for url in urls]
+        self._servers = list(_servers_of(urls))
         self._warnings = warnings
-        self._failed: set[str] = set()
+        self._failed: set[_Server] = set()
+        self._helper: Helper | None = None
         self._cache = os.environ.get("DEBUGINFOD_CACHE_PATH") or os.path.join(
             os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "debuginfod_client"
         )
-        self._timeout_seconds = _setting("DEBUGINFOD_TIMEOUT", _DEFAULT_TIMEOUT_SECONDS)
-        self._max_seconds = _setting("DEBUGINFOD_MAXTIME", _DEFAULT_MAX_SECONDS)
-        self._max_bytes = _setting("DEBUGINFOD_MAXSIZE", _DEFAULT_MAX_BYTES)
 
     def fetch(self, build_id: str, kind: str, note: Callable[[str], None]) -> str | None:
         """Return the path of a build's "debuginfo" or "executable". No other build is cached."""
@@ -51,80 +66,113 @@ class Debuginfod:
                 return path
         try:
             os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-            return (
-                path if self._ask_each(f"buildid/{build_id}/{kind}", build_id, path, note) else None
+            return path if self._ask_each(build_id, kind, path, note) else None
+        except _NoLibrary as error:
+            warning = (
+                f"debuginfod is not used, since libdebuginfod cannot be loaded: {error}; install "
+                "libdebuginfod1 (Debian, Ubuntu, SUSE) or elfutils-debuginfod-client (RHEL, Fedora)"
             )
         except OSError as error:
             warning = (
                 f"debuginfod is not used, since {self._cache} cannot be written: {error.strerror}; "
                 "set DEBUGINFOD_CACHE_PATH to another folder"
             )
-            note(warning)
-            if warning not in self._warnings:
-                self._warnings.append(warning)
-            return None
+        note(warning)
+        if warning not in self._warnings:
+            self._warnings.append(warning)
+        return None
 
-    def _ask_each(self, query: str, build_id: str, path: str, note: Callable[[str], None]) -> bool:
+    def _ask_each(self, build_id: str, kind: str, path: str, note: Callable[[str], None]) -> bool:
         misses = 0
-        for server in self._urls:
-            url = f"{server}/{query}"
+        for server in self._servers:
+            url = f"{server.name}/buildid/{build_id}/{kind}"
             if server in self._failed:
                 note(f"{url}: not asked, since the server failed before")
                 continue
-            directory = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
             try:
-                with replacing_at(directory, os.path.basename(path), 0o666) as file:
-                    self._download_build(server, url, build_id, file)
-            except _DownloadFailed as failure:
+                self._download(server, build_id, kind, path)
+            except _ServerFailed as failure:
                 note(f"{url}: {failure}")
-                misses += failure.is_miss
+                self._failed.add(server)  # Otherwise each image would wait for it in turn.
+                self._warnings.append(
+                    f"the debuginfod server {server.name} failed, and is not asked again: {failure}"
+                )
+            except Unusable as refusal:
+                note(f"{url}: {refusal}")
+                misses += isinstance(refusal, _NotOnServer)
             else:
                 note(f"{url}: downloaded")
                 return True
-            finally:
-                os.close(directory)
-        if misses == len(self._urls):
+        if misses and misses == len(self._servers):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
             open(path, "ab").close()
         return False
 
-    def _download_build(self, server: str, url: str, build_id: str, file: IO[bytes]) -> None:
-        """Download a file, and check that it is the build. Raises _DownloadFailed."""
+    def _download(self, server: _Server, build_id: str, kind: str, path: str) -> None:
+        """Download a file, and move it to `path` if it is the build. Raises Unusable."""
+        with tempfile.TemporaryDirectory(prefix=".", dir=os.path.dirname(path)) as folder:
+            answer = self._ask_helper(server.urls, folder, build_id, kind)
+            if answer["error"]:
+                raise _failure_of(**answer)
+            file = os.path.join(folder, build_id, kind)
+            try:
+                if (found := Candidate(file).build_id) != build_id:
+                    raise Unusable(f"it is build {found}, not {build_id}")
+            except Unusable as refusal:
+                raise Unusable(f"refused: {refusal}") from None
+            # The library dates it as the server says, or 1969. A time before the samples would
+            # vouch for it among builds that share an ID.
+            os.utime(file)
+            os.replace(file, path)
+
+    def _ask_helper(self, *request: str) -> dict[str, Any]:
+        helper = self._helper or Helper(
+            "opanalysis.symbols.files.debuginfod_worker", LIBRARY, is_attached=True
+        )
+        self._helper = None
         try:
-            self._download(url, file)
-            file.flush()
-            if (found := Candidate(f"/proc/self/fd/{file.fileno()}").build_id) != build_id:
-                raise Unusable(f"it is build {found}, not {build_id}")
-        except urllib.error.HTTPError as error:
-            error.close()
-            is_miss = error.code == http.HTTPStatus.NOT_FOUND
-            raise _DownloadFailed(f"the server answered {error.code}", is_miss=is_miss) from None
-        except Unusable as refusal:
-            raise _DownloadFailed(f"refused: {refusal}") from None
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            # Otherwise each image would wait for it in turn.
-            self._failed.add(server)
-            cause = str(getattr(error, "reason", error))
-            self._warnings.append(
-                f"the debuginfod server {server} failed, and is not asked again: {cause}; "
-                "check DEBUGINFOD_URLS, or raise DEBUGINFOD_TIMEOUT"
-            )
-            raise _DownloadFailed(cause) from None
-
-    def _download(self, url: str, file: IO[bytes]) -> None:
-        deadline = time.monotonic() + self._max_seconds
-        with urllib.request.urlopen(url, timeout=self._timeout_seconds) as response:
-            while piece := response.read1(1 << 20):
-                file.write(piece)
-                if file.tell() > self._max_bytes:
-                    raise Unusable("it is larger than DEBUGINFOD_MAXSIZE")
-                if time.monotonic() > deadline:
-                    raise TimeoutError("the download outlasted DEBUGINFOD_MAXTIME")
-            if file.tell() < int(response.headers.get("Content-Length", 0)):
-                raise Unusable("the download was cut short")
+            answer: dict[str, Any] = helper.ask(request)
+        except HelperDied as death:
+            if death.signal == signal.SIGALRM:
+                return {"error": errno.ETIME}
+            cause = f"the process that calls libdebuginfod ended: {death.message}"
+            raise _ServerFailed(f"{cause}; {_CHECK_URLS}") from None
+        except BaseException:  # After Ctrl-C, it must not write to the folder that is to go.
+            helper.process.kill()
+            helper.process.wait()
+            raise
+        self._helper = helper
+        if error := answer.get("load_error"):
+            raise _NoLibrary(error)
+        return answer
 
 
-def _setting(name: str, default: int) -> int:
-    text = os.environ.get(name, "")
-    return int(text) if text.isdecimal() and int(text) > 0 else default
+def _servers_of(words: list[str]) -> Iterator[_Server]:
+    """Yield each server. A word such as `ima:enforcing` applies to the servers that follow it."""
+    policies = []
+    for word in words:
+        if word.startswith("ima:"):
+            policies.append(word)
+        else:
+            name = re.sub(r"^(\w+://)?.*@", r"\1", word).rstrip("/")
+            yield _Server(name, " ".join([*policies, word]))
+
+
+def _failure_of(error: int, outcome: str = "", status: int = 0) -> Unusable:
+    """Explain the library's errno, given curl's outcome and the HTTP status if there were any."""
+    if error == errno.EFBIG:
+        return Unusable("refused: it is larger than DEBUGINFOD_MAXSIZE")
+    if error == errno.ETIME:
+        cure = f"{_CHECK_URLS}, or raise DEBUGINFOD_TIMEOUT or DEBUGINFOD_MAXTIME"
+        return _ServerFailed(f"it timed out; {cure}")
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.PROXY_AUTHENTICATION_REQUIRED):
+        return _ServerFailed(f"it answered {status}; check the user and the password")
+    if status:
+        kind = _NotOnServer if status == HTTPStatus.NOT_FOUND else Unusable
+        return kind(f"the server answered {status}")
+    if "file://" in outcome:
+        return _NotOnServer("there is no such file")
+    if outcome in ("", "No error"):  # Such as an empty answer, or one that fails `ima:enforcing`.
+        return Unusable(f"refused by libdebuginfod: {os.strerror(error)}")
+    return _ServerFailed(f"{outcome}; {_CHECK_URLS}")
