@@ -1,12 +1,16 @@
 """The bpf system call: maps, and the loading of programs."""
 
+import contextlib
 import ctypes
 import errno
 import mmap
 import os
+import resource
 import struct
 import weakref
 from typing import Any
+
+from opcore.rlimits import raise_soft_limits
 
 ARRAY, HASH, PROGRAM_ARRAY, EVENT_ARRAY, HASH_OF_MAPS = 2, 1, 3, 4, 13
 MMAPABLE, VARYING_LENGTH = 1 << 10, 1 << 12
@@ -81,12 +85,20 @@ def map_exists(identifier: int) -> bool:
     return True
 
 
+def _lift_locked_memory_limit() -> None:
+    """Before Linux 5.11, maps and programs count against this limit, even for root."""
+    raise_soft_limits(resource.RLIMIT_MEMLOCK)
+    with contextlib.suppress(ValueError):  # Raising the hard limit takes CAP_SYS_RESOURCE.
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
+
+
 class Map(Object):
     """A map whose keys are 32-bit numbers. The maps in a map of maps resemble `inner`."""
 
     def __init__(
         self, kind: int, value_size: int, length: int, flags: int = 0, inner: "Map | None" = None
     ) -> None:
+        _lift_locked_memory_limit()
         fields = kind, _KEY_BYTES, value_size, length, flags, inner.descriptor if inner else 0
         super().__init__(bpf(_MAP_CREATE, buffer(struct.pack("=6I4x16s", *fields, b"opctl"))))
 
