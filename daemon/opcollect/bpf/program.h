@@ -17,6 +17,16 @@ SECTION(".digest") const char digest[] = SOURCE_DIGEST;
 /* Keeps the compiler from using another copy of a value than the one whose bounds were checked. */
 #define PIN(value) __asm__ volatile("" : "+r"(value))
 
+/* Multiply by this to choose between two values. The verifier would follow both ways of a branch,
+ * and since Linux commit bffacdb80b93 both values of a mask that is all ones or none. */
+static inline __attribute__((always_inline)) uint64_t sign_bit(uint64_t value)
+{
+    PIN(value);
+    value >>= 63;
+    PIN(value); /* Or the compiler would turn the product into such a mask. */
+    return value;
+}
+
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static uint64_t (*const monotonic_ns)(void) = (void *)5;
 static uint32_t (*const processor_id)(void) = (void *)8;

@@ -57,9 +57,7 @@ INLINE int read_through(uint64_t *words, uint64_t address, uint64_t offset)
 
 INLINE uint64_t larger(uint64_t one, uint64_t other)
 {
-    int64_t difference = one - other;
-    PIN(difference); /* With a branch, the verifier would follow both ways. */
-    return one - (difference & difference >> 63);
+    return one - (one - other) * sign_bit(one - other);
 }
 
 INLINE uint32_t own_pid(void)
@@ -220,7 +218,7 @@ INLINE uint64_t mix_other(PythonScratch *scratch, uint64_t sum, int first, uint6
     for (int index = first; index < DIGESTED_BYTES / 8; index++) {
         if (index % 8 == 0 && index && end <= 8 * index) /* Most names are short. */
             break;
-        sum = mix(sum, scratch->walk.other[index] & (int64_t)(8 * index - end) >> 63);
+        sum = mix(sum, scratch->walk.other[index] * sign_bit(8 * index - end));
     }
     return sum;
 }

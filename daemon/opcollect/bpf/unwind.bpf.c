@@ -146,13 +146,10 @@ SECTION(".begin") int begin(uint64_t *context)
     return KEEP_SAMPLE;
 }
 
-/* Return all ones if left <= right, for numbers below 2**63. With a branch in its place, the
- * verifier would follow each path of a binary search. */
-INLINE uint64_t mask_if_at_most(uint64_t left, uint64_t right)
+/* Return 1 if left <= right, for numbers below 2**63. */
+INLINE uint64_t is_at_most(uint64_t left, uint64_t right)
 {
-    int64_t difference = left - right - 1;
-    PIN(difference);
-    return difference >> 63;
+    return sign_bit(left - right - 1);
 }
 
 INLINE int find_mapping(Scratch *scratch, uint64_t address)
@@ -163,8 +160,8 @@ INLINE int find_mapping(Scratch *scratch, uint64_t address)
         return 0;
 #pragma unroll
     for (uint64_t half = MAX_PROCESS_MAPPINGS / 2; half; half /= 2) {
-        uint64_t is_before = mask_if_at_most(mappings->items[low + half].start, address);
-        low += half & is_before & mask_if_at_most(low + half + 1, mappings->count);
+        uint64_t is_before = is_at_most(mappings->items[low + half].start, address);
+        low += half * (is_before & is_at_most(low + half + 1, mappings->count));
         PIN(low); /* Or the sum becomes an OR, whose bounds the verifier of Linux 6.1 forgets. */
     }
     scratch->mapping = mappings->items[low];
@@ -192,10 +189,10 @@ INLINE int load_rule(CachedRule *cached, uint32_t number, uint32_t file_offset)
     uint64_t rows = header->row_count, before = 0; /* the rows that start by that offset */
 #pragma nounroll
     for (uint64_t half = 1 << (ROW_BITS - 1); half; half /= 2) {
-        uint64_t more = half & mask_if_at_most(before + half, rows);
+        uint64_t more = half * is_at_most(before + half, rows);
         if (!(word = table_word(table, starts + before + more - 1)))
             return 0;
-        before += more & mask_if_at_most(*word, file_offset);
+        before += more * is_at_most(*word, file_offset);
     }
     if (!before || !(word = table_word(table, starts + rows + (before - 1) / 2)))
         return 0;
