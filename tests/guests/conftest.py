@@ -3,17 +3,17 @@
 import contextlib
 import functools
 import shutil
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from tests.guests.rig import machines
-from tests.guests.rig.cache import CACHE, locked, make_once
+from tests.guests.rig import machines, releases
+from tests.guests.rig.cache import locked, make_once
 from tests.guests.rig.guest import boot
 from tests.guests.rig.kernel import Kernel
 from tests.guests.rig.systemd import systemd_machine
+from tests.guests.rig.toolchain import run_make
 
 HERE = Path(__file__).parent
 PROJECT = HERE.parents[1]
@@ -22,6 +22,14 @@ _LOGS = pytest.StashKey[list[Path]]()
 _SHARED_GUEST = ("test_modules", "test_programs", "test_recording")
 # The groups that take longest start first, so that no worker is left alone with one at the end.
 _LONGEST = ("test_slurm", "test_packages", "shared", "arm64")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--guest-release",
+        choices=releases.NAMES,
+        help="the Debian whose kernel, systemd and Slurm the guests run (default: the host's)",
+    )
 
 
 def _group_of(item):
@@ -59,8 +67,15 @@ def machine():
 
 
 @pytest.fixture(scope="session")
-def kernel(machine):
-    return Kernel(CACHE / machine.architecture, machine.architecture)
+def release(request):
+    """The `Release` of Debian that the guests' kernel and the systemd guest's root come from."""
+    name = request.config.getoption("--guest-release")
+    return releases.Release(name) if name else releases.Release.of_host()
+
+
+@pytest.fixture(scope="session")
+def kernel(machine, release):
+    return Kernel(release.cache / machine.architecture, machine.architecture, release)
 
 
 @pytest.fixture(scope="session")
@@ -90,25 +105,28 @@ def booted(boot_logged, machine, kernel):
 
 
 @pytest.fixture(scope="session")
-def booted_with_systemd(boot_logged, machine, kernel, share):
+def booted_with_systemd(boot_logged, machine, kernel, release, share):
     """Call it, with the Debian packages that it should have, for a fresh guest under systemd."""
     return lambda *packages, **options: boot_logged(
-        systemd_machine(machine, CACHE, share, packages, **options), kernel
+        systemd_machine(machine, release, share, packages, **options), kernel
     )
 
 
 @pytest.fixture(scope="session")
-def package(machine, share, tmp_path_factory, worker_id):
+def package(machine, release, share, tmp_path_factory, worker_id):
     """Call it with "deb" or "rpm" for a package of this working tree, where guests can read it."""
     base = tmp_path_factory.getbasetemp()
     for_all_workers = base if worker_id == "master" else base.parent
+    debian = release
+    # The host's is the Makefile's own, whose wheels `make deb` may have built already.
+    packager = "build/packager" if debian.is_hosts else f"build/packager-{debian.name}"
 
     @functools.cache
     def build(kind, release=1):
         def make(folder):
-            command = ["make", "-s", kind, f"RELEASE={release}", f"DIST={folder}"]
-            with locked(CACHE / "packager"):  # Every package needs the wheels in build/packager.
-                subprocess.run(["env", "-u", "MAKEFLAGS", *command], cwd=PROJECT, check=True)
+            settings = f"RELEASE={release}", f"DIST={folder}", f"PACKAGER={packager}"
+            with locked(debian.cache / "packager"):  # Every package needs the wheels there.
+                run_make(debian, "-C", str(PROJECT), kind, *settings)
 
         folder = make_once(for_all_workers / f"{kind}-{release}", make)
         (path,) = shutil.copytree(folder, share / folder.name).iterdir()

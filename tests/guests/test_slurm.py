@@ -9,31 +9,20 @@ from pathlib import Path
 import pytest
 
 import opctl
+from tests.guests.rig import slurm
 from tests.guests.rig.guest import GuestError
 from tests.support.command import ALICE, BOB, Opctl
 from tests.support.programs import compile_c
 
 pytestmark = pytest.mark.timeout(1500)
 
-PACKAGES = "iproute2", "munge", "slurm-client", "slurmctld", "slurmd"
 PROGRAMS = [f"/usr/local/bin/{name}" for name in ("brief", "solver", "other")]
 # The filter spares the emulated CPU from reading every binary that Slurm and Python run.
 SETTINGS = [
     'image = ["/usr/local/*"]',
     'dependents = "none"',
 ]
-CGROUP_CONF = "CgroupAutomount=yes ConstrainCores=no ConstrainRAMSpace=yes"
-SLURM_CONF = """
-    ClusterName=rig SlurmctldHost=localhost SlurmUser=slurm MailProg=/bin/true MpiDefault=none
-    StateSaveLocation=/var/lib/slurm/slurmctld SlurmdSpoolDir=/var/lib/slurm/slurmd
-    SlurmctldPidFile=/run/slurmctld.pid SlurmdPidFile=/run/slurmd.pid
-    ProctrackType=proctrack/cgroup TaskPlugin=task/cgroup JobAcctGatherType=jobacct_gather/cgroup
-    SelectType=select/cons_tres ReturnToService=2 SlurmdParameters=config_overrides
-    MessageTimeout=100 BatchStartTimeout=200 SchedulerParameters=batch_sched_delay=0
-    Prolog=/etc/opctl/slurm/prolog Epilog=/etc/opctl/slurm/epilog
-    'NodeName=localhost CPUs=2 RealMemory=500 Features=hwcounters'
-    'PartitionName=p Nodes=ALL Default=YES State=UP'
-"""
+HOOKS = ["Prolog=/etc/opctl/slurm/prolog", "Epilog=/etc/opctl/slurm/epilog"]
 SCRIPT = """\
 import time
 def integrate():
@@ -72,11 +61,13 @@ class Node:
 
 
 @pytest.fixture(scope="module", params=["v2", "v1"])
-def node(request, booted_with_systemd, package, share):
+def node(request, booted_with_systemd, package, release, share):
+    if request.param not in slurm.cgroup_versions(release):
+        pytest.skip(f"the Slurm of {release.name} has no support for cgroup {request.param}")
     spin = compile_c(share / "slurm-spin", "spin.c")
     unoptimised = compile_c(share / "slurm-stencil", "stencil.c", "-O0")
     deb = package("deb")
-    with booted_with_systemd(*PACKAGES, cgroup_v1=request.param == "v1") as guest:
+    with booted_with_systemd(*slurm.PACKAGES, cgroup_v1=request.param == "v1") as guest:
         kind = guest.run("stat -f -c %T /sys/fs/cgroup").strip()
         assert kind == {"v2": "cgroup2fs", "v1": "tmpfs"}[request.param]
         guest.run(f"""
@@ -84,8 +75,6 @@ def node(request, booted_with_systemd, package, share):
             useradd -m -u {ALICE} alice; useradd -m -u {BOB} bob; chmod 755 /home/*
             for path in {" ".join(PROGRAMS)}; do install {spin} $path; done
             install {unoptimised} /usr/local/bin/stencil
-            printf '%s\\n' {CGROUP_CONF} >/etc/slurm/cgroup.conf
-            printf '%s\\n' {" ".join(SLURM_CONF.split())} >/etc/slurm/slurm.conf
             # Python starts slowly under emulation.
             echo PATIENCE=100 >/etc/opctl/slurm/environment
             sed -i 's/^frequency = .*/frequency = 99/' /etc/opctl/opctl.toml
@@ -94,17 +83,13 @@ def node(request, booted_with_systemd, package, share):
             mkdir /etc/systemd/system/opctld.service.d
             printf '[Service]\\nWatchdogSec=0\\n' >/etc/systemd/system/opctld.service.d/test.conf
             systemctl daemon-reload
-            # Slurm's getaddrinfo fails on a machine that has only a loopback address.
-            ip addr add 192.0.2.1/32 dev lo
         """)
         guest.run("systemctl start opctld")
         # Outside any job. It also has their symbols read while the guest has nothing else to do.
         script = "; ".join(f"{program} 0.3" for program in PROGRAMS)
         guest.run(f"systemd-run --wait --unit=outside sh -c '{script}'; opctl dump --timeout 200")
-        guest.run("systemctl restart munge slurmctld slurmd")
-        node = Node(guest, share, request.param)
-        node.wait_for('[ "$(sinfo -h -o %t)" = idle ]')
-        yield node
+        slurm.start_cluster(guest, HOOKS)
+        yield Node(guest, share, request.param)
 
 
 def samples(archive, by):
@@ -216,7 +201,7 @@ def test_job_that_asks_has_the_counters_until_it_ends(node):
 
 def test_daemon_that_hangs_neither_fails_a_job_nor_holds_up_the_node(node):
     node.run("echo PATIENCE=1 >/etc/opctl/slurm/environment")
-    node.run("systemctl kill --kill-whom=main --signal=STOP opctld")
+    node.run("systemctl kill --kill-who=main --signal=STOP opctld")
     try:
         assert node.as_user("bob", "srun --comment=hwcounters echo ran") == "ran\n"
         node.wait_for('[ "$(sinfo -h -o %t)" = idle ]')
@@ -224,4 +209,4 @@ def test_daemon_that_hangs_neither_fails_a_job_nor_holds_up_the_node(node):
         node.run('grep -qs "slurm/epilo[g]" /proc/[0-9]*/cmdline')
         assert "took too long" in node.run("journalctl -t opctl-prolog")
     finally:
-        node.run("systemctl kill --kill-whom=main --signal=CONT opctld")
+        node.run("systemctl kill --kill-who=main --signal=CONT opctld")

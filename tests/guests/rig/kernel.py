@@ -3,18 +3,20 @@
 import lzma
 import re
 import shutil
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
 from tests.guests.rig.cache import make_once
 from tests.guests.rig.packages import Packages
+from tests.guests.rig.releases import Release
+from tests.guests.rig.toolchain import run_make
 
 
 class Kernel:
     """A kernel that is fetched on first use. Delete `folder` to move to a newer one."""
 
-    def __init__(self, folder: Path, architecture: str) -> None:
+    def __init__(self, folder: Path, architecture: str, debian: Release | None = None) -> None:
+        self._debian = debian or Release.of_host()
         self._folder = folder
         self._architecture = architecture
         make_once(folder, self._fetch)
@@ -47,9 +49,7 @@ class Kernel:
         # The Makefile beside the configuration only includes this one, by its installed path.
         (makefile,) = self._folder.glob("usr/src/linux-headers-*-common/Makefile")
         configured = self._folder / f"usr/src/linux-headers-{self.release}"
-        command = ["make", "-s", "-C", str(configured), "-f", str(makefile), f"M={folder}"]
-        # An outer make's variables would override the kernel's own.
-        subprocess.run(["env", "-u", "MAKEFLAGS", *command, "modules"], check=True)
+        run_make(self._debian, "-C", str(configured), "-f", str(makefile), f"M={folder}", "modules")
         return folder / f"{name}.ko"
 
     def vmlinux(self) -> Path:
@@ -57,13 +57,13 @@ class Kernel:
 
         def fetch(target: Path) -> None:
             member = f"./usr/lib/debug/boot/vmlinux-{self.release}"
-            packages = Packages(target.with_name("apt"), self._architecture)
+            packages = Packages(target.with_name("apt"), self._architecture, self._debian)
             packages.extract_file(f"linux-image-{self.release}-dbg", member, target)
 
         return make_once(self._folder / "vmlinux", fetch)
 
     def _fetch(self, target: Path) -> None:
-        packages = Packages(target.with_name("apt"), self._architecture)
+        packages = Packages(target.with_name("apt"), self._architecture, self._debian)
         (image,) = packages.dependencies(f"linux-image-{self._architecture}", "linux-image-.*")
         headers = image.replace("-image-", "-headers-")
         tools = packages.dependencies(headers, "linux-headers-.*|linux-kbuild-.*")

@@ -5,19 +5,23 @@ import re
 import subprocess
 from pathlib import Path
 
+from tests.guests.rig.releases import Release
+
 _UNTRANSLATED = os.environ | {"LC_ALL": "C"}
 
 
 class Packages:
     """Runs apt with package lists of its own in `folder`, fresh and of any architecture."""
 
-    def __init__(self, folder: Path, architecture: str) -> None:
+    def __init__(self, folder: Path, architecture: str, release: Release | None = None) -> None:
         self._folder = folder
         (folder / "lists/partial").mkdir(parents=True)
         settings = {
             "APT::Architecture": architecture,
             "APT::Architectures": architecture,
             "Dir::Cache": folder,
+            "Dir::Etc::SourceList": (release or Release.of_host()).write_sources(folder),
+            "Dir::Etc::SourceParts": "/dev/null",
             "Dir::State::Lists": folder / "lists",
             "Dir::State::status": "/dev/null",
         }
