@@ -1,4 +1,4 @@
-"""The daemon's status, and the totals of jobs, in Prometheus's text format.
+"""The daemon's status, its live counters and the totals of jobs, in Prometheus's text format.
 
 A number that the tables here do not know becomes a gauge named after its place in the status, so
 that a newer daemon's figures reach a dashboard through an older client.
@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from opcore.errors import DaemonTimeout, DaemonUnavailable
+from opcore.model.events import is_clock
 from opctl.client import Client
 
 # A counter's name ends in _total. The others are gauges.
@@ -30,6 +31,7 @@ _NUMBERS = {
     "usage.drain_passes": ("drain_passes_total", "Passes of the drain over the kernel's rings."),
     "usage.rss_bytes": ("daemon_resident_memory_bytes", "Resident memory of the daemon."),
 }
+_COUNTER_LABELS = ("event", "unit", "source", "app", "pid", "cgroup", "job")
 _NOT_MEASUREMENTS = ("pid", "owner", "reasons", "settings", "unmatched")
 
 
@@ -71,6 +73,17 @@ def render_jobs(total: Mapping[str, Any]) -> str:
         meaning = "What each kind of finding could save."
         samples.append(_Sample("jobs_finding_core_seconds", meaning, seconds, {"kind": kind}))
     return _text(samples, {})
+
+
+def render_counters(reply: Mapping[str, Any], session_dir: str) -> str:
+    """Return the rows of `counters`. Each value is in its `unit`, or else a number of events."""
+    samples = []
+    for row in reply["rows"]:
+        labels = {name: row[name] for name in _COUNTER_LABELS if row.get(name) is not None}
+        labels |= {"unit": "nanoseconds"} if is_clock(row["event"]) else {}
+        if row["value"] is not None:
+            samples.append(_Sample("events_total", "An event's total.", row["value"], labels))
+    return _text(samples, {"session_dir": session_dir})
 
 
 def _text(samples: Iterable[_Sample], shared_labels: Mapping[str, object]) -> str:

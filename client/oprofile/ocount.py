@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from opcore.errors import OpctlError, UsageError
+from opcore.model.events import describe_amount
 from opcore.text import describe_error, printable
 from opcore.units import parse_numbers
 from opctl import streams
@@ -158,20 +159,27 @@ def _write(output: TextIO, lines: Iterator[str]) -> None:
         raise OpctlError(f"cannot write the counts: {error.strerror}", "give -f a file") from None
 
 
-def _cells(counts: Counts, specs: list[str]) -> Iterator[list[str]]:
-    """Yield each row's cells. Events keep the names that were typed, as scripts look for those."""
+def _cells(counts: Counts, specs: list[str], *, is_brief: bool) -> Iterator[list[str]]:
+    """Yield each row's cells. Events keep the names that were typed, as scripts look for those.
+
+    In the brief format a unit comes last, so that the other fields keep their places.
+    """
     names = list(dict.fromkeys(row["event"] for row in counts["rows"]))
     typed = dict(zip(names, specs if len(specs) == len(names) else names, strict=True))
     for row in counts["rows"]:
         place = [str(row[key]) for key in ("cpu", "thread") if key in row]
         percent = f"{100 * row['running']:.2f}"
-        yield [*place, printable(typed[row["event"]]), str(row["value"] or 0), percent]
+        event, value, unit = printable(typed[row["event"]]), row["value"] or 0, row.get("unit")
+        if is_brief:
+            yield [*place, event, str(value), percent, *filter(None, [unit])]
+        else:
+            yield [*place, event, describe_amount(value, unit), percent]
 
 
 def brief_lines(counts: Counts, specs: list[str]) -> Iterator[str]:
     if "time" in counts:
         yield f"timestamp,{time.time():.1f}"
-    yield from map(",".join, _cells(counts, specs))
+    yield from map(",".join, _cells(counts, specs, is_brief=True))
 
 
 def table_lines(counts: Counts, specs: list[str]) -> Iterator[str]:
@@ -182,8 +190,8 @@ def table_lines(counts: Counts, specs: list[str]) -> Iterator[str]:
     keys = {key for row in counts["rows"] for key in row}
     place = [title for key, title in (("cpu", "CPU"), ("thread", "Task ID")) if key in keys]
     rows = [["Event", *place, "Count", "% time counted"]]
-    for *where, event, count, percent in _cells(counts, specs):
-        rows.append([event, *where, f"{int(count):,}", percent])
+    for *where, event, count, percent in _cells(counts, specs, is_brief=False):
+        rows.append([event, *where, count, percent])
     widths = [max(_WIDTH, *(len(cell) + 2 for cell in cells)) for cells in zip(*rows, strict=True)]
     for row in rows:
         yield "\t" + "".join(map(str.ljust, row, widths)).rstrip()

@@ -1,4 +1,4 @@
-"""Ratios between counted events, such as instructions per cycle."""
+"""Ratios between events, such as instructions per cycle."""
 
 import functools
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ def metrics_of(values: Mapping[str, int | None]) -> dict[str, dict[str, float]]:
     Both events must be of the same mode, as `instructions:u` and `cycles:u` are.
     """
     found = {}
-    for event, metric, denominator in _pairs(tuple(values)):
+    for event, metric, denominator in ratios_among(tuple(values)):
         value, base = values[event], values[denominator]
         if value is not None and base:
             found[event] = {metric: value / base}
@@ -28,7 +28,7 @@ def metrics_of(values: Mapping[str, int | None]) -> dict[str, dict[str, float]]:
 
 
 @functools.lru_cache(maxsize=64)
-def _pairs(events: tuple[str, ...]) -> list[tuple[str, str, str]]:
+def ratios_among(events: tuple[str, ...]) -> list[tuple[str, str, str]]:
     """Return the numerator, the metric and the denominator of each ratio among these events."""
     spelt = {event.lower(): event for event in events}
     return [
@@ -40,8 +40,17 @@ def _pairs(events: tuple[str, ...]) -> list[tuple[str, str, str]]:
     ]
 
 
+def events_of(metric: str) -> tuple[str, str]:
+    """Return a metric's numerator and denominator, in lower case and without a mode."""
+    return _RATIOS[metric]
+
+
+def format_metric(name: str, value: float) -> str:
+    return f"{value:.2f}" if name == "ipc" else f"{value:.2%}"
+
+
 def describe_metrics(metrics: Mapping[str, float]) -> list[str]:
     return [
-        f"{value:.2f} per cycle" if name == "ipc" else f"{value:.2%} miss rate"
+        format_metric(name, value) + (" per cycle" if name == "ipc" else " miss rate")
         for name, value in metrics.items()
     ]

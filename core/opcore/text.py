@@ -42,6 +42,22 @@ _REASONS = {
     "lost_process_records": ("kernel", "process records lost"),
     "lossy_flushes": ("lost", "flushes found that the machine had lost samples, perhaps yours"),
     "throttles": ("kernel", "times throttled, so totals are low (lower --frequency)"),
+    "multiplexed": (
+        "scaled",
+        "samples were taken while their event was multiplexed, and their costs are scaled up",
+    ),
+    "multiplexed_flushes": (
+        "scaled",
+        "flushes found events multiplexed, perhaps yours, whose costs are then scaled up",
+    ),
+    "off_counter_ms": (
+        "counter",
+        "ms in which an event had no counter and no sample stands in, so some totals may be low",
+    ),
+    "starved_flushes": (
+        "counter",
+        "flushes found an event left without a counter, so your totals may be low",
+    ),
     "corrupt_batches": ("kernel", "batches of records unreadable"),
 }
 WITHOUT_BPF = (
@@ -77,14 +93,15 @@ def nearest(word: str, choices: list[str]) -> str | None:
 
 
 def split_events(text: str) -> list[str]:
-    """Split at commas, but not at those between the slashes of pmu/term,term/."""
+    """Split at commas, but not at those between the slashes of pmu/term,term/, or in braces."""
     parts: list[list[str]] = []
-    is_inside = False
+    is_inside, braces = False, 0
     for piece in text.split(","):
-        if not is_inside:
+        if not (is_inside or braces > 0):
             parts.append([])
         parts[-1].append(piece)
         is_inside ^= piece.count("/") % 2 == 1
+        braces += piece.count("{") - piece.count("}")
     return [",".join(pieces) for pieces in parts]
 
 
@@ -97,6 +114,10 @@ def describe_event(event: Mapping[str, Any]) -> str:
         from opcore.model.events import is_clock  # Only events with a period pay for this import.
 
         text += f" every {event['period']:,}" + " ns" * is_clock(text)
+    if event.get("precise"):
+        text += f", precise to level {event['precise']}"
+    if event.get("group"):
+        text += f", in {event['group']}"
     return f"{text} ({event['note']})" if event.get("note") else text
 
 

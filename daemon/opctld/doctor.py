@@ -15,14 +15,16 @@ from dataclasses import replace
 
 from opcollect.events.event import DUMMY, parse_event
 from opcollect.perf import probes, refusals, syscalls
-from opcollect.perf.cpus import online_cpus
+from opcollect.perf.cpus import nohz_full_cpus, online_cpus
 from opcore.diagnosis import installation, machine
 from opcore.diagnosis.findings import Finding, Status
 from opcore.errors import StoreBusy, StoreError
 from opcore.helper import serve
 from opcore.rlimits import raise_soft_limits
+from opcore.settings import Settings
 from opcore.store import owned
 from opcore.store.folder import store_errors
+from opcore.text import several
 
 _KIB = 1024
 _FREQUENCY = 1999
@@ -59,7 +61,7 @@ def check_kernel() -> list[Finding]:
     else:
         has_pmu = not refusals.lacks_pmu()
         rest = [check_paranoid(), check_pmu(), check_watchdog(has_pmu), check_locked_memory()]
-    return [sampling, descriptors, *rest, check_kernel_addresses()]
+    return [sampling, descriptors, *rest, check_kernel_addresses(), *check_isolation()]
 
 
 def check_sampling() -> Finding:
@@ -119,6 +121,25 @@ def check_watchdog(has_pmu: bool) -> Finding:
         "the NMI watchdog holds a counter on each CPU, so events are multiplexed sooner",
         ["while you measure, run: sysctl kernel.nmi_watchdog=0"],
     )
+
+
+def check_isolation() -> list[Finding]:
+    """Say what sampling costs the CPUs that nohz_full isolates, if there are any."""
+    isolated = set(nohz_full_cpus())
+    if not isolated:
+        return []
+    others = ",".join(str(cpu) for cpu in online_cpus() if cpu not in isolated)
+    message = (
+        f"nohz_full isolates {several(len(isolated), 'CPU')}. The default event, cpu-clock, leaves "
+        "the tick off there, but each sample is an interrupt: --frequency of them a second "
+        f"({Settings().frequency} by default). Any other event without a period turns the tick "
+        "back on for all isolated CPUs"
+    )
+    cures = [
+        f"to spare them every sample, give --cpu {others}; or lower --frequency",
+        "give other events a period, as in --event cycles:50000000",
+    ]
+    return [Finding("nohz-full", "limited", message, cures)]
 
 
 def check_locked_memory() -> Finding:

@@ -1,6 +1,7 @@
 """Event names: their syntax, sysfs, hybrid CPUs, and libpfm's encodings for absent CPUs."""
 
 import contextlib
+import errno
 import json
 import os
 import platform
@@ -12,13 +13,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opcollect.events import libpfm, specific, sysfs
+from opanalysis.render.counters import render
+from opcollect.counting.counter import Counter, Reading
+from opcollect.events import catalog, libpfm, specific, sysfs
 from opcollect.events.codes import Code
 from opcollect.events.event import parse_counted_events, parse_event, parse_events
-from opcollect.perf import probes, rings
-from opcollect.sampling import sampler
+from opcollect.perf import isolation, probes, rings
+from opcollect.sampling import precision, sampler
 from opcore.errors import OpctlError, UsageError
 from opcore.settings import Settings
+from opctl.prometheus import render_counters
+from opctl.stat.measuring import rows_of
+from opctl.stat.text import lines_of
+from opctld.counting.live_counter import LiveCounter
+from oprofile import ocount
 
 INTEL_FORMATS = {
     "format/event": "config:0-7",
@@ -248,7 +256,7 @@ def opened(monkeypatch):
     if probes.refusal_of(parse_event("cpu-clock:u", 99)):
         pytest.skip("the kernel does not allow perf_event_open")
 
-    def record(attributes, pid, cpu, is_cgroup=False):
+    def record(attributes, pid, cpu, is_cgroup=False, leader=-1):
         calls.append((cpu, attributes.type, attributes.config))
         return real(replace(attributes, type=1, config=0), 0, -1)
 
@@ -361,3 +369,159 @@ def test_portable_name_is_left_to_the_kernel_on_every_cpu(encode_for, cpu):
 )
 def test_bad_cpu_specific_name_is_explained(encode_for, cpu, spec, words):
     assert words in encode_for(cpu, spec)["error"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "name", "precise", "period"),
+    [
+        ("cycles:p", "cycles", 1, 0),
+        ("cycles:ppp:5000", "cycles", 3, 5000),
+        ("cycles:upp", "cycles:u", 2, 0),
+        ("cycles:pp:k", "cycles:k", 2, 0),
+        ("cycles:5000:0:0:1:pp", "cycles:u", 2, 5000),
+        ("cpu/event=0x3c/ppu", "cpu/event=0x3c/:u", 2, 0),
+        ("cycles:imprecise", "cycles", 0, 0),
+    ],
+)
+def test_precision_is_no_part_of_the_stored_name(plain, spec, name, precise, period):
+    event = parse_event(spec, 99)
+
+    assert (event.name, event.attributes.precise, event.attributes.period) == (
+        name,
+        precise,
+        period,
+    )
+    assert parse_counted_events((spec,))[0].attributes.precise == 0
+
+
+@pytest.mark.parametrize(
+    "spec", ["cycles:pppp", "cycles:p:pp", "{cycles", "cycles}", "{}", "{cycles,{cs}}", "{cs,}"]
+)
+def test_malformed_group_or_precision_is_refused(spec):
+    with pytest.raises(UsageError, match="cannot read"):
+        parse_events((spec,), 99)
+
+
+def test_suffixes_of_a_group_go_to_each_member(plain):
+    events = parse_events(("cs,{cycles, cpu/event=1,umask=2/}:u:500,{faults}",), 99)
+
+    group = "{cycles:u,cpu/event=1,umask=2/:u}"
+    assert [(one.group, one.attributes.period) for one in events] == [
+        *[(None, 0), (group, 500), (group, 500), (None, 0)]
+    ]
+
+
+class Kernel:
+    """Stands in for perf_event_open. It notes each call, and refuses those that `refuses` picks."""
+
+    def __init__(self):
+        self.calls, self.refuses = [], lambda attributes: False
+
+    def __call__(self, attributes, pid, cpu, is_cgroup=False, leader=-1):
+        if self.refuses(attributes):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        self.calls.append((os.open(os.devnull, os.O_RDONLY), leader))
+        return self.calls[-1][0]
+
+
+@pytest.fixture
+def kernel(monkeypatch):
+    monkeypatch.setattr(rings.syscalls, "perf_event_open", kernel := Kernel())
+    monkeypatch.setattr(precision, "_delivers", lambda level: True)
+    monkeypatch.setattr(precision, "_KVM_USERS", os.devnull)
+    return kernel
+
+
+def test_each_kind_of_core_has_a_group_of_its_own(hybrid, kernel):
+    with contextlib.closing(Counter(parse_counted_events(("{cycles,instructions}",)))) as counter:
+        counter.add_thread(0)
+
+    (atom, first), (core, second), *members = kernel.calls
+    assert (first, second, *(leader for _, leader in members)) == (-1, -1, atom, core)
+
+
+def levels_of(specs, **attributes):
+    events = parse_events((specs,), 99)
+    events = [replace(one, attributes=replace(one.attributes, **attributes)) for one in events]
+    return [event.attributes.precise for event in precision.with_precision(events)]
+
+
+@pytest.mark.parametrize(
+    ("specs", "levels"),
+    [
+        ("cycles,cpu-clock", [3, 0]),
+        ("cycles,instructions", [2, 2]),
+        ("cycles,branches", [2, 0]),
+        ("{cycles,branches}", [0, 0]),
+        ("cycles:p,instructions:imprecise", [1, 0]),
+    ],
+)
+def test_default_precision_is_the_best_that_opens(add_pmu, kernel, specs, levels):
+    add_pmu("cpu", 4, {"caps/max_precise": 3})
+    kernel.refuses = lambda attributes: attributes.precise and attributes.config == 4
+
+    assert levels_of(specs) == levels
+
+
+def test_precision_gives_way_to_stacks_and_to_guests(add_pmu, kernel, tmp_path, monkeypatch):
+    add_pmu("cpu", 4, {"caps/max_precise": 3})
+    chosen = precision.with_precision(parse_events(("cycles",), 99))
+
+    assert levels_of("cycles", max_chain=127) == [0]
+    with pytest.raises(UsageError, match="both precise and have stacks"):
+        levels_of("cycles:pp", max_chain=127)
+    assert not precision.would_miss_guests(chosen)
+    (tmp_path / "refcnt").write_text("2\n")
+    monkeypatch.setattr(precision, "_KVM_USERS", tmp_path / "refcnt")
+    assert precision.would_miss_guests(chosen)
+    assert levels_of("cycles") == [0]
+
+
+def test_ibs_is_used_only_if_asked_for_and_its_refusal_is_explained(add_pmu, kernel):
+    add_pmu("cpu", 4, {"caps/max_precise": 0})
+    add_pmu("ibs_op", 11, {})
+    kernel.refuses = lambda attributes: attributes.precise and attributes.exclude_kernel
+
+    assert (levels_of("cycles"), levels_of("cycles:pp")) == ([0], [2])
+    with pytest.raises(OpctlError, match="at the precision :pp") as refusal:
+        rings.RingSet([rings.EventSpec(parse_event("cycles:upp", 99))], [rings.Target(0)], 1, 1)
+    assert "neither :u nor :k" in refusal.value.hint
+
+
+def test_precision_that_the_kernel_would_ignore_is_refused(add_pmu):
+    add_pmu("armv8_pmuv3_0", 8, {"cpus": "0-3"})
+
+    with pytest.raises(OpctlError, match="at the precision :pp"):
+        levels_of("cycles:pp")
+
+
+def test_energy_is_shown_in_joules(add_pmu):
+    files = {"": "event=2", ".scale": "2.3283064365386962890625e-10", ".unit": "Joules"}
+    files = {f"events/energy-pkg{ending}": text for ending, text in files.items()}
+    add_pmu("power", 9, {"cpumask": "0", "format/event": "config:0-7"} | files)
+    (event,) = parse_counted_events(("power/energy-pkg/",))
+    readings, scales = {event.name: Reading(2501 << 31, 1, 1)}, {event.name: event.scale}
+
+    counts = {"rows": rows_of({"app": "[cpu 0]"}, readings, scales), "seconds": 1}
+    subject = {"app": None, "cgroup": None, "cpus": None}
+    reply = {"rows": LiveCounter(0, readings).rows(subject, scales, is_system_wide=True)}
+
+    for (row,) in (counts["rows"], reply["rows"]):
+        assert (row["value"], row["unit"]) == (1250.5, "Joules")
+    for lines in (lines_of(counts), ocount.table_lines(counts, []), render(reply, with_time=False)):
+        assert "1,250.50 Joules" in "\n".join(lines)
+    assert list(ocount.brief_lines(counts, [])) == ["power/energy-pkg/,1250.5,100.00,Joules"]
+    assert render_counters(reply, "/s").endswith('unit="Joules",source="counting"} 1250.5\n')
+    listing = next(one for one in catalog.listings() if one.name == event.name)
+    assert (listing.scale, listing.unit) == (2**-32, "Joules")
+
+
+def test_default_event_on_a_node_with_isolated_cpus_has_no_frequency(monkeypatch):
+    monkeypatch.setattr(probes, "default_event", lambda hertz: parse_event("cycles", hertz))
+    monkeypatch.setattr(isolation, "nohz_full_cpus", lambda: ())
+    assert isolation.default_event(100).name == "cycles"
+
+    monkeypatch.setattr(isolation, "nohz_full_cpus", lambda: (2, 3))
+    event = isolation.default_event(100)
+
+    assert (event.name, event.attributes.frequency, event.rate_hz) == ("cpu-clock", 0, 100)

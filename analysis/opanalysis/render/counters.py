@@ -5,7 +5,7 @@ from typing import Any
 
 from opanalysis.render.columns import align
 from opcore.metrics import describe_metrics
-from opcore.model.events import is_clock
+from opcore.model.events import describe_amount, is_clock
 
 
 def render(reply: dict[str, Any], *, with_time: bool) -> list[str]:
@@ -26,7 +26,8 @@ def _value(row: dict[str, Any]) -> str:
     if row["value"] is None:
         return "not counted"
     is_estimate = row["source"] == "sampling" or row["scaled"]
-    return f"{'~' * is_estimate}{row['value']:,}" + " ns" * is_clock(row["event"])
+    unit = "ns" if is_clock(row["event"]) else row.get("unit")
+    return ("~" if is_estimate else "") + describe_amount(row["value"], unit)
 
 
 def _since(row: dict[str, Any]) -> str:

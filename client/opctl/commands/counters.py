@@ -7,6 +7,7 @@ counters' own values instead.
 import argparse
 import contextlib
 import itertools
+import sys
 import time
 from typing import Any
 
@@ -16,6 +17,7 @@ from opcore.patterns import split_images
 from opcore.units import SECOND_NS, parse_duration_ns
 from opctl.arguments.control import add_control, add_json, client_for
 from opctl.output import print_json
+from opctl.prometheus import render_counters
 
 _SHORTEST_INTERVAL_NS = SECOND_NS // 1000
 
@@ -23,6 +25,9 @@ _SHORTEST_INTERVAL_NS = SECOND_NS // 1000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_control(parser)
     add_json(parser)
+    parser.add_argument(
+        "--prometheus", action="store_true", help="print the totals in Prometheus's text format"
+    )
     for name, metavar, text in (
         ("--image", "PATH", "only these applications"),
         ("--pid", "PID", "only these processes, each in rows of its own"),
@@ -35,12 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.prometheus and (arguments.json or arguments.interval):
+        raise UsageError("--prometheus goes with neither --json nor --interval", "give it alone")
     client = client_for(arguments)
 
     def show(*, is_repeated: bool) -> None:
         images = split_images(arguments.image)
         reply = client.counters(images, arguments.pid, arguments.cgroup, arguments.job)
-        _print(reply, as_json=arguments.json, is_repeated=is_repeated)
+        if arguments.prometheus:
+            sys.stdout.buffer.write(render_counters(reply, client.session_dir).encode())
+        else:
+            _print(reply, as_json=arguments.json, is_repeated=is_repeated)
 
     if arguments.interval is None:
         if arguments.iterations is not None:

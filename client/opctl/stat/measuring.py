@@ -6,7 +6,7 @@ import math
 import os
 import resource
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from opcollect.counting import targets
@@ -18,6 +18,7 @@ from opcollect.perf import refusals
 from opcollect.perf.cpus import online_cpus
 from opcollect.sampling.descendants import Descendants
 from opcore.metrics import metrics_of
+from opcore.model.events import Scale, amount_of
 from opcore.rlimits import raise_soft_limits
 from opctl.held import HeldCommand
 from opctl.output import warn
@@ -110,12 +111,16 @@ class Measurement:
 
     def _read_rows(self) -> list[dict[str, Any]]:
         names, rows = [event.name for event in self._events], []
+        scales = {event.name: event.scale for event in self._events if event.scale}
         for target in self._targets:
-            rows += rows_of(target.label, dict(zip(names, target.read_interval(), strict=True)))
+            readings = dict(zip(names, target.read_interval(), strict=True))
+            rows += rows_of(target.label, readings, scales)
         return rows
 
 
-def rows_of(label: Label, readings: dict[str, Reading]) -> list[dict[str, Any]]:
+def rows_of(
+    label: Label, readings: dict[str, Reading], scales: Mapping[str, Scale] = {}
+) -> list[dict[str, Any]]:
     """Return a row for each event, as `opctl stat --json` prints it."""
     values = {name: each.value if each.was_counted else None for name, each in readings.items()}
     metrics = metrics_of(values)
@@ -123,7 +128,7 @@ def rows_of(label: Label, readings: dict[str, Reading]) -> list[dict[str, Any]]:
         label
         | {
             "event": name,
-            "value": values[name],
+            **amount_of(values[name], scales.get(name)),
             "exact": not reading.is_scaled,
             "scaled": reading.is_scaled,
             "running": reading.running_share,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from opcore.metrics import describe_metrics
-from opcore.model.events import is_clock
+from opcore.model.events import describe_amount, is_clock
 from opcore.text import printable
 from opcore.units import SECOND_NS
 
@@ -32,7 +32,9 @@ def _title_of(row: Mapping[str, Any]) -> str:
 def _value_of(row: Mapping[str, Any]) -> str:
     if row["value"] is None:
         return "not counted"
-    return f"{row['value'] / 1e6:,.2f} ms" if is_clock(row["event"]) else f"{row['value']:,}"
+    if is_clock(row["event"]):
+        return describe_amount(row["value"] / 1e6, "ms")
+    return describe_amount(row["value"], row.get("unit"))
 
 
 def _remarks_on(row: Mapping[str, Any], seconds: float) -> Iterator[str]:

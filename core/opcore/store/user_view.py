@@ -4,13 +4,16 @@ from opcore.store import layout
 from opcore.store.entries import Close, Entry, Flush, Off, On, Open, Tombstone
 from opcore.store.job_record import JobRecord
 from opcore.store.journal import Journal
+from opcore.units import SECOND_NS
 
 # Only what is listed passes, so that whatever a later opctl writes is private until it is added.
 _SPAN_FACTS = (
     *("host", "boot", "kernel", "machine"),
     *("counted", "separate", "callgraph", "dependents"),
 )
-_EVENT_FACTS = ("name", "frequency", "period", "note", "cpu_mhz")
+_EVENT_FACTS = ("name", "frequency", "period", "note", "cpu_mhz", "precise", "group")
+# A flush has less than this whenever multiplexing begins or ends.
+_STARVED_MS = 500
 
 
 def journal_of(journal: Journal, owner: int) -> Journal:
@@ -53,7 +56,7 @@ def _own_part(entry: Entry, owner: int) -> Entry | None:
             counters = {
                 "stored": (entry.owners or {}).get(layout.owner_folder(owner), 0),
                 "lossy_flushes": int(any(map(_is_loss, entry.counters.items()))),
-            }
+            } | _multiplexing(entry.counters)
             return Flush(time_ns=time_ns, counters={name: n for name, n in counters.items() if n})
         case Tombstone() if entry.owner == owner:
             return entry.replace(unknown={})
@@ -62,6 +65,18 @@ def _own_part(entry: Entry, owner: int) -> Entry | None:
         case Open() | Close():
             return type(entry)(time_ns=time_ns)
     return None
+
+
+def _multiplexing(counters: dict[str, int]) -> dict[str, int]:
+    """Return that events were multiplexed, and the clock rate, but not how much anyone ran."""
+    told = {
+        "multiplexed_flushes": int(counters.get("multiplexed", 0) > 0),
+        "starved_flushes": int(counters.get("off_counter_ms", 0) >= _STARVED_MS),
+    }
+    if (time_ns := counters.get("multiplexed_cycles_ns", 0)) > 0:
+        cycles = counters.get("multiplexed_cycles", 0) * SECOND_NS // time_ns
+        told |= {"multiplexed_cycles": cycles, "multiplexed_cycles_ns": SECOND_NS}
+    return {name: count or counters.get(name, 0) for name, count in told.items()}
 
 
 def _is_loss(counter: tuple[str, int]) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from opcollect.events.event import Attributes, Event
 from opcollect.perf import refusals, syscalls
+from opcollect.perf.opening import Groups
 
 _READ = struct.Struct("QQQ")
 _ATTACH_TRIES = 5
@@ -44,6 +45,7 @@ class Counter:
     def __init__(self, events: Sequence[Event]) -> None:
         self.events = events
         self._threads: set[int] = set()
+        self._kinds = [event.by_kind_of_core() for event in events]
         # Their time off a counter is mostly time on cores that lack them, so they are not scaled.
         self._partial = [event.leaves_cores_out for event in events]
         # For each event, and each CPU or thread, a descriptor for each kind of core.
@@ -51,20 +53,23 @@ class Counter:
 
     @property
     def descriptors(self) -> list[int]:
-        return [descriptor for groups in self._open for group in groups for descriptor in group]
+        return [descriptor for places in self._open for parts in places for descriptor in parts]
 
     def add_cpu(self, cpu: int, cgroup_descriptor: int | None = None) -> None:
         is_cgroup = cgroup_descriptor is not None
         target = -1 if cgroup_descriptor is None else cgroup_descriptor
+        groups = Groups()
         for index, event in enumerate(self.events):
-            self._add(index, filter(None, [event.on_cpu(cpu)]), target, cpu, is_cgroup)
+            kinds = [(None, attributes)] if (attributes := event.on_cpu(cpu)) else []
+            self._add(index, groups, kinds, target, cpu, is_cgroup)
 
     def add_thread(self, thread: int, **flags: bool) -> None:
         """Open the events on a thread, with `flags` of Attributes. Raises ProcessLookupError."""
         self._threads.add(thread)
-        for index, event in enumerate(self.events):
-            kinds = (replace(attributes, **flags) for attributes in event.on_any_cpu())
-            self._add(index, kinds, thread, -1, False)
+        groups = Groups()
+        for index, plain in enumerate(self._kinds):
+            kinds = ((cores, replace(attributes, **flags)) for cores, attributes in plain)
+            self._add(index, groups, kinds, thread, -1, False)
 
     def add_new_threads(self, pid: int, **flags: bool) -> bool:
         """Add the process's threads that are not counted yet. True if there were any."""
@@ -98,16 +103,16 @@ class Counter:
             raise ProcessLookupError(pid)
 
     def enable(self) -> None:
-        for descriptor in self.descriptors:
+        for descriptor in reversed(self.descriptors):  # A leader starts its whole group.
             syscalls.set_enabled(descriptor, True)
 
     def read(self) -> list[Reading]:
         readings = []
-        for groups, is_partial in zip(self._open, self._partial, strict=True):
+        for places, is_partial in zip(self._open, self._partial, strict=True):
             value = enabled = running = 0
-            for group in groups:
+            for parts in places:
                 count = span = ran = 0
-                for descriptor in group:
+                for descriptor in parts:
                     part = _READ.unpack(os.read(descriptor, _READ.size))
                     # On a hybrid CPU each kind of core runs for its own part of the one span.
                     count, span, ran = count + part[0], max(span, part[1]), ran + part[2]
@@ -118,6 +123,9 @@ class Counter:
             readings.append(Reading(value, enabled, running))
         return readings
 
+    def read_by_name(self) -> dict[str, Reading]:
+        return dict(zip((event.name for event in self.events), self.read(), strict=True))
+
     def close(self) -> None:
         for descriptor in self.descriptors:
             os.close(descriptor)
@@ -125,14 +133,21 @@ class Counter:
         self._threads.clear()
 
     def _add(
-        self, index: int, kinds: Iterable[Attributes], target: int, cpu: int, is_cgroup: bool
+        self,
+        index: int,
+        groups: Groups,
+        kinds: Iterable[tuple[frozenset[int] | None, Attributes]],
+        target: int,
+        cpu: int,
+        is_cgroup: bool,
     ) -> None:
-        group: list[int] = []
-        self._open[index].append(group)
-        for attributes in kinds:
+        event = self.events[index]
+        parts: list[int] = []
+        self._open[index].append(parts)
+        for cores, attributes in kinds:
             try:
-                group.append(syscalls.perf_event_open(attributes, target, cpu, is_cgroup))
+                parts.append(groups.open(event, attributes, target, cpu, is_cgroup, cores))
             except ProcessLookupError:
                 raise
             except OSError as error:
-                raise refusals.event_refused(self.events[index].name, attributes, error) from error
+                raise refusals.event_refused(event.name, attributes, error) from error

@@ -89,7 +89,10 @@ class Drain:
 
     def counters(self) -> dict[str, int]: ...
     def seal(self) -> dict[str, int]:
-        """Set the counts so far aside, and return the counters as of that moment."""
+        """Set the counts so far aside, and return the counters as of that moment.
+
+        They include some multiplexed cycles with their time, by which readers know the clock rate.
+        """
 
     def resume_stacks(self) -> int:
         """Go on unwinding the sealed samples. Return how many wait for further unwind tables."""

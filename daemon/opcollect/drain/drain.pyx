@@ -11,6 +11,7 @@ from opcollect.drain.count_table cimport CountTable
 from opcollect.drain.files cimport Files
 from opcollect.drain.kernel cimport KernelSpace
 from opcollect.drain.mmaps cimport CAPTURING_THREADS, Mmap
+from opcollect.drain.multiplexing cimport Multiplexing, update_scale
 from opcollect.drain.processes cimport Processes
 from opcollect.drain.samples cimport Samples
 from opcollect.drain.sideband cimport Sideband
@@ -93,6 +94,7 @@ cdef class Drain:
     cdef readonly Unwinder unwinder
     cdef readonly object corrections
     cdef readonly object python
+    cdef Multiplexing multiplexing
     cdef CountTable sealed
     cdef size_t usual_rows
     cdef bint is_live
@@ -117,6 +119,7 @@ cdef class Drain:
     def __cinit__(self, *, bint is_live=False):
         self.python_signal = self.resume_signal = self.wake_signal = self.programs_signal = -1
         self.lock, self.is_live, self.rings = Lock(), is_live, []
+        self.multiplexing.is_live = is_live
         self.files = Files(self.lock)
         self.processes = Processes(self.lock, self.files, is_live)
         self.kernel = KernelSpace(self.lock, self.files)
@@ -142,6 +145,7 @@ cdef class Drain:
 
     def __dealloc__(self):
         free(self.cursors)
+        free(self.multiplexing.cpu_times)
 
     def set_rings(self, process_rings, sample_rings):
         cdef list rings = [<Ring?>ring for ring in (*process_rings, *sample_rings)]
@@ -194,18 +198,25 @@ cdef class Drain:
 
     cdef void consume(self, uint64_t now, bint is_final) noexcept nogil:
         cdef Cursor *ring
+        cdef uint64_t accepted
         cdef uint64_t defer_after = NEVER if is_final else now - min(now, <uint64_t>MAX_DEFERRAL)
         self.counted_until = max(self.counted_until, min(now, defer_after))
         self.unwinder.tables.clock += 1
         if self.unwinder.retried_at != self.unresolved.answers:
             self.unwinder.retried_at = self.unresolved.answers
             self.unwinder.retry(NULL, False)
+        self.multiplexing.has_cpu_times = False
         for ring in self.cursors[self.process_count:self.ring_count]:
+            if ring.sharing.is_possible:
+                update_scale(&self.multiplexing, ring, is_final)
+            accepted = self.samples.counters.accepted
             self.samples.defer_after = defer_after
             self.samples.consume(ring)
             if full_quarters(ring) >= 3:  # Any more waiting would cost the samples to come.
                 self.samples.defer_after = NEVER
                 self.samples.consume(ring)
+            if ring.sharing.scale != 1:
+                self.multiplexing.samples += self.samples.counters.accepted - accepted
         if now > self.expired_at + SECOND:
             self.expired_at = now
             self.processes.expire(now - SECOND)
@@ -403,6 +414,8 @@ cdef class Drain:
     cdef dict counters_now(self):
         cdef dict counters = self.samples.counters
         counters["lost_process_records"] = self.sideband.lost_records
+        counters["multiplexed"] = self.multiplexing.samples
+        counters["off_counter_ms"] = self.multiplexing.off_counter_ns // MILLISECOND
         return counters
 
     def seal(self):
@@ -413,7 +426,10 @@ cdef class Drain:
         with self.lock:
             self.sealed, self.samples.count_table = self.samples.count_table, fresh
             self.unresolved.seal()
-            return self.counters_now()
+            return self.counters_now() | {
+                "multiplexed_cycles": self.multiplexing.cycles,
+                "multiplexed_cycles_ns": self.multiplexing.cycles_ns,
+            }
 
     def resume_stacks(self):
         cdef size_t waiting

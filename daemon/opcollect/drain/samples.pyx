@@ -24,7 +24,7 @@ from opcollect.drain.threads cimport (
 )
 from opcollect.drain.totals cimport TotalKey
 from opcollect.perf.abi cimport *
-from opcollect.perf.ring cimport peek, release_tail, skip_to_head
+from opcollect.perf.ring cimport peek, release_tail, scaled, skip_to_head
 from opcollect.support cimport MILLISECOND, NEVER, SECOND
 
 cdef enum:
@@ -267,7 +267,7 @@ cdef class Samples:
         """Count the ring's samples up to its noted head."""
         cdef const perf_event_header *record
         cdef const SampleRecord *sample
-        cdef bint has_period = ring.period == 0
+        cdef bint has_period = ring.period == 0, is_scaled = ring.sharing.scale != 1
         cdef size_t sample_size = sizeof(SampleRecord) + 8 * (has_period + ring.has_cgroup)
         cdef uint64_t cgroup, period, accepted, fetched_until = 0
         cdef Memo memo
@@ -311,6 +311,8 @@ cdef class Samples:
                     body.is_sound = parse(ring, sample, &body)
                     if body.walked != NULL:  # The event that wrote it has no period of its own.
                         period = body.walked.period if has_period else period
+                if is_scaled:
+                    period = scaled(&ring.sharing, period)
                 accepted = memo.accepted
                 if not count(self, &memo, sample, period):
                     break
@@ -320,6 +322,8 @@ cdef class Samples:
                         self.counters.lost_to_bpf += body.walked.skipped
                     if memo.accepted != accepted:
                         add_stack(self, &memo, ring, sample, &body, period, python)
+                if is_scaled:
+                    ring.sharing.scaled_events += period
                 self.counters.received += 1
             elif record.type == PERF_RECORD_LOST and record.size >= sizeof(LostRecord):
                 ring.lost += (<const LostRecord *>record).lost

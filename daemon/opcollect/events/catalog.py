@@ -21,6 +21,8 @@ class Listing(NamedTuple):
     description: str
     aliases: tuple[str, ...] = ()
     masks: tuple[UnitMask, ...] = ()
+    scale: float | None = None
+    unit: str | None = None
 
     def matches(self, words: Sequence[str]) -> bool:
         """Whether each word is somewhere in it, in any letter case."""
@@ -40,7 +42,9 @@ def listings() -> Iterator[Listing]:
         )
     for pmu in sysfs.pmus():
         for name, terms in pmu.events().items():
-            yield Listing(f"{pmu.name}/{name}/", "sysfs", f"The kernel's name for {terms}")
+            factor, unit = pmu.scale_of([name]) or (None, None)
+            description = f"The kernel's name for {terms}" + (f", in {unit}" if unit else "")
+            yield Listing(f"{pmu.name}/{name}/", "sysfs", description, scale=factor, unit=unit)
     if library := libpfm.load():
         for entry in library.entries():
             is_first = library.find(entry.name) == entry and not generic.find(entry.name.lower())

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from opcore.model.events import Scale
+
 # The fixed values of perf_event_attr.type. Every other PMU gets its number at boot.
 HARDWARE, SOFTWARE, TRACEPOINT, CACHE, RAW, BREAKPOINT = range(6)
 
@@ -21,3 +23,4 @@ class Found(NamedTuple):
 
     name: str
     codes: list[Code]
+    scale: Scale | None = None

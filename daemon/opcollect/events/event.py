@@ -8,6 +8,7 @@ from opcollect.events.codes import HARDWARE as HARDWARE
 from opcollect.events.codes import SOFTWARE as SOFTWARE
 from opcollect.events.codes import Code
 from opcore.errors import UsageError
+from opcore.model.events import Scale
 from opcore.text import split_events
 from opcore.units import SECOND_NS
 
@@ -25,6 +26,7 @@ class Attributes:
     config2: int = 0
     period: int = 0
     frequency: int = 0
+    precise: int = 0
     exclude_user: bool = False
     exclude_kernel: bool = False
     exclude_hypervisor: bool = False
@@ -33,6 +35,7 @@ class Attributes:
     inherit: bool = False
     enable_on_exec: bool = False
     wakeup_bytes: int = 1
+    read_times: bool = False  # An event that only counts always does.
     process_records: bool = False
     sample_raw: bool = False  # A tracepoint's data, or a BPF program's.
     is_raw_alone: bool = False  # Its samples have such data, and nothing else.
@@ -58,12 +61,31 @@ class Event:
 
     `note` says why this event stands in for the default one, or what it cannot see.
     `codes` override those of `attributes`, for an event that differs from one CPU to another.
+    The events of one `group`, which is its spelling, are on their counters at the same time.
     """
 
     name: str
     attributes: Attributes
     note: str | None = None
     codes: tuple[Code, ...] = ()
+    group: str | None = None
+    scale: Scale | None = None
+    has_given_precision: bool = False
+
+    @property
+    def is_cycles(self) -> bool:
+        return self.name.partition(":")[0] == "cycles"
+
+    @property
+    def may_be_multiplexed(self) -> bool:
+        """Whether it needs a hardware counter, or its group may."""
+        return self.attributes.type != SOFTWARE or self.group is not None
+
+    @property
+    def is_of_shared_pmu(self) -> bool:
+        """Whether cores share its PMU, which then cannot tell one task or cgroup from another."""
+        kinds = {code.type for code in self.codes}
+        return bool(kinds) and any(pmu.type in kinds and not pmu.is_core for pmu in sysfs.pmus())
 
     @property
     def is_clock(self) -> bool:
@@ -91,6 +113,12 @@ class Event:
         """Return what to open for a task, one for each kind of core. Their counts add up."""
         return [self._with(code) for code in self.codes] or [self.attributes]
 
+    def by_kind_of_core(self) -> list[tuple[frozenset[int] | None, Attributes]]:
+        """Return the same, each with its CPUs if the machine has cores of several kinds."""
+        is_hybrid = bool(self.codes and sysfs.cores()[1:])
+        cores = [code.cpus if is_hybrid else None for code in self.codes] or [None]
+        return list(zip(cores, self.on_any_cpu(), strict=True))
+
     def _with(self, code: Code) -> Attributes:
         return replace(
             self.attributes,
@@ -116,18 +144,19 @@ class Event:
         )
 
     def describe(self) -> dict[str, object]:
+        optional = {"precise": self.attributes.precise, "group": self.group}
         return {
             "name": self.name,
             "frequency": self.rate_hz,
             "period": self.attributes.period or None,
             "note": self.note,
-        }
+        } | {key: value for key, value in optional.items() if value}
 
 
 def parse_event(spec: str, frequency: int) -> Event:
     """Parse any spelling in docs/events.md. Without a period, the event samples at `frequency`."""
     parts = syntax.parse(spec)
-    name, codes = lookup.find(parts)
+    name, codes, scale = lookup.find(parts)
     first, period, mode = codes[0], parts.period, parts.mode
     if (first.type, first.config) in _CLOCKS:
         period = period or SECOND_NS // frequency
@@ -143,14 +172,25 @@ def parse_event(spec: str, frequency: int) -> Event:
         first.config2,
         period=period,
         frequency=0 if period else frequency,
+        precise=parts.precise or 0,
         exclude_user=mode == "k",
         exclude_kernel=mode == "u",
         exclude_hypervisor=bool(mode),
     )
     name = f"{name}:{mode}" if mode else name
+    event = Event(name, attributes, scale=scale, has_given_precision=parts.precise is not None)
     if first.cpus is None:
-        return Event(name, attributes)
-    return Event(name, attributes, _cores_left_out(codes), tuple(codes))
+        return event
+    return replace(event, note=_cores_left_out(codes), codes=tuple(codes))
+
+
+def _parse_group(text: str, frequency: int) -> list[Event]:
+    """Parse the events in braces, or one that has none."""
+    if "{" not in text and "}" not in text:
+        return [parse_event(text, frequency)]
+    members = [parse_event(member, frequency) for member in syntax.members_of(text)]
+    group = f"{{{','.join(event.name for event in members)}}}" if members[1:] else None
+    return [replace(event, group=group) for event in members]
 
 
 def _cores_left_out(codes: list[Code]) -> str | None:
@@ -160,7 +200,8 @@ def _cores_left_out(codes: list[Code]) -> str | None:
 
 
 def parse_events(specs: tuple[str, ...], frequency: int) -> list[Event]:
-    events = [parse_event(part, frequency) for spec in specs for part in split_events(spec)]
+    parts = [part for spec in specs for part in split_events(spec)]
+    events = [event for part in parts for event in _parse_group(part, frequency)]
     names = [event.name for event in events]
     for name in names:
         if names.count(name) > 1:
@@ -171,8 +212,8 @@ def parse_events(specs: tuple[str, ...], frequency: int) -> list[Event]:
 
 
 def parse_counted_events(specs: tuple[str, ...]) -> list[Event]:
-    """Parse events to count, which have neither period nor frequency."""
+    """Parse events to count, which have no period, frequency or precision."""
     return [
-        replace(event, attributes=replace(event.attributes, period=0, frequency=0))
+        replace(event, attributes=replace(event.attributes, period=0, frequency=0, precise=0))
         for event in parse_events(specs, 1)
     ]

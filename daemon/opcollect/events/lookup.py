@@ -62,8 +62,11 @@ def _without_libpfm(spec: Spec, masks: tuple[str, ...]) -> Found | None:
         config = int(match[1], 16)
         codes = [Code(pmu.type, config, cpus=pmu.cpus) for pmu in cores]
         return Found(f"r{config:x}", codes if cores[1:] else [Code(RAW, config)])
-    codes = [pmu.encode([spec.name]) for pmu in cores if spec.name in pmu.events()]
-    return Found(spec.name, codes) if codes and not masks else None
+    having = [pmu for pmu in cores if spec.name in pmu.events()]
+    if masks or not having:
+        return None
+    codes = [pmu.encode([spec.name]) for pmu in having]
+    return Found(spec.name, codes, having[0].scale_of([spec.name]))
 
 
 def _generic_codes(event: generic.Generic) -> list[Code]:
@@ -88,7 +91,9 @@ def _with_terms(spec: Spec) -> Found:
         chosen = sysfs.cores()
     if chosen:
         name = f"{spec.name}/{','.join(spec.terms)}/"
-        return Found(name, [pmu.encode(spec.terms) for pmu in chosen])
+        return Found(
+            name, [pmu.encode(spec.terms) for pmu in chosen], chosen[0].scale_of(spec.terms)
+        )
     names = [pmu.name for pmu in pmus]
     hint = nearest(spec.name, names) or f"it has {', '.join(names) or 'none in sysfs'}."
     if not sysfs.cores():

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from opcore.errors import UsageError
+from opcore.text import split_events
 
 # Root reads these for members of the group opctl, and hands the words on to a C library.
 MAX_LENGTH = 255
@@ -13,6 +14,7 @@ _TERM = rf"{_WORD}(?:\.{_WORD})*(?:={_NUMBER})?"
 _WITH_TERMS = rf"({_WORD})/({_TERM}(?:, ?{_TERM})*)/:?(.*)"
 _NAMED = rf"((?:{_WORD}::)?{_WORD})(?:[.:](.+))?"
 _MODES = {"u": "u", "k": "k", "uk": "", "ku": ""}
+_PRECISIONS = {"imprecise": 0, "p": 1, "pp": 2, "ppp": 3}
 _MODE_OF_FLAGS = {("1", "1"): "", ("0", "1"): "u", ("1", "0"): "k"}
 _MAX_PERIOD = 2**63 - 1
 
@@ -25,6 +27,18 @@ class Spec(NamedTuple):
     masks: tuple[str, ...] = ()
     period: int = 0
     mode: str = ""
+    precise: int | None = None
+
+
+def members_of(text: str) -> list[str]:
+    """Return the events of a group in braces, each with the suffixes that follow the group."""
+    match = re.fullmatch(r"\{([^{}]+)\}(:[^{}]+)?", text.strip())
+    if match is None:
+        raise UsageError(
+            f"cannot read the group {text[:MAX_LENGTH]!r}",
+            hint="write '{NAME,NAME}', in quotes, since a shell expands braces",
+        )
+    return [member.strip() + (match[2] or "") for member in split_events(match[1])]
 
 
 def number_of(word: str) -> int | None:
@@ -41,13 +55,27 @@ def parse(text: str) -> Spec:
     lowered = text.strip().lower() if text.isascii() else ""
     if match := re.fullmatch(_WITH_TERMS, lowered):
         spec = Spec(match[1], terms=tuple(re.split(", ?", match[2])))
-        rest = match[3]
+        suffixes = f":{match[3]}" if match[3] else ""
     elif match := re.fullmatch(_NAMED, lowered):
-        spec, rest = Spec(match[1]), match[2]
+        spec, suffixes = Spec(match[1]), lowered[match.end(1) :]
     else:
         raise unreadable(text)
-    words = re.split("[.:]", rest) if rest else []
-    return _with_words(spec, _from_oprofile(words, text), text)
+    suffixes, precise = _without_precision(suffixes, text)
+    words = re.split("[.:]", suffixes)[1:]
+    return _with_words(spec, _from_oprofile(words, text), text)._replace(precise=precise)
+
+
+def _without_precision(suffixes: str, text: str) -> tuple[str, int | None]:
+    """Take :p, :pp, :ppp or :imprecise out. As in perf, the first three may adjoin :u and :k."""
+    found = list(re.finditer(r":(?:imprecise|([uk]*)p+([uk]*))(?![^:])", suffixes))
+    if not found:
+        return suffixes, None
+    first = found[0]
+    precise = _PRECISIONS.get(first[0].strip(":uk"))
+    if found[1:] or precise is None:
+        raise unreadable(text, "the precision is one of :p, :pp, :ppp and :imprecise")
+    mode = "".join(first.groups(""))
+    return suffixes[: first.start()] + f":{mode}" * bool(mode) + suffixes[first.end() :], precise
 
 
 def unreadable(text: str, reason: str = "") -> UsageError:

@@ -3,6 +3,7 @@
 A name that was asked for is only ever compared with a folder's listing, never put in a path.
 """
 
+import math
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from opcollect.events.codes import Code
 from opcollect.events.syntax import number_of
 from opcore.errors import UsageError
+from opcore.model.events import Scale
 from opcore.text import nearest
 from opcore.units import parse_numbers
 
@@ -32,6 +34,20 @@ class Pmu(NamedTuple):
         """Return the terms of each named event, by its name in lower case."""
         files = self._files("events")
         return {name: terms for name, terms in files.items() if not name.endswith(_NOT_EVENTS)}
+
+    def scale_of(self, terms: Iterable[str]) -> Scale | None:
+        """Return the scale and unit of the named event among these terms, if it has either."""
+        folder = f"{ROOT}/{self.name}/events"
+        spelt = {name.lower(): name for name in _listing(folder)}
+        for name in filter(None, map(spelt.get, terms)):
+            text, unit = _read(f"{folder}/{name}.scale"), _read(f"{folder}/{name}.unit")
+            try:
+                factor = float(text or 1)
+            except ValueError:
+                continue
+            if 0 < factor < math.inf and (factor != 1 or unit):
+                return Scale(factor, unit or None)
+        return None
 
     def encode(self, terms: Iterable[str]) -> Code:
         """Encode the terms. Later ones override earlier ones, so a named event can be adjusted."""
@@ -93,6 +109,17 @@ def pmus() -> list[Pmu]:
 def cores() -> list[Pmu]:
     """Return one PMU for each kind of core: none in most VMs, and several on a hybrid CPU."""
     return [pmu for pmu in pmus() if pmu.is_core]
+
+
+def max_precise() -> int:
+    """Return the highest level of precise sampling that every kind of core has. Only x86 tells."""
+    levels = (number_of(_read(f"{ROOT}/{pmu.name}/caps/max_precise") or "") for pmu in cores())
+    return min((level or 0 for level in levels), default=0)
+
+
+def has_ibs() -> bool:
+    """Whether precise events go to AMD's instruction-based sampling."""
+    return "ibs_op" in _listing(ROOT)
 
 
 def _listing(folder: str) -> list[str]:

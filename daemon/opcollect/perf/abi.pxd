@@ -10,6 +10,9 @@ cdef extern from "<linux/perf_event.h>" nogil:
         uint16_t size
 
     struct perf_event_mmap_page:
+        uint32_t lock
+        uint64_t time_enabled
+        uint64_t time_running
         uint64_t data_head
         uint64_t data_tail
         uint64_t data_offset

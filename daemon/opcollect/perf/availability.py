@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opcollect.events import catalog, libpfm, lookup
 from opcollect.events.catalog import Listing
 from opcollect.events.event import SOFTWARE, Event, parse_event
-from opcollect.perf import probes
+from opcollect.perf import isolation, probes
 from opcore.errors import OpctlError, UsageError
 
 # Any rate that the kernel accepts will do to try an event.
@@ -36,8 +36,9 @@ def try_events(words: Sequence[str] = ()) -> EventList:
     if not chosen:
         wanted = " ".join(words)
         raise UsageError(f"no event matches {wanted!r}", hint=lookup.unknown(wanted).hint)
-    default = probes.as_permitted(probes.default_event(PROBE_FREQUENCY))
-    events = [_try(listing, has_interrupt=not default.is_clock) for listing in chosen]
+    default = probes.as_permitted(isolation.default_event(PROBE_FREQUENCY))
+    has_interrupt = not probes.default_event(PROBE_FREQUENCY).is_clock
+    events = [_try(listing, has_interrupt) for listing in chosen]
     notes = [default.note, None if libpfm.load() else lookup.INSTALL_LIBPFM]
     return EventList(default, events, list(filter(None, notes)))
 

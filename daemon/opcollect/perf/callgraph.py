@@ -52,7 +52,7 @@ def with_stacks(attributes: Attributes, settings: Settings) -> Attributes:
 def has_room_for_copies(settings: Settings, locked_bytes: int | None) -> bool:
     """Whether "dwarf" would cost no samples, given the memory for each CPU's rings, if limited.
 
-    An event of unknown rate may come in bursts.
+    An event of unknown rate may come in bursts, and a precise one can have no stacks.
     """
     if NATIVE is None:
         return False
@@ -62,6 +62,7 @@ def has_room_for_copies(settings: Settings, locked_bytes: int | None) -> bool:
     rates = [event.rate_hz for event in events] or [settings.frequency]
     return (
         all(rate and rate <= _FASTEST_BY_DEFAULT_HZ for rate in rates)
+        and not any(event.attributes.precise for event in events)
         and not 0 < settings.buffer_size < smallest
         # Process records take a ring too.
         and (locked_bytes is None or (len(rates) + 1) * smallest < locked_bytes)

@@ -16,6 +16,14 @@ def online_cpus() -> tuple[int, ...]:
     return parse_numbers(online_cpu_list())
 
 
+def nohz_full_cpus() -> tuple[int, ...]:
+    """Return the CPUs whose tick stops while they run one task."""
+    with contextlib.suppress(OSError), open("/sys/devices/system/cpu/nohz_full") as file:
+        listed = file.read().strip()  # Some kernels write "(null)" for none.
+        return parse_numbers(listed) if listed[:1].isdigit() else ()
+    return ()
+
+
 @functools.cache
 def possible_cpus() -> int:
     """Return a number above that of any CPU that can come online."""

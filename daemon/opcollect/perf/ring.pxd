@@ -10,11 +10,44 @@ cdef extern from *:
     #define store_release(address, value) __atomic_store_n(address, value, __ATOMIC_RELEASE)
     """
     uint64_t load_acquire(void *address) nogil
+    uint32_t load_acquire32 "load_acquire" (void *address) nogil
     void store_release(void *address, uint64_t value) nogil
 
 cdef enum:
     # A record's size is a 16-bit number.
     SCRATCH_WORDS = 65536 // 8
+
+# A thread whose CPU time is compared with what its samples imply. Both sums decay.
+ctypedef struct Watched:
+    uint32_t pid
+    uint32_t tid
+    uint64_t runtime_ns
+    double ran
+    double due
+
+# How an event shares its hardware counter. drain/multiplexing.pyx keeps it.
+ctypedef struct Sharing:
+    bint is_possible
+    bint is_of_whole_cpu
+    bint counts_cycles
+    int descriptor
+    int clock  # for an event that follows tasks, or -1
+    double scale
+    double last_measured
+    double remainder  # what scaled periods have lost to rounding
+    # At the start of the open window.
+    uint64_t running_ns
+    uint64_t off_ns
+    uint64_t idle_ns
+    # Within it.
+    uint64_t scaled_events
+    uint64_t scaled_ns
+    uint64_t surveyed_until
+    uint32_t samples
+    uint32_t watched_samples
+    uint32_t last_pid
+    uint32_t last_tid
+    Watched watched
 
 cdef struct Cursor:
     perf_event_mmap_page *page
@@ -34,6 +67,7 @@ cdef struct Cursor:
     uint64_t lost
     uint64_t throttled_at
     bint was_full
+    Sharing sharing
     # Process rings.
     Cursor *next_busy
     uint64_t next_time
@@ -49,6 +83,13 @@ cdef class Ring:
 cdef inline void note_head(Cursor *ring) noexcept nogil:
     # Acquire pairs with the kernel's store: every byte before the head is written.
     ring.head = load_acquire(&ring.page.data_head)
+
+cdef inline uint64_t scaled(Sharing *sharing, uint64_t period) noexcept nogil:
+    cdef double exact = period * sharing.scale + sharing.remainder
+    if exact >= 9e18:  # It would not fit.
+        return period
+    sharing.remainder = exact - <uint64_t>exact
+    return <uint64_t>exact
 
 cdef inline uint64_t full_quarters(const Cursor *ring) noexcept nogil:
     """Return how many quarters of the ring are unread, up to its noted head."""

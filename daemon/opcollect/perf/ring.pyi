@@ -19,6 +19,15 @@ class Ring:
         architecture: int | None = None,
         has_raw_data: bool = False,
     ) -> None: ...
+    def expect_multiplexing(
+        self, *, is_of_whole_cpu: bool = True, counts_cycles: bool = False, clock: int = -1
+    ) -> None:
+        """Have the drain scale the samples while their event shares a counter.
+
+        An event that follows tasks needs a `clock`: a software event of the same tasks and CPU.
+        Both must then read with their times, and stay open while the drain has the ring.
+        """
+
     @property
     def lost(self) -> int:
         """The samples that LOST records in this ring have reported."""

@@ -2,6 +2,8 @@
 
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.errno cimport errno
+from libc.math cimport INFINITY
+from libc.stdint cimport UINT64_MAX
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 
 from opcollect.unwind.rules cimport machine_of
@@ -33,8 +35,16 @@ cdef class Ring:
         self.cursor.has_cgroup = has_cgroup
         self.cursor.max_chain = max_chain
         self.cursor.has_raw_data = has_raw_data
+        self.cursor.sharing.descriptor = source if isinstance(source, int) else -1
+        self.cursor.sharing.scale = 1
         if architecture is not None:
             self.cursor.machine = machine_of(architecture)
+
+    def expect_multiplexing(self, *, is_of_whole_cpu=True, counts_cycles=False, clock=-1):
+        cdef Sharing *sharing = &self.cursor.sharing
+        sharing.is_possible, sharing.is_of_whole_cpu = True, is_of_whole_cpu
+        sharing.counts_cycles, sharing.clock = counts_cycles, clock
+        sharing.last_measured, sharing.idle_ns = INFINITY, UINT64_MAX
 
     cdef int attach(self, void *memory, size_t size) except -1:
         cdef perf_event_mmap_page *page = <perf_event_mmap_page *>memory

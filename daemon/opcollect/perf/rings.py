@@ -3,20 +3,22 @@
 import errno
 import mmap
 import os
-import struct
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from opcollect.events.event import Attributes, Event
+from opcollect.events.event import DUMMY, Attributes, Event
 from opcollect.perf import probes, refusals, syscalls
+from opcollect.perf.opening import Groups
 from opcollect.perf.ring import Ring
 from opcore.errors import OpctlError
 
 # Less than any mapping's record. So the drain wakes while a new program still runs, and BPF soon
 # stops using the table of a library that has been replaced.
 _RECORDS_WATERMARK = 96
+# It needs no counter, so it runs for just as long as its tasks are on its CPU.
+_CLOCK = replace(DUMMY, period=0, inherit=True, enable_on_exec=True)
 
 
 class Target(NamedTuple):
@@ -44,9 +46,9 @@ class Program(Protocol):
 
 class _Opened(NamedTuple):
     descriptor: int
-    cpu: int
     spec: EventSpec
     attributes: Attributes
+    target: Target
 
 
 class RingSet:
@@ -74,6 +76,8 @@ class RingSet:
         self.descriptors: list[int] = []
         self.rings: list[Ring] = []
         self._names_and_cpus: dict[int, tuple[str, int]] = {}
+        self._clocks: dict[Target, int] = {}
+        self._cycles = next((spec.event.name for spec in specs if spec.event.is_cycles), None)
         self._skips_offline = skips_offline
         self._can_read_lost = all(spec.event.attributes.read_lost for spec in specs)
         self.size = max(size, mmap.PAGESIZE)
@@ -89,8 +93,10 @@ class RingSet:
 
     def _open_all(self, specs: Sequence[EventSpec], targets: Sequence[Target]) -> OSError | None:
         """Open and map every event. Return the error if locked memory runs out at this size."""
+        groups = Groups()
         for event, number in specs:
-            for cpu, task, cgroup in targets:
+            for target in targets:
+                cpu, task, cgroup = target
                 if (attributes := event.on_cpu(cpu)) is None:
                     continue
                 attributes = replace(
@@ -100,10 +106,17 @@ class RingSet:
                     else self.size // 2,
                     inherit=task > 0,
                     enable_on_exec=task > 0,
+                    read_times=task > 0 and event.may_be_multiplexed,
                 )
                 try:
-                    descriptor = syscalls.perf_event_open(
-                        attributes, task if cgroup is None else cgroup, cpu, cgroup is not None
+                    if attributes.read_times and target not in self._clocks:
+                        self._clocks[target] = syscalls.perf_event_open(_CLOCK, task, cpu)
+                    descriptor = groups.open(
+                        event,
+                        attributes,
+                        task if cgroup is None else cgroup,
+                        cpu,
+                        cgroup is not None,
                     )
                 except OSError as error:
                     if error.errno == errno.ESRCH and len({target.task for target in targets}) > 1:
@@ -117,7 +130,7 @@ class RingSet:
                             "cgroup.subtree_control",
                         ) from error
                     raise refusals.event_refused(event.name, attributes, error) from error
-                opened = _Opened(descriptor, cpu, EventSpec(event, number), attributes)
+                opened = _Opened(descriptor, EventSpec(event, number), attributes, target)
                 self._unmapped.append(opened)
                 is_wanted = self._mapped_cpus is None or cpu in self._mapped_cpus
                 if is_wanted and (refusal := self._map(opened, self.size)):
@@ -125,7 +138,8 @@ class RingSet:
         return None
 
     def _map(self, opened: _Opened, size: int) -> OSError | None:
-        descriptor, cpu, (event, number), attributes = opened
+        descriptor, (event, number), attributes, target = opened
+        cpu = target.cpu
         try:
             ring = Ring(
                 descriptor,
@@ -142,6 +156,12 @@ class RingSet:
             if error.errno in (errno.EPERM, errno.ENOMEM):
                 return error
             raise refusals.event_refused(event.name, attributes, error) from error
+        if event.may_be_multiplexed:
+            ring.expect_multiplexing(
+                is_of_whole_cpu=target == Target(cpu),
+                counts_cycles=event.name == self._cycles,
+                clock=self._clocks.get(target, -1),
+            )
         if self._program:
             self._program.attach(descriptor, cpu, attributes)
         self._unmapped.remove(opened)
@@ -152,7 +172,7 @@ class RingSet:
 
     def map_cpu(self, cpu: int) -> bool:
         """Give one more CPU its rings, as large as fit. False if there is no memory for them."""
-        for opened in [opened for opened in self._unmapped if opened.cpu == cpu]:
+        for opened in [opened for opened in self._unmapped if opened.target.cpu == cpu]:
             size = self.size
             while self._map(opened, size):
                 if size <= self._smallest_size:
@@ -161,7 +181,9 @@ class RingSet:
         return True
 
     def set_enabled(self, enabled: bool) -> None:
-        for descriptor in self.descriptors:
+        """Switch all events. A leader runs only while its members do, and a clock likewise."""
+        descriptors = [*self._clocks.values(), *self.descriptors]
+        for descriptor in reversed(descriptors) if enabled else descriptors:
             syscalls.set_enabled(descriptor, enabled)
 
     def counts(self, names: Collection[str]) -> Counter[tuple[str, int]]:
@@ -170,7 +192,7 @@ class RingSet:
         for descriptor in self.descriptors:
             name, cpu = self._names_and_cpus[descriptor]
             if name in names:
-                counts[name, cpu] += struct.unpack_from("Q", os.read(descriptor, 16))[0]
+                counts[name, cpu] += _read(descriptor)[0]
         return counts
 
     def unreported_losses(self) -> Iterator[tuple[Ring, int]]:
@@ -179,7 +201,7 @@ class RingSet:
             if self._can_read_lost:
                 outputs = self._program.outputs_of(descriptor) if self._program else []
                 writers = descriptor, *outputs
-                lost = sum(struct.unpack("QQ", os.read(writer, 16))[1] for writer in writers)
+                lost = sum(_read(writer)[-1] for writer in writers)
                 yield ring, max(lost - ring.lost, 0)
 
     def close(self) -> None:
@@ -191,3 +213,10 @@ class RingSet:
             self._program.detach_all()
         while self._unmapped:
             os.close(self._unmapped.pop().descriptor)
+        while self._clocks:
+            os.close(self._clocks.popitem()[1])
+
+
+def _read(descriptor: int) -> memoryview:
+    """Return an event's count, then its two times and its losses if it was opened for those."""
+    return memoryview(os.read(descriptor, 32)).cast("Q")

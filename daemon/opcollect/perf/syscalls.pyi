@@ -3,7 +3,9 @@ from collections.abc import Sequence
 
 from opcollect.events.event import Attributes
 
-def perf_event_open(attributes: Attributes, pid: int, cpu: int, pid_is_cgroup: bool = False) -> int:
+def perf_event_open(
+    attributes: Attributes, pid: int, cpu: int, pid_is_cgroup: bool = False, leader: int = -1
+) -> int:
     """Open an event, disabled. With no period or frequency it counts, and reads with times."""
 
 def set_enabled(descriptor: int, enabled: bool) -> None: ...

@@ -24,6 +24,7 @@ cdef extern from "<linux/perf_event.h>" nogil:
         uint32_t wakeup_watermark, sample_stack_user
         unsigned short sample_max_stack
         int clockid
+        unsigned int precise_ip
     enum:
         PERF_SAMPLE_IP, PERF_SAMPLE_TID, PERF_SAMPLE_TIME, PERF_SAMPLE_PERIOD, PERF_SAMPLE_RAW
         PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER
@@ -108,7 +109,7 @@ cdef void set_flag(perf_event_attr *attr, int bit) noexcept:
     flags[bit // 8] |= 1 << (bit % 8 if is_little_endian else 7 - bit % 8)
 
 
-def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
+def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False, int leader=-1):
     cdef perf_event_attr attr
     cdef unsigned long flags = PERF_FLAG_FD_CLOEXEC | (PERF_FLAG_PID_CGROUP if pid_is_cgroup else 0)
     cdef long result
@@ -120,7 +121,7 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
     # Newer kernels refuse an ordinary user any chain that could have kernel frames.
     attr.exclude_callchain_kernel = attributes.exclude_kernel
     attr.exclude_hv = attributes.exclude_hypervisor
-    attr.disabled = True
+    attr.disabled, attr.precise_ip = True, attributes.precise
     attr.exclude_host, attr.exclude_guest = attributes.exclude_host, attributes.exclude_guest
     attr.inherit, attr.enable_on_exec = attributes.inherit, attributes.enable_on_exec
     if attributes.stays_in_program:
@@ -150,10 +151,10 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
         attr.sample_type |= SAMPLE_CGROUP
     if attributes.is_raw_alone:
         attr.sample_type = PERF_SAMPLE_RAW
-    if not attr.sample_period:
+    if not attr.sample_period or attributes.read_times:
         attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING
-    elif attributes.read_lost:
-        attr.read_format = FORMAT_LOST
+    if attr.sample_period and attributes.read_lost:
+        attr.read_format |= FORMAT_LOST
     if attributes.process_records:
         attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = True
     if attributes.ksymbol_records:
@@ -161,7 +162,7 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False):
     if attributes.cgroup_records:
         set_flag(&attr, CGROUP_BIT)
     with nogil:
-        result = syscall(SYS_perf_event_open, &attr, pid, cpu, -1, flags)
+        result = syscall(SYS_perf_event_open, &attr, pid, cpu, leader, flags)
     return check(result)
 
 

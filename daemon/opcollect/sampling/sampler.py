@@ -11,13 +11,15 @@ import psutil
 
 from opcollect.drain.drain import Drain
 from opcollect.events.event import DUMMY, Event, parse_events
-from opcollect.perf import callgraph, cgroups, probes, refusals, threads
+from opcollect.perf import callgraph, cgroups, isolation, probes, refusals, threads
 from opcollect.perf.affinity import Affinity, locked_memory_per_cpu
 from opcollect.perf.cpus import online_cpus
 from opcollect.perf.rings import EventSpec, RingSet, Target
 from opcollect.sampling import moves
 from opcollect.sampling.kernel_walk import Borrow, KernelWalk
+from opcollect.sampling.precision import with_precision
 from opcore.errors import UsageError
+from opcore.model.events import Scale
 from opcore.settings import Settings
 
 _KIB = 1024
@@ -65,6 +67,7 @@ class Sampler:
         self.active: Plan | None = None
         # By the number that tags an event's samples. Counts may outlive their event.
         self.event_names: list[str] = []
+        self.scales: dict[str, Scale | None] = {}
         self.affinity: Affinity | None = None
         self._bytes_per_cpu: int | None = None
 
@@ -124,8 +127,8 @@ class Sampler:
             self._threads = threads.of_own_families(settings.pid)
         asked = parse_events(settings.event, settings.frequency)
         if not (asked or settings.count):
-            asked = [probes.default_event(settings.frequency)]
-        events = [probes.as_permitted(event) for event in asked]
+            asked = [isolation.default_event(settings.frequency)]
+        events = [isolation.with_note_on_tick(probes.as_permitted(event)) for event in asked]
         cpus = _chosen_cpus(settings.cpu, is_strict)
         for event in events:
             if is_strict and not any(map(event.on_cpu, cpus)):
@@ -145,7 +148,7 @@ class Sampler:
                 for group in list[int | None](groups) or [None]
             ]
             self._follow_processes(events[0].name if events else "process records")
-            asked = [self._to_sample(event, settings) for event in events]
+            asked = with_precision([self._to_sample(event, settings) for event in events])
             if not is_strict:
                 asked = [probes.within_rate_limit(event) for event in asked]
             rate_share = rate_share_for(asked)
@@ -263,6 +266,7 @@ class Sampler:
 
     def _to_sample(self, event: Event, settings: Settings) -> Event:
         if event.name not in self.event_names:
+            self.scales[event.name] = event.scale
             self.event_names.append(event.name)
         attributes = replace(
             callgraph.with_stacks(event.attributes, settings),

@@ -28,4 +28,5 @@ def _sampling_settings(settings: Settings) -> tuple[object, ...]:
 
 
 def _counting_settings(settings: Settings) -> tuple[object, ...]:
-    return settings.count, settings.image, settings.pid, settings.cgroup, settings.cpu
+    filters = settings.image, settings.pid, settings.cgroup, settings.cpu
+    return settings.count, *filters, settings.job_pattern if settings.count else ()

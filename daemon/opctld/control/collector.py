@@ -8,7 +8,7 @@ from functools import partial
 
 from opcollect.drain.drain import Drain
 from opcollect.events.event import SOFTWARE, Event
-from opcollect.perf import cgroups, probes, refusals
+from opcollect.perf import cgroups, isolation, probes, refusals
 from opcollect.sampling.sampler import Plan, Sampler
 from opcore.errors import StoreError
 from opcore.settings import Settings
@@ -66,6 +66,7 @@ class Collector:
         lacks_privilege = bool(recording) and not probes.may_sample_whole_cpus()
         is_rank = recording and recording.has_peers and recording.follows_command
         task = recording.pid if recording and (lacks_privilege or is_rank) else -1
+        isolation.leave_isolated_cpus()
         self.drain = Drain(is_live=True)
         self.tracker = Tracker(self.drain, root, has_one_owner=lacks_privilege)
         self.sampler = Sampler(

@@ -53,9 +53,8 @@ class Queries:
         collector = self._collector
         rows = collector.counting.rows(query)
         if names := collector.sampler.event_names:
-            rows += estimates(
-                collector.drain, query, names, collector.tracker.proc_scanner.cgroup_resolver
-            )
+            lookup = collector.tracker.proc_scanner.cgroup_resolver
+            rows += estimates(collector.drain, query, names, collector.sampler.scales, lookup)
         note = None if rows else collector.counting.why_no_rows()
         return {"state": self._state(), "time": time.time(), "rows": rows, "note": note}
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from opcollect.events.event import Event
 from opcollect.perf.cpus import online_cpus
+from opcollect.sampling.precision import would_miss_guests
 from opcollect.sampling.sampler import Plan, Sampler
 from opcore.errors import OpctlError
 from opcore.settings import Settings
@@ -50,12 +51,14 @@ class Reopener:
             self._follow_cpus(settings, announced_at_ns - _ANNOUNCEMENT_LAG_NS)
 
     def review(self, settings: Settings) -> None:
-        """Reopen the events if the CPUs have changed, a retry is due, or the rate must change."""
-        share = self._governor.review(self._sampler.active)
+        """Reopen the events after a change of CPUs, to retry, or for another precision or rate."""
+        plan = self._sampler.active
+        share = self._governor.review(plan)
+        misses_guests = plan and would_miss_guests(plan.events)
         seen_at_ns, self._cpus_seen_at_ns = self._cpus_seen_at_ns, time.monotonic_ns()
         if online_cpus() != self._sampler.followed_cpus:  # Some containers get no uevents.
             self._follow_cpus(settings, seen_at_ns)
-        elif self._lacks_cpus:
+        elif self._lacks_cpus or (misses_guests and not self._sampler.is_of_one_task):
             self._open_on_every_cpu(settings)
         elif share is not None and not self._sampler.is_of_one_task:
             try:

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from opcollect import procfs
 from opcollect.counting.counter import Counter, Reading
@@ -20,12 +20,13 @@ from opcollect.events.event import Event
 from opcollect.perf import cgroups, probes
 from opcore.errors import OpctlError
 from opctld.counting.interfaces import CgroupLookup, Workers
-from opctld.counting.live_counter import LiveCounter, Query, Row, subject_of, summed
+from opctld.counting.live_counter import LiveCounter, Query, Row, Scales, subject_of, summed
 
 log = logging.getLogger(__name__)
 
 _MAX_GROUPS = 16384
 _MAX_PIDS = 4096
+_Key = TypeVar("_Key")
 
 
 class _Group(NamedTuple):
@@ -46,12 +47,7 @@ class _Process:
     is_new: bool  # False if it was counted before, as before a stop.
 
     def read(self) -> LiveCounter:
-        names = (event.name for event in self.counter.events)
-        return LiveCounter(
-            self.since_ns,
-            dict(zip(names, self.counter.read(), strict=True)),
-            processes=int(self.is_new),
-        )
+        return LiveCounter(self.since_ns, self.counter.read_by_name(), processes=int(self.is_new))
 
 
 class _History(NamedTuple):
@@ -73,6 +69,7 @@ class AttachedCounters:
         self._scope = Query()
         self._running: dict[int, _Process] = {}
         self._groups: dict[_Group, LiveCounter] = {}
+        self._by_job: dict[str, LiveCounter] = {}
         self._by_pid: dict[int, _History] = {}
         self._descriptors: defaultdict[int | None, int] = defaultdict(int)  # by owner
         self.refusal: str | None = None
@@ -111,9 +108,9 @@ class AttachedCounters:
 
     def forget(self) -> None:
         with self._lock:
-            self._groups, self._by_pid, self.refusal = {}, {}, None
+            self._groups, self._by_job, self._by_pid, self.refusal = {}, {}, {}, None
 
-    def rows(self, query: Query) -> list[Row]:
+    def rows(self, query: Query, scales: Scales) -> list[Row]:
         def is_wanted(group: _Group) -> bool:
             return (
                 (query.owner is None or group.owner == query.owner)
@@ -143,13 +140,13 @@ class AttachedCounters:
         return [
             row
             for subject, counts in sorted(sums.items())
-            for row in counts.rows(subject_of(*subject), is_system_wide=False)
+            for row in counts.rows(subject_of(*subject), scales, is_system_wide=False)
         ]
 
     def by_job(self) -> list[tuple[str, LiveCounter]]:
         """Return the parts of each batch job's totals."""
         with self._lock:
-            ended = [(group.job, counts) for group, counts in self._groups.items() if group.job]
+            ended = list(self._by_job.items())
             running = self._running.values()
             return ended + [(one.group.job, one.read()) for one in running if one.group.job]
 
@@ -246,6 +243,8 @@ class AttachedCounters:
             self._descriptors[process.group.owner] -= len(process.counter.descriptors)
             process.counter.close()
             _add(self._groups, process.group, counts)
+            if process.group.job:
+                _add(self._by_job, process.group.job, counts)
             _add(self._history_of(process.start).totals, process.group, counts)
 
     def _history_of(self, start: ProcessStart) -> _History:
@@ -259,7 +258,7 @@ class AttachedCounters:
         return history
 
 
-def _add(totals: dict[_Group, LiveCounter], group: _Group, counts: LiveCounter) -> None:
+def _add(totals: dict[_Key, LiveCounter], group: _Key, counts: LiveCounter) -> None:
     total = totals.pop(group, None)
     totals[group] = total.plus(counts) if total else counts  # The latest to grow come last.
     if len(totals) > _MAX_GROUPS:

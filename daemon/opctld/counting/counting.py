@@ -13,11 +13,13 @@ from opcore.errors import UsageError
 from opcore.settings import Settings
 from opctld.counting.attached import AttachedCounters
 from opctld.counting.interfaces import CgroupLookup, Workers
+from opctld.counting.jobs import JobCounters, JobScope, events_for_jobs
 from opctld.counting.live_counter import LiveCounter, Query, Row, summed
 
 _CANNOT_SPLIT = (
     "whole cgroups or CPUs are being counted, and such counts cannot be taken apart by "
-    "user, program, job or inner cgroup; --count with --image or --pid counts each process"
+    "user, program or inner cgroup, and by job only for administrators and where perf events see "
+    "the job's cgroup; --count with --image or --pid counts each process"
 )
 
 
@@ -30,6 +32,7 @@ class CountPlan:
     cpus: tuple[int, ...]
     # Open but not enabled: a counter for each cgroup, or under None one for the CPUs.
     system_wide: dict[str | None, Counter] = field(default_factory=dict)
+    jobs: JobScope | None = None
 
     def close(self) -> None:
         for counter in self.system_wide.values():
@@ -41,6 +44,7 @@ class Counting:
 
     def __init__(self, drain: Drain, lookup: CgroupLookup, workers: Workers) -> None:
         self.attached = AttachedCounters(drain, lookup, workers)
+        self._jobs = JobCounters()
         self._lookup = lookup
         self._lock = threading.Lock()
         self._plan: CountPlan | None = None
@@ -75,6 +79,8 @@ class Counting:
                 counter = plan.system_wide[None] = Counter(events)
                 for cpu in cpus:
                     counter.add_cpu(cpu)
+            if for_jobs := events_for_jobs(events):
+                plan.jobs = JobScope(for_jobs, cpus, plan.cgroups, settings.job_pattern)
         except BaseException:
             plan.close()
             raise
@@ -90,6 +96,7 @@ class Counting:
         )
         if is_fresh:
             self.attached.forget()
+            self._jobs.forget()
         system_wide = plan.system_wide if plan else {}
         for counter in system_wide.values():
             counter.enable()
@@ -99,6 +106,8 @@ class Counting:
             self._plan, self._is_on, self._since_ns = plan, plan is not None, time.monotonic_ns()
         if plan and not system_wide:
             self.attached.begin(plan.events, plan.cgroups)
+        elif plan and plan.jobs:
+            self._jobs.begin(plan.jobs)
 
     def end(self) -> None:
         """Release the hardware counters. The totals stay."""
@@ -106,6 +115,7 @@ class Counting:
             return
         if not self._plan.system_wide:
             self.attached.end()
+        self._jobs.end()
         with self._lock:
             self._earlier, self._is_on = self._system_wide_totals(), False
             self._plan.close()
@@ -113,7 +123,8 @@ class Counting:
     def rows(self, query: Query) -> list[Row]:
         if (plan := self._plan) is None:
             return []
-        rows = self.attached.rows(query)
+        scales = {event.name: event.scale for event in plan.events}
+        rows = self.attached.rows(query, scales)
         # These hold everyone's programs.
         if (
             plan.system_wide
@@ -123,23 +134,32 @@ class Counting:
         ):
             with self._lock:
                 totals = self._system_wide_totals()
+            if query.jobs:
+                totals |= {
+                    place.cgroup: one for place, one in self._jobs.totals(query.jobs).items()
+                }
             for cgroup, total in totals.items():
                 job = self._lookup.job_of_cgroup(cgroup)
                 if query.covers_cgroup(cgroup) and query.covers_job(job):
                     subject = {"app": None, "cgroup": cgroup, "cpus": plan.cpus or None}
                     subject |= {"job": job} if query.jobs else {}
-                    rows += total.rows(subject, is_system_wide=True)
+                    rows += total.rows(subject, scales, is_system_wide=True)
         return rows
 
     def counted_by_job(self) -> dict[str, dict[str, int]]:
-        """Return each batch job's scaled totals, by event. Any thread may call this."""
+        """Return each batch job's scaled totals, by event. Any thread may call this.
+
+        Like all totals, they start afresh when other events or CPUs are counted.
+        """
         if (plan := self._plan) is None:
             return {}
         totals = self.attached.by_job()
-        with self._lock:
-            for cgroup, total in self._system_wide_totals().items() if plan.system_wide else ():
-                if job := self._lookup.job_of_cgroup(cgroup):
-                    totals.append((job, total))
+        totals += [(place.job, total) for place, total in self._jobs.totals().items()]
+        if any(map(self._lookup.job_of_cgroup, plan.system_wide)):
+            with self._lock:
+                for cgroup, total in self._system_wide_totals().items():
+                    if job := self._lookup.job_of_cgroup(cgroup):
+                        totals.append((job, total))
         return {
             job: {name: one.value for name, one in total.readings.items() if one.was_counted}
             for job, total in summed(totals).items()
@@ -152,8 +172,7 @@ class Counting:
     def _system_wide_totals(self) -> dict[str | None, LiveCounter]:
         now = []
         for cgroup, counter in self._plan.system_wide.items() if self._plan and self._is_on else ():
-            readings = zip((event.name for event in counter.events), counter.read(), strict=True)
-            now.append((cgroup, LiveCounter(self._since_ns, dict(readings), spans=1)))
+            now.append((cgroup, LiveCounter(self._since_ns, counter.read_by_name(), spans=1)))
         return summed([*self._earlier.items(), *now])
 
 

@@ -6,12 +6,13 @@ from collections import defaultdict
 from opcollect.drain.drain import Drain
 from opcollect.procfs import DELETED
 from opcore.metrics import metrics_of
+from opcore.model.events import amount_of
 from opctld.counting.interfaces import CgroupLookup
-from opctld.counting.live_counter import Query, Row, subject_of, utc_of
+from opctld.counting.live_counter import Query, Row, Scales, subject_of, utc_of
 
 
 def estimates(
-    drain: Drain, query: Query, event_names: list[str], lookup: CgroupLookup
+    drain: Drain, query: Query, event_names: list[str], scales: Scales, lookup: CgroupLookup
 ) -> list[Row]:
     """Return the rows that the query selects, from the samples taken up to this moment."""
     drain.drain(is_final=False)
@@ -44,7 +45,7 @@ def estimates(
             row = {
                 **subject_of(os.fsdecode(app), pid, job),
                 "event": name,
-                "value": events,
+                **amount_of(events, scales.get(name)),
                 "exact": False,
                 "source": "sampling",
                 "since": utc_of(first_at),

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,9 +11,11 @@ from opcollect.counting.counter import Reading
 from opcollect.procfs import DELETED
 from opcore import patterns
 from opcore.metrics import metrics_of
+from opcore.model.events import Scale, amount_of
 from opcore.units import SECOND_NS
 
 Row = dict[str, Any]
+Scales = Mapping[str, Scale | None]  # by event
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class LiveCounter:
             self.spans + other.spans,
         )
 
-    def rows(self, subject: Row, *, is_system_wide: bool) -> list[Row]:
+    def rows(self, subject: Row, scales: Scales, *, is_system_wide: bool) -> list[Row]:
         """Return a row for each event. System-wide totals have no count of processes."""
         values = {
             name: reading.value if reading.was_counted else None
@@ -90,7 +92,7 @@ class LiveCounter:
             {
                 **subject,
                 "event": name,
-                "value": values[name],
+                **amount_of(values[name], scales.get(name)),
                 "exact": self.spans == 1 and not reading.is_scaled,
                 "source": "counting",
                 "since": since,

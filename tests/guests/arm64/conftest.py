@@ -37,6 +37,8 @@ def arm64(boot_logged, root, compiler, share):
     kernel = Kernel(CACHE / machine.architecture, machine.architecture)
     with boot_logged(machine, kernel) as guest:
         guest.run(shlex.join(["cp", "-rT", str(share / "site"), f"/{SITE_PACKAGES}"]))
+        # Until some controller is enabled, as systemd sees to, perf events cannot see a cgroup.
+        guest.run("cd /sys/fs/cgroup; echo +pids > cgroup.subtree_control; mkdir system.slice")
         yield guest
 
 
@@ -50,6 +52,13 @@ def steps(compiler, share):
     """A program of known length. It is static, so that no loader adds to its count."""
     flags = *compiler.flags, "-static"
     return str(compile_c(share / "arm64/steps", HERE / "steps.c", *flags, compiler="clang"))
+
+
+@pytest.fixture(scope="session")
+def rival(compiler, share):
+    """A program that runs a command beside events of its own, as other profilers do."""
+    flags = *compiler.flags, "-static"
+    return str(compile_c(share / "arm64/rival", HERE / "rival.c", *flags, compiler="clang"))
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from pathlib import Path
 import opctl
 
 TIMEOUT_SECONDS = 120
+SCHEDULER = "/sys/fs/cgroup/system.slice/slurmstepd.scope"
 
 
 def sample(client, command, copy, **options):
@@ -22,6 +23,39 @@ def sample(client, command, copy, **options):
     client.stop()
     shutil.copytree(client.session_dir, copy, copy_function=shutil.copyfile, ignore=_sockets)
     return status
+
+
+def sample_jobs(client, jobs, copy, is_parallel=False, **options):
+    """Sample commands as batch jobs, and copy the store out. Returns the live totals."""
+    client.start(**options)
+    _run_jobs(jobs, is_parallel)
+    client.stop()
+    shutil.copytree(client.session_dir, copy, copy_function=shutil.copyfile, ignore=_sockets)
+    return client.counters(job=list(jobs))["rows"]
+
+
+def count_jobs(client, jobs, **options):
+    """Count commands as batch jobs. Returns their totals, once their cgroups are gone."""
+    client.start(**options)
+    _run_jobs(jobs, is_parallel=True, is_ready=lambda job: client.counters(job=job)["rows"])
+    return client.counters(job=list(jobs))["rows"]
+
+
+def _run_jobs(jobs, is_parallel, is_ready=lambda _: True):
+    running = []
+    for job, command in jobs.items():
+        Path(f"{SCHEDULER}/job_{job}").mkdir(parents=True)
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while not is_ready(job):
+            assert time.monotonic() < deadline, "the daemon never noticed the job"
+            time.sleep(0.05)
+        script = f'echo $$ > {SCHEDULER}/job_{job}/cgroup.procs; exec "$@"'
+        running.append(subprocess.Popen(["sh", "-c", script, "sh", *command]))
+        if not is_parallel:
+            running[-1].wait()
+    assert not any(program.wait() for program in running)
+    for job in jobs:
+        Path(f"{SCHEDULER}/job_{job}").rmdir()
 
 
 def count(client, command, **options):
@@ -51,7 +85,7 @@ def _sockets(folder, names):
 def main():
     request = json.loads(sys.argv[1])
     with opctl.Client(request.pop("session_dir"), timeout=TIMEOUT_SECONDS) as client:
-        function = {"sample": sample, "count": count}[request.pop("function")]
+        function = globals()[request.pop("function")]
         try:
             print(json.dumps(function(client, **request)))
         finally:

@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from tests.guests.rig.guest import GuestError
+
 pytestmark = pytest.mark.timeout(900)
 
 INSTRUCTIONS = 500_000_000
@@ -89,3 +91,30 @@ def test_stat_gives_the_known_counts_and_ipc(stat):
 
 def test_stat_scales_events_that_share_counters(stat):
     assert_multiplexed(stat(TOO_MANY))
+
+
+def test_group_is_on_its_counters_together(stat):
+    others = [name for name in TOO_MANY if name not in ("cycles:u", "instructions:u")]
+
+    rows = stat([*others[:3], "{cycles,instructions}:u", *others[3:]])
+
+    assert_multiplexed(rows)
+    assert rows["cycles:u"]["running"] == rows["instructions:u"]["running"]
+    assert rows["instructions:u"]["metrics"] == {"ipc": pytest.approx(0.5, rel=0.0001)}
+
+
+def test_group_with_more_events_than_counters_is_refused(stat):
+    with pytest.raises(GuestError, match="r8:u does not fit into the group"):
+        stat([f"{{{','.join(TOO_MANY)}}}"])
+
+
+@pytest.mark.parametrize("options", [{}, {"cgroup": "/system.slice"}], ids=["cpus", "parent"])
+def test_jobs_that_share_a_cpu_have_their_own_totals(in_guest, steps, options):
+    jobs = {"1": [steps, str(INSTRUCTIONS)], "2": [steps, str(2 * INSTRUCTIONS)]}
+
+    rows = in_guest("count_jobs", jobs=jobs, count="{cycles,instructions}", **options)
+
+    for job in (1, 2):
+        own = by_event(row for row in rows if row["job"] == str(job))
+        assert_counts(own, {"cycles": job * CYCLES, "instructions": job * INSTRUCTIONS}, 0.02)
+        assert not own["cycles"]["scaled"]

@@ -1,0 +1,42 @@
+"""Leaves the CPUs that a site has isolated with nohz_full as quiet as sampling allows.
+
+While any event is open in frequency mode, on whichever CPU or task, the kernel runs the tick on
+all of them (account_freq_event_nohz). The clocks are never in that mode.
+"""
+
+import contextlib
+import os
+from dataclasses import replace
+
+from opcollect.events.event import Event, parse_event
+from opcollect.perf import probes
+from opcollect.perf.cpus import nohz_full_cpus
+
+
+def default_event(frequency: int) -> Event:
+    """Return what is sampled if no event is named, with a note of why if that is not cycles."""
+    event = probes.default_event(frequency)
+    if event.attributes.frequency and nohz_full_cpus():
+        note = "cycles at a frequency would turn the tick back on for the nohz_full CPUs"
+        return replace(parse_event("cpu-clock", frequency), note=note)
+    return event
+
+
+def with_note_on_tick(event: Event) -> Event:
+    if not (event.attributes.frequency and nohz_full_cpus()):
+        return event
+    notes = event.note, "without a period, it keeps the tick running on all nohz_full CPUs"
+    return replace(event, note="; ".join(filter(None, notes)))
+
+
+def leave_isolated_cpus() -> None:
+    """Move this process's threads, and all that they start, to the other CPUs that they may use.
+
+    nohz_full alone does not keep the scheduler from placing them there, and a second task on such
+    a CPU brings its tick back.
+    """
+    isolated = nohz_full_cpus()
+    for thread in map(int, os.listdir("/proc/self/task")) if isolated else ():
+        with contextlib.suppress(OSError):
+            if others := os.sched_getaffinity(thread).difference(isolated):
+                os.sched_setaffinity(thread, others)
