@@ -8,9 +8,10 @@ from opanalysis.frames import function_without_line, unknown_line
 from opanalysis.render.columns import align
 from opanalysis.render.header import header
 from opanalysis.reports.rows import Report, Row, name_columns
-from opanalysis.reports.view import has_inclusive, lines_of
+from opanalysis.reports.view import has_inclusive, lines_of, metric_columns
 from opanalysis.symbols.demangle import shorten
 from opanalysis.times import format_local
+from opcore.metrics import format_metric
 from opcore.text import printable, several
 
 __all__ = [
@@ -58,6 +59,10 @@ def render(report: Report, *, full_names: bool = False) -> list[str]:
         for prefix in costs.values()
         for key, form in ((f"{prefix}samples", ","), (f"{prefix}percent", ".2f"))
     ]
+    for event, metric in metric_columns(report):
+        titles.append(metric + "".join(event.partition(":")[1:]))
+        values = (line.get(event, {}).get("metrics", {}).get(metric) for line in grouped)
+        columns.append(["-" if value is None else format_metric(metric, value) for value in values])
     rows = [next(iter(line.values())) for line in grouped]
     for name in names:
         if name == "image":

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from opanalysis.aggregate import Aggregation, SymbolFilter, Values, warnings_on_workers
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import FrameDimension, of_scope
+from opanalysis.reports.ratios import add_ratios
 from opanalysis.reports.rows import Report, Row, RowNames, Total, build_of, warnings_about
 from opanalysis.reports.timeline import describe_gaps, divide
 from opanalysis.reports.view import View
@@ -48,6 +49,8 @@ class FlatReport:
             both[0] += samples
             both[1] += events
         self.rows = self._rows(own, aggregation.inclusive(self._label) if callers else None)
+        shared = [name for name in (*names, "build") if name != "event"]
+        self._warnings += add_ratios(profile, ((tuple(map(r.get, shared)), r) for r in self.rows))
         order = [event["name"] for event in profile.event_totals()]
         columns = *names, "build"
         self.rows.sort(

@@ -6,6 +6,7 @@ from typing import Any
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import user_name
 from opanalysis.load.coverage import Coverage
+from opanalysis.reports.cpu_time import multiplexed_seconds
 from opanalysis.series import Series
 from opanalysis.times import format_utc
 from opcore.model.events import is_clock
@@ -55,7 +56,11 @@ def _row(job: str, listed: list[Series], coverage: Coverage) -> dict[str, Any]:
             if span.on.host in hosts and span.start_ns < end_ns and span.end_ns > start_ns
         ]
         frequency = coverage.events(spans).get(event, {}).get("frequency")
-        cpu_seconds = samples[event] / frequency if frequency else None
+        if frequency:
+            plain = samples[event] / frequency
+            cpu_seconds = (
+                multiplexed_seconds(event, apps.total(), plain, coverage.counters) or plain
+            )
     return {
         "job": job,
         "user": user_name(owner),

@@ -25,6 +25,12 @@ def has_inclusive(report: Report) -> bool:
     return any("inclusive_samples" in row for row in report["rows"][:1])
 
 
+def metric_columns(report: Report) -> list[tuple[str, str]]:
+    """Return the event and the name of each ratio that some row has."""
+    found = ((row["event"], name) for row in report["rows"] for name in row.get("metrics", ()))
+    return list(dict.fromkeys(found))
+
+
 def lines_of(report: Report) -> list[Line]:
     names = ["build", *(name for name in report["by"] if name != "event")]
     lines: dict[tuple[object, ...], Line] = defaultdict(dict)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from typing import NamedTuple
 
 from opanalysis.aggregate import NO_PARENT, CallTree, Detail, Frame, FrameTable
@@ -18,7 +17,6 @@ from opcore.model.events import is_clock
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
 from opcore.model.stacks import Stacks
-from opcore.units import SECOND_NS
 
 # What a profile must tell apart for a summary.
 DIMENSIONS = ("category", "symbol", "job", "user", "host", "app", "rank", "thread", "time")
@@ -63,8 +61,18 @@ def time_event(profile: Dataset) -> str | None:
     return best["name"] if best else None
 
 
-def _seconds(seconds_a_sample: float | None, samples: int, events: int) -> float:
-    return samples * (seconds_a_sample or 0) or events / SECOND_NS
+class Worth(NamedTuple):
+    """How a cost turns into time: by its samples, or else by its events."""
+
+    seconds_a_sample: float = 0
+    events_a_second: float = 0
+
+    def seconds(self, samples: int, events: int) -> float:
+        return (
+            events / self.events_a_second
+            if self.events_a_second
+            else samples * self.seconds_a_sample
+        )
 
 
 def _works_for(frame: Frame, caller: Frame) -> bool:
@@ -89,18 +97,15 @@ class CostMaker:
         self._numbers: dict[Code, int] = {}
         self._distinct: list[Code] = []
 
-    def costs(self, series: Iterable[Series], seconds_a_sample: float | None) -> Costs:
-        """Return the costs of these series. Those of a clock need no `seconds_a_sample`."""
+    def costs(self, series: Iterable[Series], worth: Worth) -> Costs:
         listed = [one for one in series if one.key.event == self.event]
-        timeline = self._costs(by_time(listed), seconds_a_sample)
-        interpreted = self._interpreted(listed, seconds_a_sample)
+        timeline = self._costs(by_time(listed), worth)
+        interpreted = self._interpreted(listed, worth)
         if all(one.key.rank is None and one.key.thread is None for one in listed):
             return Costs(timeline, timeline, interpreted)
-        return Costs(self._costs(by_thread(listed), seconds_a_sample), timeline, interpreted)
+        return Costs(self._costs(by_thread(listed), worth), timeline, interpreted)
 
-    def _interpreted(
-        self, listed: list[Series], seconds_a_sample: float | None
-    ) -> dict[Line, Interpreted]:
+    def _interpreted(self, listed: list[Series], worth: Worth) -> dict[Line, Interpreted]:
         by_image: dict[Image, Histogram] = defaultdict(Histogram)
         for one in listed:
             if not one.image.kind.is_privileged and has_python_frames(one.histogram.stack_tree):
@@ -108,9 +113,9 @@ class CostMaker:
         stacks = Stacks()
         for total in by_image.values():
             stacks.add(total.stacks or Stacks())
-        return self._table.python.interpreted_lines(stacks, partial(_seconds, seconds_a_sample))
+        return self._table.python.interpreted_lines(stacks, worth.seconds)
 
-    def _costs(self, groups: Places, seconds_a_sample: float | None) -> list[Cost]:
+    def _costs(self, groups: Places, worth: Worth) -> list[Cost]:
         found = []
         for place, listed in steps(groups.items(), "Classifying"):
             sums: dict[int, list[int]] = defaultdict(lambda: [0, 0])
@@ -119,7 +124,7 @@ class CostMaker:
                 total[0] += samples
                 total[1] += events
             for number, (samples, events) in sums.items():
-                seconds = _seconds(seconds_a_sample, samples, events)
+                seconds = worth.seconds(samples, events)
                 found.append(Cost(place, self._distinct[number], samples, seconds))
         return found
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from opanalysis.dataset import Dataset
+from opanalysis.reports.cpu_time import multiplexed_seconds
 from opanalysis.series import Series
-from opanalysis.summary.costs import CostMaker, Costs, time_event
+from opanalysis.summary.costs import CostMaker, Costs, Worth, time_event
 from opanalysis.summary.host import Host
 from opanalysis.summary.node import NodeVerdict, judge_host
 from opanalysis.summary.usage import Usage
@@ -73,15 +74,23 @@ class Judge:
         if self._maker is None:
             return Host(name, _NO_COSTS, usage)
         event = self._maker.event
-        seconds_a_sample = None
-        if not is_clock(event):
-            samples = sum(one.histogram.samples for one in series if one.key.event == event)
-            frequency = self._profile.coverage.events().get(event, {}).get("frequency")
-            counted = usage.seconds("cpu_ns") if usage else 0
-            seconds_a_sample = 1 / frequency if frequency else counted / (samples or 1)
-        costs = self._maker.costs(series, seconds_a_sample) if seconds_a_sample != 0 else _NO_COSTS
+        worth = self._worth(event, series, usage.seconds("cpu_ns") if usage else 0)
+        costs = self._maker.costs(series, worth) if any(worth) else _NO_COSTS
         modifiers = event.partition(":")[2]
         return Host(name, costs, usage, sees_kernel="u" not in modifiers or "k" in modifiers)
+
+    def _worth(self, event: str, series: list[Series], counted: float) -> Worth:
+        """Return how this event turns into time. The kernel has `counted` these seconds, if any."""
+        if is_clock(event):
+            return Worth(events_a_second=SECOND_NS)
+        histograms = [one.histogram for one in series if one.key.event == event]
+        cycles, coverage = sum(one.events for one in histograms), self._profile.coverage
+        if not (frequency := coverage.events().get(event, {}).get("frequency")):
+            return Worth(events_a_second=cycles / counted if counted else 0)
+        plain = sum(one.samples for one in histograms) / frequency
+        if seconds := multiplexed_seconds(event, cycles, plain, coverage.counters):
+            return Worth(events_a_second=cycles / min(seconds, counted or seconds))
+        return Worth(seconds_a_sample=1 / frequency)
 
 
 def judge_without_samples(record: JobRecord) -> NodeVerdict:

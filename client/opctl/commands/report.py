@@ -15,7 +15,7 @@ from opanalysis.render import table
 from opanalysis.render.spreadsheet import write_csv
 from opanalysis.reports.flat import FlatReport
 from opanalysis.reports.rows import name_columns
-from opanalysis.reports.view import View, has_inclusive
+from opanalysis.reports.view import View, has_inclusive, metric_columns
 from opanalysis.warning_list import uncollapsed
 from opcore.errors import UsageError
 from opctl.arguments import imbalance, stacks
@@ -86,7 +86,8 @@ def _print_table(profile: Dataset, arguments: argparse.Namespace) -> table.Repor
         columns = [*report["by"], *build, "event", *stacks.COST_COLUMNS]
         columns += stacks.INCLUSIVE_COLUMNS if has_inclusive(report) else ()
         columns += name_columns(report["by"]).values()
-        write_csv(columns, report["rows"], sys.stdout)
+        columns += [metric for _, metric in metric_columns(report)]
+        write_csv(columns, (row | row.get("metrics", {}) for row in report["rows"]), sys.stdout)
     elif is_timeline and report["rows"] and not has_inclusive(report):
         from opanalysis.render import timeline
 
