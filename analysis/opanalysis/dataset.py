@@ -10,6 +10,7 @@ from opanalysis.hosts import in_order
 from opanalysis.load.coverage import Coverage
 from opanalysis.load.job_records import elapsed_seconds
 from opanalysis.load.preaggregation import RetainedFields, fields_for
+from opanalysis.load.reused_ids import Reused
 from opanalysis.series import Series
 from opanalysis.stacks import CALLGRAPH_CURE, has_arcs, has_stacks, referenced_images
 from opanalysis.symbols.function import Function
@@ -46,7 +47,7 @@ class Dataset:
 
     A comparison sets `labels`, by the path of each image. Where the selection picks threads or
     CPUs, `read_all_threads` reads the series that it would have without that. One that
-    `is_native` is shown without Python's frames.
+    `is_native` is shown without Python's frames. `reused` has the jobs that share an ID.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Dataset:
         self.labels: Mapping[str, Labels] = {}
         self.read_all_threads: Callable[[], list[Series]] | None = None
         self.is_native = False
+        self.reused: Reused = {}
         self._events = events
         self._fields = fields
 
@@ -84,10 +86,10 @@ class Dataset:
 
     def elapsed_seconds(self) -> float | None:
         """Return how long it ran, if these samples are all of one recording or one job."""
-        jobs = {series.key.job for series in self.series}
+        jobs = {series.job: series.key.job for series in self.series}
         records = self.coverage.records_of(None)
         if not records and len(jobs) == 1:
-            records = self.coverage.records_of(*jobs)
+            records = self.coverage.records_of(*jobs.values())
         return elapsed_seconds(records)
 
     def check_explicit_files(self, *others: "Dataset") -> None:

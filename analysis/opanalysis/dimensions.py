@@ -2,7 +2,6 @@
 
 import functools
 import operator
-import pwd
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -58,10 +57,12 @@ _Scope = TypeVar("_Scope", SeriesDimension, FrameDimension, StackDimension)
 
 @functools.cache
 def user_name(uid: int | None) -> str:
-    try:
-        return UNKNOWN_USER if uid is None else pwd.getpwuid(uid).pw_name
-    except (KeyError, OverflowError):
-        return str(uid)
+    if uid is None:
+        return UNKNOWN_USER
+    from opcore.accounts import find_account  # Most reports name no user.
+
+    account = find_account(uid, is_patient=False)
+    return account.name if account else str(uid)
 
 
 def _column(
@@ -79,6 +80,10 @@ def _line_of(frame: Frame) -> str:
     return f"{frame.file}:{frame.line}" if frame.file else unknown_line(frame.function)
 
 
+def _step_of(series: Series) -> str | None:
+    return series.step and f"{series.job}.{series.step}"
+
+
 def _category_of(stack: Sequence[Frame]) -> str:
     from opanalysis.categories import category_of  # Other reports need not load the rules.
 
@@ -92,7 +97,7 @@ DIMENSIONS: dict[str, Dimension] = {
     "time": SeriesDimension(lambda series: format_utc(series.start_ns), ("start_ns",)),
     "host": SeriesDimension(lambda series: series.host, ("host",)),
     "user": SeriesDimension(lambda series: user_name(series.owner), ("owner",)),
-    "job": _column("job", str, _JOB_CURE),
+    "job": SeriesDimension(lambda series: series.job, ("job",), str, _JOB_CURE),
     "cgroup": _column("cgroup", str, "mount cgroup2 before sampling"),
     "rank": _column("rank", int, _separately("rank")),
     "pid": _column("pid", int, _separately("process"), "process_start_ns"),
@@ -109,6 +114,7 @@ DIMENSIONS: dict[str, Dimension] = {
     "address": FrameDimension(lambda frame: f"{frame.address:#x}", Detail.ADDRESS),
     "thread_name": _column("thread_name", str, _separately("thread")),
     "category": StackDimension(_category_of, Detail.FUNCTION | Detail.NEXT_FUNCTION),
+    "step": SeriesDimension(_step_of, ("job", "cgroup"), str, "only Slurm's jobs have steps"),
 }
 
 

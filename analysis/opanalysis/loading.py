@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from opanalysis.dataset import Dataset
 from opanalysis.hosts import abbreviate
-from opanalysis.load import interruptions, missing
+from opanalysis.load import interruptions, job_names, missing
 from opanalysis.load.accounting import overlaps
 from opanalysis.load.defaults import alternatives
 from opanalysis.load.duplicates import stores_with_copies
@@ -20,6 +20,7 @@ from opanalysis.load.sources import Source
 from opanalysis.series import Series
 from opanalysis.symbols.symbolizer import Symbolizer
 from opcore.errors import OpctlError, StoreError
+from opcore.store.job_record import JobRecord
 
 _WITHIN_A_PROCESS = {"thread", "cpu"}
 
@@ -38,9 +39,17 @@ def read_dataset(
 
     With `by`, series are summed while they are read, and only those dimensions remain.
     """
+    selection = job_names.with_job_ids(selection, sources, sessions)
     request = Request(sessions, selection, fields_for(by))
     result, notes = _read_first(request, sources, scheduler)
-    coverage = result.coverage
+    for job in map(str, selection.values.get("job", ())):
+        refuse_several_clusters(job, (one.cluster for one in _records(result) if one.job == job))
+    if reused := job_names.choose_among(result.job_records, selection):
+        request = request._replace(selection=(selection := selection._replace(reused=reused)))
+        result = _read(request, result.coverage.sources, scheduler)
+    coverage, records = result.coverage, _records(result)
+    names_of_jobs = job_names.names_of(records)
+    notes += job_names.warnings_of(selection, names_of_jobs)
     recorded = {s.key.event: {"name": s.key.event} for s in result.distinct_keys.values()}
     recorded |= result.unselected.events() | coverage.events()
     is_empty = not result.aggregated.series()
@@ -63,13 +72,11 @@ def read_dataset(
     ):
         why_empty = f"none of those hosts is among the stored ones, {abbreviate(known)}"
         return Dataset([], [], coverage, symbolizer, warnings, why_empty, request.dimensions)
-    records = [*itertools.chain(*coverage.records.values()), *coverage.partial_records]
-    for job in map(str, selection.values.get("job", ())):
-        refuse_several_clusters(job, (one.cluster for one in records if one.job == job))
     # A job that only slept has a record, and others' samples say nothing about it.
     only_slept = is_empty and "job" in selection.values and any(one.job for one in records)
     examples = [] if only_slept else list(result.distinct_keys.values())
     selected = selection.narrow(result.aggregated.series(), examples, recorded)
+    selected = job_names.named(selected, names_of_jobs)
     if selection.is_native:
         selected = list(map(Series.without_script, selected))
     symbolizer.note_kernels(coverage.spans)
@@ -86,11 +93,16 @@ def read_dataset(
         "" if selected else _why_empty(result),
         request.dimensions,
     )
-    dataset.is_native = selection.is_native
+    dataset.is_native, dataset.reused = selection.is_native, reused
     if selection.values.keys() & _WITHIN_A_PROCESS:
         read = functools.partial(_read_all_threads, request, coverage.sources, scheduler)
-        dataset.read_all_threads = functools.cache(read)
+        dataset.read_all_threads = functools.cache(lambda: job_names.named(read(), names_of_jobs))
     return dataset
+
+
+def _records(result: ReadResult) -> list[JobRecord]:
+    coverage = result.coverage
+    return [*itertools.chain(*coverage.records.values()), *coverage.partial_records]
 
 
 def _read_all_threads(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 from opcore.model.keys import Key
+from opcore.schedulers import step_of
 from opcore.store.layout import CURRENT
 
 
@@ -17,6 +18,7 @@ class Series(NamedTuple):
     `names` holds the symbols of JIT code, which belong to one process and not to the image.
     `session` is the folder of its journal below `samples/`: a session, or a part of one.
     `sequence` is the number of the flush that wrote it.
+    `job_name` is what reports call its job, if that is not the ID in `key`.
     """
 
     store: str
@@ -30,6 +32,16 @@ class Series(NamedTuple):
     names: Mapping[int, str] = MappingProxyType({})
     session: str = CURRENT
     sequence: int = 0
+    job_name: str | None = None
+
+    @property
+    def job(self) -> str | None:
+        return self.job_name or self.key.job
+
+    @property
+    def step(self) -> str | None:
+        """The step of its job, such as `0` or `batch`."""
+        return step_of(self.key.cgroup) if self.key.job and self.key.cgroup else None
 
     def without_script(self) -> "Series":
         return self._replace(key=self.key._replace(script=None)) if self.key.script else self

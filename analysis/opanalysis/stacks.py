@@ -80,7 +80,7 @@ def process_of(series: Series) -> Hashable:
         series.host,
         series.owner,
         key.application,
-        key.job,
+        series.job,
         key.rank,
         key.pid,
         key.process_start_ns,

@@ -181,6 +181,9 @@ class Client:
     def _add_verdict(self, job: str, verdict: str) -> None:
         self._call({"command": "verdict", "job": job, "verdict": verdict})
 
+    def _rename_job(self, job: str, name: str | None) -> None:
+        self._call({"command": "rename", "job": job, "name": name})
+
     def reset(self) -> None:
         """Empty the session `current`. Needs no daemon."""
         from opcore.store import layout, owned

@@ -10,6 +10,7 @@ from opanalysis.load.job_archives import archived_jobs, archives_by_job, by_clus
 from opanalysis.load.selection import Selection, words_of
 from opanalysis.load.sources import Source, find_sources
 from opanalysis.loading import read_dataset
+from opanalysis.reports.job_rows import JobRows
 from opanalysis.reports.rows import Row
 from opanalysis.summary.listing import Listing
 from opanalysis.symbols.symbolizer import Symbolizer
@@ -18,9 +19,6 @@ from opcore.errors import OpctlError, StoreError
 from opcore.locations import session_directory
 from opctl.arguments.reading import search_from, selection_from, selectors_given, sources_from
 
-# A job, and its cluster.
-_Key = tuple[str, str | None]
-
 
 class Jobs:
     """The rows, the stores that they are of, and the warnings."""
@@ -28,7 +26,7 @@ class Jobs:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
         self._selection = selection = selection_from(arguments)._replace(any_job=True)
-        self.rows: dict[_Key, Row] = {}
+        self.rows = JobRows()
         self.stores: dict[str, list[str]] = {}
         self.warnings = Warnings()
         self.why_empty = ""
@@ -55,8 +53,8 @@ class Jobs:
         for choice in choices:
             try:
                 found = self._read(choice, self._selection)[0]
-                known = {job for job, _ in self.rows}
-                self.rows |= {key: row for key, row in found.items() if key[0] not in known}
+                known = JobRows(self.rows)
+                self.rows.add(row for row in found if not known.take(row))
             except OpctlError as error:
                 errors.append(error)
         if len(errors) == len(choices):
@@ -67,7 +65,7 @@ class Jobs:
     def _add_archived(self, archived: list[str]) -> None:
         """Add archived jobs one at a time, which bounds the memory and the room for unpacking."""
         cache = None if selectors_given(self._arguments) else JobCache()
-        unfinished: list[_Key] = []
+        unfinished: set[tuple[str, str | None]] = set()
         for job in archived:
             try:
                 rows = self._archived_rows(job, cache)
@@ -76,18 +74,25 @@ class Jobs:
             except OSError as error:
                 self.warnings.append(f"job {job}: cannot read {error.filename}: {error.strerror}")
             else:
-                for row in rows:
-                    key = job, row["cluster"]
-                    stored = self.rows.pop(key, None) or self.rows.pop((job, None), None)
-                    unfinished += [key] if _has_more(stored, row) else []
-                    self.rows[key] = row
+                unfinished |= {(job, row["cluster"]) for row in rows if self._replaces_more(row)}
+                self.rows.add(rows)
         if cache:
             cache.save()
         for job, cluster in unfinished:
             selection = self._of_job(job)._replace(cluster=cluster)
             found = self._read(sources_from(self._arguments, [], selection), selection)[0]
-            for row in found.values():
-                self.rows[job, cluster] = row
+            for row in found:
+                self.rows.take(row)
+            self.rows.add(found)
+
+    def _replaces_more(self, archived: Row) -> bool:
+        """Drop the store's row of this job. Return whether it has more than the archives do."""
+        stored = self.rows.take(archived)
+        return stored is not None and bool(
+            not set(stored["hosts"]) <= set(archived["hosts"])
+            or stored["end"] > archived["end"]
+            or stored["samples"] > archived["samples"]
+        )
 
     def _archived_rows(self, job: str, cache: JobCache | None) -> Rows:
         rows: Rows = []
@@ -99,8 +104,7 @@ class Jobs:
             key = key_of(job, archives)
             own = cache.get(key) if cache else None
             if own is None:
-                found, has_warned = self._read(find_sources(None, archives), self._of_job(job))
-                own = list(found.values())
+                own, has_warned = self._read(find_sources(None, archives), self._of_job(job))
                 if cache and not (has_warned or self._arguments.finished):
                     cache.put(key, own)
             place = {"store": os.path.dirname(archives[0])}
@@ -110,7 +114,7 @@ class Jobs:
     def _of_job(self, job: str) -> Selection:
         return self._selection._replace(values={**self._selection.values, "job": {job}})
 
-    def _read(self, sources: list[Source], selection: Selection) -> tuple[dict[_Key, Row], bool]:
+    def _read(self, sources: list[Source], selection: Selection) -> tuple[Rows, bool]:
         """Return the row of each job, and whether there was a warning."""
         arguments, warnings = self._arguments, Warnings()
         sessions = words_of(arguments.session)
@@ -141,15 +145,4 @@ class Jobs:
         place = {}
         if folders and not all(source.is_archive for source in sources):  # Archives and a store.
             place = {"store": ", ".join(self.stores)}
-        return {(row["job"], row["cluster"]): row | place for row in listing.rows}, bool(warnings)
-
-
-def _has_more(stored: Row | None, archived: Row) -> bool:
-    """Whether a store may hold samples of a job that its archives lack, as while it still runs."""
-    if stored is None:
-        return False
-    return bool(
-        not set(stored["hosts"]) <= set(archived["hosts"])
-        or stored["end"] > archived["end"]
-        or stored["samples"] > archived["samples"]
-    )
+        return [row | place for row in listing.rows], bool(warnings)

@@ -59,11 +59,11 @@ def verdict_relay(client: Client, job: str) -> Iterator[Callable[[str], object]]
 
 
 def node_verdict(archive: str, job: str) -> str | None:
-    """Return the stored form of the verdict on one node's archive, if that has a job record."""
+    """Return the stored form of the verdict on one node's archive, if that has one job record."""
     profile = load(archive=archive, job=job, by=DIMENSIONS)
     judged = Judge(profile).judge(profile.series, profile.coverage.records_of(job))
     nodes = list(judged.nodes.values())
-    return nodes[0].encode() if judged.records and len(nodes) == 1 else None
+    return nodes[0].encode() if len(judged.records) == len(nodes) == 1 else None
 
 
 def write_summary(folder: str, job: str, cluster: str | None) -> None:

@@ -1,76 +1,17 @@
-"""Batch jobs: which one a cgroup belongs to, and where the profiles of finished ones lie."""
+"""Batch jobs: their IDs and names, their cluster, and the settings that concern them."""
 
 import contextlib
-import functools
 import os
-import pwd
 import re
 
-from opcore.errors import OpctlError, UsageError
+from opcore.errors import UsageError
 
-# Each is matched from the root of the hierarchy, where only root can make folders.
-_SCHEDULERS = (
-    # Slurm under cgroup v2, by number or by SLUID, and under v1.
-    r"/system\.slice/(?:[^/]+_)?slurmstepd\.scope/job_(\d+)",
-    r"/system\.slice/(?:[^/]+_)?slurmstepd\.scope/(s[0-9A-Z]{13})",
-    r"/slurm(?:_[^/]+)?/uid_\d+/job_(\d+)",
-    # PBS under v2; PBS and Torque under v1, where the server's name follows.
-    r"/pbs_jobs\.service/jobs/(\d+(?:\.\d+)?)",
-    r"/(?:pbs_jobs|pbspro)\.service/jobid/(\d+(?:\[\d+\])?)\.[^/]+",
-    r"/(?:pbspro|torque)/(\d+(?:\[\d+\])?)\.[^/]+",
-    r"/lsf/[^/]+/job\.(\d+(?:\[\d+\])?)\.[^/]+",
-)
-# systemd hands these to their user, who may then call a cgroup anything.
-_USERS_OWN = re.compile(r"/user@\d+\.service/")
 # An ID becomes the name of a folder.
 _ID = re.compile(r"\w[\w.+\[\]-]{0,63}", re.ASCII)
+_STEP = re.compile(r"(.+)\.(?:\d+(?:\+\d+)?|batch|extern|interactive)", re.ASCII)
 _CLUSTER = re.compile(r"\w[\w-]{0,63}", re.ASCII)
 # The second is where slurmd puts it when it runs "configless".
 _SLURM_CONFIGS = "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"
-
-
-@functools.lru_cache(maxsize=4096)
-def job_of(cgroup: str, patterns: tuple[str, ...] = ()) -> str | None:
-    """Return the ID of the job that a cgroup is in, if any. A site's `patterns` come first."""
-    if delegated := _USERS_OWN.search(cgroup):
-        cgroup = cgroup[: delegated.end() - 1]
-    # The outermost folder decides, since a job's owner may be able to make folders inside it.
-    for slash in re.finditer("/", cgroup[1:] + "/"):
-        for pattern in (*patterns, *_SCHEDULERS):
-            match = re.fullmatch(pattern, cgroup[: slash.end()], re.ASCII)
-            if match and _ID.fullmatch(match[1] or ""):
-                return match[1]
-    return None
-
-
-def may_hold_jobs(cgroup: str, patterns: tuple[str, ...] = ()) -> bool:
-    """Whether a job's cgroup could lie below this one, which is itself in no job."""
-    if _USERS_OWN.search(cgroup + "/") or job_of(cgroup, patterns):
-        return False
-    return cgroup == "/" or any(one.fullmatch(cgroup) for one in _ancestors(patterns))
-
-
-@functools.cache
-def _ancestors(patterns: tuple[str, ...]) -> list[re.Pattern[str]]:
-    """Return expressions for the cgroups above a job's: each pattern, up to each of its slashes."""
-    found = set()
-    for pattern in (*patterns, *_SCHEDULERS):
-        head = ""
-        for part in re.findall(r"/(?:\\.|\[\^?.[^\]]*\]|[^/])*", pattern):
-            if not _is_one_name(part):
-                found.add(f"{head}/.*")
-                break
-            found.add(head := head + part)
-    return [re.compile(expression, re.ASCII) for expression in sorted(found)]
-
-
-def _is_one_name(part: str) -> bool:
-    """Whether a part of a pattern, from one slash to the next, matches just one folder's name."""
-    try:
-        re.compile(part)
-    except re.error:  # A group goes on past the next slash.
-        return False
-    return not re.search(r"(?<!\\)\.[*+{]|\\[SDW]|\[\^(?!/)", part)
 
 
 def local_cluster(setting: str = "auto") -> str | None:
@@ -94,27 +35,38 @@ def check_cluster(name: object) -> str:
     return name.lower()
 
 
+def is_id(text: str) -> bool:
+    return bool(_ID.fullmatch(text))
+
+
+def plain_id(typed: str) -> str:
+    """Return an ID in ASCII. Flux prints its own with a hooked f, and takes either."""
+    return typed.replace("\N{LATIN SMALL LETTER F WITH HOOK}", "f")
+
+
 def check_id(job: object) -> str:
     """Return a job ID as text, or raise UsageError if it is not one."""
-    if isinstance(job, bool) or not isinstance(job, str | int) or not _ID.fullmatch(str(job)):
+    if isinstance(job, bool) or not isinstance(job, str | int) or not is_id(plain_id(str(job))):
         raise UsageError(
             f"{str(job)[:80]!r} is not a job ID", hint="give one as `opctl jobs` shows, like 4711"
         )
-    return str(job)
+    return plain_id(str(job))
 
 
-def check_pattern(pattern: str) -> str:
-    """Return a value of the setting `job_pattern`, or raise UsageError."""
-    hint = r"match the job's cgroup from its first slash, with the ID in brackets: /batch/job-(\d+)"
-    try:
-        groups = re.compile(pattern, re.ASCII).groups
-    except (re.error, ValueError, OverflowError, RecursionError) as error:
-        raise UsageError(f"{pattern!r} is not a regular expression: {error}", hint) from None
-    if not pattern.removeprefix("^").startswith("/"):
-        raise UsageError(f"{pattern!r} does not begin with a slash", hint)
-    if groups != 1:
-        raise UsageError(f"{pattern!r} has {groups} capturing groups, not 1", hint)
-    return pattern
+def job_of_step(name: str) -> str | None:
+    """Return the job, if the name has the form of one of its steps, such as `4711.0`."""
+    match = _STEP.fullmatch(name)
+    return match and match[1]
+
+
+def family_of(name: str) -> str | None:
+    """Return what selects all the tasks of the array, or all the components, that `name` is of."""
+    match = re.fullmatch(r"(\d+)(?:([_+])\d+|\[\d+\])", name, re.ASCII)
+    return match and match[1] + (f"{match[2]}*" if match[2] else "[]")
+
+
+def is_family(name: str) -> bool:
+    return bool(re.fullmatch(r"\d+(?:[_+]\*|\[\])", name, re.ASCII))
 
 
 def check_archive_template(template: object) -> str:
@@ -129,21 +81,3 @@ def check_archive_template(template: object) -> str:
             hint="begin it with ~/, or give a full path with %u for the name or %U for the uid",
         )
     return template
-
-
-def archive_folder(template: str, uid: int, job: str) -> str:
-    """Return the folder for the archives of one user's job, from the setting `job_archives`."""
-
-    def expand(match: re.Match[str]) -> str:
-        if match[0] == "%U":
-            return str(uid)
-        try:
-            account = pwd.getpwuid(uid)
-        except KeyError:
-            raise OpctlError(
-                f"uid {uid} has no account here, so {template} means nothing",
-                hint="put %U, which stands for the uid, in the setting job_archives",
-            ) from None
-        return account.pw_dir if match[0] == "~" else account.pw_name
-
-    return os.path.join(re.sub("^~|%[uU]", expand, template), check_id(job))

@@ -25,6 +25,19 @@ def status_fields(pid: int) -> dict[bytes, list[bytes]]:
     return {name: value.split() for name, _, value in lines}
 
 
+def environment(pid: int) -> bytes | None:
+    """Return the start of a process's environment, or None in the middle of an exec.
+
+    This can hang, while the process waits on a dead mount.
+    """
+    with open(f"/proc/{pid}/environ", "rb") as file:
+        if found := file.read(2 << 20):
+            return found
+    # An exec since the open leaves the file empty too. It sets the start of the code last.
+    fields = stat_fields(pid)
+    return b"" if int(fields[23]) and int(fields[47]) == int(fields[48]) > 0 else None
+
+
 def stat_fields(pid: int | str) -> list[bytes]:
     """Return the fields of /proc/PID/stat after the name, which may itself hold anything."""
     with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:

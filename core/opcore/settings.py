@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from opcore import jobs, units
+from opcore import jobs, schedulers, units
 from opcore.errors import UsageError
 from opcore.text import nearest
 from opcore.units import SECOND_NS
@@ -299,7 +299,7 @@ SETTINGS = {
     "job_pattern": Setting(
         "REGEX",
         "the cgroup of a batch job that is not Slurm's, PBS's or LSF's, with its ID in brackets",
-        lambda value: tuple(map(jobs.check_pattern, _words(value, "none"))),
+        lambda value: tuple(map(schedulers.check_pattern, _words(value, "none"))),
         is_list=True,
     ),
     "cluster": Setting(

@@ -7,7 +7,7 @@ import psutil
 
 import opctl
 from opcollect.perf import cgroups
-from opcore.jobs import job_of
+from opcore.schedulers import job_of
 from opcore.store import owned
 from opctld.flush import writer
 from opctld.resolve import identifier, images, inspections, mapped_files

@@ -52,7 +52,15 @@ class IdleProfiler:
     check_pauses = maintain
 
     def __getattr__(self, name):
-        is_change = name in ("stop", "reset", "save", "remove", "shut_down", "add_verdict")
+        is_change = name in (
+            "stop",
+            "reset",
+            "save",
+            "remove",
+            "shut_down",
+            "add_verdict",
+            "rename_job",
+        )
         return lambda *_, **__: self.changes.append(name) if is_change else None
 
 

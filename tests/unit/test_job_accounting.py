@@ -10,7 +10,8 @@ import pytest
 from opcollect.accounting import process_totals
 from opcollect.accounting.cgroup_totals import read_totals
 from opcollect.accounting.process_totals import Process, ProcessTotals
-from opcore.jobs import local_cluster, may_hold_jobs
+from opcore.jobs import local_cluster
+from opcore.schedulers import may_hold_jobs
 from opcore.store.job_record import JobRecord
 from opctld.flush.job_records import continued
 from opctld.jobs.meter import Measurement, Meter
@@ -89,13 +90,14 @@ def record(start, end, cgroup, cpu_ns, owner=7):
         (record(101, 400, 1, 90), 60, (300, 90)),  # The daemon has restarted.
         (record(101, 400, 1, 40), 10, (300, 80)),  # And /proc has forgotten some processes.
         (record(300, 400, 2, 30), 0, (200, 80)),  # The next step has a cgroup of its own.
-        (record(300, 400, 2, 30, owner=8), 0, (100, 30)),
     ],
 )
 def test_job_that_goes_on_counts_each_second_once(later, initial, expected):
     whole = continued(record(100, 200, 1, 50), Measurement(later, Counter(cpu_ns=initial)))
 
     assert (whole.elapsed_ns, whole.cpu_ns) == expected
+    assert later.continues(whole)
+    assert not later.replace(owner=8).continues(whole)
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,22 @@
 
 import os
 import pwd
+import re
 import shutil
 import subprocess
+import threading
 
 import pytest
 
+from opanalysis.dimensions import user_name
+from opanalysis.load.job_archives import archives_folder
+from opcollect.accounting.job_environment import facts_in
 from opcollect.drain.processes import Wanted
 from opcollect.sampling.moves import parse_format
-from opcore import jobs
+from opcore import accounts, schedulers
+from opcore.accounts import Account
 from opcore.errors import UsageError
+from opcore.jobs import check_id
 from opcore.settings import Settings
 from opctld.resolve import cgroup_resolver
 from opctld.resolve.cgroup_resolver import CgroupResolver
@@ -34,6 +41,12 @@ FREEZER, MEMORY = 6, 4
         ("/pbs_jobs.service/jobid/815.head.example.org", "815"),
         ("/pbs_jobs.service/jobid/815[3].head", "815[3]"),
         ("/pbs_jobs.service/jobs/815.3", "815.3"),
+        ("/pbs_jobs.service/jobs/9025.1/1", "9025"),
+        ("/pbs_jobs.service/jobs/9025.11", "9025.11"),
+        ("/pbspro.slice/pbspro-815.server.slice", "815"),
+        (r"/pbspro.slice/pbspro-815\x5b3\x5d.head\x2d1.example.org.slice/child", "815[3]"),
+        ("/slurm.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0", "sEKNKTV3WPV500"),
+        ("/hpc.slice/hpc-jobs.slice/n1_slurmstepd.scope/job_12", "12"),
         ("/lsf/cluster1/job.99.1234.1700000000", "99"),
         ("/", None),
         (f"{SLURM}/system", None),
@@ -41,6 +54,8 @@ FREEZER, MEMORY = 6, 4
         ("/slurm/uid_1000/job_22x", None),
         # What users can make: anything in their own slice, and perhaps folders in their own job.
         (f"{DELEGATED}/job_7", None),
+        (f"{DELEGATED}/app.slice/imp-shell-0-fPY66riwfnP.service", None),
+        (f"{DELEGATED}/a.slice/slurmstepd.scope/job_7", None),
         (f"{DELEGATED}{SLURM}/job_7", None),
         (f"{DELEGATED}/slurm/uid_0/job_7", None),
         (f"/system.slice/docker-1f.scope{SLURM}/job_7", None),
@@ -48,7 +63,7 @@ FREEZER, MEMORY = 6, 4
     ],
 )
 def test_job_is_read_from_the_cgroup(cgroup, job):
-    assert jobs.job_of(cgroup) == job
+    assert schedulers.job_of(cgroup) == job
 
 
 @pytest.mark.parametrize(
@@ -62,7 +77,7 @@ def test_job_is_read_from_the_cgroup(cgroup, job):
     ],
 )
 def test_even_a_loose_pattern_gives_users_no_say(cgroup, job):
-    assert jobs.job_of(cgroup, (r"/.*/run-(.*)",)) == job
+    assert schedulers.job_of(cgroup, (r"/.*/run-(.*)",)) == job
 
 
 @pytest.mark.parametrize(
@@ -79,13 +94,74 @@ def test_bad_setting_is_refused_with_a_cure(name, value):
     assert caught.value.hint
 
 
+@pytest.mark.parametrize("inner", ["", "/app.slice"])
+def test_flux_jobs_count_under_the_account_that_flux_runs_as(tmp_path, monkeypatch, inner):
+    def unit_of(uid):
+        return f"/user.slice/user-{uid}.slice/user@{uid}.service{inner}"
+
+    monkeypatch.setattr(schedulers, "_FLUX_FOLDER", tmp_path)
+    flux, job = os.getuid(), "/imp-shell-450-fPY66riwfnP.service"
+    site = (re.escape(unit_of(4000)) + r"/run-(\d+)",)
+
+    assert schedulers.may_hold_jobs(unit_of(flux))
+    assert schedulers.job_of(unit_of(flux) + job + "/inner") == "fPY66riwfnP"
+    assert schedulers.job_of(unit_of(flux + 1) + job) is None
+    assert not schedulers.may_hold_jobs(unit_of(4000))
+    assert schedulers.may_hold_jobs(unit_of(4000), site)
+    assert schedulers.job_of(unit_of(4000) + "/run-5", site) == "5"
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "step"),
+    [
+        (f"{SLURM}/job_1/step_0/user/task_0", "0"),
+        (f"{SLURM}/sEKNKTV3WPV500/step_batch/user/task_0/job_2/step_9", "batch"),
+        ("/slurm/uid_7/job_1/step_2+1", "2+1"),
+        (f"{SLURM}/job_1", None),
+    ],
+)
+def test_step_is_read_from_the_cgroup(cgroup, step):
+    assert schedulers.step_of(cgroup) == step
+
+
+@pytest.mark.parametrize(
+    ("job", "variables", "name"),
+    [
+        ("9", "SLURM_JOB_ID=9 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=3", "7_3"),
+        ("9", "SLURM_JOB_ID=8 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=3", None),
+        ("8", "SLURM_JOB_ID=7 SLURM_JOB_ID_PACK_GROUP_0=7 SLURM_JOB_ID_HET_GROUP_1=8", "7+1"),
+        ("9", "SLURM_JOB_ID=9 SLURM_JOB_ID_HET_GROUP_0=7 SLURM_JOB_ID_HET_GROUP_1=8", None),
+        ("815.3", "PBS_JOBID=815[2].head", "815[2]"),
+        ("815", "PBS_JOBID=815.head", None),
+        ("9", "SLURM_JOB_ID=9 SLURM_ARRAY_JOB_ID=../7 SLURM_ARRAY_TASK_ID=3", None),
+    ],
+)
+def test_name_comes_from_the_schedulers_variables(job, variables, name):
+    environment = b"".join(word.encode() + b"\0" for word in variables.split())
+
+    assert facts_in(environment, job).get("name") == name
+
+
 def test_archives_lie_in_a_folder_of_the_users_own():
     me = pwd.getpwuid(os.getuid())
 
-    assert jobs.archive_folder("~/j", me.pw_uid, "7") == f"{me.pw_dir}/j/7"
-    assert jobs.archive_folder("/s/%u-%U", me.pw_uid, "7") == f"/s/{me.pw_name}-{me.pw_uid}/7"
+    assert archives_folder("~/j", me.pw_uid, Account("x", "/x")) == f"{me.pw_dir}/j"
+    assert archives_folder("/s/%u-%U", me.pw_uid) == f"/s/{me.pw_name}-{me.pw_uid}"
     with pytest.raises(UsageError):
-        jobs.archive_folder("/s/%U", me.pw_uid, "../7")
+        check_id("../7")
+
+
+def test_name_service_that_hangs_is_waited_for_once(monkeypatch):
+    monkeypatch.setattr(accounts, "_PATIENCE_SECONDS", 0.1)
+    released = threading.Event()
+    monkeypatch.setattr(pwd, "getpwuid", lambda uid: released.wait() and {}[uid])
+    try:
+        assert archives_folder("~/%u", 70001, Account("x", "/home/x")) == "/home/x/x"
+        monkeypatch.setattr(accounts, "_PATIENCE_SECONDS", 1000)
+        assert user_name(70002) == "70002"
+    finally:
+        released.set()
+    assert accounts.find_account(70002) is None
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,7 @@ def test_protocol(keeps):
 
 def test_json_of_stores(keeps, tmp_path):
     stored = Opctl(FIXTURES / "format-1-full")
-    absent = "line", "inlined", "thread_name"
+    absent = "line", "inlined", "thread_name", "step"
     dimensions = ",".join(name for name in DIMENSIONS if name not in absent)
     lines = []
     for words in (

@@ -7,13 +7,17 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import BinaryIO, NamedTuple
 
 from opanalysis.archives.writing import TAR_SUFFIX
-from opanalysis.load.job_archives import CLUSTER_MARK
+from opanalysis.load.job_archives import CLUSTER_MARK, is_name_link
+from opcore.accounts import Account
 from opcore.atomic import replacing_at
 from opcore.errors import StoreError
+from opcore.proc import Credentials
+from opcore.store.folder import store_errors
+from opcore.store.job_record import JobRecord
 
 REPLACED_SUFFIX = ".replaced"
 _NO_GROUP = 65534
@@ -45,7 +49,9 @@ def _mark(cluster: str | None) -> str:
     return CLUSTER_MARK + cluster if cluster else ""
 
 
-def earlier_archives(uid: int, folder: str, host: str, cluster: str | None) -> list[JobArchive]:
+def earlier_archives(
+    owner: Credentials, folder: str, host: str, cluster: str | None
+) -> list[JobArchive]:
     """Return this host's archives of a job, latest first.
 
     It looks with the user's rights, and only at names and times.
@@ -54,11 +60,10 @@ def earlier_archives(uid: int, folder: str, host: str, cluster: str | None) -> l
     pattern = re.compile(rf"{re.escape(host)}(?:\.([0-9]{{1,10}}))?{ending}")
     found = []
     own_gid, own_groups = os.getegid(), os.getgroups()
-    gid, groups = _groups_of(uid)
     try:
-        os.setgroups(groups)
-        os.setegid(gid)
-        os.seteuid(uid)
+        os.setgroups(owner.groups)
+        os.setegid(owner.gid)
+        os.seteuid(owner.uid)
         with contextlib.suppress(OSError):  # The write that follows reports the error.
             for match in filter(None, map(pattern.fullmatch, os.listdir(folder))):
                 written_ns = os.lstat(f"{folder}/{match[0]}").st_mtime_ns
@@ -70,22 +75,50 @@ def earlier_archives(uid: int, folder: str, host: str, cluster: str | None) -> l
     return sorted(found, key=lambda archive: -archive.written_ns)
 
 
-def drop_privileges(uid: int) -> None:
+def drop_privileges(owner: Credentials) -> None:
     """Become the user for good. Their rights limit what follows, and NFS does not squash them."""
-    gid, groups = _groups_of(uid)
+    uid, gid, groups = owner
     os.setgroups(groups)
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
     os.umask(0o077)
 
 
-def _groups_of(uid: int) -> tuple[int, list[int]]:
-    """Return the user's primary group, and all their groups."""
+def credentials_of(uid: int, records: Iterable[JobRecord]) -> Credentials:
+    """Return those that the user's processes had, as the latest of their records says.
+
+    The name service is only the last resort, since nss_slurm answers nothing in an epilog.
+    """
+    if record := _latest_with("gid", uid, records):
+        return Credentials(uid, record.gid or 0, tuple(record.groups or ()))
     try:
         account = pwd.getpwuid(uid)
     except KeyError:
-        return _NO_GROUP, []
-    return account.pw_gid, os.getgrouplist(account.pw_name, account.pw_gid)
+        return Credentials(uid, _NO_GROUP)
+    return Credentials(uid, account.pw_gid, tuple(os.getgrouplist(account.pw_name, account.pw_gid)))
+
+
+def recorded_account(uid: int, records: Collection[JobRecord]) -> Account:
+    """Return the name and the home that the user's processes were given. Either may be empty."""
+    name, home = (_latest_with(field, uid, records) for field in ("user_name", "home"))
+    values = name and name.user_name, home and home.home
+    return Account(*(os.fsdecode(value or b"") for value in values))
+
+
+def _latest_with(field: str, uid: int, records: Iterable[JobRecord]) -> JobRecord | None:
+    own = (one for one in records if one.owner == uid and getattr(one, field) is not None)
+    return max(own, key=lambda record: record.start_ns, default=None)
+
+
+def link_name(folder: str, name: str) -> None:
+    """Let a job's folder be found under its name too. Raises StoreError."""
+    top, job = os.path.split(folder)
+    link = f"{top}/{name}"
+    # Each of the job's nodes does this, and what the user has put there stays.
+    with store_errors("link", link), contextlib.suppress(FileExistsError, FileNotFoundError):
+        if is_name_link(link) and os.readlink(link) != job:
+            os.unlink(link)
+        os.symlink(job, link)
 
 
 def write_private(source: BinaryIO, folder: str, name: str, replaced: Iterable[str]) -> None:

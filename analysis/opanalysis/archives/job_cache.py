@@ -12,7 +12,7 @@ from opcore.atomic import replacing
 
 Rows = list[dict[str, Any]]
 # It rises when rows gain keys.
-_LAYOUT = 2
+_LAYOUT = 3
 
 
 class JobCache:

@@ -15,6 +15,7 @@ from typing import BinaryIO, NamedTuple, Self
 
 from opanalysis.archives.handover import REPLACED_SUFFIX, is_summary
 from opanalysis.archives.writing import TAR_SUFFIX
+from opanalysis.load.job_archives import is_name_link
 from opcore.digest import sha256_hex
 from opcore.errors import StoreError
 from opcore.store.folder import Folder, store_errors
@@ -97,6 +98,10 @@ def _shrink(
             total -= charges[job]
             for entry in own:
                 index.remove(str(entry))
+    for link in (f"{jobs.path}/{name}" for name in (jobs.names() if removed else ())):
+        with contextlib.suppress(OSError):  # Another node may be doing the same.
+            if is_name_link(link) and os.readlink(link) in removed:
+                os.unlink(link)
     return removed
 
 

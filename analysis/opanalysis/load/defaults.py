@@ -29,7 +29,7 @@ def sources_for(
 
     found = archives_by_job(list(map(str, jobs)), selection.owners)
     found = {job: of_one_cluster(job, paths, selection.cluster) for job, paths in found.items()}
-    if not (paths := [path for listed in found.values() for path in listed]):
+    if not (paths := list(dict.fromkeys(path for listed in found.values() for path in listed))):
         return find_sources(None, None, selection.hosts)
     archives = find_sources(None, paths)
     clusters = by_cluster(paths).keys() - {None}

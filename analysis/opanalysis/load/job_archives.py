@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection
 
 from opanalysis.load.job_records import refuse_several_clusters
 from opcore import jobs
+from opcore.accounts import Account, find_account
 from opcore.config import read_config
 from opcore.errors import OpctlError, StoreError, UsageError
 from opcore.locations import RECORD_DIR, session_directory
@@ -14,6 +16,28 @@ from opcore.settings import Settings
 
 _SUFFIX = ".tar.zst"
 CLUSTER_MARK = "@"
+
+
+def archives_folder(template: str, uid: int, fallback: Account | None = None) -> str:
+    """Return the folder of one user's jobs, from the setting `job_archives`.
+
+    The `fallback` stands in for their account if the name service lacks it, or is slow.
+    """
+
+    def expand(match: re.Match[str]) -> str:
+        if match[0] == "%U":
+            return str(uid)
+        spare = fallback and (fallback.home if match[0] == "~" else fallback.name)
+        if account := find_account(uid, is_patient=not spare):
+            return account.home if match[0] == "~" else account.name
+        if spare:
+            return spare
+        raise OpctlError(
+            f"uid {uid} has no account here, so {template} means nothing",
+            hint="put %U, which stands for the uid, in the setting job_archives",
+        )
+
+    return re.sub("^~|%[uU]", expand, template)
 
 
 def archives_by_job(
@@ -66,14 +90,20 @@ def own_cluster() -> str | None:
 def archived_jobs(owners: Collection[int | None] = (), since_ns: int | None = None) -> list[str]:
     """Return the jobs that have archives, apart from those that had ended by `since_ns`."""
     listed = set()
-    for any_job, uid in _folders(_settings().job_archives, "0", owners):
-        top = os.path.dirname(any_job)
-        for name in _names_in(top):
-            with contextlib.suppress(OSError, UsageError):
-                is_late = since_ns is None or os.stat(f"{top}/{name}").st_mtime_ns >= since_ns
-                if is_late and archives_in(f"{top}/{jobs.check_id(name)}", uid):
+    for top, uid in _tops(_settings().job_archives, owners):
+        for name in filter(jobs.is_id, _names_in(top)):
+            with contextlib.suppress(OSError):
+                folder = f"{top}/{name}"
+                is_late = since_ns is None or os.stat(folder).st_mtime_ns >= since_ns
+                if is_late and not is_name_link(folder) and archives_in(folder, uid):
                     listed.add(name)
     return sorted(listed)
+
+
+def is_name_link(path: str) -> bool:
+    """Whether this is the link by which a job's folder goes under a name such as `4711_3`."""
+    is_name = jobs.family_of(os.path.basename(path)) is not None
+    return is_name and os.path.islink(path) and jobs.is_id(os.readlink(path))
 
 
 def _settings() -> Settings:
@@ -83,13 +113,33 @@ def _settings() -> Settings:
     return Settings()
 
 
-def _folders(template: str, job: str, owners: Collection[int | None]) -> list[tuple[str, int]]:
-    """Return each owner's folder for the job, with their uid."""
-    folders = []
+def _tops(template: str, owners: Collection[int | None]) -> list[tuple[str, int]]:
+    """Return the folder of each owner's jobs, with their uid."""
+    tops = []
     for uid in sorted(uid for uid in owners or [os.geteuid()] if uid is not None):
-        with contextlib.suppress(OpctlError):  # No account, or an ID that no job can have.
-            folders.append((jobs.archive_folder(template, uid, job), uid))
-    return folders
+        with contextlib.suppress(OpctlError):  # No account.
+            tops.append((archives_folder(template, uid), uid))
+    return tops
+
+
+def _folders(template: str, name: str, owners: Collection[int | None]) -> list[tuple[str, int]]:
+    """Return each owner's folders for what this name selects, with their uid."""
+    return [
+        (f"{top}/{folder}", uid)
+        for top, uid in _tops(template, owners)
+        for folder in _folder_names(top, jobs.plain_id(name))
+    ]
+
+
+def _folder_names(top: str, name: str) -> list[str]:
+    if jobs.is_family(name):
+        names = [other for other in _names_in(top) if jobs.family_of(other) == name]
+    elif jobs.is_id(name):
+        names = [name if os.path.lexists(f"{top}/{name}") else jobs.job_of_step(name) or name]
+    else:
+        names = []
+    # So that a job that is asked for by name and by number is read once.
+    return [os.readlink(f"{top}/{one}") if is_name_link(f"{top}/{one}") else one for one in names]
 
 
 def archives_in(folder: str, uid: int) -> list[str]:

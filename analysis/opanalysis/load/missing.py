@@ -34,10 +34,12 @@ def warnings_of(result: ReadResult) -> list[str]:
         what = f"the session {session} of {source}" if session and is_read else source
         warnings.append(f"{what} is left out: {error.message}")
     if result.aggregated.series():
-        absent = result.request.selection.values.get("job", set()) - result.selected_jobs
-        absent -= {one.job for listed in result.coverage.records.values() for one in listed}
+        found = {one.job for listed in result.coverage.records.values() for one in listed}
+        found |= result.selected_jobs
         warnings += [
-            f"job {job} has no samples in what was read" for job in sorted(map(str, absent))
+            f"job {name} has no samples in what was read"
+            for name, ids in sorted(result.request.selection.job_names.items())
+            if found.isdisjoint(ids)
         ]
     missing = result.coverage.missing_hosts
     if missing and result.coverage.hosts:  # Otherwise the profile says why it is empty.

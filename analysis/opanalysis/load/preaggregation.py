@@ -49,7 +49,15 @@ class PreAggregation:
         series = _reduced(series, self._fields)
         when = (series.start_ns, series.duration_ns) if "start_ns" in self._fields else None
         jit_names = frozenset(series.names.items())
-        label = series.host, series.owner, series.image, series.key, when, jit_names
+        label = (
+            series.host,
+            series.owner,
+            series.image,
+            series.key,
+            series.job_name,
+            when,
+            jit_names,
+        )
         known = self._series.setdefault(label, series)
         if known is series:
             return
@@ -88,6 +96,7 @@ def _reduced(series: Series, fields: frozenset[str]) -> Series:
         host=series.host if "host" in fields else None,
         owner=series.owner if "owner" in fields else None,
         key=Key(**{"app": "", **values}),  # type: ignore[arg-type]
+        job_name=series.job_name if "job" in fields else None,
         histogram=histogram,
         names=names,
     )

@@ -10,6 +10,7 @@ from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
 from opcore.errors import StoreError
 from opcore.model.histogram import Histogram
+from opcore.store.job_record import JobRecord
 
 _NO_SAMPLES = Histogram()
 
@@ -61,6 +62,8 @@ class ReadResult:
         self.sampled_hosts: set[str] = set()
         self.selected_hosts: set[str] = set()
         self.selected_jobs: set[str | None] = set()
+        # Of the jobs that were looked for, selected or not.
+        self.job_records: list[JobRecord] = []
         # Each event, host and rank, with its application where only some images are selected.
         self._members: set[tuple[str, str | None, int | None, str | None]] = set()
         self._selected_apps: set[str | None] = {None}
@@ -73,6 +76,7 @@ class ReadResult:
         self.unselected.absorb(other.unselected)
         self.selected_hosts |= other.selected_hosts
         self.selected_jobs |= other.selected_jobs
+        self.job_records += other.job_records
         for kind, example in other.distinct_keys.items():
             self.distinct_keys.setdefault(kind, example)
         self.referenced_paths |= other.referenced_paths

@@ -3,18 +3,18 @@
 import os
 import pwd
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from types import MappingProxyType
 from typing import NamedTuple
 
 from opanalysis.dimensions import UNKNOWN_USER, SeriesDimension, of_scope, require_recorded
 from opanalysis.hosts import Hosts
+from opanalysis.load.reused_ids import Job
 from opanalysis.paths import Paths
 from opanalysis.series import Series
 from opanalysis.stacks import CALLGRAPH_CURE, has_stacks, passing_through
 from opanalysis.times import Time, parse_span_ns
 from opcore import patterns
 from opcore.errors import OpctlError, UsageError
-from opcore.jobs import check_cluster
+from opcore.jobs import check_cluster, job_of_step
 from opcore.model.images import kind_of
 from opcore.text import split_events
 from opcore.units import parse_numbers
@@ -57,6 +57,10 @@ class Selection(NamedTuple):
 
     `values` holds the wanted values of each dimension, and `any_job` asks for any batch job.
     With `is_native`, they are to be shown without Python's frames and scripts.
+
+    Once jobs have been looked up, `values` has their IDs, `job_names` the IDs for each name that
+    was typed, and `steps` the steps, like `4711.0`, to which some of them are narrowed. `reused`
+    has the jobs that share an ID, once those are known.
     """
 
     image: PathTest | None = None
@@ -64,13 +68,16 @@ class Selection(NamedTuple):
     events: Sequence[str] = ()
     owners: Collection[int | None] = ()
     hosts: Hosts = Hosts()
-    values: Mapping[str, set[object]] = MappingProxyType({})
+    values: Mapping[str, set[object]] = {}
     since_ns: int | None = None
     until_ns: int | None = None
     any_job: bool = False
     cluster: str | None = None
     app: PathTest | None = None
     is_native: bool = False
+    job_names: Mapping[str, set[str]] = {}
+    steps: frozenset[str] = frozenset()
+    reused: Mapping[str, list[Job]] = {}
 
     @property
     def is_historical(self) -> bool:
@@ -87,7 +94,7 @@ class Selection(NamedTuple):
     @property
     def picks_within_jobs(self) -> bool:
         """Whether it may leave out a part of a job's time on a host, apart from by time."""
-        return any((self.image, self.app, self.through, self.values.keys() - {"job"}))
+        return any((self.image, self.app, self.through, self.steps, self.values.keys() - {"job"}))
 
     @classmethod
     def of(
@@ -150,6 +157,11 @@ class Selection(NamedTuple):
             tests.append(lambda s: s.host in hosts)
         if self.any_job:
             tests.append(lambda s: s.key.job is not None)
+        if self.steps:
+            narrowed = set(map(job_of_step, self.steps))
+            tests.append(
+                lambda s: s.key.job not in narrowed or f"{s.key.job}.{s.step}" in self.steps
+            )
         tests += [_has_value(name, wanted) for name, wanted in self.values.items()]
         return [s for s in series if all(test(s) for test in tests)] if tests else series
 
@@ -190,6 +202,8 @@ class Selection(NamedTuple):
             return (
                 "no sample was in a job's cgroup; see `opctl report --by cgroup`, and --job-pattern"
             )
+        if self.steps:
+            return "no sample is of that step; `opctl report --job ID --by step` lists them"
         return "none of the stored samples is in the selection"
 
     def matching_events(self, recorded: Iterable[str]) -> list[str]:
@@ -226,6 +240,8 @@ def _base_names(image: Paths) -> set[str]:
 
 
 def _has_value(name: str, wanted: set[object]) -> Callable[[Series], bool]:
+    if name == "job":  # Its ID, whatever it is called.
+        return lambda series: series.key.job in wanted
     value_of = of_scope(SeriesDimension)[name].value
     return lambda series: value_of(series) in wanted
 

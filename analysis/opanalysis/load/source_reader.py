@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
+from opanalysis.load import reused_ids
 from opanalysis.load.accounting import overlaps, sum_counters
 from opanalysis.load.coverage import Coverage
 from opanalysis.load.duplicates import Deduplicated, SessionSlices, without_duplicates
@@ -26,6 +27,7 @@ from opcore.store import layout
 from opcore.store.folder import Folder
 from opcore.store.job_files import has_records
 from opcore.store.job_query import JobAnswer
+from opcore.store.job_record import JobRecord
 from opcore.store.journal import Journal
 
 _Window = tuple[int | None, int | None]
@@ -84,6 +86,8 @@ class _Reader:
         self._source, self._label, self._store = source, label, snapshot.root.path
         self._selection = selection = request.selection
         self._is_history = selection.is_historical and not (request.sessions or source.is_archive)
+        fields = request.dimensions
+        self._shows_jobs = "job" in selection.values or fields is None or "job" in fields
         self._window = selection.since_ns, selection.until_ns
         if source.since_ns is not None:
             self._window = max(source.since_ns, selection.since_ns or 0), selection.until_ns
@@ -153,12 +157,13 @@ class _Reader:
         result.sampled_hosts |= sampling | {one.host for one in session.series if one.host}
         result.coverage.images |= dict.fromkeys(session.images, self._store)
         unique = self._deduplicate(name, journal, session.series)
-        selected = result.add_series(unique.series)
+        selected = result.add_series(self._tell_jobs_apart(unique.series, answer.records))
         # Without samples, a session may still tell that those of the time were lost or filtered.
         is_asked = not selection.picks_samples and (sampling or not selection.is_historical)
         has_share = selected or (is_asked and not session.series)
         records = [one for one in answer.records if one.is_measured and is_selected(one, selection)]
         records = [record for record in records if record.overlaps(*self._window)]
+        records = [record for record in records if reused_ids.is_wanted(record, selection.reused)]
         if not selected and (selection.picks_samples or selection.is_historical):
             records = [record for record in records if record.job is not None]
         if whole := [record for record in records if is_whole(record, selection)]:
@@ -170,15 +175,28 @@ class _Reader:
 
     def _look_up_jobs(self, name: str, folder: Folder) -> tuple[JobAnswer, Whereabouts]:
         """Read the job records if the report can use them, and say which samples need reading."""
-        selection, fields = self._selection, self.result.request.dimensions
+        selection = self._selection
         is_by_job = "job" in selection.values
-        if not (is_by_job or selection.cluster or fields is None or "job" in fields):
+        if not (self._shows_jobs or selection.cluster):
             return JobAnswer([], False, []), Whereabouts()
         answer = read_records(folder, selection, is_saved=name != layout.CURRENT)
         if is_by_job and not answer.records and not self._source.is_optional:
             # Where no sample has a job, reading them tells the user why.
             is_by_job = name != layout.CURRENT or has_records(folder) or folder.descriptor < 0
         return answer, whereabouts(answer) if is_by_job else Whereabouts()
+
+    def _tell_jobs_apart(self, series: list[Series], records: list[JobRecord]) -> list[Series]:
+        """Note which jobs there are. Any source may have another of the same ID."""
+        if not self._shows_jobs:
+            return series
+        selection = self._selection
+        wanted = selection.values.get("job")
+        of_jobs = [one for one in series if one.key.job in wanted] if wanted else series
+        records = [record for record in records if not is_of_other_cluster(record, selection)]
+        # A record that only lists samples spans any jobs that were too brief to be measured.
+        records = [record for record in records if record.is_measured]
+        self.result.job_records += records + reused_ids.unrecorded(of_jobs, records)
+        return reused_ids.labelled(series, selection.reused) if selection.reused else series
 
     def _deduplicate(self, name: str, journal: Journal, series: list[Series]) -> Deduplicated:
         if self.sessions_read is None:

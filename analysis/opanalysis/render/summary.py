@@ -123,6 +123,8 @@ def _categories(summary: Report) -> list[str]:
 
 def _resources(summary: Report) -> Iterator[str]:
     memory, io = summary["memory"], summary["io"]
+    if summary["ipc"] is not None:
+        yield f"IPC:      {summary['ipc']:.2f} instructions per cycle"
     if peak := memory["peak_bytes"]:
         text = f"Memory:   {format_bytes(peak)} at its peak"
         if limit := memory["limit_bytes"]:

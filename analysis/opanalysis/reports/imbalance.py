@@ -289,7 +289,7 @@ def _nothing_to_compare(across: str) -> OpctlError:
 
 
 def jobs_with_ranks(profile: Dataset) -> int:
-    return len({series.key.job for series in profile.series if series.key.rank is not None})
+    return len({series.job for series in profile.series if series.key.rank is not None})
 
 
 def _warn_of_jobs(profile: Dataset) -> None:

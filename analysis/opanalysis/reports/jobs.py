@@ -6,6 +6,7 @@ from typing import Any
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import user_name
 from opanalysis.load.coverage import Coverage
+from opanalysis.load.reused_ids import job_of
 from opanalysis.reports.cpu_time import multiplexed_seconds
 from opanalysis.series import Series
 from opanalysis.times import format_utc
@@ -20,10 +21,18 @@ def list_jobs(profile: Dataset) -> list[dict[str, Any]]:
     """Return a row for each job, oldest first, as `opctl jobs --json` prints them."""
     by_job: dict[str, list[Series]] = defaultdict(list)
     for series in profile.series:
-        if series.key.job is not None:
-            by_job[series.key.job].append(series)
-    rows = [_row(job, listed, profile.coverage) for job, listed in by_job.items()]
+        if series.job is not None:
+            by_job[series.job].append(series)
+    rows = [
+        _row(_name_of(listed[0], profile), listed, profile.coverage) for listed in by_job.values()
+    ]
     return sorted(rows, key=lambda row: (row["start"], len(row["job"]), row["job"]))
+
+
+def _name_of(series: Series, profile: Dataset) -> str:
+    """A row has its start, so needs no label to tell it from other jobs of its ID."""
+    job = job_of(series, profile.reused)
+    return ((job.whole.name or job.whole.job) if job else series.job) or ""
 
 
 def _row(job: str, listed: list[Series], coverage: Coverage) -> dict[str, Any]:
@@ -63,6 +72,7 @@ def _row(job: str, listed: list[Series], coverage: Coverage) -> dict[str, Any]:
             )
     return {
         "job": job,
+        "job_id": listed[0].key.job,
         "user": user_name(owner),
         "uid": owner,
         "start": format_utc(start_ns),

@@ -4,16 +4,21 @@ A finished job's records carry the verdicts that its epilogs left, so a cluster 
 reading a sample. Any other job is judged here, from its samples.
 """
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import user_name
 from opanalysis.load.job_inventory import Inventory, take_inventories
+from opanalysis.load.job_names import names_of, with_job_ids
 from opanalysis.load.job_records import distinct
+from opanalysis.load.reused_ids import job_of, jobs_of
 from opanalysis.load.selection import Selection
 from opanalysis.load.sources import Source
+from opanalysis.reports.job_rows import JobRows
 from opanalysis.reports.jobs import JOB_DIMENSIONS, list_jobs
 from opanalysis.reports.rows import Row
 from opanalysis.series import Series
@@ -38,6 +43,11 @@ NO_VERDICT: Row = dict.fromkeys(
 )
 
 
+class _Job(NamedTuple):
+    name: str
+    records: list[JobRecord]
+
+
 class Listing:
     """The `rows` of the jobs in some sources. `stores` has the sessions that they are from."""
 
@@ -50,12 +60,13 @@ class Listing:
         *,
         only_finished: bool = False,
     ) -> None:
+        selection = with_job_ids(selection, sources, sessions)
         self._selection, self._read, self._only_finished = selection, read, only_finished
         self.rows: list[Row] = []
         self.stores: dict[str, list[str]] = {}
         self.why_empty = ""
         if selection.picks_within_jobs or selection.events:
-            self.rows = [NO_VERDICT | row for row in self._from_samples(sources).values()]
+            self.rows = [NO_VERDICT | row for row in self._from_samples(sources)]
         else:
             inventories = take_inventories(sources, sessions, selection)
             for cluster, group in (groups := _by_cluster(inventories)).items():
@@ -64,11 +75,11 @@ class Listing:
         store = os.path.commonpath(list(self.stores)) if self.stores else None
         self.rows = [row | {"store": store} for row in self.rows]
 
-    def _from_samples(self, sources: list[Source]) -> dict[str, Row]:
+    def _from_samples(self, sources: list[Source]) -> list[Row]:
         profile = self._read(sources, self._selection, JOB_DIMENSIONS)
         self.why_empty = profile.why_empty or ""
         self.stores |= {one["path"]: one["sessions"] for one in profile.coverage.describe_stores()}
-        return {row["job"]: row for row in list_jobs(profile)}
+        return list_jobs(profile)
 
     def _rows_of(self, inventories: list[Inventory]) -> Iterable[Row]:
         records: dict[str, list[JobRecord]] = defaultdict(list)
@@ -81,40 +92,46 @@ class Listing:
         # Archives may repeat a store's samples, which only reading them together allows for.
         reads_all = not records or any(one.source.is_archive for one in inventories)
         unindexed = [one.source for one in inventories if reads_all or not one.is_complete]
-        sampled = self._from_samples(unindexed) if unindexed else {}
+        sampled = JobRows(self._from_samples(unindexed) if unindexed else ())
         for inventory in inventories:
             if inventory.sessions:
                 self.stores.setdefault(inventory.source.name, inventory.sessions)
-        unjudged: dict[tuple[Source, ...], list[str]] = defaultdict(list)
-        for job, listed in records.items():
-            runs = records[job] = distinct(listed) if listed[1:] else listed
-            if self._only_finished and any(record.is_running for record in runs):
-                sampled.pop(job, None)
-            elif nodes := _stored_verdicts(runs, has_files=any(one.files for one in listed)):
-                yield _row(job, runs, nodes, sampled.pop(job, None))
-            else:
-                unjudged[tuple(dict.fromkeys(holders[job]))].append(job)
+        names = names_of(itertools.chain(*records.values()))
+        unjudged: dict[tuple[Source, ...], list[_Job]] = defaultdict(list)
+        for number, of_number in records.items():
+            for listed in jobs_of(of_number):
+                job = _Job(names.get(number, number), distinct(listed) if listed[1:] else listed)
+                has_files = any(record.files for record in listed)
+                if self._only_finished and any(record.is_running for record in job.records):
+                    sampled.take(_identity(job))
+                elif nodes := _stored_verdicts(job.records, has_files=has_files):
+                    yield _row(job, nodes, sampled)
+                else:
+                    unjudged[tuple(dict.fromkeys(holders[number]))].append(job)
         for sources, jobs in unjudged.items():
             for start in range(0, len(jobs), _JOBS_A_READ):
-                batch = jobs[start : start + _JOBS_A_READ]
-                yield from self._judge(list(sources), {job: records[job] for job in batch}, sampled)
-        yield from (NO_VERDICT | row for row in sampled.values())
+                yield from self._judge(list(sources), jobs[start : start + _JOBS_A_READ], sampled)
+        yield from (NO_VERDICT | row for row in sampled)
 
-    def _judge(
-        self, sources: list[Source], records: dict[str, list[JobRecord]], sampled: dict[str, Row]
-    ) -> Iterable[Row]:
+    def _judge(self, sources: list[Source], jobs: list[_Job], sampled: JobRows) -> Iterable[Row]:
+        numbers: set[object] = {job.records[0].job for job in jobs}
         whole_jobs = self._selection._replace(
-            values={"job": set(records)}, since_ns=None, until_ns=None
+            values={"job": numbers}, job_names={}, since_ns=None, until_ns=None, any_job=True
         )
         profile = self._read(sources, whole_jobs, DIMENSIONS)
-        by_job: dict[str | None, list[Series]] = defaultdict(list)
+        by_job: dict[tuple[str | None, int | None], list[Series]] = defaultdict(list)
+
+        def which(one: Series | JobRecord, number: str | None) -> tuple[str | None, int | None]:
+            job = job_of(one, profile.reused)
+            return number, job and job.whole.start_ns
+
         for series in profile.series:
-            by_job[series.key.job].append(series)
+            by_job[which(series, series.key.job)].append(series)
         judge = Judge(profile)
-        for job, listed in records.items():
-            judged = judge.judge(by_job[job], listed)
+        for job in jobs:
+            judged = judge.judge(by_job[which(job.records[0], job.records[0].job)], job.records)
             if judged.records:
-                yield _row(job, judged.records, judged.nodes, sampled.pop(job, None))
+                yield _row(job._replace(records=judged.records), judged.nodes, sampled)
 
 
 def _by_cluster(inventories: list[Inventory]) -> dict[str | None, list[Inventory]]:
@@ -142,10 +159,24 @@ def _stored_verdicts(records: list[JobRecord], *, has_files: bool) -> dict[str, 
     return nodes
 
 
-def _row(
-    job: str, records: list[JobRecord], nodes: dict[str, NodeVerdict], sampled: Row | None
-) -> Row:
-    """Return a job's row. `sampled` is the one that its samples give, if they were read."""
+def _identity(job: _Job) -> Row:
+    records = job.records
+    uid = max((record.owner for record in records), key=lambda uid: (bool(uid), uid is not None))
+    return {
+        "job": next((job.name for record in records if record.name == job.name), records[0].job),
+        "job_id": records[0].job,
+        "cluster": next((record.cluster for record in records if record.cluster), None),
+        "user": user_name(uid),
+        "uid": uid,
+        "start": format_utc(min(record.start_ns for record in records)),
+        "end": format_utc(max(record.end_ns for record in records)),
+    }
+
+
+def _row(job: _Job, nodes: dict[str, NodeVerdict], from_samples: JobRows) -> Row:
+    """Return a job's row. It replaces the one that its samples gave, if they were read."""
+    identity, records = _identity(job), job.records
+    sampled = from_samples.take(identity)
     if sampled and not set(sampled["hosts"]) <= nodes.keys():  # One of its hosts has no record.
         others = [node for host, node in nodes.items() if host not in sampled["hosts"]]
         return (NO_VERDICT | sampled) | {
@@ -155,16 +186,10 @@ def _row(
             and sampled["cpu_seconds"] + sum(node.sampled for node in others),
         }
     verdict = Verdict(nodes, records)
-    uid = max((record.owner for record in records), key=lambda uid: (bool(uid), uid is not None))
     kills = [record.oom_kills for record in records if record.oom_kills is not None]
     app, app_percent = verdict.top_app()
     return {
-        "job": job,
-        "cluster": next((record.cluster for record in records if record.cluster), None),
-        "user": user_name(uid),
-        "uid": uid,
-        "start": format_utc(min(record.start_ns for record in records)),
-        "end": format_utc(max(record.end_ns for record in records)),
+        **identity,
         "cpu_seconds": sum(node.sampled for node in nodes.values()),
         "samples": verdict.samples,
         "hosts": sorted(nodes),

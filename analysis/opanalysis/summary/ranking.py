@@ -20,7 +20,7 @@ GROUPINGS = ("user", "app", "finding")
 
 def ordered(rows: Iterable[Row], order: str) -> list[Row]:
     def by_start(row: Row) -> tuple[str, int, str]:
-        job = row.get("job", "")
+        job = row.get("job_id", "")
         return row["start"], len(job), job
 
     key, listed = ORDERS[order], sorted(rows, key=by_start)

@@ -1,13 +1,15 @@
 """The summary of one job or recording, as `opctl summary --json` prints it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import user_name
 from opanalysis.hosts import in_order
+from opanalysis.load.job_names import label_of, names_of
 from opanalysis.load.job_records import outcome
 from opanalysis.reports.rows import Report, warnings_about
 from opanalysis.series import Series
@@ -21,15 +23,23 @@ from opanalysis.summary.sums import sum_by_label
 from opanalysis.summary.verdict import Verdict
 from opanalysis.times import format_utc
 from opcore.errors import OpctlError, UsageError
+from opcore.metrics import metrics_of
 from opcore.store.job_record import JobRecord
 
 _TOP_FUNCTIONS = 5
 
 
+class _Subject(NamedTuple):
+    name: str | None
+    job_id: str | None
+    series: list[Series]
+    records: list[JobRecord]
+
+
 def summarise(profile: Dataset, place: Sequence[str] = ()) -> Report:
     """`place` has the options by which the commands in the advice find the same samples."""
     profile.require_loaded(DIMENSIONS)
-    job, series, records = _subject(profile)
+    job, job_id, series, records = _subject(profile)
     judge = Judge(profile)
     if series and not judge.event and not records:
         raise OpctlError(
@@ -46,6 +56,7 @@ def summarise(profile: Dataset, place: Sequence[str] = ()) -> Report:
     functions = _top_functions(judged, verdict)
     return {
         "job": job,
+        "job_id": job_id,
         **verdict.figures(),
         "findings": [finding.describe(selection) for finding in findings],
         **_identity(series, judged, judged.records or records),
@@ -53,6 +64,7 @@ def summarise(profile: Dataset, place: Sequence[str] = ()) -> Report:
         "samples": verdict.samples,
         "has_enough_samples": verdict.is_well_sampled,
         **_totals(judged),
+        "ipc": _ipc(series, judged.records),
         "functions": functions,
         "notes": list(dict.fromkeys(_notes(profile, judged, verdict))),
         "warnings": warnings_about(profile, (function["image"] for function in functions)),
@@ -63,26 +75,30 @@ def _is_recording(records: list[JobRecord]) -> bool:
     return any(record.job is None for record in records)
 
 
-def _subject(profile: Dataset) -> tuple[str | None, list[Series], list[JobRecord]]:
+def _subject(profile: Dataset) -> _Subject:
     """Return the one job or recording that is selected, with its samples and records."""
     coverage = profile.coverage
-    recorded = chain(*coverage.records.values(), coverage.partial_records)
-    jobs = {one.key.job for one in profile.series} | {one.job for one in recorded}
-    named = sorted(filter(None, jobs), key=lambda job: (len(job), job))
-    if not jobs:
+    recorded = [*chain(*coverage.records.values()), *coverage.partial_records]
+    names = names_of(recorded)
+    ids = {one.job: one.key.job for one in profile.series}
+    ids |= {label_of(one, profile.reused, names): one.job for one in recorded}
+    named = sorted(filter(None, ids), key=lambda job: (len(job), job))
+    if not ids:
         raise OpctlError(
             f"there is nothing to summarise: {profile.why_empty}",
             hint="`opctl jobs` lists the jobs, and `opctl record -- COMMAND` makes a recording",
         )
+    job = ids[named[-1]] if named else None
+    shown = job and names.get(job, job)
     if recordings := coverage.records_of(None):
-        return None if named[1:] else next(iter(named), None), profile.series, recordings
+        return _Subject(*((None, None) if named[1:] else (shown, job)), profile.series, recordings)
     if named[1:]:
         raise UsageError(
             f"these samples are of {len(named):,} jobs, and a summary is of one",
-            hint=f"choose it, as with --job {named[-1]}; `opctl jobs` lists them",
+            hint=f"choose it, as with --job {shown}; `opctl jobs` lists them",
         )
-    job = next(iter(named), None)
-    return job, [one for one in profile.series if one.key.job == job], coverage.records_of(job)
+    series = [one for one in profile.series if one.key.job == job]
+    return _Subject(shown, job, series, coverage.records_of(job))
 
 
 def _identity(series: list[Series], judged: Judged, records: list[JobRecord]) -> dict[str, Any]:
@@ -122,6 +138,20 @@ def _totals(judged: Judged) -> dict[str, Any]:
         },
         "io": {n: total(n) for n in ("read_calls", "read_bytes", "write_calls", "write_bytes")},
     }
+
+
+def _ipc(series: list[Series], records: list[JobRecord]) -> float | None:
+    """Return the instructions per cycle: of all hosts' counts, or else of enough samples."""
+    busy = [record for record in records if record.cycles or record.files != []]
+    if busy and all(record.cycles and record.instructions for record in busy):
+        return sum(one.instructions or 0 for one in busy) / sum(one.cycles or 0 for one in busy)
+    samples: Counter[str] = Counter()
+    events: Counter[str] = Counter()
+    for one in series:
+        samples[one.key.event] += one.histogram.samples
+        events[one.key.event] += one.histogram.events
+    ratios = metrics_of({event: events[event] for event in events if samples[event] >= MIN_SAMPLES})
+    return next((metrics["ipc"] for metrics in ratios.values() if "ipc" in metrics), None)
 
 
 def _top_functions(judged: Judged, verdict: Verdict) -> list[dict[str, Any]]:

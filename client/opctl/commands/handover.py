@@ -6,20 +6,28 @@ The user's oldest jobs are removed when their archives outgrow the setting max_j
 """
 
 import argparse
+import contextlib
 import itertools
 import os
 import tempfile
+import time
 from typing import BinaryIO
 
 from opanalysis.archives import retention
 from opanalysis.archives.handover import (
     archive_name,
+    credentials_of,
     drop_privileges,
     earlier_archives,
+    link_name,
+    recorded_account,
     write_private,
 )
 from opanalysis.archives.writing import write_archive
-from opanalysis.load.selection import parse_owner
+from opanalysis.load.job_archives import archives_folder
+from opanalysis.load.job_inventory import take_inventories
+from opanalysis.load.selection import Selection, parse_owner
+from opanalysis.load.sources import find_sources
 from opanalysis.profile import Profile, load
 from opanalysis.times import parse_span_ns
 from opcore import jobs
@@ -35,12 +43,16 @@ from opcore.errors import (
 from opcore.settings import Settings
 from opcore.store import access
 from opcore.store.bounds import Bounds
+from opcore.store.job_record import ACCOUNT, JobRecord
 from opcore.store.user_view import job_record_of, journal_of
 from opcore.units import SECOND_NS
+from opctl import slurm
 from opctl.arguments.control import add_control, client_for
 from opctl.client import Client
 from opctl.job_summary import import_ahead, node_verdict, verdict_relay, write_summary
 from opctl.output import confirm, warn
+
+_RECENT_NS = 30 * 86400 * SECOND_NS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +78,6 @@ def run(arguments: argparse.Namespace) -> None:
     since_ns, _ = parse_span_ns(arguments.since, None, None)
     with client_for(arguments) as client:
         settings = _dump(client)
-    folder = jobs.archive_folder(settings.job_archives, uid, job)
     cluster = jobs.local_cluster(jobs.check_cluster(arguments.cluster or settings.cluster))
     since = None if since_ns is None else since_ns // SECOND_NS
     profile = _load_job(client.session_dir, job, uid, since)
@@ -77,17 +88,27 @@ def run(arguments: argparse.Namespace) -> None:
     if not (profile.series or profile.coverage.records):
         confirm(f"Job {job} has no samples here.")
         return
+    records = [*itertools.chain(*profile.coverage.records.values())]
+    job = next((record.job for record in records if record.job), job)  # It may have been a name.
+    job_name = _confirmed_name(client, job, records)
+    if not recorded_account(uid, records).home:
+        records += _recent_records(client.session_dir, uid)
+    owner = credentials_of(uid, records)
+    folder = f"{archives_folder(settings.job_archives, uid, recorded_account(uid, records))}/{job}"
     # Readers add archives up, so no two may have the same samples. They would after an epilog
     # that is repeated, or if a requeued job comes back within one time slice.
-    host, replaced = os.uname().nodename, []
-    for earlier in earlier_archives(uid, folder, host, cluster):
-        if earlier.written_ns > _start_ns(profile):
-            replaced.append(earlier.name)
-            if since is not None and (earlier.since or 0) < since:
-                since = earlier.since
-                profile = _load_job(client.session_dir, job, uid, since)
-    _restrict_to_owner(profile, uid, cluster)
-    name = archive_name(host, since, cluster)
+    host, replaced, kept = os.uname().nodename, [], []
+    for earlier in earlier_archives(owner, folder, host, cluster):
+        if earlier.written_ns <= _start_ns(profile):
+            kept.append(earlier.name)
+            continue
+        replaced.append(earlier.name)
+        if since is not None and (earlier.since or 0) < since:
+            since = earlier.since
+            profile = _load_job(client.session_dir, job, uid, since)
+    if (name := archive_name(host, since, cluster)) in kept:  # An earlier job had this ID.
+        name = archive_name(host, _start_ns(profile) // SECOND_NS, cluster)
+    _restrict_to_owner(profile, uid, cluster, job_name)
     with tempfile.TemporaryDirectory(prefix="opctl-") as scratch:
         # With no binaries, root opens no path that the job chose.
         write_archive(profile, f"{scratch}/{name}", with_binaries=False)
@@ -96,13 +117,15 @@ def run(arguments: argparse.Namespace) -> None:
         with access.open_for_reading(client.session_dir) as root:
             bounds = (Bounds.load(root) or Bounds()).under(settings)
         import_ahead()
-        drop_privileges(uid)
+        drop_privileges(owner)
         if bounds.max_job_archives:
             _make_room(archive, folder, name, bounds.max_job_archives)
         write_private(archive, folder, name, replaced)
         for warning in profile.warnings:
             warn(warning)
         try:
+            if job_name:
+                link_name(folder, job_name)
             send_verdict(node_verdict(f"{folder}/{name}", job) or "")
             write_summary(folder, job, cluster)
         except (OpctlError, ImportError, OSError) as error:
@@ -110,13 +133,30 @@ def run(arguments: argparse.Namespace) -> None:
     confirm(f"Wrote {profile.total:,} samples to {folder}/{name}.")
 
 
-def _restrict_to_owner(profile: Profile, uid: int, cluster: str | None) -> None:
-    """Take out of the journals and records all that tells of other users."""
+def _confirmed_name(client: Client, job: str, records: list[JobRecord]) -> str | None:
+    """Return the job's name, such as `4711_3`, and correct the store if its claim was false."""
+    claim = next((record.name for record in records if record.name), None)
+    if (name := claim and slurm.confirmed_name(job, claim)) != claim:
+        with contextlib.suppress(OpctlError):
+            client._rename_job(job, name)
+    return name
+
+
+def _recent_records(session_dir: str, uid: int) -> list[JobRecord]:
+    """Return the records of the user's other jobs, for one that was run with no environment."""
+    selection = Selection(owners=[uid], since_ns=time.time_ns() - _RECENT_NS)
+    inventories = take_inventories(find_sources(session_dir, None), [], selection)
+    return [record for inventory in inventories for record in inventory.records]
+
+
+def _restrict_to_owner(profile: Profile, uid: int, cluster: str | None, name: str | None) -> None:
+    """Take out all that tells of other users, and of the account, since archives are passed on."""
     journals, records = profile.coverage.journals, profile.coverage.records
     journals.update({source: journal_of(journal, uid) for source, journal in journals.items()})
+    blank = dict.fromkeys(ACCOUNT)
     for source, listed in records.items():
         views = filter(None, (job_record_of(record, uid) for record in listed))
-        records[source] = [view.replace(cluster=cluster) for view in views]
+        records[source] = [view.replace(cluster=cluster, name=name, **blank) for view in views]
 
 
 def _make_room(archive: BinaryIO, folder: str, name: str, max_bytes: int) -> None:

@@ -22,7 +22,7 @@ from opctl.output import print_json, warn
 
 _FIGURES = ("cpu_seconds", "elapsed_seconds", "used_percent", "useful_percent", "wasted_seconds")
 _JOB_COLUMNS = ("job", "cluster", "user", "uid", "start", "end", "hosts", "cpus", *_FIGURES)
-_MORE_JOB_COLUMNS = ("finding", "oom_kills", "samples", "app", "app_percent", "store")
+_MORE_JOB_COLUMNS = ("finding", "oom_kills", "samples", "app", "app_percent", "store", "job_id")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.prometheus and (by or arguments.limit):
         raise UsageError("--prometheus prints the totals of all jobs", "leave out --by and --limit")
     jobs = Jobs(arguments)
-    rows = ranking.grouped(jobs.rows.values(), by) if by else list(jobs.rows.values())
+    rows = ranking.grouped(jobs.rows, by) if by else list(jobs.rows)
     rows = ranking.ordered(rows, arguments.sort or ("wasted" if by else "start"))[: arguments.limit]
     stores = [{"path": path, "sessions": sessions} for path, sessions in jobs.stores.items()]
     if arguments.prometheus:

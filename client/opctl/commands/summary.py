@@ -29,6 +29,9 @@ def run(arguments: argparse.Namespace) -> None:
         for value in getattr(arguments, name) or ()
         for word in (f"--{name.replace('_', '-')}", value)
     ]
+    # These choose among the jobs that have had one number.
+    for name in ("since", "until") if arguments.job else ():
+        place += (f"--{name}", value) if (value := getattr(arguments, name)) else ()
     summary = summarise(profile_from(arguments, DIMENSIONS), place)
     if arguments.json:
         print_json(summary)

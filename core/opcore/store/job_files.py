@@ -49,18 +49,27 @@ class JobReader:
         self._session = session
         self.problems: list[str] = []
 
-    def find(self, job: str | None) -> list[JobRecord]:
-        """Return that job's records, one for each cluster and host."""
+    def find(self, name: str | None) -> list[JobRecord]:
+        """Return the records, of each cluster and host, of the jobs with this ID or other name."""
         if not self._session.has(layout.JOBS):
             return []
         with self._session.folder(layout.JOBS) as jobs:
             try:
                 with _open_index(jobs) as (index, _):
-                    slots = index.slots_of(_job_hash(job))
+                    return self._find(jobs, index, name)
             except DamagedIndex:
-                slots = self._derive_index(jobs).slots_of(_job_hash(job))
-            records = (_record_at(jobs, slot, self.problems) for slot in slots)
-            return _in_order(record for record in records if record and record.job == job)
+                return self._find(jobs, self._derive_index(jobs), name)
+
+    def _find(self, jobs: Folder, index: JobIndex, name: str | None) -> list[JobRecord]:
+        found = []
+        for slot in index.slots_of(_job_hash(name)):
+            record = _record_at(jobs, slot, self.problems)
+            if record and record.job != name:  # A later revision may have lost that name.
+                own = _slot_of(record, slot.revision, slot.day, slot.position)
+                record = self._latest(jobs, index, own, record)
+            if record and name in (record.job, *record.other_names):
+                found.append(record)
+        return _in_order(found)
 
     def between(
         self,
@@ -129,7 +138,7 @@ class JobReader:
 
 
 def append(session: Folder, records: Iterable[JobRecord]) -> int:
-    """Store and sync records, each superseding any of its job and host. Raises StoreError.
+    """Store and sync records, each superseding any of its identity. Raises StoreError.
 
     After a failure or a crash, append them again. Superseded records stay until their day goes.
     Returns the disk space that they took.
@@ -143,7 +152,7 @@ def append(session: Folder, records: Iterable[JobRecord]) -> int:
             grown = _append(jobs, latest)
         except DamagedIndex:
             slots = _latest_slots(jobs)
-            _replace_index(jobs, slots, len(slots) + len(latest))
+            _replace_index(jobs, slots, len(slots) + _slot_count(latest))
             grown = _append(jobs, latest)
         grown += disk_growth(index_size, jobs.size_of(_INDEX))
     return grown + disk_growth(folder_size, session.size_of(layout.JOBS))
@@ -152,11 +161,12 @@ def append(session: Folder, records: Iterable[JobRecord]) -> int:
 def encode_files(records: Iterable[JobRecord]) -> dict[str, bytes]:
     """Return the files of a new session that has these records, by their paths within it."""
     files: dict[str, bytearray] = defaultdict(lambda: bytearray(blocks.preamble(MAGIC)))
-    slots = {}
-    for identity, record in _last_of_each(records).items():
+    slots: dict[int, Slot] = {}
+    for record in _last_of_each(records).values():
         for day in _days_of(record):
             data = files[f"{layout.JOBS}/{day}/{_file_name(record.owner)}"]
-            slots[identity] = _slot_of(record, 1, day, len(data))
+            own = _slot_of(record, 1, day, len(data))
+            slots |= {slot.identity: slot for slot in (own, *_slots_of_other_names(record, own))}
             data += _encode(record, 1)
     if slots:
         files[f"{layout.JOBS}/{_INDEX}"] = bytearray(job_index.encode(slots.values(), len(slots)))
@@ -198,9 +208,9 @@ def remove_days(session: Folder, before_ns: int) -> None:
 
 def _append(jobs: Folder, records: dict[int, JobRecord]) -> int:
     with _open_index(jobs) as (index, _):
-        if not index.has_room_for(len(records)):
+        if not index.has_room_for(_slot_count(records)):
             days = set(_days_in(jobs))
-            count = sum(slot.day in days for slot in index.all_slots()) + len(records)
+            count = sum(slot.day in days for slot in index.all_slots()) + _slot_count(records)
             _replace_index(jobs, (slot for slot in index.all_slots() if slot.day in days), count)
     with _open_index(jobs, os.O_RDWR) as (index, descriptor):
         by_file: dict[tuple[int, int | None], list[tuple[JobRecord, int]]] = defaultdict(list)
@@ -245,7 +255,8 @@ def _append_to_day(
             file.truncate(end)
             position = end or file.write(blocks.preamble(MAGIC))
             for (record, revision), data in zip(records, encoded, strict=True):
-                slots.append(_slot_of(record, revision, day, position))
+                slots.append(own := _slot_of(record, revision, day, position))
+                slots += _slots_of_other_names(record, own)
                 position += file.write(data)
             file.flush()
             os.fdatasync(descriptor)
@@ -277,9 +288,10 @@ def _replace_index(jobs: Folder, slots: Iterable[Slot], count: int) -> None:
 def _latest_slots(jobs: Folder) -> Collection[Slot]:
     """Return what the index should hold, by reading every record."""
     latest: dict[int, Slot] = {}
-    for slot, _ in _scan(jobs, _days_in(jobs), (), []):
-        if slot.identity not in latest or _is_later(slot, latest[slot.identity]):
-            latest[slot.identity] = slot
+    for own, record in _scan(jobs, _days_in(jobs), (), []):
+        for slot in (own, *_slots_of_other_names(record, own)):
+            if slot.identity not in latest or _is_later(slot, latest[slot.identity]):
+                latest[slot.identity] = slot
     return latest.values()
 
 
@@ -336,7 +348,7 @@ def _record_at(jobs: Folder, slot: Slot, problems: list[str]) -> JobRecord | Non
         header = next(reader.headers(slot.position), None)
         if header and (header.position, _revision_of(header)) == (slot.position, slot.revision):
             record = _decode(reader, header, slot.owner)
-            if record and _identity(record) == slot.identity:
+            if record and slot.identity in _identities(record):
                 return record
         problems.append(f"{reader.name}: the job record at byte {slot.position} is damaged")
     return None
@@ -388,8 +400,25 @@ def _job_hash(job: str | None) -> int:
     return int(sha256_hex([msgpack.packb(job)])[:8], 16)
 
 
-def _identity(record: JobRecord) -> int:
-    return int(sha256_hex([msgpack.packb([record.job, record.cluster, record.host])])[:16], 16)
+def _slots_of_other_names(record: JobRecord, own: Slot) -> list[Slot]:
+    return [
+        own._replace(job_hash=_job_hash(name), identity=_identity(record, name))
+        for name in record.other_names
+    ]
+
+
+def _slot_count(records: dict[int, JobRecord]) -> int:
+    return sum(1 + len(record.other_names) for record in records.values())
+
+
+def _identities(record: JobRecord) -> Iterator[int]:
+    yield _identity(record)
+    yield from (_identity(record, name) for name in record.other_names)
+
+
+def _identity(record: JobRecord, other_name: str | None = None) -> int:
+    parts = [record.job, record.cluster, record.host, *filter(None, (record.serial, other_name))]
+    return int(sha256_hex([msgpack.packb(parts)])[:16], 16)
 
 
 def _days_of(record: JobRecord) -> range:

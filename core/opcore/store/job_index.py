@@ -23,7 +23,7 @@ class DamagedIndex(Exception):
 
 
 class Slot(NamedTuple):
-    """The place of one record. `identity` is a hash of its job, cluster and host."""
+    """The place of one record. `identity` is a hash of its job, cluster, host and serial."""
 
     job_hash: int
     identity: int

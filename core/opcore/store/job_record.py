@@ -2,7 +2,9 @@
 
 import re
 
+from opcore.jobs import is_id
 from opcore.store.typed_map import TypedMap
+from opcore.units import SECOND_NS
 
 _SAMPLE_FILE = re.compile(r"([0-9]+|unknown)/[\w+][\w.+-]*\.samples", re.ASCII)
 
@@ -11,7 +13,13 @@ COUNTERS = (
     *("cpu_ns", "cpu_wait_ns", "thread_cpu_ns", "busiest_thread_ns", "page_faults", "oom_kills"),
     *("multithreaded_ns", "seen_asleep_ns"),
     *("read_calls", "read_bytes", "write_calls", "write_bytes"),
+    *("cycles", "instructions"),
 )
+# What an epilog needs to write into the owner's folder, where no name service tells of them.
+ACCOUNT = "gid", "groups", "home", "user_name"
+# Where the scheduler does not say, a job is taken to be over once it has been away for this long.
+MAX_ABSENCE_NS = 86400 * SECOND_NS
+_MAX_ALIASES = 16
 
 
 class JobRecord(TypedMap):
@@ -24,7 +32,16 @@ class JobRecord(TypedMap):
     job: str | None = None
     cluster: str | None = None
     host: str
+    serial: int | None = None
+    name: str | None = None
+    aliases: list[str] | None = None
+    run_start_ns: int | None = None
+    restarts: int | None = None
     owner: int | None = None
+    gid: int | None = None
+    groups: list[int] | None = None
+    home: bytes | None = None
+    user_name: bytes | None = None
     start_ns: int
     end_ns: int
     gap_ns: int | None = None
@@ -48,6 +65,8 @@ class JobRecord(TypedMap):
     read_bytes: int | None = None
     write_calls: int | None = None
     write_bytes: int | None = None
+    cycles: int | None = None
+    instructions: int | None = None
     command: list[bytes] | None = None
     exit_status: int | None = None
     files: list[str] | None = None
@@ -60,16 +79,41 @@ class JobRecord(TypedMap):
 
     def is_well_formed(self) -> bool:
         return (
-            not self.unknown.keys() & {"job", "cluster", "owner"}
+            not self.unknown.keys() & {"job", "cluster", "owner", "serial"}
+            and len(self.aliases or ()) <= _MAX_ALIASES
+            and all(isinstance(name, str) and is_id(name) for name in self.other_names)
             and 0 <= (self.owner or 0) < 2**32 - 1
             and all(0 <= time_ns < 2**63 for time_ns in (self.start_ns, self.end_ns))
             and all(_are_counts(numbers or []) for numbers in (self.cpus, self.cgroup_ids))
+            and _are_counts(self.groups or [])
             and all(_are_counts(row) and len(row) == 3 for row in self.concurrency or ())
             and all(isinstance(word, bytes) for word in self.command or ())
             and all(
                 isinstance(name, str) and _SAMPLE_FILE.fullmatch(name) for name in self.files or ()
             )
         )
+
+    @property
+    def other_names(self) -> list[str]:
+        """What the job can be asked for by, beside its ID."""
+        return [*filter(None, [self.name]), *(self.aliases or ())]
+
+    def with_aliases_of(self, earlier: "JobRecord") -> "JobRecord":
+        aliases = dict.fromkeys([*(earlier.aliases or ()), *(self.aliases or ())])
+        return self.replace(aliases=list(aliases)[-_MAX_ALIASES:] or None)
+
+    def continues(self, earlier: "JobRecord") -> bool:
+        """Whether this is a later part of the same job, and not a new job that was given its ID.
+
+        A job comes back after a requeue, and to a node where only its steps have cgroups.
+        """
+        if self.owner and earlier.owner and self.owner != earlier.owner:
+            return False
+        if self.restarts:
+            return True
+        if self.restarts == 0 and self.run_start_ns and earlier.run_start_ns:
+            return self.run_start_ns == earlier.run_start_ns
+        return self.start_ns - earlier.end_ns < MAX_ABSENCE_NS
 
     @property
     def is_measured(self) -> bool:

@@ -6,8 +6,9 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from opcollect.accounting import sluids
 from opcollect.perf import cgroups, syscalls
-from opcore.jobs import job_of, may_hold_jobs
+from opcore.schedulers import job_of, may_hold_jobs
 
 _IN_MODIFY, _IN_MOVED, _IN_CREATE, _IN_DELETE = 0x2, 0xC0, 0x100, 0x200
 _IN_Q_OVERFLOW, _IN_ONESHOT = 0x4000, 0x80000000
@@ -20,12 +21,15 @@ def find(patterns: tuple[str, ...]) -> dict[str, list[str]]:
     for root in cgroups.hierarchies():
         for path, _ in cgroups.descend(root, lambda path: may_hold_jobs(path, patterns)):
             if job := job_of(path, patterns):
-                found.setdefault(job, []).append(root + path)
+                found.setdefault(sluids.number_of(job), []).append(root + path)
     return found
 
 
 class Change(NamedTuple):
-    """Something has happened to a job's cgroup `folder`. It may have been made or removed."""
+    """Something has happened to a job's cgroup `folder`. It may have been made or removed.
+
+    `job` is what the path says, which may be a SLUID: nothing may tell its number yet.
+    """
 
     job: str
     folder: str

@@ -17,10 +17,10 @@ from opcollect.perfdata.overwrites import Use, always
 from opcollect.perfdata.processes import File
 from opcollect.perfdata.sink import Sink
 from opcollect.unwind.tables import MAX_TABLE_BYTES, NO_TABLE
-from opcore.jobs import job_of
 from opcore.model.images import Image, ImageKind
 from opcore.model.jit_callers import caller_addresses, with_caller_names
 from opcore.model.keys import Key
+from opcore.schedulers import job_of
 
 # A flush frees them. The drain has room for these, and for those that one more pass can add.
 _MAX_RESOLVED_MAPPINGS = 1 << 16

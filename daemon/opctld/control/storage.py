@@ -16,6 +16,7 @@ from opctld.control.collector import Collector
 from opctld.flush.flusher import Flusher
 from opctld.flush.writer import SessionWriter
 from opctld.jobs.command import CommandMonitor
+from opctld.jobs.counts import JobCounts
 from opctld.jobs.monitor import JobMonitor
 from opctld.maintenance.scheduler import Maintenance
 
@@ -43,6 +44,7 @@ class Storage:
         self._root, self._writer, self._flusher = root, writer, flusher
         self._maintenance, self._jobs = maintenance, jobs
         self._collector, self._is_private = collector, is_private
+        self._counts = JobCounts()
 
     def dump(
         self, is_wanted: Callable[[SeriesKey], bool] | None = None, owner: int | None = None
@@ -76,11 +78,16 @@ class Storage:
 
     def _note_jobs(self) -> None:
         self._writer.job_records.cluster = self._jobs.cluster
-        self._writer.job_records.note(self._jobs.measurements())
+        counted = self._collector.counting.counted_by_job()
+        self._writer.job_records.note(self._counts.added_to(self._jobs.measurements(), counted))
 
     def add_verdict(self, job: str, verdict: str) -> None:
         self.require_directory()
         self._writer.add_verdict(job, verdict)
+
+    def rename_job(self, job: str, name: str | None) -> None:
+        self.require_directory()
+        self._writer.rename_job(job, name)
 
     def maintain(self, settings: Settings) -> float:
         """Do a step of maintenance, if one is due. Return the seconds until the next is."""

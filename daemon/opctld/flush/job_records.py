@@ -12,7 +12,7 @@ from opcore.model.series import Counts, SeriesKey
 from opcore.store import job_files, layout, samplefile
 from opcore.store.folder import Folder
 from opcore.store.job_files import JobReader
-from opcore.store.job_record import COUNTERS, JobRecord
+from opcore.store.job_record import ACCOUNT, COUNTERS, JobRecord
 from opctld.jobs.meter import Measurement
 from opctld.token_bucket import TokenBucket
 
@@ -30,10 +30,17 @@ _SPARE_REVISIONS = 30
 
 @dataclass
 class _Entry:
-    """One job. `runs` are its latest measurements, by their start, and follow `earlier`."""
+    """One job ID. `runs` are its latest measurements, by their start, and follow `earlier`.
+
+    `serial` rises with each run that is not known to continue the one before it.
+    """
 
     runs: dict[int, Measurement] = field(default_factory=dict)
     earlier: JobRecord | None = None
+    serial: int = 0
+    placed_ns: int | None = None  # The start of the latest run that has been given its serial.
+    ended: list[JobRecord] = field(default_factory=list)  # Of lower serials, still to be written.
+    corrections: dict[str, str | None] = field(default_factory=dict)
     is_looked_up: bool = False
     is_measured: bool = False
     stored: JobRecord | None = None  # Its latest revision in this session.
@@ -122,34 +129,47 @@ class JobRecords:
         """Store a finished job's verdict, as text that is not parsed here. Raises StoreError."""
         stored = self._find(session, job, host)
         if stored and not stored.is_running:
-            record = stored.replace(verdict=verdict)
-            self.written_bytes += job_files.append(session, [record])
-            if entry := self._entries.get(job):
-                entry.stored = record
+            self._revise(session, stored.replace(verdict=verdict))
+
+    def rename(self, session: Folder, job: str, host: str, name: str | None) -> None:
+        """Give a job its true name, in place of the one that it claimed. Raises StoreError."""
+        if entry := self._entries.get(job):
+            entry.corrections = {"name": name}
+        if stored := self._find(session, job, host):
+            self._revise(session, stored.replace(name=name))
+
+    def _revise(self, session: Folder, record: JobRecord) -> None:
+        self.written_bytes += job_files.append(session, [record])
+        if entry := self._entries.get(record.job):
+            entry.stored = record
 
     def _write(self, session: Folder, by_job: dict[str | None, list[SeriesKey]], host: str) -> None:
         now, changed = time.monotonic(), {}
+        ended: list[JobRecord] = []
         for job in by_job.keys() | {j for j, e in self._entries.items() if e.due_at <= now}:
             entry = self._entries.setdefault(job, _Entry())
-            if entry.stored is None:
-                entry.stored = self._find(session, job, host)
+            if entry.stored is None and (found := self._find(session, job, host)):
+                is_current = not entry.is_looked_up or (found.serial or 0) == entry.serial
+                entry.stored = found if is_current else None
             if not entry.is_looked_up:
                 entry.earlier, entry.is_looked_up = entry.stored, True
-            for start_ns in list(entry.runs)[:-1]:  # These are over.
-                entry.earlier = continued(entry.earlier, entry.runs.pop(start_ns))
+                entry.serial = (entry.stored and entry.stored.serial) or 0
+            identity = {"job": job, "host": host, "cluster": self.cluster}
+            _place_runs(entry)
+            ended += (record.replace(**identity) for record in entry.ended)
             measured = functools.reduce(continued, entry.runs.values(), entry.earlier)
             record = _with_samples(measured, entry.stored, by_job.get(job, []))
-            record = record.replace(job=job, host=host, cluster=self.cluster)
+            record = record.replace(serial=entry.serial or None, **identity, **entry.corrections)
             if job is None:  # A recording's samples are the whole session.
                 record.files = None
             outdates_verdict = job in by_job and entry.stored and entry.stored.verdict
             if outdates_verdict or _is_worth_writing(record, entry.stored, entry.due_at <= now):
                 changed[job] = record.replace(verdict=None)
-        self.written_bytes += job_files.append(session, changed.values())
+        self.written_bytes += job_files.append(session, [*ended, *changed.values()])
         self.written_bytes += job_files.append(session, self._abandoned(session, host))
         self._running_at_start = None
         for job, entry in list(self._entries.items()):
-            entry.stored = changed.get(job, entry.stored)
+            entry.stored, entry.ended = changed.get(job, entry.stored), []
             if not entry.is_measured:
                 del self._entries[job]
             elif entry.stored and (job in changed or entry.due_at <= now):
@@ -168,8 +188,44 @@ class JobRecords:
         ]
 
     def _find(self, session: Folder, job: str | None, host: str) -> JobRecord | None:
+        """Return the record with the highest serial."""
         found = JobReader(session).find(job)
-        return next((r for r in found if (r.host, r.cluster) == (host, self.cluster)), None)
+        own = (
+            one for one in found if (one.job, one.host, one.cluster) == (job, host, self.cluster)
+        )
+        return max(own, key=lambda record: record.serial or 0, default=None)
+
+
+def _place_runs(entry: _Entry) -> None:
+    """Fold the runs that are over into `earlier`, and begin a new record where one must."""
+    for start_ns in (starts := list(entry.runs)):
+        later = entry.runs[start_ns].record
+        if start_ns != entry.placed_ns and entry.earlier and not _goes_on(entry.earlier, later):
+            last = _with_samples(entry.earlier, entry.stored, []).replace(**entry.corrections)
+            if last.is_running:
+                last = last.replace(is_running=False, missed_end=True)
+            last = last.replace(serial=entry.serial or None, verdict=None)
+            if _is_worth_writing(last, entry.stored, is_due=True):
+                entry.ended.append(last)
+            entry.earlier, entry.stored, entry.serial = None, None, entry.serial + 1
+            entry.corrections = {}
+        entry.placed_ns = start_ns
+        if start_ns != starts[-1]:
+            entry.earlier = continued(entry.earlier, entry.runs.pop(start_ns))
+
+
+def _goes_on(earlier: JobRecord, later: JobRecord) -> bool:
+    """Whether a run belongs in the earlier record. Readers join the records of one job anyway."""
+    if later.job is None or _is_same_cgroup(earlier, later):
+        return True
+    is_known = (later.owner and later.gid is not None) or not (earlier.owner and later.is_running)
+    return (bool(is_known) or not earlier.is_measured) and later.continues(earlier)
+
+
+def _is_same_cgroup(earlier: JobRecord, later: JobRecord) -> bool:
+    """Whether the daemon has been restarted during the job. After a reboot, the IDs come again."""
+    is_shared = not set(earlier.cgroup_ids or ()).isdisjoint(later.cgroup_ids or ())
+    return is_shared and len({earlier.owner, later.owner} - {0, None}) < 2
 
 
 def continued(earlier: JobRecord | None, measurement: Measurement) -> JobRecord:
@@ -177,9 +233,7 @@ def continued(earlier: JobRecord | None, measurement: Measurement) -> JobRecord:
     later, initial = measurement
     if earlier is None or not earlier.is_measured:
         return later
-    if earlier.owner and later.owner and earlier.owner != later.owner:
-        return later
-    is_same_cgroup = not set(earlier.cgroup_ids or ()).isdisjoint(later.cgroup_ids or ())
+    is_same_cgroup = _is_same_cgroup(earlier, later)
     # The kernel's counters of the same cgroup hold most of the earlier totals already.
     totals = {
         name: (getattr(later, name) or 0) + max(before - initial[name] * is_same_cgroup, 0)
@@ -190,7 +244,11 @@ def continued(earlier: JobRecord | None, measurement: Measurement) -> JobRecord:
     for threads, cpus, time_ns in (*(earlier.concurrency or ()), *(later.concurrency or ())):
         levels[threads, cpus] += time_ns
     gap_ns = 0 if is_same_cgroup else max(later.start_ns - earlier.end_ns, 0)
-    return later.replace(
+    # The first run says which job this is, and the latest where its owner's files are.
+    facts = {name: _first_known(name, earlier, later) for name in ("run_start_ns", "restarts")}
+    facts |= {name: _first_known(name, later, earlier) for name in ("name", *ACCOUNT)}
+    return later.with_aliases_of(earlier).replace(
+        **facts,
         owner=later.owner or earlier.owner,
         start_ns=earlier.start_ns,
         gap_ns=gap_ns + (earlier.gap_ns or 0) or None,
@@ -199,6 +257,10 @@ def continued(earlier: JobRecord | None, measurement: Measurement) -> JobRecord:
         memory_peak_bytes=max(later.memory_peak_bytes, earlier.memory_peak_bytes, key=_or_zero),
         **totals,
     )
+
+
+def _first_known(field: str, *records: JobRecord) -> object:
+    return next((value for one in records if (value := getattr(one, field)) is not None), None)
 
 
 def _or_zero(number: int | None) -> int:

@@ -117,6 +117,10 @@ class SessionWriter:
         with self._open_folder() as session:
             self.job_records.add_verdict(session, job, self._host([]), verdict)
 
+    def rename_job(self, job: str, name: str | None) -> None:
+        with self._open_folder() as session:
+            self.job_records.rename(session, job, self._host([]), name)
+
     def _host(self, entries: list[Entry]) -> str:
         """Return the host of the open span, or else this one."""
         span = _span_after(self._span, entries)

@@ -67,6 +67,9 @@ class CommandMonitor:
             self._pacing.charge(lambda: self._meter.read_processes(family()))
             self._pacing.postpone()
 
+    def id_of(self, name: str) -> str:
+        return name
+
     def measurements(self) -> list[Measurement]:
         if not (record := self._facts):
             return []

@@ -9,14 +9,19 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from opcollect import procfs
+from opcollect.accounting import job_environment, sluids
 from opcollect.accounting.cgroup_totals import CgroupTotals, read_totals
 from opcollect.accounting.process_totals import ProcessTotals
 from opcollect.perf.cpus import threads_a_core
+from opcore.jobs import is_id
+from opcore.schedulers import scheduler_uid
 from opcore.store.job_record import JobRecord
 from opcore.text import printable
 
 _MAX_CONCURRENCY_ROWS = 32
 _MAX_LEADERS = 4
+# Of the owner's processes, until one of them tells of their home.
+_MAX_ENVIRONMENTS = 8
 
 
 class Measurement(NamedTuple):
@@ -35,6 +40,11 @@ class Meter:
 
     def __init__(self, job: str | None, cluster: str | None, created_ns: int | None) -> None:
         self.job, self._cluster = job, cluster
+        self._aliases: set[str] = set()
+        self._facts: dict[str, Any] = {}
+        self._asked: set[int] = set()
+        self._has_batch_step = False
+        self._scheduler_uid = 0
         self.lock = threading.Lock()
         self.measurement: Measurement | None = None
         self._initial: Counter[str] = Counter()
@@ -54,9 +64,18 @@ class Meter:
                 earlier = self._cgroups.get((folder, totals.id))
                 has_run |= (totals.cpu_ns or 0) > ((earlier and earlier.cpu_ns) or 0)
                 pids |= totals.pids
+                self._note_layout(folder)
                 self._cgroups[folder, totals.id] = _with_peaks_of(earlier, totals)
         # Of a cgroup that was there before the daemon, the time so far may be long past.
         self.read_processes(pids, has_run=has_run and self._read_ns is not None)
+
+    def _note_layout(self, folder: str) -> None:
+        self._has_batch_step |= os.path.isdir(f"{folder}/step_batch")
+        self._scheduler_uid = scheduler_uid(folder)
+        # A SLUID, or an ID of PBS in full.
+        name = os.path.basename(folder)
+        if self.job and name.startswith(self.job) and is_id(name):
+            self._aliases.add(name)
 
     def read_processes(self, pids: Collection[int], *, has_run: bool = False) -> None:
         """Take a reading. `has_run` says that the job has run since the last, seen or not."""
@@ -67,6 +86,7 @@ class Meter:
         if not (found or has_run or self._is_running):
             return
         if self.start_ns is None:
+            self.job = self.job and sluids.learn(self.job, self._oldest_first())
             # A process may be older than the job that it was moved into.
             oldest_ns = min((process.started_ns for process in found.values()), default=0)
             self.start_ns = min(max(last_ns or 0, oldest_ns), now_ns)
@@ -75,6 +95,7 @@ class Meter:
             self.processes.add_empty_time(now_ns - self._end_ns)
         self._end_ns, self._is_running = now_ns, bool(found)
         self._find_owner()
+        self._read_environment()
         if last_ns is None:
             self._initial = self._counters()
         self.measurement = Measurement(self._describe(self.start_ns), self._initial)
@@ -88,12 +109,25 @@ class Meter:
         return sorted(found, key=lambda pid: found[pid].started_ns)
 
     def _find_owner(self) -> None:
-        """Take the oldest process's uid that is not root's. The scheduler's helpers run as root."""
+        """Take the oldest process's uid that is neither root's nor the scheduler's."""
         for pid in () if self.owner else self._oldest_first():
             with contextlib.suppress(OSError):
-                self.owner = procfs.read_uids(pid)[0]
+                uid = procfs.read_uids(pid)[0]
+                self.owner = 0 if uid == self._scheduler_uid else uid
                 if self.owner:
+                    self._facts, self._asked = {}, set()  # They were of root's helpers.
                     return
+
+    def _read_environment(self) -> None:
+        """Ask the owner's processes, oldest first. /proc shows one as root's until its exec."""
+        is_done = "home" in self._facts or len(self._asked) >= _MAX_ENVIRONMENTS
+        if is_done or self.job is None or self.owner is None:
+            return
+        own = (pid for pid in self._oldest_first() if procfs.owner_of(pid) == self.owner)
+        with contextlib.suppress(OSError, StopIteration):
+            pid = next(pid for pid in own if pid not in self._asked)
+            self._facts = job_environment.read_facts(pid, self.job) | self._facts
+            self._asked.add(pid)
 
     def _counters(self) -> Counter[str]:
         counters = self.processes.counters.copy()
@@ -114,12 +148,16 @@ class Meter:
         peak_bytes = max((totals.memory_peak_bytes or 0 for totals in cgroups), default=0)
         limit_bytes = max((totals.memory_limit_bytes or 0 for totals in cgroups), default=0)
         concurrency = self.processes.concurrency.most_common(_MAX_CONCURRENCY_ROWS)
+        start_ns += self._clock_offset_ns
+        # Before Slurm 23.02, only its batch step tells one run from another.
+        facts = {"run_start_ns": start_ns if self._has_batch_step else None} | self._facts
         return JobRecord(
             job=self.job,
+            aliases=sorted(self._aliases - {self.job})[:1] or None,
             cluster=self._cluster,
             host=printable(os.uname().nodename),
             owner=self.owner,
-            start_ns=start_ns + self._clock_offset_ns,
+            start_ns=start_ns,
             end_ns=self._end_ns + self._clock_offset_ns,
             is_running=self._is_running,
             cgroup_ids=sorted({totals.id for totals in cgroups}) or None,
@@ -128,7 +166,7 @@ class Meter:
             concurrency=[[*level, time_ns] for level, time_ns in concurrency] or None,
             memory_peak_bytes=peak_bytes or self.processes.peak_resident_bytes or None,
             memory_limit_bytes=limit_bytes or None,
-        ).replace(**self._counters())
+        ).replace(**facts, **self._counters())
 
 
 def _with_peaks_of(earlier: CgroupTotals | None, totals: CgroupTotals) -> CgroupTotals:

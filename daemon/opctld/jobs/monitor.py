@@ -9,6 +9,7 @@ import time
 from functools import partial
 from typing import NoReturn
 
+from opcollect.accounting import sluids
 from opcollect.accounting.job_cgroups import Change, JobWatcher
 from opcore.jobs import local_cluster
 from opcore.settings import Settings
@@ -63,7 +64,7 @@ class JobMonitor:
                 self._poller.register(self._watcher.descriptor, select.EPOLLIN)
             self._scan(self._watcher)
             os.eventfd_write(self._wakeup, 1)
-            return set(self._jobs)
+            return set(map(sluids.number_of, self._jobs))
 
     def end(self) -> None:
         """Read every job a last time, and follow none until the next `begin`."""
@@ -92,6 +93,12 @@ class JobMonitor:
         with self._lock:
             meters, self._closed = [*self._closed, *(job.meter for job in self._jobs.values())], []
         return [meter.measurement for meter in meters if meter.measurement]
+
+    def id_of(self, name: str) -> str:
+        """Return the ID of the one running job with a name such as `4711_3`, or else the name."""
+        measured = (job.meter.measurement for job in list(self._jobs.values()))
+        ids = {one.record.job for one in measured if one and name in one.record.other_names}
+        return (ids.pop() if len(ids) == 1 else None) or name
 
     def run(self) -> NoReturn:
         while True:

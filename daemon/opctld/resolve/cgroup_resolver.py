@@ -6,9 +6,10 @@ from os import fsdecode
 from typing import NamedTuple
 
 from opcollect import procfs
+from opcollect.accounting import sluids
 from opcollect.drain.drain import Drain
 from opcollect.perf import cgroups
-from opcore.jobs import job_of
+from opcore.schedulers import job_of
 
 _UNIFIED = 0  # The number of cgroup v2's hierarchy.
 _MAX_MEMBERSHIPS = 16384
@@ -71,7 +72,8 @@ class CgroupResolver:
         return info.job if info else None
 
     def job_of_cgroup(self, path: str | None) -> str | None:
-        return job_of(path, self.patterns) if path else None
+        job = job_of(path, self.patterns) if path else None
+        return job and sluids.number_of(job)
 
     def _in_job(self, paths: Iterable[str]) -> CgroupInfo | None:
         candidates = (CgroupInfo(path, self.job_of_cgroup(path)) for path in paths)

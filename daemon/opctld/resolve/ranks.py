@@ -4,13 +4,13 @@ import os
 import re
 
 from opcollect import procfs
+from opcore import proc
 
 # An MPI launcher's come first: under Slurm, its ranks inherit the variables of its own helpers.
 # Those include PMIX_RANK where that is srun's default, while Hydra gives its ranks PMI_RANK alone.
 _MPI_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"PMIX_RANK", b"PALS_RANKID")
 # srun starts one of these helpers on each node, and numbers them as if they were the ranks.
 _HELPERS = ("orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy")
-_MAX_BYTES = 2 << 20
 
 
 class NoEnvironment(Exception):
@@ -25,10 +25,9 @@ def read_rank(pid: int) -> int | None:
         task = procfs.living_task(pid)
         if os.path.basename(os.readlink(f"/proc/{task}/exe")) in _HELPERS:
             return None
-        with open(f"/proc/{task}/environ", "rb") as file:
-            if not procfs.has_environment(task):
-                raise NoEnvironment
-            return rank_in(file.read(_MAX_BYTES))
+        if (environment := proc.environment(task)) is None:
+            raise NoEnvironment
+        return rank_in(environment)
     except (FileNotFoundError, ProcessLookupError):
         raise NoEnvironment from None
     except OSError:

@@ -43,6 +43,7 @@ _COMMANDS = {
     "remove": (("name",), False),
     "shutdown": ((), False),
     "verdict": (("job", "verdict"), False),
+    "rename": (("job", "name"), False),
     # For `record`, of its private daemon.
     "descendants": ((), False),
     "command_starts": (("words",), False),
@@ -112,7 +113,7 @@ class Commands:
             case "status":
                 return Request(status, is_instant=True)
             case "counters":
-                query = _counters_query(message, owner)
+                query = _counters_query(message, owner, profiler)
                 return Request(lambda: queries.counters(query), is_instant=True)
             case "recent":
                 after = _argument(message, "after", int)
@@ -140,6 +141,10 @@ class Commands:
                 if not (isinstance(verdict, str) and verdict.isascii()):
                     raise malformed("verdict must be ASCII text")
                 return Request(_without_result(partial(storage.add_verdict, job, verdict)))
+            case "rename":
+                job, given = check_id(message.get("job")), message.get("name")
+                rename = partial(storage.rename_job, job, check_id(given) if given else None)
+                return Request(_without_result(rename))
             case "reload":
 
                 def reload() -> Result:
@@ -182,7 +187,7 @@ def _note_of_command(message: Message, profiler: Profiler) -> Callable[[], None]
     )
 
 
-def _counters_query(message: Message, owner: int | None) -> Query:
+def _counters_query(message: Message, owner: int | None, profiler: Profiler) -> Query:
     pids, cgroups = _list(message, "pid", int), _list(message, "cgroup", str)
     jobs = _list(message, "job", str)
     return Query(
@@ -190,7 +195,7 @@ def _counters_query(message: Message, owner: int | None) -> Query:
         None if pids is None else set(pids),
         None if cgroups is None else list(map(path_of, cgroups)),
         owner,
-        None if jobs is None else set(jobs),
+        None if jobs is None else {profiler.jobs.id_of(job) for job in jobs},
     )
 
 
@@ -207,7 +212,7 @@ def _change_of_pauses(message: Message, peer: Peer, profiler: Profiler) -> Calla
     if not 0 <= linger_ns <= _MAX_LINGER_NS:
         raise UsageError("a pause cannot linger for that long", hint="give up to 1d")
     if message.get("job") is not None:
-        job, linger = check_id(message["job"]), linger_ns / SECOND_NS
+        job, linger = profiler.jobs.id_of(check_id(message["job"])), linger_ns / SECOND_NS
         if not peer.is_admin:
             raise AccessDenied(
                 f"only root and the group {ADMIN_GROUP} may {message['command']} for a job",

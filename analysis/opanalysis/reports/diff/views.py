@@ -35,7 +35,7 @@ def _is_stretch(name: str, profile: Dataset, length_ns: int) -> bool:
     if range_of(name):
         return True
     coverage = profile.coverage
-    jobs = {series.key.job for series in profile.series}
+    jobs = {series.job for series in profile.series}
     is_job = len(jobs) == 1 and None not in jobs
     is_recording = all(span.on.writer for span in coverage.spans)
     is_imported = all(map(import_entry, coverage.journals.values()))

@@ -1,0 +1,141 @@
+"""A real daemon and its epilog, with jobs that are laid out as Slurm's are.
+
+tests/guests/test_slurm.py has Slurm itself.
+"""
+
+import os
+import stat
+
+import pytest
+
+import opctl
+from tests.support.checks import assert_refused, wait_until
+from tests.support.command import ALICE, BOB, OPCTL
+from tests.support.jobs import scheduler_in
+from tests.support.programs import inside, run, waiting
+from tests.support.users import User
+
+pytestmark = pytest.mark.needs_perf
+
+SLUID = "sEKNKTV3WPV500"
+PROJECT_GID = 61777
+
+
+@pytest.fixture
+def scheduler(scratch):
+    with scheduler_in("v2", scratch.name) as made:
+        yield made
+
+
+def as_owner(uid, *command, groups=(), **variables):
+    """Return a command line that runs as a job's task does, with just these variables."""
+    assignments = (f"{name}={value}" for name, value in variables.items())
+    listed = f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"
+    return (
+        "setpriv",
+        f"--reuid={uid}",
+        f"--regid={uid}",
+        listed,
+        "env",
+        "-i",
+        *assignments,
+        *command,
+    )
+
+
+def titled(title):
+    return "bash", "-c", f"exec -a '{title}' sh -c 'echo ready; read line'"
+
+
+def test_job_in_a_cgroup_named_by_sluid_goes_by_its_number(cli, scheduler, spin, scratch):
+    pattern = rf"/{scheduler.folder.name}/(s\w{{13}})"
+    cli.start("--job-pattern", pattern, "--job-archives", f"{scratch}/%U")
+    (scratch / str(ALICE)).mkdir()
+    os.chown(scratch / str(ALICE), ALICE, ALICE)
+    step = scheduler.cgroup(f"{SLUID}/step_0")
+    with waiting(*inside(step, *titled("slurmstepd: [4711.0]"))):
+        run(*inside(step, *as_owner(ALICE, spin, 0.3)))
+        for name in (4711, SLUID):
+            assert {row["job"] for row in cli.json("counters", "--job", name)["rows"]} == {"4711"}
+    forged = scheduler.cgroup("s0000000000001/step_0")
+    with waiting(*as_owner(BOB, *titled("slurmstepd: [4711.0]"))) as impostor:
+        (forged / "cgroup.procs").write_text(str(impostor.pid))
+        run(*inside(forged, *as_owner(BOB, spin, 0.1)))
+    scheduler.remove(SLUID)
+
+    cli("handover", "--job", 4711, "--user", ALICE)
+
+    assert cli.stored("step,user").keys() == {
+        ("4711.0", str(ALICE)),
+        ("s0000000000001.0", str(BOB)),
+    }
+    (archive,) = scratch.glob(f"{ALICE}/4711/*.tar.zst")
+    assert opctl.load(archive=archive).total == cli.stored("job", job=SLUID)["4711"]
+
+
+def test_number_that_comes_again_is_another_job_to_all(cli, scheduler, spin, scratch):
+    def run_job(uid, seconds, started):
+        slurm = {"SLURM_JOB_ID": 7, "SLURM_JOB_START_TIME": started}
+        run(*inside(scheduler.cgroup("job_7"), *as_owner(uid, spin, seconds, **slurm)))
+        scheduler.remove("job_7")
+        wait_until(lambda: cli.client.dump() is None or not is_running())
+
+    def is_running():
+        return any(row["is_running"] for row in cli.json("jobs")["jobs"])
+
+    cli.start(*scheduler.options, "--slice", "1s")
+    run_job(ALICE, 1.2, 1700000001)
+    run_job(BOB, 0.4, 1700000002)
+    alice, bob = (User(uid, scratch, cli.session_dir) for uid in (ALICE, BOB))
+
+    rows = cli.json("jobs")["jobs"]
+    assert [(row["job"], row["uid"]) for row in rows] == [("7", ALICE), ("7", BOB)]
+    by_user = cli.stored("user")
+    assert [row["samples"] for row in rows] == [by_user[str(ALICE)], by_user[str(BOB)]]
+    assert cli.stored("user", job=7).keys() == {str(BOB)}
+    for user, row in zip((alice, bob), rows, strict=True):
+        result = user.attempt("summary", "--job", 7)
+        assert (result.returncode, "used again" in result.stderr) == (0, False)
+        (own,) = user.json("jobs")["jobs"]
+        assert (own["uid"], own["elapsed_seconds"]) == (user.uid, row["elapsed_seconds"])
+
+
+@pytest.mark.parametrize(("squeue_says", "name"), [("9 7_3", "7_3"), ("9 9", "9")])
+def test_owner_whom_no_name_service_knows_gets_the_archive_under_its_true_name(
+    cli, scheduler, spin, scratch, squeue_says, name
+):
+    """Their home is reached only through a group. The job may have inherited its variables."""
+    project = scratch / "project"
+    project.mkdir(0o710)
+    os.chown(project, 0, PROJECT_GID)
+    home = User(ALICE, project).home
+    (scratch / "squeue").write_text(f"#!/bin/sh\necho {squeue_says}\n")
+    (scratch / "squeue").chmod(0o755)
+    cli.start(*scheduler.options)
+    array = {"SLURM_JOB_ID": 9, "SLURM_ARRAY_JOB_ID": 7, "SLURM_ARRAY_TASK_ID": 3}
+    task = as_owner(ALICE, spin, 0.3, groups=[PROJECT_GID], HOME=home, **array)
+    run(*inside(scheduler.cgroup("job_9"), *task))
+    # The next job has no environment, as after `srun --export=NONE`.
+    run(*inside(scheduler.cgroup("job_10"), *as_owner(ALICE, spin, 0.2, groups=[PROJECT_GID])))
+    scheduler.remove("job_9")
+
+    for job in (9, 10):
+        path = "env", f"PATH={scratch}:{os.environ['PATH']}"
+        result = cli.attempt("handover", "--job", job, "--user", ALICE, prefix=path)
+        assert (result.returncode, result.stderr) == (0, "")
+
+    assert [row["job"] for row in cli.json("jobs")["jobs"]] == [name, "10"]
+    (archive,) = home.glob(f".opctl/jobs/{name}/*.tar.zst")
+    assert (archive.stat().st_uid, stat.S_IMODE(archive.stat().st_mode)) == (ALICE, 0o600)
+    (record,) = opctl.load(archive=archive).coverage.records_of("9")
+    assert (record.home, record.groups) == (None, None)
+    # A login node has the accounts, and no store.
+    project.chmod(0o711)
+    (scratch / "passwd").write_text(f"alice:x:{ALICE}:{ALICE}::{home}:\n")
+    alice = User(ALICE, project, scratch / "nowhere", {"/etc/passwd": scratch / "passwd"})
+    assert [row["job"] for row in alice.json("jobs")["jobs"]] == [name, "10"]
+    assert alice.json("summary", "--job", name)["job_id"] == "9"
+    if name == "9":
+        assert_refused(alice.run(OPCTL, "summary", "--job", "7_3"), 1, "has no profile")
+    else:
+        assert alice.json("summary", "--job", "7_*,9")["job"] == "7_3"
