@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from opcollect.accounting import sluids
 from opcollect.accounting.job_cgroups import JobWatcher
 from opcollect.counting.counter import Counter
 from opcollect.events.event import Event
@@ -96,12 +97,15 @@ class JobCounters:
             self._earlier = {}
 
     def totals(self, jobs: set[str] | None = None) -> dict[Place, LiveCounter]:
+        def is_wanted(place: Place) -> bool:
+            return jobs is None or sluids.number_of(place.job) in jobs
+
         with self._lock:
-            parts = [part for part in self._earlier.items() if jobs is None or part[0].job in jobs]
+            parts = [part for part in self._earlier.items() if is_wanted(part[0])]
             for job in self._running.values():
-                if jobs is None or job.place.job in jobs:
+                if is_wanted(job.place):
                     parts += _read(job, job.counters.values())
-        return summed(parts)
+        return summed((Place(sluids.number_of(job), path), one) for (job, path), one in parts)
 
     def _watch(self, scope: JobScope, watcher: JobWatcher) -> None:
         poller = select.poll()
