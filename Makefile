@@ -6,12 +6,20 @@ VENV := .venv
 BIN := $(VENV)/bin
 PLAIN := build/plain-venv
 PACKAGER := build/packager
+LOWEST := build/lowest
 RELEASE ?= 1
 DIST ?= dist
 # How many tests run side by side. The third fills the gaps when one of two waits. Many more would
 # disturb each other, since each test's daemon samples every CPU.
 WORKERS ?= 3
 GUEST_TESTS ?= tests/guests
+# What exercises each library: the store's codecs, ELF, capstone, pycxxfilt, the extras, rich, psutil
+# and the compiled drain.
+LOWEST_TESTS ?= \
+	$(patsubst %,tests/unit/test_%.py,archive_formats descriptor_passing dimensions drain format helper \
+		job_records packager perf_data released_store report store unwind_decoding unwinder) \
+	$(patsubst %,tests/integration/test_%.py,annotate archive cluster demangle elf expansion libraries) \
+	$(patsubst %,tests/system/test_%.py,filters scheduler)
 NEED := packaging/install-dependencies
 CACHED := packaging/with-ccache
 # Guests, containers and other users cannot save bytecode, so would compile at every start.
@@ -22,7 +30,7 @@ SOURCES := $(shell find core daemon analysis client -name __pycache__ -prune -o 
 # Sampling whole CPUs takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
-.PHONY: build bpf demo lint check test test-pythons test-guests fuzz bench deb rpm clean
+.PHONY: build bpf demo lint check test test-lowest test-pythons test-guests fuzz bench deb rpm clean
 
 build: $(VENV)/built
 
@@ -61,6 +69,15 @@ test: lint
 	packaging/install-pythons 3.8 3.15
 	@$(BYTE_COMPILE)
 	$(AS_ROOT) $(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
+
+$(LOWEST)/ready: $(VENV)/tools packaging/prepare-lowest packaging/lowest-versions $(SOURCES)
+	$(CACHED) packaging/prepare-lowest $(BIN)/python $(LOWEST)
+	touch $@
+
+# With the lowest version that pyproject.toml allows of each library and build requirement.
+test-lowest: $(LOWEST)/ready
+	$(NEED) test
+	$(AS_ROOT) $(LOWEST)/venv/bin/pytest -n $(WORKERS) $(LOWEST_TESTS) $(PYTEST_ARGS)
 
 # Every CPython that is here or that conda-forge has. `make test` takes the oldest and the newest.
 test-pythons: $(VENV)/tools
