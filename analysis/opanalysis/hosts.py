@@ -81,7 +81,7 @@ def _spellings(host: str) -> tuple[str, str]:
 
 
 def _expand(text: str) -> list[str]:
-    with needed_for(f"the node set {text}", "ClusterShell"):
+    with needed_for(f"the node set {text}", "ClusterShell", "nodesets"):
         from ClusterShell.NodeSet import NodeSet, NodeSetException
         from ClusterShell.NodeUtils import GroupResolverError, GroupSourceError
 

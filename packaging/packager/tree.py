@@ -73,7 +73,9 @@ def _add_python(root: Path, wheels: Path) -> None:
     pip = sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"
     options = "--no-index", "--no-deps", "--no-compile", f"--target={modules}"
     subprocess.run([*pip, *options, *sorted(wheels.glob("*.whl"))], check=True)
-    shutil.rmtree(modules / "bin")
+    # Commands, and ClusterShell's sample settings and manuals. Its groups are the site's own.
+    for folder in ("bin", "etc", "share"):
+        shutil.rmtree(modules / folder)
     # The first name the builder's folders. The second is 12 MB, and for PyPy.
     for pattern in ("*.dist-info/direct_url.json", "zstandard/_cffi.*"):
         for path in modules.glob(pattern):

@@ -10,6 +10,7 @@ import pytest
 from opctl.cli import COMMANDS
 from tests.guests.rig.guest import GuestError
 from tests.support.checks import assert_share
+from tests.support.clusters import write_cluster
 from tests.support.command import Opctl
 from tests.support.metrics import checked_metrics
 from tests.support.programs import compile_c, run
@@ -64,12 +65,27 @@ def opctl_files(node):
     return node.run("find /etc /usr -iname '*opctl*' -prune").split()
 
 
+def check_node_sets(node, share):
+    """Node sets and the site's groups work with nothing but the package installed."""
+    stores = write_cluster(Path(tempfile.mkdtemp(dir=share)))
+    report = f"opctl report --session-dir '{stores}' --host"
+    assert "Hosts:    3: node[01,03-04]\n" in node.run(f"{report} 'node[01-04]!node02'")
+
+    node.run(
+        "mkdir -p /etc/clustershell/groups.d; cd /etc/clustershell;"
+        "printf '[Main]\\ndefault: site\\nautodir: $CFGDIR/groups.d\\n' >groups.conf;"
+        "echo 'site: {gpu: \"node[02-03]\"}' >groups.d/site.yaml"
+    )
+    assert "Hosts:    2: node[02-03]\n" in node.run(f"{report} @gpu")
+
+
 @pytest.mark.parametrize("manager", [DEB, RPM], ids=lambda manager: manager.kind)
 def test_install_enable_profile_upgrade_and_remove(manager, package, workload, share, node):
     node.run(f"{manager.install} {package(manager.kind)}; cp {workload} /tmp/spin")
     assert node.run("getent group opctl").startswith("opctl:")
     assert service(node, "ActiveState") == "inactive"
     assert service(node, "UnitFileState") == "disabled"
+    check_node_sets(node, share)
 
     node.run("systemctl enable --now opctld")
     before = status(node)
@@ -126,6 +142,7 @@ def test_deb_on_a_node_where_the_service_is_not_enabled(package, workload, share
     node.run("dpkg --purge oprofile")
 
     install(package("deb"))
+    assert "libdebuginfod1" in node.run("dpkg-query --show --showformat='${Recommends}' opctl")
     install(package("deb", release=2))
     assert service(node, "ActiveState") == "inactive"
 
@@ -163,6 +180,7 @@ def test_rpm_declares_what_only_a_real_host_could_check(package):
     assert CONFIG in query("--configfiles")
     assert [name for name in query("--provides") if "opctl" not in name] == []
     assert "libsystemd.so.0()(64bit)" in query("--requires")
+    assert "libdebuginfod.so.1()(64bit)" in query("--recommends")
     assert [name for name in query("--requires") if "python" in name] == [
         str(Path("/usr/bin/python3").resolve())
     ]

@@ -158,14 +158,14 @@ def test_without_the_extra_only_what_needs_it_fails(nodes, tmp_path):
         return subprocess.run(line, capture_output=True, text=True)
 
     assert "2: node01,node02" in attempt("report", "--imbalance", "--host", "node01,node02").stdout
-    for words in (
-        ("report", "--host", "node[01-02]"),
-        ("report", "--scheduler", "unused"),
-        ("export", "-o", tmp_path / "out.parquet"),
+    for extra, *words in (
+        ("nodesets", "report", "--host", "node[01-02]"),
+        ("cluster", "report", "--scheduler", "unused"),
+        ("cluster", "export", "-o", tmp_path / "out.parquet"),
     ):
         result = attempt(*words)
         assert result.returncode == 1
-        assert "opctl[cluster]" in result.stderr
+        assert f"opctl[{extra}]" in result.stderr
     assert not (tmp_path / "out.parquet").exists()
 
 
