@@ -108,7 +108,8 @@ def test_jobs_are_listed_and_each_is_handed_to_its_owner_alone(cli, scheduler, s
     run(*unprivileged(ALICE), helper, 0.1)
 
     cli("handover", "--job", 9, "--user", ALICE)
-    cli("handover", "--job", 11, "--user", BOB)
+    unknown = cli.attempt("handover", "--job", 11, "--user", BOB)
+    assert (unknown.returncode, "cgroup is not recognised" in unknown.stderr) == (0, True)
 
     first, second = cli.json("jobs")["jobs"]
     assert [(job["job"], job["uid"], job["app"]) for job in (first, second)] == [

@@ -10,7 +10,7 @@ from opanalysis.series import Series
 from opcore.model.images import Image
 from opcore.store.builder import SessionBuilder
 from opcore.store.entries import Close, Entry, Flush, Off, On, Unsampled
-from opcore.store.job_record import JobRecord
+from opcore.store.job_record import ACCOUNT, JobRecord
 from opcore.store.journal import Journal, Span
 
 # The other fields of `on` are left out: its filter names programs that may not have been selected.
@@ -40,8 +40,8 @@ def write_session(
             when = one.start_ns, one.duration_ns
             builder.add(owner, image, *when, one.key, one.histogram, one.names)
         builder.flush()  # The builder copies the counts, so it gets one file's at a time.
-    for record in records:
-        builder.add_job(record)
+    for record in records:  # An archive is passed on, so it tells nothing of the owner's account.
+        builder.add_job(record.replace(**dict.fromkeys(ACCOUNT)))
     builder.finish(_entries(series, source) if series else _entries_of_sleep(records, source))
 
 

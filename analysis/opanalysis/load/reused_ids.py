@@ -28,7 +28,7 @@ Reused = Mapping[str, list[Job]]
 
 def jobs_of(records: list[JobRecord]) -> list[list[JobRecord]]:
     """Group the records of one ID by job, oldest first. The runs of a requeued job are one job."""
-    if len(records) == 1:
+    if len(records) == 1 or _is_one_run(records):
         return [records]
     jobs: list[list[JobRecord]] = []
     for run in _runs(records):
@@ -38,6 +38,14 @@ def jobs_of(records: list[JobRecord]) -> list[list[JobRecord]]:
         else:
             jobs.append(run)
     return jobs
+
+
+def _is_one_run(records: list[JobRecord]) -> bool:
+    """Tell the common case quickly, since a cluster's listing has a great many records."""
+    return (
+        max(one.start_ns for one in records) <= min(one.end_ns for one in records)
+        and len({(one.owner, one.cluster) for one in records if one.owner}) == 1
+    )
 
 
 def _runs(records: list[JobRecord]) -> list[list[JobRecord]]:

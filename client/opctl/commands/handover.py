@@ -43,7 +43,7 @@ from opcore.errors import (
 from opcore.settings import Settings
 from opcore.store import access
 from opcore.store.bounds import Bounds
-from opcore.store.job_record import ACCOUNT, JobRecord
+from opcore.store.job_record import JobRecord
 from opcore.store.user_view import job_record_of, journal_of
 from opcore.units import SECOND_NS
 from opctl import slurm
@@ -86,7 +86,11 @@ def run(arguments: argparse.Namespace) -> None:
         since = min(starts) // SECOND_NS
         profile = _load_job(client.session_dir, job, uid, since)
     if not (profile.series or profile.coverage.records):
-        confirm(f"Job {job} has no samples here.")
+        # A job that had a cgroup has a record, even if it only slept.
+        warn(
+            f"job {job} has no profile here: it ran nothing on this node, the daemon was stopped, "
+            "or its cgroup is not recognised; see `opctl report --by cgroup` and job_pattern"
+        )
         return
     records = [*itertools.chain(*profile.coverage.records.values())]
     job = next((record.job for record in records if record.job), job)  # It may have been a name.
@@ -150,13 +154,12 @@ def _recent_records(session_dir: str, uid: int) -> list[JobRecord]:
 
 
 def _restrict_to_owner(profile: Profile, uid: int, cluster: str | None, name: str | None) -> None:
-    """Take out all that tells of other users, and of the account, since archives are passed on."""
+    """Take out of the journals and records all that tells of other users."""
     journals, records = profile.coverage.journals, profile.coverage.records
     journals.update({source: journal_of(journal, uid) for source, journal in journals.items()})
-    blank = dict.fromkeys(ACCOUNT)
     for source, listed in records.items():
         views = filter(None, (job_record_of(record, uid) for record in listed))
-        records[source] = [view.replace(cluster=cluster, name=name, **blank) for view in views]
+        records[source] = [view.replace(cluster=cluster, name=name) for view in views]
 
 
 def _make_room(archive: BinaryIO, folder: str, name: str, max_bytes: int) -> None:
