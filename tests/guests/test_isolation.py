@@ -14,7 +14,7 @@ TICK_HZ, FREQUENCY, SECONDS = 250, 20, 5
 
 @pytest.fixture(scope="module")
 def guest(boot_logged, machine, kernel):
-    # The kernel stops the tick only with a stable clock, which it does not take QEMU's for.
+    # The kernel stops the tick only while it takes its clock for stable.
     options = "nohz_full=1", "tsc=reliable"
     with boot_logged(replace(machine, cpus=2, kernel_options=options), kernel) as guest:
         yield guest

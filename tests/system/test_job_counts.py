@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from opcollect import procfs
 from opcollect.drain.drain import Drain
 from opcore.settings import Settings
 from opctld.counting.counting import Counting
@@ -11,7 +12,7 @@ from opctld.resolve.cgroup_resolver import CgroupResolver
 from opctld.resolve.fairness import FairWorkerPool
 from tests.support.checks import assert_refused, wait_until
 from tests.support.jobs import scheduler_in
-from tests.support.programs import compile_c, inside, run
+from tests.support.programs import compile_c, inside, run, waiting
 
 pytestmark = pytest.mark.needs_perf
 FAULTS = 20_000
@@ -25,9 +26,15 @@ def scheduler(scratch):
 
 
 @pytest.fixture
-def counting():
-    drain = Drain(is_live=True)
-    counting = Counting(drain, CgroupResolver(drain), FairWorkerPool("attach", timeout_seconds=5))
+def drain():
+    return Drain(is_live=True)
+
+
+@pytest.fixture
+def counting(drain, scheduler):
+    resolver = CgroupResolver(drain)
+    resolver.patterns = scheduler.options[1:]
+    counting = Counting(drain, resolver, FairWorkerPool("attach", timeout_seconds=5))
     yield counting
     counting.end()
 
@@ -55,6 +62,18 @@ def test_jobs_under_a_counted_cgroup_keep_their_totals(counting, scheduler, scra
     for totals in (while_counting, counting.counted_by_job()):
         found = {job: events["page-faults"] for job, events in totals.items()}
         assert found == pytest.approx({"1": FAULTS, "2": 2 * FAULTS}, abs=1000)
+
+
+def test_job_has_the_totals_of_its_counted_processes(counting, drain, scheduler, spin):
+    with waiting(*inside(scheduler.cgroup("job_1/step_0"), spin, 0.2, "wait")) as process:
+        drain.adopt(procfs.read_snapshot(process.pid, lambda _: 0))
+        counting.begin(counting.prepare(Settings(count=("task-clock",), image=(str(spin),))))
+        process.step()
+        first = counting.counted_by_job()["1"]["task-clock"]
+        process.finish()
+    counting.end()
+
+    assert 0.19e9 < first < counting.counted_by_job()["1"]["task-clock"] - 0.19e9
 
 
 def test_group_is_sampled_and_counted(cli, spin):

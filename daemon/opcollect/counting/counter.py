@@ -45,7 +45,6 @@ class Counter:
     def __init__(self, events: Sequence[Event]) -> None:
         self.events = events
         self._threads: set[int] = set()
-        self._kinds = [event.by_kind_of_core() for event in events]
         # Their time off a counter is mostly time on cores that lack them, so they are not scaled.
         self._partial = [event.leaves_cores_out for event in events]
         # For each event, and each CPU or thread, a descriptor for each kind of core.
@@ -67,8 +66,8 @@ class Counter:
         """Open the events on a thread, with `flags` of Attributes. Raises ProcessLookupError."""
         self._threads.add(thread)
         groups = Groups()
-        for index, plain in enumerate(self._kinds):
-            kinds = ((cores, replace(attributes, **flags)) for cores, attributes in plain)
+        for index, event in enumerate(self.events):
+            kinds = ((cores, replace(one, **flags)) for cores, one in event.by_kind_of_core)
             self._add(index, groups, kinds, thread, -1, False)
 
     def add_new_threads(self, pid: int, **flags: bool) -> bool:

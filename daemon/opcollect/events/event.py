@@ -1,5 +1,6 @@
 """Turns what people call an event into what the kernel is asked for."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -113,8 +114,9 @@ class Event:
         """Return what to open for a task, one for each kind of core. Their counts add up."""
         return [self._with(code) for code in self.codes] or [self.attributes]
 
+    @functools.cached_property
     def by_kind_of_core(self) -> list[tuple[frozenset[int] | None, Attributes]]:
-        """Return the same, each with its CPUs if the machine has cores of several kinds."""
+        """What `on_any_cpu` returns, each with its CPUs if there are several kinds of core."""
         is_hybrid = bool(self.codes and sysfs.cores()[1:])
         cores = [code.cpus if is_hybrid else None for code in self.codes] or [None]
         return list(zip(cores, self.on_any_cpu(), strict=True))

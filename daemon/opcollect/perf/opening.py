@@ -63,7 +63,7 @@ def open_together(events: list[Event]) -> bool:
     try:
         for event in events:
             member = replace(event, group="together")
-            for cores, attributes in event.by_kind_of_core():
+            for cores, attributes in event.by_kind_of_core:
                 descriptors.append(groups.open(member, attributes, 0, -1, cores=cores))
     except (OSError, OpctlError):
         return False
