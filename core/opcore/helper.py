@@ -7,6 +7,7 @@ import contextlib
 import os
 import resource
 import signal
+import site
 import socket
 import subprocess
 import sys
@@ -33,7 +34,7 @@ class HelperDied(OpctlError):
 class Helper:
     """A child Python that takes nothing from PATH, PYTHONPATH or the current folder.
 
-    By default it runs in `/` and in a session of its own, with an empty environment. One that
+    By default it runs in `/` and in a session of its own, with a bare environment. One that
     `is_attached` works on the user's files: it shares this process's folder, session and
     environment, and is killed when this object is freed.
     """
@@ -53,12 +54,12 @@ class Helper:
                 self._errors = os.memfd_create("stderr")
                 weakref.finalize(self, os.close, self._errors)
                 self.process = subprocess.Popen(
-                    [sys.executable, "-E", "-P", "-X", "utf8", "-m", module, *arguments],
+                    command_line(module, *arguments),
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=self._errors,
                     cwd=None if is_attached else "/",
-                    env=None if is_attached else _environment(),
+                    env=None if is_attached else bare_environment(),
                     start_new_session=not is_attached,
                 )
             on_failure.pop_all()
@@ -66,7 +67,7 @@ class Helper:
         if is_attached:
             weakref.finalize(self, _end, self.process, self.socket)
         else:
-            _pass_on_priority(self.process.pid)
+            pass_on_priority(self.process.pid)
 
     def ask(self, request: object) -> Any:
         """Return the answer of a helper that calls `serve`. Raises HelperDied.
@@ -92,6 +93,10 @@ class Helper:
         start = max(os.fstat(self._errors).st_size - _MAX_ERROR_BYTES, 0)
         output = os.pread(self._errors, _MAX_ERROR_BYTES, start)
         return HelperDied(last_line(output), self.process.returncode)
+
+
+def command_line(module: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-E", "-P", "-X", "utf8", "-m", module, *arguments]
 
 
 def serve(answer: Callable[[Any], object]) -> None:
@@ -128,7 +133,7 @@ def _end(process: "subprocess.Popen[bytes]", connection: socket.socket) -> None:
     process.wait()
 
 
-def _pass_on_priority(pid: int) -> None:
+def pass_on_priority(pid: int) -> None:
     """Give a negative nice value to the autogroup of a helper's new session, which starts at 0.
 
     A process's own value counts only within its autogroup. So a command that is recorded under
@@ -139,9 +144,14 @@ def _pass_on_priority(pid: int) -> None:
             autogroup.write(str(nice))
 
 
-def _environment() -> dict[str, str]:
-    """Return an empty environment, unless this Python needs LD_LIBRARY_PATH to start."""
+def bare_environment() -> dict[str, str]:
+    """Return what this Python needs to start, which may include LD_LIBRARY_PATH."""
+    # Or it would ask the name service for the user's home, which can hang.
+    environment = {"PYTHONUSERBASE": site.getuserbase()}
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     own = os.path.realpath(sys.base_prefix)
-    needed = [path for path in folders if path and os.path.dirname(os.path.realpath(path)) == own]
-    return {"LD_LIBRARY_PATH": ":".join(needed)} if needed else {}
+    if needed := [
+        path for path in folders if path and os.path.dirname(os.path.realpath(path)) == own
+    ]:
+        environment["LD_LIBRARY_PATH"] = ":".join(needed)
+    return environment

@@ -3,13 +3,12 @@
 import contextlib
 import errno
 import fcntl
-import grp
 import itertools
 import os
 from collections.abc import Collection, Iterator
 
+from opcore.admins import admin_group
 from opcore.errors import StoreBusy, StoreError, UsageError
-from opcore.locations import ADMIN_GROUP
 from opcore.store import kept, layout, leases, summary
 from opcore.store.folder import Folder, store_errors
 from opcore.store.leases import Lease, Writer
@@ -18,14 +17,6 @@ _LOCK_FILE = "lock"
 _IMPORT_LOCK_FILE = "import.lock"
 PREVIOUS = "previous"
 DISCARDED = ".discarded"
-
-
-def admin_group() -> int | None:
-    """Return the group that shares a root daemon's store and controls it, if there is one."""
-    try:
-        return grp.getgrnam(ADMIN_GROUP).gr_gid if os.geteuid() == 0 else None
-    except KeyError:
-        return None
 
 
 @contextlib.contextmanager
@@ -113,12 +104,16 @@ def open_private(path: str) -> Folder:
     """Like `own`, without the lock."""
     _refuse_foreign_symlinks(path)
     is_new = not os.path.isdir(path)
-    with store_errors("create", path):
+    with store_errors("create", path), _explaining_squash(path):
         os.makedirs(path, 0o700, exist_ok=True)
-    with store_errors("open", path):
-        root = Folder(os.open(path, os.O_RDONLY | os.O_DIRECTORY), path, admin_group())
+    with store_errors("open", path), _explaining_squash(path):
+        root = Folder(os.open(path, os.O_RDONLY | os.O_DIRECTORY), path, admin_group(path))
     try:
         status = os.fstat(root.descriptor)
+        if is_new and status.st_uid != os.geteuid() == 0:
+            with contextlib.suppress(OSError):
+                os.rmdir(path)
+            raise _squashed(path)
         if status.st_uid != os.geteuid():
             raise StoreError(
                 f"{path} belongs to uid {status.st_uid}, not to you (uid {os.geteuid()})",
@@ -136,6 +131,24 @@ def open_private(path: str) -> Folder:
         root.close()
         raise
     return root
+
+
+@contextlib.contextmanager
+def _explaining_squash(path: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        if os.geteuid() == 0 and error.errno == errno.EACCES:
+            raise _squashed(path) from error
+        raise
+
+
+def _squashed(path: str) -> StoreError:
+    """Return the refusal of a store that would be nobody's, and so open to the inspectors."""
+    return StoreError(
+        f"root has no rights of its own in {path}, as on NFS with root_squash",
+        hint="keep the store on a local disk, or export its folder with no_root_squash",
+    )
 
 
 def _refuse_foreign_symlinks(path: str) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import resource
 import socket
 from collections.abc import Callable
@@ -18,9 +17,8 @@ from opcollect.perf import syscalls
 from opcollect.unwind.builder import build_table
 from opcore.elf.file import DamagedElf, ElfFile, build_of
 from opctld.inspector.keeping import keep
-from opctld.inspector.limits import IDLE_SECONDS, MAX_MEMORY_BYTES, MAX_MESSAGE_BYTES
+from opctld.inspector.limits import IDLE_SECONDS, MAX_MEMORY_BYTES, MAX_MESSAGE_BYTES, OVERFLOW_ID
 
-_OVERFLOW_ID = 65534
 # Each takes a file and sorted addresses, and returns their names and how far the file reached.
 LOOK_UPS: dict[str, Callable[..., tuple[dict[int, bytes], int]]] = {
     "perf_map": perfmap.look_up,
@@ -48,14 +46,9 @@ def _confine() -> None:
     with open(os.devnull, "wb") as null:
         os.dup2(null.fileno(), 2)  # It was a memory file, which nobody empties.
     if os.geteuid() == 0:
-        try:
-            nobody = pwd.getpwnam("nobody")
-            uid, gid = nobody.pw_uid, nobody.pw_gid
-        except KeyError:
-            uid = gid = _OVERFLOW_ID
         os.setgroups([])
-        os.setresgid(gid, gid, gid)
-        os.setresuid(uid, uid, uid)
+        os.setresgid(OVERFLOW_ID, OVERFLOW_ID, OVERFLOW_ID)
+        os.setresuid(OVERFLOW_ID, OVERFLOW_ID, OVERFLOW_ID)
     # Inspectors share a uid, but may not trace each other.
     syscalls.forbid_new_privileges_and_tracing()
     for limit, value in (

@@ -1,8 +1,8 @@
 """Finds out who is connecting, and whether there is room for them."""
 
+import ctypes
 import os
 import socket
-import struct
 import time
 from collections.abc import Iterable
 
@@ -12,6 +12,7 @@ from opctld.server import limits
 from opctld.server.request import Peer
 
 _SO_PEERGROUPS = 59
+_getsockopt = ctypes.CDLL(None).getsockopt
 
 
 def _refusal(message: str, hint: str) -> bytes:
@@ -66,8 +67,9 @@ def _groups_of(connection: socket.socket) -> tuple[int, ...]:
 
     Unlike a lookup by pid, this cannot race with the peer.
     """
-    try:
-        packed = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, 1024)
-    except OSError:
-        return ()
-    return struct.unpack(f"{len(packed) // 4}I", packed)
+    # Python's own getsockopt has room for 256 at most. The first call fails, and tells the size.
+    option = connection.fileno(), socket.SOL_SOCKET, _SO_PEERGROUPS
+    size = ctypes.c_uint32(0)
+    _getsockopt(*option, None, ctypes.byref(size))
+    groups = (ctypes.c_uint32 * (size.value // 4))()
+    return () if _getsockopt(*option, groups, ctypes.byref(size)) else tuple(groups)

@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from opcore import locations, protocol
+from opcore.admins import admin_group
 from opcore.errors import UsageError
-from opcore.store import owned
 from opctld.server.admission import Admission
 from opctld.server.limits import MESSAGE_SECONDS
 
@@ -20,7 +20,7 @@ def receive(client: socket.socket) -> dict[str, Any]:
     It is read before sampling begins, so that its filters apply from the first sample.
     """
     # The socket's mode keeps others out already, unless a drop-in has loosened it.
-    if not Admission(owned.admin_group()).peer_of(client).is_admin:
+    if not Admission(admin_group()).peer_of(client).is_admin:
         raise protocol.admins_only("start")
     try:
         deadline = time.monotonic() + MESSAGE_SECONDS
