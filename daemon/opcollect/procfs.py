@@ -1,7 +1,6 @@
 """Reads a process from /proc. Any of this can hang while the process waits on a dead mount."""
 
 import contextlib
-import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -15,10 +14,6 @@ from opcore.units import SECOND_NS
 DELETED = b" (deleted)"
 _PF_KTHREAD = 0x00200000
 TICK_NS = SECOND_NS // os.sysconf("SC_CLK_TCK")
-# The kernel gives an unmounted file system's number to the next.
-_MOUNT_CACHE_SECONDS = 10
-# File systems whose times come from another machine's clock.
-_REMOTE = tuple(b"9p beegfs ceph cifs dvs fuse gpfs lustre nfs panfs smb virtiofs wekafs".split())
 
 
 class Mapping(NamedTuple):
@@ -145,20 +140,6 @@ def _parse_mapping(pid: int | str, line: bytes) -> Mapping:
         with contextlib.suppress(OSError):
             name = os.readlink(f"/proc/{pid}/map_files/{start:x}-{end:x}".encode())
     return Mapping(start, end, int(offset, 16), name, major << 32 | minor, int(inode))
-
-
-def is_remote(device: int) -> bool:
-    """Whether the file system with this st_dev is another machine's. It asks no file system."""
-    return _is_remote(device, int(time.monotonic()) // _MOUNT_CACHE_SECONDS)
-
-
-@functools.lru_cache(maxsize=64)
-def _is_remote(device: int, _period: int) -> bool:
-    number = b"%d:%d" % (os.major(device), os.minor(device))
-    return any(
-        line.split()[2] == number and line.partition(b" - ")[2].startswith(_REMOTE)
-        for line in _read("/proc/self/mountinfo").splitlines()
-    )
 
 
 def owner_of(pid: int) -> int:

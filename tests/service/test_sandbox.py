@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.service.container import ADMIN_GID
 from tests.support.checks import wait_until
-from tests.support.command import ALICE, OPCTL, unprivileged
+from tests.support.command import ALICE, BOB, OPCTL, unprivileged
+from tests.support.fuse import serving
 from tests.support.programs import waiting
 
 pytestmark = pytest.mark.needs_perf
@@ -53,6 +55,29 @@ def test_deleted_program_in_a_container_is_named(node):
         boxed.process.communicate()
 
     assert hot_images(node) == {"/spin-boxed"}
+
+
+def test_program_on_a_users_fuse_mount_is_named(node):
+    node("systemctl", "start", "opctld")
+    node("mkdir", "/mnt")
+    node("mknod", "-m666", "/dev/fuse", "c", 10, 229)
+    in_container = *AS_ALICE, "unshare", "--map-root-user", "--mount"
+
+    node(*in_container, *serving(Path("/opt"), Path("/mnt")), "/mnt/spin", 1)
+    node(OPCTL, "dump")
+
+    assert hot_images(node) == {"/mnt/spin"}
+
+
+def test_admins_are_known_where_the_sandbox_hides_their_group(node):
+    """As with NIS, which systemd can reach and the daemon cannot."""
+    node.path("/etc/group-without").write_text("root:x:0:\n")
+    node.override("BindReadOnlyPaths=/etc/group-without:/etc/group")
+    node("systemctl", "start", "opctld")
+
+    node("setpriv", f"--reuid={BOB}", f"--regid={BOB}", f"--groups={ADMIN_GID}", OPCTL, "stop")
+
+    assert node.status()["state"] == "stopped"
 
 
 def test_it_does_without_cap_sys_admin_on_a_recent_kernel(node):

@@ -1,7 +1,9 @@
 """What the daemon refuses a user who names a source file, or borrows the BPF programs."""
 
+import contextlib
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 
@@ -10,11 +12,13 @@ import pytest
 from opcollect.bpf.syscall import Object
 from opcore.errors import OpctlError, ProtocolError
 from opctld.inspector.pool import Inspectors
+from opctld.resolve.access import Access
 from opctld.resolve.python_sources import PythonSources
 from opctld.server import lending
 from tests.support.checks import wait_until
 from tests.support.command import ALICE, BOB
-from tests.support.programs import run
+from tests.support.fuse import become
+from tests.support.programs import run, waiting
 from tests.support.pythons import SYSTEM_PYTHON
 
 pytestmark = pytest.mark.needs_perf
@@ -33,7 +37,9 @@ def digest_for():
     sources = PythonSources(inspectors)
 
     def look(owner, path):
-        version = sources.look(owner, "", str(path), with_names=False)
+        version = sources.look(
+            Access(0, owner, as_owner_alone=True), "", str(path), with_names=False
+        )
         return version and version.digest
 
     yield look
@@ -50,6 +56,29 @@ def test_source_has_a_digest_only_for_an_owner_who_may_read_it(digest_for, scrat
     assert digest_for(ALICE, source) is digest_for(ALICE, link) is None
     with source.open() as held:
         assert digest_for(ALICE, f"/proc/self/fd/{held.fileno()}") is None
+
+
+def test_group_of_a_set_gid_program_opens_no_source(scratch, unused_uid):
+    (source := scratch / "a.py").write_text("pass\n")
+    program = shutil.copy("/bin/cat", scratch)
+    for path, mode in ((source, 0o640), (program, 0o2755)):
+        os.chown(path, 0, BOB)
+        os.chmod(path, mode)
+
+    def is_readable_through(*prefix):
+        with waiting(*prefix, "sh", "-c", f"echo ready; exec {program}") as process:
+            process.step("ready")
+            access = Access(process.pid, unused_uid, as_owner_alone=True)
+            with contextlib.suppress(PermissionError):
+                os.close(access.reopen(pinned))
+                return True
+        return False
+
+    pinned = os.open(source, os.O_PATH)
+    assert not is_readable_through(*become(unused_uid))
+    os.chmod(program, 0o755)
+    assert is_readable_through(*become(unused_uid, BOB))
+    os.close(pinned)
 
 
 def test_what_is_no_ordinary_file_has_no_digest(digest_for, scratch):

@@ -3,8 +3,9 @@ import io
 import pytest
 
 from opcollect.perfmap import MAX_NAME_BYTES, look_up, look_up_at_fork
+from opctld.resolve.access import Access
 from opctld.resolve.fairness import Quota
-from opctld.resolve.mapped_files import Handle
+from opctld.resolve.handles import Handle
 from opctld.resolve.perfmaps import MapHistory
 
 
@@ -55,7 +56,7 @@ def test_history_tells_a_map_that_grew_from_one_that_was_rewritten(tmp_path, pad
 
     def show(content):
         path.write_bytes(content)
-        with Handle(bytes(path), 0, follow=False) as handle:
+        with Handle(bytes(path), Access(0, 0), follow=False) as handle:
             history.refresh(handle)
 
     show(first)

@@ -4,9 +4,7 @@ import contextlib
 import fcntl
 import os
 import resource
-import signal
 import socket
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,10 +17,11 @@ from opcollect import perfmap
 from opcollect.interpreter.binaries import Interpreter
 from opcollect.interpreter.code_objects import CodeObject
 from opcollect.unwind.tables import MAX_TABLE_BYTES
-from opcore.helper import Helper
 from opcore.settings import Settings
 from opctld.inspector import answers, limits
 from opctld.inspector.answers import InspectionFailed
+from opctld.proxy.pool import PROXIES
+from opctld.spawning.spawner import SPAWNER, Process
 
 __all__ = ["Inspection", "InspectionFailed", "Inspectors"]
 
@@ -49,21 +48,9 @@ class Inspection:
     unwind_table: Callable[[], Iterator[bytes]] | None
 
 
-@contextlib.contextmanager
-def _signals_blocked() -> Iterator[None]:
-    """Block all signals. A child inherits that, and so survives a signal to a whole batch job."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
 class _Inspector:
     def __init__(self) -> None:
-        with _signals_blocked():
-            helper = Helper("opctld.inspector.worker", socket_type=socket.SOCK_SEQPACKET)
-        self.connection, self.process = helper.socket, helper.process
+        self.connection, self.process = SPAWNER.spawn("opctld.inspector.worker")
         self.connection.settimeout(limits.MAX_SECONDS)
 
     def receive(self) -> dict[str, Any]:
@@ -84,12 +71,13 @@ class Inspectors:
     """An inspector for each owner, so that a hostile file corrupts only its owner's names."""
 
     def __init__(self) -> None:
+        SPAWNER.prepare()
         self._lock = threading.Lock()
         self._idle: dict[int, _Inspector] = {}
         self._spare: _Inspector | None = None
         # Not waited for, since one that is stuck on a dead mount cannot even be killed.
-        self._dying: list[subprocess.Popen[bytes]] = []
-        self._unreaped: tuple[subprocess.Popen[bytes], ...] = ()
+        self._dying: list[Process] = []
+        self._unreaped: tuple[Process, ...] = ()
         self._starting_since: list[float] = []
         self._start_seconds = time.process_time()  # The daemon's own start is the first estimate.
 
@@ -190,9 +178,9 @@ class Inspectors:
         return max([self._start_seconds, *(now - began for began in self._starting_since.copy())])
 
     def cpu_seconds(self) -> float:
-        """Return the CPU time of every inspector so far. It takes no lock and reads no file."""
+        """Return the CPU time of all inspectors and proxies. It takes no lock and reads no file."""
         ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-        seconds = ended.ru_utime + ended.ru_stime
+        seconds = ended.ru_utime + ended.ru_stime + PROXIES.cpu_seconds()
         for process in self._unreaped:
             if process.returncode is None:
                 with contextlib.suppress(OSError):

@@ -15,11 +15,11 @@ from opcore.model.images import Image, kind_of
 from opcore.vdso import own_vdso
 from opctld.inspector.pool import Inspectors
 from opctld.resolve.fairness import FairCache, FairWorkerPool, TimeBudget
-from opctld.resolve.fileversion import Stamp
 from opctld.resolve.images import Images
 from opctld.resolve.inspections import Answer, InspectedFile, Inspections
 from opctld.resolve.interpreters import Interpreters
 from opctld.resolve.mapped_files import true_path
+from opctld.resolve.stamps import Stamp
 from opctld.resolve.versions import Versions
 
 _VDSO = b"[vdso]"
@@ -155,9 +155,8 @@ class Identifier:
                 continue
             latest = max(matched, key=lambda mapping: mapping.mapped_at)
             read = functools.partial(self._versions.reading, version, latest)
-            file = InspectedFile(
-                path, version.keys, version.stamp.uid, latest.owner, source.device, read
-            )
+            author = version.mount.author(version.stamp.uid)
+            file = InspectedFile(path, version.keys, author, latest.owner, source.device, read)
             deliver = functools.partial(self._deliver, source, version.stamp, matched)
             self.inspections.request(file, _numbers(matched), deliver)
 

@@ -38,7 +38,7 @@ class Answer(NamedTuple):
 class InspectedFile(NamedTuple):
     """A file to inspect. Each of its `keys` stands for its content, and it may have none.
 
-    `uid` owns the file, and `owner` the process that ran it.
+    `uid` chose its content, and `owner` owns the process that ran it.
     """
 
     path: str

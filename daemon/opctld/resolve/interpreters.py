@@ -11,6 +11,7 @@ from opcollect.interpreter.binaries import Interpreter
 from opctld.inspector.pool import InspectionFailed, Inspectors
 from opctld.resolve.fairness import FairCache, FairWorkerPool
 from opctld.resolve.mapped_files import MappedFiles
+from opctld.resolve.mounts import mount_of
 
 _MAX_REMEMBERED = 512
 _SMALLEST_BYTES = 1 << 20
@@ -53,8 +54,10 @@ class Interpreters:
         with contextlib.suppress(InspectionFailed, OSError), handle:
             found = None
             if handle.status.st_size >= _SMALLEST_BYTES:
-                with open(handle.open(), "rb", buffering=0) as file:
-                    found = self._inspectors.interpreter_in(handle.status.st_uid, file.fileno())
+                mount = mount_of(source, handle.status.st_dev, mapping.owner)
+                uid = mount.author(handle.status.st_uid)
+                with handle.opened() as descriptor:
+                    found = self._inspectors.interpreter_in(uid, descriptor)
             with self._lock:
                 if self._remembered.get(source) is None:  # A whole inspection knows more.
                     held = self._drain.python.set_interpreter(source, found)

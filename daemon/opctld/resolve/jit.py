@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from opcollect.drain.drain import Drain
@@ -14,11 +14,12 @@ from opcollect.drain.jit_events import Change
 from opcore.model.images import Image
 from opcore.model.keys import JitNamesByOwner, Process
 from opctld.inspector.pool import InspectionFailed, Inspectors
+from opctld.resolve.access import Access
 from opctld.resolve.fairness import FairWorkerPool, Quota, TimeBudget
+from opctld.resolve.handles import Handle
 from opctld.resolve.jit_files import JitFiles, ProgramFiles
 from opctld.resolve.jit_lookups import Names, Spans, dump_names, inherited_names, versions_of
-from opctld.resolve.mapped_files import Handle
-from opctld.resolve.perfmaps import MapHistory, is_file_of, locate_map
+from opctld.resolve.perfmaps import MapFolder, MapHistory, is_file_of, locate_map
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,13 @@ class _Jit:
     next_read_at: float = 0.0
     last_asked: list[object] | None = None
     is_queued: bool = False
+    # Its container's /tmp, to which no path leads once the process has ended.
+    folder: MapFolder | None = None
+    is_contained: bool = False
+
+    @property
+    def access(self) -> Access:
+        return Access(self.pid, self.owner)
 
 
 class JitNames:
@@ -159,8 +167,17 @@ class JitNames:
             return own.get((pid, started_ns))
 
     def _pin(self, owner: int, pid: int) -> None:
+        with self._lock:
+            jits = [jit for jit in self._processes.get(owner, {}).values() if jit.pid == pid]
+            folder = jits[-1].folder if jits else None
+            for jit in jits:
+                jit.folder = None
         with contextlib.suppress(OSError):
-            handle = Handle(b"/tmp/perf-%d.map" % pid, pid, follow=False)
+            handle = Handle(
+                folder.map_path if folder else b"/tmp/perf-%d.map" % pid,
+                Access(pid, owner),
+                follow=False,
+            )
             with self._lock:
                 is_held = (owner, pid) not in self._pinned and self._pins.take(owner)
                 if is_held:
@@ -175,7 +192,10 @@ class JitNames:
     def _refresh(self, jit: _Jit) -> None:
         path, is_running = locate_map(jit.pid, jit.started_ns)
         if path and is_running:
-            with contextlib.suppress(OSError), Handle(path, jit.pid, follow=False) as handle:
+            if not jit.is_contained:
+                jit.folder = MapFolder.of(path, jit.access, self._pins)
+                jit.is_contained = jit.folder is not None
+            with contextlib.suppress(OSError), Handle(path, jit.access, follow=False) as handle:
                 self._take_in(jit, handle)
 
     def _take_in(self, jit: _Jit, handle: Handle) -> bool:
@@ -199,9 +219,13 @@ class JitNames:
                 return
             try:
                 handle = pinned if pinned and not is_running else None
+                if jit.is_contained and not is_running:
+                    # The container's next run may have the same pid, and write the map anew.
+                    is_kept = handle and handle.stat().st_mtime_ns == handle.status.st_mtime_ns
+                    handle, path = handle if is_kept else None, None
                 if handle is None and path:
                     with contextlib.suppress(FileNotFoundError):
-                        handle = cleanup.enter_context(Handle(path, jit.pid, follow=False))
+                        handle = cleanup.enter_context(Handle(path, jit.access, follow=False))
                 self._look_up(jit, handle if handle and self._take_in(jit, handle) else None)
             except FileNotFoundError:
                 pass
@@ -252,11 +276,11 @@ class JitNames:
         self, jit: _Jit, handle: Handle, addresses: list[int], inherited: Names
     ) -> Names:
         history = jit.history
-        with open(_open_latest(history, handle), "rb", buffering=0) as file:
+        with _opened_latest(history, handle) as descriptor:
             names, jit.read_bytes = self._inspectors.look_up(
                 jit.owner,
                 "perf_map",
-                file.fileno(),
+                descriptor,
                 addresses,
                 since=jit.read_bytes,
                 earlier=history.earlier or b"",
@@ -283,10 +307,14 @@ class JitNames:
                 del jit.stored_in[image]
 
 
-def _open_latest(history: MapHistory, handle: Handle) -> int:
+@contextlib.contextmanager
+def _opened_latest(history: MapHistory, handle: Handle) -> Iterator[int]:
     """Open the map's copy if there is one, which cannot change while it is read, or the map."""
     if history.latest is None:
-        return handle.open()
-    with open(os.memfd_create("map"), "wb") as copy:
-        copy.write(history.latest)
-        return os.dup(copy.fileno())
+        with handle.opened() as descriptor:
+            yield descriptor
+    else:
+        with open(os.memfd_create("map"), "r+b") as copy:
+            copy.write(history.latest)
+            copy.flush()
+            yield copy.fileno()

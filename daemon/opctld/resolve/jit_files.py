@@ -17,8 +17,11 @@ from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcore.digest import sha256_hex
 from opcore.filetimes import TICK_NS, latest_ns
 from opcore.model.keys import Process
+from opctld.resolve.access import Access
 from opctld.resolve.fairness import Quota
-from opctld.resolve.mapped_files import Handle, MappedFiles
+from opctld.resolve.handles import Handle
+from opctld.resolve.mapped_files import MappedFiles
+from opctld.resolve.mounts import mount_of
 from opctld.resolve.perfmaps import fingerprint, is_file_of, locate_map, own_pid_of
 from opctld.wallclock import WALL_CLOCK
 
@@ -46,8 +49,9 @@ class _File:
     """A file that is pinned while anything refers to it. Beyond the quota, its path must do."""
 
     def __init__(self, handle: Handle, path: bytes, pid: int, owner: int, pins: Quota) -> None:
-        self._path, self._pid = path, pid
+        self._path, self._access = path, Access(pid, owner)
         self.inode = handle.status.st_dev, handle.status.st_ino
+        self.has_own_clock = mount_of(path, handle.status.st_dev, owner).has_own_clock
         self._pin = None
         if pins.take(owner):
             weakref.finalize(self, pins.release, owner)
@@ -57,11 +61,11 @@ class _File:
     @contextlib.contextmanager
     def opened(self) -> Iterator[int]:
         pin = self._pin
-        with pin.duplicate() if pin else Handle(self._path, self._pid, follow=False) as handle:
+        with pin.duplicate() if pin else Handle(self._path, self._access, follow=False) as handle:
             if (handle.status.st_dev, handle.status.st_ino) != self.inode:
                 raise FileNotFoundError(self._path)
-            with open(handle.open(), "rb", buffering=0) as file:
-                yield file.fileno()
+            with handle.opened() as descriptor:
+                yield descriptor
 
 
 class Dump(NamedTuple):
@@ -154,8 +158,8 @@ class JitFiles:
     def note_map(self, owner: int, pid: int, started_ns: int, handle: Handle) -> None:
         """Note how far a process's perf map reaches now, which a later fork will find useful."""
         if files := self._files_for(owner, pid, started_ns):
-            with open(handle.open(), "rb", buffering=0) as file:
-                extent = Extent.of(file.fileno(), handle.status.st_size)
+            with handle.opened() as descriptor:
+                extent = Extent.of(descriptor, handle.status.st_size)
             with self._lock:
                 files.extents.append((time.monotonic_ns(), extent))
 
@@ -195,9 +199,11 @@ class JitFiles:
             if not (handle := self._mapped_files.handle_of(source, mapping)):
                 return
             with handle:
-                if is_file_of(event.owner, event.started_at, handle.status) and (
-                    files := self._files_for(event.owner, pid, event.started_at)
-                ):
+                status = handle.status
+                is_own = is_file_of(event.owner, event.started_at, status)
+                if mount_of(source, status.st_dev, event.owner).has_own_clock:
+                    is_own = status.st_uid == event.owner  # Its records have times of their own.
+                if is_own and (files := self._files_for(event.owner, pid, event.started_at)):
                     file = _File(handle, source.name, pid, event.owner, self._pins)
                     files.known_at = event.known_at
                     files.dump = Dump(file, pid, event.started_at, own_pid)
@@ -218,7 +224,7 @@ class JitFiles:
         pid, started_ns = event.parent
         if not (path := locate_map(pid, started_ns)[0]):
             return None
-        with Handle(path, pid, follow=False) as handle:
+        with Handle(path, Access(pid, event.owner), follow=False) as handle:
             status = handle.status
             if not is_file_of(event.owner, started_ns, status):
                 return None
@@ -229,13 +235,13 @@ class JitFiles:
                 extents = list(parent.extents)
             earlier = [extent for seen_ns, extent in extents if seen_ns < event.time]
             changed_by_ns = WALL_CLOCK.monotonic_of(latest_ns(status.st_mtime_ns))
-            with open(handle.open(), "rb", buffering=0) as file:
-                after = Extent.of(file.fileno(), status.st_size)
+            with handle.opened() as descriptor:
+                after = Extent.of(descriptor, status.st_size)
                 if changed_by_ns < event.time:
                     before = after.size
                 elif not earlier:
                     before = 0
-                elif earlier[-1].is_start_of(file.fileno()):
+                elif earlier[-1].is_start_of(descriptor):
                     before = earlier[-1].size
                 else:
                     return None  # It was written anew, perhaps after the fork.

@@ -26,7 +26,7 @@ def versions_of(files: ProgramFiles) -> list[object]:
     for dump in filter(None, [*dumps, files.dump]):
         with contextlib.suppress(FileNotFoundError), dump.file.opened() as descriptor:
             status = os.fstat(descriptor)
-            versions += status.st_ino, status.st_size, status.st_mtime_ns, _is_running(dump)
+            versions += dump.file.inode, status.st_size, status.st_mtime_ns, _is_running(dump)
     return versions
 
 
@@ -115,7 +115,7 @@ def _with_dump(
             descriptor,
             addresses,
             forked_at=one.forked_ns,
-            is_unchanged=changed_by_ns < one.forked_ns,
+            is_unchanged=changed_by_ns < one.forked_ns and not one.dump.file.has_own_clock,
             **_description(one.dump),
         )
     # Records from before the fork that are not written yet may have replaced the other code.

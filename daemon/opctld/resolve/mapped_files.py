@@ -1,96 +1,57 @@
 """Finds the very file that was mapped, and never another that has taken its name."""
 
 import contextlib
-import copy
 import functools
 import mmap
 import os
-import pwd
-import stat
-from collections.abc import Iterator
+import threading
+from collections.abc import Hashable, Iterator
 
 from opcollect import procfs
 from opcollect.drain.drain import Drain
 from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcollect.perf import syscalls
+from opctld.resolve import mounts
+from opctld.resolve.access import Access
+from opctld.resolve.fairness import FairCache
+from opctld.resolve.handles import Handle
+from opctld.resolve.owners import OWNERS
 
-_MAX_REMEMBERED = 4096
-_mapped_numbers: dict[tuple[int, int, int], tuple[int, int] | None] = {}
+_MAX_REMEMBERED = 1024
+_lock = threading.Lock()
+_is_mapped_as: FairCache[Hashable, bool] = FairCache(_MAX_REMEMBERED)
 
 
-class Handle:
-    """A regular file, pinned by an O_PATH descriptor, which cannot block or wake a device."""
+def _is_inode_of(handle: Handle, source: Source, owner: int) -> bool:
+    status = handle.status
+    if _has_numbers_of(source, status):
+        return True
+    if handle.needs_proxy:
+        return False
+    # On btrfs and overlayfs, stat gives other numbers than a mapping does.
+    numbers = source.device, source.inode
+    key = owner, status.st_dev, status.st_ino, status.st_ctime_ns, numbers
+    with _lock:
+        is_same = _is_mapped_as.get(key)
+    if is_same is None:
+        is_same = _numbers_when_mapped(handle) == numbers
+        with _lock:
+            _is_mapped_as.put(owner, key, is_same)
+    return is_same
 
-    def __init__(self, path: bytes, pid: int, *, follow: bool) -> None:
-        self._pid = pid
-        self._path = path
-        self._descriptor = self._open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
-        try:
-            self.status = os.fstat(self._descriptor)
-            if not stat.S_ISREG(self.status.st_mode):
-                raise FileNotFoundError(path)
-        except OSError:
-            self.close()
-            raise
 
-    def __enter__(self) -> "Handle":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-    def duplicate(self) -> "Handle":
-        twin = copy.copy(self)
-        twin._descriptor = os.dup(self._descriptor)
-        return twin
-
-    def open(self) -> int:
-        return self._open(b"/proc/self/fd/%d" % self._descriptor, os.O_RDONLY | os.O_NONBLOCK)
-
-    def _open(self, path: bytes, flags: int) -> int:
-        try:
-            return os.open(path, flags)
-        except PermissionError:
-            if os.geteuid() != 0:
-                raise
-        with as_user(self._owner()):  # NFS homes often squash root.
-            return os.open(path, flags)
-
-    def _owner(self) -> int:
-        """Return the process's owner or, once it has ended, that of the nearest visible folder."""
-        with contextlib.suppress(OSError):
-            return procfs.read_uids(self._pid)[1]
-        path = self._path
-        while not os.path.lexists(path):
-            path = os.path.dirname(path)
-        return os.lstat(path).st_uid
-
-    def is_inode_of(self, source: Source) -> bool:
-        if _has_numbers_of(source, self.status):
-            return True
-        # On btrfs and overlayfs, stat gives other numbers than a mapping does.
-        version = self.status.st_dev, self.status.st_ino, self.status.st_ctime_ns
-        if version not in _mapped_numbers:
-            if len(_mapped_numbers) >= _MAX_REMEMBERED:
-                _mapped_numbers.clear()
-            _mapped_numbers[version] = self._numbers_when_mapped()
-        return _mapped_numbers.get(version) == (source.device, source.inode)
-
-    def _numbers_when_mapped(self) -> tuple[int, int] | None:
-        """Map it, without touching the memory, and see what the kernel calls it then."""
-        with (
-            open(self.open(), "rb", buffering=0) as file,
-            contextlib.suppress(ValueError),
-            mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ) as memory,
-        ):
-            address = syscalls.address_of(memory)
-            for actual in procfs.read_mappings("self", only_code=False):
-                if actual.start == address:
-                    return actual.device, actual.inode
-        return None
+def _numbers_when_mapped(handle: Handle) -> tuple[int, int] | None:
+    """Map it, without touching the memory, and see what the kernel calls it then."""
+    with (
+        handle.opened() as descriptor,
+        contextlib.suppress(ValueError),
+        mmap.mmap(descriptor, 1, mmap.MAP_PRIVATE, mmap.PROT_READ) as memory,
+    ):
+        address = syscalls.address_of(memory)
+        for actual in procfs.read_mappings("self", only_code=False):
+            if actual.start == address:
+                return actual.device, actual.inode
+    return None
 
 
 def status_at_own_path(source: Source) -> os.stat_result | None:
@@ -103,24 +64,7 @@ def status_at_own_path(source: Source) -> os.stat_result | None:
 
 
 def _has_numbers_of(source: Source, status: os.stat_result) -> bool:
-    device = os.major(status.st_dev) << 32 | os.minor(status.st_dev)
-    return (device, status.st_ino) == (source.device, source.inode)
-
-
-@contextlib.contextmanager
-def as_user(uid: int) -> Iterator[None]:
-    """Have this thread open files as that user. It takes root."""
-    try:
-        user = pwd.getpwuid(uid)
-        gid, groups = user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)
-    except KeyError:
-        gid, groups = uid, []
-    own_groups = os.getgroups()
-    syscalls.set_thread_file_identity(uid, gid, groups)
-    try:
-        yield
-    finally:
-        syscalls.set_thread_file_identity(os.geteuid(), os.getegid(), own_groups)
+    return (status.st_dev, status.st_ino) == (mounts.device_of(source), source.inode)
 
 
 class MappedFiles:
@@ -128,21 +72,36 @@ class MappedFiles:
 
     def __init__(self, drain: Drain) -> None:
         self._drain = drain
-        # For each device that our own paths do not reach, a process whose root does.
-        self._pid_by_device: dict[int, int] = {}
+        # For each owner and device that our own paths do not reach, a process whose root does.
+        self._pid_by_device: FairCache[tuple[int, int], int] = FairCache(_MAX_REMEMBERED)
 
     def handle_of(self, source: Source, mapping: UnresolvedMapping) -> Handle | None:
         """Pin the mapped inode: by its path, or through a process if that does not lead there."""
-        roots = [b""]
-        if pid := self._pid_by_device.get(source.device):
-            roots.append(b"/proc/%d/root" % pid)
-        for root in roots:
-            if handle := _verified(root + source.name, source, mapping.pid):
-                return handle
-        if self._is_recorded(mapping) and (handle := _through_process(source, mapping)):
-            self._pid_by_device[source.device] = mapping.pid
+        owner = mapping.owner
+        with _lock:
+            known = self._pid_by_device.get((owner, source.device))
+        if known and (handle := _in_root_of(known, source, owner)):
             return handle
+        if handle := _verified(source.name, source, Access(mapping.pid, owner)):
+            return handle
+        for pid, handle in self._through_processes(source, mapping):
+            if handle:
+                with _lock:
+                    self._pid_by_device.put(owner, (owner, source.device), pid)
+                return handle
         return None
+
+    def _through_processes(
+        self, source: Source, mapping: UnresolvedMapping
+    ) -> Iterator[tuple[int, Handle | None]]:
+        """Try the process itself and then, since it may have ended, others in its container."""
+        if self._is_recorded(mapping):
+            yield mapping.pid, _through_process(source, mapping)
+        device = mounts.device_of(source)
+        if not mounts.is_visible(device):
+            for process in OWNERS.processes_of(mapping.owner):
+                if device in process.devices:
+                    yield process.pid, _in_root_of(process.pid, source, mapping.owner)
 
     def ended_at(self, mapping: UnresolvedMapping) -> int | None:
         """Return by when the mapping was replaced or its process ended, or None if neither."""
@@ -170,10 +129,16 @@ class MappedFiles:
         )
 
 
-def _verified(path: bytes, source: Source, pid: int, *, follow: bool = False) -> Handle | None:
+def _in_root_of(pid: int, source: Source, owner: int) -> Handle | None:
+    return _verified(b"/proc/%d/root" % pid + source.name, source, Access(pid, owner))
+
+
+def _verified(
+    path: bytes, source: Source, access: Access, *, follow: bool = False
+) -> Handle | None:
     with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
-        handle = cleanup.enter_context(Handle(path, pid, follow=follow))
-        if handle.is_inode_of(source):
+        handle = cleanup.enter_context(Handle(path, access, follow=follow))
+        if _is_inode_of(handle, source, access.owner):
             cleanup.pop_all()
             return handle
     return None
@@ -190,8 +155,8 @@ def _through_process(source: Source, mapping: UnresolvedMapping) -> Handle | Non
     """Pin the file of a mapping that still exists, even if it is deleted or in a container."""
     try:
         task = procfs.living_task(mapping.pid)
-        exe = b"/proc/%d/exe" % task
-        if mapping.is_program and (handle := _verified(exe, source, task, follow=True)):
+        exe, access = b"/proc/%d/exe" % task, Access(task, mapping.owner)
+        if mapping.is_program and (handle := _verified(exe, source, access, follow=True)):
             return handle
         actual = _mapping_of(task, source, mapping)
     except OSError:
@@ -201,9 +166,9 @@ def _through_process(source: Source, mapping: UnresolvedMapping) -> Handle | Non
     process = b"/proc/%d/" % task
     links = (b"map_files/%x-%x" % (actual.start, actual.end), b"exe")  # map_files needs root.
     for link in links:
-        if handle := _verified(process + link, source, task, follow=True):
+        if handle := _verified(process + link, source, access, follow=True):
             return handle
-    return _verified(process + b"root" + source.name, source, task)
+    return _in_root_of(task, source, mapping.owner)
 
 
 @functools.lru_cache(maxsize=4096)

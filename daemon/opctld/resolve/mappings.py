@@ -22,9 +22,9 @@ from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcollect.procfs import Mapping
 from opcollect.support import is_anonymous
 from opctld.resolve.fairness import FairWorkerPool, TimeBudget
-from opctld.resolve.fileversion import Stamp
 from opctld.resolve.identifier import Identifier
 from opctld.resolve.mapped_files import MappedFiles, status_at_own_path
+from opctld.resolve.stamps import Stamp
 from opctld.resolve.worker_pool import FLUSH_IDLE_SECONDS
 
 _PAGE_BYTES = 4096
@@ -105,7 +105,7 @@ class MappingChecker:
         read_at: int,
     ) -> None:
         for text in known.shadowed:
-            is_copy = self._is_copy(pid, text, text.start, text.end)
+            is_copy = self._is_copy(pid, owner, text, text.start, text.end)
             self._drain.track()
             self._drain.corrections.settle_shadowed(pid, read_at, text.start, is_copy)
             self._drain.hurry()
@@ -119,7 +119,7 @@ class MappingChecker:
                 for other in actual
                 if other.start < mapping.end
                 and mapping.start < other.end
-                and (mapping in overwritten or not self._has_same_code(pid, mapping, other))
+                and (mapping in overwritten or not self._has_same_code(pid, owner, mapping, other))
             ]
             for mapping in suspects
         }
@@ -139,18 +139,18 @@ class MappingChecker:
                     time.monotonic_ns()
                 )
 
-    def _has_same_code(self, pid: int, mapping: KnownMapping, other: Mapping) -> bool:
+    def _has_same_code(self, pid: int, owner: int, mapping: KnownMapping, other: Mapping) -> bool:
         if other.inode == mapping.inode or other.name == mapping.name:
             return other.start - other.file_offset == mapping.start - mapping.file_offset
         start, end = max(mapping.start, other.start), min(mapping.end, other.end)
-        return is_anonymous(other.name) and self._is_copy(pid, mapping, start, end)
+        return is_anonymous(other.name) and self._is_copy(pid, owner, mapping, start, end)
 
-    def _is_copy(self, pid: int, text: KnownMapping, start: int, end: int) -> bool:
+    def _is_copy(self, pid: int, owner: int, text: KnownMapping, start: int, end: int) -> bool:
         """Whether the memory in this range holds what the file has for it, at evenly spread pages.
 
         Of the first and the last page, the part outside the text segment may not have been copied.
         """
-        mapping = UnresolvedMapping(0, pid, start, text.since, text.since, text.since, 0, False)
+        mapping = UnresolvedMapping(0, pid, start, text.since, text.since, text.since, owner, False)
         if not (handle := self._files.handle_of(_source_of(text), mapping)):
             return False
         pages = range(start, end, _PAGE_BYTES)
@@ -158,14 +158,14 @@ class MappingChecker:
         with (
             contextlib.suppress(OSError),
             handle,
-            open(handle.open(), "rb", buffering=0) as file,
+            handle.opened() as descriptor,
             open(f"/proc/{procfs.living_task(pid)}/mem", "rb", buffering=0) as memory,
         ):
 
             def is_same(address: int, *, is_edge: bool) -> bool:
                 in_memory = os.pread(memory.fileno(), _PAGE_BYTES, address)
                 offset = address - text.start + text.file_offset
-                in_file = os.pread(file.fileno(), _PAGE_BYTES, offset).ljust(_PAGE_BYTES, b"\0")
+                in_file = os.pread(descriptor, _PAGE_BYTES, offset).ljust(_PAGE_BYTES, b"\0")
                 if not is_edge:
                     return in_memory == in_file
                 copied = in_memory.strip(b"\0")

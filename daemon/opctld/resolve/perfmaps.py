@@ -1,11 +1,15 @@
 """Finds a process's perf map and remembers what it said, since it may be written anew any time."""
 
+import contextlib
 import os
+import weakref
 
 from opcollect import procfs
+from opcore.filetimes import latest_ns
 from opcore.proc import status_fields
+from opctld.resolve.access import Access
 from opctld.resolve.fairness import Quota
-from opctld.resolve.mapped_files import Handle
+from opctld.resolve.handles import Handle
 from opctld.wallclock import WALL_CLOCK
 
 SAME_START_NS = 100_000_000
@@ -37,14 +41,14 @@ class MapHistory:
         stamp = handle.status.st_ino, handle.status.st_ctime_ns, size
         if stamp == self._stamp:
             return
-        with open(handle.open(), "rb", buffering=0) as file:
-            content = os.pread(file.fileno(), size, 0) if size <= _MAX_COPIED_BYTES else None
+        with handle.opened() as descriptor:
+            content = os.pread(descriptor, size, 0) if size <= _MAX_COPIED_BYTES else None
             if content is not None and self.latest is not None:
                 has_grown = content.startswith(self.latest)
             else:
-                has_grown = fingerprint(file.fileno(), self._size) == self._fingerprint
+                has_grown = fingerprint(descriptor, self._size) == self._fingerprint
             self._stamp, self._size = stamp, size
-            self._fingerprint = fingerprint(file.fileno(), size)
+            self._fingerprint = fingerprint(descriptor, size)
         if not has_grown and self.earlier is not None:
             self.earlier = None if self.latest is None else self.earlier + self.latest + b"\n"
         self.latest = content
@@ -64,6 +68,26 @@ class MapHistory:
         if not self._quota.take(self._owner, self._charged):
             self.latest, self._charged = None, 0
             self.earlier = None if self.was_rewritten else b""
+
+
+class MapFolder:
+    """A container's own /tmp, pinned for as long as this object lives."""
+
+    def __init__(self, pinned: int, name: bytes) -> None:
+        self.map_path = b"/proc/self/fd/%d/%s" % (pinned, name)
+        weakref.finalize(self, os.close, pinned)
+
+    @classmethod
+    def of(cls, map_path: bytes, access: Access, pins: Quota) -> "MapFolder | None":
+        """Pin a map's folder, unless that is the daemon's /tmp too."""
+        path, name = os.path.split(map_path)
+        with contextlib.suppress(OSError):
+            if not os.path.samestat(access.lstat(path), os.lstat("/tmp")):
+                folder = cls(access.pin(path, False), name)
+                if pins.take(access.owner):
+                    weakref.finalize(folder, pins.release, access.owner)
+                    return folder
+        return None
 
 
 def fingerprint(descriptor: int, size: int) -> bytes:
@@ -90,5 +114,5 @@ def locate_map(pid: int, started_ns: int) -> tuple[bytes | None, bool]:
 
 def is_file_of(owner: int, started_ns: int, status: os.stat_result) -> bool:
     """Whether a process can have written a file. Anyone can write to /tmp, and pids are reused."""
-    written_ns = WALL_CLOCK.monotonic_of(status.st_mtime_ns)
+    written_ns = WALL_CLOCK.monotonic_of(latest_ns(status.st_mtime_ns))
     return status.st_uid == owner and written_ns > started_ns - SAME_START_NS

@@ -14,10 +14,11 @@ from opcollect.drain.drain import Drain
 from opcollect.drain.processes import UNKNOWN_OWNER
 from opcore import filetimes
 from opctld.inspector.pool import InspectionFailed, Inspectors
+from opctld.resolve.access import Access
 from opctld.resolve.fairness import FairCache
-from opctld.resolve.fileversion import Stamp
-from opctld.resolve.mapped_files import as_user
-from opctld.wallclock import WALL_CLOCK
+from opctld.resolve.handles import Handle
+from opctld.resolve.mounts import mount_of
+from opctld.resolve.stamps import CHANGES, Stamp
 
 _MAX_REMEMBERED = 2048
 _MAX_LINKS = 40
@@ -54,24 +55,29 @@ class PythonSources:
         self._lock = threading.Lock()
         self._read: FairCache[Hashable, tuple[str, dict[int, str]]] = FairCache(_MAX_REMEMBERED)
 
-    def look(self, owner: int, root: str, path: str, *, with_names: bool) -> SourceVersion | None:
+    def look(
+        self, access: Access, root: str, path: str, *, with_names: bool
+    ) -> SourceVersion | None:
         """Return what a file holds now, if its owner can read it. Any file system can hang this."""
         if not path.startswith("/"):
             return None
-        seen_ns = time.monotonic_ns()
-        with contextlib.suppress(InspectionFailed, OSError), _opened(owner, root, path) as file:
-            stamp = Stamp.of(os.fstat(file))
+        seen_ns, owner = time.monotonic_ns(), access.owner
+        with contextlib.suppress(InspectionFailed, OSError), _pinned(access, root, path) as handle:
+            stamp = Stamp.of(handle.status)
+            mount = mount_of(handle.own_name(), stamp.device, owner)
             key = owner, stamp, with_names
-            with self._lock:
-                read = self._read.get(key)
-            read = read or self._inspectors.read_source(owner, file, with_names=with_names)
-            if read and Stamp.of(os.fstat(file)) == stamp:
+            with handle.opened() as file:
+                with self._lock:  # Two images can have files with one stamp.
+                    read = None if mount.is_private else self._read.get(key)
+                read = read or self._inspectors.read_source(owner, file, with_names=with_names)
+            if read and Stamp.of(handle.stat()) == stamp:
                 with self._lock:
                     self._read.put(owner, key, read)
+                ctime_ns = max(stamp.ctime_ns, *_changes_on_the_way(access, root, path))
+                change = CHANGES.date(stamp._replace(ctime_ns=ctime_ns), mount, owner, read[0])
                 # An interpreter takes a tick to start, so only whole seconds leave a doubt.
-                ctime_ns = max(stamp.ctime_ns, *_changes_on_the_way(owner, root, path))
-                changed_ns = filetimes.latest_ns(ctime_ns) - filetimes.TICK_NS
-                return SourceVersion(WALL_CLOCK.monotonic_of(changed_ns), seen_ns, *read)
+                blur_ns = filetimes.latest_ns(ctime_ns) - ctime_ns - filetimes.TICK_NS
+                return SourceVersion(change.likely_ns + blur_ns, seen_ns, *read)
         return None
 
 
@@ -92,9 +98,8 @@ class SourceFinder:
         if not (root := self._roots[process]):
             return None
         if (key := (root[0], path, with_names)) not in self._versions:
-            self._versions[key] = self._sources.look(
-                self._owner, root[1], path, with_names=with_names
-            )
+            access = Access(process.pid, self._owner, as_owner_alone=True)
+            self._versions[key] = self._sources.look(access, root[1], path, with_names=with_names)
         version = self._versions[key]
         return version if version and version.holds_for(process.executed_at) else None
 
@@ -106,55 +111,40 @@ class SourceFinder:
         with contextlib.suppress(OSError):
             if self._drain.processes.executed_at(process.pid) == process.executed_at:
                 return os.stat(f"/proc/{process.pid}/ns/mnt").st_ino, f"/proc/{process.pid}/root"
-        with contextlib.suppress(OSError), _as_owner(self._owner):
-            if os.stat(process.app).st_ino == process.app_inode:
+        with contextlib.suppress(OSError):
+            access = Access(process.pid, self._owner, as_owner_alone=True)
+            if access.lstat(process.app).st_ino == process.app_inode:
                 return 0, ""
         return None
 
 
-def _as_owner(owner: int) -> contextlib.AbstractContextManager[None]:
-    return as_user(owner) if os.geteuid() == 0 != owner else contextlib.nullcontext()
-
-
-def _changes_on_the_way(owner: int, root: str, path: str) -> list[int]:
+def _changes_on_the_way(access: Access, root: str, path: str) -> list[int]:
     """Return when a path may have begun to lead elsewhere, by a new link or a renamed folder.
 
     A new entry changes both of a folder's times, and renaming the folder only its ctime.
     """
     times, paths = [0], [PurePosixPath(path)]
-    with _as_owner(owner):
-        for way in itertools.islice(paths, _MAX_LINKS):
-            for step in (way, *way.parents[:-1]):
-                status = os.lstat(f"{root}{step}")
-                if is_link := stat.S_ISLNK(status.st_mode):
-                    paths.append(step.parent / os.readlink(f"{root}{step}"))
-                if is_link or status.st_ctime_ns > status.st_mtime_ns:
-                    times.append(status.st_ctime_ns)
+    for way in itertools.islice(paths, _MAX_LINKS):
+        for step in (way, *way.parents[:-1]):
+            status = access.lstat(name := os.fsencode(f"{root}{step}"))
+            if is_link := stat.S_ISLNK(status.st_mode):
+                paths.append(step.parent / os.fsdecode(access.readlink(name)))
+            if is_link or status.st_ctime_ns > status.st_mtime_ns:
+                times.append(status.st_ctime_ns)
     return times
 
 
 @contextlib.contextmanager
-def _opened(owner: int, root: str, path: str) -> Iterator[int]:
-    """Open a regular file whose path a user chose, as that user.
+def _pinned(access: Access, root: str, path: str) -> Iterator[Handle]:
+    """Pin a regular file whose path a user chose.
 
-    A link could lead through /proc/self to what only the daemon has open. So the file is opened
+    A link could lead through /proc/self to what only the daemon has open. So the file is pinned
     again by its own name, which must have no link in it.
     """
-    with contextlib.ExitStack() as cleanup:
-
-        def opened(name: str, flags: int) -> int:
-            descriptor = os.open(name, flags)
-            cleanup.callback(os.close, descriptor)
-            return descriptor
-
-        with _as_owner(owner):
-            own_name = os.readlink(f"/proc/self/fd/{opened(root + path, os.O_PATH)}")
-            pinned = f"/proc/self/fd/{opened(root + own_name, os.O_PATH)}"
-            status = os.stat(pinned)
-            # The files of /proc have no size.
-            if os.readlink(pinned) != own_name or not (
-                stat.S_ISREG(status.st_mode) and status.st_size
-            ):
-                raise FileNotFoundError(path)
-            descriptor = opened(pinned, os.O_RDONLY | os.O_NONBLOCK)
-        yield descriptor
+    with Handle(os.fsencode(root + path), access, follow=True) as handle:
+        own_name = handle.own_name()
+    with Handle(os.fsencode(root) + own_name, access, follow=True) as handle:
+        # The files of /proc have no size.
+        if handle.own_name() != own_name or not handle.status.st_size:
+            raise FileNotFoundError(path)
+        yield handle

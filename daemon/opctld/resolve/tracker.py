@@ -17,6 +17,7 @@ from opcore.settings import Settings
 from opcore.store.folder import Folder
 from opctld.counting.counting import Counting
 from opctld.inspector.pool import Inspectors
+from opctld.proxy.pool import PROXIES
 from opctld.resolve.fairness import FairWorkerPool, TimeBudget
 from opctld.resolve.identifier import Identifier
 from opctld.resolve.image_filter import ImageFilter
@@ -151,6 +152,7 @@ class Tracker:
         self.identifier.wait(budget)
         self.mappings.wait(budget)
         self.inspectors.reap()
+        PROXIES.reap()
         self.kernel.wait()
         self.proc_scanner.cgroup_resolver.catch_up()
 

@@ -6,13 +6,14 @@ mapped, and a new one is copied or pinned until its samples have been seen.
 """
 
 import contextlib
+import hashlib
 import os
 import resource
 import threading
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from opcollect.drain.capture import MAX_NEW_COPY_BYTES, NEW_SECONDS
@@ -20,17 +21,24 @@ from opcollect.drain.drain import Drain
 from opcollect.drain.mmaps import Capture
 from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcore.units import SECOND_NS
+from opctld.resolve.access import Access
 from opctld.resolve.fairness import Quota
-from opctld.resolve.fileversion import Stamp, Version
-from opctld.resolve.mapped_files import Handle, MappedFiles, status_at_own_path
+from opctld.resolve.fileversion import Look, Version
+from opctld.resolve.handles import Handle
+from opctld.resolve.mapped_files import MappedFiles, status_at_own_path
+from opctld.resolve.mounts import mount_of
+from opctld.resolve.owners import OWNERS
+from opctld.resolve.stamps import CHANGES, Stamp
 from opctld.wallclock import WALL_CLOCK
 
-# Where times are whole seconds, only a copy can be trusted in a file's first second.
-_MAX_RACY_COPY_BYTES = 32 * 1024**2
+# Where times are whole seconds, only a copy can be trusted in a file's first second. And a
+# pin is of no use once a container's FUSE server has ended with it.
+_MAX_NEEDED_COPY_BYTES = 32 * 1024**2
 _MAX_COPIED_BYTES = 128 * 1024**2
 _MAX_DESCRIPTORS = 1024
 _MAX_VERSIONS = 16384
 _MAX_HOLD_NS = 5 * SECOND_NS
+_HEAD_BYTES = 4096
 
 
 class _Held(NamedTuple):
@@ -46,7 +54,7 @@ class Versions:
     One owner's calls for one device must come one at a time. Any of them can hang.
     """
 
-    def __init__(self, drain: Drain, is_known: Callable[[Stamp], bool]) -> None:
+    def __init__(self, drain: Drain, is_known: Callable[[Hashable], bool]) -> None:
         self._drain, self._is_known = drain, is_known
         self._files = MappedFiles(drain)
         self._lock = threading.Lock()
@@ -61,9 +69,12 @@ class Versions:
         self, source: Source, mapping: UnresolvedMapping, capture: Capture | None
     ) -> None:
         """Look at a file that has just been mapped, and is not sampled yet."""
+        version = None
+        if mapping.owner and not (capture and capture.copy is not None):
+            OWNERS.credentials_of(mapping.pid)  # It may have ended before they are needed.
         if capture:
-            with contextlib.closing(capture):
-                version: Version | None = self._adopt(source, mapping, capture)
+            with contextlib.closing(capture), contextlib.suppress(OSError):
+                version = self._adopt(source, mapping, capture)
         else:
             version = self._observe(source, mapping, is_sampled=False)
         if not version:
@@ -93,20 +104,22 @@ class Versions:
     @contextlib.contextmanager
     def reading(self, version: Version, mapping: UnresolvedMapping) -> Iterator[int]:
         """Yield a descriptor of that content. Raises OSError, at the end if it has changed."""
-        with contextlib.ExitStack() as cleanup:
-            if version.copy is not None:
-                descriptor = os.open(f"/proc/self/fd/{version.copy}", os.O_RDONLY)
-            elif version.handle:
-                descriptor = version.handle.open()
-            elif handle := self._files.handle_of(version.source, mapping):
-                descriptor = cleanup.enter_context(handle).open()
-            else:
-                raise FileNotFoundError("it is gone")
-            cleanup.callback(os.close, descriptor)
+        if version.copy is not None:
+            with open(f"/proc/self/fd/{version.copy}", "rb", buffering=0) as file:
+                yield file.fileno()
+            return
+        pin = version.handle
+        handle = pin.duplicate() if pin else self._files.handle_of(version.source, mapping)
+        if not handle:
+            raise FileNotFoundError("it is gone")
+        with handle, handle.opened() as descriptor:
+            if version.head and _head_of(descriptor) != version.head:
+                raise OSError("another file has taken its place")
+            if handle.needs_proxy:  # Then this is a copy, and the server may be gone by the end.
+                self._check_intact(version, handle, mapping)
             yield descriptor
-            stamp = Stamp.of(os.fstat(descriptor))
-            if version.copy is None and not self._is_intact(version, stamp, mapping):
-                raise OSError("it changed before it could be read")
+            if not handle.needs_proxy:
+                self._check_intact(version, handle, mapping)
 
     def queues(self) -> list[tuple[int, int]]:
         """Return the owners and devices that have something to `expire`."""
@@ -153,21 +166,25 @@ class Versions:
         self, source: Source, mapping: UnresolvedMapping, *, is_sampled: bool
     ) -> Version | None:
         """Return the version that the file is now, if it can be reached."""
-        seen_ns = time.monotonic_ns()
+        seen_ns, owner = time.monotonic_ns(), mapping.owner
         with contextlib.ExitStack() as cleanup:
             handle, status = None, status_at_own_path(source)
-            if not status:
+            if not status or mount_of(source, status.st_dev, owner).is_private:
                 if not (handle := self._files.handle_of(source, mapping)):
                     return None
                 status = cleanup.enter_context(handle).status
             if not status.st_size:
                 # No code ran from it. `cp` is truncating it, and ext4 changes the times only after.
                 return None
-            version = self._version_with(source, Stamp.of(status), mapping, seen_ns)
-            if (is_sampled or _is_new(version)) and self._lacks_content(version):
+            try:
+                look = _look(source, Stamp.of(status), owner, seen_ns, handle)
+            except OSError:
+                return None
+            version = self._version_with(source, look, mapping)
+            if (is_sampled or _may_vanish(version)) and self._lacks_content(version, is_sampled):
                 reached = handle.duplicate() if handle else self._files.handle_of(source, mapping)
                 if reached:
-                    self._secure(version, mapping.owner, reached)
+                    self._secure(version, owner, reached, is_sampled=is_sampled)
         if version.is_racy:
             version.since_ns = time.monotonic_ns()  # It may have changed while it was copied.
         if version.since_ns > mapping.mapped_at and self._runs(version, mapping):
@@ -175,57 +192,62 @@ class Versions:
         return version
 
     def _adopt(self, source: Source, mapping: UnresolvedMapping, capture: Capture) -> Version:
-        version = self._version_with(source, Stamp(*capture.status), mapping, capture.taken_at)
-        _prove_from(version, mapping.mapped_at)
-        if not self._lacks_content(version):
-            return version
-        if (copy := capture.copy) is not None:
-            self._keep_copy(version, mapping.owner, lambda: os.dup(copy))
-        elif _is_new(version):
-            with contextlib.suppress(OSError):
-                pin = Handle(b"/proc/self/fd/%d" % capture.pin, mapping.pid, follow=True)
-                self._secure(version, mapping.owner, pin)
-            if version.is_racy and not self._runs(version, mapping):
-                version.since_ns = time.monotonic_ns()
+        """Return the version of a program that the drain has pinned or copied. Raises OSError."""
+        owner, copy = mapping.owner, capture.copy
+        content = b"/proc/self/fd/%d" % (capture.pin if copy is None else copy)
+        with Handle(content, Access(mapping.pid, owner), follow=True) as handle:
+            look = _look(source, Stamp(*capture.status), owner, capture.taken_at, handle)
+            version = self._version_with(source, look, mapping)
+            _prove_from(version, mapping.mapped_at)
+            if not self._lacks_content(version, False):
+                return version
+            if copy is not None:
+                self._keep_copy(version, owner, lambda: os.dup(copy))
+            elif _may_vanish(version):
+                self._secure(version, owner, handle.duplicate(), is_sampled=False)
+                if version.is_racy and not self._runs(version, mapping):
+                    version.since_ns = time.monotonic_ns()
         return version
 
-    def _version_with(
-        self, source: Source, stamp: Stamp, mapping: UnresolvedMapping, seen_ns: int
-    ) -> Version:
+    def _version_with(self, source: Source, look: Look, mapping: UnresolvedMapping) -> Version:
         """Return the last version if the file still has its content, or else a new one."""
         history = self._history(source, mapping.owner)
         last = history[-1].version if history else None
-        if last and not last.is_racy and stamp.has_content_of(last.stamp):
-            last.stamp, last.until_ns = stamp, max(last.until_ns, seen_ns)
+        if (
+            last
+            and not last.is_racy
+            and look.stamp.has_content_of(last.stamp)
+            and look.head == last.head
+        ):
+            last.stamp, last.until_ns = look.stamp, max(last.until_ns, look.seen_ns)
             history[-1] = _Held(last, max(mapping, history[-1].mapping, key=lambda m: m.mapped_at))
             return last
-        version = Version(source, stamp, seen_ns)
-        for held in history:
-            # Whatever the clocks say, a stamp that has lasted longer than its blur is settled.
-            settled_ns = held.version.seen_ns + version.blur_ns
-            if held.version.stamp == version.stamp and settled_ns <= seen_ns:
-                version.is_racy, version.since_ns = False, min(version.since_ns, settled_ns)
+        version = Version(source, look)
         if self._entries.take(mapping.owner):
             with self._lock:
                 files = self._held.setdefault((mapping.owner, source.device), {})
             files.setdefault(source, []).append(_Held(version, mapping))
         return version
 
-    def _lacks_content(self, version: Version) -> bool:
-        is_known = not version.is_racy and self._is_known(version.stamp)
-        return not (is_known or version.handle) and version.copy is None
+    def _lacks_content(self, version: Version, is_sampled: bool) -> bool:
+        if version.copy is not None or (not version.is_racy and self._is_known(version.stamp_key)):
+            return False
+        return not version.handle or (
+            version.mount.is_private and is_sampled and version.stamp.size <= _MAX_NEEDED_COPY_BYTES
+        )
 
-    def _secure(self, version: Version, owner: int, handle: Handle) -> None:
+    def _secure(self, version: Version, owner: int, handle: Handle, *, is_sampled: bool) -> None:
         """Copy the file, which survives `cp` over it, or else pin it, which survives `rm`.
 
         It takes the handle over.
         """
-        largest = MAX_NEW_COPY_BYTES * _is_new(version)
-        if version.is_racy and version.has_whole_seconds:
-            largest = _MAX_RACY_COPY_BYTES
+        largest = MAX_NEW_COPY_BYTES * _may_vanish(version)
+        is_blurred = version.is_racy and version.has_whole_seconds
+        if is_blurred or (version.mount.is_private and is_sampled):
+            largest = _MAX_NEEDED_COPY_BYTES
         if version.stamp.size <= largest:
             self._keep_copy(version, owner, lambda: _copy(handle, version.stamp))
-        if version.copy is None and self._descriptors.take(owner):
+        if version.copy is None and not version.handle and self._descriptors.take(owner):
             version.handle = handle
             weakref.finalize(version, self._release, owner, 0, handle.close)
         else:
@@ -259,19 +281,36 @@ class Versions:
             # Unlinking a file changes its ctime too.
             stamp = version.stamp
             written_ns = WALL_CLOCK.monotonic_of(stamp.ctime_ns if stamp.links else stamp.mtime_ns)
-            if mapping.first_sample_at < written_ns <= version.until_ns:
+            if mapping.first_sample_at < written_ns <= min(version.until_ns, version.changed_ns):
                 return False
         return self._files.is_mapped(version.source, mapping)
 
-    def _is_intact(self, version: Version, stamp: Stamp, mapping: UnresolvedMapping) -> bool:
+    def _check_intact(self, version: Version, handle: Handle, mapping: UnresolvedMapping) -> None:
+        stamp = Stamp.of(handle.stat())
         if not version.is_racy and stamp.has_content_of(version.stamp):
-            return True
+            return
         is_unwritten = stamp.has_size_and_mtime_of(version.stamp)
-        return is_unwritten and self._files.is_mapped(version.source, mapping)
+        if not (is_unwritten and self._files.is_mapped(version.source, mapping)):
+            raise OSError("it changed before it could be read")
 
 
-def _is_new(version: Version) -> bool:
-    return version.seen_ns < version.changed_ns + NEW_SECONDS * SECOND_NS
+def _look(source: Source, stamp: Stamp, owner: int, seen_ns: int, handle: Handle | None) -> Look:
+    """Complete a stamp. A file on a private mount needs its handle, and can raise OSError."""
+    mount, head = mount_of(source, stamp.device, owner), None
+    if mount.is_private and handle:
+        with handle.opened(_HEAD_BYTES) as descriptor:
+            head = _head_of(descriptor)
+    return Look(stamp, mount, head, seen_ns, CHANGES.date(stamp, mount, owner, head).latest_ns)
+
+
+def _head_of(descriptor: int) -> bytes:
+    return hashlib.sha256(os.pread(descriptor, _HEAD_BYTES, 0)).digest()
+
+
+def _may_vanish(version: Version) -> bool:
+    """Whether the file is new, and so may be built again, or may go with its container."""
+    is_new = version.seen_ns < version.changed_ns + NEW_SECONDS * SECOND_NS
+    return is_new or version.mount.is_private
 
 
 def _prove_from(version: Version, mapped_at_ns: int) -> None:
@@ -284,10 +323,10 @@ def _prove_from(version: Version, mapped_at_ns: int) -> None:
 def _copy(handle: Handle, stamp: Stamp) -> int:
     """Return a memfd with the content that the file had at that stamp. Raises OSError."""
     with (
-        open(handle.open(), "rb", buffering=0) as source,
+        handle.opened(stamp.size) as source,
         open(os.memfd_create("binary"), "wb", buffering=0) as copy,
     ):
-        is_whole = os.sendfile(copy.fileno(), source.fileno(), None, stamp.size) == stamp.size
-        if not (is_whole and Stamp.of(os.fstat(source.fileno())).has_content_of(stamp)):
+        is_whole = os.sendfile(copy.fileno(), source, None, stamp.size) == stamp.size
+        if not (is_whole and Stamp.of(handle.stat()).has_content_of(stamp)):
             raise OSError("it changed while it was being copied")
         return os.dup(copy.fileno())

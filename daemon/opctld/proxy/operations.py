@@ -1,0 +1,24 @@
+"""What a proxy does for the daemon. Each function takes descriptors and then plain values."""
+
+import errno
+import os
+import stat
+
+
+def pin(folder: int | None, path: bytes, follow: bool) -> int:
+    """Return an O_PATH descriptor, which cannot block or wake a device."""
+    return os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW), dir_fd=folder)
+
+
+def reopen(pinned: int) -> int:
+    return os.open(f"/proc/self/fd/{pinned}", os.O_RDONLY | os.O_NONBLOCK)
+
+
+def copy(pinned: int, target: int, size: int) -> int:
+    """Copy at most `size` bytes of a regular file, and return its modification time."""
+    if not stat.S_ISREG(os.fstat(pinned).st_mode):
+        raise FileNotFoundError(errno.ENOENT, "it is not a regular file")
+    with open(reopen(pinned), "rb", buffering=0) as source:
+        while size and (copied := os.sendfile(target, source.fileno(), None, size)):
+            size -= copied
+        return os.fstat(source.fileno()).st_mtime_ns
