@@ -54,7 +54,11 @@ extensions = [
         include_dirs=ROOTS,
         depends=HEADERS,
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", "1")],
-        extra_compile_args=["-O2", "-g1", "-Wno-sign-compare", "-Wno-discarded-qualifiers"],
+        extra_compile_args=[
+            *("-O2", "-g1", "-Wno-sign-compare", "-Wno-discarded-qualifiers"),
+            # Cython's posix.time counts on Python.h for this, which from 3.13 leaves it out.
+            *("-include", "time.h"),
+        ],
         py_limited_api=True,
     )
     for root in ROOTS
