@@ -1,6 +1,7 @@
 """Real srun and sbatch jobs on a node with the package, its service and its Slurm hooks."""
 
 import json
+import re
 import shlex
 import tempfile
 from collections import Counter
@@ -23,6 +24,7 @@ SETTINGS = [
     'dependents = "none"',
 ]
 HOOKS = ["Prolog=/etc/opctl/slurm/prolog", "Epilog=/etc/opctl/slurm/epilog"]
+SLICE = "hpc.slice"
 SCRIPT = """\
 import time
 def integrate():
@@ -55,6 +57,16 @@ class Node:
         pattern = f"/home/{name}/.opctl/jobs/{job}/localhost.*.tar.zst"
         self.wait_for(f"[ -e {pattern} ]")
         return self.run(f"echo {pattern}").strip()
+
+    def submit(self, name, script, options=""):
+        return self.as_user(
+            name, f"sbatch --parsable {options} --wrap {shlex.quote(script)}"
+        ).strip()
+
+    def rows_of(self, job):
+        """Return the rows that `opctl jobs` has for a job in the node's store, and that store."""
+        store = Opctl(self.copy_out("/var/lib/opctl"))
+        return store.json("jobs", "--job", job)["jobs"], store
 
     def wait_for_hooks(self):
         self.wait_for('[ -z "$(squeue -h)" ] && ! grep -qs "slurm/epilo[g]" /proc/[0-9]*/cmdline')
@@ -99,7 +111,7 @@ def samples(archive, by):
 
 def test_each_owner_gets_the_profile_of_their_job(node):
     script = "for n in $(seq 30); do brief 0.01; done; srun -n2 solver 1"
-    alices = node.as_user("alice", f"sbatch --parsable -n2 --wrap {shlex.quote(script)}").strip()
+    alices = node.submit("alice", script, "-n2")
     # A task that is moved into its job, and ends too soon for /proc to be relied on.
     bobs = node.as_user("bob", "srun sh -c 'echo $SLURM_JOB_ID; exec other 0.08'").strip()
     path = node.archive_of("alice", alices)
@@ -133,8 +145,7 @@ def test_each_owner_gets_the_profile_of_their_job(node):
 
 def test_owner_reads_the_verdict_on_the_login_side_and_the_admin_ranks_it(node):
     def submit(script):
-        options = f"--parsable -n1 --mem=100 --wrap {shlex.quote(script)}"
-        return node.as_user("alice", f"sbatch {options}").strip()
+        return node.submit("alice", script, "-n1 --mem=100")
 
     def on_login_node(name, command):
         """A login node has the homes, and no store."""
@@ -178,13 +189,59 @@ def test_owner_gets_the_line_of_their_python_script(node):
     # A copy of the interpreter passes the image filter.
     node.run("cp $(readlink -f /usr/bin/python3) /usr/local/bin/python3")
     node.as_user("bob", f"printf %s {shlex.quote(SCRIPT)} >job.py")
-    job = node.as_user("bob", "sbatch --parsable --wrap '/usr/local/bin/python3 job.py'").strip()
+    job = node.submit("bob", "/usr/local/bin/python3 job.py")
 
     archive = node.copy_out(node.archive_of("bob", job))
 
     node.wait_for_hooks()
     ((hottest, _),) = samples(archive, "app,symbol,line").most_common(1)
     assert hottest == ("/home/bob/job.py", "integrate", "/home/bob/job.py:5")
+
+
+def test_tasks_of_an_array_go_by_their_names_and_a_job_that_one_submits_does_not(node):
+    child = "[ $SLURM_ARRAY_TASK_ID = 4 ] || sbatch --parsable --wrap 'other 2' >child"
+    array = node.submit("alice", f"brief 1; srun solver 1; {child}", "--array=3,4")
+    node.wait_for("[ -s /home/alice/child ]")
+    child = node.run("cat /home/alice/child").strip()
+    node.archive_of("alice", child)
+    node.wait_for_hooks()
+
+    rows, store = node.rows_of(f"{array}_*,{child}")
+    assert sorted(row["job"] for row in rows) == sorted([f"{array}_3", f"{array}_4", child])
+    assert store.stored("app", job=f"{array}_3.0").keys() == {"/usr/local/bin/solver"}
+    command = f"OPCTL_SESSION_DIR=/nowhere opctl report --json --job {array}_3 --by step,app"
+    assert {
+        (row["step"], row["app"]) for row in json.loads(node.as_user("alice", command))["rows"]
+    } == {
+        (f"{array}_3.batch", "/usr/local/bin/brief"),
+        (f"{array}_3.0", "/usr/local/bin/solver"),
+    }
+
+
+def test_requeued_job_is_one_and_the_next_with_its_number_is_another(node):
+    script = '[ -n "$SLURM_RESTART_COUNT" ] || { brief 2; touch ran; sleep 1000; }; solver 2'
+    job = node.submit("bob", script, "--requeue")
+    node.wait_for("[ -e /home/bob/ran ]")
+    node.run(f"scontrol requeue {job}")
+    node.wait_for(f'[ "$(squeue -h -j {job} -o %t)" = PD ]')
+    node.archive_of("bob", job)
+    node.run(f"scontrol update JobId={job} StartTime=now")
+    node.wait_for_hooks()
+    # The controller loses its state, and hands out the number again.
+    node.run("systemctl stop slurmctld slurmd; rm -r /var/lib/slurm/slurm*d/*")
+    slurm.start_cluster(node, [*HOOKS, f"FirstJobId={job}"])
+    assert node.submit("bob", "other 2") == job
+    node.wait_for_hooks()
+
+    (first, second), store = node.rows_of(job)
+    assert first["end"] < second["start"]
+    assert store.stored("app", job=job, until=first["end"]).keys() == set(PROGRAMS[:2])
+    assert store.stored("app", job=job).keys() == {"/usr/local/bin/other"}
+    archives = list(node.copy_out(f"/home/bob/.opctl/jobs/{job}").glob("*.tar.zst"))
+    assert sorted(samples(archives, "job").values()) == sorted(
+        [first["samples"], second["samples"]]
+    )
+    assert ": other, on localhost" in node.run(f"cat /home/bob/.opctl/jobs/{job}/summary@rig.txt")
 
 
 def test_job_that_asks_has_the_counters_until_it_ends(node):
@@ -210,3 +267,38 @@ def test_daemon_that_hangs_neither_fails_a_job_nor_holds_up_the_node(node):
         assert "took too long" in node.run("journalctl -t opctl-prolog")
     finally:
         node.run("systemctl kill --kill-who=main --signal=CONT opctld")
+
+
+def test_components_of_a_heterogeneous_job_go_by_their_names_without_the_hooks(node):
+    """A second slurmd stands for another node. Where Slurm can, both run in another slice."""
+    node.wait_for_hooks()
+    has_slice = slurm.version(node) >= (26, 5)
+    node.run("systemctl stop slurmctld slurmd; systemctl stop '*slurmstepd.scope'")
+    if has_slice:
+        node.run(f"""
+            mkdir -p /etc/systemd/system/slurmd.service.d
+            printf '[Service]\\nSlice={SLICE}\\n' >/etc/systemd/system/slurmd.service.d/slice.conf
+            systemctl daemon-reload
+        """)
+    nodes = [
+        f"NodeName={name} NodeHostname=localhost Port={port} CPUs=2 RealMemory=500"
+        for name, port in (("localhost", 7000), ("second", 7001))
+    ]
+    files = "SlurmdSpoolDir=/var/lib/slurm/slurmd/%n", "SlurmdPidFile=/run/slurmd.pid"
+    place = SLICE if has_slice else "system.slice"
+    second = f"systemd-run --slice={place} -p Delegate=yes slurmd -D -N second"
+    slurm.start_cluster(node, [*nodes, *files], [f"CgroupSlice={SLICE}"] * has_slice, then=second)
+
+    output = node.as_user("alice", "srun sh -c 'echo $SLURM_JOB_ID; solver 2' : sh -c 'other 2'")
+    job = output.strip()
+    node.wait_for('[ -z "$(squeue -h)" ]')
+    node.run("opctl dump --timeout 200")
+
+    _, store = node.rows_of(f"{job}+*")
+    assert store.stored("job,app", job=f"{job}+*").keys() == {
+        (f"{job}+0", "/usr/local/bin/solver"),
+        (f"{job}+1", "/usr/local/bin/other"),
+    }
+    if has_slice:
+        (cgroup,) = store.stored("cgroup", job=f"{job}+1")
+        assert re.match(rf"/{SLICE}/second_slurmstepd.scope/s\w{{13}}/step_0/", cgroup)

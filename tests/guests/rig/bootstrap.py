@@ -22,6 +22,7 @@ def bootstrap(release: Release, archive: Path, packages: Iterable[str], *hooks: 
         hooks = (f"upload {shlex.quote(str(deb))} /python.deb", installer, *hooks)
     command = [
         *("mmdebstrap", "--quiet", "--variant=apt", f"--include={','.join(packages)}"),
+        *(f"--aptopt={setting}" for setting in _mirror_settings()),
         # As Debian's installer does. mmdebstrap alone leaves Debian 11's /bin and /lib apart.
         '--setup-hook=for name in bin lib lib64 sbin; do mkdir -p "$1/usr/$name";'
         ' ln -s "usr/$name" "$1/$name"; done',
@@ -29,6 +30,12 @@ def bootstrap(release: Release, archive: Path, packages: Iterable[str], *hooks: 
         *(release.name, str(archive), str(release.write_sources(archive.parent))),
     ]
     subprocess.run(command, stdin=subprocess.DEVNULL, check=True)
+
+
+def _mirror_settings() -> list[str]:
+    """Return how the host's apt treats its mirror's dates, which mmdebstrap does not inherit."""
+    names = "Acquire::Check-Valid-Until", "Acquire::Check-Date"
+    return subprocess.check_output(["apt-config", "dump", *names], text=True).splitlines()
 
 
 def _pack_python(deb: Path) -> None:

@@ -20,8 +20,9 @@ class Kernel:
         self._folder = folder
         self._architecture = architecture
         make_once(folder, self._fetch)
-        (self.image,) = folder.glob("boot/vmlinuz-*")
-        self.release = self.image.name.removeprefix("vmlinuz-")
+        modules = next(folder.glob("**/lib/modules/*/kernel"))
+        self.release = modules.parent.name
+        self.image = next(folder.glob("boot/vmlinuz-*"), modules.with_name("vmlinuz"))
 
     def drivers(self, names: Iterable[str]) -> dict[str, bytes]:
         """Return these modules and their dependencies in loading order, without built-in ones."""
@@ -67,5 +68,7 @@ class Kernel:
         (image,) = packages.dependencies(f"linux-image-{self._architecture}", "linux-image-.*")
         headers = image.replace("-image-", "-headers-")
         tools = packages.dependencies(headers, "linux-headers-.*|linux-kbuild-.*")
-        for package in (image, headers, *tools):
+        # After Debian 13, the image's package only depends on its parts.
+        parts = packages.dependencies(image, "linux-binary-.*|linux-modules-.*")
+        for package in (image, *parts, headers, *tools):
             packages.unpack(package, target)

@@ -9,8 +9,8 @@ from pathlib import Path
 from tests.guests.rig.cache import CACHE
 
 # The versions of Linux, systemd and Slurm: 5.10, 247 and 20.11; 6.1, 252 and 22.05; 6.12, 257
-# and 24.11.
-NAMES = ("bullseye", "bookworm", "trixie")
+# and 24.11. The last is Debian's testing, for a Slurm of 26.05 or later.
+NAMES = ("bullseye", "bookworm", "trixie", "forky")
 _SOURCES = (Path("/etc/apt/sources.list.d/debian.sources"), Path("/etc/apt/sources.list"))
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
