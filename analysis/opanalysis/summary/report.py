@@ -201,8 +201,12 @@ def _notes(profile: Dataset, judged: Judged, verdict: Verdict) -> Iterator[str]:
     elif verdict.seconds["unknown"] > verdict.used / 20:
         yield (
             f"{percent(verdict.seconds['unknown'], verdict.used)} of its CPU time has no samples "
-            "in known code. They were filtered, lost or expired, or sampling was paused."
+            "in known code. They were filtered, lost or expired, sampling was paused, or "
+            "other events had every hardware counter."
         )
+    counters = profile.coverage.counters
+    if counters["multiplexed"] or counters["multiplexed_flushes"]:
+        yield "Events were multiplexed on its node, so its costs may be scaled estimates."
     ownerless = sum(host.seconds_of(partial(_lacks_caller, host)) for host in judged.hosts)
     if ownerless > verdict.used / 10 and has_stacks(profile.series):
         yield (
