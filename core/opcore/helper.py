@@ -17,6 +17,7 @@ from typing import Any
 
 from opcore.errors import OpctlError
 from opcore.rlimits import soft_limit
+from opcore.syscalls import memfd_create
 
 _MAX_ERROR_BYTES = 64 * 1024
 
@@ -51,7 +52,7 @@ class Helper:
             on_failure.enter_context(self.socket)
             # A job script's `ulimit -Su` is meant for its command, and may leave no room for this.
             with theirs, soft_limit(resource.RLIMIT_NPROC):
-                self._errors = os.memfd_create("stderr")
+                self._errors = memfd_create("stderr")
                 weakref.finalize(self, os.close, self._errors)
                 self.process = subprocess.Popen(
                     command_line(module, *arguments),

@@ -29,7 +29,7 @@ def pack(root: Path, release: str, output: Path) -> Path:
         "Maintainer": "opctl <root@localhost>",
         "Installed-Size": sum(path.stat().st_size // 1024 + 1 for path in files),
         "Depends": f"{PYTHON.name}, systemd | passwd, {_libraries(root)}",
-        "Recommends": "libdebuginfod1, libdw1, libpfm4",
+        "Recommends": "bsdutils, libdebuginfod1, libdw1, libpfm4",
         "Conflicts": "oprofile",
         "Section": "devel",
         "Priority": "optional",
@@ -46,7 +46,8 @@ def pack(root: Path, release: str, output: Path) -> Path:
         (control / name).write_text(f"#!/bin/sh\nset -e\n{scriptlet(body)}")
         (control / name).chmod(0o755)
     package = output / f"opctl_{fields['Version']}_{architecture}.deb"
-    command = ["dpkg-deb", "--root-owner-group", "-Zzstd", "--build", str(root), str(package)]
+    compression = "-Zxz", "-z1"  # The dpkg of Debian 11 has no zstd.
+    command = ["dpkg-deb", "--root-owner-group", *compression, "--build", str(root), str(package)]
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     return package
 

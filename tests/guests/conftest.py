@@ -21,7 +21,7 @@ _LOGS = pytest.StashKey[list[Path]]()
 # These files use the session's `guest`, so they go to one worker.
 _SHARED_GUEST = ("test_modules", "test_programs", "test_recording")
 # The groups that take longest start first, so that no worker is left alone with one at the end.
-_LONGEST = ("test_slurm", "test_packages", "shared", "arm64")
+_LONGEST = ("test_slurm", "test_nfs", "test_packages", "shared", "arm64")
 
 
 def pytest_addoption(parser):

@@ -17,6 +17,8 @@ EXPECTED = (
     "no hierarchy of cgroup v1",
     "-X perf needs Python 3.12",
     "the Slurm of bullseye has no support for cgroup v2",
+    "the Slurm of forky has no support for cgroup v1",
+    "needs micromamba",
 )
 # Any other architecture also skips the tests of x86's code, events and linker.
 _X86_ONLY = ("x86", "no GNU linker for i386", "objdump and gprof know one machine")

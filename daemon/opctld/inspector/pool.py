@@ -1,7 +1,6 @@
 """Starts inspectors, one for each owner of files, and distrusts what they answer."""
 
 import contextlib
-import fcntl
 import os
 import resource
 import socket
@@ -18,6 +17,7 @@ from opcollect.interpreter.binaries import Interpreter
 from opcollect.interpreter.code_objects import CodeObject
 from opcollect.unwind.tables import MAX_TABLE_BYTES
 from opcore.settings import Settings
+from opcore.syscalls import memfd_create, seal
 from opctld.inspector import answers, limits
 from opctld.inspector.answers import InspectionFailed
 from opctld.proxy.pool import PROXIES
@@ -153,7 +153,7 @@ class Inspectors:
             with contextlib.ExitStack() as cleanup:
                 files = []
                 for _ in range(3):
-                    files.append(os.memfd_create("kept", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+                    files.append(memfd_create("kept"))
                     cleanup.callback(os.close, files[-1])
                 os.pwrite(files[0], given, 0)
                 inspector = self._take(uid)
@@ -252,8 +252,7 @@ def _cpu_clock_of(pid: int) -> int:
 
 def _sealed(descriptor: int, limit: int) -> Callable[[], Iterator[bytes]] | None:
     """Seal an output, so that what is hashed is what is stored. Return its reader, or None."""
-    seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
-    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)
+    seal(descriptor)
     size = os.fstat(descriptor).st_size
     if size > limit + limit // 100 + 1024:  # Compression can add a little.
         raise InspectionFailed("the inspector wrote too much", is_fault_of_file=True)

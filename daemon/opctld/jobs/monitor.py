@@ -13,6 +13,7 @@ from opcollect.accounting import sluids
 from opcollect.accounting.job_cgroups import Change, JobWatcher
 from opcore.jobs import local_cluster
 from opcore.settings import Settings
+from opcore.syscalls import pidfd_open
 from opctld.jobs.meter import Measurement, Meter
 from opctld.jobs.pacing import Pacing
 from opctld.resolve.fairness import FairWorkerPool, TimeBudget
@@ -188,7 +189,7 @@ class JobMonitor:
             os.close(job.pidfds.pop(pid))
         for pid in set(pids) - job.pidfds.keys():
             try:
-                job.pidfds[pid] = os.pidfd_open(pid)
+                job.pidfds[pid] = pidfd_open(pid)
             except ProcessLookupError:
                 job.pacing.hurry()
                 os.eventfd_write(self._wakeup, 1)

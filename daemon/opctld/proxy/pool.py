@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from opcore.proc import Credentials
+from opcore.syscalls import memfd_create
 from opctld.proxy.limits import MAX_MESSAGE_BYTES, MAX_SECONDS
 from opctld.spawning.spawner import SPAWNER, Spawned
 
@@ -61,7 +62,7 @@ class Proxy:
     @contextlib.contextmanager
     def copy(self, pinned: int, size: int) -> Iterator[int]:
         """Yield a memory file with the file's first `size` bytes, which are gone afterwards."""
-        with open(os.memfd_create("copy"), "r+b", buffering=0) as copy:
+        with open(memfd_create("copy"), "r+b", buffering=0) as copy:
             try:
                 mtime_ns, _ = PROXIES.ask(self, ["copy", size], pinned, copy.fileno())
                 os.utime(copy.fileno(), ns=(0, mtime_ns))

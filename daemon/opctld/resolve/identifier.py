@@ -12,6 +12,7 @@ from opcollect import procfs
 from opcollect.drain.drain import Drain
 from opcollect.drain.unresolved import Source, UnresolvedMapping
 from opcore.model.images import Image, kind_of
+from opcore.syscalls import memfd_create
 from opcore.vdso import own_vdso
 from opctld.inspector.pool import Inspectors
 from opctld.resolve.fairness import FairCache, FairWorkerPool, TimeBudget
@@ -206,6 +207,6 @@ def _numbers(mappings: Iterable[UnresolvedMapping]) -> list[int]:
 def _own_vdso() -> Iterator[int]:
     if not (content := own_vdso()):
         raise FileNotFoundError("this process has no vDSO")
-    with open(os.memfd_create("vdso"), "r+b", buffering=0) as file:
+    with open(memfd_create("vdso"), "r+b", buffering=0) as file:
         file.write(content)
         yield file.fileno()

@@ -13,6 +13,7 @@ from opcollect.drain.drain import Drain
 from opcollect.drain.jit_events import Change
 from opcore.model.images import Image
 from opcore.model.keys import JitNamesByOwner, Process
+from opcore.syscalls import memfd_create
 from opctld.inspector.pool import InspectionFailed, Inspectors
 from opctld.resolve.access import Access
 from opctld.resolve.fairness import FairWorkerPool, Quota, TimeBudget
@@ -314,7 +315,7 @@ def _opened_latest(history: MapHistory, handle: Handle) -> Iterator[int]:
         with handle.opened() as descriptor:
             yield descriptor
     else:
-        with open(os.memfd_create("map"), "r+b") as copy:
+        with open(memfd_create("map"), "r+b") as copy:
             copy.write(history.latest)
             copy.flush()
             yield copy.fileno()

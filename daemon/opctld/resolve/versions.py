@@ -20,6 +20,7 @@ from opcollect.drain.capture import MAX_NEW_COPY_BYTES, NEW_SECONDS
 from opcollect.drain.drain import Drain
 from opcollect.drain.mmaps import Capture
 from opcollect.drain.unresolved import Source, UnresolvedMapping
+from opcore.syscalls import memfd_create
 from opcore.units import SECOND_NS
 from opctld.resolve.access import Access
 from opctld.resolve.fairness import Quota
@@ -324,7 +325,7 @@ def _copy(handle: Handle, stamp: Stamp) -> int:
     """Return a memfd with the content that the file had at that stamp. Raises OSError."""
     with (
         handle.opened(stamp.size) as source,
-        open(os.memfd_create("binary"), "wb", buffering=0) as copy,
+        open(memfd_create("binary"), "wb", buffering=0) as copy,
     ):
         is_whole = os.sendfile(copy.fileno(), source, None, stamp.size) == stamp.size
         if not (is_whole and Stamp.of(handle.stat()).has_content_of(stamp)):

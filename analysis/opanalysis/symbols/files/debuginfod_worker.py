@@ -14,6 +14,7 @@ from ctypes import c_char_p, c_int, c_long, c_void_p
 from typing import Any
 
 from opcore.helper import serve
+from opcore.syscalls import memfd_create
 
 # By itself the library has no limit on a download, and waits 90 s three times for a silent server.
 _DEFAULTS = {
@@ -81,7 +82,7 @@ class _Worker:
             return {"load_error": "debuginfod_begin failed, as it does in a build without curl"}
         watchdog = _Watchdog(library, self._parent)
         callback = _PROGRESS(watchdog.check)
-        with open(os.memfd_create("log"), errors="replace") as log:
+        with open(memfd_create("log"), errors="replace") as log:
             library.debuginfod_set_progressfn(client, callback)
             library.debuginfod_set_verbose_fd(client, log.fileno())
             find = getattr(library, f"debuginfod_find_{kind}")
