@@ -103,7 +103,7 @@ def keep_images(store):
     return frames
 
 
-def write_jobs(path, *jobs, host="node1", cluster=None, has_records=True):
+def write_jobs(path, *jobs, host="node1", cluster=None, has_records=True, **counters):
     with writing(path) as store:
         frames = keep_images(store)
         store.writer.job_records.cluster = cluster
@@ -111,5 +111,5 @@ def write_jobs(path, *jobs, host="node1", cluster=None, has_records=True):
         for job in jobs:
             record = job.record(host)
             store.writer.job_records.note([Measurement(record, Counter())] * has_records)
-            store.flush(job.counts(frames), at=record.end_ns)
+            store.flush(job.counts(frames), at=record.end_ns, **counters)
     return path

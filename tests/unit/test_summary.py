@@ -265,6 +265,13 @@ def test_few_samples_support_no_finding_about_code(tmp_path):
     assert "too few samples" in summary["notes"][0]
 
 
+@pytest.mark.parametrize("multiplexed", [0, 500])
+def test_scaled_costs_are_called_estimates(tmp_path, multiplexed):
+    summary = summary_of(tmp_path, Job().run("solve", 4).threads(4), multiplexed=multiplexed)
+
+    assert ("scaled estimates" in " ".join(summary["notes"])) == bool(multiplexed)
+
+
 def test_time_without_samples_is_unknown_and_not_idle(tmp_path):
     summary = summary_of(tmp_path, Job(cpu_ns=2400 * 10**9).run("slow", 1))
 

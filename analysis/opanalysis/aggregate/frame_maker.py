@@ -23,7 +23,7 @@ Located = tuple[int, Function]
 Frames = list[tuple[Frame, Function]]
 _Interned = TypeVar("_Interned")
 
-_NO_FUNCTION = Function("", ())
+_NO_FUNCTION = Function("", ("",))
 
 
 def without_symbol(name: str, file: str = "") -> Function:
