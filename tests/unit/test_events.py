@@ -402,6 +402,26 @@ def test_malformed_group_or_precision_is_refused(spec):
         parse_events((spec,), 99)
 
 
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ("{cs,}", "cannot read the group '{cs,}'"),
+        ("{cs:1000,faults}:0x0:2000", "cs:1000 has a period of its own"),
+        ("{cs,l2_rqsts:1000}:1", "l2_rqsts:1000 has a period of its own"),
+        ("{cs,faults:u}:k", "faults:u has a mode of its own"),
+        ("{cycles:imprecise,instructions}:p", "cycles:imprecise has a precision of its own"),
+        ("cycles:P", "perf's :P is not taken"),
+        ("{cycles,instructions}:uP", "perf's :P is not taken"),
+        ("cpu/event=0x3c/P", "perf's :P is not taken"),
+    ],
+)
+def test_suffix_that_could_be_misread_is_refused(plain, spec, words):
+    with pytest.raises(UsageError) as refusal:
+        parse_events((spec,), 99)
+
+    assert words in refusal.value.message
+
+
 def test_suffixes_of_a_group_go_to_each_member(plain):
     events = parse_events(("cs,{cycles, cpu/event=1,umask=2/}:u:500,{faults}",), 99)
 
@@ -493,6 +513,18 @@ def test_precision_that_the_kernel_would_ignore_is_refused(add_pmu):
 
     with pytest.raises(OpctlError, match="at the precision :pp"):
         levels_of("cycles:pp")
+
+
+def test_refusal_of_a_precision_names_a_cure_that_works(add_pmu, monkeypatch):
+    def hint_for(spec):
+        with pytest.raises(OpctlError) as refusal:
+            levels_of(spec)
+        return refusal.value.hint
+
+    monkeypatch.setattr(precision.opening.refusals, "lacks_pmu", lambda: True)
+    assert "use --event cpu-clock" in hint_for("cycles:pp")
+    add_pmu("ibs_op", 11, {})
+    assert hint_for("cpu-clock:p") == "only hardware events can be precise: leave out :p"
 
 
 def test_energy_is_shown_in_joules(add_pmu):

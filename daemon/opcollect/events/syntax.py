@@ -33,12 +33,27 @@ class Spec(NamedTuple):
 def members_of(text: str) -> list[str]:
     """Return the events of a group in braces, each with the suffixes that follow the group."""
     match = re.fullmatch(r"\{([^{}]+)\}(:[^{}]+)?", text.strip())
-    if match is None:
+    refusal = f"cannot read the group {text[:MAX_LENGTH]!r}"
+    members = [member.strip() for member in split_events(match[1])] if match else []
+    if not (match and all(members)):
         raise UsageError(
-            f"cannot read the group {text[:MAX_LENGTH]!r}",
-            hint="write '{NAME,NAME}', in quotes, since a shell expands braces",
+            refusal, hint="write '{NAME,NAME}[:SUFFIX]', in quotes, since a shell expands braces"
         )
-    return [member.strip() + (match[2] or "") for member in split_events(match[1])]
+    suffixes = match[2] or ""
+    for member in members:
+        own = parse(member)
+        # A second period would pass for a mask, as in OProfile's form.
+        if twice := _given_in(own) & _given_in(parse(own.name + suffixes)):
+            raise UsageError(
+                f"{refusal}: {member} has a {min(twice)} of its own",
+                hint="give it either to the members or after the braces",
+            )
+    return [member + suffixes for member in members]
+
+
+def _given_in(spec: Spec) -> set[str]:
+    parts = {"period": spec.period, "mode": spec.mode, "precision": spec.precise is not None}
+    return {name for name, is_given in parts.items() if is_given}
 
 
 def number_of(word: str) -> int | None:
@@ -51,6 +66,12 @@ def parse(text: str) -> Spec:
     if len(text) > MAX_LENGTH:
         raise UsageError(
             f"the event {text[:40]!r}... is too long", hint=f"use at most {MAX_LENGTH} characters"
+        )
+    if re.search(r"[:/][uk]*P[uk]*(?![^:])", text.strip()):  # In lower case it is the lowest level.
+        raise UsageError(
+            f"cannot read the event {text!r}: perf's :P is not taken",
+            hint="leave it out, and the event gets the best level that suits it; "
+            "or give :p, :pp or :ppp",
         )
     lowered = text.strip().lower() if text.isascii() else ""
     if match := re.fullmatch(_WITH_TERMS, lowered):

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from opcollect.events import sysfs
-from opcollect.events.event import Attributes, Event
+from opcollect.events.event import SOFTWARE, Attributes, Event
 from opcollect.perf import refusals, syscalls
 from opcore.errors import OpctlError
 
@@ -76,13 +76,15 @@ def open_together(events: list[Event]) -> bool:
 def lacks_precision(event: Event) -> OpctlError:
     suffix = ":" + "p" * event.attributes.precise
     hint = f"leave out {suffix}, and the event gets the best level that suits it"
-    if sysfs.has_ibs():
+    if event.attributes.type == SOFTWARE:
+        hint = f"only hardware events can be precise: leave out {suffix}"
+    elif sysfs.has_ibs():
         hint = (
             "AMD's IBS takes only cycles with :p or :pp, with neither :u nor :k, a period that is "
             f"a multiple of 16, and on some kernels only whole CPUs; or leave out {suffix}"
         )
     elif refusals.lacks_pmu():
-        hint = f"this machine has no PMU: leave out {suffix}"
+        hint = "this machine has no PMU: use --event cpu-clock, which needs none"
     return OpctlError(f"cannot sample {event.name} at the precision {suffix}", hint=hint)
 
 

@@ -88,7 +88,7 @@ def _why_cycles_cannot_sample() -> str | None:
     """Return the obstacle, if any. Some hypervisors never interrupt, so wait for a real sample."""
     event = parse_event(f"cycles:{_PROBE_CYCLES}:u", 0)
     try:
-        if _delivers_a_sample(event):
+        if delivers_a_sample(event):
             return None
     except OSError as error:
         if error.errno == errno.EOPNOTSUPP:
@@ -99,7 +99,7 @@ def _why_cycles_cannot_sample() -> str | None:
     return "this machine's PMU accepted the cycles event, but delivered no sample"
 
 
-def _delivers_a_sample(event: Event) -> bool:
+def delivers_a_sample(event: Event) -> bool:
     """Whether a sample arrives. It is opened for every kind of core, as this may run on any."""
     poller = select.poll()
     rings: list[Ring] = []

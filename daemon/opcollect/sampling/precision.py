@@ -84,5 +84,5 @@ def _delivers(level: int) -> bool:
     """Whether precise samples arrive. A hypervisor may let such an event open, and send none."""
     for name in ("cycles", "instructions"):  # Some CPUs have the highest level for only one.
         with contextlib.suppress(OSError):
-            return probes._delivers_a_sample(parse_event(f"{name}:100000:u{'p' * level}", 0))
+            return probes.delivers_a_sample(parse_event(f"{name}:100000:u{'p' * level}", 0))
     return False
