@@ -9,6 +9,7 @@ import stat
 import pytest
 
 import opctl
+from opcollect.accounting.job_environment import read_facts
 from tests.support.checks import assert_refused, wait_until
 from tests.support.command import ALICE, BOB, OPCTL
 from tests.support.jobs import scheduler_in
@@ -44,7 +45,8 @@ def as_owner(uid, *command, groups=(), **variables):
 
 
 def titled(title):
-    return "bash", "-c", f"exec -a '{title}' sh -c 'echo ready; read line'"
+    """The title comes after the daemon's first reading of the job."""
+    return "bash", "-c", f"sleep 0.2; exec -a '{title}' sh -c 'echo ready; read line'"
 
 
 def test_job_in_a_cgroup_named_by_sluid_goes_by_its_number(cli, scheduler, spin, scratch):
@@ -139,3 +141,33 @@ def test_owner_whom_no_name_service_knows_gets_the_archive_under_its_true_name(
         assert_refused(alice.run(OPCTL, "summary", "--job", "7_3"), 1, "has no profile")
     else:
         assert alice.json("summary", "--job", "7_*,9")["job"] == "7_3"
+
+
+def test_name_that_another_user_claims_still_gives_its_owner_their_counters(
+    cli, scheduler, spin, scratch
+):
+    cli.start(*scheduler.options)
+
+    def task(uid, job):
+        array = {"SLURM_JOB_ID": job, "SLURM_ARRAY_JOB_ID": 7, "SLURM_ARRAY_TASK_ID": 3}
+        script = "sh", "-c", f"{spin} 0.3 >/dev/null; echo ready; read line"
+        return waiting(*inside(scheduler.cgroup(f"job_{job}"), *as_owner(uid, *script, **array)))
+
+    with task(ALICE, 9), task(BOB, 10):
+        cli.client.dump()
+        for uid, job in ((ALICE, "9"), (BOB, "10")):
+            user = User(uid, scratch, cli.session_dir)
+            assert {row["job"] for row in user.json("counters", "--job", "7_3")["rows"]} == {job}
+            assert user.json("summary", "--job", "7_*")["job_id"] == job
+        for command in ("counters", "pause"):
+            assert_refused(cli.attempt(command, "--job", "7_3"), 2, "several jobs go by 7_3: 10, 9")
+
+
+def test_account_has_no_id_that_a_setuid_or_setgid_program_gave():
+    def process(*ids):
+        return waiting("setpriv", *ids, "--clear-groups", "sh", "-pc", "echo ready; read line")
+
+    with process(f"--reuid={ALICE}", f"--rgid={ALICE}", f"--egid={PROJECT_GID}") as setgid:
+        assert read_facts(setgid.pid, "7", ALICE)["gid"] == ALICE
+    with process(f"--ruid={ALICE}", "--regid=0") as setuid, pytest.raises(ProcessLookupError):
+        read_facts(setuid.pid, "7", ALICE)

@@ -14,12 +14,16 @@ _MAX_GROUPS = 1024
 _NUMBER = rb"\d{1,10}"
 
 
-def read_facts(pid: int, job: str) -> dict[str, Any]:
+def read_facts(pid: int, job: str, owner: int) -> dict[str, Any]:
     """Return fields of the job's record, from one of its owner's processes. Raises OSError."""
     if (environment := proc.environment(pid)) is None:
         raise ProcessLookupError(pid)
-    _, gid, groups = proc.credentials(pid)
-    return facts_in(environment, job) | {"gid": gid, "groups": list(groups[:_MAX_GROUPS])}
+    # The epilog takes on these IDs, and the process may since have run a setuid or setgid program.
+    status = proc.status_fields(pid)
+    if set(map(int, status[b"Uid"])) != {owner}:
+        raise ProcessLookupError(pid)
+    real_gid, groups = int(status[b"Gid"][0]), list(map(int, status[b"Groups"][:_MAX_GROUPS]))
+    return facts_in(environment, job) | {"gid": real_gid, "groups": groups}
 
 
 def facts_in(environment: bytes, job: str) -> dict[str, Any]:

@@ -246,10 +246,14 @@ def continued(earlier: JobRecord | None, measurement: Measurement) -> JobRecord:
     gap_ns = 0 if is_same_cgroup else max(later.start_ns - earlier.end_ns, 0)
     # The first run says which job this is, and the latest where its owner's files are.
     facts = {name: _first_known(name, earlier, later) for name in ("run_start_ns", "restarts")}
-    facts |= {name: _first_known(name, later, earlier) for name in ("name", *ACCOUNT)}
+    facts["name"] = _first_known("name", later, earlier)
+    # A run in which only the scheduler's helpers ran has root's account, which is not the owner's.
+    owner = later.owner or earlier.owner
+    own = [record for record in (later, earlier) if record.owner == owner]
+    facts |= {name: _first_known(name, *own) for name in ACCOUNT}
     return later.with_aliases_of(earlier).replace(
         **facts,
-        owner=later.owner or earlier.owner,
+        owner=owner,
         start_ns=earlier.start_ns,
         gap_ns=gap_ns + (earlier.gap_ns or 0) or None,
         cpus=max(later.cpus, earlier.cpus, key=lambda cpus: len(cpus or ())),

@@ -67,7 +67,7 @@ class CommandMonitor:
             self._pacing.charge(lambda: self._meter.read_processes(family()))
             self._pacing.postpone()
 
-    def id_of(self, name: str) -> str:
+    def id_of(self, name: str, owner: int | None = None) -> str:
         return name
 
     def measurements(self) -> list[Measurement]:

@@ -14,14 +14,16 @@ from opcollect.accounting.cgroup_totals import CgroupTotals, read_totals
 from opcollect.accounting.process_totals import ProcessTotals
 from opcollect.perf.cpus import threads_a_core
 from opcore.jobs import is_id
-from opcore.schedulers import scheduler_uid
+from opcore.schedulers import is_sluid, scheduler_uid
 from opcore.store.job_record import JobRecord
 from opcore.text import printable
+from opcore.units import SECOND_NS
 
 _MAX_CONCURRENCY_ROWS = 32
 _MAX_LEADERS = 4
 # Of the owner's processes, until one of them tells of their home.
 _MAX_ENVIRONMENTS = 8
+_TITLE_PATIENCE_NS = 5 * SECOND_NS
 
 
 class Measurement(NamedTuple):
@@ -85,8 +87,9 @@ class Meter:
         found = self.processes.processes
         if not (found or has_run or self._is_running):
             return
+        if self.job and self.measurement is None:
+            self.job = sluids.learn(self.job, self._oldest_first())
         if self.start_ns is None:
-            self.job = self.job and sluids.learn(self.job, self._oldest_first())
             # A process may be older than the job that it was moved into.
             oldest_ns = min((process.started_ns for process in found.values()), default=0)
             self.start_ns = min(max(last_ns or 0, oldest_ns), now_ns)
@@ -98,7 +101,13 @@ class Meter:
         self._read_environment()
         if last_ns is None:
             self._initial = self._counters()
-        self.measurement = Measurement(self._describe(self.start_ns), self._initial)
+        if self.measurement or not self._may_learn_number(now_ns - self.start_ns):
+            self.measurement = Measurement(self._describe(self.start_ns), self._initial)
+
+    def _may_learn_number(self, age_ns: int) -> bool:
+        """A job keeps the ID of its first measurement, so that waits for slurmstepd's title."""
+        is_starting = self._is_running and not self.owner and age_ns < _TITLE_PATIENCE_NS
+        return is_starting and is_sluid(self.job or "")
 
     def leaders(self) -> list[int]:
         """Return the processes whose exit is likely to end the job or a step: the oldest ones."""
@@ -123,11 +132,13 @@ class Meter:
         is_done = "home" in self._facts or len(self._asked) >= _MAX_ENVIRONMENTS
         if is_done or self.job is None or self.owner is None:
             return
-        own = (pid for pid in self._oldest_first() if procfs.owner_of(pid) == self.owner)
-        with contextlib.suppress(OSError, StopIteration):
-            pid = next(pid for pid in own if pid not in self._asked)
-            self._facts = job_environment.read_facts(pid, self.job) | self._facts
-            self._asked.add(pid)
+        for pid in self._oldest_first():
+            if pid not in self._asked and procfs.owner_of(pid) == self.owner:
+                with contextlib.suppress(OSError):
+                    facts = job_environment.read_facts(pid, self.job, self.owner)
+                    self._facts = facts | self._facts
+                    self._asked.add(pid)
+                    return
 
     def _counters(self) -> Counter[str]:
         counters = self.processes.counters.copy()

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from opcollect.accounting import sluids
 from opcollect.accounting.job_cgroups import Change, JobWatcher
+from opcore.errors import UsageError
 from opcore.jobs import local_cluster
 from opcore.settings import Settings
 from opcore.syscalls import pidfd_open
@@ -95,11 +96,18 @@ class JobMonitor:
             meters, self._closed = [*self._closed, *(job.meter for job in self._jobs.values())], []
         return [meter.measurement for meter in meters if meter.measurement]
 
-    def id_of(self, name: str) -> str:
-        """Return the ID of the one running job with a name such as `4711_3`, or else the name."""
+    def id_of(self, name: str, owner: int | None = None) -> str:
+        """Return the ID of the running job with a name such as `4711_3`, or else the name.
+
+        Any job can claim any name, so for an `owner` only their own count. Raises UsageError.
+        """
         measured = (job.meter.measurement for job in list(self._jobs.values()))
-        ids = {one.record.job for one in measured if one and name in one.record.other_names}
-        return (ids.pop() if len(ids) == 1 else None) or name
+        records = (one.record for one in measured if one and owner in (None, one.record.owner))
+        ids = sorted({one.job for one in records if one.job and name in one.other_names})
+        if ids[1:]:
+            listed = ", ".join(ids[:8])
+            raise UsageError(f"several jobs go by {name}: {listed}", hint="give the number of one")
+        return ids[0] if ids else name
 
     def run(self) -> NoReturn:
         while True:

@@ -195,7 +195,7 @@ def _counters_query(message: Message, owner: int | None, profiler: Profiler) -> 
         None if pids is None else set(pids),
         None if cgroups is None else list(map(path_of, cgroups)),
         owner,
-        None if jobs is None else {profiler.jobs.id_of(job) for job in jobs},
+        None if jobs is None else {profiler.jobs.id_of(job, owner) for job in jobs},
     )
 
 
