@@ -7,11 +7,12 @@ import pytest
 import opctl
 from opcore.errors import UsageError
 from opcore.store.job_record import JobRecord
+from opctld.flush.job_records import continued
 from opctld.jobs.counts import JobCounts
 from opctld.jobs.meter import Measurement
 from tests.support.command import Opctl
 from tests.support.stores import MINUTE, NOON
-from tests.support.verdicts import OWNER, RATE, Job, write_jobs
+from tests.support.verdicts import OWNER, RATE, SECOND, Job, write_jobs
 
 HOUR, DAY = 60 * MINUTE, 1440 * MINUTE
 OTHER = OWNER + 1
@@ -171,3 +172,72 @@ def test_summary_has_the_ipc_only_if_every_busy_host_was_counted(tmp_path):
 
     assert opctl.load(f"{tmp_path}/[ab]", job=7).summary()["ipc"] == 2.5
     assert opctl.load(f"{tmp_path}/?", job=7).summary()["ipc"] is None
+
+
+def test_array_of_pbs_is_whole_where_the_cgroups_have_the_names_of_its_tasks(tmp_path):
+    ids = "815[1]", "815[2]", "816[1]"
+    store = write_jobs(tmp_path / "store", *(Job(job).run("solve", 1) for job in ids))
+
+    assert by(opctl.load(store, job="815[]"), "job") == {"815[1]": A_CORE, "815[2]": A_CORE}
+
+
+@pytest.mark.parametrize(
+    ("later", "choice"),
+    [
+        (Job("20", name="7_9", owner=OTHER, start=NOON + DAY), {"user": OTHER}),
+        (Job("8", name="7_1", **slurms(NOON + DAY)), {"since": (NOON + DAY) // SECOND}),
+    ],
+)
+def test_arrays_of_one_number_are_never_summed(tmp_path, later, choice):
+    tasks = Job("8", name="7_1", **slurms(NOON)), Job("9", name="7_2", **slurms(NOON))
+    store = write_jobs(tmp_path / "store", *(job.run("solve", 1) for job in (*tasks, later)))
+
+    with pytest.raises(UsageError, match=r"7_\* stands for jobs that were not submitted together"):
+        opctl.load(store, job="7_*")
+    assert opctl.load(store, job="7_*", **choice).total == A_CORE
+    assert len(Opctl(store).json("jobs", "--job", "7_*")["jobs"]) == 3
+
+
+@pytest.fixture(scope="module")
+def wrapped(tmp_path_factory):
+    """The number 8 has been that of a task of two arrays, and then of a plain job."""
+    step = {"cgroup": "/slurm/uid_1/job_8/step_0"}
+    jobs = (
+        Job("8", name=name, **slurms(NOON + cores * HOUR)).run("solve", cores, **step)
+        for cores, name in enumerate(("7_1", "5_3", "5_3", None), 1)
+    )
+    return write_jobs(tmp_path_factory.mktemp("wrapped") / "store", *jobs)
+
+
+@pytest.mark.parametrize("typed", ["7_1", "7_1.0", "7_*", "7_*.0"])
+def test_name_selects_its_own_job_among_those_of_its_number(wrapped, typed):
+    profile = opctl.load(wrapped, job=typed)
+    rows = Opctl(wrapped).json("jobs", "--job", typed)["jobs"]
+
+    assert (profile.total, profile.warnings) == (A_CORE, [])
+    assert [(row["job"], row["samples"]) for row in rows] == [("7_1", A_CORE)]
+
+
+@pytest.mark.parametrize(("typed", "cores"), [("5_3", 3), ("8.0", 4)])
+def test_name_that_is_used_again_tells_of_the_job_before(wrapped, typed, cores):
+    latest = opctl.load(wrapped, job=typed)
+    (warning,) = latest.warnings
+    earlier = opctl.load(wrapped, job=typed, until=warning.split("'")[-2])
+
+    assert (latest.total, earlier.total) == (cores * A_CORE, (cores - 1) * A_CORE)
+
+
+def test_each_job_of_one_number_is_listed_under_its_own_name(wrapped):
+    assert listed(wrapped, "job") == [("7_1",), ("5_3",), ("5_3",), ("8",)]
+
+
+def test_run_with_only_roots_helpers_leaves_the_owners_account():
+    account = {"gid": 100, "groups": [100, 200], "home": b"/home/alice", "user_name": b"alice"}
+    first = Job(**account).record("node1")
+    idle = Job(owner=0, start=NOON + HOUR, gid=0, groups=[0], home=b"/root").record("node1")
+
+    for runs in ((first, idle), (idle.replace(start_ns=0, end_ns=1), first)):
+        record = continued(runs[0], Measurement(runs[1], Counter()))
+        assert (record.owner, {name: getattr(record, name) for name in account}) == (OWNER, account)
+    unread = continued(idle, Measurement(Job(start=NOON + DAY).record("node1"), Counter()))
+    assert (unread.owner, unread.gid, unread.groups, unread.home) == (OWNER, None, None, None)

@@ -5,7 +5,7 @@ the owner had a process, so it is looked up in the records of all nodes before a
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from opanalysis.dimensions import user_name
 from opanalysis.load.job_inventory import take_inventories
@@ -18,6 +18,7 @@ from opanalysis.times import format_local
 from opcore.errors import UsageError
 from opcore.jobs import family_of, is_family, job_of_step, plain_id
 from opcore.store.job_record import JobRecord
+from opcore.units import SECOND_NS
 
 
 def with_job_ids(selection: Selection, sources: list[Source], sessions: list[str]) -> Selection:
@@ -31,9 +32,9 @@ def with_job_ids(selection: Selection, sources: list[Source], sessions: list[str
     ids: dict[str, set[str]] = {}
     steps: set[str] = set()
     for name in typed:
-        ids[name] = found = _ids_of(name, records)
+        ids[name] = found = _ids_of(name, records, selection)
         if not found and (job := job_of_step(name)):
-            numbers = _ids_of(job, records) or {job}
+            numbers = _ids_of(job, records, selection) or {job}
             steps |= {number + name.removeprefix(job) for number in numbers}
             # Where no record says, it may also be an ID with a dot, as those of PBS are.
             ids[name] = {*numbers, name}
@@ -57,9 +58,12 @@ def _records(
     return [record for inventory in inventories for record in inventory.records]
 
 
-def _ids_of(name: str, records: list[JobRecord]) -> set[str]:
+def _ids_of(name: str, records: list[JobRecord], selection: Selection) -> set[str]:
     if is_family(name):
-        return {one.job for one in records if one.job and family_of(one.name or "") == name}
+        members = [one for one in records if family_of(one.name or one.job or "") == name]
+        if not selection.any_job:  # A listing sums nothing.
+            _require_one_submission(name, [one for one in members if one.is_measured])
+        return {one.job for one in members if one.job}
     if name.isdigit() or any(record.job == name for record in records):
         return {name}
     found = {one.job: one for one in records if one.job and name in one.other_names}
@@ -69,25 +73,41 @@ def _ids_of(name: str, records: list[JobRecord]) -> set[str]:
     return set(found)
 
 
+def _require_one_submission(family: str, members: list[JobRecord]) -> None:
+    """Refuse to sum two arrays of one number, or an array and another user's claim to be of it."""
+    if len({one.owner for one in members if one.owner}) > 1 or find_reused(members):
+        raise UsageError(
+            f"{family} stands for jobs that were not submitted together",
+            hint=f"choose with --user, --since or --until; `opctl jobs --job '{family}'` lists all",
+        )
+
+
 def _whose(record: JobRecord) -> str:
     return f"{user_name(record.owner)}, from {format_local(record.start_ns)}"
 
 
+def goes_by(typed: str, number: str, other_names: Iterable[str]) -> bool:
+    """Whether what was typed means the job with this ID and these names, or a step of it."""
+    names = {number, *other_names}
+    names |= set(filter(None, map(family_of, names)))
+    return typed in names or job_of_step(typed) in names
+
+
 def choose_among(records: Iterable[JobRecord], selection: Selection) -> Reused:
-    """Return the jobs that share an ID. Of an ID that was asked for, the latest alone is wanted."""
+    """Return the jobs that share an ID. Of those that go by a name, only the latest is wanted.
+
+    A listing wants all that go by it.
+    """
     reused = find_reused(records)
-    if selection.any_job:
-        return reused
-    for number in reused.keys() & selection.values.get("job", ()):
-        jobs = reused[number]
-        chosen = max(reversed(jobs), key=lambda job: _fit(job, selection))
-        reused[number] = [job._replace(is_wanted=job is chosen) for job in jobs]
+    for number, jobs in reused.items():
+        wanted: set[int] = set()
+        for typed in (typed for typed, ids in selection.job_names.items() if number in ids):
+            fits = [(_is_selected(j, selection), goes_by(typed, number, j.names)) for j in jobs]
+            best = [index for index, fit in enumerate(fits) if fit == max(fits)]
+            wanted.update(best if selection.any_job else best[-1:])
+        if wanted:
+            reused[number] = [job._replace(is_wanted=at in wanted) for at, job in enumerate(jobs)]
     return reused
-
-
-def _fit(job: Job, selection: Selection) -> tuple[bool, bool]:
-    names = {*job.names, *filter(None, map(family_of, job.names))}
-    return _is_selected(job, selection), not names.isdisjoint(selection.job_names)
 
 
 def _is_selected(job: Job, selection: Selection) -> bool:
@@ -95,26 +115,39 @@ def _is_selected(job: Job, selection: Selection) -> bool:
 
 
 def warnings_of(selection: Selection, names: dict[str, str]) -> Iterator[str]:
-    """Yield a warning for each number that was typed, and that stands for more than was read."""
-    for number in filter(str.isdigit, sorted(selection.job_names)):
-        jobs = [job for job in selection.reused.get(number, ()) if _is_selected(job, selection)]
-        if others := [job.whole for job in jobs if not job.is_wanted]:
+    """Yield a warning for each name that was typed, and that stands for more than was read."""
+    for typed, ids in sorted(selection.job_names.items()):
+        others = [
+            job.whole
+            for number in sorted(ids)
+            for job in selection.reused.get(number, ())
+            if not job.is_wanted and _is_selected(job, selection)
+            if goes_by(typed, number, job.names)
+        ]
+        if others:
             last = others[-1]
-            end = format_local(last.end_ns + 10**9)
+            name = typed if typed == last.job else job_of_step(typed) or typed
+            end = format_local(last.end_ns + SECOND_NS)
             yield (
-                f"the number {number} has been used again, and this is its latest job; for the "
-                f"one before ({_whose(last)}), add --until '{end}'"
+                f"the {'number' if name.isdigit() else 'name'} {name} has been used again, and "
+                f"this is its latest job; for the one before ({_whose(last)}), add --until '{end}'"
             )
-        family = family_of(names.get(number, ""))
-        if family and family.rstrip("_+*[]") == number:
-            yield f"job {number} is only {names[number]}; --job '{family}' selects all of them"
+        family = family_of(names.get(typed, ""))
+        if family and family.rstrip("_+*[]") == typed:
+            yield f"job {typed} is only {names[typed]}; --job '{family}' selects all of them"
 
 
-def names_of(records: Iterable[JobRecord]) -> dict[str, str]:
-    """Return the name of each ID that has one. A name that two jobs claim is given to neither."""
+def disputed_names(records: Iterable[JobRecord]) -> set[str]:
+    """Return the names that several IDs claim. None of those jobs is shown under one."""
+    claims = {(record.job, record.name) for record in records if record.job}
+    return {name for name, count in Counter(n for _, n in claims if n).items() if count > 1}
+
+
+def names_of(records: Collection[JobRecord]) -> dict[str, str]:
+    """Return the name of each ID that has an undisputed one."""
+    disputed = disputed_names(records)
     names = {record.job: record.name for record in records if record.job and record.name}
-    claims = Counter(names.values())
-    return {job: name for job, name in names.items() if claims[name] == 1}
+    return {job: name for job, name in names.items() if name not in disputed}
 
 
 def named(series: list[Series], names: dict[str, str]) -> list[Series]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import user_name
 from opanalysis.load.job_inventory import Inventory, take_inventories
-from opanalysis.load.job_names import names_of, with_job_ids
+from opanalysis.load.job_names import disputed_names, goes_by, with_job_ids
 from opanalysis.load.job_records import distinct
 from opanalysis.load.reused_ids import job_of, jobs_of
 from opanalysis.load.selection import Selection
@@ -96,11 +96,14 @@ class Listing:
         for inventory in inventories:
             if inventory.sessions:
                 self.stores.setdefault(inventory.source.name, inventory.sessions)
-        names = names_of(itertools.chain(*records.values()))
+        disputed = disputed_names(itertools.chain(*records.values()))
         unjudged: dict[tuple[Source, ...], list[_Job]] = defaultdict(list)
         for number, of_number in records.items():
             for listed in jobs_of(of_number):
-                job = _Job(names.get(number, number), distinct(listed) if listed[1:] else listed)
+                if not self._is_asked_for(number, listed):
+                    continue
+                names = (one.name for one in listed if one.name and one.name not in disputed)
+                job = _Job(next(names, number), distinct(listed) if listed[1:] else listed)
                 has_files = any(record.files for record in listed)
                 if self._only_finished and any(record.is_running for record in job.records):
                     sampled.take(_identity(job))
@@ -112,6 +115,13 @@ class Listing:
             for start in range(0, len(jobs), _JOBS_A_READ):
                 yield from self._judge(list(sources), jobs[start : start + _JOBS_A_READ], sampled)
         yield from (NO_VERDICT | row for row in sampled)
+
+    def _is_asked_for(self, number: str, records: list[JobRecord]) -> bool:
+        """A name such as `4711_3` does not select the other jobs that have had its number."""
+        if not (typed := self._selection.job_names):
+            return True
+        names = {name for record in records for name in record.other_names}
+        return any(goes_by(one, number, names) for one in typed if number in typed[one])
 
     def _judge(self, sources: list[Source], jobs: list[_Job], sampled: JobRows) -> Iterable[Row]:
         numbers: set[object] = {job.records[0].job for job in jobs}
@@ -163,7 +173,7 @@ def _identity(job: _Job) -> Row:
     records = job.records
     uid = max((record.owner for record in records), key=lambda uid: (bool(uid), uid is not None))
     return {
-        "job": next((job.name for record in records if record.name == job.name), records[0].job),
+        "job": job.name,
         "job_id": records[0].job,
         "cluster": next((record.cluster for record in records if record.cluster), None),
         "user": user_name(uid),
