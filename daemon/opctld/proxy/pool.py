@@ -21,6 +21,7 @@ import msgpack
 from opcore.proc import Credentials
 from opcore.syscalls import memfd_create
 from opctld.proxy.limits import MAX_MESSAGE_BYTES, MAX_SECONDS
+from opctld.proxy.operations import Ranges
 from opctld.spawning.spawner import SPAWNER, Spawned
 
 _MAX_IDLE_PROXIES = 16
@@ -60,11 +61,11 @@ class Proxy:
         return self._status(*PROXIES.ask(self, ["fstat"], pinned)[0])
 
     @contextlib.contextmanager
-    def copy(self, pinned: int, size: int) -> Iterator[int]:
-        """Yield a memory file with the file's first `size` bytes, which are gone afterwards."""
+    def copy(self, pinned: int, ranges: Ranges) -> Iterator[int]:
+        """Yield a sparse memory file with those parts of the file, which are gone afterwards."""
         with open(memfd_create("copy"), "r+b", buffering=0) as copy:
             try:
-                mtime_ns, _ = PROXIES.ask(self, ["copy", size], pinned, copy.fileno())
+                mtime_ns, _ = PROXIES.ask(self, ["copy", ranges], pinned, copy.fileno())
                 os.utime(copy.fileno(), ns=(0, mtime_ns))
                 copy.seek(0)
                 yield copy.fileno()

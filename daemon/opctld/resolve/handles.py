@@ -7,6 +7,7 @@ import os
 import stat
 from collections.abc import Iterator
 
+from opctld.proxy.operations import Ranges
 from opctld.resolve.access import Access
 from opctld.resolve.fairness import Quota
 
@@ -58,8 +59,8 @@ class Handle:
         return self._access.fstat(self._descriptor)[0]
 
     @contextlib.contextmanager
-    def opened(self, needed_bytes: int | None = None) -> Iterator[int]:
-        """Yield a descriptor of the content, or of at least its first `needed_bytes`."""
+    def opened(self, needed: Ranges | None = None) -> Iterator[int]:
+        """Yield a descriptor of the content. A proxy copies all of it, or just what is `needed`."""
         if not self._proxy:
             descriptor = self._access.reopen(self._descriptor)
             try:
@@ -68,11 +69,12 @@ class Handle:
                 os.close(descriptor)
             return
         uid = self._proxy.credentials.uid
-        size = self.stat().st_size if needed_bytes is None else needed_bytes
+        ranges = [(0, self.stat().st_size)] if needed is None else needed
+        size = sum(length for _, length in ranges)
         if not _copied_bytes.take(uid, size):
             raise OSError(errno.EFBIG, "it is too large to copy from its user's FUSE mount")
         try:
-            with self._proxy.copy(self._descriptor, size) as descriptor:
+            with self._proxy.copy(self._descriptor, ranges) as descriptor:
                 yield descriptor
         finally:
             _copied_bytes.release(uid, size)

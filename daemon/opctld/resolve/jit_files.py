@@ -1,6 +1,7 @@
 """Follows which files may name each process's JIT code: its jitdump, and its ancestors' files."""
 
 import contextlib
+import os
 import threading
 import time
 import weakref
@@ -22,7 +23,7 @@ from opctld.resolve.fairness import Quota
 from opctld.resolve.handles import Handle
 from opctld.resolve.mapped_files import MappedFiles
 from opctld.resolve.mounts import mount_of
-from opctld.resolve.perfmaps import fingerprint, is_file_of, locate_map, own_pid_of
+from opctld.resolve.perfmaps import ends_of, fingerprint, is_file_of, locate_map, own_pid_of
 from opctld.wallclock import WALL_CLOCK
 
 _MAX_PROCESSES = 8192
@@ -60,12 +61,20 @@ class _File:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[int]:
+        with self._handle() as handle, handle.opened() as descriptor:
+            yield descriptor
+
+    def stat(self) -> os.stat_result:
+        with self._handle() as handle, handle.opened([]):  # NFS revalidates a file as it is opened.
+            return handle.stat()
+
+    @contextlib.contextmanager
+    def _handle(self) -> Iterator[Handle]:
         pin = self._pin
         with pin.duplicate() if pin else Handle(self._path, self._access, follow=False) as handle:
             if (handle.status.st_dev, handle.status.st_ino) != self.inode:
                 raise FileNotFoundError(self._path)
-            with handle.opened() as descriptor:
-                yield descriptor
+            yield handle
 
 
 class Dump(NamedTuple):
@@ -158,7 +167,7 @@ class JitFiles:
     def note_map(self, owner: int, pid: int, started_ns: int, handle: Handle) -> None:
         """Note how far a process's perf map reaches now, which a later fork will find useful."""
         if files := self._files_for(owner, pid, started_ns):
-            with handle.opened() as descriptor:
+            with handle.opened(ends_of(handle.status.st_size)) as descriptor:
                 extent = Extent.of(descriptor, handle.status.st_size)
             with self._lock:
                 files.extents.append((time.monotonic_ns(), extent))
@@ -235,7 +244,8 @@ class JitFiles:
                 extents = list(parent.extents)
             earlier = [extent for seen_ns, extent in extents if seen_ns < event.time]
             changed_by_ns = WALL_CLOCK.monotonic_of(latest_ns(status.st_mtime_ns))
-            with handle.opened() as descriptor:
+            needed = [*ends_of(status.st_size), *ends_of(earlier[-1].size if earlier else 0)]
+            with handle.opened(needed) as descriptor:
                 after = Extent.of(descriptor, status.st_size)
                 if changed_by_ns < event.time:
                     before = after.size

@@ -24,8 +24,8 @@ def versions_of(files: ProgramFiles) -> list[object]:
     dumps = [one.dump for one in files.inherited if isinstance(one, InheritedDump)]
     versions: list[object] = []
     for dump in filter(None, [*dumps, files.dump]):
-        with contextlib.suppress(FileNotFoundError), dump.file.opened() as descriptor:
-            status = os.fstat(descriptor)
+        with contextlib.suppress(FileNotFoundError):
+            status = dump.file.stat()
             versions += dump.file.inode, status.st_size, status.st_mtime_ns, _is_running(dump)
     return versions
 

@@ -158,7 +158,7 @@ class MappingChecker:
         with (
             contextlib.suppress(OSError),
             handle,
-            handle.opened() as descriptor,
+            handle.opened([(start - text.start + text.file_offset, end - start)]) as descriptor,
             open(f"/proc/{procfs.living_task(pid)}/mem", "rb", buffering=0) as memory,
         ):
 

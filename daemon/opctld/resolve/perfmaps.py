@@ -7,6 +7,7 @@ import weakref
 from opcollect import procfs
 from opcore.filetimes import latest_ns
 from opcore.proc import status_fields
+from opctld.proxy.operations import Ranges
 from opctld.resolve.access import Access
 from opctld.resolve.fairness import Quota
 from opctld.resolve.handles import Handle
@@ -41,8 +42,10 @@ class MapHistory:
         stamp = handle.status.st_ino, handle.status.st_ctime_ns, size
         if stamp == self._stamp:
             return
-        with handle.opened() as descriptor:
-            content = os.pread(descriptor, size, 0) if size <= _MAX_COPIED_BYTES else None
+        is_copied = size <= _MAX_COPIED_BYTES
+        needed = [(0, size)] if is_copied else [*ends_of(self._size), *ends_of(size)]
+        with handle.opened(needed) as descriptor:
+            content = os.pread(descriptor, size, 0) if is_copied else None
             if content is not None and self.latest is not None:
                 has_grown = content.startswith(self.latest)
             else:
@@ -90,10 +93,14 @@ class MapFolder:
         return None
 
 
-def fingerprint(descriptor: int, size: int) -> bytes:
-    """Return both ends of the file's first `size` bytes, which appending leaves as they are."""
+def ends_of(size: int) -> Ranges:
+    """Return both ends of a file's first `size` bytes, which appending leaves as they are."""
     length = min(size, _FINGERPRINT_BYTES)
-    return os.pread(descriptor, length, 0) + os.pread(descriptor, length, size - length)
+    return [(0, length), (size - length, length)]
+
+
+def fingerprint(descriptor: int, size: int) -> bytes:
+    return b"".join(os.pread(descriptor, length, offset) for offset, length in ends_of(size))
 
 
 def own_pid_of(pid: int) -> int:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from opcollect.drain.drain import Drain
 from opcollect.drain.processes import UNKNOWN_OWNER
+from opcollect.interpreter.sources import MAX_SOURCE_BYTES
 from opcore import filetimes
 from opctld.inspector.pool import InspectionFailed, Inspectors
 from opctld.resolve.access import Access
@@ -64,9 +65,11 @@ class PythonSources:
         seen_ns, owner = time.monotonic_ns(), access.owner
         with contextlib.suppress(InspectionFailed, OSError), _pinned(access, root, path) as handle:
             stamp = Stamp.of(handle.status)
+            if stamp.size > MAX_SOURCE_BYTES:
+                return None
             mount = mount_of(handle.own_name(), stamp.device, owner)
             key = owner, stamp, with_names
-            with handle.opened() as file:
+            with handle.opened([(0, stamp.size)]) as file:
                 with self._lock:  # Two images can have files with one stamp.
                     read = None if mount.is_private else self._read.get(key)
                 read = read or self._inspectors.read_source(owner, file, with_names=with_names)

@@ -299,7 +299,7 @@ def _look(source: Source, stamp: Stamp, owner: int, seen_ns: int, handle: Handle
     """Complete a stamp. A file on a private mount needs its handle, and can raise OSError."""
     mount, head = mount_of(source, stamp.device, owner), None
     if mount.is_private and handle:
-        with handle.opened(_HEAD_BYTES) as descriptor:
+        with handle.opened([(0, _HEAD_BYTES)]) as descriptor:
             head = _head_of(descriptor)
     return Look(stamp, mount, head, seen_ns, CHANGES.date(stamp, mount, owner, head).latest_ns)
 
@@ -324,7 +324,7 @@ def _prove_from(version: Version, mapped_at_ns: int) -> None:
 def _copy(handle: Handle, stamp: Stamp) -> int:
     """Return a memfd with the content that the file had at that stamp. Raises OSError."""
     with (
-        handle.opened(stamp.size) as source,
+        handle.opened([(0, stamp.size)]) as source,
         open(memfd_create("binary"), "wb", buffering=0) as copy,
     ):
         is_whole = os.sendfile(copy.fileno(), source, None, stamp.size) == stamp.size
