@@ -1,6 +1,7 @@
 """IPC and miss rates in reports."""
 
 import csv
+from pathlib import Path
 
 import pytest
 
@@ -67,3 +68,38 @@ def test_events_that_were_left_without_a_counter_have_no_ratio(store):
 
     assert ratios_of(report) == {}
     assert any("'{cycles,instructions}'" in warning for warning in report["warnings"])
+
+
+def write_job_among_spans(path: Path, *spans: tuple[str, ...]) -> None:
+    """Write a minute of each span. Job 7 runs from the second on, at an IPC of 2."""
+    with writing(path) as store:
+        for minute, events in enumerate(spans):
+            start = NOON + minute * MINUTE
+            store.begin(*events, at=start)
+            series = {}
+            for event in events:
+                samples = {0x10: 2000 if event == "instructions" else 1000}
+                series |= counts(
+                    "/app", samples, event=event, start=start, job="7" if minute else "6"
+                )
+            store.flush(series, at=start + MINUTE)
+
+
+@pytest.mark.parametrize(
+    ("spans", "ipc"),
+    [
+        ([("cycles",), ("cycles", "instructions")], 2),
+        ([("cycles",), ("cycles",), ("cycles", "instructions")], None),
+    ],
+    ids=["before the job", "during the job"],
+)
+def test_only_a_change_of_events_during_a_job_costs_it_its_ipc(
+    tmp_path: Path, spans: list[tuple[str, ...]], ipc: float | None
+) -> None:
+    write_job_among_spans(tmp_path / "store", *spans)
+    cli = Opctl(tmp_path / "store")
+
+    rows = cli.json("report", "--job", 7, "--by", "app")["rows"]
+
+    assert [row["metrics"]["ipc"] for row in rows if row.get("metrics")] == [ipc] * bool(ipc)
+    assert cli.json("summary", "--job", 7)["ipc"] == ipc

@@ -21,7 +21,7 @@ def add_ratios(profile: Dataset, rows: Iterable[tuple[Hashable, Row]]) -> list[s
     """
     usable, warnings = [], []
     for numerator, metric, denominator in ratios_among(tuple(profile.sampled_events())):
-        if obstacle := _obstacle(profile, numerator, denominator):
+        if obstacle := obstacle_to(profile, numerator, denominator):
             warnings.append(f"there is no ratio of {numerator} to {denominator}: {obstacle}")
         else:
             usable.append((numerator, metric, denominator))
@@ -37,7 +37,7 @@ def add_ratios(profile: Dataset, rows: Iterable[tuple[Hashable, Row]]) -> list[s
     return warnings
 
 
-def _obstacle(profile: Dataset, *pair: str) -> str | None:
+def obstacle_to(profile: Dataset, *pair: str) -> str | None:
     """Return why the two events' costs are not of the same time, if they are not."""
     is_grouped = True
     for span in profile.coverage.spans:

@@ -11,6 +11,7 @@ from opanalysis.dimensions import user_name
 from opanalysis.hosts import in_order
 from opanalysis.load.job_names import label_of, names_of
 from opanalysis.load.job_records import outcome
+from opanalysis.reports.ratios import obstacle_to
 from opanalysis.reports.rows import Report, warnings_about
 from opanalysis.series import Series
 from opanalysis.stacks import has_stacks
@@ -23,7 +24,7 @@ from opanalysis.summary.sums import sum_by_label
 from opanalysis.summary.verdict import Verdict
 from opanalysis.times import format_utc
 from opcore.errors import OpctlError, UsageError
-from opcore.metrics import metrics_of
+from opcore.metrics import ratios_among
 from opcore.store.job_record import JobRecord
 
 _TOP_FUNCTIONS = 5
@@ -64,7 +65,7 @@ def summarise(profile: Dataset, place: Sequence[str] = ()) -> Report:
         "samples": verdict.samples,
         "has_enough_samples": verdict.is_well_sampled,
         **_totals(judged),
-        "ipc": _ipc(series, judged.records),
+        "ipc": _ipc(profile, series, judged.records),
         "functions": functions,
         "notes": list(dict.fromkeys(_notes(profile, judged, verdict))),
         "warnings": warnings_about(profile, (function["image"] for function in functions)),
@@ -140,7 +141,7 @@ def _totals(judged: Judged) -> dict[str, Any]:
     }
 
 
-def _ipc(series: list[Series], records: list[JobRecord]) -> float | None:
+def _ipc(profile: Dataset, series: list[Series], records: list[JobRecord]) -> float | None:
     """Return the instructions per cycle: of all hosts' counts, or else of enough samples."""
     busy = [record for record in records if record.cycles or record.files != []]
     if busy and all(record.cycles and record.instructions for record in busy):
@@ -150,8 +151,11 @@ def _ipc(series: list[Series], records: list[JobRecord]) -> float | None:
     for one in series:
         samples[one.key.event] += one.histogram.samples
         events[one.key.event] += one.histogram.events
-    ratios = metrics_of({event: events[event] for event in events if samples[event] >= MIN_SAMPLES})
-    return next((metrics["ipc"] for metrics in ratios.values() if "ipc" in metrics), None)
+    enough = tuple(event for event in events if samples[event] >= MIN_SAMPLES and events[event])
+    for numerator, metric, denominator in ratios_among(enough):
+        if metric == "ipc" and not obstacle_to(profile.with_series(series), numerator, denominator):
+            return events[numerator] / events[denominator]
+    return None
 
 
 def _top_functions(judged: Judged, verdict: Verdict) -> list[dict[str, Any]]:
