@@ -17,6 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from opcore.protocol import Message
 
+_LAST_THREAD_SECONDS = 5
+
 
 class Connection:
     def __init__(self, connected: _socket.socket) -> None:
@@ -106,8 +108,11 @@ class Connection:
                 self.socket.recv(1)
         except TimeoutError:
             raise _timeout() from None
-        # Its descriptors close a moment before it is gone.
+        # It hangs up a moment before it is gone. A thread that waits for a user's FUSE server
+        # cannot be killed, and may never go.
         while proc.start_ticks(pid) and time.monotonic() < deadline:
+            if proc.is_zombie(pid):
+                deadline = min(deadline, time.monotonic() + _LAST_THREAD_SECONDS)
             time.sleep(0.002)
 
     def close(self) -> None:

@@ -44,6 +44,14 @@ def stat_fields(pid: int | str) -> list[bytes]:
         return file.read().rpartition(b")")[2].split()
 
 
+def is_zombie(pid: int) -> bool:
+    """Whether a process's main thread has ended. Others may not have."""
+    try:
+        return stat_fields(pid)[0] == b"Z"
+    except OSError:
+        return False
+
+
 def start_ticks(pid: int) -> bytes | None:
     """Return the start time, which tells a reused pid, or None once the last thread has ended."""
     try:

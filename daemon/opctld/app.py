@@ -45,7 +45,7 @@ def serve(
             appends=arguments.append,
             is_unfiltered=arguments.unfiltered,
         )
-    with contextlib.ExitStack() as resources:
+    with contextlib.ExitStack() as once_released, contextlib.ExitStack() as resources:
         root, lease = resources.enter_context(
             recording.open_store(session_dir)
             if recording
@@ -63,6 +63,7 @@ def serve(
         control = ControlThread(profiler, Stagger(root.path))
         descriptor_server = DescriptorServer(root, lambda: profiler.settings.python)
         server = Server(commands, control, descriptor_server, root.group)
+        once_released.callback(server.hang_up)
         if listener:
             server.listen(listener)
         if manager and manager.start_socket:

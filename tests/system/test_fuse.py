@@ -205,7 +205,7 @@ def test_server_that_hangs_costs_another_user_nothing(cli, scratch, backing, mou
         (server,) = (one for one in psutil.Process(job.pid).children() if one.name() == "bindfs")
         (scratch / "hang").touch()
         try:
-            cli.start()
+            daemon = cli.start()
             wait_until(lambda: job.step() or server.status() == psutil.STATUS_STOPPED)
             run(*become(BOB), bobs, 0.3)
 
@@ -214,6 +214,10 @@ def test_server_that_hangs_costs_another_user_nothing(cli, scratch, backing, mou
             bobs.unlink()
             assert named_share(cli.stored("symbol", user=BOB, image=bobs)) >= 0.99
             assert cli.stored("symbol", user=ALICE)["hot"] == 0
+
+            # Under an overlay, one of the daemon's own threads waits for the server, past its exit.
+            cli("shutdown", "--timeout", 30)
+            assert cli.start().pid != daemon.pid
         finally:
             server.kill()
             job.process.communicate()

@@ -91,6 +91,13 @@ class Server:
         """Dump and end, as for SIGTERM. Safe to call from a signal handler."""
         self._submit(None, self._commands.termination())
 
+    def hang_up(self) -> None:
+        """End the clients' connections. The exit leaves them open while any thread is stuck."""
+        for connection in self._connections.values():
+            if not connection.is_launcher:  # It is yet to be told of a failure.
+                with contextlib.suppress(OSError):
+                    connection.socket.shutdown(socket.SHUT_RDWR)
+
     def run(self) -> Reply:
         """Serve until the daemon is to end, and return the reply to its last request."""
         while True:
