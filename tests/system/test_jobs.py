@@ -69,7 +69,8 @@ def test_counted_process_follows_its_move_into_a_job(cli, scheduler, spin):
 
     (in_job,), (whole,) = cli.client.counters(job=3)["rows"], cli.client.counters()["rows"]
     assert in_job["job"] == "3"
-    assert 0.2e9 <= in_job["value"] < whole["value"]
+    # The event starts and stops a little inside the time that the program's own clock counts.
+    assert 0.99 * 0.2e9 <= in_job["value"] < whole["value"]
 
 
 @pytest.mark.parametrize("scheduler", ["v1"], indirect=True)

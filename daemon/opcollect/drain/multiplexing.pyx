@@ -67,6 +67,7 @@ cdef bint read_descriptors(const Sharing *sharing, uint64_t *running, uint64_t *
 cdef ssize_t read_file(const char *path, char *text, size_t size) noexcept nogil:
     cdef int descriptor = open(path, O_RDONLY | O_CLOEXEC)
     if descriptor < 0:
+        text[0] = 0
         return -1
     cdef ssize_t length = read(descriptor, text, size - 1)
     close(descriptor)

@@ -11,7 +11,8 @@ from opcollect.drain.unresolved import Source
 
 # File systems whose times come from another machine's clock.
 _REMOTE = tuple(
-    b"9p afs beegfs ceph cifs dvs fuse gpfs lustre nfs panfs smb virtiofs wekafs".split()
+    b"9p afs beegfs ceph cifs dvs fuse gfs2 gpfs lustre nfs ocfs2 panfs pvfs2 smb virtiofs"
+    b" wekafs".split()
 )
 
 
