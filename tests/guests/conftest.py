@@ -13,7 +13,8 @@ from tests.guests.rig.cache import locked, make_once
 from tests.guests.rig.guest import boot
 from tests.guests.rig.kernel import Kernel
 from tests.guests.rig.systemd import systemd_machine
-from tests.guests.rig.toolchain import run_make
+from tests.guests.rig.toolchain import run_make, run_tool
+from tests.support.programs import WORKLOADS
 
 HERE = Path(__file__).parent
 PROJECT = HERE.parents[1]
@@ -131,6 +132,17 @@ def package(machine, release, share, tmp_path_factory, worker_id):
         folder = make_once(for_all_workers / f"{kind}-{release}", make)
         (path,) = shutil.copytree(folder, share / folder.name).iterdir()
         return path
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def compile_for_release(release, share):
+    """Call it to build a file of tests/workloads against the C library of the systemd guest."""
+
+    def build(name, source, *flags):
+        run_tool(release, "cc", "-O1", "-g", WORKLOADS / source, *flags, "-o", share / name)
+        return share / name
 
     return build
 

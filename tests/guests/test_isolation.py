@@ -17,6 +17,8 @@ def guest(boot_logged, machine, kernel):
     # The kernel stops the tick only while it takes its clock for stable.
     options = "nohz_full=1", "tsc=reliable"
     with boot_logged(replace(machine, cpus=2, kernel_options=options), kernel) as guest:
+        if not guest.run("ls /sys/devices/system/cpu").count("nohz_full"):
+            pytest.skip("this release's kernel is built without CONFIG_NO_HZ_FULL")
         yield guest
 
 

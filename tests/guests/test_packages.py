@@ -13,7 +13,7 @@ from tests.support.checks import assert_share
 from tests.support.clusters import write_cluster
 from tests.support.command import Opctl
 from tests.support.metrics import checked_metrics
-from tests.support.programs import compile_c, run
+from tests.support.programs import run
 
 pytestmark = pytest.mark.timeout(1200)
 CONFIG = "/etc/opctl/opctl.toml"
@@ -42,8 +42,8 @@ def node(booted_with_systemd):
 
 
 @pytest.fixture(scope="module")
-def workload(share):
-    return compile_c(share / "packaged-spin", "spin.c")
+def workload(compile_for_release):
+    return compile_for_release("packaged-spin", "spin.c")
 
 
 def service(node, name, unit="opctld.service"):
@@ -91,6 +91,7 @@ def test_install_enable_profile_upgrade_and_remove(manager, package, workload, s
     before = status(node)
     assert (before["state"], before["pid"]) == ("running", int(service(node, "MainPID")))
     assert before["settings"]["event"] == ["cpu-clock"]
+    assert "refused BPF" not in node.run("journalctl --unit=opctld")
 
     # With no dump, and no flush in time, only the upgrade's own care can keep these samples.
     node.run(

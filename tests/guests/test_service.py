@@ -6,16 +6,15 @@ import pytest
 
 from tests.guests.driving import burn, load, unload
 from tests.support.command import ALICE
-from tests.support.programs import compile_c
 
 pytestmark = pytest.mark.timeout(1200)
 NETLINK_CONNECTOR = "11"
 
 
 def test_sandbox_hears_changes_of_uid_and_names_modules(
-    booted_with_systemd, package, ticker, share
+    booted_with_systemd, package, compile_for_release, ticker, share
 ):
-    spin = compile_c(share / "service-spin", "spin.c")
+    spin = compile_for_release("service-spin", "spin.c")
     module = ticker("ticker", "first")
     with booted_with_systemd("cron", "rpm") as node:
         node.run(f"dpkg -i {package('deb')}; install -Dm700 -o{ALICE} {spin} /home/alice/spin")

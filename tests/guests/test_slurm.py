@@ -13,7 +13,6 @@ import opctl
 from tests.guests.rig import slurm
 from tests.guests.rig.guest import GuestError
 from tests.support.command import ALICE, BOB, Opctl
-from tests.support.programs import compile_c
 
 pytestmark = pytest.mark.timeout(1500)
 
@@ -73,11 +72,11 @@ class Node:
 
 
 @pytest.fixture(scope="module", params=["v2", "v1"])
-def node(request, booted_with_systemd, package, release, share):
+def node(request, booted_with_systemd, package, compile_for_release, release, share):
     if request.param not in slurm.cgroup_versions(release):
         pytest.skip(f"the Slurm of {release.name} has no support for cgroup {request.param}")
-    spin = compile_c(share / "slurm-spin", "spin.c")
-    unoptimised = compile_c(share / "slurm-stencil", "stencil.c", "-O0")
+    spin = compile_for_release("slurm-spin", "spin.c")
+    unoptimised = compile_for_release("slurm-stencil", "stencil.c", "-O0")
     deb = package("deb")
     with booted_with_systemd(*slurm.PACKAGES, cgroup_v1=request.param == "v1") as guest:
         kind = guest.run("stat -f -c %T /sys/fs/cgroup").strip()

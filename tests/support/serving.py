@@ -28,13 +28,16 @@ class IdleProfiler:
         self.changes = []
         self.recording = None
         self.flusher = SimpleNamespace(is_overdue=False)
-        self.storage = self.collector = self
+        self.storage = self.collector = self.jobs = self
 
     def status(self, **_):
         return {"state": "running"}
 
     def counters(self, query):
         return {"rows": []}
+
+    def id_of(self, name, owner=None):
+        return name
 
     def recent(self, after, is_wanted):
         return {"series": []}

@@ -17,15 +17,19 @@ _REPLACED = ("usr", "etc/alternatives", "etc/ld.so.cache", "var/lib/dpkg")
 
 
 def run_make(release: Release, *arguments: str) -> None:
-    """Run make as it would run on a machine of that release."""
+    # Another release's root has what opctl's Makefile would install.
+    settings = [] if release.is_hosts else ["NEED=true"]
     # An outer make's variables would override the Makefile's own.
-    command = ["env", "-u", "MAKEFLAGS", "make", "-s", *arguments]
+    run_tool(release, "env", "-u", "MAKEFLAGS", "make", "-s", *arguments, *settings)
+
+
+def run_tool(release: Release, *command: str | Path) -> None:
+    """Run a command as it would run on a machine of that release."""
     if not release.is_hosts:
         root = _fetch_root(release)
         mounts = [word for path in _REPLACED for word in ("--ro-bind", root / path, f"/{path}")]
         path = "--setenv", "PATH", "/usr/sbin:/usr/bin"
-        command = ["bwrap", "--dev-bind", "/", "/", *map(str, mounts), *path, *command]
-        command.append("NEED=true")  # The root has what opctl's Makefile would install.
+        command = ("bwrap", "--dev-bind", "/", "/", *mounts, *path, *command)
     subprocess.run(command, check=True)
 
 
