@@ -99,4 +99,6 @@ def assert_kinds_seen(stacks, kinds):
         for caller, callee in itertools.pairwise(frames):
             allowed = "main" if re.fullmatch(r"via_\w+", callee) else _CALLERS.get(callee)
             is_unknown = caller == "[unknown]" and callee in ("produce", "awaited")  # as it yields
-            assert allowed is None or re.fullmatch(allowed, caller) or is_unknown, stack
+            # This stands for the native frames that a truncated stack lacks.
+            is_gap = caller == "[unknown]+0x0" and frames[0] == "[truncated]"
+            assert allowed is None or re.fullmatch(allowed, caller) or is_unknown or is_gap, stack
