@@ -275,7 +275,10 @@ def test_components_of_a_heterogeneous_job_go_by_their_names_without_the_hooks(n
     node.wait_for_hooks()
     has_slice = slurm.version(node) >= (26, 5)
     node.run("systemctl stop slurmctld slurmd; systemctl stop '*slurmstepd.scope'")
-    node.run("cd /var/lib/slurm/slurmd; mkdir localhost second")
+    node.run("""
+        cd /var/lib/slurm/slurmd; mkdir first second
+        echo 'SLURMD_OPTIONS="-N first"' >/etc/default/slurmd
+    """)
     if has_slice:
         node.run(f"""
             mkdir -p /etc/systemd/system/slurmd.service.d
@@ -284,8 +287,8 @@ def test_components_of_a_heterogeneous_job_go_by_their_names_without_the_hooks(n
         """)
     nodes = [
         f"NodeName={name} NodeHostname=localhost Port={port} CPUs=2 RealMemory=500"
-        # While Slurm knows only a node called localhost, it takes any other name for that one.
-        for name, port in (("second", 7001), ("localhost", 7000))
+        # Beside a node that is called localhost, Slurm takes any other for a duplicate.
+        for name, port in (("first", 7000), ("second", 7001))
     ]
     files = "SlurmdSpoolDir=/var/lib/slurm/slurmd/%n", "SlurmdPidFile=/run/slurmd.pid"
     place = SLICE if has_slice else "system.slice"
@@ -304,4 +307,4 @@ def test_components_of_a_heterogeneous_job_go_by_their_names_without_the_hooks(n
     }
     if has_slice:
         (cgroup,) = store.stored("cgroup", job=f"{job}+1")
-        assert re.match(rf"/{SLICE}/\w+_slurmstepd.scope/s\w{{13}}/step_0/", cgroup)
+        assert re.match(rf"/{SLICE}/(first|second)_slurmstepd.scope/s\w{{13}}/step_0/", cgroup)
