@@ -50,7 +50,9 @@ class Kernel:
         # The Makefile beside the configuration only includes this one, by its installed path.
         (makefile,) = self._folder.glob("usr/src/linux-headers-*-common/Makefile")
         configured = self._folder / f"usr/src/linux-headers-{self.release}"
-        run_make(self._debian, "-C", str(configured), "-f", str(makefile), f"M={folder}", "modules")
+        places = "-C", str(configured), "-f", str(makefile), f"M={folder}"
+        # BTF would take pahole, and nothing here reads a module's.
+        run_make(self._debian, *places, "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules")
         return folder / f"{name}.ko"
 
     def vmlinux(self) -> Path:
