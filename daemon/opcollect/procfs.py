@@ -12,7 +12,7 @@ from opcore.proc import boot_id, stat_fields, status_fields
 from opcore.units import SECOND_NS
 
 DELETED = b" (deleted)"
-_PF_KTHREAD = 0x00200000
+_PF_FORKNOEXEC, _PF_KTHREAD = 0x40, 0x00200000
 TICK_NS = SECOND_NS // os.sysconf("SC_CLK_TCK")
 
 
@@ -52,6 +52,10 @@ class Stat(NamedTuple):
 
 def read_stat(pid: int) -> Stat:
     return parse_stat(stat_fields(pid))
+
+
+def has_called_exec(pid: int) -> bool:
+    return not int(stat_fields(pid)[6]) & _PF_FORKNOEXEC
 
 
 def parse_stat(fields: list[bytes]) -> Stat:

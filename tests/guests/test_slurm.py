@@ -228,7 +228,8 @@ def test_requeued_job_is_one_and_the_next_with_its_number_is_another(node):
     node.archive_of("bob", job)
     node.run(f"scontrol update JobId={job} StartTime=now")
     node.wait_for_hooks()
-    # The controller loses its state, and hands out the number again.
+    # The controller loses its state, and hands out the number again in a later time slice.
+    node.run("sleep $((60 - $(date +%s) % 60))")
     node.run("systemctl stop slurmctld slurmd; rm -r /var/lib/slurm/slurm*d/*")
     first_id = int(job) - (slurm.version(node) <= (20, 11))  # That one starts after it.
     slurm.start_cluster(node, [*HOOKS, f"FirstJobId={first_id}"])
@@ -290,7 +291,7 @@ def test_components_of_a_heterogeneous_job_go_by_their_names_without_the_hooks(n
         # Beside a node that is called localhost, Slurm takes any other for a duplicate.
         for name, port in (("first", 7000), ("second", 7001))
     ]
-    files = "SlurmdSpoolDir=/var/lib/slurm/slurmd/%n", "SlurmdPidFile=/run/slurmd.pid"
+    files = "SlurmdSpoolDir=/var/lib/slurm/slurmd/%n", "SlurmdPidFile=/run/slurmd-%n.pid"
     place = SLICE if has_slice else "system.slice"
     second = f"systemd-run --slice={place} -p Delegate=yes slurmd -D -N second"
     slurm.start_cluster(node, [*nodes, *files], [f"CgroupSlice={SLICE}"] * has_slice, then=second)

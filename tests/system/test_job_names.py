@@ -5,6 +5,7 @@ tests/guests/test_slurm.py has Slurm itself.
 
 import os
 import stat
+import sys
 
 import pytest
 
@@ -20,6 +21,18 @@ pytestmark = pytest.mark.needs_perf
 
 SLUID = "sEKNKTV3WPV500"
 PROJECT_GID = 61777
+# As slurmstepd does, it makes its child the owner's, also in /proc, some time before the exec.
+SLOW_LAUNCHER = """
+import ctypes, os, pathlib, sys
+if os.fork():
+    sys.exit(os.wait()[1])
+pathlib.Path(sys.argv[1], "cgroup.procs").write_text("0")
+os.setuid(int(sys.argv[2]))
+ctypes.CDLL(None).prctl(4, 1)  # PR_SET_DUMPABLE
+input("ready\\n")
+array = {"SLURM_JOB_ID": "9", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "3"}
+os.execve("/bin/sh", ["sh", "-c", "echo ready; read line"], array)
+"""
 
 
 @pytest.fixture
@@ -171,3 +184,19 @@ def test_account_has_no_id_that_a_setuid_or_setgid_program_gave():
         assert read_facts(setgid.pid, "7", ALICE)["gid"] == ALICE
     with process(f"--ruid={ALICE}", "--regid=0") as setuid, pytest.raises(ProcessLookupError):
         read_facts(setuid.pid, "7", ALICE)
+
+
+def test_task_has_its_name_though_its_launcher_is_slow_to_exec(cli, scheduler):
+    cli.start(*scheduler.options)
+    step = scheduler.cgroup("job_9")
+    launcher = "env", "HOME=/root", sys.executable, "-c", SLOW_LAUNCHER, step, ALICE
+
+    def listed():
+        cli.client.dump()
+        return [(row["job"], row["user"]) for row in cli.json("jobs")["jobs"]]
+
+    with waiting(*launcher) as task:
+        wait_until(lambda: listed() == [("9", str(ALICE))])
+        task.step()
+        wait_until(lambda: listed() == [("7_3", str(ALICE))])
+        task.finish()

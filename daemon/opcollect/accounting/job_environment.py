@@ -7,6 +7,7 @@ is, and the rest of the environment is discarded.
 import re
 from typing import Any
 
+from opcollect import procfs
 from opcore import proc
 from opcore.units import SECOND_NS
 
@@ -16,7 +17,8 @@ _NUMBER = rb"\d{1,10}"
 
 def read_facts(pid: int, job: str, owner: int) -> dict[str, Any]:
     """Return fields of the job's record, from one of its owner's processes. Raises OSError."""
-    if (environment := proc.environment(pid)) is None:
+    # Until its exec, a task has the environment of the scheduler's daemon.
+    if not procfs.has_called_exec(pid) or (environment := proc.environment(pid)) is None:
         raise ProcessLookupError(pid)
     # The epilog takes on these IDs, and the process may since have run a setuid or setgid program.
     status = proc.status_fields(pid)

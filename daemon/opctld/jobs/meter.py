@@ -128,7 +128,7 @@ class Meter:
                     return
 
     def _read_environment(self) -> None:
-        """Ask the owner's processes, oldest first. /proc shows one as root's until its exec."""
+        """Ask the owner's processes, oldest first. One that has yet to exec is asked again."""
         is_done = "home" in self._facts or len(self._asked) >= _MAX_ENVIRONMENTS
         if is_done or self.job is None or self.owner is None:
             return
