@@ -6,6 +6,7 @@ tests/guests/test_slurm.py has Slurm itself.
 import os
 import stat
 import sys
+import time
 
 import pytest
 
@@ -45,16 +46,13 @@ def as_owner(uid, *command, groups=(), **variables):
     """Return a command line that runs as a job's task does, with just these variables."""
     assignments = (f"{name}={value}" for name, value in variables.items())
     listed = f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"
-    return (
-        "setpriv",
-        f"--reuid={uid}",
-        f"--regid={uid}",
-        listed,
-        "env",
-        "-i",
-        *assignments,
-        *command,
-    )
+    # No program of the owner's may have root's variables, or the daemon could read those.
+    ids = f"--reuid={uid}", f"--regid={uid}", listed
+    return "env", "-i", *assignments, "setpriv", *ids, *command
+
+
+def is_running(cli):
+    return any(row["is_running"] for row in cli.json("jobs")["jobs"])
 
 
 def titled(title):
@@ -93,10 +91,7 @@ def test_number_that_comes_again_is_another_job_to_all(cli, scheduler, spin, scr
         slurm = {"SLURM_JOB_ID": 7, "SLURM_JOB_START_TIME": started}
         run(*inside(scheduler.cgroup("job_7"), *as_owner(uid, spin, seconds, **slurm)))
         scheduler.remove("job_7")
-        wait_until(lambda: cli.client.dump() is None or not is_running())
-
-    def is_running():
-        return any(row["is_running"] for row in cli.json("jobs")["jobs"])
+        wait_until(lambda: cli.client.dump() is None or not is_running(cli))
 
     cli.start(*scheduler.options, "--slice", "1s")
     run_job(ALICE, 1.2, 1700000001)
@@ -113,6 +108,34 @@ def test_number_that_comes_again_is_another_job_to_all(cli, scheduler, spin, scr
         assert (result.returncode, "used again" in result.stderr) == (0, False)
         (own,) = user.json("jobs")["jobs"]
         assert (own["uid"], own["elapsed_seconds"]) == (user.uid, row["elapsed_seconds"])
+
+
+def test_next_job_of_a_number_leaves_an_archive_that_was_written_in_its_first_slice(
+    cli, scheduler, spin, scratch
+):
+    home = User(ALICE, scratch).home
+
+    def run_job(started):
+        slurm = {"SLURM_JOB_ID": 7, "SLURM_JOB_START_TIME": started, "HOME": home}
+        run(*inside(scheduler.cgroup("job_7"), *as_owner(ALICE, spin, 0.4, **slurm)))
+        scheduler.remove("job_7")
+        wait_until(lambda: cli.client.dump() is None or not is_running(cli))
+        return opctl.load(cli.session_dir, job="7")
+
+    cli.start(*scheduler.options, "--slice", "4s")
+    first = run_job(1700000001)
+    cli("handover", "--job", 7, "--user", ALICE)
+    (archive,) = home.glob(".opctl/jobs/7/*.tar.zst")
+    last_end_ns = max(one.start_ns + one.duration_ns for one in first.series)
+    wait_until(lambda: time.time_ns() > last_end_ns)
+    second = run_job(1700000002)
+    (record,) = second.coverage.records_of("7")
+    os.utime(archive, ns=(record.start_ns - 1,) * 2)  # Its epilog was slow.
+
+    cli("handover", "--job", 7, "--user", ALICE, "--since", f"@{record.start_ns // 10**9}")
+
+    totals = [opctl.load(archive=path).total for path in archive.parent.glob("*.tar.zst")]
+    assert sorted(totals) == sorted([first.total, second.total])
 
 
 @pytest.mark.parametrize(("squeue_says", "name"), [("9 7_3", "7_3"), ("9 9", "9")])

@@ -106,10 +106,13 @@ def run(arguments: argparse.Namespace) -> None:
         if earlier.written_ns <= _start_ns(profile):
             kept.append(earlier.name)
             continue
-        replaced.append(earlier.name)
         if since is not None and (earlier.since or 0) < since:
-            since = earlier.since
-            profile = _load_job(client.session_dir, job, uid, since)
+            longer = _load_job(client.session_dir, job, uid, earlier.since)
+            if _began_after(longer, earlier.written_ns):  # An earlier job had this ID.
+                kept.append(earlier.name)
+                continue
+            since, profile = earlier.since, longer
+        replaced.append(earlier.name)
     if (name := archive_name(host, since, cluster)) in kept:  # An earlier job had this ID.
         name = archive_name(host, _start_ns(profile) // SECOND_NS, cluster)
     _restrict_to_owner(profile, uid, cluster, job_name)
@@ -190,6 +193,11 @@ def _start_ns(profile: Profile) -> int:
     records = itertools.chain(*profile.coverage.records.values())
     starts = [*(one.start_ns for one in profile.series), *(one.start_ns for one in records)]
     return max(min(starts, default=0), min(began, default=0))
+
+
+def _began_after(profile: Profile, time_ns: int) -> bool:
+    records = itertools.chain(*profile.coverage.records.values())
+    return min((record.start_ns for record in records), default=0) > time_ns
 
 
 def _dump(client: Client) -> Settings:
