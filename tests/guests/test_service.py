@@ -18,7 +18,9 @@ def test_sandbox_hears_changes_of_uid_and_names_modules(
     module = ticker("ticker", "first")
     with booted_with_systemd("cron", "rpm") as node:
         node.run(f"dpkg -i {package('deb')}; install -Dm700 -o{ALICE} {spin} /home/alice/spin")
-        node.run("systemctl start opctld.socket; opctl start --timeout 200 --frequency 500")
+        node.run("systemctl start opctld.socket")
+        # With no filter, an emulated CPU takes minutes over the unwind tables and Python's frames.
+        node.run("opctl start --timeout 200 --frequency 500 --callgraph none")
         pid = node.run("systemctl show --value --property=MainPID opctld").strip()
         descriptors = node.run(f"readlink /proc/{pid}/fd/* || true")
         netlink = [line.split() for line in node.run("cat /proc/net/netlink").splitlines()]
