@@ -24,11 +24,13 @@ def test_sandbox_hears_changes_of_uid_and_names_modules(
         pid = node.run("systemctl show --value --property=MainPID opctld").strip()
         descriptors = node.run(f"readlink /proc/{pid}/fd/* || true")
         netlink = [line.split() for line in node.run("cat /proc/net/netlink").splitlines()]
+        # A dump waits for all of root's files only while no other owner has any.
+        node.run("/home/alice/spin 1; opctl dump --timeout 200")
         as_alice = f"setpriv --reuid={ALICE} --regid={ALICE} --clear-groups"
         node.run(f"for _ in $(seq 30); do {as_alice} /home/alice/spin 0.01; done")
         load(node, module)
         burn(node, module)
-        node.run("/home/alice/spin 1; opctl shutdown --timeout 200; rm /home/alice/spin")
+        node.run("opctl shutdown --timeout 200; rm /home/alice/spin")
         unload(node, module)
         rows = json.loads(node.run("opctl report --json --by image,symbol,user"))["rows"]
 
