@@ -1,10 +1,10 @@
 """Gives a stack its category, by walking it from the outermost frame to the sampled one."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from opanalysis.category_rules import CALLER, rules
+from opanalysis.category_rules import CALLER, first_match
 from opanalysis.frames import PLACEHOLDERS, Frame
 from opcore.model.images import ImageKind
 
@@ -25,17 +25,21 @@ def own_category(frame: Frame) -> str | None:
     """Return what the rules say of a frame by itself, which may be CALLER, or None if nothing."""
     if frame in PLACEHOLDERS:
         return CALLER
-    if frame.kind is ImageKind.SOURCE:  # A Python function called `read` is not libc's.
-        matching = (rule.category for rule in rules() if rule.images and rule.matches(frame))
-        return next(matching, "application")
-    if frame.kind is ImageKind.UNKNOWN:
+    if (kind := frame.kind) is ImageKind.UNKNOWN:
         return "unknown"
-    return next((rule.category for rule in rules() if rule.matches(frame)), None)
+    is_python = kind is ImageKind.SOURCE  # A Python function called `read` is not libc's.
+    rule = first_match(frame, only_by_image=is_python)
+    return rule.category if rule else "application" if is_python else None
 
 
 def category_of_image(path: str) -> str | None:
     """Return what the rules say of all of an image's code."""
     return own_category(Frame("", path))
+
+
+def class_of(frame: Frame) -> Hashable:
+    """Return all that `step` looks at."""
+    return own_category(frame), frame.image, frame.build
 
 
 def step(walk: Walk, frame: Frame) -> Walk:

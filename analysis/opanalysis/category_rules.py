@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from opanalysis.frames import Frame
 from opcore import settings_file
 from opcore.errors import UsageError
+from opcore.model.images import Image
 from opcore.text import nearest
 
 CATEGORIES = ("application", "math", "mpi", "threading", "memory", "io", "kernel", "unknown")
@@ -32,21 +33,34 @@ class Rule(NamedTuple):
     functions: _Test
     unnamed_before: _Test
 
-    def matches(self, frame: Frame) -> bool:
-        return bool(
-            self.is_for_kernel == frame.kind.is_privileged
-            and (not self.images or self.images(frame.image) or self.images(_base_name(frame)))
-            and (not self.functions or self.functions(_bare_name(frame.function)))
-            and (not self.unnamed_before or self.unnamed_before(frame.next_function))
-        )
+    def covers(self, image: Image) -> bool:
+        names = image.path, image.path.rpartition("/")[2]
+        is_named = not self.images or any(map(self.images, names))
+        return self.is_for_kernel == image.kind.is_privileged and is_named
 
 
-def _base_name(frame: Frame) -> str:
-    return frame.image.rpartition("/")[2]
+def first_match(frame: Frame, *, only_by_image: bool = False) -> Rule | None:
+    """Return the first rule that matches a frame, or the first of those that name images."""
+    name = _bare_name(frame.function)
+    for rule in _rules_for(frame.image, frame.build):
+        if (
+            (rule.images or not only_by_image)
+            and (not rule.functions or rule.functions(name))
+            and (not rule.unnamed_before or rule.unnamed_before(frame.next_function))
+        ):
+            return rule
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _rules_for(path: str, build: str | None) -> list[Rule]:
+    return [rule for rule in rules() if rule.covers(Image(path, build))]
 
 
 def _bare_name(label: str) -> str:
     """Return a name without the file that tells it from its namesakes, or a clone's suffix."""
+    if "." not in label and "[" not in label:
+        return label
     return re.sub(r"( \[[^\]]*\]|\.(isra|part|constprop|cold|llvm)(\.\d+)?)+$", "", label)
 
 
@@ -100,9 +114,10 @@ def _test(given: object, place: str) -> _Test:
             literal = max(re.split(r"\[\]?[^\]]*\]|[*?]", glob[wildcard.start() :]), key=len)
             by_literal.setdefault(max(glob[: wildcard.start()], literal, key=len), []).append(glob)
 
-    @functools.cache
     def matches(name: str) -> bool:
-        likely = (glob for part, listed in by_literal.items() if part in name for glob in listed)
-        return name in exact or any(fnmatch.fnmatchcase(name, glob) for glob in likely)
+        for part in filter(name.__contains__, by_literal):
+            if any(fnmatch.fnmatchcase(name, glob) for glob in by_literal[part]):
+                return True
+        return name in exact
 
     return matches if globs else None

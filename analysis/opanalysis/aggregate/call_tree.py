@@ -133,8 +133,9 @@ class CallTree:
         ends = []
         if stacks := histogram.stacks and table.python.shown(histogram.stacks):
             self._add_arcs(stacks)
+            callers = self._callers(process, stacks)
             ends = self.named.graft(
-                stacks, table.chain, table.placeholder, self._callers(process, stacks)
+                stacks, table.chain, table.stored_chains, table.placeholder, callers
             )
         if not names and sum(map(itemgetter(3), ends)) == histogram.samples:
             yield from map(itemgetter(1, 3, 4), ends)  # As is usual, every sample has a stack.

@@ -22,6 +22,7 @@ from opanalysis.symbols.namer import Namer
 from opcore.model.frames import LEFT_OUT, SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
+from opcore.model.namedtree import Chains
 
 # The numbers of the frames at one offset: a function, and then those inlined into it.
 Chain = tuple[int, ...]
@@ -79,6 +80,7 @@ class FrameTable:
         self._chain_numbers: dict[Chain, int] = {}
         self._runs: dict[Image, _Runs] = {}
         self._symbolic_labels: dict[Image, dict[SymbolicFunction, str]] = {}
+        self.stored_chains = Chains()
         self._jit_chains: dict[tuple[Image, int, str], int] = {}
 
     @property
@@ -176,7 +178,7 @@ class FrameTable:
         own = self._code.own_offsets(image)
         # Callers count for namesakes too, so that all reports have the same labels.
         with_callers = self._callers or (self._maker.has_functions and not self.dataset.labels)
-        others = self._code.stack_offsets(image) if with_callers else []
+        others = self._code.stack_offsets(image) if with_callers else set()
         return sorted({*own, *others}) if others else own, own
 
     def _namer(self, image: Image) -> Namer | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from opanalysis.series import Series
 from opanalysis.stacks import trees_of
-from opcore.model.frames import Frame, SymbolicFunction
+from opcore.model.frames import SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
 
@@ -56,9 +56,9 @@ class SampledCode:
             merged.add(Histogram(tree.innermost()))
         return list(map(itemgetter(0), merged.items()))
 
-    def stack_offsets(self, image: Image) -> list[int]:
+    def stack_offsets(self, image: Image) -> set[int]:
         """Return the offsets of the image's frames in all stacks."""
-        return self._in_stacks.get(image, [])
+        return self._in_stacks.get(image, set())
 
     def symbolic_functions(self, image: Image) -> list[SymbolicFunction]:
         return self._symbolic_functions.get(image, [])
@@ -72,11 +72,10 @@ class SampledCode:
         return found
 
     @cached_property
-    def _in_stacks(self) -> dict[Image | SymbolicFunction, list[int]]:
-        frames: set[Frame] = set(self._gained)
+    def _in_stacks(self) -> dict[Image | SymbolicFunction, set[int]]:
+        offsets: defaultdict[Image | SymbolicFunction, set[int]] = defaultdict(set)
+        for entry, offset in self._gained:
+            offsets[entry].add(offset)
         for _, stacks in self._stacks:
-            frames.update(stacks.distinct_frames())
-        offsets = defaultdict(list)
-        for entry, offset in frames:
-            offsets[entry].append(offset)
+            stacks.add_offsets_to(offsets)
         return offsets

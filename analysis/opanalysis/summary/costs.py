@@ -1,12 +1,12 @@
 """Turns samples into CPU seconds, by category and by all else that the findings look at."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from opanalysis.aggregate import NO_PARENT, CallTree, Detail, Frame, FrameTable
 from opanalysis.aggregate.openmp.runtime import is_outlined
-from opanalysis.categories import Walk, own_category, step
+from opanalysis.categories import Walk, class_of, own_category, step
 from opanalysis.dataset import Dataset
 from opanalysis.progress import steps
 from opanalysis.python_frames import Interpreted, Line, has_python_frames, is_installed
@@ -16,10 +16,13 @@ from opanalysis.summary.places import Place, Places, by_thread, by_time
 from opcore.model.events import is_clock
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image, ImageKind
+from opcore.model.pathfold import PathFold
 from opcore.model.stacks import Stacks
 
 # What a profile must tell apart for a summary.
 DIMENSIONS = ("category", "symbol", "job", "user", "host", "app", "rank", "thread", "time")
+# The samples and events of each place, by the number of the code.
+_Counts = dict[Place, dict[int, list[int]]]
 
 
 class Code(NamedTuple):
@@ -75,6 +78,27 @@ class Worth(NamedTuple):
         )
 
 
+def _over_all_slices(by_slice: _Counts) -> _Counts:
+    """Sum each program's slices, under the place of one of them."""
+    places = {place.app: place for place in by_slice}
+    found = {place: _no_counts() for place in places.values()}
+    for place, counts in by_slice.items():
+        _add(found[places[place.app]], ((number, *both) for number, both in counts.items()))
+    return found
+
+
+def _no_counts() -> dict[int, list[int]]:
+    return defaultdict(lambda: [0, 0])
+
+
+def _add(sums: dict[int, list[int]], counted: Iterable[tuple[int, ...]]) -> dict[int, list[int]]:
+    for number, samples, events in counted:
+        total = sums[number]
+        total[0] += samples
+        total[1] += events
+    return sums
+
+
 def _works_for(frame: Frame, caller: Frame) -> bool:
     """Whether a package's code is charged to the Python function that uses it."""
     if caller.kind is not ImageKind.SOURCE:
@@ -84,6 +108,40 @@ def _works_for(frame: Frame, caller: Frame) -> bool:
     return is_installed(frame.image) or frame.image.startswith("[")
 
 
+class _Path(NamedTuple):
+    """What the frames down to a node tell. It `is_own` if the last is the application's own."""
+
+    walk: Walk | None = None
+    is_parallel: bool | None = None
+    is_own: bool = False
+
+
+def _step(before: Walk, is_parallel: bool | None, frame: Frame) -> _Path:
+    walk = step(before, frame)
+    if before.category == "threading" or frame.function == "start_thread":
+        is_parallel = True
+    elif walk.category != "threading" and is_openmp_runtime(Image(frame.image)):
+        is_parallel = True  # A library that keeps all that it calls has begun a region.
+    is_own = walk.category == "application" and own_category(frame) in (None, "application")
+    return _Path(walk, (is_own and is_outlined(frame.function)) or is_parallel, is_own)
+
+
+def _paths_of(tree: CallTree) -> "PathFold[_Path]":
+    frames = tree.frames
+
+    def step_down(above: _Path, number: int) -> _Path:
+        frame = frames[number]
+        if above.walk is None:  # A truncated stack cannot tell whether it is in a region.
+            return _step(Walk(), False if frame.image else None, frame)
+        return _step(above.walk, above.is_parallel, frame)
+
+    def classify(number: int) -> Hashable:
+        frame = frames[number]
+        return class_of(frame), frame.function == "start_thread", is_outlined(frame.function)
+
+    return PathFold(tree.named, _Path(), step_down, classify)
+
+
 class CostMaker:
     """Names the code of one event. It judges each stack once, however many slices repeat it."""
 
@@ -91,19 +149,22 @@ class CostMaker:
         self.event = event
         self._table = FrameTable(profile, Detail.FUNCTION | Detail.NEXT_FUNCTION, callers=True)
         self._tree = CallTree(self._table, event)
-        self._walks: list[tuple[Walk, Frame | None, bool | None]] = []  # For each node.
+        self._paths = _paths_of(self._tree)
+        self._has_python = any(image.kind is ImageKind.SOURCE for image in self._table.images)
         self._codes: dict[tuple[bool, int], int] = {}
         # Each distinct code has a number, which is quicker to sum by.
-        self._numbers: dict[Code, int] = {}
+        self._numbers: dict[Hashable, int] = {}
         self._distinct: list[Code] = []
 
     def costs(self, series: Iterable[Series], worth: Worth) -> Costs:
         listed = [one for one in series if one.key.event == self.event]
-        timeline = self._costs(by_time(listed), worth)
-        interpreted = self._interpreted(listed, worth)
+        by_slice = self._counts(by_time(listed))
         if all(one.key.rank is None and one.key.thread is None for one in listed):
-            return Costs(timeline, timeline, interpreted)
-        return Costs(self._costs(by_thread(listed), worth), timeline, interpreted)
+            whole = _over_all_slices(by_slice)
+        else:
+            whole = self._counts(by_thread(listed))
+        interpreted = self._interpreted(listed, worth)
+        return Costs(self._costs(whole, worth), self._costs(by_slice, worth), interpreted)
 
     def _interpreted(self, listed: list[Series], worth: Worth) -> dict[Line, Interpreted]:
         by_image: dict[Image, Histogram] = defaultdict(Histogram)
@@ -115,18 +176,16 @@ class CostMaker:
             stacks.add(total.stacks or Stacks())
         return self._table.python.interpreted_lines(stacks, worth.seconds)
 
-    def _costs(self, groups: Places, worth: Worth) -> list[Cost]:
-        found = []
-        for place, listed in steps(groups.items(), "Classifying"):
-            sums: dict[int, list[int]] = defaultdict(lambda: [0, 0])
-            for number, samples, events in self._sums(listed):
-                total = sums[number]
-                total[0] += samples
-                total[1] += events
-            for number, (samples, events) in sums.items():
-                seconds = worth.seconds(samples, events)
-                found.append(Cost(place, self._distinct[number], samples, seconds))
-        return found
+    def _counts(self, groups: Places) -> _Counts:
+        listed = steps(groups.items(), "Classifying")
+        return {place: _add(_no_counts(), self._sums(series)) for place, series in listed}
+
+    def _costs(self, counts: _Counts, worth: Worth) -> list[Cost]:
+        return [
+            Cost(place, self._distinct[number], samples, worth.seconds(samples, events))
+            for place, by_code in counts.items()
+            for number, (samples, events) in by_code.items()
+        ]
 
     def _sums(self, listed: list[Series]) -> Iterator[tuple[int, int, int]]:
         """Yield the number of each sampled code, with its samples and events."""
@@ -139,38 +198,35 @@ class CostMaker:
 
     def _flat_code(self, number: int) -> int:
         if (False, number) not in self._codes:
-            walk = self._step((Walk(), None, None), self._table.frames[number])
-            self._codes[False, number] = self._code(number, *walk)
+            frame = self._table.frames[number]
+            path = _step(Walk(), None, frame)
+            self._codes[False, number] = self._code(number, path, frame if path.is_own else None)
         return self._codes[False, number]
 
     def _code_at(self, node: int) -> int:
         if (True, node) not in self._codes:
-            tree, walks = self._tree, self._walks
-            for new in range(len(walks), node + 1):
-                parent, frame = tree.parents[new], tree.frame(new)
-                start = Walk(), None, False if frame.image else None  # A truncated stack has none.
-                walks.append(self._step(start if parent == NO_PARENT else walks[parent], frame))
-            self._codes[True, node] = self._code(tree.frame_numbers[node], *walks[node])
+            number = self._tree.frame_numbers[node]
+            self._codes[True, node] = self._code(number, self._paths[node], self._caller_at(node))
         return self._codes[True, node]
 
-    def _step(
-        self, above: tuple[Walk, Frame | None, bool | None], frame: Frame
-    ) -> tuple[Walk, Frame | None, bool | None]:
-        before, caller, is_parallel = above
-        walk = step(before, frame)
-        if before.category == "threading" or frame.function == "start_thread":
-            is_parallel = True
-        elif walk.category != "threading" and is_openmp_runtime(Image(frame.image)):
-            is_parallel = True  # A library that keeps all that it calls has begun a region.
-        if walk.category == "application" and own_category(frame) in (None, "application"):
-            is_parallel = is_outlined(frame.function) or is_parallel
+    def _caller_at(self, node: int) -> Frame | None:
+        """Return the innermost of the application's own frames that works for no other."""
+        own: list[Frame] = []
+        while node != NO_PARENT and (self._has_python or not own):
+            if self._paths[node].is_own:
+                own.append(self._tree.frame(node))
+            node = self._tree.parents[node]
+        caller = None
+        for frame in reversed(own):
             caller = caller if caller and _works_for(frame, caller) else frame
-        return walk, caller, is_parallel
+        return caller
 
-    def _code(self, number: int, walk: Walk, caller: Frame | None, parallel: bool | None) -> int:
-        _, _, function, namer = self._table.origins[number]
-        is_unoptimised = bool(namer and function.symbol and namer.is_unoptimised(function.symbol))
-        code = Code(walk.category, self._table.frames[number], caller, parallel, is_unoptimised)
-        if self._numbers.setdefault(code, len(self._distinct)) == len(self._distinct):
-            self._distinct.append(code)
-        return self._numbers[code]
+    def _code(self, number: int, path: _Path, caller: Frame | None) -> int:
+        assert path.walk
+        key = number, path.walk.category, caller, path.is_parallel
+        if key not in self._numbers:
+            _, _, function, namer = self._table.origins[number]
+            is_slow = bool(namer and function.symbol and namer.is_unoptimised(function.symbol))
+            self._numbers[key] = len(self._distinct)
+            self._distinct.append(Code(key[1], self._table.frames[number], *key[2:], is_slow))
+        return self._numbers[key]

@@ -41,7 +41,8 @@ class Host:
             used = min(used, usage.cpus * usage.elapsed)
         scale = used / sampled if sampled and used < sampled + noise * sees_kernel else 1
         self.costs, self.timeline = (
-            [cost._replace(seconds=cost.seconds * scale) for cost in some] for some in divided[:2]
+            [Cost(place, code, samples, seconds * scale) for place, code, samples, seconds in some]
+            for some in divided[:2]
         )
         self.interpreted = {
             line: cost._replace(seconds=cost.seconds * scale)

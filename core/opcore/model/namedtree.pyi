@@ -15,6 +15,9 @@ class Column:
     def __getitem__(self, node: int) -> int: ...
     def __iter__(self) -> Iterator[int]: ...
 
+class Chains:
+    """Keeps what `NamedTree.graft` has looked up, so that it asks only once for each frame."""
+
 class NamedTree(PrefixTree):
     """A node is an index into `parents` and `frame_numbers`. A root's parent is -1.
 
@@ -48,8 +51,9 @@ class NamedTree(PrefixTree):
         self,
         stacks: Stacks,
         look_up: Callable[[Image | SymbolicFunction, int], Chain],
+        chains: Chains,
         truncated_root: Callable[[], int],
-        new_parents: dict[int, Callable[[int], int]] | None = None,
+        new_parents: dict[int, Callable[[int], int]],
     ) -> list[tuple[int, int, int, int, int]]:
         """Add all but the arcs. Returns each stack's caller, node, offset, samples and events.
 

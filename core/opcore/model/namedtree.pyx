@@ -1,10 +1,10 @@
 """The tree that stacks make once their frames have names."""
 
 cimport cython
-from libc.stdint cimport int32_t, uint32_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
-from opcore.model.prefixtree cimport Node, PrefixTree, zeroed
+from opcore.model.prefixtree cimport Node, PrefixTree, grown, zeroed
 from opcore.model.stacks cimport ARC_ROOT, TRUNCATED_ROOT, WHOLE_ROOT, End, Frame, Stacks
 
 from opcore.model.frames import SymbolicFunction
@@ -35,6 +35,36 @@ cdef class Column:
                 yield self.tree.links[node].parent
             else:
                 yield self.tree.links[node].frame
+
+
+@cython.final
+cdef class Chains:
+    # This numbers the frames, and has no stacks.
+    cdef Stacks frames
+    cdef list chains
+    # For each frame, the one number in its chain, or -1. That spares most frames a Python object.
+    cdef int32_t *alone
+    cdef size_t capacity
+
+    def __cinit__(self):
+        self.frames, self.chains = Stacks(), []
+
+    def __dealloc__(self):
+        free(self.alone)
+
+    cdef Py_ssize_t index_of(self, uint32_t image, uint64_t offset, look_up) except -1:
+        cdef size_t index = self.frames.frame_of(image, offset), next = len(self.chains)
+        cdef tuple chain
+        cdef Frame frame
+        while next <= index:
+            frame = self.frames.frames[next]
+            chain = look_up(self.frames.table[frame.image], frame.offset)
+            if next >= self.capacity:
+                self.alone = <int32_t *>grown(self.alone, &self.capacity, next + 1, sizeof(int32_t))
+            self.alone[next] = chain[0] if len(chain) == 1 else -1
+            self.chains.append(chain)
+            next += 1
+        return index
 
 
 @cython.final
@@ -103,9 +133,17 @@ cdef class NamedTree(PrefixTree):
             found[index] = (node.parent >= 0 and found[node.parent]) or node.frame in numbers
         return found
 
-    def graft(self, Stacks stacks not None, look_up, truncated_root, dict new_parents=None):
-        cdef int32_t *places = <int32_t *>zeroed(stacks.count, sizeof(int32_t))
-        cdef list chains = [None] * stacks.frame_count
+    def graft(
+        self, Stacks stacks not None, look_up, Chains chains not None, truncated_root, new_parents
+    ):
+        cdef int32_t *places = <int32_t *>zeroed(
+            stacks.count + stacks.frame_count + len(stacks.table), sizeof(int32_t)
+        )
+        # For each stored frame, 1 more than its index in `chains`; for each image, its number.
+        cdef int32_t *known = places + stacks.count
+        cdef int32_t *images = known + stacks.frame_count
+        cdef Py_ssize_t chain
+        cdef bint has_new_parents = bool(new_parents)
         cdef bytes symbolic = bytes([type(entry) is SymbolicFunction for entry in stacks.table])
         cdef const char *is_symbolic = symbolic
         cdef list found = []
@@ -117,6 +155,8 @@ cdef class NamedTree(PrefixTree):
         cdef End end
         try:
             stacks.sort_ends()
+            for index, entry in enumerate(stacks.table):
+                images[index] = chains.frames.number_of(entry)
             for index in range(stacks.count):
                 stored, end = stacks.links[index], End(index, 0, 0)
                 if next_end < stacks.end_count and stacks.ends[next_end].node == end.node:
@@ -128,7 +168,7 @@ cdef class NamedTree(PrefixTree):
                     continue
                 if above == TRUNCATED_ROOT:
                     above = self.intern(WHOLE_ROOT, truncated_root())
-                if new_parents and index in new_parents:
+                if has_new_parents and index in new_parents:
                     above = places[index] = new_parents[index](above)
                 frame = stacks.frames[stored.frame]
                 is_replaced = (
@@ -137,9 +177,14 @@ cdef class NamedTree(PrefixTree):
                     and not is_symbolic[frame.image]
                 )
                 if not is_replaced:
-                    if chains[stored.frame] is None:
-                        chains[stored.frame] = look_up(stacks.table[frame.image], frame.offset)
-                    places[index] = self.follow(above, chains[stored.frame])
+                    if not known[stored.frame]:
+                        chain = chains.index_of(images[frame.image], frame.offset, look_up)
+                        known[stored.frame] = chain + 1
+                    chain = known[stored.frame] - 1
+                    if chains.alone[chain] >= 0 and not self.folds:
+                        places[index] = self.intern(above, chains.alone[chain])
+                    else:
+                        places[index] = self.follow(above, chains.chains[chain])
                 if end.samples:
                     found.append((above, places[index], frame.offset, end.samples, end.events))
         finally:

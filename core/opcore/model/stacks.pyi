@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,6 +29,9 @@ class Stacks(PrefixTree):
         """Whether a symbolic frame stands for the sampled frame of any stack."""
 
     def distinct_frames(self) -> list[Frame]: ...
+    def add_offsets_to(self, offsets: defaultdict[Image | SymbolicFunction, set[int]]) -> None:
+        """Add the distinct frames, with no Python object for each."""
+
     def add(self, other: Stacks) -> None: ...
     def add_stack(
         self, frames: Iterable[Frame], samples: int, events: int, root: int = ...

@@ -180,6 +180,14 @@ cdef class Stacks(PrefixTree):
             found.append((self.table[frame.image], frame.offset))
         return found
 
+    def add_offsets_to(self, offsets):
+        cdef const Frame *frame
+        cdef list sets = [None] * len(self.table)
+        for frame in self.frames[:self.frame_count]:
+            if sets[frame.image] is None:
+                sets[frame.image] = offsets[self.table[frame.image]]
+            (<set?>sets[frame.image]).add(frame.offset)
+
     def add(self, Stacks other not None):
         if other is self:  # Its counts would move while they are read.
             other = self.renamed(lambda image: image)
