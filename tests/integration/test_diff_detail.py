@@ -35,7 +35,7 @@ def test_stripped_side_is_compared_by_the_names_that_it_has(tmp_path, old_path):
     rows, warnings = compared(tmp_path)
 
     assert rows == {"app+[unnamed]": (5000, 5000), "exported": (1000, 1000)}
-    assert "one side lacks names in app" in warnings
+    assert "the old side lacks names in app" in warnings
     assert compared(tmp_path, "--symbol", "solve")[0] == {}
     assert folded(tmp_path) == ["app+[unnamed] 5000 5000", "exported 1000 1000"]
 

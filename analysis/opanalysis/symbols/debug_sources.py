@@ -51,9 +51,7 @@ class DebugSources:
             self.finder.note("no symbols were kept")
         except (StoreError, ValueError) as error:
             self.finder.note(f"the kept symbols: refused: {error}")
-            self._search_paths.warnings.append(
-                f"{image.path}: its kept symbols are unusable: {error}"
-            )
+            self._search_paths.warn_of(image, f": its kept symbols are unusable: {error}")
         if image.build is None:
             if image.kind.is_file:
                 self._warn("has no names: the file there is not known to be the build that ran")
@@ -209,4 +207,4 @@ class DebugSources:
     def _warn(self, predicate: str) -> None:
         if predicate not in self._warned:
             self._warned.add(predicate)
-            self._search_paths.warnings.append(f"{self._image.path} {predicate}")
+            self._search_paths.warn_of(self._image, f" {predicate}")

@@ -63,6 +63,10 @@ class Symbolizer:
         self._search_paths.history = History(selected, self._spans)
         self._guests.add_series(selected)
 
+    def subjects_of(self, warning: str) -> set[Image]:
+        """Return the builds that one of its warnings is about, which all have one path."""
+        return self._search_paths.subjects.get(warning, set())
+
     def note_kernels(self, spans: Iterable[Span]) -> None:
         """Register when sampling was on, and add the kernel files that spans name to the search."""
         known = self._search_paths.recorded_vmlinux

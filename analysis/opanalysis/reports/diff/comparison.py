@@ -11,7 +11,7 @@ from opanalysis.reports.diff.functions import Counterparts, with_paired_function
 from opanalysis.reports.diff.noise import DEFAULT_TOLERANCE, FALSE_ALARM_RATE, Cost, Slack
 from opanalysis.reports.diff.operands import range_of
 from opanalysis.reports.diff.overlap import shared_samples
-from opanalysis.reports.diff.sides import Label, Side, rival_code
+from opanalysis.reports.diff.sides import Label, Side, rival_code, with_sides
 from opanalysis.reports.diff.views import COST, choose_view
 from opanalysis.reports.rows import Row
 from opanalysis.warning_list import uncollapsed, without_images
@@ -162,7 +162,9 @@ def compare_as_given(
         "false_alarm_rate": FALSE_ALARM_RATE,
         "tolerance": tolerance,
         "hidden": len(rows) - len(shown),
-        "warnings": _warnings_for(set(shown), told, before, after),
+        "warnings": list(
+            with_sides(_warnings_for(set(shown), told, before, after), old[1], new[1])
+        ),
         "rows": [rows[label] for label in shown],
     }
 
@@ -175,7 +177,7 @@ def _warnings_for(shown: set[Label], warnings: list[str], *sides: Side) -> list[
     """Leave out the warnings about images that are in no row shown, unless no row is."""
     images = [image for side in sides for image in side.labels_in.items()]
     visible = {path for path, labels in images if not shown or not labels.isdisjoint(shown)}
-    return list(without_images(warnings, {path for path, _ in images} - visible))
+    return without_images(warnings, {path for path, _ in images} - visible)
 
 
 def _require_samples(source: str, profile: Dataset) -> None:

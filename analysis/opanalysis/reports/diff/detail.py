@@ -27,6 +27,7 @@ from opcore.symboltable import Symbol
 # A side lacks names if it has so many samples without one, and so many times the other's share.
 _LEAST_NAMELESS, _NAMELESS_RATIO = 10, 10
 _MAX_LISTED = 5
+_SIDES = "old", "new"
 # So many addresses of a function are enough to tell whether its lines have moved.
 _MAX_PROBES = 64
 # The parts that a compiler splits off a function begin somewhere in its middle.
@@ -37,12 +38,17 @@ _Survey = Counter[tuple[str, bool]]
 
 @dataclass
 class _Limits:
-    """What both sides know of one image. `named` is None while both have all names."""
+    """What both sides know of one image. `named` is None while both have all names.
+
+    `unnamed_on` and `unlined_on` have the sides that lack names, and those that lack lines.
+    """
 
     image: str
     named: set[str] | None = None
     has_lines: bool = True
     without_lines: set[str] = field(default_factory=set)
+    unnamed_on: set[str] = field(default_factory=set)
+    unlined_on: set[str] = field(default_factory=set)
 
     @property
     def unnamed(self) -> str:
@@ -84,16 +90,17 @@ def with_common_detail(
     found = [_limits(name, before[name], after[name]) for name in sorted(before.keys() & after)]
     unnamed = [one.image for one in found if one.named is not None]
     unlined = [one.image for one in found if one.without_lines or not one.has_lines]
-    if unnamed:
-        new.warnings.append(
-            f"one side lacks names in {_listed(unnamed)}, so the functions that it does not name "
-            "are compared as one; give its --debug-file"
-        )
-    if only_unlined := [image for image in unlined if image not in unnamed]:
-        new.warnings.append(
-            f"one side lacks lines and inlined functions in {_listed(only_unlined)}, so functions "
-            "without them are compared whole; give its --debug-file"
-        )
+    for side in _SIDES:
+        if images := [one.image for one in found if side in one.unnamed_on]:
+            new.warnings.append(
+                f"the {side} side lacks names in {_listed(images)}, so the functions that it does "
+                "not name are compared as one; give its --debug-file"
+            )
+        if images := [one.image for one in found if side in one.unlined_on and not one.unnamed_on]:
+            new.warnings.append(
+                f"the {side} side lacks lines and inlined functions in {_listed(images)}, so "
+                "functions without them are compared whole; give its --debug-file"
+            )
     moved = _moved_functions(old, new, counterparts, callers) if "line" in names else {}
     if moved:
         new.warnings.append(
@@ -219,11 +226,12 @@ def _sampled_code(
 
 def _limits(image: str, before: _Survey, after: _Survey) -> _Limits:
     limits = _Limits(image)
-    for one, other in ((before, after), (after, before)):
+    for side, one, other in zip(_SIDES, (before, after), (after, before), strict=True):
         samples, others = _nameless(one), _nameless(other)
         is_poorer = samples * other.total() >= _NAMELESS_RATIO * others * one.total()
         if samples >= _LEAST_NAMELESS and is_poorer:
             limits.named = {function for function, _ in one if not NAMELESS.search(function)}
+            limits.unnamed_on.add(side)
     sampled = [{limits.name_for(function) for function, _ in side} for side in (before, after)]
     lined = [
         {limits.name_for(function) for function, has_line in side if has_line}
@@ -231,6 +239,9 @@ def _limits(image: str, before: _Survey, after: _Survey) -> _Limits:
     ]
     limits.has_lines = bool(lined[0]) == bool(lined[1])
     limits.without_lines = (lined[0] ^ lined[1]) & sampled[0] & sampled[1]
+    for side, own in zip(_SIDES, lined, strict=True):
+        if limits.without_lines - own or not (own or limits.has_lines):
+            limits.unlined_on.add(side)
     return limits
 
 

@@ -59,7 +59,8 @@ def with_common_dependents(old: Dataset, new: Dataset) -> tuple[Dataset, Dataset
     if len(common) == len(richer.series):
         return old, new
     new.warnings.append(
-        f"one side was sampled with --dependents {_DEPENDENTS[level]}, "
+        f"the {'old' if poorer is old else 'new'} side was sampled with "
+        f"--dependents {_DEPENDENTS[level]}, "
         "so the other is compared without what that leaves out"
     )
     return (old, _with(new, common)) if poorer is old else (_with(old, common), new)
@@ -75,7 +76,8 @@ def with_common_stacks(old: Dataset, new: Dataset) -> tuple[Dataset, Dataset]:
     if not lone:
         return old, new
     new.warnings += [
-        f"only one side has call stacks for {name}, so they are compared without"
+        f"only the {'old' if name in stacked[0] else 'new'} side has call stacks for {name}, "
+        "so they are compared without"
         for name in sorted(lone)
     ]
     before, after = (

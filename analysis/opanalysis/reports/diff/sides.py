@@ -12,6 +12,7 @@ from opanalysis.frames import function_without_line
 from opanalysis.reports.diff.noise import Cost
 from opanalysis.series import Series
 from opanalysis.stacks import referenced_images
+from opanalysis.warning_list import Warnings, uncollapsed
 from opcore.model.images import Image
 
 _LIBRARY_VERSION = re.compile(r"(?:-[0-9][0-9.]*)?\.so(?:\.[0-9]+)*$")
@@ -120,3 +121,20 @@ def without_folder(name: str, value: object) -> object:
     if function_without_line(value):  # A slash there is part of a name, as in `operator/`.
         return value
     return _LIBRARY_VERSION.sub(".so", os.path.basename(value))
+
+
+def with_sides(warnings: list[str], old: Dataset, new: Dataset) -> Warnings:
+    """Name the side in each warning about a build that only one side has."""
+    held = {
+        side: {image for _, image in referenced_images(profile.series)}
+        for side, profile in (("old", old), ("new", new))
+    }
+    found = Warnings()
+    for warning in uncollapsed(warnings):
+        images = old.symbolizer.subjects_of(warning) | new.symbolizer.subjects_of(warning)
+        sides = [side for side in held if not images.isdisjoint(held[side])]
+        if len(sides) == 1:
+            path = next(iter(images)).path
+            warning = f"{path} on the {sides[0]} side{warning.removeprefix(path)}"
+        found.append(warning)
+    return found
