@@ -27,15 +27,55 @@ def changed(open_page, tmp_path):
 
 
 def test_functions_pair_across_builds_and_real_changes_are_marked(changed):
-    assert changed.table("Old", "New", "Change", "Self", "Cost") == {
-        "solve": ("60.00%", "30.00%", "-30.00", "0.00", "-75.0%*"),
-        "exp": ("60.00%", "30.00%", "-30.00", "-30.00", "-75.0%*"),
-        "walk": ("29.95%", "59.90%", "+29.95", "+29.95", "0.0%"),
-        "visit": ("0.00%", "10.04%", "+10.04", "+10.04", "new*"),
-        "parse": ("10.00%", "0.00%", "-10.00", "-10.00", "gone*"),
-        "main": ("100.00%", "100.00%", "0.00", "+0.01", "-50.0%*"),
+    assert changed.table("Old", "New", "Change", "Self") == {
+        "exp": ("6 s", "1.5 s", "-4.5 s (-75.0%)*", "-4.5 s (-75.0%)*"),
+        "parse": ("1 s", "0 ms", "-1 s (gone)*", "-1 s (gone)*"),
+        "visit": ("0 ms", "502 ms", "+502 ms (new)*", "+502 ms (new)*"),
+        "main": ("10 s", "5 s", "-5 s (-50.0%)*", "-2 ms (-40.0%)"),
+        "solve": ("6 s", "1.5 s", "-4.5 s (-75.0%)*", "0"),
+        "walk": ("3 s", "3 s", "0", "0"),
     }
     assert changed.figures()["change of cost"] == "-50.0%"
+
+
+def test_function_that_became_cheaper_stands_out_with_its_saving(open_page, tmp_path):
+    names = [f"f{number}" for number in range(9)]
+    functions = {"/opt/app": ["main", "hot", "tiny", *names]}
+    old = {"main hot": 8000} | {f"main {name}": 1000 for name in names}
+    new = {"main hot": 2000, "main tiny": 1} | {f"main {n}": 980 + 5 * int(n[1]) for n in names}
+    baseline = write(tmp_path / "old", old, functions)
+    page = open_page(write(tmp_path / "new", new, functions), "--baseline", baseline)
+
+    assert page.text(".usage") == "The new side saves 6 s of cpu-clock: 17 s → 11 s, -35.3%"
+    assert page.text(".findings") == "-6 s (-75.0%)* in hot Show evidence"
+    assert next(iter(page.table())) == "hot"
+    assert page.tab.locator("#symbols .grew").count() == 0
+    assert len({tuple(page.pixel(across, 2)) for across in (0.22, 0.4, 0.6, 0.95)}) == 1
+    page.sort_by("Change")
+    assert list(page.table())[:2] == ["hot", "main"]
+
+
+def test_table_follows_the_measure_and_marks_only_what_was_tested(changed):
+    changed.click("By share")
+
+    assert changed.table("Old", "New", "Self")["walk"] == ("29.95%", "59.90%", "+29.95")
+    assert "Only the change of cost is tested" in changed.text("#symbols")
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+def test_warning_names_its_side(open_page, tmp_path, side):
+    for name in ("old", "new"):
+        with writing(tmp_path / name) as store:
+            store.begin()
+            image = "/opt/app" if name == side else store.image("/opt/app", [(0, 8, "f")])
+            store.flush(counts(image, {1: 100}))
+    page = open_page(tmp_path / "new", "--baseline", tmp_path / "old")
+
+    warnings = page.tab.locator(".warnings li").all_inner_texts()
+    assert sorted(warning.partition(":")[0].partition(",")[0] for warning in warnings) == [
+        f"/opt/app on the {side} side has no names",
+        f"The {side} side lacks names in app",
+    ]
 
 
 def test_colours_tell_growth_of_share_or_of_cost(changed):
@@ -64,7 +104,7 @@ def test_noise_is_not_marked(open_page, tmp_path):
         write(tmp_path / "new", {"main solve": 55, "main walk": 45}), "--baseline", old
     )
 
-    assert page.table("Change")["solve"] == ("+5.00",)
+    assert page.table("Change")["solve"] == ("+5 ms (+10.0%)",)
     assert "No change of cost exceeds sampling noise" in page.text("#symbols")
 
 
@@ -75,8 +115,8 @@ def test_address_is_not_paired_with_the_same_one_in_another_build(open_page, tmp
             store.flush(counts(store.image("/opt/app", [(0, 8, "f")], build * 20), {0x500: 100}))
     page = open_page(tmp_path / "new", "--baseline", tmp_path / "old")
 
-    changes = page.tab.locator("#symbols td:nth-child(4)").all_inner_texts()
-    assert sorted(changes) == ["gone?", "new?"]
+    changes = page.tab.locator("#symbols td:nth-child(3)").all_inner_texts()
+    assert sorted(changes) == ["+0.1 ms (new)?", "-0.1 ms (gone)?"]
 
 
 def test_side_without_stacks_makes_the_comparison_flat(open_page, tmp_path):
@@ -87,9 +127,10 @@ def test_side_without_stacks_makes_the_comparison_flat(open_page, tmp_path):
         store.flush(counts(image, {offset: 100}, app="/opt/app"))
     page = open_page(tmp_path / "new", "--baseline", tmp_path / "old")
 
+    page.click("By share")
     assert page.table("Old", "New")["exp"] == ("100.00%", "54.00%")
     assert [page.box(0.1, row) for row in (1, 2, 3)] == ["app", "libm.so", "exp"]
-    assert "Only one side has call stacks" in page.text(".warnings")
+    assert "Only the new side has call stacks" in page.text(".warnings")
 
 
 def test_sides_with_no_event_in_common_are_refused(tmp_path):

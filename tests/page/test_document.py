@@ -7,13 +7,14 @@ from importlib import resources
 import pytest
 
 from opanalysis.exports.html.document import SCRIPTS, STYLES
+from tests.page.stores import write_ranks
 from tests.support.binaries import store_samples
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl
-from tests.support.graphs import named_stacks, places, write_known
+from tests.support.graphs import named_stacks, places, places_in, write_known
 from tests.support.pages import Page
 from tests.support.programs import compile_c, run
-from tests.support.stores import counts, writing
+from tests.support.stores import MINUTE, NOON, counts, writing
 
 MARKUP = "</script><img src=x onerror=alert(1)><!--"
 SOURCE = f"""int hot(int n)
@@ -46,7 +47,28 @@ def test_source_shows_the_hottest_function_and_follows_the_table(open_page, comp
     page.tab.locator("#symbols tr", has_text="cold").click()
     assert "10.00% 10 5 int cold" in page.text("#source table")
     page.tab.get_by_label("Function").select_option(index=0)
-    assert "hot" in page.text("#symbols .picked")
+    assert "hot" in page.text("#symbols [aria-current]")
+
+
+def test_source_follows_the_range_and_the_rank(open_page, compiled, tmp_path):
+    with writing(tmp_path / "ranks") as store:
+        image, hot = places_in(store, tmp_path / "lib.so")["hot"]
+        cold = places_in(store, tmp_path / "lib.so")["cold"][1]
+        store.begin()
+        for minute, rank, samples in [(0, 0, 10), (0, 1, 30), (1, 0, 50), (1, 1, 70)]:
+            key = {"start": NOON + minute * MINUTE, "rank": rank, "job": "7"}
+            store.flush(
+                counts(image, {hot: samples, cold: 100 - samples}, **key), at=NOON + 2 * MINUTE
+            )
+    page = open_page(tmp_path / "ranks")
+    page.tab.locator("#symbols tr", has_text="hot").click()
+
+    assert "40.00% 160 2" in page.text("#source table")
+    page.drag(0.7, 0.8)
+    assert "60.00% 120 2" in page.text("#source table")
+    page.tab.get_by_label("Rank, thread or host").select_option("rank 1")
+    assert "70.00% 70 2" in page.text("#source table")
+    assert page.text("#source select") == "70.00% hot 30.00% cold"
 
 
 def test_source_can_be_left_out_or_found_elsewhere(open_page, compiled, tmp_path):
@@ -137,6 +159,13 @@ def test_narrow_window_needs_no_scrolling_sideways(open_page, compiled, is_compa
 
     assert page.tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert page.box(0.5, 3) == "hot"
+
+
+def test_job_with_ranks_and_a_selection_fits_a_narrow_window(open_page, tmp_path):
+    page = open_page(write_ranks(tmp_path / "job"), width=360)
+    page.click("Show evidence")
+
+    assert page.tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_every_asset_is_part_of_the_page():

@@ -1,5 +1,7 @@
 """The page's flame graph and table, on the known stacks of tests/support/graphs.py."""
 
+import pytest
+
 from tests.support.graphs import joined, named_stacks, places, write_known
 from tests.support.pages import ROW_HEIGHT
 from tests.support.stores import counts, writing
@@ -88,6 +90,44 @@ def test_enter_steps_through_the_matches_from_the_widest(known):
     totals = [known.press("Enter", on=".search input").split()[2] for _ in range(4)]
 
     assert totals == ["30.00%", "20.00%", "4.00%", "30.00%"]
+
+
+@pytest.mark.parametrize("setting", ["zoomed", "focused", "inverted"])
+def test_enter_goes_to_a_match_that_is_narrow_or_out_of_sight(open_page, tmp_path, setting):
+    write_known(tmp_path / "store", {"start main solve": 10**5, "start main walk visit exp": 9})
+    page = open_page(tmp_path / "store")
+    page.press(DOWN, DOWN, DOWN, {"zoomed": "Enter", "focused": "f", "inverted": "i"}[setting])
+
+    page.tab.get_by_label("Search").fill("visit")
+    drawn = page.drawn_texts(lambda: page.tab.keyboard.press("Enter"))
+
+    assert page.press().startswith("visit Total 0.01% · 9 ms")
+    assert "visit" in drawn
+
+
+def test_cursor_and_its_figures_are_in_view_in_a_small_dark_window(open_page, tmp_path):
+    write_known(tmp_path / "deep", {"start" + " walk visit" * 30: 94})
+    page = open_page(tmp_path / "deep", width=1366, height=600, color_scheme="dark")
+
+    assert page.press(DOWN, DOWN).startswith("walk Total 94.00%")
+
+    assert page.is_in_view("#selection .of-box")
+    assert page.is_in_view(".flames")
+    row = 2 - page.tab.locator(".flames").evaluate("(view) => view.scrollTop") / ROW_HEIGHT
+    assert min(page.pixel(0.5, row, 0)[:3]) > 200 > 50 > max(page.pixel(0.5, row, 2)[:3])
+
+
+def test_box_and_row_are_one_selection(known):
+    known.press(DOWN, DOWN, DOWN)
+    assert "solve" in known.text("#symbols [aria-current]")
+
+    known.tab.locator("#symbols tr", has_text="walk").click()
+    assert known.text("#selection .name") == "walk"
+    assert known.tab.locator(".of-box").count() == 0
+    known.tab.keyboard.press("f")
+
+    assert known.text("#flame .chip") == "Callees of walk"
+    assert known.press(DOWN).startswith("visit Total 25.00%")
 
 
 def test_callers_and_callees_of_one_symbol_gather_all_its_stacks(known):
@@ -186,6 +226,9 @@ def test_many_narrow_symbols_are_all_within_reach(open_page, tmp_path):
 
     assert page.box(0.5, 2) == "3,000 frames too narrow to draw"
     assert page.press(DOWN, DOWN, RIGHT).startswith("f0001 Total 0.03%")
+    page.press(*60 * [RIGHT])
+    assert "f0061" in page.text("#symbols [aria-current]")
+    page.press("Escape")
     shown = len(page.table())
     page.tab.locator("#symbols tbody tr").last.scroll_into_view_if_needed()
     page.tab.locator("#symbols tbody tr").nth(shown).wait_for()

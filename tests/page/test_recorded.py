@@ -1,5 +1,7 @@
 """The page of a real recording, against the report of the same samples."""
 
+import re
+
 import pytest
 
 from tests.support.programs import compile_c
@@ -43,6 +45,10 @@ def test_table_agrees_with_the_report_and_inlined_code_leads_to_its_source(cli, 
     assert "Inlined frames" in page.text("#flame .legend")
     page.tab.locator("#symbols tr", has_text="churn").click()
     assert page.text("#source h3:has(.name)").startswith("inlined churn")
+    self, whole = (page.table(title)["descend"][0] for title in ("Self", "Total"))
+    in_menu = re.search(r"(\S+) \((\S+)% with inlined code\) descend", page.text("#source select"))
+    assert in_menu[1] == self
+    assert 50 < float(in_menu[2]) <= float(whole.strip("%"))
 
 
 def test_python_function_has_its_samples_and_leads_to_its_script(cli, scratch, open_page):
@@ -57,3 +63,18 @@ def test_python_function_has_its_samples_and_leads_to_its_script(cli, scratch, o
     assert shown.keys() == {"<module>", "integrate"}
     assert shown["integrate"] == (f"{cli.stored('symbol')['integrate']:,}",)
     assert "number *= number # <b>squares</b>" in page.text("#source")
+    assert "Python's frames are underlined" in page.text("#flame .legend")
+    assert page.tab.locator("#symbols .python").count() == len(shown)
+    assert "Python, in " in page.text("#selection")
+
+
+def test_finding_about_python_leads_to_its_line(cli, scratch, open_page):
+    (scratch / "job.py").write_text(SCRIPT.replace("10_000_000", "30_000_000"))
+    cli("record", "--event", "cpu-clock", "--", SYSTEM_PYTHON, scratch / "job.py")
+    page = open_page(cli.session_dir)
+
+    page.tab.locator("li", has_text="interpreted-loop").get_by_role("button").click()
+
+    assert "2 for number in range" in page.text("#source tr[aria-current]")
+    assert page.is_in_view("#source tr[aria-current]")
+    assert page.text("#source tr[aria-current] td") == page.table("Self")["integrate"][0]

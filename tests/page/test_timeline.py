@@ -5,30 +5,37 @@ from itertools import pairwise
 import pytest
 
 import opctl
+from opanalysis.exports.html import sides
+from opanalysis.exports.html.contents import gather
+from opanalysis.exports.options import Options
 from opanalysis.reports.timeline import MOST_BARS, divide
-from tests.support.graphs import named_stacks, places
+from tests.page.stores import write_phases, write_ranks, write_runs
 from tests.support.stores import MINUTE, NOON, counts, writing
-
-WEEK = 7 * 24 * 60
-
-
-def write_runs(session_dir, *runs):
-    """Each run is its first minute, and the stacks of each minute from then on."""
-    with writing(session_dir) as store:
-        at = places(store)
-        for first, minutes in runs:
-            store.begin(at=NOON + first * MINUTE)
-            for minute, counted in enumerate(minutes, first):
-                start = NOON + minute * MINUTE
-                store.flush(named_stacks(at, counted, start=start), at=start + MINUTE)
 
 
 @pytest.fixture
 def phases(open_page, tmp_path):
-    """Four minutes of parsing, a week off, and four of solving."""
-    solving = {"main solve exp": 20, "main walk": 10}
-    write_runs(tmp_path / "store", (0, 4 * [{"main parse": 10}]), (4 + WEEK, 4 * [solving]))
-    return open_page(tmp_path / "store")
+    return open_page(write_phases(tmp_path / "store"))
+
+
+def test_phases_of_one_binary_differ_in_colour_and_are_named_and_picked(open_page, tmp_path):
+    solving = {"main solve": 70, "main walk": 30}
+    minutes = [*2 * [{"main parse": 100}], *7 * [solving], {"main visit": 100}]
+    page = open_page(write_runs(tmp_path / "store", (0, minutes)))
+
+    floor = """(canvas, x) =>
+        String(canvas.getContext("2d").getImageData(canvas.width * x, 78, 1, 1).data)"""
+    assert len({page.tab.locator(".strip").evaluate(floor, x) for x in (0.15, 0.55, 0.95)}) == 3
+    assert page.tab.locator(".phases button").all_inner_texts() == ["parse", "solve", "visit"]
+    page.tab.locator(".phases button", has_text="solve").click()
+    assert page.text("#selection") == "2026-01-01 12:02:00 to 12:09:00"
+    assert page.table("Self")["walk"] == ("30.00%",)
+
+
+def test_noise_makes_no_phases(open_page, tmp_path):
+    minutes = [{"main solve": 10 + n, "main walk": 10 - n} for n in (4, -4, 0, -5, 5)]
+
+    assert open_page(write_runs(tmp_path / "store", (0, minutes))).text(".phases") == ""
 
 
 def test_graph_table_and_figures_follow_a_dragged_range(phases):
@@ -103,3 +110,16 @@ def test_long_profile_has_few_bars_that_hold_every_series_once(tmp_path):
     assert all(before.end_ns == after.start_ns for before, after in pairwise(bars))
     assert sum(len(bar.series) for bar in bars) == 1001
     assert all(s.start_ns + s.duration_ns <= bar.end_ns for bar in bars for s in bar.series)
+
+
+def test_bars_widen_until_the_cells_of_all_ranks_fit(tmp_path, monkeypatch):
+    profile = opctl.load(write_ranks(tmp_path / "job", ranks=20, minutes=40))
+    monkeypatch.setattr(sides, "MOST_CELLS", 400)
+
+    page = gather(profile, Options(source=False))
+
+    (side,), (cells,) = page["sides"], page["events"][0]["cells"]
+    assert side["isCoarse"]
+    assert len(side["bars"]) > 1
+    assert len(cells["samples"].values) <= 400
+    assert sum(cells["samples"].values) == profile.total

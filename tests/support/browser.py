@@ -17,6 +17,8 @@ _FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# A script that waits until the page has been drawn again.
+NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 
 def find_chromium() -> str | None:
@@ -36,7 +38,7 @@ def new_tab(browser: Browser, width: int = 1280, height: int = 900, **options: A
     return browser.new_page(viewport={"width": width, "height": height}, **options)
 
 
-def show(tab: Page, path: Path) -> str | None:
+def show(tab: Page, path: Path, fragment: str | None = None) -> str | None:
     """Open a page. Return "ready" once it is drawn, or "failed"."""
-    tab.goto(path.as_uri())
+    tab.goto(path.as_uri() + (f"#{fragment}" if fragment else ""))
     return tab.get_attribute("body[data-state]", "data-state")

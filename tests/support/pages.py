@@ -1,6 +1,6 @@
 """An exported page in a browser, read and worked as its user would."""
 
-from tests.support.browser import new_tab, show
+from tests.support.browser import NEXT_FRAME, new_tab, show
 
 ROW_HEIGHT = 20
 _NOTE_VIOLATIONS = """
@@ -11,7 +11,7 @@ _NOTE_VIOLATIONS = """
 class Page:
     """An open page. `troubles` gathers errors, dialogs, policy violations and further requests."""
 
-    def __init__(self, browser, path, **options):
+    def __init__(self, browser, path, fragment=None, **options):
         self.path = path
         self.tab = tab = new_tab(browser, **options)
         self.troubles = troubles = []
@@ -19,8 +19,11 @@ class Page:
         tab.on("pageerror", lambda error: troubles.append(error.stack))
         tab.on("console", lambda message: message.type == "error" and troubles.append(message.text))
         tab.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-        tab.on("request", lambda one: one.url != path.as_uri() and troubles.append(one.url))
-        self.state = show(tab, path)
+        tab.on(
+            "request",
+            lambda one: one.url.startswith((path.as_uri(), "blob:")) or troubles.append(one.url),
+        )
+        self.state = show(tab, path, fragment)
 
     def text(self, selector):
         return " ".join(self.tab.locator(selector).first.inner_text().split())
@@ -48,11 +51,37 @@ class Page:
         self.tab.locator(on).first.focus()
         for key in keys:
             self.tab.keyboard.press(key)
-        return self.text("#flame .status")
+        parts = self.tab.locator("#selection :is(.name, .of-box > :not(.title))")
+        return " ".join(" ".join(parts.all_inner_texts()).split())
+
+    def is_in_view(self, selector):
+        """Whether all of it is in the window, and not under the bar of the selection."""
+        return self.tab.locator(selector).first.evaluate(
+            """(element) => {
+                const { top, bottom } = element.getBoundingClientRect();
+                const bar = document.querySelector("#selection:not([hidden])");
+                const isApart = bar && !bar.contains(element);
+                const floor = isApart ? bar.getBoundingClientRect().top : innerHeight;
+                return top >= 0 && bottom <= floor + 1;
+            }"""
+        )
+
+    def drawn_texts(self, act):
+        """Return the texts that the flame graph draws after an action."""
+        self.tab.locator(".flames canvas").evaluate(
+            """(canvas) => {
+                window.drawn = [];
+                canvas.getContext("2d").fillText = (text) => drawn.push(text);
+            }"""
+        )
+        act()
+        return self.tab.evaluate("drawn")
 
     def point(self, selector, across, down):
         """Moves the mouse to a share of the width, and some pixels from the top."""
         element = self.tab.locator(selector).first
+        element.scroll_into_view_if_needed()
+        self.tab.evaluate(NEXT_FRAME)  # A scroll hides the tooltip.
         element.hover(position={"x": element.bounding_box()["width"] * across, "y": down})
 
     def box(self, across, row):
@@ -60,12 +89,12 @@ class Page:
         self.point(".flames canvas", across, (row + 0.5) * ROW_HEIGHT)
         return self.text(".tooltip b") if self.tab.locator(".tooltip").is_visible() else None
 
-    def pixel(self, across, row):
-        """Return the red, green, blue and alpha of the pixel above that row's text."""
+    def pixel(self, across, row, down=2):
+        """Return the red, green, blue and alpha of a pixel, by default above that row's text."""
         return self.tab.locator(".flames canvas").evaluate(
             """(canvas, [across, y]) =>
                 [...canvas.getContext("2d").getImageData(canvas.width * across, y, 1, 1).data]""",
-            [across, row * ROW_HEIGHT + 2],
+            [across, row * ROW_HEIGHT + down],
         )
 
     def drag(self, start, end):

@@ -26,8 +26,8 @@ _BAR_WIDTH = 30
 
 def render(summary: Report) -> list[str]:
     lines = [*headline(summary), "", *_categories(summary)]
-    if resources := list(_resources(summary)):
-        lines += ["", *resources]
+    if used := list(resources(summary)):
+        lines += ["", *used]
     if summary["functions"]:
         rows = [
             [f"{one['percent']:.1f}", short_name(one["symbol"]), os.path.basename(one["image"])]
@@ -36,13 +36,17 @@ def render(summary: Report) -> list[str]:
         lines += ["", *align([[f"{'%':>5}", "own function", "image"], *rows], right={0})]
     for number, finding in enumerate(summary["findings"], 1):
         saving = format_core_time(finding["seconds"])
-        advice, _, command = finding["advice"].partition(" See: opctl ")
         lines += ["", f"{number}. {finding['kind']}: could save {saving}"]
-        lines += [*_wrapped(finding["text"], "   "), *_wrapped(advice, "   ")]
-        lines.append(printable(f"   See: opctl {command}"))
+        lines += [*_wrapped(finding["text"], "   "), *_wrapped(without_command(finding), "   ")]
+        lines.append(printable(f"   See: {finding['evidence']['command']}"))
     for note in summary["notes"]:
         lines += ["", *_wrapped(f"Note: {note}")]
     return lines
+
+
+def without_command(finding: dict[str, Any]) -> str:
+    """Return a finding's advice, without the command that shows more."""
+    return str(finding["advice"]).removesuffix(f" See: {finding['evidence']['command']}")
 
 
 def headline(summary: Report) -> list[str]:
@@ -121,7 +125,7 @@ def _categories(summary: Report) -> list[str]:
     return align([titles, *rows], right=range(1, len(titles) - 1))
 
 
-def _resources(summary: Report) -> Iterator[str]:
+def resources(summary: Report) -> Iterator[str]:
     memory, io = summary["memory"], summary["io"]
     if summary["ipc"] is not None:
         yield f"IPC:      {summary['ipc']:.2f} instructions per cycle"

@@ -47,16 +47,18 @@ def pack(contents: object) -> str:
 
     text = json.dumps(plain(contents), separators=(",", ":"), allow_nan=False).encode()
     head = _aligned(len(text).to_bytes(4, "little") + text)
-    packer = zlib.compressobj()
+    packer = zlib.compressobj(level=2)  # The default is three times as slow, for a tenth less.
     packed = b"".join([*map(packer.compress, [head, *columns]), packer.flush()])
     return base64.b64encode(packed).decode()
 
 
 def _narrowest(values: Sequence[int]) -> memoryview:
     """Return the smallest array that holds the values. Beyond 32 bits, that is of doubles."""
+    if isinstance(values, bytearray):
+        return memoryview(values)
     bits = max(values, default=0).bit_length()
     code = "B" if bits <= 8 else "H" if bits <= 16 else "I" if bits <= 32 else "d"
-    numbers = array(code, iter(values))
+    numbers = array(code, values)
     if sys.byteorder == "big":
         numbers.byteswap()
     return memoryview(numbers)

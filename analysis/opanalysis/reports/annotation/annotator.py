@@ -38,7 +38,7 @@ class AnnotateOptions:
     """The options of `annotate`. Without `source` or `assembly`, it shows whichever there is.
 
     `limit` keeps only that many of the heaviest functions. `calls` adds the inclusive cost where
-    there are stacks.
+    there are stacks. `addresses` gives each line of source those of its samples.
     """
 
     symbols: Sequence[str] = ()
@@ -50,6 +50,7 @@ class AnnotateOptions:
     root: str | None = None
     limit: int | None = None
     calls: bool = True
+    addresses: bool = False
 
 
 def annotate(profile: Dataset, options: AnnotateOptions) -> dict[str, Any]:
@@ -148,7 +149,7 @@ class _Annotator:
                 sources.open, built_by_ns=function.ran_by_ns(self._profile)
             )
             described["source"] = describe_source(
-                listings, inclusive, options.context, open_source, self._totals
+                listings, inclusive, options.context, open_source, self._totals, options.addresses
             )
         elif wants_source:
             self.problems.append(problems.no_lines(path, self._profile.warnings))
@@ -191,4 +192,5 @@ class _Annotator:
             options.context,
             lambda _path, _last_line: file,
             self._totals,
+            options.addresses,
         )

@@ -1,8 +1,9 @@
 """Gathers a profile's samples by function, and picks the functions that were asked for."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from opanalysis.aggregate import (
     PLACEHOLDERS,
@@ -137,8 +138,42 @@ def choose(
     return chosen
 
 
-def _place_of(frame: Frame) -> int:
+def place_of(frame: Frame) -> int:
+    """Return a frame's key in `SampledFunction.at`."""
     return frame.line if frame.kind is ImageKind.SOURCE else frame.address
+
+
+class Sampled(NamedTuple):
+    """The frames of code that ran, and the innermost `python` frame of its stack, if any."""
+
+    chain: Sequence[int]
+    event: str
+    samples: int
+    events: int
+    python: int | None = None
+
+
+def sampled_chains(table: FrameTable, series: Iterable[Series]) -> Iterator[Sampled]:
+    """Yield the own costs of these series. The table needs `callers` if they have Python frames."""
+    groups: dict[tuple[Image, str], list[Series]] = defaultdict(list)
+    with_python: dict[str, list[Series]] = defaultdict(list)
+    for one in series:
+        if not table.dataset.is_native and has_python_frames(one.histogram.stack_tree):
+            with_python[one.key.event].append(one)
+        else:
+            groups[one.image, one.key.event].append(one)
+    for (_, event), alike in steps(groups.items(), "Naming samples"):
+        for number, samples, events in table.sums(alike):
+            yield Sampled(table.chains[number], event, samples, events)
+    frames = table.frames
+    for event, listed in with_python.items():
+        tree = CallTree(table, event, with_stacks=True)
+        tree.add(listed)
+        for node, samples, events in tree.counted():
+            path = tree.path(node)
+            called = next(at for at, number in enumerate(path) if not frames[number].inlined)
+            python = next((n for n in path if frames[n].kind is ImageKind.SOURCE), None)
+            yield Sampled(path[called::-1], event, samples, events, python)
 
 
 class _Functions:
@@ -150,35 +185,13 @@ class _Functions:
 
     def add_samples(self) -> None:
         table = self._table
-        groups: dict[tuple[Image, str], list[Series]] = defaultdict(list)
-        with_python: dict[str, list[Series]] = defaultdict(list)
-        for one in table.dataset.series:
-            if not table.dataset.is_native and has_python_frames(one.histogram.stack_tree):
-                with_python[one.key.event].append(one)
-            else:
-                groups[one.image, one.key.event].append(one)
-        for (_, event), alike in steps(groups.items(), "Naming samples"):
-            for number, samples, events in table.sums(alike):
-                self._count(table.chains[number], event, samples, events)
-        for event, listed in with_python.items():
-            self._add_by_stack(CallTree(table, event), listed)
-
-    def _add_by_stack(self, tree: CallTree, series: list[Series]) -> None:
-        frames = self._table.frames
-        tree.add(series)
-        for node, *counts in tree.counted():
-            path = tree.path(node)
-            called = next(at for at, number in enumerate(path) if not frames[number].inlined)
-            self._count(path[called::-1], tree.event, *counts)
-            innermost = next((n for n in path if frames[n].kind is ImageKind.SOURCE), None)
-            if innermost is not None and (function := self._function_of((innermost,))):
-                function.with_native.count(tree.event, *counts)
-
-    def _count(self, chain: Sequence[int], event: str, samples: int, events: int) -> None:
-        if function := self._function_of(chain):
-            function.total.count(event, samples, events)
-            if function.has_places:
-                function.at[_place_of(self._table.frames[chain[0]])].count(event, samples, events)
+        for chain, event, samples, events, python in sampled_chains(table, table.dataset.series):
+            if function := self._function_of(chain):
+                function.total.count(event, samples, events)
+                if function.has_places:
+                    function.at[place_of(table.frames[chain[0]])].count(event, samples, events)
+            if python is not None and (function := self._function_of((python,))):
+                function.with_native.count(event, samples, events)
 
     def add_stacks(self, *, with_callers: bool) -> None:
         """Give each function its inclusive cost. `with_callers` adds those that only call."""
@@ -194,7 +207,7 @@ class _Functions:
                 cost = function.inclusive = function.inclusive or InclusiveCost(trees)
                 costs[chain[0]] = cost
                 if function.has_places and frames[chain[0]].has_call_site:
-                    address = _place_of(frames[chain[0]])
+                    address = place_of(frames[chain[0]])
                     cost.frames[address].update(chain)
                     places |= dict.fromkeys(chain, (cost, address))
         for owner, counts in trees.by_frame(costs.get).items():

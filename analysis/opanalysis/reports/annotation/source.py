@@ -65,6 +65,7 @@ def describe_source(
     context: int,
     open_source: Opener,
     totals: Mapping[str, int],
+    with_addresses: bool = False,
 ) -> list[dict[str, Any]]:
     def order(listing: Listing) -> tuple[object, ...]:
         weight = listing.total.weight(totals)
@@ -81,6 +82,7 @@ def describe_source(
             {"line": line or None, "text": file and file.line(line)}
             | listing.lines.get(line, Counts()).describe(totals)
             | (inclusive.describe_with_calls(listing.addresses[line], totals) if inclusive else {})
+            | ({"addresses": sorted(listing.addresses[line])} if with_addresses else {})
             for line in sorted(shown)
         ]
         addresses = set[int]().union(*listing.addresses.values())

@@ -42,9 +42,9 @@ function sideAccounting({
   const off = gaps.reduce((sum, [start, end]) => sum + end - start, 0);
   // The other fates have no owner, so one user's view does not know them.
   const fates = owner === null ? FATES : ["stored"];
-  const parts = fates.filter((fate) => accounting[fate]).map((fate) =>
-    h(`span.${fate}`, { style: { flexGrow: accounting[fate] } }),
-  );
+  const parts = fates
+    .filter((fate) => accounting[fate])
+    .map((fate) => h(`span.${fate}`, { style: { flexGrow: accounting[fate] } }));
   const truncation = ({ event, samples, truncated }) => [
     "Truncated",
     `${formatCount(truncated)} of ${formatCount(samples)} stacks of ${event} (${formatShare(truncated / (samples || 1))})`,

@@ -62,10 +62,15 @@ class Box {
     return boxes.reverse();
   }
 
-  /** The box under this root that has the other's path, or as much of that as there is. */
-  counterpart(other) {
+  /** The functions below the root, down to this box. */
+  get path() {
+    return this.lineage.slice(1).map(({ number }) => number);
+  }
+
+  /** The box under this root that has that path, or as much of it as there is. */
+  follow(path) {
     let box = this;
-    for (const { number } of other.lineage.slice(1)) {
+    for (const number of path) {
       const child = box.children.find((one) => one.number === number);
       if (!child) break;
       box = child;

@@ -2,12 +2,16 @@
 
 const ROW_HEIGHT = 20;
 
-/** A box's growth from the old side to the new, as a part of the whole. */
+/** A box's growth from the old side to the new, as a part of the whole; or 0 if it may be noise. */
 function changeOf(state, box) {
-  const [before, after] = (box.costs ??= [box.sum(0, "cost"), box.sum(1, "cost")]);
-  const [allBefore, allAfter] = state.sums.map(({ cost }) => cost.all || 1);
-  if (state.measure === "share") return after / allAfter - before / allBefore;
-  return (after - before) / Math.max(allBefore, allAfter);
+  box.sides ??= [0, 1].map((side) => [box.sum(side, "cost"), box.sum(side, "samples")]);
+  const wholes = state.sums.map(({ cost }) => cost.all || 1);
+  const parts = box.sides.map(
+    ([cost], side) => cost / (state.measure === "share" ? wholes[side] : Math.max(...wholes)),
+  );
+  const error = Math.hypot(...parts.map((part, side) => part / Math.sqrt(box.sides[side][1] || 1)));
+  const slack = (Math.min(...parts) * state.event.tolerance) / 100 + 2 * error;
+  return Math.abs(parts[1] - parts[0]) > slack ? parts[1] - parts[0] : 0;
 }
 
 /** Returns a function that gives each box its colour. */
@@ -24,8 +28,8 @@ function boxColoring(state, rows, zoomed) {
   return (box) => colors.change(clamp(changeOf(state, box) / largest, -1, 1));
 }
 
-function paintFlames(context, state, { rows, zoomed, cursor, colorOf, scrollTop, height }) {
-  const { colors, matches, selected } = state;
+function paintFlames(context, state, { rows, zoomed, colorOf, scrollTop, height }) {
+  const { colors, matches, selected, box: cursor } = state;
   const first = Math.floor(scrollTop / ROW_HEIGHT);
   const outlines = [];
   context.font = `12px ${colors.sans}`;
@@ -49,51 +53,40 @@ function paintFlames(context, state, { rows, zoomed, cursor, colorOf, scrollTop,
       context.beginPath();
       context.roundRect(left, top, width, ROW_HEIGHT - 1, width > 8 ? 2.5 : 0);
       context.fill();
-      if (width > 28) {
-        context.globalAlpha = isFaint ? 0.75 : 1;
-        context.fillStyle = isFaint || state.isComparison ? colors.text : colors.ink;
-        paintLabel(context, state, box, left + 5, top + ROW_HEIGHT / 2, width - 9);
-      }
-      if (box === cursor || (selected !== NONE && box.number === selected)) {
-        outlines.push([left, top, width, box === cursor ? 2 : 1]);
-      }
+      context.globalAlpha = isFaint ? 0.75 : 1;
+      context.fillStyle = isFaint || state.isComparison ? colors.text : colors.ink;
+      if (state.isPython(box.number)) context.fillRect(left, top + ROW_HEIGHT - 3, width, 2);
+      if (width > 28) paintLabel(context, state, box, left + 5, top + ROW_HEIGHT / 2, width - 9);
+      if (selected !== NONE && box.number === selected) outlines.push([box, left, top, width]);
     }
   });
   context.globalAlpha = 1;
-  context.strokeStyle = colors.text;
-  for (const [left, top, width, thickness] of outlines) {
-    context.lineWidth = thickness;
-    context.strokeRect(
-      left + thickness / 2,
-      top + thickness / 2,
-      width - thickness,
-      ROW_HEIGHT - 1 - thickness,
-    );
+  for (const [box, left, top, width] of outlines) {
+    context.strokeStyle = colors.text;
+    context.lineWidth = 1;
+    context.strokeRect(left + 0.5, top + 0.5, width - 1, ROW_HEIGHT - 2);
+    if (box === cursor)
+      paintCursor(context, colors, left - 1, top - 1, Math.max(width + 2, 9), ROW_HEIGHT + 1);
   }
 }
 
 function paintLabel(context, state, box, left, middle, room) {
-  const font = `${box.isInlined ? "italic " : ""}12px ${state.colors.sans}`;
-  context.font = font;
-  const name = state.shortNameOf(box.number).slice(0, room / 3);
-  const needed = context.measureText(name).width;
-  let text = name;
-  for (
-    let length = Math.floor((name.length * room) / needed);
-    context.measureText(text).width > room;
-    length--
-  ) {
-    if (length < 2) return;
-    text = `${name.slice(0, length - 1)}…`;
-  }
+  context.font = `${box.isInlined ? "italic " : ""}12px ${state.colors.sans}`;
+  const widthOf = (text) => context.measureText(text).width;
+  const name = state.shortNameOf(box.number);
+  const text = fitName(name, room, widthOf);
   context.fillText(text, left, middle);
-  if (room - needed > 70) {
-    const share = box.cost / state.sums[state.side].cost.all;
-    const figure = state.isComparison
-      ? signed(100 * changeOf(state, box), 1)
-      : `${(100 * share).toFixed(1)}%`;
-    context.globalAlpha *= 0.7;
-    context.font = `11px ${state.colors.sans}`;
-    context.fillText(figure, left + room - context.measureText(figure).width, middle);
-  }
+  if (text !== name || room - widthOf(name) < 70) return;
+  const figure = boxFigure(state, box);
+  context.globalAlpha *= 0.7;
+  context.font = `11px ${state.colors.sans}`;
+  context.fillText(figure, left + room - widthOf(figure), middle);
+}
+
+function boxFigure(state, box) {
+  if (!state.isComparison) return `${((100 * box.cost) / state.sums[0].cost.all).toFixed(1)}%`;
+  const change = changeOf(state, box);
+  if (!change) return "";
+  if (state.measure === "share") return signed(100 * change, 1);
+  return formatSignedCost(state.event, box.sides[1][0] - box.sides[0][0]);
 }

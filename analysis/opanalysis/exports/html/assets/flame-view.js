@@ -4,11 +4,12 @@
 const FEWEST_ROWS = 5;
 // How many rows stay in view above the one that is scrolled to.
 const LEADING_ROWS = 3;
+// A match that is narrower than this is zoomed in on, until it has room for a name.
+const LEGIBLE_WIDTH = 90;
 
 class FlameView {
-  /** `onChange` is called when the zoom or the cursor has moved. */
-  constructor(state, parent, onChange) {
-    Object.assign(this, { state, onChange, root: null });
+  constructor(state, parent) {
+    Object.assign(this, { state, root: null });
     this.canvas = h("canvas");
     this.sheet = h("div", {}, this.canvas);
     this.element = h(
@@ -28,28 +29,33 @@ class FlameView {
     this.beyond = [h("span.beyond.above"), h("span.beyond.below")];
     parent.append(h("div.frame", {}, this.element, this.beyond));
     onWidthChange(this.sheet, () => this.layOut());
+    state.watch([...SCOPE, "inverted", "focus", "side", "zoom"], () => this.follow());
+    state.watch(["theme", "measure"], () => this.recolor());
+    state.watch(["query", "selected", "box"], () => this.paint());
   }
 
-  /** Follows the state. The zoom stays where it was, unless the graph is of another shape now. */
-  rebuild() {
-    const { inverted, focus } = this.state;
+  /** Follows the state. Its zoom outlasts a range that lacks that box, as during a drag. */
+  follow() {
+    const { state } = this;
+    const { sums, side, inverted, focus, zoom } = state;
     const isAlike = this.root?.graph.isInverted === inverted && this.root.number === focus;
-    this.root = rootBox(this.state);
-    // Dragging a range across a bar that lacks the zoomed box must not lose the zoom for good.
-    if (!isAlike) this.wantedZoom = this.cursor = this.root;
-    this.zoomed = this.root.counterpart(this.wantedZoom);
-    this.cursor = this.root.counterpart(this.cursor);
+    const hasMoved = !isAlike || zoom !== this.zoom;
+    this.root = state.derived("root", [...sums, side, inverted, focus], () => rootBox(state));
+    Object.assign(this, { zoom, zoomed: this.root.follow(zoom) });
     this.layOut();
-    if (!isAlike) this.skipTrunk();
-    this.onChange(this);
+    if (hasMoved) this.scrollToZoom();
+    const box = state.box && this.root.follow(state.box.path);
+    state.set({ box: box?.number === state.selected ? box : null });
   }
 
   /** Deep graphs begin with many rows that hold nearly everything, and so tell nothing. */
-  skipTrunk() {
-    let box = this.root;
-    while (box.children[0]?.cost > 0.95 * this.root.cost) box = box.children[0];
-    const isLong = box.depth * ROW_HEIGHT > this.element.clientHeight / 3;
-    this.element.scrollTop = isLong ? (box.depth - LEADING_ROWS) * ROW_HEIGHT : 0;
+  scrollToZoom() {
+    let box = this.zoomed;
+    if (box === this.root) {
+      while (box.children[0]?.cost > 0.95 * this.root.cost) box = box.children[0];
+      if (box.depth * ROW_HEIGHT <= this.element.clientHeight / 3) box = this.root;
+    }
+    this.element.scrollTop = (box.depth - LEADING_ROWS) * ROW_HEIGHT;
     this.paint();
   }
 
@@ -68,62 +74,70 @@ class FlameView {
     this.paint();
   }
 
+  /** Paints once, after all that one step changes. */
   paint() {
-    const { rows, zoomed, colorOf } = this;
-    const height = Math.min(this.element.clientHeight, this.sheet.clientHeight);
-    const context = freshContext(this.canvas, this.sheet.clientWidth, height);
-    const cursor = this.cursor === this.root ? null : this.cursor;
-    paintFlames(context, this.state, {
-      rows,
-      zoomed,
-      cursor,
-      colorOf,
-      height,
-      scrollTop: this.element.scrollTop,
+    if (this.isStale) return;
+    this.isStale = true;
+    queueMicrotask(() => {
+      this.isStale = false;
+      const { rows, zoomed, colorOf } = this;
+      const { scrollTop, clientHeight } = this.element;
+      const height = Math.min(clientHeight, this.sheet.clientHeight);
+      const context = freshContext(this.canvas, this.sheet.clientWidth, height);
+      paintFlames(context, this.state, { rows, zoomed, colorOf, height, scrollTop });
+      const above = Math.round(scrollTop / ROW_HEIGHT);
+      const below = rows.length - above - Math.round(height / ROW_HEIGHT);
+      fill(this.beyond[0], above > 0 && `↑ ${several(above, "more row")}`);
+      fill(this.beyond[1], below > 0 && `↓ ${several(below, "more row")}`);
     });
-    const above = Math.round(this.element.scrollTop / ROW_HEIGHT);
-    const below = rows.length - above - Math.round(height / ROW_HEIGHT);
-    fill(this.beyond[0], above > 0 && `↑ ${several(above, "more row")}`);
-    fill(this.beyond[1], below > 0 && `↓ ${several(below, "more row")}`);
   }
 
-  zoomTo(box) {
-    this.zoomed = this.wantedZoom = box;
-    this.layOut();
-    this.element.scrollTop = (box.depth - LEADING_ROWS) * ROW_HEIGHT;
-    this.moveTo(box);
+  /** The box that the keys move from. A function that was selected elsewhere has its widest. */
+  get cursor() {
+    const { box, selected } = this.state;
+    if (box) return box;
+    const places = this.rows.flat().filter((place) => place.box?.number === selected);
+    return places.sort((a, b) => b.box.cost - a.box.cost)[0]?.box ?? this.zoomed;
   }
 
-  moveTo(box) {
-    if (!box) return;
-    this.cursor = box;
-    if (!this.rows[box.depth]?.some((place) => place.box === box)) {
-      // It is outside the zoom, or too narrow to see within it.
-      this.zoomed = this.wantedZoom = box.parent?.lineage.includes(this.zoomed)
-        ? box
-        : (box.parent ?? box);
-      this.layOut();
-    }
+  widthOf(box) {
+    return this.rows[box.depth]?.find((place) => place.box === box)?.width ?? 0;
+  }
+
+  /** Selects a box, and shows it within `zoomed`. */
+  select(box, zoomed = box, gesture = null) {
+    const choices = { selected: box.number, box: box.number === NONE ? null : box };
+    this.state.set({ ...choices, zoom: zoomed.path }, gesture);
     const { element } = this;
     const top = box.depth * ROW_HEIGHT;
-    element.scrollTop = clamp(
-      element.scrollTop,
-      top + 2 * ROW_HEIGHT - element.clientHeight,
-      top - ROW_HEIGHT,
-    );
-    this.paint();
-    this.state.set({ selected: box.number });
-    this.onChange(this);
+    const least = top + 2 * ROW_HEIGHT - element.clientHeight;
+    element.scrollTop = clamp(element.scrollTop, least, top - ROW_HEIGHT);
   }
 
-  /** Steps through the drawn boxes that the query finds, from the widest down. */
+  /** The zoom changes only if the box is outside it, or too narrow to see within it. */
+  moveTo(box) {
+    if (!box) return;
+    const isInside = box.parent?.lineage.includes(this.zoomed);
+    const zoomed = this.widthOf(box) ? this.zoomed : isInside ? box : (box.parent ?? box);
+    this.select(box, zoomed, this);
+  }
+
+  /** Steps through the boxes that the query finds, from the widest down. */
   nextMatch() {
-    const { matches } = this.state;
-    const boxes = this.rows.flat().map(({ box }) => box);
-    const found = boxes
-      .filter((box) => box && matches?.[box.number])
-      .sort((a, b) => b.cost - a.cost);
-    this.moveTo(found[(found.indexOf(this.cursor) + 1) % found.length]);
+    const { state } = this;
+    const { matches } = state;
+    if (!matches) return;
+    const find = () =>
+      state.derived("found", [this.root, matches], () => findBoxes(this.root, matches));
+    const step = {};
+    if (!find().length && state.focus !== NONE) state.set({ focus: NONE }, step);
+    const found = find();
+    const box = found[(found.indexOf(state.box) + 1) % found.length];
+    if (!box) return;
+    const most = (box.cost * this.sheet.clientWidth) / LEGIBLE_WIDTH;
+    const widest = box.lineage.find(({ cost }) => cost <= most) ?? box;
+    this.select(box, this.widthOf(box) >= LEGIBLE_WIDTH ? this.zoomed : widest, step);
+    showPanel("flame");
   }
 
   placeAt(event) {
@@ -137,12 +151,12 @@ class FlameView {
   onHover(event) {
     const place = this.placeAt(event);
     this.canvas.style.cursor = place ? "pointer" : "";
-    if (!place) tooltip.hide();
-    else
-      tooltip.show(
-        event,
-        place.box ? describeBox(this.state, place.box) : describeCrowd(this.state, place.crowd),
-      );
+    if (!place) return tooltip.hide();
+    const { state } = this;
+    tooltip.show(
+      event,
+      place.box ? describeBox(state, place.box) : describeCrowd(state, place.crowd),
+    );
   }
 
   onClick(event) {
@@ -150,7 +164,7 @@ class FlameView {
     tooltip.hide();
     if (!place) return;
     const { parent } = place.box ?? place.crowd[0];
-    this.zoomTo(place.box ?? (parent === this.zoomed ? place.crowd[0] : parent));
+    this.select(place.box ?? (parent === this.zoomed ? place.crowd[0] : parent));
   }
 
   onKey(event) {
@@ -162,7 +176,7 @@ class FlameView {
         ? drawn.filter(Boolean)
         : (cursor.parent?.children ?? []);
       const next = boxes[boxes.indexOf(cursor) + step];
-      if (next && cursor === zoomed) this.zoomTo(next);
+      if (next && cursor === zoomed) this.select(next, next, this);
       else this.moveTo(next);
     };
     const below = () =>
@@ -173,59 +187,35 @@ class FlameView {
       ArrowDown: () => this.moveTo(below()),
       ArrowLeft: () => beside(-1),
       ArrowRight: () => beside(1),
-      Enter: () => this.zoomTo(cursor),
-      Backspace: () => this.zoomTo(zoomed.parent ?? zoomed),
+      Enter: () => this.select(cursor),
+      Backspace: () => this.select(zoomed.parent ?? zoomed),
       Escape: () =>
         zoomed === this.root && state.focus !== NONE
           ? state.set({ focus: NONE })
-          : this.zoomTo(this.root),
-      f: () => state.set({ focus: cursor.number }),
+          : this.select(this.root),
     });
+    if (event.defaultPrevented) this.element.scrollIntoView({ block: "nearest" });
   }
 }
 
 /** As [label, text]: the whole box, and going down also the part that no callee has. */
 function boxFigures(state, box) {
-  const { event, sums } = state;
-  const figures = (side, part) => {
-    const cost = box.sum(side, "cost", part);
-    const share = formatShare(cost / (sums[side].cost.all || 1));
-    return `${share} · ${formatCost(event, cost)} · ${several(box.sum(side, "samples", part), "sample")}`;
-  };
-  if (state.isComparison) {
-    const [before, after] = [0, 1].map((side) => box.sum(side, "cost"));
-    const points = formatPoints(after / (sums[1].cost.all || 1) - before / (sums[0].cost.all || 1));
-    const change = `${points} points of share · cost ${formatGrowth(before, after)}`;
-    return [
-      ["Old", figures(0)],
-      ["New", figures(1)],
-      ["Change", change],
-    ];
-  }
-  if (box.graph.part === "self" && box.depth === 1) return [["Self", figures(0)]];
-  const hasSelf = !state.inverted && event.hasStacks && box.number !== NONE;
-  return [["Total", figures(0)], ...(hasSelf ? [["Self", figures(0, "self")]] : [])];
+  const hasSelf = !state.inverted && state.event.hasStacks && box.number !== NONE;
+  const figures = describeSums(state, (...which) => box.sum(...which), hasSelf);
+  const isSelf = !state.isComparison && box.graph.part === "self" && box.depth === 1;
+  return isSelf ? [["Self", figures[0][1]]] : figures;
 }
 
 function describeBox(state, box) {
-  const notes = {
-    [Kind.FUNCTION]: () =>
-      `${box.isInlined ? "inlined, in " : ""}${state.imageOf(box.number).path}`,
-    [Kind.IMAGE]: () => "image",
-    [Kind.APPLICATION]: () => "application",
-    [Kind.TRUNCATED]: () => "Stacks whose outer frames are not known",
-    [Kind.UNKNOWN_CALLERS]: () => "OpenMP workers, in a region whose outer callers are not known",
-  };
-  const note = notes[state.data.functions.kinds[box.number]]?.();
   return [
     h("b.name", {}, state.nameOf(box.number)),
-    note && h("p.muted", {}, note),
+    h("p.muted", {}, noteOn(state, box.number, box.isInlined)),
     factList(boxFigures(state, box)),
   ];
 }
 
 function describeCrowd(state, crowd) {
-  const share = crowd.reduce((sum, box) => sum + box.cost, 0) / state.sums[state.side].cost.all;
+  const share = sumOf(crowd.map(({ cost }) => cost)) / state.sums[state.side].cost.all;
   return [
     h("b", {}, `${several(crowd.length, "frame")} too narrow to draw`),
     h("p.muted", {}, formatShare(share)),

@@ -1,36 +1,23 @@
 // The flame graph's panel: its controls, its legend and its line of status.
 
+const MOST_LEGEND_IMAGES = 10;
+
 addPanel({
   id: "flame",
   title: "Flame graph",
   mount(state, body, tools) {
-    const legend = h("div.legend");
-    const status = h("p.status", { "aria-live": "polite" });
-    const unzoom = h("button", { onclick: () => view.zoomTo(view.root) }, "Reset zoom");
-    const unfocus = h("button.chip", {
-      onclick: () => state.set({ focus: NONE }),
-      title: "Show all stacks again",
-    });
+    const [legend, status, chips] = [h("div.legend"), h("p.status"), h("div.tools")];
     body.append(legend);
-    const view = new FlameView(state, body, ({ zoomed, root, cursor }) => {
-      unzoom.hidden = zoomed === root;
-      fill(status, flameStatus(state, cursor));
-    });
+    const view = new FlameView(state, body);
     body.append(status);
     fill(
       tools,
-      unfocus,
-      unzoom,
-      state.isComparison && [
+      chips,
+      state.isComparison &&
         switcher(state, "side", "Widths", [
           [0, "Old widths"],
           [1, "New widths"],
         ]),
-        switcher(state, "measure", "Colours", [
-          ["share", "By share"],
-          ["cost", "By cost"],
-        ]),
-      ],
       switcher(state, "inverted", "Direction", [
         [false, "Top-down"],
         [true, "Inverted"],
@@ -38,24 +25,22 @@ addPanel({
       searchBox(state, () => view.nextMatch()),
     );
 
-    state.watch(["event", "ranges", "inverted", "focus", "side"], () => view.rebuild());
-    state.watch(["theme", "measure"], () => view.recolor());
-    state.watch(["query", "selected"], () => view.paint());
-    state.watch(["theme", "event", "ranges", "measure"], () => fill(legend, flameLegend(state)));
-    state.watch(["focus", "inverted"], () => {
-      unfocus.hidden = state.focus === NONE;
+    state.watch([...SCOPE, "theme", "measure"], () => fill(legend, flameLegend(state)));
+    state.watch([...SCOPE, "focus", "side"], () => fill(status, flameStatus(view.root)));
+    state.watch(["focus", "inverted", "zoom"], () => {
+      const { focus, inverted, zoom } = state;
+      const text = `${inverted ? "Callers" : "Callees"} of ${state.shortNameOf(focus)}`;
       fill(
-        unfocus,
-        h(
-          "span",
-          {},
-          `${state.inverted ? "Callers" : "Callees"} of ${state.shortNameOf(state.focus)}`,
-        ),
-        "×",
+        chips,
+        focus !== NONE && chip(text, "Show all stacks again", () => state.set({ focus: NONE })),
+        zoom.length > 0 && h("button", { onclick: () => view.select(view.root) }, "Reset zoom"),
       );
     });
     window.addEventListener("resize", () => view.paint());
-    onShortcut({ i: () => state.set({ inverted: !state.inverted }) });
+    onShortcut({
+      i: () => state.set({ inverted: !state.inverted }),
+      f: () => (state.set({ focus: state.selected }), showPanel("flame")),
+    });
   },
 });
 
@@ -73,7 +58,7 @@ function searchBox(state, onEnter) {
     title: "Part of a name, /a regular expression/, or image:NAME. Enter goes to the next match.",
     "aria-label": "Search",
     spellcheck: false,
-    oninput: () => state.set({ query: input.value }),
+    oninput: () => state.set({ query: input.value }, input),
     onkeydown: (event) =>
       dispatchKey(event, {
         Enter: onEnter,
@@ -81,11 +66,13 @@ function searchBox(state, onEnter) {
       }),
   });
   const found = h("output");
-  state.watch(["query", "event", "ranges", "side"], () => {
+  state.watch([...SCOPE, "query", "side"], () => {
+    const { tree, matches, side } = state;
     if (input.value !== state.query) input.value = state.query;
-    const { cost } = state.sums[state.side];
-    const marked = state.matches && state.tree.sumMarked(cost, state.matches);
-    fill(found, state.matches && (marked ? formatShare(marked / cost.all) : "no match"));
+    if (!matches) return fill(found);
+    const groups = tree.cells[side].groups(state.scopeOf(side));
+    const [rest, marked] = tree.cells[side].sum(groups, "cost", 2, tree.holding(matches));
+    fill(found, marked ? formatShare(marked / (rest + marked)) : "no match");
   });
   onShortcut({ "/": () => (input.focus(), input.select()) });
   return h("div.search", {}, input, found);
@@ -95,13 +82,16 @@ function flameLegend(state) {
   const { colors, data, event } = state;
   const flat =
     !event.hasStacks && h("span.muted", {}, "No call stacks: by application, image and symbol");
+  const python =
+    data.images.some(({ isPython }) => isPython) &&
+    h("u.muted", {}, "Python's frames are underlined");
   if (state.isComparison) {
     const scale = [-1, -0.6, -0.25, 0, 0.25, 0.6, 1].map((strength) =>
       swatch(colors.change(strength)),
     );
     const [less, more] =
       state.measure === "share" ? ["smaller share", "larger share"] : ["costs less", "costs more"];
-    return [h("span.scale", {}, less, h("span", {}, scale), more), flat];
+    return [h("span.scale", {}, less, h("span", {}, scale), more), python, flat];
   }
   const { functionSelf, all } = state.sums[0].cost;
   const costs = new Float64Array(data.images.length);
@@ -109,6 +99,7 @@ function flameLegend(state) {
   const entries = colors.named
     .filter((image) => costs[image] >= all / 2000)
     .sort((a, b) => costs[b] - costs[a])
+    .slice(0, MOST_LEGEND_IMAGES)
     .map((image) => {
       const { label, path } = data.images[image];
       const query = `image:${label}`;
@@ -126,27 +117,22 @@ function flameLegend(state) {
   return [
     entries,
     flat,
+    python,
     event.tree.inlined.includes(1) && h("em.muted", {}, "Inlined frames are in italics"),
   ];
 }
 
-function flameStatus(state, box) {
-  if (!box.cost) return "There are no such samples in this range.";
-  if (box.number === NONE) {
-    const keys = [
-      ["↑ ↓ ← →", "move"],
-      ["Enter", "zoom"],
-      ["Esc", "reset"],
-      ["F", "focus"],
-      ["I", "invert"],
-    ];
-    return [
-      h("span", {}, "Click a box to zoom"),
-      keys.map(([key, does]) => h("span.key", {}, h("kbd", {}, key), ` ${does}`)),
-    ];
-  }
-  const figures = boxFigures(state, box).map(([label, text]) =>
-    h("span", {}, `${label} `, h("span.value", {}, text)),
-  );
-  return [h("b.name", {}, state.shortNameOf(box.number)), figures];
+function flameStatus(root) {
+  if (!root.cost) return "There are no such samples in the selection.";
+  const keys = [
+    ["↑ ↓ ← →", "move"],
+    ["Enter", "zoom"],
+    ["Esc", "reset"],
+    ["F", "focus"],
+    ["I", "invert"],
+  ];
+  return [
+    h("span", {}, "Click a box to zoom"),
+    keys.map(([key, does]) => h("span.key", {}, h("kbd", {}, key), ` ${does}`)),
+  ];
 }

@@ -40,6 +40,18 @@ function formatGrowth(before, after) {
   return before ? "gone" : after ? "new" : "";
 }
 
+/** Such as "-4.5 s (-75.0%)". */
+function formatCostChange(event, before, after) {
+  const growth = formatGrowth(before, after);
+  return (
+    formatSignedCost(event, after - before) + (growth && before !== after ? ` (${growth})` : "")
+  );
+}
+
+function formatSignedCost(event, change) {
+  return change ? (change > 0 ? "+" : "-") + formatCost(event, Math.abs(change)) : "0";
+}
+
 function countsNanoseconds(event) {
   return event.unit === "nanoseconds";
 }

@@ -1,12 +1,12 @@
 // The top of the page: what was profiled, the choice of event, and the figures of the range.
 
-function pageHeader(state) {
+function pageHeader(state, address) {
   const { sides, events } = state.data;
   const title = sides.map((side) => side.name || "profile").join(" → ");
   document.title = `${title} · opctl`;
   const hosts = [...new Set(sides.flatMap((side) => side.hosts))];
   const figures = h("div.figures");
-  state.watch(["event", "ranges"], () => fill(figures, headlineFigures(state)));
+  state.watch(SCOPE, () => fill(figures, headlineFigures(state)));
   const { bars } = sides.at(-1);
   const about = [
     hosts.length > 3 ? several(hosts.length, "host") : hosts.join(", "),
@@ -33,6 +33,11 @@ function pageHeader(state) {
           "Event",
           events.map((event) => [event, event.name]),
         ),
+      h(
+        "button",
+        { onclick: () => saveView(address.view), title: "Save a copy that opens on this view" },
+        "Save view",
+      ),
       h("button.theme", {
         onclick: flipTheme,
         "aria-label": "Light or dark",
@@ -58,7 +63,8 @@ function headlineFigures(state) {
     (side) => side.isMachineWide && side.accounting.dropped + side.accounting.lost > 0,
   );
   const scope = isMachineWide ? ", machine-wide" : "";
-  const toAccounting = (child) => h("a", { href: "#accounting" }, child);
+  const toAccounting = (child) =>
+    h("button.plain", { onclick: () => showPanel("accounting") }, child);
   return [
     figure(
       "samples",

@@ -1,123 +1,147 @@
-// How unevenly each symbol's cost falls on the ranks or the hosts.
+// How unevenly each function's cost falls on the ranks, the threads or the hosts.
 
 const MOST_UNIT_BARS = 160;
+// Up to so many, each bar has its name and its figure.
+const MOST_LABELLED_BARS = 16;
 
 addPanel({
   id: "imbalance",
   title: "Imbalance",
-  isWanted: (data) => data.events.some((event) => Object.keys(event.imbalance ?? {}).length),
+  isWanted: (data) => Object.keys(data.units).length > 0,
   mount(state, body, tools) {
-    const kinds = ["rank", "host"].filter((kind) =>
-      state.data.events.some((event) => event.imbalance[kind]),
-    );
-    state.across = kinds[0];
-    const [count, chart, note] = [h("span.muted"), h("div.units"), h("p.status")];
-    const choices = kinds.map((kind) => [kind, kind === "rank" ? "Ranks" : "Hosts"]);
-    fill(tools, count, kinds.length > 1 && switcher(state, "across", "Compare", choices));
+    const [count, chart] = [h("span.muted"), h("div.units")];
+    fill(tools, count);
     body.append(chart);
-    const table = new SortableTable(body, (row) => state.set({ selected: row.function }));
-    body.append(note);
-    const current = () =>
-      state.event.imbalance[state.across] ?? { units: [], rows: [], symbols: 0 };
+    const table = new FunctionTable(state, "spreadOrder", body);
+    const note =
+      "Each function's own cost in the selected time, with its inlined code. A call into a " +
+      "library counts with all that it runs there. * Beyond sampling noise.";
+    body.append(h("p.status", {}, note));
 
-    state.watch(["event", "across", "query"], () => {
-      const { units, rows, symbols } = current();
-      const found = rows.filter((row) => !state.matches || state.matches[row.function]);
-      const part = found.length < symbols ? `${formatCount(found.length)} of ` : "";
-      fill(count, `${part}${several(symbols, "symbol")}, ${several(units.length, state.across)}`);
-      table.show(spreadColumns(state, units, rows), found, "Excess");
-      fill(note, "Each symbol's own cost over the whole span. * Beyond sampling noise.");
+    state.watch([...SCOPE, "query", "theme"], () => {
+      const { spreads, matches, units, across } = state;
+      const rows = [...spreads.keys()].filter((number) => !matches || matches[number]);
+      const part = matches ? `${formatCount(rows.length)} of ` : "";
+      fill(
+        count,
+        `${part}${several(spreads.size, "symbol")}, ${several(units.names.length, across)}`,
+      );
+      table.show(spreadColumns(state), rows, "Excess");
     });
-    state.watch(["event", "across", "selected"], () => {
-      const { units, rows } = current();
-      const row = rows.find((one) => one.function === state.selected) ?? rows[0];
-      table.mark(row);
-      fill(chart, row && unitChart(state, units, row));
-    });
+    state.watch([...SCOPE, "selected"], () => fill(chart, unitChart(state)));
   },
 });
 
-function spreadColumns(state, units, rows) {
-  const largest = Math.max(1, ...rows.map((row) => row.max));
+function spreadColumns(state) {
+  const { spreads, event, unit, tree } = state;
+  const largest = largestOf([...spreads.values()].map(({ max }) => max)) || 1;
   const place = (cost) => `${(100 * cost) / largest}%`;
-  const amount = (title, key, hint, classes) => ({
+  const amount = (title, value, hint, classes) => ({
     title,
     hint,
     classes,
-    value: (row) => row[key],
-    cell: (row) => formatCost(state.event, row[key]),
+    value,
+    cell: (number) => formatCost(event, value(number)),
   });
-  const outlier = (row) => {
-    if (row.outlier === null) return "";
-    const side = row.costs[row.outlier] > row.mean ? "high" : "low";
-    const text = `${units[row.outlier]} ${side}`;
-    return row.is_significant
-      ? h(side === "high" ? "span.grew" : "span.shrank", { title: text }, `${text} *`)
+  const fact = (key) => (number) => spreads.get(number)[key];
+  const range = (number) => {
+    const { min, mean, max } = spreads.get(number);
+    return h(
+      "span.range",
+      {},
+      h("span.extent", { style: { left: place(min), width: place(max - min) } }),
+      h("span.middle", { style: { left: place(mean) } }),
+    );
+  };
+  const outlier = (number) => {
+    const { outlier, isHigh, isSignificant } = spreads.get(number);
+    if (outlier === NONE) return "";
+    const text = `${state.unitName(outlier)} ${isHigh ? "high" : "low"}`;
+    return isSignificant
+      ? h(isHigh ? "span.grew" : "span.shrank", { title: text }, `${text} *`)
       : h("span.muted", { title: text }, text);
   };
+  const own =
+    unit !== NONE &&
+    tree.cells[0].sum(state.groupsByUnit[unit], "cost", tree.functionCount, tree.chargedTo);
   return [
-    amount("Excess", "excess", "The maximum less the mean: what evening it out could save"),
-    amount("Min", "min", "With no sample in the symbol, the cost is 0", ".optional"),
-    amount("Mean", "mean", null, ".optional"),
-    amount("Max", "max", null, ".optional"),
+    amount("Excess", fact("excess"), "The maximum less the mean: what evening it out could save"),
+    own && amount(sentence(state.units.names[unit]), (number) => own[number], "The selected one"),
+    amount("Min", fact("min"), "With no sample in the symbol, the cost is 0", ".optional"),
+    amount("Mean", fact("mean"), null, ".optional"),
+    amount("Max", fact("max"), null, ".optional"),
     {
       title: "Range",
       hint: "From the minimum to the maximum, with a mark at the mean",
       classes: ".optional",
-      value: (row) => row.max - row.min,
-      cell: (row) =>
-        h(
-          "span.range",
-          {},
-          h("span.extent", { style: { left: place(row.min), width: place(row.max - row.min) } }),
-          h("span.middle", { style: { left: place(row.mean) } }),
-        ),
+      value: (number) => spreads.get(number).max - spreads.get(number).min,
+      cell: range,
     },
     {
       title: "Outlier",
       hint: "The furthest from the mean",
       isText: true,
       classes: ".outlier",
-      value: (row) => row.outlier ?? Infinity,
+      value: (number) => (fact("outlier")(number) === NONE ? Infinity : fact("outlier")(number)),
       cell: outlier,
     },
-    ...nameColumns(state).map((column) => ({
-      ...column,
-      value: (row) => column.value(row.function),
-      cell: (row) => column.cell(row.function),
-    })),
-  ];
+  ].filter(Boolean);
 }
 
-/** A bar for each unit. Where they are too many, for the furthest from the mean of a few. */
-function unitChart(state, units, row) {
-  const step = Math.ceil(units.length / MOST_UNIT_BARS);
-  const distance = (unit) => Math.abs(row.costs[unit] - row.mean);
-  const height = (cost) => `${(100 * cost) / (row.max || 1)}%`;
+/** The selected function, or else the most uneven. Of too many units, the furthest of every few. */
+function unitChart(state) {
+  const { tree, event, units, spreads, selected } = state;
+  const number = selected === NONE ? mostUneven(spreads) : selected;
+  if (number === NONE) return null;
+  const placeOf = selected === NONE ? chargedMarks(tree, number) : state.holding(number);
+  const costs = state.groupsByUnit.map(
+    (groups) => tree.cells[0].sum(groups, "cost", 2, placeOf)[1],
+  );
+  const [mean, max] = [sumOf(costs) / costs.length, largestOf(costs)];
+  const distances = costs.map((cost) => Math.abs(cost - mean));
+  const outlier = furthest(distances, 0, costs.length - 1);
+  const isLabelled = costs.length <= MOST_LABELLED_BARS;
+  const step = Math.ceil(costs.length / MOST_UNIT_BARS);
+  const height = (cost) => `${(100 * cost) / (max || 1)}%`;
   const bars = [];
-  for (let first = 0; first < units.length; first += step) {
-    let unit = first;
-    for (let other = first; other < Math.min(first + step, units.length); other++) {
-      if (other === row.outlier || (unit !== row.outlier && distance(other) > distance(unit))) {
-        unit = other;
-      }
-    }
+  for (let first = 0; first < costs.length; first += step) {
+    const last = Math.min(first + step, costs.length) - 1;
+    const isChosen = first <= state.unit && state.unit <= last;
+    const unit = isChosen ? state.unit : furthest(distances, first, last);
+    const figure = formatCost(event, costs[unit]);
     bars.push(
       h(
-        unit === row.outlier && row.is_significant ? "span.unit.apart" : "span.unit",
-        { title: `${units[unit]}: ${formatCost(state.event, row.costs[unit])}` },
-        h("span", { style: { height: height(row.costs[unit]) } }),
+        unit === outlier && distances[unit] > NOTABLE_EXCESS * mean
+          ? "span.unit.apart"
+          : "span.unit",
+        {
+          title: `${state.unitName(unit)}: ${figure}`,
+          "aria-current": isChosen || null,
+          onclick: () => toggleUnit(state, unit),
+        },
+        h("span.column", { style: { height: height(costs[unit]) } }),
+        isLabelled && h("span.label", {}, units.names[unit], h("b", {}, figure)),
       ),
     );
   }
-  const mean = `; the line is the mean, ${formatCost(state.event, row.mean)}`;
+  const what =
+    selected === NONE ? ", the most uneven" : event.hasStacks ? " with all that it calls" : "";
+  const caption =
+    `${what}, from ${units.names[0]} to ${units.names.at(-1)}. The line is the mean, ` +
+    `${formatCost(event, mean)}; ${state.unitName(outlier)} has ${formatCost(event, costs[outlier])}.`;
   return [
+    h("p.caption", {}, h("b", {}, state.shortNameOf(number)), caption),
     h(
-      "p.caption",
+      isLabelled ? "div.bars.labelled" : "div.bars",
       {},
-      h("b", {}, state.shortNameOf(row.function)),
-      h("span.muted", {}, ` from ${units[0]} to ${units.at(-1)}${mean}`),
+      bars,
+      h("span.mean", { style: { bottom: height(mean) } }),
     ),
-    h("div.bars", {}, bars, h("span.mean", { style: { bottom: height(row.mean) } })),
   ];
+}
+
+function chargedMarks({ chargedTo, size }, number) {
+  const marks = new Uint8Array(size);
+  for (let node = 1; node < size; node++) marks[node] = chargedTo[node] === number;
+  return marks;
 }

@@ -10,11 +10,19 @@ function followTheme(state) {
 
 const notice = document.getElementById("notice");
 try {
-  const state = new State(await unpack(document.getElementById("data").textContent));
+  const packed = document.getElementById("data").textContent;
+  const state = new State(await unpack(packed));
   followTheme(state);
+  // The packed data ends with its checksum.
+  const address = new Address(
+    state,
+    packed.slice(-10).replace(/\W/g, ""),
+    document.body.dataset.view,
+  );
   const main = h("main");
-  document.body.append(pageHeader(state), main, tooltip.element);
+  document.body.append(pageHeader(state, address), main, tooltip.element);
   mountPanels(state, main);
+  main.after(selectionBar(state));
   window.addEventListener("scroll", () => tooltip.hide(), { capture: true, passive: true });
   notice.remove();
   document.body.dataset.state = "ready";

@@ -30,6 +30,10 @@ function mountPanels(state, container) {
   for (const mount of mounts) mount();
 }
 
+function showPanel(id) {
+  document.getElementById(id).scrollIntoView({ block: "nearest" });
+}
+
 /** "Old" or "New" in a comparison. */
 function sideLabel(side) {
   return side ? "New" : "Old";

@@ -7,34 +7,54 @@ class State {
     this.watchers = [];
     this.cache = new Map();
 
-    // The choices. Change them with `set`.
+    // The choices. Change them with `set`. address.js lists those that make up a view.
     this.event = data.events[0];
     /** For each side, its first and last selected bar, or null for all. */
     this.ranges = data.sides.map(() => null);
+    /** Which kind of unit is compared: "rank", "thread" or "host". Null if there are none. */
+    this.across = Object.keys(data.units)[0] ?? null;
+    /** The unit whose samples alone are shown. */
+    this.unit = NONE;
     this.query = "";
-    /** The function that is picked out in every panel. */
+    /** The function that is picked out in every panel; and its line and box, if one was picked. */
     this.selected = NONE;
+    this.line = NONE;
+    this.box = null;
     /** The function whose callees or callers the graph is limited to. */
     this.focus = NONE;
     this.inverted = false;
+    /** The functions on the way from the graph's root to the box that fills its width. */
+    this.zoom = [];
     /** The side that gives boxes their widths. */
     this.side = data.sides.length - 1;
-    /** Whether a comparison's colours follow "share" or "cost". */
+    /** Whether a comparison is by "share" or by "cost". */
     this.measure = this.event.view ?? "share";
+    /** Whether the timeline is stacked by "function", "category" or "image". */
+    this.layering = "function";
+    /** The title of the column by which each table is sorted, after a "-" if in reverse. */
+    this.symbolOrder = this.spreadOrder = "";
     this.theme = "light";
   }
 
-  /** Calls `react` now, and whenever one of these choices changes. */
+  /** Calls `react` now, and whenever one of these choices changes. It gets the gesture. */
   watch(keys, react) {
     this.watchers.push({ keys, react });
     react();
   }
 
-  set(choices) {
-    const changed = Object.keys(choices).filter((key) => this[key] !== choices[key]);
-    Object.assign(this, choices);
+  /** Changes in a row with the same `gesture`, such as those of one drag, are one step. */
+  set(choices, gesture = null) {
+    const differs = (key) => key in choices && !isSame(this[key], choices[key]);
+    const wanted = {
+      ...(differs("across") && { unit: NONE }),
+      ...(differs("selected") && { line: NONE, box: null }),
+      ...((differs("focus") || differs("inverted")) && { zoom: [], box: null }),
+      ...choices,
+    };
+    const changed = Object.keys(wanted).filter((key) => !isSame(this[key], wanted[key]));
+    for (const key of changed) this[key] = wanted[key];
     for (const { keys, react } of this.watchers) {
-      if (keys.some((key) => changed.includes(key))) react();
+      if (keys.some((key) => changed.includes(key))) react(gesture);
     }
   }
 
@@ -48,11 +68,20 @@ class State {
   }
 
   get tree() {
+    const { data, event } = this;
     return this.derived(
-      "tree",
-      [this.event],
-      () => new Tree(this.event, this.data.functions.names.length),
+      `tree ${event.name}`,
+      [],
+      () => new Tree(event, data.functions.names.length),
     );
+  }
+
+  get units() {
+    return this.data.units[this.across];
+  }
+
+  unitName(unit) {
+    return `${this.units.names[unit]} ${this.units.places[unit]}`.trim();
   }
 
   rangeOf(side) {
@@ -63,19 +92,48 @@ class State {
     return this.ranges.every((range) => !range);
   }
 
-  /** For each side, the `samples` and the `cost` in its selected range. */
+  /** What `Cells.groups` takes, for the selected samples of one side. */
+  scopeOf(side) {
+    return { range: this.ranges[side], units: this.units, unit: this.unit };
+  }
+
+  /** For each side, the `samples` and the `cost` that are selected. */
   get sums() {
+    const { tree, across, unit } = this;
     return this.ranges.map((range, side) =>
-      this.derived(`sums ${side}`, [this.event, range], () =>
-        this.tree.sums(side, this.rangeOf(side)),
+      this.derived(`sums ${side}`, [tree, range, across, unit], () =>
+        tree.sums(side, tree.cells[side].groups(this.scopeOf(side))),
       ),
     );
+  }
+
+  /** For each unit, its groups of cells in the selected range. */
+  get groupsByUnit() {
+    const { tree, units, ranges } = this;
+    return this.derived("by unit", [tree, units, ranges[0]], () =>
+      tree.cells[0].groupsByUnit(units, ranges[0]),
+    );
+  }
+
+  get spreads() {
+    const { tree, groupsByUnit } = this;
+    return this.derived("spreads", [groupsByUnit], () => spreadsOf(tree, groupsByUnit));
+  }
+
+  /** For each node, 1 if its stack holds this function, and otherwise 0. */
+  holding(number) {
+    const { tree } = this;
+    return this.derived("holding", [tree, number], () => {
+      const marks = new Uint8Array(tree.functionCount);
+      marks[number] = 1;
+      return tree.holding(marks);
+    });
   }
 
   get colors() {
     return this.derived("colors", [this.theme], () => {
       const ranked = this.derived("ranked", [], () => rankImages(this.data));
-      return new Colors(this.data.images, ranked, this.theme === "dark");
+      return new Colors(this.data, ranked, this.theme === "dark");
     });
   }
 
@@ -83,7 +141,9 @@ class State {
   get matches() {
     return this.derived("matches", [this.query], () => {
       const test = queryTest(this.query.trim(), this.data);
-      return test && Uint8Array.from(this.data.functions.names, (_, number) => test(number));
+      return (
+        test && Uint8Array.from(this.data.functions.names, (_, number) => Boolean(test(number)))
+      );
     });
   }
 
@@ -98,44 +158,32 @@ class State {
   imageOf(number) {
     return this.data.images[this.data.functions.images[number]];
   }
+
+  isPython(number) {
+    return this.data.functions.kinds[number] === Kind.FUNCTION && this.imageOf(number).isPython;
+  }
+}
+
+// The choices that decide which samples count.
+const SCOPE = ["event", "ranges", "across", "unit"];
+
+function isSame(one, other) {
+  return one === other || (Array.isArray(one) && JSON.stringify(one) === JSON.stringify(other));
 }
 
 /** By their own cost, as a share of each event. Those that only call come last. */
 function rankImages({ images, functions, events }) {
   const shares = new Float64Array(images.length);
   for (const event of events) {
-    for (const cells of event.cells) {
-      const all = cells.events.reduce((sum, cost) => sum + cost, 0) || 1;
-      nodesOfCells(cells).forEach((node, cell) => {
-        shares[functions.images[event.tree.functions[node]]] += cells.events[cell] / all;
-      });
+    for (const { keySteps, events: costs } of event.cells) {
+      const all = sumOf(costs) || 1;
+      for (let cell = 0, node = 0; cell < keySteps.length; cell++) {
+        node = (node + keySteps[cell]) | 0;
+        shares[functions.images[event.tree.functions[node]]] += costs[cell] / all;
+      }
     }
   }
   return [...images.keys()]
     .filter((image) => images[image].path)
     .sort((a, b) => shares[b] - shares[a]);
-}
-
-/** A query is part of a name, /a regular expression/, or image:LABEL. */
-function queryTest(query, { functions, images }) {
-  if (!query) return null;
-  if (query.startsWith("image:")) {
-    const wanted = query.slice("image:".length);
-    const isExact = images.some((image) => image.path && image.label === wanted);
-    const marks = images.map((image) =>
-      isExact ? image.label === wanted : image.path.includes(wanted),
-    );
-    return (number) => marks[functions.images[number]];
-  }
-  const pattern = /^\/(.+)\/$/.exec(query);
-  if (pattern) {
-    try {
-      const expression = new RegExp(pattern[1]);
-      return (number) => expression.test(functions.names[number]);
-    } catch {
-      // Half typed, or a path: search for it as it stands.
-    }
-  }
-  const lowered = query.toLowerCase();
-  return (number) => functions.names[number].toLowerCase().includes(lowered);
 }

@@ -14,6 +14,15 @@ class TimeAxis {
     this.longestGap = sampled * Math.min(0.12, 0.5 / gaps.length);
     this.length = this.drawnUntil(this.end) || 1;
     this.places = bars.map((bar) => bar.map((time) => this.place(time)));
+    this.lengths = bars.map((bar) => this.sampledIn(...bar) || 1);
+    this.usualLength = [...this.lengths].sort((a, b) => a - b)[bars.length >> 1];
+  }
+
+  /** The highest cost in a millisecond. That of a sliver of a time slice is mostly chance. */
+  peakRate(costs) {
+    const rates = costs.map((cost, bar) => cost / this.lengths[bar]);
+    const ofLong = rates.filter((_, bar) => this.lengths[bar] > this.usualLength / 10);
+    return largestOf(ofLong) || largestOf(rates);
   }
 
   /** For how long sampling was on between two times. */

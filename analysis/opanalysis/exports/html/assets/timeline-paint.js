@@ -1,57 +1,51 @@
-// Draws one side's timeline: the rate of the event in each bar, stacked by image.
+// Draws one side's timeline: the rate of the event in each bar, stacked in layers.
 
 const AXIS_HEIGHT = 20;
 const SCALE_HEIGHT = 16;
 
-/** For each bar, its samples, its cost, and the cost of each coloured image and then the rest. */
-function barTotals(state, side) {
-  const { tree, colors, data } = state;
-  const { starts, nodes, samples, events } = tree.cells[side];
-  const layerOf = data.images.map(() => colors.named.length);
-  colors.named.forEach((image, layer) => (layerOf[image] = layer));
-  return data.sides[side].bars.map((_, bar) => {
-    const totals = { samples: 0, cost: 0, layers: new Float64Array(colors.named.length + 1) };
-    for (let cell = starts[bar]; cell < starts[bar + 1]; cell++) {
-      totals.samples += samples[cell];
-      totals.cost += events[cell];
-      totals.layers[layerOf[data.functions.images[tree.functions[nodes[cell]]]]] += events[cell];
-    }
-    return totals;
-  });
-}
-
-function paintTimeline(canvas, state, axis, totals, range) {
-  const { colors } = state;
+function paintTimeline(canvas, state, side, axis) {
+  const { colors, layering, selected } = state;
+  const [totals, range] = [barTotals(state, side, layering), state.ranges[side]];
+  const { names, colorOf } = layersOf(state, layering);
   const width = canvas.clientWidth;
   const floor = state.isComparison ? 60 : 80;
   const context = freshContext(canvas, width, floor + AXIS_HEIGHT);
   context.font = `11px ${colors.sans}`;
   const toPixel = (place) => Math.round(place * width);
-  const lengths = axis.bars.map((bar) => axis.sampledIn(...bar) || 1);
-  // The rate in a sliver of a time slice is mostly chance, and must not set the scale.
-  const usual = [...lengths].sort((a, b) => a - b)[lengths.length >> 1];
-  const rates = totals.map(({ cost }, bar) => cost / lengths[bar]);
-  const peak =
-    Math.max(...rates.filter((_, bar) => lengths[bar] > usual / 10)) || Math.max(...rates);
+  const peak = axis.peakRate(totals.map(({ cost }) => cost));
+  const heightOf = (cost, bar) =>
+    ((floor - SCALE_HEIGHT) * cost) / (Math.max(peak * axis.lengths[bar], totals[bar].cost) || 1);
 
-  const [from, to] = range ? [axis.places[range[0]][0], axis.places[range[1]][1]].map(toPixel) : [];
+  const paths = names.map(() => new Path2D());
   totals.forEach(({ layers }, bar) => {
     const [left, right] = axis.places[bar].map(toPixel);
-    context.globalAlpha = range && (bar < range[0] || bar > range[1]) ? 0.3 : 1;
+    const span = Math.max(right - left - (right - left > 4), 1);
     let top = floor;
     layers.forEach((cost, layer) => {
-      const height =
-        ((floor - SCALE_HEIGHT) * cost) / lengths[bar] / (Math.max(peak, rates[bar]) || 1);
-      context.fillStyle = colors.solid(colors.named[layer] ?? NONE);
-      context.fillRect(
-        left,
-        (top -= height),
-        Math.max(right - left - (right - left > 4), 1),
-        height,
-      );
+      if (cost) paths[layer].rect(left, (top -= heightOf(cost, bar)), span, heightOf(cost, bar));
     });
   });
-  context.globalAlpha = 1;
+  paths.forEach((path, layer) => {
+    if (layering === "category") return fillCategory(context, colors, names[layer], path);
+    context.fillStyle = colorOf(colors, layer);
+    context.fill(path);
+  });
+  if (selected !== NONE) {
+    context.fillStyle = colors.text;
+    costsOfFunction(state, side, selected).forEach((cost, bar) => {
+      const [left, right] = axis.places[bar].map(toPixel);
+      if (cost)
+        context.fillRect(left, floor - heightOf(cost, bar) - 1, Math.max(right - left, 1), 2);
+    });
+  }
+  const [from, to] = range ? [axis.places[range[0]][0], axis.places[range[1]][1]].map(toPixel) : [];
+  if (range) {
+    context.globalAlpha = 0.7;
+    context.fillStyle = colors.surface;
+    context.fillRect(0, 0, from, floor);
+    context.fillRect(to, 0, width, floor);
+    context.globalAlpha = 1;
+  }
   for (const gap of axis.gaps) {
     const [left, right] = gap.map((time) => toPixel(axis.place(time)));
     paintGap(context, colors, left, Math.max(right - left, 1), floor, gap[1] - gap[0]);

@@ -1,25 +1,27 @@
-// One event's call tree, and its sums over a range of time. All in typed arrays, indexed by node:
+// One event's call tree, and its sums over some of its cells. All in typed arrays, indexed by node:
 // there may be millions. Node 0 is the whole, and a parent comes before its children.
 
 const Kind = { FUNCTION: 0, IMAGE: 1, APPLICATION: 2, TRUNCATED: 3, UNKNOWN_CALLERS: 4 };
-const NONE = -1;
+// The first of the categories.
+const APPLICATION_CATEGORY = 0;
 
 class Tree {
   constructor(event, functionCount) {
-    const { parentSteps, functions, inlined } = event.tree;
+    const { parentSteps, functions, inlined, categories } = event.tree;
     const size = parentSteps.length;
-    Object.assign(this, { size, functions, inlined, functionCount });
-    this.parents = new Int32Array(size);
+    Object.assign(this, { size, functions, inlined, categories, functionCount });
+    const parents = (this.parents = new Int32Array(size));
     // 0 ends a list, since the root is nobody's child.
-    this.firstChild = new Int32Array(size);
-    this.nextSibling = new Int32Array(size);
+    const firstChild = (this.firstChild = new Int32Array(size));
+    const nextSibling = (this.nextSibling = new Int32Array(size));
     for (let node = size - 1; node > 0; node--) {
-      const parent = (this.parents[node] = node - parentSteps[node]);
-      this.nextSibling[node] = this.firstChild[parent];
-      this.firstChild[parent] = node;
+      const parent = (parents[node] = node - parentSteps[node]);
+      nextSibling[node] = firstChild[parent];
+      firstChild[parent] = node;
     }
     this.isOutermost = this.findOutermost();
-    this.cells = event.cells.map((cells) => ({ ...cells, nodes: nodesOfCells(cells) }));
+    this.chargedTo = this.findCharged();
+    this.cells = event.cells.map((cells) => new Cells(cells));
   }
 
   /** The nodes with no ancestor of the same function. Adding those counts recursion once. */
@@ -42,46 +44,49 @@ class Tree {
     return isOutermost;
   }
 
-  /** For one side, over the bars from `first` to `last`. */
-  sums(side, [first, last]) {
-    const { starts, nodes, samples, events } = this.cells[side];
-    const sum = (column) => this.sumColumn(nodes, column, starts[first], starts[last + 1]);
-    return { samples: sum(samples), cost: sum(events) };
+  /**
+   * The function to which each node's own cost is charged. Inlined code is its holder's, and all
+   * that runs in a library is the entry's, so that a wait is MPI_Barrier and not a polling loop.
+   */
+  findCharged() {
+    const { parents, functions, inlined, categories } = this;
+    const chargedTo = new Int32Array(this.size);
+    for (let node = 1; node < this.size; node++) {
+      const category = categories[node];
+      const isWithin = category !== APPLICATION_CATEGORY && category === categories[parents[node]];
+      chargedTo[node] = inlined[node] || isWithin ? chargedTo[parents[node]] : functions[node];
+    }
+    return chargedTo;
   }
 
-  sumColumn(nodes, column, start, end) {
+  /** The `samples` and the `cost` of some groups of one side's cells. */
+  sums(side, groups) {
+    const sum = (column) => this.withTotals(this.cells[side].sum(groups, column, this.size));
+    return { samples: sum("samples"), cost: sum("cost") };
+  }
+
+  withTotals(self) {
     const { parents, functions, isOutermost } = this;
-    const self = new Float64Array(this.size);
-    for (let cell = start; cell < end; cell++) self[nodes[cell]] += column[cell];
     const total = self.slice();
     const functionSelf = new Float64Array(this.functionCount);
     const functionTotal = new Float64Array(this.functionCount);
     for (let node = this.size - 1; node > 0; node--) {
-      total[parents[node]] += total[node];
+      const whole = total[node];
+      if (!whole) continue;
+      total[parents[node]] += whole;
       functionSelf[functions[node]] += self[node];
-      if (isOutermost[node]) functionTotal[functions[node]] += total[node];
+      if (isOutermost[node]) functionTotal[functions[node]] += whole;
     }
     return { self, total, functionSelf, functionTotal, all: total[0] };
   }
 
-  /** How much of a sum is in stacks that hold any function for which `marks` is set. */
-  sumMarked(sum, marks) {
-    const isInside = new Uint8Array(this.size);
-    let found = 0;
+  /** For each node, 1 if its stack holds any function for which `marks` is set, and otherwise 0. */
+  holding(marks) {
+    const { parents, functions } = this;
+    const holds = new Uint8Array(this.size);
     for (let node = 1; node < this.size; node++) {
-      isInside[node] = isInside[this.parents[node]] | marks[this.functions[node]];
-      if (isInside[node]) found += sum.self[node];
+      holds[node] = holds[parents[node]] | marks[functions[node]];
     }
-    return found;
+    return holds;
   }
-}
-
-function nodesOfCells({ starts, nodeSteps }) {
-  const nodes = new Int32Array(nodeSteps.length);
-  for (let bar = 0; bar + 1 < starts.length; bar++) {
-    for (let cell = starts[bar], node = 0; cell < starts[bar + 1]; cell++) {
-      nodes[cell] = node += nodeSteps[cell];
-    }
-  }
-  return nodes;
 }
