@@ -3,7 +3,7 @@
 import pytest
 
 from tests.page.stores import write_ranks
-from tests.support.clusters import write_cluster
+from tests.support.clusters import SOLVE, write_cluster, write_node
 from tests.support.command import Opctl
 from tests.support.verdicts import Job, write_jobs
 
@@ -117,3 +117,33 @@ def test_threads_that_share_the_work_are_rows(open_page, tmp_path):
 
 def test_one_node_without_ranks_has_no_such_panels(known):
     assert known.tab.locator("#imbalance, #heat-map").count() == 0
+
+
+@pytest.mark.parametrize("across", ["Ranks", "Hosts"])
+def test_unit_on_which_the_event_was_not_sampled_is_not_compared(open_page, tmp_path, across):
+    write_node(tmp_path / "nodes", "node0", {SOLVE: 1000}, rank=0, job="7", event="cycles")
+    for rank, samples in ((1, 1000), (2, 1000), (3, 1030)):
+        write_node(tmp_path / "nodes", f"node{rank}", {SOLVE: samples}, rank=rank, job="7")
+    page = open_page(tmp_path / "nodes" / "*")
+
+    page.click("cpu-clock")
+    page.click(across)
+
+    outlier = "rank 3 on node3 high" if across == "Ranks" else "node3 high"
+    assert rows_of(page) == [["40 ms", "2 s", "2.02 s", "2.06 s", outlier, "solve", "app"]]
+    assert "The line is the mean, 2.02 s" in page.text("#imbalance .caption")
+    assert page.tab.locator(".unit").count() == 3
+    assert "stands out" not in page.text("#summary")
+    assert f"Left out: 1 {across[:-1].lower()} without cpu-clock" in page.text("#heat-map")
+
+
+def test_event_that_no_rank_has_leaves_nothing_to_compare(open_page, tmp_path):
+    nodes = write_cluster(tmp_path / "nodes")
+    write_node(tmp_path / "nodes", "login", {SOLVE: 1000}, event="cycles")
+    page = open_page(nodes)
+
+    page.click("cycles")
+    page.tab.locator("#symbols tr", has_text="solve").click()
+
+    assert page.text("#imbalance header") == "Imbalance 0 symbols, 0 ranks"
+    assert "Left out: 4 ranks without cycles" in page.text("#heat-map")

@@ -30,8 +30,9 @@ def gather(profile: Dataset, options: Options) -> dict[str, Any]:
     locations = Locations(profile, are_apart=not changes)
     sides = [Side(*one, locations) for one in named]
     events = [_event(name, sides, functions, options) for name in names]
-    if changes:
-        for event in events:
+    for event in events:
+        event["unsampled"] = locations.unsampled(profile, event["name"])
+        if changes:
             event |= changes.marks(event["name"], functions, has_stacks=event["hasStacks"])
     contents = {
         "version": VERSION,

@@ -67,6 +67,15 @@ class Locations:
                 return kind, self._indexes[kind][evidence[kind]]
         return None
 
+    def unsampled(self, profile: Dataset, event: str) -> dict[str, list[int]]:
+        """Return the indexes of the ranks and hosts on which an event was not sampled."""
+        found = {}
+        for kind in ("rank", "host"):
+            sampled = set(units_of(profile, kind, event))
+            indexes = self._indexes.get(kind, {})
+            found[kind] = [index for unit, index in indexes.items() if unit not in sampled]
+        return found
+
     def describe(self) -> dict[str, Any]:
         """Return each kind's units. `ofLocation` counts them from 1, and has 0 for none."""
         return {

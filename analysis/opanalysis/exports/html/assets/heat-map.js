@@ -113,12 +113,14 @@ function describeRow({ data }, whole) {
   return all ? `${((100 * whole[at]) / all).toFixed(0)}% ${data.categories[at]}` : "no samples";
 }
 
-function heatNotes({ across, units, data }, { step }) {
+function heatNotes({ across, units, compared, data, event }, { step }) {
+  const unsampled = units.names.length - compared.length;
   const notes = [
     `Click a ${across} to show it alone in every panel.`,
     step > 1 &&
-      `Of ${several(units.names.length, across)}, each row shows the one in ${step} ` +
+      `Of ${several(compared.length, across)}, each row shows the one in ${step} ` +
         "that is furthest from the mean.",
+    unsampled > 0 && `Left out: ${several(unsampled, across)} without ${event.name}.`,
     data.sides[0].isCoarse && "For narrower bars, export fewer ranks or a shorter time.",
   ];
   return notes.filter(Boolean).map((note) => h("span", {}, note));

@@ -19,13 +19,10 @@ addPanel({
     body.append(h("p.status", {}, note));
 
     state.watch([...SCOPE, "query", "theme"], () => {
-      const { spreads, matches, units, across } = state;
+      const { spreads, matches, compared, across } = state;
       const rows = [...spreads.keys()].filter((number) => !matches || matches[number]);
       const part = matches ? `${formatCount(rows.length)} of ` : "";
-      fill(
-        count,
-        `${part}${several(spreads.size, "symbol")}, ${several(units.names.length, across)}`,
-      );
+      fill(count, `${part}${several(spreads.size, "symbol")}, ${several(compared.length, across)}`);
       table.show(spreadColumns(state), rows, "Excess");
     });
     state.watch([...SCOPE, "selected"], () => fill(chart, unitChart(state)));
@@ -90,44 +87,35 @@ function spreadColumns(state) {
 
 /** The selected function, or else the most uneven. Of too many units, the furthest of every few. */
 function unitChart(state) {
-  const { tree, event, units, spreads, selected } = state;
+  const { tree, event, units, compared, spreads, selected } = state;
   const number = selected === NONE ? mostUneven(spreads) : selected;
-  if (number === NONE) return null;
+  if (number === NONE || !compared.length) return null;
   const placeOf = selected === NONE ? chargedMarks(tree, number) : state.holding(number);
   const costs = state.groupsByUnit.map(
     (groups) => tree.cells[0].sum(groups, "cost", 2, placeOf)[1],
   );
-  const [mean, max] = [sumOf(costs) / costs.length, largestOf(costs)];
+  const [mean, max] = [sumOf(costs) / compared.length, largestOf(costs)];
   const distances = costs.map((cost) => Math.abs(cost - mean));
-  const outlier = furthest(distances, 0, costs.length - 1);
-  const isLabelled = costs.length <= MOST_LABELLED_BARS;
-  const step = Math.ceil(costs.length / MOST_UNIT_BARS);
+  const outlier = furthest(distances, compared);
+  const isLabelled = compared.length <= MOST_LABELLED_BARS;
   const height = (cost) => `${(100 * cost) / (max || 1)}%`;
-  const bars = [];
-  for (let first = 0; first < costs.length; first += step) {
-    const last = Math.min(first + step, costs.length) - 1;
-    const isChosen = first <= state.unit && state.unit <= last;
-    const unit = isChosen ? state.unit : furthest(distances, first, last);
+  const bars = representatives(state, distances, MOST_UNIT_BARS).shown.map((unit) => {
     const figure = formatCost(event, costs[unit]);
-    bars.push(
-      h(
-        unit === outlier && distances[unit] > NOTABLE_EXCESS * mean
-          ? "span.unit.apart"
-          : "span.unit",
-        {
-          title: `${state.unitName(unit)}: ${figure}`,
-          "aria-current": isChosen || null,
-          onclick: () => toggleUnit(state, unit),
-        },
-        h("span.column", { style: { height: height(costs[unit]) } }),
-        isLabelled && h("span.label", {}, units.names[unit], h("b", {}, figure)),
-      ),
+    return h(
+      unit === outlier && distances[unit] > NOTABLE_EXCESS * mean ? "span.unit.apart" : "span.unit",
+      {
+        title: `${state.unitName(unit)}: ${figure}`,
+        "aria-current": unit === state.unit || null,
+        onclick: () => toggleUnit(state, unit),
+      },
+      h("span.column", { style: { height: height(costs[unit]) } }),
+      isLabelled && h("span.label", {}, units.names[unit], h("b", {}, figure)),
     );
-  }
+  });
   const what =
     selected === NONE ? ", the most uneven" : event.hasStacks ? " with all that it calls" : "";
   const caption =
-    `${what}, from ${units.names[0]} to ${units.names.at(-1)}. The line is the mean, ` +
+    `${what}, from ${units.names[compared[0]]} to ${units.names[compared.at(-1)]}. The line is the mean, ` +
     `${formatCost(event, mean)}; ${state.unitName(outlier)} has ${formatCost(event, costs[outlier])}.`;
   return [
     h("p.caption", {}, h("b", {}, state.shortNameOf(number)), caption),

@@ -115,9 +115,18 @@ class State {
     );
   }
 
+  /** The units on which the event was sampled. The others have no cost to compare, not even 0. */
+  get compared() {
+    const { event, units, across } = this;
+    return this.derived("compared", [event, units], () => {
+      const unsampled = new Set(event.unsampled[across]);
+      return [...units.names.keys()].filter((unit) => !unsampled.has(unit));
+    });
+  }
+
   get spreads() {
-    const { tree, groupsByUnit } = this;
-    return this.derived("spreads", [groupsByUnit], () => spreadsOf(tree, groupsByUnit));
+    const { tree, groupsByUnit, compared } = this;
+    return this.derived("spreads", [groupsByUnit], () => spreadsOf(tree, groupsByUnit, compared));
   }
 
   /** For each node, 1 if its stack holds this function, and otherwise 0. */
