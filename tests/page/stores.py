@@ -1,6 +1,6 @@
 """Stores that several files of the page's tests use."""
 
-from tests.support.graphs import named_stacks, places
+from tests.support.graphs import FUNCTIONS, named_stacks, places
 from tests.support.stores import MINUTE, NOON, writing
 from tests.support.verdicts import Job, write_jobs
 
@@ -8,10 +8,10 @@ WEEK = 7 * 24 * 60
 WAIT = "main;MPI_Allreduce;poll_queue"
 
 
-def write_runs(session_dir, *runs):
+def write_runs(session_dir, *runs, functions=FUNCTIONS):
     """Each run is its first minute, and the stacks of each minute from then on."""
     with writing(session_dir) as store:
-        at = places(store)
+        at = places(store, functions)
         for first, minutes in runs:
             store.begin(at=NOON + first * MINUTE)
             for minute, counted in enumerate(minutes, first):

@@ -51,6 +51,22 @@ def test_table_agrees_with_the_report_and_inlined_code_leads_to_its_source(cli, 
     assert 50 < float(in_menu[2]) <= float(whole.strip("%"))
 
 
+def test_comparison_warns_only_of_the_side_that_lacks_lines(cli, scratch, open_page):
+    (scratch / "nested.c").write_text(PROGRAM)
+    for flag in ("-g0", "-g"):
+        program = compile_c(scratch / "nested", scratch / "nested.c", flag)
+        cli("record", "--event", "cpu-clock", "--callgraph", "dwarf", "--", program)
+
+    page = open_page(cli.session_dir, "--baseline", "previous")
+
+    warnings = page.tab.locator(".warnings li").all_inner_texts()
+    assert sorted(one.partition(" lines")[0] for one in warnings if " lines" in one) == [
+        f"{program} on the old side has no",
+        "The old side lacks",
+    ]
+    assert "while (rounds--)" in page.text("#source")
+
+
 def test_python_function_has_its_samples_and_leads_to_its_script(cli, scratch, open_page):
     (scratch / "job.py").write_text(SCRIPT)
     cli("record", "--event", "cpu-clock", "--", SYSTEM_PYTHON, scratch / "job.py")

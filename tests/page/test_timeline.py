@@ -32,6 +32,15 @@ def test_phases_of_one_binary_differ_in_colour_and_are_named_and_picked(open_pag
     assert page.table("Self")["walk"] == ("30.00%",)
 
 
+def test_phase_is_not_named_after_a_function_with_little_of_it(open_page, tmp_path):
+    passes = [f"pass_{number}" for number in range(46)]
+    flat = {"walk": 8} | dict.fromkeys(passes, 2)
+    runs = 0, [{"parse": 100}, flat, flat]
+    page = open_page(write_runs(tmp_path / "s", runs, functions={"/opt/app": ["parse", *flat]}))
+
+    assert page.tab.locator(".phases button").all_inner_texts() == ["parse", "many functions"]
+
+
 def test_noise_makes_no_phases(open_page, tmp_path):
     minutes = [{"main solve": 10 + n, "main walk": 10 - n} for n in (4, -4, 0, -5, 5)]
 

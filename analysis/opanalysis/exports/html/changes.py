@@ -43,7 +43,7 @@ class Changes:
         }
 
     def _compare(self, by: str, *, inclusive: bool) -> Comparison:
-        comparison = compare_as_given(self._old, self._new, by, inclusive=inclusive)
+        comparison = compare_as_given(self._old, self._new, by, inclusive=inclusive, is_quiet=True)
         warnings = self._new[1].warnings
         warnings += [one for one in comparison["warnings"] if one not in warnings]
         return comparison

@@ -112,12 +112,13 @@ def compare_as_given(
     view: str | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
     row_filter: RowFilter = _EVERY_ROW,
+    is_quiet: bool = False,
 ) -> Comparison:
-    """Compare two sides that come from `made_comparable`."""
+    """Compare two sides that come from `made_comparable`. `is_quiet` is as for `Aggregation`."""
     names = [name for name in parse_dimensions(by) if name != "event"]
     rivals = rival_code(old[1], new[1], names)
-    before = Side("old", old[1], names, passes, inclusive, rivals)
-    after = Side("new", new[1], names, passes, inclusive, rivals)
+    before = Side("old", old[1], names, passes, inclusive, rivals, is_quiet or inclusive)
+    after = Side("new", new[1], names, passes, inclusive, rivals, is_quiet or inclusive)
     events = [event for event in before.totals if event in after.totals]
     if not events:
         raise OpctlError(

@@ -118,7 +118,7 @@ def _sampled(
     profile: Dataset, counterparts: dict[str, str], names: list[str], callers: bool
 ) -> Iterator[tuple[Image, Values, int]]:
     """Yield an image, values for these dimensions, and their samples."""
-    aggregation = Aggregation(profile, names, callers=callers, is_quiet=callers)
+    aggregation = Aggregation(profile, names, callers=callers, is_quiet=True)
     if callers:
         counts = aggregation.inclusive(lambda *place: place)
     else:

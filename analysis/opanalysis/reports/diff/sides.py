@@ -68,6 +68,7 @@ class Side:
         passes: SymbolFilter | None,
         inclusive: bool,
         rivals: dict[Image, object],
+        is_quiet: bool,
     ) -> None:
         self._name, self._by = name, by
         self._of_offsets = {name for name in by if detail_of([name])}
@@ -84,7 +85,7 @@ class Side:
             samples, events = series.histogram.samples, series.histogram.events
             self.totals[series.key.event].add(samples, events)
             by_rate[(events // (samples or 1)).bit_length()].append(series)
-        aggregation = Aggregation(profile, by, passes, inclusive=inclusive, is_quiet=inclusive)
+        aggregation = Aggregation(profile, by, passes, inclusive=inclusive, is_quiet=is_quiet)
         for alike in by_rate.values():
             if inclusive:
                 for label, counts in aggregation.inclusive(self._label, alike).items():

@@ -2,6 +2,8 @@
 
 // Bars whose functions differ by this share of their cost, beyond noise, are of two phases.
 const PHASE_DIFFERENCE = 0.3;
+// A function with a smaller share does not lend a phase its name.
+const LEAST_LEAD = 0.1;
 
 /** The `names` of the layers, the layer of each node, and `colorOf(colors, layer)`. */
 function layersOf(state, layering) {
@@ -121,8 +123,11 @@ function phasesOf(state, side) {
       phases.push({ layers: layers.slice(), cost, samples, range: [bar, bar] });
     }
   });
-  return phases.map(({ layers, range }) => {
-    const most = largestOf(layers.slice(0, -1)) || layers.at(-1);
-    return { range, name: names[layers.indexOf(most)] };
+  return phases.map(({ layers, cost, range }) => {
+    const most = largestOf(layers.slice(0, -1));
+    return {
+      range,
+      name: most < LEAST_LEAD * cost ? "many functions" : names[layers.indexOf(most)],
+    };
   });
 }

@@ -70,7 +70,7 @@ function phaseButtons(state, side, axis, choose) {
       "button",
       {
         style: { left: `${100 * left}%`, width: `${100 * (right - left)}%` },
-        title: `A phase, led by ${name}`,
+        title: `A phase of ${name}`,
         "aria-pressed": isChosen,
         onclick: () => choose(isChosen ? null : range),
       },
