@@ -12,6 +12,7 @@ from opanalysis.stacks import trees_of
 from opcore.model.frames import SymbolicFunction
 from opcore.model.histogram import Histogram
 from opcore.model.images import Image
+from opcore.model.stacks import Stacks
 
 if TYPE_CHECKING:
     from opanalysis.aggregate.openmp.regions import Regions
@@ -74,8 +75,6 @@ class SampledCode:
     @cached_property
     def _in_stacks(self) -> dict[Image | SymbolicFunction, set[int]]:
         offsets: defaultdict[Image | SymbolicFunction, set[int]] = defaultdict(set)
-        for entry, offset in self._gained:
+        for entry, offset in (*self._gained, *Stacks.frames_of(map(itemgetter(1), self._stacks))):
             offsets[entry].add(offset)
-        for _, stacks in self._stacks:
-            stacks.add_offsets_to(offsets)
         return offsets

@@ -1,4 +1,3 @@
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,8 +28,9 @@ class Stacks(PrefixTree):
         """Whether a symbolic frame stands for the sampled frame of any stack."""
 
     def distinct_frames(self) -> list[Frame]: ...
-    def add_offsets_to(self, offsets: defaultdict[Image | SymbolicFunction, set[int]]) -> None:
-        """Add the distinct frames, with no Python object for each."""
+    @staticmethod
+    def frames_of(trees: Iterable[Stacks]) -> list[Frame]:
+        """Return the distinct frames of them all, with no Python object for those that repeat."""
 
     def add(self, other: Stacks) -> None: ...
     def add_stack(

@@ -180,13 +180,16 @@ cdef class Stacks(PrefixTree):
             found.append((self.table[frame.image], frame.offset))
         return found
 
-    def add_offsets_to(self, offsets):
+    @staticmethod
+    def frames_of(trees):
+        cdef Stacks tree, joined = Stacks()
         cdef const Frame *frame
-        cdef list sets = [None] * len(self.table)
-        for frame in self.frames[:self.frame_count]:
-            if sets[frame.image] is None:
-                sets[frame.image] = offsets[self.table[frame.image]]
-            (<set?>sets[frame.image]).add(frame.offset)
+        cdef list numbers
+        for tree in trees:
+            numbers = [joined.number_of(entry) for entry in tree.table]
+            for frame in tree.frames[:tree.frame_count]:
+                joined.frame_of(numbers[frame.image], frame.offset)
+        return joined.distinct_frames()
 
     def add(self, Stacks other not None):
         if other is self:  # Its counts would move while they are read.
