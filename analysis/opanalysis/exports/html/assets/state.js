@@ -100,11 +100,13 @@ class State {
   /** For each side, the `samples` and the `cost` that are selected. */
   get sums() {
     const { tree, across, unit } = this;
-    return this.ranges.map((range, side) =>
-      this.derived(`sums ${side}`, [tree, range, across, unit], () =>
+    return this.ranges.map((range, side) => {
+      // Those of the whole are kept apart, since they take longest and the reader returns to them.
+      const name = `sums ${side} of the ${range || unit !== NONE ? "selection" : "whole"}`;
+      return this.derived(name, [tree, range, across, unit], () =>
         tree.sums(side, tree.cells[side].groups(this.scopeOf(side))),
-      ),
-    );
+      );
+    });
   }
 
   /** For each unit, its groups of cells in the selected range. */
