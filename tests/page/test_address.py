@@ -94,3 +94,44 @@ def test_address_of_another_export_is_ignored(browser, open_page, explored, tmp_
     reopened = Page(browser, other.path, fragment=page.tab.url.partition("#")[2])
 
     assert view_of(reopened) == view_of(other)
+
+
+def test_double_click_and_each_new_search_are_one_step(open_page, tmp_path):
+    page = open_page(write_ranks(tmp_path / "job"))
+    page.drag(0.15, 0.65)
+    dragged, search = view_of(page), page.tab.get_by_label("Search")
+
+    page.tab.locator(".strip").dblclick()
+    search.fill("setup")
+    search.fill("solve")
+
+    page.tab.go_back()
+    assert search.input_value() == "setup"
+    page.tab.go_back()
+    page.tab.go_back()
+    assert view_of(page) == dragged
+
+
+def test_address_opens_on_the_box_of_the_cursor(browser, known):
+    known.press("ArrowDown", "ArrowDown", "ArrowDown")
+    wait_until(lambda: known.tab.evaluate("location.hash").count(".") == 2)
+
+    other = Page(browser, known.path, fragment=known.tab.evaluate("location.hash")[1:])
+
+    assert "This box" in known.text("#selection")
+    assert (other.text("#selection"), other.troubles) == (known.text("#selection"), [])
+
+
+def test_address_opens_on_the_evidence_which_is_marked_until_the_next_choice(
+    browser, open_page, tmp_path
+):
+    page = open_page(write_ranks(tmp_path / "job"))
+    page.click("Show evidence")
+    wait_until(lambda: "evidence" in page.tab.evaluate("location.hash"))
+
+    other = Page(browser, page.path, fragment=page.tab.evaluate("location.hash")[1:], height=400)
+
+    assert other.text(".evidence h2") == "Heat map"
+    assert other.is_in_view(".heat")
+    other.tab.get_by_label("Rank, thread or host").select_option("rank 1")
+    assert other.tab.locator(".evidence").count() == 0

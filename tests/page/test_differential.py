@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.page.stores import write_runs
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl
 from tests.support.graphs import FUNCTIONS, named_stacks, places, write_known
@@ -53,6 +54,17 @@ def test_function_that_became_cheaper_stands_out_with_its_saving(open_page, tmp_
     assert len({tuple(page.pixel(across, 2)) for across in (0.22, 0.4, 0.6, 0.95)}) == 1
     page.sort_by("Change")
     assert list(page.table())[:2] == ["hot", "main"]
+
+
+def test_part_of_one_side_is_not_called_a_saving_or_a_loss(open_page, tmp_path):
+    baseline = write_runs(tmp_path / "old", (0, 4 * [{"main solve": 100}]))
+    new = write_runs(tmp_path / "new", (0, 4 * [{"main solve": 50}]))
+    page = open_page(new, "--baseline", baseline)
+
+    page.tab.locator(".strip").first.press("ArrowRight")
+
+    assert page.text(".usage") == "The selected ranges have 100 ms → 200 ms of cpu-clock"
+    assert "only if both ranges hold the same work" in page.text("#summary")
 
 
 def test_table_follows_the_measure_and_marks_only_what_was_tested(changed):

@@ -49,6 +49,12 @@ def test_finding_leads_to_its_phase(open_page, tmp_path):
     assert page.table("Self")["setup"] == ("100.00%",)
 
 
+def test_openmp_without_threads_says_how_to_get_their_heat_map(open_page, tmp_path):
+    job = Job().run("main;GOMP_parallel;step._omp_fn.0;solve", 4).threads(4)
+
+    assert "--separate thread" in open_page(write_jobs(tmp_path / "job", job)).text("#summary")
+
+
 def test_finding_without_source_leads_to_the_graph(open_page, tmp_path):
     job = Job(cpus=1).run("main;slow", 0.9).run("main;solve", 0.1).threads(1)
     page = open_page(write_jobs(tmp_path / "job", job), **LAPTOP)

@@ -50,6 +50,10 @@ AILMENTS = {
         ranks(0.9, 0.2, 0.2, 0.2).threads(8, waited=1),
         {"oversubscribed": 1500},
     ),
+    "serial start, and then too many threads, whose cure leaves the start as it is": (
+        Job().run("setup", 1, HALVES[0]).run("solve", 4, HALVES[1]).threads(8, waited=0.8),
+        {"oversubscribed": 0},
+    ),
     "serial start": (
         Job().run("setup", 1, HALVES[0]).run("solve", 4, HALVES[1]).threads(4),
         {"serial-phase": 900},

@@ -11,6 +11,7 @@ from opcore.text import several
 _CROWDED = 0.3
 # Beyond this, that is worth knowing even if little time is lost to it.
 _VERY_CROWDED = 0.75
+_SERIAL_SLACK = 0.05
 _ASLEEP_SHARE = 0.05
 # An MPI launcher alone sleeps for up to this long.
 _MIN_ASLEEP_SECONDS = 0.9
@@ -46,6 +47,16 @@ def idle_cores(host: Host, usage: Usage) -> Finding | None:
     )
 
 
+def _idle_in_serial_slices(host: Host) -> float:
+    """Return the core-seconds that went unused in the time slices that kept one core busy."""
+    busy = {start_ns: cores for (start_ns, _), cores in host.cores_by(lambda _: True).items()}
+    return sum(
+        cost.seconds * max(host.cores_needed / cores - 1, 0)
+        for cost in host.timeline
+        if abs((cores := busy[cost.place.start_ns]) - 1) < _SERIAL_SLACK
+    )
+
+
 def oversubscribed(host: Host, usage: Usage) -> Finding | None:
     crowded = {level: share for level, share in usage.levels.items() if level[0] > level[1]}
     waited = usage.seconds("cpu_wait_ns")
@@ -60,6 +71,8 @@ def oversubscribed(host: Host, usage: Usage) -> Finding | None:
         lost += host.seconds["kernel"]
         asleep = min(asleep, usage.levels.get((0, 0), 0) * usage.elapsed)
     idle = max(host.in_use - host.used - host.cores_needed * asleep, 0)
+    if cpus == usage.cpus:  # Otherwise one busy core is the sign of their binding.
+        idle = max(idle - _idle_in_serial_slices(host), 0)
     # Threads that share a CPU also sleep for each other, where they would have run side by side.
     lost += min(idle, waited * (2 if cpus < usage.cpus else 1))
     is_cheap = lost < 0.1 * host.in_use

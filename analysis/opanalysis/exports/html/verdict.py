@@ -7,6 +7,7 @@ from opanalysis.exports.html.functions import Functions
 from opanalysis.exports.html.locations import Locations
 from opanalysis.render.quantities import format_core_time
 from opanalysis.render.summary import headline, resources, without_command
+from opanalysis.stacks import passes_openmp
 from opanalysis.summary.findings import percent
 from opanalysis.summary.report import summarise
 from opcore.errors import OpctlError
@@ -32,8 +33,14 @@ def verdict_on(profile: Dataset, functions: Functions, locations: Locations) -> 
             _finding(one, sum(seconds.values()), functions, locations)
             for one in summary["findings"]
         ],
-        "notes": summary["notes"],
+        "notes": [*summary["notes"], *_on_threads(profile)],
     }
+
+
+def _on_threads(profile: Dataset) -> list[str]:
+    if any(one.key.thread is None and passes_openmp(one) for one in profile.series):
+        return ["For a heat map of its threads, sample with `--separate thread`."]
+    return []
 
 
 def _finding(

@@ -13,6 +13,10 @@ function viewFields({ events, sides, units, functions }) {
     const found = text.split(separator).map((part) => number(part, count));
     return found.includes(undefined) ? undefined : found;
   };
+  const aPath = {
+    write: (path) => path.join("."),
+    read: (text) => numbers(text, ".", functions.names.length),
+  };
   const range = (text = "", { bars }) => {
     const found = numbers(text, "-", bars.length);
     return found?.length === 2 && found[0] <= found[1] ? found : null;
@@ -30,10 +34,9 @@ function viewFields({ events, sides, units, functions }) {
     line: plain((text) => number(text, Infinity)),
     focus: aFunction,
     inverted: oneOf(true, false),
-    zoom: {
-      write: (path) => path.join("."),
-      read: (text) => numbers(text, ".", functions.names.length),
-    },
+    zoom: aPath,
+    cursor: aPath,
+    evidence: oneOf(...panels.map(({ id }) => id)),
     side: oneOf(...sides.keys()),
     measure: oneOf("share", "cost"),
     layering: oneOf("function", "category", "image"),

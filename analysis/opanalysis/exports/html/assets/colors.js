@@ -108,11 +108,11 @@ function categorySwatch(colors, name) {
   });
 }
 
-/** Fills a path on a canvas as the category's swatch is filled, unless it is too thin to hatch. */
-function fillCategory(context, colors, name, path, isThin = false) {
+/** Fills a path on a canvas as the category's swatch is filled. */
+function fillCategory(context, colors, name, path) {
   context.fillStyle = colors.category(name);
   context.fill(path);
-  if (isThin || !WAITING_CATEGORIES.includes(name)) return;
+  if (!WAITING_CATEGORIES.includes(name)) return;
   const tile = h("canvas", { width: 7, height: 7 });
   const pen = tile.getContext("2d");
   pen.fillStyle = "rgb(255 255 255 / 55%)";

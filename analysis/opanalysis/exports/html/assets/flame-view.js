@@ -29,7 +29,7 @@ class FlameView {
     this.beyond = [h("span.beyond.above"), h("span.beyond.below")];
     parent.append(h("div.frame", {}, this.element, this.beyond));
     onWidthChange(this.sheet, () => this.layOut());
-    state.watch([...SCOPE, "inverted", "focus", "side", "zoom"], () => this.follow());
+    state.watch([...SCOPE, "inverted", "focus", "side", "zoom", "cursor"], () => this.follow());
     state.watch(["theme", "measure"], () => this.recolor());
     state.watch(["query", "selected", "box"], () => this.paint());
   }
@@ -44,8 +44,10 @@ class FlameView {
     Object.assign(this, { zoom, zoomed: this.root.follow(zoom) });
     this.layOut();
     if (hasMoved) this.scrollToZoom();
-    const box = state.box && this.root.follow(state.box.path);
-    state.set({ box: box?.number === state.selected ? box : null });
+    const found = state.cursor && this.root.follow(state.cursor);
+    const box = found?.number === state.selected ? found : null;
+    if (box && !state.box) this.scrollTo(box);
+    state.set({ box });
   }
 
   /** Deep graphs begin with many rows that hold nearly everything, and so tell nothing. */
@@ -106,8 +108,13 @@ class FlameView {
 
   /** Selects a box, and shows it within `zoomed`. */
   select(box, zoomed = box, gesture = null) {
-    const choices = { selected: box.number, box: box.number === NONE ? null : box };
+    const picked = box.number === NONE ? null : box;
+    const choices = { selected: box.number, box: picked, cursor: picked?.path ?? null };
     this.state.set({ ...choices, zoom: zoomed.path }, gesture);
+    this.scrollTo(box);
+  }
+
+  scrollTo(box) {
     const { element } = this;
     const top = box.depth * ROW_HEIGHT;
     const least = top + 2 * ROW_HEIGHT - element.clientHeight;

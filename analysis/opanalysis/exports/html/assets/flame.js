@@ -52,13 +52,20 @@ function onShortcut(keys) {
 }
 
 function searchBox(state, onEnter) {
+  // Typing and deleting at the end are one step. Replacing the text begins another.
+  let step = {};
+  const oninput = () => {
+    const [query, before] = [input.value, state.query];
+    if (!query.startsWith(before) && !before.startsWith(query)) step = {};
+    state.set({ query }, step);
+  };
   const input = h("input", {
     type: "search",
     placeholder: "Search  ( / )",
     title: "Part of a name, /a regular expression/, or image:NAME. Enter goes to the next match.",
     "aria-label": "Search",
     spellcheck: false,
-    oninput: () => state.set({ query: input.value }, input),
+    oninput,
     onkeydown: (event) =>
       dispatchKey(event, {
         Enter: onEnter,

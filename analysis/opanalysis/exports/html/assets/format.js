@@ -75,7 +75,8 @@ function formatDuration(milliseconds) {
     [2 * MINUTE, MINUTE, "min"],
     [SECOND, SECOND, "s"],
   ];
-  const [, size, unit] = units.find(([least]) => milliseconds >= least) ?? [0, 1, "ms"];
+  // Otherwise what rounds up to a limit would be "120 s", beside another's "2 min".
+  const [, size, unit] = units.find(([least]) => milliseconds >= 0.995 * least) ?? [0, 1, "ms"];
   return `${formatNumber(milliseconds / size)} ${unit}`;
 }
 

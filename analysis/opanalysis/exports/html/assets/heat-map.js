@@ -1,7 +1,8 @@
 // The ranks, threads or hosts against time. Each cell is stacked by category, as high as it is busy.
 
 const HEAT_HEIGHT = 256;
-const TALLEST_HEAT_ROW = 22;
+// Below 8 pixels, a stack of categories is only stripes, and cannot be hatched.
+const [LOWEST_HEAT_ROW, TALLEST_HEAT_ROW] = [8, 22];
 const HEAT_LABEL_HEIGHT = 15;
 
 addPanel({
@@ -24,7 +25,11 @@ addPanel({
     const paint = () => paintHeatMap(canvas, state, axis, map.rows, rowHeight);
     state.watch([...SCOPE, "theme"], () => {
       map = heatRows(state);
-      rowHeight = Math.min(Math.floor(HEAT_HEIGHT / map.rows.length), TALLEST_HEAT_ROW);
+      rowHeight = clamp(
+        Math.floor(HEAT_HEIGHT / map.rows.length),
+        LOWEST_HEAT_ROW,
+        TALLEST_HEAT_ROW,
+      );
       const labelled = labelledRows(state, map, rowHeight);
       const label = (at, text) =>
         h(
@@ -147,8 +152,7 @@ function paintHeatMap(canvas, state, axis, rows, rowHeight) {
   const { colors, data, unit } = state;
   const width = canvas.clientWidth;
   const context = freshContext(canvas, width, rows.length * rowHeight);
-  const isThin = rowHeight < 8;
-  const height = rowHeight - (isThin ? 0 : 2);
+  const height = rowHeight - 2;
   const peak = largestOf(rows.map(({ bars }) => axis.peakRate(bars.map(sumOf))));
   const edges = axis.places.map((bar) => bar.map((place) => Math.round(place * width)));
   // One path for each category is far quicker than a fill for each cell.
@@ -166,7 +170,7 @@ function paintHeatMap(canvas, state, axis, rows, rowHeight) {
       });
     });
   });
-  data.categories.forEach((name, at) => fillCategory(context, colors, name, paths[at], isThin));
+  data.categories.forEach((name, at) => fillCategory(context, colors, name, paths[at]));
 
   context.globalAlpha = 0.65;
   context.fillStyle = colors.surface;

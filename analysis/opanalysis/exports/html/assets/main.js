@@ -25,6 +25,7 @@ try {
   main.after(selectionBar(state));
   window.addEventListener("scroll", () => tooltip.hide(), { capture: true, passive: true });
   notice.remove();
+  showPanel(state.evidence || (state.cursor && "flame"));
   document.body.dataset.state = "ready";
 } catch (error) {
   notice.textContent = window.DecompressionStream

@@ -28,10 +28,15 @@ function mountPanels(state, container) {
       return () => mount(state, body, tools);
     });
   for (const mount of mounts) mount();
+  state.watch(["evidence"], () => {
+    for (const panel of container.children) {
+      panel.classList.toggle("evidence", panel.id === state.evidence);
+    }
+  });
 }
 
 function showPanel(id) {
-  document.getElementById(id).scrollIntoView({ block: "nearest" });
+  document.getElementById(id)?.scrollIntoView({ block: "nearest" });
 }
 
 /** "Old" or "New" in a comparison. */

@@ -42,7 +42,7 @@ addPanel({
     function show() {
       const { selected, line } = state;
       const lines = lineSums(state);
-      const isChosen = offered.includes(chosen) && [NONE, chosen.function].includes(selected);
+      const isChosen = offered.includes(chosen) && chosen.function === selected;
       chosen = isChosen ? chosen : selected === NONE ? offered[0] : sourceOf(state, selected);
       menu.selectedIndex = offered.indexOf(chosen);
       if (!chosen) return fill(scroller, noSource(state));

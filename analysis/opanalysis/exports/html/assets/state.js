@@ -20,6 +20,10 @@ class State {
     this.selected = NONE;
     this.line = NONE;
     this.box = null;
+    /** The functions on the way to that box, by which it is found again. */
+    this.cursor = null;
+    /** The panel to which a finding has led, until something else is selected. */
+    this.evidence = "";
     /** The function whose callees or callers the graph is limited to. */
     this.focus = NONE;
     this.inverted = false;
@@ -47,8 +51,9 @@ class State {
     const differs = (key) => key in choices && !isSame(this[key], choices[key]);
     const wanted = {
       ...(differs("across") && { unit: NONE }),
-      ...(differs("selected") && { line: NONE, box: null }),
-      ...((differs("focus") || differs("inverted")) && { zoom: [], box: null }),
+      ...(differs("selected") && { line: NONE, box: null, cursor: null }),
+      ...((differs("focus") || differs("inverted")) && { zoom: [], box: null, cursor: null }),
+      ...([...SCOPE, "selected", "focus"].some(differs) && { evidence: "" }),
       ...choices,
     };
     const changed = Object.keys(wanted).filter((key) => !isSame(this[key], wanted[key]));

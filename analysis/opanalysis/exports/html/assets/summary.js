@@ -115,7 +115,12 @@ function showEvidence(state, { kind, function: number, line, unit: named }) {
     document.getElementById(id) && (id !== "source" || sourceOf(state, selected));
   const panel = panels.find(hasIt) ?? "timeline";
   if (panel === "flame") state.set({ focus: selected, inverted: false }, step);
-  showPanel(panel);
+  pointTo(state, panel, {}, step);
+}
+
+function pointTo(state, evidence, choices, step = null) {
+  state.set({ ...choices, evidence }, step);
+  showPanel(evidence);
 }
 
 /** Where no finding names a unit, the most uneven function may still show one. */
@@ -125,10 +130,7 @@ function outlierLine(state) {
   const selected = mostUneven(spreads, (one) => one.isSignificant && one.excess > least);
   if (selected === NONE) return null;
   const { isHigh, outlier, min, max, mean } = spreads.get(selected);
-  const onclick = () => {
-    state.set({ selected, unit: outlier });
-    showPanel("imbalance");
-  };
+  const onclick = () => pointTo(state, "imbalance", { selected, unit: outlier });
   const text = [
     h("b", {}, `${sentence(state.unitName(outlier))} stands out. `),
     `It has ${formatCost(event, isHigh ? max : min)} in `,
@@ -157,21 +159,21 @@ function comparisonSummary(state) {
       "li",
       {},
       h("p", {}, changes.cell("functionSelf", selected), " in ", functionName(state, selected)),
-      h(
-        "button",
-        { onclick: () => (state.set({ selected }), showPanel("flame")) },
-        "Show evidence",
-      ),
+      h("button", { onclick: () => pointTo(state, "flame", { selected }) }, "Show evidence"),
     );
+  const total = state.isWholeRange
+    ? `The new side ${verb}: ${costs}, ${formatGrowth(before, after)}`
+    : `The selected ranges have ${costs} of ${event.name}`;
   return [
     h(
       "p.usage",
       {},
-      changes.isByCost
-        ? `The new side ${verb}: ${costs}, ${formatGrowth(before, after)}`
-        : "The largest changes of share, in percentage points",
+      changes.isByCost ? total : "The largest changes of share, in percentage points",
       state.isWholeRange && elapsed.every(Boolean) && `. Elapsed: ${elapsed.join(" → ")}`,
     ),
+    changes.isByCost &&
+      !state.isWholeRange &&
+      h("p", {}, "A change of cost is a saving or a loss only if both ranges hold the same work."),
     h("ol.findings", {}, changes.largest(MOST_CHANGES).map(item)),
     h(
       "p.status",

@@ -123,11 +123,14 @@ function phasesOf(state, side) {
       phases.push({ layers: layers.slice(), cost, samples, range: [bar, bar] });
     }
   });
-  return phases.map(({ layers, cost, range }) => {
+  const named = [];
+  for (const { layers, cost, range } of phases) {
     const most = largestOf(layers.slice(0, -1));
-    return {
-      range,
-      name: most < LEAST_LEAD * cost ? "many functions" : names[layers.indexOf(most)],
-    };
-  });
+    const name = most < LEAST_LEAD * cost ? "many functions" : names[layers.indexOf(most)];
+    const last = named.at(-1);
+    // A bar or two before a phase of the same name are only where it began.
+    if (last?.name === name && last.range[1] - last.range[0] < 2) last.range[1] = range[1];
+    else named.push({ range, name });
+  }
+  return named;
 }

@@ -101,10 +101,11 @@ function mountStrip(state, side, body) {
   // A selection runs from where it began to where it was last moved.
   let [anchor, head] = [0, 0];
   // The moves of one drag, or a run of keys, are one step.
-  let drag = null;
+  let [drag, lastStep] = [null, null];
   const paint = () => paintTimeline(canvas, state, side, axis);
   const choose = (range, step = null) => {
     if (isSame(range, state.ranges[side])) return;
+    lastStep = step;
     state.set({ ranges: state.ranges.map((other, at) => (at === side ? range : other)) }, step);
   };
   const select = (from, to) => {
@@ -131,7 +132,8 @@ function mountStrip(state, side, body) {
   });
   canvas.addEventListener("lostpointercapture", () => (drag = null));
   canvas.addEventListener("pointerleave", () => tooltip.hide());
-  canvas.addEventListener("dblclick", () => choose(null));
+  // Its first click has selected a bar, which is no step of its own.
+  canvas.addEventListener("dblclick", () => choose(null, lastStep));
   canvas.addEventListener("keydown", (event) => {
     const move = (step) => {
       if (!state.ranges[side]) select(...Array(2).fill(step > 0 ? 0 : lastBar));
