@@ -46,7 +46,9 @@ class App(SampledBinary):
 
 def libdw_processes():
     children = psutil.Process().children()
-    return {child for child in children if "opanalysis.symbols.dwarf.worker" in child.cmdline()}
+    # An earlier test may have left a zombie, which has no command line.
+    lines = {child: child.as_dict(["cmdline"], ad_value=[])["cmdline"] for child in children}
+    return {child for child in children if "opanalysis.symbols.dwarf.worker" in lines[child]}
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])

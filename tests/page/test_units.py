@@ -96,7 +96,7 @@ def test_one_slow_rank_of_thousands_is_seen_and_can_be_picked(open_page, tmp_pat
     assert " 3001" in names
     assert len(names) <= 64 * 8 / 15
     assert shares[0].count("100% application") == 1
-    page.tab.locator(".heat").click(position={"x": 100, "y": 3001 // 64 * 4 + 2})
+    page.tab.locator(".heat").click(position={"x": 100, "y": 3001 // 64 * 8 + 4})
     assert page.text("#selection") == "rank 3001"
     page.press("ArrowDown", on=".heat")
     assert (page.text("#selection"), page.figures()["samples"]) == ("rank 3002", "30,000")
