@@ -11,6 +11,7 @@ from opcore.text import several
 _CROWDED = 0.3
 # Beyond this, that is worth knowing even if little time is lost to it.
 _VERY_CROWDED = 0.75
+# A slice is serial if the cores that it kept busy are this close to one.
 _SERIAL_SLACK = 0.05
 _ASLEEP_SHARE = 0.05
 # An MPI launcher alone sleeps for up to this long.
@@ -49,11 +50,10 @@ def idle_cores(host: Host, usage: Usage) -> Finding | None:
 
 def _idle_in_serial_slices(host: Host) -> float:
     """Return the core-seconds that went unused in the time slices that kept one core busy."""
-    busy = {start_ns: cores for (start_ns, _), cores in host.cores_by(lambda _: True).items()}
     return sum(
         cost.seconds * max(host.cores_needed / cores - 1, 0)
         for cost in host.timeline
-        if abs((cores := busy[cost.place.start_ns]) - 1) < _SERIAL_SLACK
+        if abs((cores := host.busy_cores[cost.place.start_ns]) - 1) < _SERIAL_SLACK
     )
 
 

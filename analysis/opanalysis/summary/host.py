@@ -102,11 +102,16 @@ class Host:
         )
 
     @cached_property
+    def busy_cores(self) -> dict[int, float]:
+        """The mean number of busy cores, by the start of each slice."""
+        return {start_ns: cores for (start_ns, _), cores in self.cores_by(lambda _: True).items()}
+
+    @cached_property
     def cores_needed(self) -> int:
         """The most CPUs that the job kept busy at once."""
         assert self.usage
         mean = self.used / (self.usage.elapsed or 1)
-        peak = max([mean, *self.cores_by(lambda _: True).values()])
+        peak = max([mean, *self.busy_cores.values()])
         return min(max(math.ceil(peak - 0.25), self.usage.busy_threads, 1), self.usage.cpus)
 
     @property
