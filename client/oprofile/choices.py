@@ -46,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--image",
         action="append",
         metavar="LIST",
-        help="keep only these programs or libraries; 'all' clears the filter",
+        help="keep only these programs or libraries, by path, glob or name on PATH, even if they "
+        "do not exist yet; 'all' clears the filter",
     )
     add(
         "-p",

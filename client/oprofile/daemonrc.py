@@ -2,6 +2,9 @@
 
 The file looks like shell, and is only ever data: nothing in it is expanded or run. A value is
 checked when it is used, so that a bad one blocks neither `--shutdown` nor its own repair.
+
+Quotes, `export`, comments, CRLF, a byte-order mark and UTF-16 are understood. $HOME counts only if
+it belongs to the caller.
 """
 
 import contextlib

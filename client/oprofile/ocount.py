@@ -2,6 +2,9 @@
 
 Without a command it counts until Ctrl-C, or until the processes or threads end. Counts of events
 that had to share a counter are scaled up. The exit status is the command's.
+
+Intervals go down to 10 ms. With -p and -t, a thread's row includes what it starts. An event that
+never got a counter shows 0 at 0.00%.
 """
 
 import argparse

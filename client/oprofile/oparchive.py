@@ -27,7 +27,7 @@ def _run() -> None:
         help=f"a new or empty folder, or NAME{TAR_SUFFIX}",
     )
     parser.add_argument(
-        "-l", "--list-files", action="store_true", help="only list the files that would be read"
+        "-l", "--list-files", action="store_true", help="only list the sessions and files to read"
     )
     options.add_exclude_dependent(parser)
     arguments = parser.parse_intermixed_args()

@@ -2,6 +2,10 @@
 
 Give settings, or one action, or both. Settings are remembered in ~/.oprofile/daemonrc, and apply
 from the next --start. The daemon and the samples are those of opctl.
+
+The session directory is the first of --session-dir, $OPCTL_SESSION_DIR, that of the daemon that
+opcontrol last started if it still runs, the remembered one, and /var/lib/opctl. /var/lib/oprofile
+in a daemonrc that OProfile wrote does not count as remembered.
 """
 
 import argparse

@@ -1,8 +1,8 @@
 """Sample a command, a process or the whole machine, with OProfile's options.
 
 A process or the machine is sampled until Ctrl-C. The samples go to the session 'current' of
-./opctl_data, where opreport finds them. An earlier 'current' becomes 'previous'. The exit status
-is the command's.
+./opctl_data, where opreport finds them. An earlier 'current' becomes 'previous', and an older
+'previous' becomes 'previous-N'. The exit status is the command's.
 """
 
 import argparse

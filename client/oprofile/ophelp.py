@@ -1,6 +1,8 @@
 """List the events that can be measured here, or check some, with OProfile's options.
 
-With a NAME, print that event's code.
+With a NAME, print that event's code, which for a generic event is the kernel's. -d shows a count of
+1000000 in place of the default rate, and -e prints nothing. -c takes libpfm4's names for this
+architecture, and OProfile's common ones.
 """
 
 import argparse

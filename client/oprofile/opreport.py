@@ -3,6 +3,13 @@
 opreport                                 each application, with its libraries
 opreport -l ./app                        one application's functions
 opreport -l { session:previous } { }     what changed since the run before
+
+A sample must match every word of the specification, and one value of a word's list. A bare name is
+an application with its libraries, or a library; it may be a glob, and several add up. image: and
+lib-image: match only an application, or only the file that was sampled. session: defaults to
+'current', or to all of an archive. cpu:, tgid: and tid: need samples that were kept apart.
+
+Events, CPUs, processes or threads become columns. If several of them vary, use --merge or --xml.
 """
 
 import argparse

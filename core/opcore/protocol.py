@@ -1,4 +1,4 @@
-"""The control protocol: length-prefixed msgpack maps. docs/protocol.md describes it.
+"""The control protocol: length-prefixed msgpack maps. docs/reference/protocol.md describes it.
 
 Every client command imports this module, so it avoids slow imports: `typing`, and `socket`, whose
 enums take a tenth of the run time of `opctl status` to build. `_socket` is its base.
@@ -32,7 +32,7 @@ _FIRST_READ_BYTES = 16384
 _MAX_DEPTH = 8
 _REPLY_KEYS = {"version", "result"}
 _BINARY_MARKS = b"\xc4\xc5\xc6"
-_CURE = "talk to the daemon through opctl or opctl.Client, or see docs/protocol.md"
+_CURE = "talk to the daemon through opctl or opctl.Client, or see docs/reference/protocol.md"
 
 
 def encode(message: Message) -> bytes:

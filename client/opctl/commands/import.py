@@ -2,7 +2,11 @@
 
 Like a recording, it becomes the session 'current' of ./opctl_data, which the reading commands
 then prefer, and an earlier 'current' becomes 'previous'. In a directory that a daemon or a
-recording is using, it becomes a session that is named after PATH.
+recording is using, it becomes a session that is named after PATH. So it does where 'current' is
+another host's.
+
+You must own the store. The input is converted in $TMPDIR, and the session appears whole or not at
+all. Data that the store already holds is refused, whatever the file is called.
 """
 
 import argparse
@@ -27,12 +31,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"where to store it (default: $OPCTL_SESSION_DIR, or ./{RECORD_DIR})",
     )
     parser.add_argument("--session", metavar="NAME", help="store it as this new session")
-    parser.add_argument("--force", action="store_true", help="even if it was imported before")
     parser.add_argument(
-        "--root", metavar="DIR", help="a copy of the profiled machine's /, with its binaries"
+        "--force",
+        action="store_true",
+        help="even if it was imported before; a question about a time counts only the latest",
     )
     parser.add_argument(
-        "--separate", metavar="WHAT", help="perf.data: keep apart each process, thread or cpu"
+        "--root",
+        metavar="DIR",
+        help="a copy of the profiled machine's /, with its binaries, perf maps and jitdumps",
+    )
+    parser.add_argument(
+        "--separate",
+        metavar="WHAT",
+        help="perf.data: keep apart each process, thread or cpu; "
+        "cpu needs perf record --sample-cpu",
     )
     parser.add_argument(
         "--from-session", metavar="NAME", help="OProfile: which of its sessions (default: current)"

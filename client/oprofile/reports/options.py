@@ -91,7 +91,7 @@ def add_threshold(parser: argparse._ActionsContainer, what: str) -> None:
 
 def add_symbol_options(parser: argparse._ActionsContainer) -> None:
     for flags, text in (("-i --include-symbols", "only"), ("-e --exclude-symbols", "all but")):
-        text += " these functions, by name, mangled name or glob"
+        text += " these functions, by name, mangled name, base name or glob"
         add_list(parser, *flags.split(), metavar="NAMES", help=text, split=_split_symbols)
     add_exclude_dependent(parser)
     add_choices(parser, "-m", "--merge", choices=MERGES, help="add up what was kept apart")

@@ -1,4 +1,7 @@
-"""Asks a daemon for the caller's own part of its store. docs/protocol.md has the commands."""
+"""Asks a daemon for the caller's own part of its store.
+
+docs/reference/protocol.md has the commands.
+"""
 
 import contextlib
 import functools

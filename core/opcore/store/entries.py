@@ -1,4 +1,4 @@
-"""The entries of a session's journal. docs/format.md says what each field means."""
+"""The entries of a session's journal. docs/reference/format.md says what each field means."""
 
 from collections.abc import Mapping
 from types import MappingProxyType

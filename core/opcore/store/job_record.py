@@ -1,4 +1,7 @@
-"""What samples cannot tell of a batch job or a recording. docs/format.md gives each field."""
+"""What samples cannot tell of a batch job or a recording.
+
+docs/reference/format.md gives each field.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""Names generated code from the perf map that its process left, if that can be the right one."""
+"""Names generated code from the perf map that its process left, if that can be the right one.
+
+A map has no times. One that was written once, or only appended to, names all samples. One that
+replaced an earlier map names only the samples after it.
+"""
 
 import contextlib
 import os

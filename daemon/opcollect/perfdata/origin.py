@@ -1,4 +1,13 @@
-"""Where and when a file was recorded, as far as that bears on what this machine holds now."""
+"""Where and when a file was recorded, as far as that bears on what this machine holds now.
+
+perf's clock counts from the boot. These bound the date of a record:
+
+- The recording's own reading of the clock, with `perf record -k`.
+- perf's clock as it is read now, in the boot that made the recording.
+- When the file was created and last written, if it is the one that perf wrote.
+- Its last write less FINISHING_NS, for a copy that kept the time.
+- When the mapped files were created and when perf cached them, if they are at hand.
+"""
 
 import itertools
 import os

@@ -2,6 +2,10 @@
 
 perf records an inode, which `cp` keeps, and it reads build IDs only as it ends. So the file's
 timestamps are compared with the time of each mapping.
+
+The order can stay open: with whole-second times, or when perf's link into its cache hides the time
+of a `cp -p`. A listed build ID then holds, unless another command started after the process had
+ended and so may have written the file. An inode alone then gives no names.
 """
 
 import contextlib

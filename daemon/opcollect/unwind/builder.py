@@ -1,6 +1,21 @@
 """Makes the unwind table of one ELF file. It runs in the inspector.
 
-docs/unwind-rules.md says where rules come from, and in which order.
+Each source of rules fills what the earlier ones left open:
+
+1. .eh_frame, which covers nearly all compiled code.
+2. .gopclntab, for Go 1.17 and later. A stack ends where Go switches stacks.
+3. Known sequences: PLTs, the dynamic loader's entry, and arm64's signal trampoline.
+4. .debug_frame of the file itself, never of a separate debug file.
+5. The instructions, for assembly without CFI and for code built without unwind tables.
+
+A CFI expression is used if it comes down to a register or the CFA plus an offset, perhaps
+dereferenced and with a constant added. The CFA's may also be indexed by a register.
+
+CFI is overruled in three cases, and never by a function's name. An FDE that claims no frame is
+dropped if its code changes the frame. An unusual FDE is replaced by the rules that can be proven:
+one whose expression does not fit, whose CFA is based on memory or on a register other than the
+stack or frame pointer, or that describes no epilogue. And jumps.py removes the rules of non-local
+jumps.
 """
 
 import contextlib
