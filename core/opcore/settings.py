@@ -190,7 +190,8 @@ SETTINGS = {
     ),
     "image": Setting(
         "PATH",
-        "keep only these programs or libraries: paths or globs; 'all' clears the filter",
+        "keep only these programs or libraries: paths, globs, or names in the current folder or on "
+        "PATH, with \\, for a comma in a name; 'all' clears the filter",
         _images,
         is_list=True,
     ),

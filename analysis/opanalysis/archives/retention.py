@@ -3,6 +3,9 @@
 It runs as that user. An archive is removed only if it is in the index, and still has the content
 that the index records. The index is a folder of empty folders whose names are the entries. So many
 nodes can add to it with no lock, and each learns the total from one listing.
+
+A job goes with the archives of all its nodes or not at all, until a tenth of the bound is free. The
+job that is being handed over always stays.
 """
 
 import contextlib

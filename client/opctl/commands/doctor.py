@@ -1,6 +1,9 @@
 """Try what profiling needs, and give the cause and the cure of whatever is in the way.
 
 Run it as the user who will profile. It exits with 1 only if something prevents profiling.
+
+It samples only itself and changes no setting, but may leave an empty file named lock in an existing
+session directory. --timeout bounds its trials, in case a file system hangs.
 """
 
 import argparse

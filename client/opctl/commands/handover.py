@@ -3,6 +3,10 @@
 The archive holds that user's samples of that job. It is written as the user, where only they can
 read it, into the folder that the setting job_archives names, with the job's summary as text.
 The user's oldest jobs are removed when their archives outgrow the setting max_job_archives.
+
+It needs no name service: the groups are those that the job had, and the home can come from the
+job's environment. If it is repeated, the new archive covers both runs, and the earlier one gets the
+ending .replaced and is not read.
 """
 
 import argparse

@@ -5,6 +5,14 @@ opctl pause --job 4711                              until the job ends
 opctl pause --job 4711 --end                        end that pause now
 
 Without a daemon the counters are free already, and the command just runs.
+
+A pause stops the profiling of the whole machine. Pauses may overlap, and they outlast a restart of
+the daemon. `opctl status` lists them, and reports mark the gaps. `start` and `stop` during a pause
+take effect after it.
+
+Only administrators can pause for a job. That pause ends when the job's cgroup goes, or if none has
+appeared after 5 minutes or --linger, whichever is longer. If the daemon uses no hardware counter,
+a job's pause holds only while no other job runs on the node.
 """
 
 import argparse

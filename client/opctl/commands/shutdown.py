@@ -1,4 +1,8 @@
-"""Stop sampling, dump, and return once the daemon is gone. Its options are forgotten."""
+"""Stop sampling, dump, and return once the daemon is gone. Its options are forgotten.
+
+If the disk is nearly full, it writes what fits and counts the rest as dropped. If the store cannot
+be written at all, it stops sampling and fails; SIGTERM then ends the daemon without those samples.
+"""
 
 import argparse
 

@@ -1,7 +1,8 @@
 """Start the daemon if needed, and return once sampling is on.
 
 Only the settings given here change. They apply at once and last until `opctl shutdown`,
-across a crash too.
+across a crash too. If one is refused, nothing changes. `opctl reload` reads the default
+config file again, but a --config file is read only when you give it.
 """
 
 import argparse

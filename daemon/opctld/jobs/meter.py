@@ -1,4 +1,7 @@
-"""Turns readings of one job's cgroups and processes into its record."""
+"""Turns readings of one job's cgroups and processes into its record.
+
+The job's owner is the uid of its oldest process that is neither root's nor the scheduler's.
+"""
 
 import contextlib
 import os

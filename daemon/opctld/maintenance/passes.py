@@ -1,4 +1,13 @@
-"""One pass over the store: expire, compact, prune, and again while it is too large."""
+"""One pass over the store: expire, compact, prune, and again while it is too large.
+
+Expiry by size frees a tenth of the room, and the sessions that can expire always get a tenth of the
+bound. A kept file goes when no session refers to it and no running program needs it. If the store
+is still too large, so do those of running programs whose samples have all expired. None goes during
+an import, or while a file is unreadable or of a newer format, since that may refer to any.
+
+Job records go by whole days, once a day is older than the retention cutoff and than every sample
+that can expire. A bounded session is removed once it is empty and a day old.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterable

@@ -2,6 +2,9 @@
 
 The ration is as large as the floor. An owner must leave free as much of it as their share of the
 store: one who holds 95% is refused when 95% of it is left, and one who holds 1% goes on.
+
+Nothing is deleted to get back above the floor, or anyone could erase the history by filling the
+disk. Within the ration, whole binaries are not kept and slices are not merged.
 """
 
 from collections import Counter, defaultdict

@@ -2,6 +2,9 @@
 
 It runs on the control thread, a few milliseconds at a time, so no flush is ever under way while it
 changes a file, and none waits long for it.
+
+A pass is due at the start, when a bound changes, after a save, reset or remove, when `max_disk` is
+reached, and every hour or tenth of `retention`, whichever is sooner.
 """
 
 import contextlib
