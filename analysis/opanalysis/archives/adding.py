@@ -1,4 +1,8 @@
-"""Adds binaries and debug files to an archive that exists."""
+"""Adds binaries and debug files to an archive that exists.
+
+A .tar.zst is replaced in one step, and keeps its mode and owner. In a folder, each file appears
+whole. A symlink to the archive is followed.
+"""
 
 import contextlib
 import fcntl

@@ -1,4 +1,8 @@
-"""Caches the rows of finished jobs, so that their archives are unpacked only once."""
+"""Caches the rows of finished jobs, so that their archives are unpacked only once.
+
+The cache is opctl/jobs.json under $XDG_CACHE_HOME or ~/.cache, and may be removed at any time. A
+row holds until its archives change. A listing with a selection reads the archives themselves.
+"""
 
 import contextlib
 import hashlib

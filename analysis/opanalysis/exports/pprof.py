@@ -1,4 +1,8 @@
-"""pprof's gzipped profile.proto, with every event, and with names that need no binary."""
+"""pprof's gzipped profile.proto, with every event, and with names that need no binary.
+
+Each code segment is a mapping with its path and build ID, and the application with the most samples
+comes first. The comments hold a report's header. A truncated stack begins with `[truncated]`.
+"""
 
 import enum
 import gzip

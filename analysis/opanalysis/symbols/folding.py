@@ -1,4 +1,10 @@
-"""Names code that stands for several functions, after identical code folding."""
+"""Names code that stands for several functions, after identical code folding.
+
+Names at one address are taken for aliases if they demangle alike, or differ only in case, outer
+underscores, or the affixes of MPI and system calls. opcore.elf.aliases has the other rules. What
+remains is shown as folded, though it may include aliases. Folding cannot be seen at all if the
+compiler or strip has removed a function's symbol.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,9 @@
-"""Decides which VM each --guest-kallsyms belongs to, and whether it is of the sampled boot."""
+"""Decides which VM each --guest-kallsyms belongs to, and whether it is of the sampled boot.
+
+Samples carry nothing that identifies a guest's boot, so the only check is the share of them in the
+file's kernel text. It misses another boot whose text covers the same addresses, another kernel
+booted with nokaslr, and a module that has taken the place of an unloaded one.
+"""
 
 import re
 from collections import defaultdict

@@ -3,6 +3,10 @@
 opctl archive -o run.tar.zst --image /opt/app     one file; any other name makes a folder
 opctl archive run.tar.zst --add app.debug         add a debug file later
 opctl report --archive run.tar.zst
+
+The output appears whole or not at all, never replaces anything, and only you can read it. It tells
+nothing of unselected samples, nor of the sampling filter. A file for --add must be of a build in
+the archive, and a debug file replaces an earlier one of its build.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""List the events that open here, and whether each can be sampled or only counted."""
+"""List the events that open here, and whether each can be sampled or only counted.
+
+Each event is tried on the kernel with your own rights and one of its masks, and no daemon is
+needed. An event that opens may still count nothing, since most PMUs accept any code.
+"""
 
 import argparse
 from collections.abc import Iterator

@@ -5,6 +5,9 @@ opctl export -o change.html --baseline previous
 opctl export --format pprof -o profile.pb.gz
 opctl export -o profile.parquet
 opctl export --format folded -o - | flamegraph.pl > flames.svg
+
+A format that holds one event, folded or gmon, takes the first unless --event chooses. The file
+appears whole, or stays as it was. The page (html) holds source code, paths and host names.
 """
 
 import argparse

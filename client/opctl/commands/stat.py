@@ -1,7 +1,13 @@
 """Count events in one command and all that it starts, and exit with its status.
 
 With --pid or --cpu, those are counted instead: for as long as the command runs or, without one,
-until Ctrl-C or until the processes end. It needs no daemon, and stores nothing.
+until Ctrl-C or until the processes end. It needs no daemon, and stores nothing. Each process of
+--pid has rows of its own, with its threads and new children. The CPUs of --cpu are added up.
+
+A command is counted from its exec to its exit, and children that outlive it only until then. The
+status is as a shell gives it: 128 plus a fatal signal, or 126 or 127 if the command cannot run.
+Signals, limits and the environment reach it as under `opctl record`. Without a command, SIGINT,
+SIGTERM, SIGHUP and SIGQUIT end the count with status 0.
 """
 
 import argparse
@@ -36,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group().add_argument
     where("--pid", action="append", default=[], metavar="LIST", help="count these processes")
     where("--cpu", action="append", default=[], metavar="LIST", help="count these CPUs, like 0,2-3")
-    add("--interval", metavar="TIME", help="print the counts of each interval, like 100ms")
+    add("--interval", metavar="TIME", help="print the counts of each interval, from 10ms up")
     add("-o", "--output", metavar="FILE", help="write here, instead of to standard error")
     add("--json", action="store_true", help="print JSON, to standard output unless -o is given")
     add("--timeout", metavar="TIME", help="accepted as by the control commands, and not used")

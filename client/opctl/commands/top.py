@@ -3,6 +3,10 @@
 Keys: a, s, i and c show applications, symbols, images and counters; Tab goes round them; e shows
 the next event; t the total instead of the last interval; p pauses; arrows scroll; q quits.
 Without a terminal, or with --json or --iterations, it prints one frame after another.
+
+Among counters, 'estimate' marks a total from sampling, 'scaled' a multiplexed one, and 'at least'
+one that may lack the start of a process. With no daemon, the exit status is 3. If the daemon goes
+later, the screen waits for it to return, and printed frames end with an error.
 """
 
 import argparse
@@ -32,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--by", choices=VIEWS, default="app", help="the view to begin with (default: app)")
     add("--image", action="append", metavar="PATH", help="show only these programs or libraries")
     add("--event", metavar="NAME", help="which of the daemon's events (default: its first)")
-    add("--interval", default="1s", metavar="TIME", help="time between frames (default: 1s)")
+    add("--interval", default="1s", metavar="TIME", help="frame time, 100ms to 1m (default: 1s)")
     add("--total", action="store_true", help="add up the intervals, instead of showing the last")
     add("-n", "--iterations", type=int, metavar="N", help="print this many frames, and end")
     add("--limit", type=int, metavar="N", help=f"rows to print (default: {_PLAIN_ROWS}; JSON: all)")

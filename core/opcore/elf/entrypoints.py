@@ -2,6 +2,9 @@
 
 The shared body becomes `master.N.name_`. The procedure, and then each entry in order, becomes a
 thunk that calls it with the entry's number as the first argument. No symbol ties them together.
+
+So the thunks are found by their code, on x86-64 and arm64. That fails if the compiler has
+specialised the body for one entry.
 """
 
 import contextlib

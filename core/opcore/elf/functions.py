@@ -1,4 +1,12 @@
-"""Collects the functions that ELF symbol tables name, and picks one name for each address."""
+"""Collects the functions that ELF symbol tables name, and picks one name for each address.
+
+Of aliases, the one shown is global or weak, then has the fewest leading underscores, then is the
+shortest. A symbol without a size ends at the next function, or with its unwind entry or section.
+
+A static function's source file comes from the STT_FILE entries. It is unknown after full LTO, for
+Rust and Go, and for the last object that gold linked. With gold and lld, the statics of an object
+without STT_FILE get the file of the object before it, unless a name repeats.
+"""
 
 import itertools
 import re

@@ -1,4 +1,8 @@
-"""Reads the functions in .gopclntab, which Go's runtime needs and so stripping leaves in place."""
+"""Reads the functions in .gopclntab, which Go's runtime needs and so stripping leaves in place.
+
+Its names lack the `.abi0` that .symtab adds to assembly, and some releases put `[...]` for a
+generic's types. A program whose code is split into sections with gaps between them gets no names.
+"""
 
 import itertools
 import struct

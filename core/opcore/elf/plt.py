@@ -1,6 +1,9 @@
 """Names PLT stubs by what they do: each jumps through a GOT slot, which a relocation fills.
 
 The order of the stubs says nothing, since it differs between linkers and their options.
+
+This covers x86-64, i386 and arm64, from GNU ld, lld and mold. Retpoline stubs and the parts that
+run only for lazy binding get no name, nor does the stub of a stripped local indirect function.
 """
 
 import itertools

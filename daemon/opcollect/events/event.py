@@ -156,7 +156,7 @@ class Event:
 
 
 def parse_event(spec: str, frequency: int) -> Event:
-    """Parse any spelling in docs/events.md. Without a period, the event samples at `frequency`."""
+    """Parse any spelling in docs/reference/events.md. Without a period, use `frequency`."""
     parts = syntax.parse(spec)
     name, codes, scale = lookup.find(parts)
     first, period, mode = codes[0], parts.period, parts.mode

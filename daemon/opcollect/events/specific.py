@@ -1,4 +1,8 @@
-"""Encodes a CPU's own events, with their masks, through libpfm4."""
+"""Encodes a CPU's own events, with their masks, through libpfm4.
+
+On the Pentium 4, libpfm 4.13 and the kernel disagree on the bits of machine_clear's masks MOCLEAR
+and SMCLEAR.
+"""
 
 import functools
 import operator

@@ -1,4 +1,9 @@
-"""Attaches counters to each process of the listed programs, and sums them after it ends."""
+"""Attaches counters to each process of the listed programs, and sums them after it ends.
+
+A forked child is attached to by itself, and counting ends at an exec, so another program's work is
+never included. With --cgroup, the cgroup at the attach decides, and `missed` may include processes
+outside it. Before Linux 5.13, new threads and execs are noticed up to a second late.
+"""
 
 import contextlib
 import functools

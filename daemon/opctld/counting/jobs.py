@@ -1,4 +1,9 @@
-"""Counts each batch job by itself, where the whole CPUs or a cgroup above the jobs are counted."""
+"""Counts each batch job by itself, where the whole CPUs or a cgroup above the jobs are counted.
+
+A job takes a descriptor for each event on each CPU of its cpuset, within a quarter of the daemon's
+limit. Counting begins a moment after the cgroup is made, so it is never exact. The job must be in
+the hierarchy of the perf_event controller, which Slurm's are not under cgroup v1.
+"""
 
 import contextlib
 import logging

@@ -1,4 +1,10 @@
-"""Follows which files may name each process's JIT code: its jitdump, and its ancestors' files."""
+"""Follows which files may name each process's JIT code: its jitdump, and its ancestors' files.
+
+A jitdump is the very inode that the process has mapped as executable, and must have its pid in the
+name and the header. A child inherits what its ancestors' files said at the fork, until it runs
+another program or changes its owner. A perf map has no times, so its size is noted just after the
+fork, and nothing beyond that is read for the child.
+"""
 
 import contextlib
 import os

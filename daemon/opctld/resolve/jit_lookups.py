@@ -1,4 +1,9 @@
-"""Has an inspector look addresses up in a process's jitdump, and in its ancestors' files."""
+"""Has an inspector look addresses up in a process's jitdump, and in its ancestors' files.
+
+A jitdump's records say when code was loaded and moved. If they are not dated by CLOCK_MONOTONIC, an
+address that ever held two functions gets no name. If the file is empty or ends inside a record, an
+address that ran after its last record waits, since buffered records may have replaced it.
+"""
 
 import contextlib
 import os

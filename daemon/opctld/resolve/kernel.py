@@ -1,4 +1,7 @@
-"""Maps the kernel, its modules and BPF programs for the drain, and keeps their symbols."""
+"""Maps the kernel, its modules and BPF programs for the drain, and keeps their symbols.
+
+On a kernel without PERF_RECORD_KSYMBOL, BPF programs that are loaded later get no names.
+"""
 
 import functools
 import itertools

@@ -3,6 +3,10 @@
 Code can be moved by mremap, a mapped library can be overwritten, and text can be replaced with a
 copy of it on huge pages. A process is checked soon after it maps a file, then less and less often,
 and before each flush of its samples.
+
+Copied text stays its binary's if the compared pages match. Other code over a file's mapping makes
+the samples since the last flush unknown, and code that moves to an unmapped address is unknown
+until the next check. A move of one part of a file over an equally long part goes unnoticed.
 """
 
 import contextlib

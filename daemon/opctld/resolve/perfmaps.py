@@ -1,4 +1,9 @@
-"""Finds a process's perf map and remembers what it said, since it may be written anew any time."""
+"""Finds a process's perf map and remembers what it said, since it may be written anew any time.
+
+A map has no times, so it is looked at each second that JIT code runs, and an address that held two
+functions gets no name. If a map that is too large to copy is written anew, no sample since the last
+flush gets a name from it.
+"""
 
 import contextlib
 import os

@@ -3,6 +3,15 @@
 A file's times alone cannot prove that. They may be whole seconds, or come from another machine's
 clock, and the file may be gone by the time of its first sample. So a file is looked at as it is
 mapped, and a new one is copied or pinned until its samples have been seen.
+
+A content is taken for the one that ran if it was read while that mapping existed, or if the file's
+times show no change since before the samples. Times are trusted only once a further change would
+have altered them: after 10 ms, or after a second where they are whole seconds, as on Lustre.
+
+A file that changed in the last ten minutes is pinned, and copied if it has at most 4 MB. Any
+program of at most 1 MB is copied too. A user's FUSE mount may go when its program ends, so all
+small files on it are copied. Only what is then sampled is inspected and kept. One owner gets half
+of each quota, and files beyond that keep their names only if they are inspected before they change.
 """
 
 import contextlib

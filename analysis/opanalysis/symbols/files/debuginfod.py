@@ -3,6 +3,11 @@
 The library downloads from one server at a time, into a temporary folder. Given all the servers
 and the cache, it would cache whatever came first, record a wrong password as a miss, and not tell
 which server had failed.
+
+A download is checked like any other file before it is cached. A server that times out, cannot be
+reached or refuses the password gets one warning, and is not asked again in that command. Without
+the library, the cache is still read. The library reads its other variables itself, such as
+DEBUGINFOD_HEADERS_FILE.
 """
 
 import contextlib

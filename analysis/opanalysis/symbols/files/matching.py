@@ -1,6 +1,12 @@
 """Compares a file that has the right build ID with what was kept of the file that ran.
 
 A build ID can be set by hand, and it survives a patch, so two builds may share one.
+
+A binary must have the same code, by a CRC of its executable sections, and a debug file must list
+the same sections. If the file that ran had DWARF, its line table and the start of .debug_str and
+.debug_info must match too. For a stripped one, or kept symbols without checksums, it is only
+checked that the functions and segments agree. That misses a rebuild that only moves lines and,
+without checksums, some patches.
 """
 
 import bisect
