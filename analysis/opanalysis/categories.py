@@ -1,4 +1,10 @@
-"""Gives a stack its category, by walking it from the outermost frame to the sampled one."""
+"""Gives a stack its category, by walking it from the outermost frame to the sampled one.
+
+Whatever MPI, an I/O library or an allocator calls is theirs, down into the kernel, except for a
+callback into an image that the application was in before. A mathematical library keeps the unknown
+code beneath it, but not MPI, waiting or page faults. A thread runtime keeps only its own code and
+its system calls. The C library and its like work for their caller.
+"""
 
 import functools
 from collections.abc import Hashable, Sequence

@@ -46,7 +46,7 @@ __all__ = [
 
 
 class Profile(Dataset):
-    """Selected samples. Get one from `opctl.load`; docs/python.md says what is public.
+    """Selected samples. Get one from `opctl.load`; docs/reference/python.md says what is public.
 
     `warnings` grows as images are named.
     """

@@ -1,4 +1,8 @@
-"""Decides how stacks with Python's frames are shown: without the interpreter's own, or native."""
+"""Decides how stacks with Python's frames are shown: without the interpreter's own, or native.
+
+The time of a hidden frame goes to the nearest frame that is shown. Start-up and shutdown have no
+Python frames, and so show the interpreter's. OProfile's commands and the gmon export stay native.
+"""
 
 import functools
 import re

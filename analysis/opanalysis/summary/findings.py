@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from opanalysis.aggregate import Frame, base_names, shorten
 
 # Each kind, with the share of the cores in use that it must save to be worth a user's time.
+# docs/reference/findings.md lists them for users.
 THRESHOLDS = {
     "idle-cores": 0.1,
     "oversubscribed": 0.0,

@@ -62,7 +62,7 @@ def add_source(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="DIR",
         help="where the samples are (default: $OPCTL_SESSION_DIR, else ./opctl_data or "
-        f"{DEFAULT_SESSION_DIR}, which comes first for a time or a job)",
+        f"{DEFAULT_SESSION_DIR}, which comes first for a time or a job); may be a glob",
     )
     parser.add_argument(
         "--archive", action="append", metavar="PATH", help="read what `opctl archive` wrote"
@@ -112,16 +112,21 @@ def add_reading(parser: argparse.ArgumentParser, *, shows_code: bool = True) -> 
         "--image",
         action="append",
         metavar="PATH",
-        help="only this application with its libraries and kernel time, or only this library",
+        help="only this application with its libraries and kernel time, or only this library; "
+        "a bare name matches in any folder",
     )
     group.add_argument(
-        "--app", action="append", metavar="PATH", help="only this program, Python script or module"
+        "--app",
+        action="append",
+        metavar="PATH",
+        help="only this program, Python script or module; an interpreter selects all its scripts",
     )
     group.add_argument(
         "--through",
         action="append",
         metavar="PATH",
-        help="only this library with all that it calls; needs --callgraph when sampling",
+        help="only this library or Python file with all that it calls; "
+        "needs --callgraph when sampling",
     )
     for name, (metavar, text) in _SELECTORS.items():
         group.add_argument(f"--{name}", action="append", metavar=metavar, help=text)
@@ -186,7 +191,7 @@ def add_table(parser: argparse.ArgumentParser, default_grouping: str) -> argpars
         type=percentage,
         default=0,
         metavar="PERCENT",
-        help="hide rows with a smaller share",
+        help="hide rows with a smaller share, which is the inclusive one if that is shown",
     )
     group.add_argument("-n", "--limit", type=count, metavar="N", help="only the first N rows")
     return group

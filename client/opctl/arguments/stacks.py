@@ -47,7 +47,10 @@ def add_stacks(parser: argparse.ArgumentParser) -> None:
         help=f"the call tree, {TOP_DOWN} by default; --symbol chooses its roots",
     )
     views.add_argument(
-        "--calls", action="append", metavar="GLOB", help="the callers and callees of a function"
+        "--calls",
+        action="append",
+        metavar="GLOB",
+        help="the callers and callees of a function, counted in samples; '*' for all functions",
     )
     group.add_argument("--depth", type=count, metavar="N", help="only N levels of a tree")
     group.add_argument(

@@ -1,4 +1,16 @@
-"""Show samples beside the source, or beside the assembly where there are no lines."""
+"""Show samples beside the source, or beside the assembly where there are no lines.
+
+Source needs debug data. Assembly needs the very binary that ran, from --image-path or from
+sampling with --keep binaries; x86-64, i386 and arm64 can be read on any host. JIT code and BPF
+programs cannot be annotated.
+
+Inlined code counts at the line of its call, and is then listed again with its own lines. With call
+stacks, each line also has its inclusive cost, and names what it calls most.
+
+A source that is newer than the build is shown only from --source-dir or --root, and only if it
+still fits the line table. If it was preprocessed separately (-save-temps, distcc), date it back
+instead: touch -r PROGRAM SOURCE.
+"""
 
 import argparse
 
@@ -28,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--threshold",
         type=percentage,
         metavar="PERCENT",
-        help="only functions with this share of an event "
+        help="only functions with this share of an event, inclusive if there is a SYMBOL "
         f"(default: {DEFAULT_THRESHOLD:g}, or 0 with a SYMBOL)",
     )
     parser.add_argument(
@@ -43,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="DIR",
-        help="look here first for sources, if they have moved since the build",
+        help="look here first for sources, if they were moved or touched since the build",
     )
     add_json(parser)
     parser.add_argument(

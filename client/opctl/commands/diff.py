@@ -6,6 +6,10 @@ OLD and NEW are each a session, an archive, a session directory, or a range SINC
   opctl diff before.tar.zst after.tar.zst
   opctl diff --job 4711 --job 4712
   opctl diff yesterday..today today..
+
+Write ./NAME for a path that is also a session's name. A range takes whole time slices, so two
+ranges that meet within a slice both hold it. Without OLD and NEW, two values of --archive,
+--session-dir, --session or --job name the sides. The other options apply to both sides.
 """
 
 import argparse
@@ -46,7 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--view",
         choices=VIEWS,
-        help="what to rank and test (default: cost, but share for spans of time of unlike length)",
+        help="what to rank and test (default: cost; but share for ranges, or a daemon's sessions "
+        "of an hour or more, whose lengths differ by over 2%%)",
     )
     parser.add_argument(
         "--tolerance",

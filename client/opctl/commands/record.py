@@ -1,8 +1,17 @@
 """Sample one command and all that it starts, with no service, and exit with its status.
 
 The samples go to the session 'current' of ./opctl_data, which the reading commands then prefer.
-An earlier 'current' becomes 'previous'. With --pid or --cgroup, those are sampled instead, for as
-long as the command runs. Started by mpirun or srun, the ranks record into one session.
+An earlier 'current' becomes 'previous', and an earlier 'previous' becomes 'previous-N'. Ctrl-C
+keeps the samples. With --pid or --cgroup, those are sampled instead, for as long as the command
+runs. Started by mpirun or srun, the ranks record into one session.
+
+It reads no config file unless given one. It records ranks and call stacks by default, but takes no
+stacks where they could cost samples: above 5 kHz, for a precise event, for an event other than a
+clock that has its own period (page-faults:1), or where --buffer-size or `ulimit -l` leaves a ring
+under 128K.
+
+It also keeps the sources of the sampled lines, for `opctl annotate`, unless --keep is symbols or
+none. Only you can read those copies, and archives leave them out.
 """
 
 import argparse

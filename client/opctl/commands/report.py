@@ -1,4 +1,14 @@
-"""Show where the time went. It reads the files alone: run `opctl dump` first for the latest."""
+"""Show where the time went. It reads the files alone: run `opctl dump` first for the latest.
+
+A GLOB matches a function's whole name or a base name, so `Grid::relax` and `relax` both match
+`mesh::Grid<int>::relax(int)`. It also matches the function's clones, OpenMP regions and inlined
+copies, and Fortran names in any letter case.
+
+With --tree, --symbol chooses the roots, --exclude-symbol drops whole stacks, and --limit keeps the
+largest branches of each fork. --by image shows only the calls between images, --by line tells call
+sites apart, and --by thread, rank or time makes a tree for each. --threshold is a share of the
+tree: by default 0 for JSON and CSV, and for text 0.5, or up to 5 to stay within 200 rows.
+"""
 
 import argparse
 import sys

@@ -1,4 +1,13 @@
-"""Puts the stacks of OpenMP's worker threads under the callers of their region."""
+"""Puts the stacks of OpenMP's worker threads under the callers of their region.
+
+The thread that enters a region also runs it, so its stacks show the callers. If it came by several
+chains, the workers get only the innermost callers that all chains share, under [unknown callers].
+Their samples are never divided by proportion, which would be a guess. Chains that differ only in
+the line of a call are one chain, and the workers then count for that function but for none of its
+lines. Ranks and processes have their own callers only where a report tells them apart.
+
+This happens when a profile is read, and changes no total and no self cost.
+"""
 
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary

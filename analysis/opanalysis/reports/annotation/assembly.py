@@ -1,4 +1,7 @@
-"""A function's samples by instruction."""
+"""A function's samples by instruction.
+
+The code is the file's, so it lacks whatever the kernel patches at run time.
+"""
 
 import contextlib
 from collections.abc import Mapping

@@ -1,4 +1,9 @@
-"""The cost of a function's code with all that it calls, from the stacks."""
+"""The cost of a function's code with all that it calls, from the stacks.
+
+A stack counts once for each line that it passes through, so the lines of a recursive function can
+add up to more than the function. The callee is the stack's next frame: after a tail call, the
+function that was jumped to, and for a fault or an interrupt, the kernel's entry point.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping

@@ -1,4 +1,10 @@
-"""Decides whether a file is the source that one build was compiled from."""
+"""Decides whether a file is the source that one build was compiled from.
+
+An MD5 sum in the debug data decides alone. Otherwise a file passes if `record` kept it, or if it is
+no newer than the build, unless its lines have moved. A newer file passes only if the user pointed
+at it and every position in the line table is at a token. So an edit that leaves every position at
+a token, such as a swap of two similar lines, is revealed only by a sum or by the file's time.
+"""
 
 import hashlib
 import time

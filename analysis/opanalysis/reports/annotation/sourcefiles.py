@@ -1,4 +1,8 @@
-"""Finds and reads the source files that debug data names."""
+"""Finds and reads the source files that debug data names.
+
+A file compiled as /build/src/a.c is sought under each --source-dir as build/src/a.c, src/a.c and
+a.c, then under --root, and then where it was.
+"""
 
 import os
 import stat

@@ -1,4 +1,11 @@
-"""Whether a change of cost or of share is more than noise. docs/diff.md explains the test."""
+"""Whether a change of cost or of share is more than noise.
+
+A row is marked if its samples show a change beyond the tolerance. Each row gets a G-test on
+effective counts: the number of samples of one period that would measure it equally well. With one
+rate on each side, those are the plain counts. Among thousands of rows some p-values are small by
+luck, so Holm's method sets the bar by the number of rows tested. A symbol filter tests fewer rows,
+and so can change the marks; --threshold and --limit cannot.
+"""
 
 import math
 from collections.abc import Sequence
