@@ -20,6 +20,7 @@ from opctld.resolve.fairness import Quota
 from opctld.resolve.handles import Handle
 from opctld.resolve.perfmaps import MapHistory
 from opctld.resolve.python_sources import PythonSources
+from tests.support.checks import wait_until
 from tests.support.command import ALICE
 from tests.support.fuse import rootless, serving, shell
 from tests.support.programs import waiting
@@ -66,7 +67,7 @@ def served(scratch: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Served]:
         job.process.communicate()
     if server := proxies._server:
         server.connection.close()
-        server.process.wait()
+        wait_until(lambda: server.process.poll() is not None)
 
 
 def test_second_proxy_overwrites_what_a_killed_one_has_copied(scratch: Path) -> None:

@@ -52,7 +52,8 @@ def scheduler(request, scratch):
 
 
 def test_jobs_get_their_samples_owners_and_totals(cli, scheduler, spin, old_kernel):
-    cli.start(*scheduler.options, prefix=old_kernel)
+    # The default filter would also keep the daemon's own samples in the preloaded library.
+    cli.start("--image", spin, *scheduler.options, prefix=old_kernel)
     run(*inside(scheduler.cgroup("job_1/step_0"), *unprivileged(ALICE), spin, 0.4))
     loop = f"for n in $(seq 50); do {spin} 0.004; done"
     run(*inside(scheduler.cgroup("job_2/step_0"), "sh", "-c", loop))
