@@ -5,13 +5,12 @@ import logging
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable
 from typing import NoReturn
 
 from opcore.store import leases
 from opcore.store.leases import Lease
-from opctld import logs
+from opctld import alignment, logs
 from opctld.control.profiler import Profiler
 from opctld.server.control_thread import ControlThread
 
@@ -41,7 +40,7 @@ def start(name: str, work: Callable[[], NoReturn]) -> None:
 
 def renew_lease(lease: Lease) -> NoReturn:
     while True:
-        time.sleep(leases.RENEWAL_SECONDS)
+        alignment.sleep_to_next(leases.RENEWAL_SECONDS)
         lease.renew()
 
 

@@ -262,7 +262,13 @@ def test_nodes_started_together_flush_at_different_times():
     waits = [Stagger(f"/shared/{host}", host).wait_seconds(10, 1e9) for host in hosts]
     assert all(0 < wait <= 10 for wait in waits)
     assert max(Counter(int(wait) % 10 for wait in waits).values()) < 150
-    assert Stagger("/var/lib/opctl", "node001").wait_seconds(10, 1e9 + 3) == 10
+
+
+def test_nodes_with_stores_of_their_own_flush_together():
+    for host, since in ("node001", 3), ("node002", 8.5):
+        stagger = Stagger("/var/lib/opctl", host)
+        assert stagger.wait_seconds(10, 1e9 + since) == pytest.approx(10 - since, abs=1e-3)
+        assert stagger.first_wait_seconds(10, 1e9 + since) == 10
 
 
 def test_a_node_keeps_its_turn_however_late_it_wakes():

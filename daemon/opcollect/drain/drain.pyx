@@ -285,6 +285,8 @@ cdef class Drain:
             interval = COUNTING_INTERVAL_MS
         elif now > max(self.sideband.mapped_at, self.woken_at) + IDLE_AFTER:
             interval = IDLE_INTERVAL_MS
+        # Up to a multiple on the wall clock, so that all nodes pause a parallel job together.
+        interval -= (now + self.samples.utc_offset) // MILLISECOND % interval
         return min(interval, HURRIED_INTERVAL_MS + (now - min(self.hurried_at, now)) // MILLISECOND)
 
     def run(self):

@@ -75,6 +75,7 @@ class RingSet:
         self._smallest_size = max(smallest_size, mmap.PAGESIZE)
         self.descriptors: list[int] = []
         self.rings: list[Ring] = []
+        self.timers: dict[int, list[int]] = {}  # The clocks that sample a whole CPU, by period.
         self._names_and_cpus: dict[int, tuple[str, int]] = {}
         self._clocks: dict[Target, int] = {}
         self._cycles = next((spec.event.name for spec in specs if spec.event.is_cycles), None)
@@ -164,6 +165,8 @@ class RingSet:
             )
         if self._program:
             self._program.attach(descriptor, cpu, attributes)
+        if event.is_clock and target == Target(cpu):
+            self.timers.setdefault(attributes.period, []).append(descriptor)
         self._unmapped.remove(opened)
         self._names_and_cpus[descriptor] = event.name, cpu
         self.rings.append(ring)
@@ -186,6 +189,11 @@ class RingSet:
         for descriptor in reversed(descriptors) if enabled else descriptors:
             syscalls.set_enabled(descriptor, enabled)
 
+    def restart_timers(self, period: int) -> None:
+        """Have the clocks with this period take their next samples one period from now."""
+        for descriptor in self.timers[period]:
+            syscalls.set_period(descriptor, period)
+
     def counts(self, names: Collection[str]) -> Counter[tuple[str, int]]:
         """Return how often each of these events has happened so far, by name and CPU."""
         counts: Counter[tuple[str, int]] = Counter()
@@ -207,6 +215,7 @@ class RingSet:
     def close(self) -> None:
         """Close the events. The kernel frees one once the drain has let go of its ring too."""
         self.rings.clear()
+        self.timers.clear()
         while self.descriptors:
             os.close(self.descriptors.pop())
         if self._program:

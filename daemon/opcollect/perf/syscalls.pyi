@@ -9,6 +9,9 @@ def perf_event_open(
     """Open an event, disabled. With no period or frequency it counts, and reads with times."""
 
 def set_enabled(descriptor: int, enabled: bool) -> None: ...
+def set_period(descriptor: int, period: int) -> None:
+    """Begin a new period now. What has passed of the present one is forgotten."""
+
 def share_ring(descriptor: int, owner: int) -> None:
     """Have an event write to the ring of another on the same CPU."""
 

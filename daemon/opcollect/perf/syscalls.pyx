@@ -30,7 +30,7 @@ cdef extern from "<linux/perf_event.h>" nogil:
         PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER
         PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING
         PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP
-        PERF_EVENT_IOC_ENABLE, PERF_EVENT_IOC_DISABLE
+        PERF_EVENT_IOC_ENABLE, PERF_EVENT_IOC_DISABLE, PERF_EVENT_IOC_PERIOD
         PERF_EVENT_IOC_SET_OUTPUT, PERF_EVENT_IOC_SET_BPF
 
 cdef extern from "<sys/syscall.h>":
@@ -168,6 +168,10 @@ def perf_event_open(attributes, int pid, int cpu, bint pid_is_cgroup=False, int 
 
 def set_enabled(int descriptor, bint enabled):
     check(ioctl(descriptor, PERF_EVENT_IOC_ENABLE if enabled else PERF_EVENT_IOC_DISABLE, 0))
+
+
+def set_period(int descriptor, uint64_t period):
+    check(ioctl(descriptor, PERF_EVENT_IOC_PERIOD, &period))
 
 
 def share_ring(int descriptor, int owner):

@@ -53,7 +53,7 @@ class Governor:
         self._daemon_cpu_seconds = daemon_cpu_seconds
         self._costs = SampleCosts()
         self._overhead: _Overhead | None = None
-        self._reviews = self._reviews_at_this_rate = 0
+        self._reviews_at_this_rate = 0
         # For events with a period and no known rate: how many happen a second on the busiest CPU.
         self._counts: dict[tuple[str, int], int] = {}
         self._counted_at = 0.0
@@ -88,9 +88,9 @@ class Governor:
         )
         if plan is None:
             return None
-        self._reviews += 1
         self._reviews_at_this_rate += 1
-        if self._reviews % _CALIBRATE_EVERY == 0:
+        # By the wall clock, so that all nodes spin at once.
+        if round(time.time() / review_seconds(overhead.settings)) % _CALIBRATE_EVERY == 0:
             self._costs.measure(plan.events)
         self._note_busiest(plan)
         self._update(overhead, plan)

@@ -21,6 +21,7 @@ from opctld.control import changes, journal_entries
 from opctld.control.borrowing import borrow
 from opctld.control.recording import Recording
 from opctld.control.reopening import Reopener
+from opctld.control.timer_alignment import TimerAlignment
 from opctld.counting.counting import CountPlan
 from opctld.counting.live_counter import Query
 from opctld.flush.writer import SessionWriter
@@ -80,6 +81,7 @@ class Collector:
         self._reopener = Reopener(
             self.sampler, self.counting, self.governor, self._note_reopened, self.end
         )
+        self._timer_alignment = TimerAlignment()
         self._settings = Settings()  # Those that the latest `begin` applied.
         self._cgroup_ids: list[int] | None = None
         self.has_started = False
@@ -209,6 +211,11 @@ class Collector:
         """Poll what can change without notice: the wall clock, the overhead and the CPUs."""
         self._writer.note_clock_steps()
         self._reopener.review(self._settings)
+
+    def align_timers(self) -> float:
+        """Keep the timers in step with other nodes'. Return the seconds until the next call."""
+        plan = self.sampler.active
+        return self._timer_alignment.step(plan.ring_set if plan else None)
 
     def follow_cpus(self, announced_at_ns: int) -> None:
         """Reopen the events after the kernel has announced a CPU hotplug."""

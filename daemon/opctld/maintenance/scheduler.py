@@ -130,8 +130,8 @@ class Maintenance:
         )
         self._save_defaults()
         work = Pass(self._root, self._writer, self._images, self._needed_images, now_ns, state)
-        wait_seconds = min(settings.retention / SECOND_NS / 10 or _PASS_SECONDS, _PASS_SECONDS)
-        wait_seconds = self._stagger.wait_seconds(wait_seconds, time.time())
+        interval = min(settings.retention / SECOND_NS / 10 or _PASS_SECONDS, _PASS_SECONDS)
+        wait_seconds = interval
         try:
             yield from work.run(bounds, must_prune=self._must_prune)
             self._must_prune = False
@@ -171,6 +171,7 @@ class Maintenance:
         self._backoff_seconds = 2 * self._backoff_seconds if is_stuck else 1
         if work.awaits_programs:
             self._backoff_seconds = wait_seconds = min(wait_seconds, self._backoff_seconds)
+        wait_seconds = min(wait_seconds, self._stagger.wait_seconds(interval, time.time()))
         self._due_at = time.monotonic() + wait_seconds
 
     def _save_defaults(self) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from opcore.units import SECOND_NS
+from opctld import alignment
 from opctld.budget.governor import review_seconds
 from opctld.control.profiler import Profiler
 from opctld.flush.stagger import Stagger
@@ -49,25 +50,31 @@ class ControlThread:
     def run(self) -> NoReturn:
         profiler = self._profiler
         flushed_at = reviewed_at = time.monotonic()
-        flushed_on_clock = time.time()
+        flushed_on_clock = reviewed_on_clock = time.time()
+        flush_wait = self._stagger.first_wait_seconds
         while True:
-            review_at = reviewed_at + review_seconds(profiler.settings)
-            if time.monotonic() >= review_at:
-                reviewed_at = time.monotonic()
+            review_wait = alignment.seconds_to_next(
+                review_seconds(profiler.settings), reviewed_on_clock
+            )
+            if time.monotonic() >= (review_at := reviewed_at + review_wait):
+                reviewed_at, reviewed_on_clock = time.monotonic(), time.time()
                 profiler.collector.review()
             interval_seconds = profiler.settings.flush_interval / SECOND_NS
-            flush_at = flushed_at + self._stagger.wait_seconds(interval_seconds, flushed_on_clock)
+            flush_at = flushed_at + flush_wait(interval_seconds, flushed_on_clock)
             if self._drain_needs_room:
                 profiler.flusher.make_room()
                 self._drain_needs_room = False
             if time.monotonic() >= flush_at or profiler.flusher.is_overdue:
                 flushed_at, flushed_on_clock = time.monotonic(), time.time()
+                flush_wait = self._stagger.wait_seconds
                 profiler.flush_periodically()
             idle_seconds = min(flush_at, review_at) - time.monotonic()
             idle_seconds = min(idle_seconds, profiler.storage.maintain(profiler.settings))
             idle_seconds = min(idle_seconds, profiler.check_pauses())
             if profiler.recording:
                 idle_seconds = min(idle_seconds, profiler.recording.monitor.step())
+            else:
+                idle_seconds = min(idle_seconds, profiler.collector.align_timers())
             with contextlib.suppress(queue.Empty):
                 if taken := self._queue.get(timeout=max(idle_seconds, 0)):
                     request, deliver = taken

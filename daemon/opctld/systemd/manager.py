@@ -5,12 +5,12 @@ import faulthandler
 import os
 import socket
 import sys
-import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from opcore.errors import OpctlError
 from opcore.text import describe_event, printable
+from opctld import alignment
 
 _FIRST_PASSED_DESCRIPTOR = 3
 _STATUS_SECONDS = 5.0
@@ -70,9 +70,10 @@ class Manager:
         """
         watchdog_seconds = _watchdog_seconds()
         interval = min(_STATUS_SECONDS, (watchdog_seconds or float("inf")) / 4)
+        alignment.sleep_to_next(interval)  # The first wait may be too short for a pass.
         seen, shown = passes(), ""
         while True:
-            time.sleep(interval)
+            alignment.sleep_to_next(interval)
             before, seen = seen, passes()
             if seen == before:
                 line = "Stuck: the rings are not being read"
