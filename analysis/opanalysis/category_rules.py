@@ -66,10 +66,14 @@ def _bare_name(label: str) -> str:
 
 @functools.cache
 def rules() -> list[Rule]:
-    """Return all rules in order. $OPCTL_CATEGORIES names a file of the user's own."""
-    paths = [os.environ.get("OPCTL_CATEGORIES"), os.path.exists(SITE_RULES) and SITE_RULES]
-    paths.append(os.path.join(os.path.dirname(__file__), "categories.toml"))
-    return [rule for path in paths if path for rule in read_rules(path)]
+    """Return all rules in order."""
+    return [rule for path in rule_files() for rule in read_rules(path)]
+
+
+def rule_files() -> list[str]:
+    """Return their paths in order. $OPCTL_CATEGORIES names a file of the user's own."""
+    paths = [os.environ.get("OPCTL_CATEGORIES"), SITE_RULES if os.path.exists(SITE_RULES) else None]
+    return [*filter(None, paths), os.path.join(os.path.dirname(__file__), "categories.toml")]
 
 
 def read_rules(path: str) -> list[Rule]:

@@ -6,14 +6,14 @@ import io
 import os
 from collections.abc import Callable, Iterator
 
-from opanalysis.archives.handover import summary_name, write_private
-from opanalysis.category_rules import rules
+from opanalysis.archives.handover import PARTIAL_SUFFIX, summary_name, write_private
 from opanalysis.load.job_archives import archives_in, by_cluster
 from opanalysis.profile import load
 from opanalysis.render.summary import render
+from opanalysis.summary import cache
 from opanalysis.summary.costs import DIMENSIONS
-from opanalysis.summary.judge import Judge
-from opanalysis.summary.report import summarise
+from opanalysis.summary.partial import partial_summary
+from opanalysis.summary.report import complete
 from opcore.errors import OpctlError
 from opctl.client import Client
 
@@ -29,7 +29,7 @@ _LAZY_MODULES = (
 def import_ahead() -> None:
     """Load what judging needs while root still can, since the installation may be private."""
     with contextlib.suppress(OpctlError):  # Judging reports it.
-        rules()
+        cache.fingerprint()
     for module in _LAZY_MODULES:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
@@ -58,12 +58,14 @@ def verdict_relay(client: Client, job: str) -> Iterator[Callable[[str], object]]
         os.waitpid(child, 0)
 
 
-def node_verdict(archive: str, job: str) -> str | None:
-    """Return the stored form of the verdict on one node's archive, if that has one job record."""
-    profile = load(archive=archive, job=job, by=DIMENSIONS)
-    judged = Judge(profile).judge(profile.series, profile.coverage.records_of(job))
-    nodes = list(judged.nodes.values())
-    return nodes[0].encode() if len(judged.records) == len(nodes) == 1 else None
+def judge_node(folder: str, name: str, job: str, send_verdict: Callable[[str], object]) -> None:
+    """Store the verdict on one node's archive and its partial summary, if it has one job record."""
+    archive = f"{folder}/{name}"
+    part = partial_summary(load(archive=archive, job=job, by=DIMENSIONS))
+    if content := cache.encode(part, archive):
+        (host,) = part.hosts.values()
+        send_verdict(host.verdict.encode())
+        write_private(io.BytesIO(content), folder, name + PARTIAL_SUFFIX, [])
 
 
 def write_summary(folder: str, job: str, cluster: str | None) -> None:
@@ -74,7 +76,9 @@ def write_summary(folder: str, job: str, cluster: str | None) -> None:
         if len(archives) > _MAX_ARCHIVES:
             lines = [f"Job {job} ran on many nodes. For its summary: opctl summary --job {job}"]
         else:
-            lines = render(summarise(load(archive=archives, job=job, by=DIMENSIONS)))
+            whole = cache.of_archives(archives)
+            whole = whole or partial_summary(load(archive=archives, job=job, by=DIMENSIONS))
+            lines = render(complete(whole))
         text = "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
         write_private(io.BytesIO(text), folder, summary_name(cluster), [])
         if len(archives) > _MAX_ARCHIVES:

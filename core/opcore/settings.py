@@ -299,7 +299,7 @@ SETTINGS = {
     ),
     "job_pattern": Setting(
         "REGEX",
-        "the cgroup of a batch job that is not Slurm's, PBS's or LSF's, with its ID in brackets",
+        "a job's cgroup, with its ID in brackets, unless it is of Slurm, PBS, LSF or Flux",
         lambda value: tuple(map(schedulers.check_pattern, _words(value, "none"))),
         is_list=True,
     ),

@@ -29,7 +29,7 @@ def lay_out(root: Path, wheels: Path) -> None:
     _add_python(root, wheels)
     add_programs(root, find_programs())
     add_system_files(root, SOURCES)
-    for page in (SOURCES / "README.md", SOURCES / "CHANGELOG.md", *SOURCES.glob("docs/*.md")):
+    for page in (SOURCES / "README.md", SOURCES / "CHANGELOG.md", *SOURCES.glob("docs/**/*.md")):
         _copy(page, root / "usr/share/doc/opctl" / page.relative_to(SOURCES))
 
 

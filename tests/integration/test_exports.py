@@ -197,7 +197,7 @@ def test_gprof_gives_no_sample_to_a_neighbour(tmp_path, flags):
         store.flush(counts(image, offsets, event="faults"))
     path, warnings = export(tmp_path, "gmon.out")
 
-    assert "32 samples in code without a symbol" in warnings
+    assert "without a symbol is left out, since gprof would misname it: 32 samples" in warnings
     assert "gprof needs -p" in warnings
     assert f"`objcopy -w --globalize-symbol='*' {binary} COPY`" in warnings
     run("objcopy", "-w", "--globalize-symbol=*", binary, copy := tmp_path / "copy")

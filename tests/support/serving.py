@@ -52,7 +52,7 @@ class IdleProfiler:
     def maintain(self, *_):
         return math.inf
 
-    check_pauses = maintain
+    check_pauses = align_timers = maintain
 
     def __getattr__(self, name):
         is_change = name in (

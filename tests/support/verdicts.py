@@ -88,6 +88,14 @@ class Job:
         return counts
 
 
+def ranks(*work, first=0, wait="poll_queue", **fields):
+    """Return a job with a rank on each CPU, which waits for whatever it does not work."""
+    job = Job(cpus=len(work), **fields)
+    for rank, share in enumerate(work, first):
+        job.run("solve", share, rank=rank).run(wait, 1 - share, rank=rank)
+    return job.threads(len(work))
+
+
 def keep_images(store):
     """Return the image and the offset of each function."""
     frames = {"integrate": IN_PYTHON}

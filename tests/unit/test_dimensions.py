@@ -139,3 +139,13 @@ def test_symbolic_frames_replace_the_native_frame_that_runs_them(tmp_path):
     assert costs("line")[f"{script.path}:2"] == (0, 3)
     assert exported(profile, "folded").splitlines()[-1] == b"start;main;exp 3"
     assert exported(profile, "pprof")
+
+
+def test_parquet_has_the_category(known):
+    from pyarrow import parquet
+
+    rows = parquet.read_table(io.BytesIO(exported(opctl.load(known), "parquet")))
+    sums = rows.group_by("category").aggregate([("samples", "sum")]).to_pylist()
+
+    expected = {row["category"]: row["samples"] for row in opctl.load(known).rows("category")}
+    assert {row["category"]: row["samples_sum"] for row in sums} == expected

@@ -10,18 +10,10 @@ from opanalysis.summary.findings import THRESHOLDS
 from tests.support.checks import assert_refused
 from tests.support.command import Opctl
 from tests.support.stores import MINUTE, NOON, writing
-from tests.support.verdicts import Job, write_jobs
+from tests.support.verdicts import Job, ranks, write_jobs
 
 HALVES = range(5), range(5, 10)
 IN_REGION = "main;GOMP_parallel;step._omp_fn.0;solve"
-
-
-def ranks(*work, first=0, wait="poll_queue", **fields):
-    """Return a job with a rank on each CPU, which waits for whatever it does not work."""
-    job = Job(cpus=len(work), **fields)
-    for rank, share in enumerate(work, first):
-        job.run("solve", share, rank=rank).run(wait, 1 - share, rank=rank)
-    return job.threads(len(work))
 
 
 def team(*work, stack="solve"):
@@ -376,3 +368,12 @@ def test_job_whose_end_was_missed_does_not_grow_with_later_sampling(tmp_path):
     summary = opctl.load(store, job=7).summary()
 
     assert (summary["elapsed_seconds"], summary["used_percent"]) == (10, 100)
+
+
+def test_job_that_is_too_short_to_judge_says_so(tmp_path):
+    brief = Job(minutes=1).run("solve", 0.04).having(end_ns=NOON + 900_000_000)
+
+    summary = summary_of(tmp_path, brief)
+
+    assert summary["findings"] == []
+    assert any("under 1 s" in note for note in summary["notes"])

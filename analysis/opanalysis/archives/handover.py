@@ -20,6 +20,7 @@ from opcore.store.folder import store_errors
 from opcore.store.job_record import JobRecord
 
 REPLACED_SUFFIX = ".replaced"
+PARTIAL_SUFFIX = ".summary"  # After an archive's name, for the summary of its node alone.
 _NO_GROUP = 65534
 _HINT = "the setting job_archives must name a folder that each user may make, or owns"
 
@@ -42,6 +43,8 @@ def summary_name(cluster: str | None) -> str:
 
 
 def is_summary(name: str) -> bool:
+    if name.endswith(TAR_SUFFIX + PARTIAL_SUFFIX):
+        return True
     return bool(re.fullmatch(rf"summary(?:{CLUSTER_MARK}[\w-]+)?\.txt", name))
 
 

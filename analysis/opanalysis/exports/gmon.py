@@ -16,6 +16,7 @@ from opcore.errors import OpctlError
 from opcore.model.events import is_clock
 from opcore.model.images import Image, kind_of
 from opcore.symboltable import Symbol
+from opcore.text import several
 
 __all__ = ["Options", "write"]
 
@@ -79,7 +80,8 @@ def write(profile: Dataset, file: BinaryIO, options: Options) -> None:
         warn(f"gmon holds {image.path} alone, so {elsewhere:,} samples elsewhere are left out")
     if nameless := own - samples:
         warn(
-            f"{nameless:,} samples in code without a symbol are left out: gprof would misname them"
+            "code without a symbol is left out, since gprof would misname it: "
+            + several(nameless, "sample")
         )
     names = (function.name for (_, function), _ in costs.most_common())
     if clone := next((name for name in names if not _KNOWN_TO_GPROF.fullmatch(name)), None):

@@ -18,6 +18,7 @@ with needed_for("the format parquet", "pyarrow"):
     import pyarrow
     import pyarrow.parquet
 
+_DETAIL = Detail.FUNCTION | Detail.NEXT_FUNCTION
 _ROWS_A_GROUP = 1 << 18
 _TYPES = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64()}
 _NUMBER = _TYPES[int]
@@ -44,7 +45,7 @@ _EXTRA = {
 
 def write(profile: Dataset, file: BinaryIO, options: Options) -> None:
     """Write a column for each dimension that needs no more than the names of functions."""
-    names = [name for name in DIMENSIONS if detail_of([name]) in Detail.FUNCTION]
+    names = [name for name in DIMENSIONS if detail_of([name]) in _DETAIL]
     kinds: dict[str, Any] = {}
     for name in names:
         kinds[name] = _TYPES[DIMENSIONS[name].value_type]

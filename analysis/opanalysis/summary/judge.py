@@ -10,7 +10,7 @@ from opanalysis.series import Series
 from opanalysis.summary.costs import CostMaker, Costs, Worth, time_event
 from opanalysis.summary.host import Host
 from opanalysis.summary.node import NodeVerdict, judge_host
-from opanalysis.summary.usage import Usage
+from opanalysis.summary.usage import usage_of
 from opcore.model.events import is_clock
 from opcore.store.job_record import JobRecord
 from opcore.units import SECOND_NS
@@ -70,7 +70,7 @@ class Judge:
         return record.replace(end_ns=end_ns, cpu_ns=None, thread_cpu_ns=None)
 
     def _host(self, name: str, series: list[Series], records: list[JobRecord]) -> Host:
-        usage = _usage_of(records)
+        usage = usage_of(records)
         if self._maker is None:
             return Host(name, _NO_COSTS, usage)
         event = self._maker.event
@@ -95,8 +95,4 @@ class Judge:
 
 def judge_without_samples(record: JobRecord) -> NodeVerdict:
     """Return the verdict on a host where the job has no samples, as when it only slept."""
-    return judge_host(Host(record.host, _NO_COSTS, _usage_of([record])), 0)
-
-
-def _usage_of(records: list[JobRecord]) -> Usage | None:
-    return Usage(records) if records and all(record.cpus for record in records) else None
+    return judge_host(Host(record.host, _NO_COSTS, usage_of([record])), 0)

@@ -51,14 +51,14 @@ class NodeVerdict(NamedTuple):
         """Return None for one of another release, or one that is damaged. Archives are anyone's."""
         try:
             version, samples, seconds, apps, *times, asleep, judged, ranks, found = json.loads(text)
-            sampled, in_use, idle_in_use, disturbed, spare = map(_amount, times)
+            sampled, in_use, idle_in_use, disturbed, spare = map(amount, times)
             verdict = cls(
-                int(_amount(samples)),
-                dict(zip(CATEGORIES, map(_amount, seconds), strict=True)),
-                {app: _amount(amount) for app, amount in apps.items()},
+                int(amount(samples)),
+                dict(zip(CATEGORIES, map(amount, seconds), strict=True)),
+                {app: amount(time) for app, time in apps.items()},
                 *(sampled, in_use, idle_in_use, disturbed, spare),
                 *(bool(asleep), bool(judged), None if ranks is None else _rank_sums(*ranks)),
-                [Finding(kind, _amount(saving)) for kind, saving in found if kind in THRESHOLDS],
+                [Finding(kind, amount(saving)) for kind, saving in found if kind in THRESHOLDS],
                 [],
             )
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -67,12 +67,13 @@ class NodeVerdict(NamedTuple):
 
 
 def _rank_sums(app: Any, *numbers: Any) -> RankSums:
-    size, work, most_work, busiest, mpi, least_mpi, first_ns, last_ns = map(_amount, numbers)
+    size, work, most_work, busiest, mpi, least_mpi, first_ns, last_ns = map(amount, numbers)
     starts = int(first_ns), int(last_ns)
     return RankSums(str(app), int(size), work, most_work, int(busiest), mpi, least_mpi, *starts)
 
 
-def _amount(value: Any) -> float:
+def amount(value: Any) -> float:
+    """Return a stored number that must be finite and not negative. Raises ValueError."""
     if not 0 <= value < 1e19:
         raise ValueError(value)
     return float(value)

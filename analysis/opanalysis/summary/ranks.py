@@ -1,14 +1,14 @@
 """Compares a job's MPI ranks, from sums that each host can make by itself."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from opanalysis.aggregate import Frame
-from opanalysis.summary.costs import Cost
 from opanalysis.summary.findings import Finding, annotation_of, name_of, percent, place_of
 from opanalysis.summary.host import Host
-from opanalysis.summary.sums import largest, sum_by_label
+from opanalysis.summary.sums import added, largest, sum_by_function, sum_by_label
+from opcore.model.images import UNKNOWN_IMAGE
 from opcore.units import SECOND_NS
 
 # The ranks of one launch start within this share of the busiest one's work.
@@ -35,6 +35,22 @@ class RankSums(NamedTuple):
     def waiting(self) -> float:
         """MPI also moves data, so only a rank's time beyond the least is surely waiting."""
         return max(self.mpi - self.size * self.least_mpi, 0)
+
+
+class RankEvidence(NamedTuple):
+    """What the findings' words need of one host's ranks of a program. All are seconds.
+
+    `work` is by function for all of them, and `busiest_work` for the `busiest` one. `mpi` is by
+    caller. The rank `least_busy` had the least CPU time, which is `least_seconds`.
+    """
+
+    app: str
+    work: dict[Frame, float]
+    busiest: int
+    busiest_work: dict[Frame, float]
+    mpi: dict[Frame, float]
+    least_busy: int
+    least_seconds: float
 
 
 def rank_sums(host: Host) -> RankSums | None:
@@ -71,6 +87,21 @@ def rank_sums(host: Host) -> RankSums | None:
         min(mpi.get(rank, 0) for rank in starts),
         min(starts.values())[1],
         max(starts.values())[0],
+    )
+
+
+def rank_evidence(host: Host, sums: RankSums) -> RankEvidence:
+    costs = [c for c in host.costs if c.place.app == sums.app and c.place.rank is not None]
+    work = [cost for cost in costs if cost.code.category not in host.waiting_categories]
+    own = (cost for cost in work if cost.place.rank == sums.busiest)
+    used = sum_by_label((cost.place.rank, cost.seconds) for cost in costs)
+    return RankEvidence(
+        sums.app,
+        sum_by_function((cost.code.caller or cost.code.frame, cost.seconds) for cost in work),
+        sums.busiest,
+        sum_by_function((cost.code.caller or cost.code.frame, cost.seconds) for cost in own),
+        sum_by_function((c.code.caller, c.seconds) for c in costs if c.code.category == "mpi"),
+        *min(used.items(), key=lambda item: item[1]),
     )
 
 
@@ -111,23 +142,21 @@ def savings(sums: RankSums, idle: float, period: float) -> Iterator[Finding]:
     yield Finding("communication", sums.size * sums.least_mpi)
 
 
-def describe(finding: Finding, sums: RankSums, hosts: list[Host]) -> Finding:
+def describe(finding: Finding, sums: RankSums, hosts: Mapping[str, RankEvidence | None]) -> Finding:
     """Return one of the `savings` with its evidence and advice."""
+    summed = {name: one for name, one in hosts.items() if one and one.app == sums.app}
     if finding.kind == "communication":
-        return _communication(finding, sums, hosts)
+        return _communication(finding, sums, added(one.mpi for one in summed.values()))
     if finding.kind == "waiting":
-        return _sleeping_rank(finding, sums, hosts)
-    excess: dict[Frame, float] = {}
-    where = None
-    for host in hosts:
-        for cost in _costs_of(sums, [host]):
-            if cost.code.category not in host.waiting_categories:
-                frame, is_own = cost.code.caller or cost.code.frame, cost.place.rank == sums.busiest
-                excess[frame] = excess.get(frame, 0) + cost.seconds * (is_own - 1 / sums.size)
-                where = host.name if is_own else where
-    frame = max(excess, key=excess.__getitem__)
+        least = min(summed.values(), key=lambda one: one.least_seconds)
+        return _sleeping_rank(finding, sums, least.least_busy)
+    own = {name: one.busiest_work for name, one in summed.items() if one.busiest == sums.busiest}
+    where = max(own, key=lambda name: sum(own[name].values()))
+    work = added(one.work for one in summed.values())
+    excess = {one: seconds - work.get(one, 0) / sums.size for one, seconds in own[where].items()}
+    frame = largest(excess) or Frame(UNKNOWN_IMAGE)
     mean = sums.work / sums.size
-    rank = f"rank {sums.busiest}" + (f" on {where}" if hosts[1:] else "")
+    rank = f"rank {sums.busiest}" + (f" on {where}" if len(hosts) > 1 else "")
     return finding._replace(
         text=f"The other ranks wait for {rank}, which has {sums.most_work / mean:.1f} times the "
         f"mean work of the {sums.size}. Most of its excess is in {name_of(frame)}.",
@@ -145,9 +174,7 @@ def describe(finding: Finding, sums: RankSums, hosts: list[Host]) -> Finding:
     )
 
 
-def _sleeping_rank(finding: Finding, sums: RankSums, hosts: list[Host]) -> Finding:
-    used = sum_by_label((cost.place.rank, cost.seconds) for cost in _costs_of(sums, hosts))
-    rank = min(used, key=used.__getitem__)
+def _sleeping_rank(finding: Finding, sums: RankSums, rank: int) -> Finding:
     return finding._replace(
         text=f"Rank {rank} was asleep for {finding.seconds / sums.size:,.1f} s, while the others "
         "waited for it in MPI.",
@@ -158,9 +185,8 @@ def _sleeping_rank(finding: Finding, sums: RankSums, hosts: list[Host]) -> Findi
     )
 
 
-def _communication(finding: Finding, sums: RankSums, hosts: list[Host]) -> Finding:
-    in_mpi = (cost for cost in _costs_of(sums, hosts) if cost.code.category == "mpi")
-    caller = largest(sum_by_label((cost.code.caller, cost.seconds) for cost in in_mpi))
+def _communication(finding: Finding, sums: RankSums, callers: dict[Frame, float]) -> Finding:
+    caller = largest(callers)
     where = f", mostly called by {name_of(caller)}" if caller else ""
     return finding._replace(
         text=f"Each of the {sums.size} ranks spent at least "
@@ -171,9 +197,3 @@ def _communication(finding: Finding, sums: RankSums, hosts: list[Host]) -> Findi
         evidence={**place_of(caller), "ranks": sums.size, "min_mpi_seconds": sums.least_mpi},
         command=annotation_of(caller) if caller else ("report", "--by", "rank,category"),
     )
-
-
-def _costs_of(sums: RankSums, hosts: list[Host]) -> Iterator[Cost]:
-    """Yield the costs of the ranks that were summed."""
-    costs = (cost for host in hosts for cost in host.costs)
-    return (cost for cost in costs if cost.place.app == sums.app and cost.place.rank is not None)

@@ -1,116 +1,73 @@
 """The summary of one job or recording, as `opctl summary --json` prints it."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from opanalysis.dataset import Dataset
 from opanalysis.dimensions import user_name
 from opanalysis.hosts import in_order
-from opanalysis.load.job_names import label_of, names_of
 from opanalysis.load.job_records import outcome
-from opanalysis.reports.ratios import obstacle_to
-from opanalysis.reports.rows import Report, warnings_about
-from opanalysis.series import Series
-from opanalysis.stacks import has_stacks
+from opanalysis.reports.rows import Report
 from opanalysis.summary import ranks
-from opanalysis.summary.costs import DIMENSIONS, Code
 from opanalysis.summary.findings import THRESHOLDS, percent
-from opanalysis.summary.host import MIN_SAMPLES, Host
-from opanalysis.summary.judge import Judge, Judged
-from opanalysis.summary.sums import sum_by_label
+from opanalysis.summary.host import MIN_SAMPLES
+from opanalysis.summary.node import MIN_ELAPSED_SECONDS
+from opanalysis.summary.partial import PartialSummary, partial_summary
+from opanalysis.summary.sums import added
+from opanalysis.summary.usage import usage_of
 from opanalysis.summary.verdict import Verdict
 from opanalysis.times import format_utc
-from opcore.errors import OpctlError, UsageError
-from opcore.metrics import ratios_among
+from opanalysis.warning_list import without_images
 from opcore.store.job_record import JobRecord
 
 _TOP_FUNCTIONS = 5
 
 
-class _Subject(NamedTuple):
-    name: str | None
-    job_id: str | None
-    series: list[Series]
-    records: list[JobRecord]
-
-
 def summarise(profile: Dataset, place: Sequence[str] = ()) -> Report:
     """`place` has the options by which the commands in the advice find the same samples."""
-    profile.require_loaded(DIMENSIONS)
-    job, job_id, series, records = _subject(profile)
-    judge = Judge(profile)
-    if series and not judge.event and not records:
-        raise OpctlError(
-            f"a summary needs CPU time, which {', '.join(profile.sampled_events())} does not tell",
-            hint="sample cpu-clock or cycles too; `opctl report --by category` takes any event",
-        )
-    judged = judge.judge(series, records)
-    verdict = Verdict(judged.nodes, judged.records)
-    selection = [*place, *(("--job", job) if job and not _is_recording(records) else ())]
+    return complete(partial_summary(profile), place)
+
+
+def complete(job: PartialSummary, place: Sequence[str] = ()) -> Report:
+    """Return the summary, once all of a job's hosts have been added up."""
+    verdict = Verdict({name: host.verdict for name, host in job.hosts.items()}, job.judged_records)
+    is_recording = any(record.job is None for record in job.records)
+    selection = [*place, *(("--job", job.job) if job.job and not is_recording else ())]
+    evidence = {name: host.ranks for name, host in job.hosts.items()}
     findings = [
-        ranks.describe(one, verdict.ranks, judged.hosts) if verdict.ranks and not one.text else one
+        ranks.describe(one, verdict.ranks, evidence) if verdict.ranks and not one.text else one
         for one in verdict.findings
     ]
-    functions = _top_functions(judged, verdict)
+    functions = _top_functions(job, verdict)
+    shown = {function["image"] for function in functions}
     return {
-        "job": job,
-        "job_id": job_id,
+        "job": job.job,
+        "job_id": job.job_id,
         **verdict.figures(),
         "findings": [finding.describe(selection) for finding in findings],
-        **_identity(series, judged, judged.records or records),
+        **_identity(job),
         "app": verdict.top_app()[0],
         "samples": verdict.samples,
         "has_enough_samples": verdict.is_well_sampled,
-        **_totals(judged),
-        "ipc": _ipc(profile, series, judged.records),
+        **_totals(job),
+        "ipc": _ipc(job),
         "functions": functions,
-        "notes": list(dict.fromkeys(_notes(profile, judged, verdict))),
-        "warnings": warnings_about(profile, (function["image"] for function in functions)),
+        "notes": list(dict.fromkeys(_notes(job, verdict))),
+        "warnings": list(without_images(job.warnings, job.images - shown if shown else ())),
     }
 
 
-def _is_recording(records: list[JobRecord]) -> bool:
-    return any(record.job is None for record in records)
-
-
-def _subject(profile: Dataset) -> _Subject:
-    """Return the one job or recording that is selected, with its samples and records."""
-    coverage = profile.coverage
-    recorded = [*chain(*coverage.records.values()), *coverage.partial_records]
-    names = names_of(recorded)
-    ids = {one.job: one.key.job for one in profile.series}
-    ids |= {label_of(one, profile.reused, names): one.job for one in recorded}
-    named = sorted(filter(None, ids), key=lambda job: (len(job), job))
-    if not ids:
-        raise OpctlError(
-            f"there is nothing to summarise: {profile.why_empty}",
-            hint="`opctl jobs` lists the jobs, and `opctl record -- COMMAND` makes a recording",
-        )
-    job = ids[named[-1]] if named else None
-    shown = job and names.get(job, job)
-    if recordings := coverage.records_of(None):
-        return _Subject(*((None, None) if named[1:] else (shown, job)), profile.series, recordings)
-    if named[1:]:
-        raise UsageError(
-            f"these samples are of {len(named):,} jobs, and a summary is of one",
-            hint=f"choose it, as with --job {shown}; `opctl jobs` lists them",
-        )
-    series = [one for one in profile.series if one.key.job == job]
-    return _Subject(shown, job, series, coverage.records_of(job))
-
-
-def _identity(series: list[Series], judged: Judged, records: list[JobRecord]) -> dict[str, Any]:
-    owners = [record.owner for record in records] + [one.owner for one in series]
+def _identity(job: PartialSummary) -> dict[str, Any]:
+    records = job.records
+    owners = [record.owner for record in records] + job.owners
     uid = next(filter(None, owners), next(iter(owners), None))
     last = max(records, key=lambda record: record.end_ns, default=None)
     return {
         "cluster": next((record.cluster for record in records if record.cluster), None),
         "user": user_name(uid),
         "uid": uid,
-        "hosts": in_order(filter(None, judged.nodes)),
+        "hosts": in_order(filter(None, job.hosts)),
         **outcome(records),
         "start": format_utc(min(record.start_ns for record in records)) if last else None,
         "end": format_utc(last.end_ns) if last else None,
@@ -118,9 +75,12 @@ def _identity(series: list[Series], judged: Judged, records: list[JobRecord]) ->
     }
 
 
-def _totals(judged: Judged) -> dict[str, Any]:
+def _totals(job: PartialSummary) -> dict[str, Any]:
     """Return the kernel's totals. Memory is that of the host that came nearest to its limit."""
-    usages = [host.usage for host in judged.hosts if host.usage]
+    by_host: dict[str, list[JobRecord]] = defaultdict(list)
+    for record in job.judged_records:
+        by_host[record.host].append(record)
+    usages = list(filter(None, (usage_of(by_host[host]) for host in sorted(by_host))))
 
     def total(name: str) -> int | None:
         counts = [usage.totals[name] for usage in usages if name in usage.totals]
@@ -141,31 +101,17 @@ def _totals(judged: Judged) -> dict[str, Any]:
     }
 
 
-def _ipc(profile: Dataset, series: list[Series], records: list[JobRecord]) -> float | None:
+def _ipc(job: PartialSummary) -> float | None:
     """Return the instructions per cycle: of all hosts' counts, or else of enough samples."""
-    busy = [record for record in records if record.cycles or record.files != []]
+    busy = [record for record in job.judged_records if record.cycles or record.files != []]
     if busy and all(record.cycles and record.instructions for record in busy):
         return sum(one.instructions or 0 for one in busy) / sum(one.cycles or 0 for one in busy)
-    samples: Counter[str] = Counter()
-    events: Counter[str] = Counter()
-    for one in series:
-        samples[one.key.event] += one.histogram.samples
-        events[one.key.event] += one.histogram.events
-    enough = tuple(event for event in events if samples[event] >= MIN_SAMPLES and events[event])
-    for numerator, metric, denominator in ratios_among(enough):
-        if metric == "ipc" and not obstacle_to(profile.with_series(series), numerator, denominator):
-            return events[numerator] / events[denominator]
-    return None
+    return job.ipc_events and job.ipc_events[0] / job.ipc_events[1]
 
 
-def _top_functions(judged: Judged, verdict: Verdict) -> list[dict[str, Any]]:
+def _top_functions(job: PartialSummary, verdict: Verdict) -> list[dict[str, Any]]:
     """Return the application's own functions. With stacks, each has the libraries that it calls."""
-    sums = sum_by_label(
-        (code.caller, seconds)
-        for host in judged.hosts
-        for code, seconds in host.by_code.items()
-        if code.category not in host.waiting_categories
-    )
+    sums = added(host.functions for host in job.hosts.values())
     whole = verdict.allocation or verdict.used
     return [
         {
@@ -179,24 +125,21 @@ def _top_functions(judged: Judged, verdict: Verdict) -> list[dict[str, Any]]:
     ]
 
 
-def _lacks_caller(host: Host, code: Code) -> bool:
-    return code.caller is None and code.category not in host.waiting_categories
-
-
-def _notes(profile: Dataset, judged: Judged, verdict: Verdict) -> Iterator[str]:
+def _notes(job: PartialSummary, verdict: Verdict) -> Iterator[str]:
     """Yield what the summary cannot know, and why."""
+    nodes = [host.verdict for host in job.hosts.values()]
     if verdict.allocation is None:
         unknown = "so its allocation, idle time, memory and I/O calls are not known."
-        if profile.coverage.partial_records:
+        if job.is_partly_selected:
             yield f"Only a part of the job is selected, {unknown}"
-        elif judged.records:
+        elif job.judged_records:
             yield f"The samples are not those of the recorded command, {unknown}"
         else:
             yield (
                 "There is no job record of these samples, as with imports and with stores of "
                 f"format 1, {unknown}"
             )
-    samples = max((host.samples for host in judged.hosts), default=0)
+    samples = max((host.samples for host in job.hosts.values()), default=0)
     if samples < MIN_SAMPLES:
         yield (
             f"There are too few samples to judge its code: {samples:,}, where {MIN_SAMPLES} are "
@@ -208,11 +151,16 @@ def _notes(profile: Dataset, judged: Judged, verdict: Verdict) -> Iterator[str]:
             "in known code. They were filtered, lost or expired, sampling was paused, or "
             "other events had every hardware counter."
         )
-    counters = profile.coverage.counters
-    if counters["multiplexed"] or counters["multiplexed_flushes"]:
+    if (
+        verdict.allocation
+        and samples >= MIN_SAMPLES
+        and (verdict.elapsed or 0) < MIN_ELAPSED_SECONDS
+    ):
+        yield f"It ran for under {MIN_ELAPSED_SECONDS} s, so its cores and threads are not judged."
+    if job.is_multiplexed:
         yield "Events were multiplexed on its node, so its costs may be scaled estimates."
-    ownerless = sum(host.seconds_of(partial(_lacks_caller, host)) for host in judged.hosts)
-    if ownerless > verdict.used / 10 and has_stacks(profile.series):
+    ownerless = sum(host.without_caller for host in job.hosts.values())
+    if ownerless > verdict.used / 10:
         yield (
             f"{percent(ownerless, verdict.used)} of its CPU time counts for none of its functions: "
             "the stacks are truncated, or are those of a library's own threads."
@@ -220,18 +168,18 @@ def _notes(profile: Dataset, judged: Judged, verdict: Verdict) -> Iterator[str]:
     in_mpi = verdict.seconds["mpi"] > THRESHOLDS["communication"] * verdict.used
     causes = {"oversubscribed", "communication", "rank-imbalance", "waiting"}
     if in_mpi and verdict.is_well_sampled and causes.isdisjoint(f.kind for f in verdict.findings):
-        if any(node.ranks for node in judged.nodes.values()):
+        if any(node.ranks for node in nodes):
             yield "Its time in MPI has no one cause that the samples show: see --by rank,category."
         else:
             yield (
                 "Its time in MPI may be communication, or waiting for a slower rank. "
                 "Sampling with --separate rank tells them apart."
             )
-    if any(record.missed_end for record in judged.records):
+    if any(record.missed_end for record in job.judged_records):
         yield "What was read does not reach the job's end, so its last part is missing."
-    yield from (of_hosts := next((node.notes for node in judged.nodes.values() if node.notes), []))
-    whole, spare = verdict.allocation or 0, sum(node.spare for node in judged.nodes.values())
+    yield from (of_hosts := next((node.notes for node in nodes if node.notes), []))
+    whole, spare = verdict.allocation or 0, sum(node.spare for node in nodes)
     idle = whole - verdict.used - spare - sum(finding.seconds for finding in verdict.findings)
     if idle > max(whole / 4, 2 * (verdict.cpus or 0)) and not of_hosts:
-        more = "host,time" if judged.hosts[1:] else "time"
+        more = "host,time" if nodes[1:] else "time"
         yield f"Another {percent(idle, whole)} was idle, for no one cause: see --by {more}."

@@ -78,3 +78,8 @@ class Usage:
     def _resting_share(self) -> float:
         """The share of the time in which the busiest thread slept."""
         return 1 - self.totals["busiest_thread_ns"] / self._observed_ns if self.levels else 0
+
+
+def usage_of(records: list[JobRecord]) -> Usage | None:
+    """Return the sum of a host's records, unless one does not say which CPUs the job had."""
+    return Usage(records) if records and all(record.cpus for record in records) else None

@@ -53,7 +53,7 @@ from opcore.units import SECOND_NS
 from opctl import slurm
 from opctl.arguments.control import add_control, client_for
 from opctl.client import Client
-from opctl.job_summary import import_ahead, node_verdict, verdict_relay, write_summary
+from opctl.job_summary import import_ahead, judge_node, verdict_relay, write_summary
 from opctl.output import confirm, warn
 
 _RECENT_NS = 30 * 86400 * SECOND_NS
@@ -137,7 +137,7 @@ def run(arguments: argparse.Namespace) -> None:
         try:
             if job_name:
                 link_name(folder, job_name)
-            send_verdict(node_verdict(f"{folder}/{name}", job) or "")
+            judge_node(folder, name, job_name or job, send_verdict)
             write_summary(folder, job, cluster)
         except (OpctlError, ImportError, OSError) as error:
             warn(f"the job's summary is not written: {error}")

@@ -7,10 +7,12 @@ opctl summary                 the last `opctl record` in this folder
 import argparse
 
 from opanalysis.render.summary import render
+from opanalysis.summary import cache
 from opanalysis.summary.costs import DIMENSIONS
-from opanalysis.summary.report import summarise
+from opanalysis.summary.partial import partial_summary
+from opanalysis.summary.report import complete
 from opctl.arguments.control import add_json
-from opctl.arguments.reading import add_reading, profile_from
+from opctl.arguments.reading import add_reading, profile_from, selection_from
 from opctl.output import print_json, warn
 
 # The commands in the advice repeat these, so that they find the same samples.
@@ -32,10 +34,19 @@ def run(arguments: argparse.Namespace) -> None:
     # These choose among the jobs that have had one number.
     for name in ("since", "until") if arguments.job else ():
         place += (f"--{name}", value) if (value := getattr(arguments, name)) else ()
-    summary = summarise(profile_from(arguments, DIMENSIONS), place)
+    job = cache.of_job(selection_from(arguments)) if _asks_for_whole_job(arguments) else None
+    summary = complete(job or partial_summary(profile_from(arguments, DIMENSIONS)), place)
     if arguments.json:
         print_json(summary)
     else:
         print(*render(summary), sep="\n")
     for warning in summary["warnings"]:
         warn(warning)
+
+
+def _asks_for_whole_job(arguments: argparse.Namespace) -> bool:
+    """Whether one job is named, and no option could make its summary differ from the epilog's."""
+    given = {name for name, value in vars(arguments).items() if value}
+    if not (arguments.job and given <= {"job", "user", "cluster", "json"}):
+        return False
+    return len(selection_from(arguments).values["job"]) == 1

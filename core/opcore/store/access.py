@@ -3,6 +3,7 @@
 import os
 
 from opcore.errors import StoreError
+from opcore.locations import RECORD_DIR
 from opcore.store.folder import Folder, store_errors
 from opcore.store.layout import SAMPLES
 
@@ -22,7 +23,8 @@ def open_for_reading(session_dir: str) -> Folder:
         except FileNotFoundError:
             raise StoreError(
                 f"there is no session directory {session_dir}",
-                hint="run `opctl start` or `opctl record` first, or give their --session-dir",
+                hint="run `opctl start` or `opctl record` first, or give their --session-dir, "
+                f"which for `record` is {RECORD_DIR}",
             ) from None
 
 

@@ -57,7 +57,7 @@ def _aligned_wait(longest_seconds: float, now_seconds: float) -> float:
 
     There is one in the first quarter of each slot, and slots have one of a few lengths.
     """
-    slot_seconds = 0.8 * _MAX_SECONDS / 2 ** math.ceil(math.log2(_MAX_SECONDS / longest_seconds))
+    slot_seconds = 0.8 * _MAX_SECONDS / 2.0 ** math.ceil(math.log2(_MAX_SECONDS / longest_seconds))
     number = math.floor(now_seconds / slot_seconds)
     waits = (
         (n + alignment.phase_of(n) / 4) * slot_seconds - now_seconds for n in (number, number + 1)
