@@ -66,6 +66,8 @@ cdef enum:
     # The idle back-off. A pass starts with cold caches, which on a steady load is most of its cost.
     IDLE_INTERVAL_MS = 250
     IDLE_AFTER = 2 * SECOND
+    # With no process records at all for that long. The next one ends the wait.
+    RESTING_INTERVAL_MS = 1000
     # Counters are attached within 50 ms of an exec.
     COUNTING_INTERVAL_MS = 20
     MAX_HOLD_MS = 30
@@ -105,6 +107,9 @@ cdef class Drain:
     cdef uint64_t expired_at
     cdef uint64_t woken_at
     cdef uint64_t hurried_at
+    cdef uint64_t records_seen
+    cdef uint64_t records_seen_at
+    cdef bint is_resting
     cdef readonly uint64_t passes
     cdef readonly uint64_t counted_until
     cdef int wakeups
@@ -254,6 +259,9 @@ cdef class Drain:
 
     cdef void announce_urgent(self, int wakeups) noexcept nogil:
         """Add what must be read before a process ends, and so cannot wait for the next pass."""
+        if self.is_resting and self.records_seen != self.sideband.applied:
+            self.is_resting = False
+            eventfd_write(self.wake_signal, 1)
         if self.sideband.mmaps.count:
             wakeups |= MMAPS
         if self.processes.has_urgent_wants:
@@ -279,12 +287,16 @@ cdef class Drain:
 
     cdef int interval_ms(self, uint64_t now) noexcept nogil:
         cdef uint64_t interval = PASS_INTERVAL_MS
+        self.is_resting = False
+        if self.records_seen != self.sideband.applied:
+            self.records_seen, self.records_seen_at = self.sideband.applied, now
         if self.has_backlog():  # It is behind a deferred sample.
             return HURRIED_INTERVAL_MS
         if self.processes.starts.is_on:
             interval = COUNTING_INTERVAL_MS
         elif now > max(self.sideband.mapped_at, self.woken_at) + IDLE_AFTER:
-            interval = IDLE_INTERVAL_MS
+            self.is_resting = now > self.records_seen_at + IDLE_AFTER
+            interval = RESTING_INTERVAL_MS if self.is_resting else IDLE_INTERVAL_MS
         # Up to a multiple on the wall clock, so that all nodes pause a parallel job together.
         interval -= (now + self.samples.utc_offset) // MILLISECOND % interval
         return min(interval, HURRIED_INTERVAL_MS + (now - min(self.hurried_at, now)) // MILLISECOND)

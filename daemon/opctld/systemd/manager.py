@@ -5,6 +5,7 @@ import faulthandler
 import os
 import socket
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from opctld import alignment
 
 _FIRST_PASSED_DESCRIPTOR = 3
 _STATUS_SECONDS = 5.0
+_STUCK_SECONDS = 2.0  # Twice the longest wait between the drain's passes.
 
 
 def is_started_by_systemd() -> bool:
@@ -70,12 +72,12 @@ class Manager:
         """
         watchdog_seconds = _watchdog_seconds()
         interval = min(_STATUS_SECONDS, (watchdog_seconds or float("inf")) / 4)
-        alignment.sleep_to_next(interval)  # The first wait may be too short for a pass.
-        seen, shown = passes(), ""
+        seen, seen_at, shown = passes(), time.monotonic(), ""
         while True:
             alignment.sleep_to_next(interval)
-            before, seen = seen, passes()
-            if seen == before:
+            if (latest := passes()) != seen:
+                seen, seen_at = latest, time.monotonic()
+            if time.monotonic() > seen_at + _STUCK_SECONDS:
                 line = "Stuck: the rings are not being read"
             else:
                 if watchdog_seconds:
