@@ -1,1 +1,1 @@
-"""Speed, size and memory, each beside its peer in the same run. See docs/performance.md."""
+"""Speed, size and memory, each beside its peer in one run. See docs/dev/performance.md."""

@@ -77,6 +77,15 @@ def lammps(folder: Path, seconds: float) -> Application:
     return _in(folder, "lmp", "-in", "in", "-screen", "none", OMP_NUM_THREADS="1")
 
 
+def lammps_on_two_ranks(folder: Path) -> Application:
+    """Return that peptide with MPI. Every five steps, it prints the step and the steps a second."""
+    lammps(folder, 10**6)
+    lines = "thermo_style custom step spcpu", "thermo_modify flush yes", "thermo 5", "timer"
+    (folder / "in").write_text((folder / "in").read_text().replace("timer", "\n".join(lines)))
+    launcher = "mpirun.openmpi", "--allow-run-as-root", "--use-hwthread-cpus", "-n", 2
+    return _in(folder, *launcher, "lmp", "-in", "in", "-log", "none", OMP_NUM_THREADS="1")
+
+
 def gromacs(folder: Path, seconds: float) -> Application:
     """Return a box of water, on two OpenMP threads."""
     (folder / "topol.top").write_text(_WATER)

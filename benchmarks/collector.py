@@ -34,7 +34,7 @@ WINDOWS_A_ROUND = 2
 def measure(bench: Bench) -> Iterator[Figure]:
     windows = WINDOWS_A_ROUND * bench.rounds
     ours, samples = _opctl_ns(bench, windows)
-    for mode, target in (("-z", 0.5), ("-B", None)):
+    for mode, target in (("-z", 0.3), ("-B", None)):
         theirs, peer_samples = _perf_ns(bench, windows, mode)
         yield Figure(
             f"daemon CPU per sample, as a share of perf record {mode}'s",

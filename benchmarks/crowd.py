@@ -17,7 +17,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     yield Figure(
         f"percent of a core for a replay of {CPUS} CPUs at 1 kHz, with {PROCESSES:,} processes",
         [100 * run["cpu_seconds"] / SECONDS for run in runs],
-        5,
+        4,
         f"{each_ns:.0f} ns a sample, flushes included; peak RSS {runs[-1]['peak_rss'] / 1e6:.0f} MB"
         f", with the replay's own",
     )

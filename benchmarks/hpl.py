@@ -46,8 +46,11 @@ class Paced(Protocol):
 
 
 class Solver:
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+    """A program that prints the speed of each unit of its work, where `result` finds it."""
+
+    def __init__(self, process: subprocess.Popen[bytes], result: re.Pattern[bytes]) -> None:
         assert process.stdout
+        self._result = result
         self.pid = process.pid
         self._output = process.stdout.fileno()
         self._rest = b""
@@ -66,9 +69,9 @@ class Solver:
 
     def _read(self) -> list[float]:
         if not (piece := os.read(self._output, 1 << 16)):
-            raise RuntimeError("hpcc has ended early")
+            raise RuntimeError("the solver has ended early")
         lines, _, self._rest = (self._rest + piece).rpartition(b"\n")
-        return [float(gigaflops) for gigaflops in _RESULT.findall(lines)]
+        return [float(speed) for speed in self._result.findall(lines)]
 
 
 def write_input(folder: Path) -> None:
@@ -91,7 +94,7 @@ def solving(folder: Path, group: Cgroup | None = None) -> Iterator[Solver]:
     command = group.around(command) if group else command
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
         try:
-            solver = Solver(process)
+            solver = Solver(process, _RESULT)
             solver.pace()  # The other tests of hpcc come first.
             yield solver
         finally:

@@ -40,7 +40,7 @@ def _many_samples(bench: Bench) -> Figure:
     return Figure(
         "CPU of a report by symbol on a million samples, as a share of perf report's",
         [a / b for a, b in pairs],
-        0.2,
+        0.15,
         f"{mine * 1e3:.0f} ms against {peer * 1e3:.0f} ms",
     )
 

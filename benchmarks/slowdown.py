@@ -1,4 +1,4 @@
-"""How much slower HPL runs while it is profiled, beside a reader that only discards the ring.
+"""How much slower HPL and LAMMPS run when profiled, beside a reader that only discards the ring.
 
 Each reader shares HPL's CPU, as it does on a machine whose CPUs are all busy. At the default rate
 the effect is below the noise. So it is measured at 10 kHz and scaled by the rate, since the cost
@@ -7,11 +7,12 @@ is that of each interrupt.
 
 import contextlib
 import functools
+import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import hpl
+from benchmarks import applications, hpl
 from benchmarks.harness import (
     SHIPPED,
     WORKLOAD_CPU,
@@ -60,6 +61,39 @@ int main(void) {{
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
+    yield from _of_hpl(bench)
+    yield _of_lammps(bench)
+
+
+def _of_lammps(bench: Bench) -> Figure:
+    """Both CPUs are sampled and busy, so each rank waits for the other's pauses too."""
+    command, folder = applications.lammps_on_two_ranks(bench.new_folder())
+    with (
+        own_cgroup() as group,
+        bench.daemon(cgroup=str(group.path), **SHIPPED | {"frequency": RATE_HZ}) as client,
+        subprocess.Popen(group.around(command), cwd=folder, stdout=subprocess.PIPE) as launcher,
+    ):
+        try:
+            solver = hpl.Solver(launcher, re.compile(rb"(?m)^ +[1-9]\d* +([\d.]+) *$"))
+            wait_for_tables(client, solver.pace)
+            client.stop()
+            conditions = {"stacks": functools.partial(hpl.started, client)}
+            rounds = [
+                hpl.log_ratios(solver, conditions, CYCLES_A_ROUND)["stacks"]
+                for _ in range(bench.rounds)
+            ]
+        finally:
+            launcher.terminate()
+    pooled = hpl.slowdown([ratio for ratios in rounds for ratio in ratios])
+    return Figure(
+        "percent by which LAMMPS on two ranks slows with the shipped config",
+        [hpl.slowdown(ratios).mean * SHIPPED["frequency"] / RATE_HZ for ratios in rounds],
+        0.15,
+        f"scaled to {SHIPPED['frequency']} Hz from {pooled} at {RATE_HZ} Hz",
+    )
+
+
+def _of_hpl(bench: Bench) -> Iterator[Figure]:
     folder = bench.new_folder()
     counting = {"event": "default", "count": "task-clock,page-faults"}
     shipped = SHIPPED | {"frequency": RATE_HZ, "cpu": WORKLOAD_CPU}

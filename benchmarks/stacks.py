@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -39,8 +39,10 @@ from opcore.model.stacks import Stacks
 from opcore.settings import Settings
 from opcore.store import owned
 from opcore.store.entries import On
+from opcore.store.job_record import JobRecord
 from opcore.units import SECOND_NS
 from opctld.flush.writer import SessionWriter
+from opctld.jobs.meter import Measurement
 from opctld.maintenance.scheduler import Maintenance
 from opctld.maintenance.tiers import DAY_NS, HOUR_NS, MINUTE_NS
 from opctld.resolve.images import Images
@@ -157,12 +159,13 @@ def _bytes_of(pid: int) -> int:
     return total
 
 
+def record_minute(bench: Bench, application: Callable[[Path, float], Application]) -> Path:
+    return _record(bench, application(bench.new_folder(), 60), 9999)
+
+
 def _month(bench: Bench) -> Iterator[Figure]:
     """Store an hour of a job, and scale its size before and after its minutes are merged."""
-    recordings = [
-        _record(bench, application(bench.new_folder(), 60), 9999)
-        for application in (applications.lammps, applications.gromacs)
-    ]
+    recordings = [record_minute(bench, one) for one in (applications.lammps, applications.gromacs)]
     for ranks in (CPUS, 1):
         hours = [_hour(bench.new_folder(), recording, ranks) for recording in recordings]
         months = [24 * (minutes + (DAYS - 1) * merged) / 1e9 for minutes, merged, _ in hours]
@@ -177,6 +180,19 @@ def _month(bench: Bench) -> Iterator[Figure]:
 
 def _hour(store: Path, recording: Path, ranks: int) -> tuple[int, int, float]:
     """Return an hour's bytes on the next hour and on the next day, and its summary's seconds."""
+    start_ns, sizes, seconds = write_hour(store, recording, ranks), [], []
+    with owned.own(str(store)) as root:
+        maintenance = Maintenance(root, SessionWriter(root), Images(root), list)
+        for age_ns in (2 * HOUR_NS, 2 * DAY_NS):
+            for _ in maintenance.run(Settings(), start_ns + age_ns):
+                pass
+            sizes.append(size_of(store / "samples"))
+            seconds.append(wall_seconds_of(OPCTL, "summary", "--session-dir", store, "--job", 1))
+    return sizes[0], sizes[1], seconds[0]
+
+
+def write_hour(store: Path, recording: Path, ranks: int) -> int:
+    """Store an hour of job 1, with samples drawn from a recording. Return when it began."""
     recorded: Counter[Any] = Counter()
     for series in opctl.load(recording).series:
         for stack, (samples, _) in (series.histogram.stacks or Stacks()).counts().items():
@@ -216,11 +232,9 @@ def _hour(store: Path, recording: Path, ranks: int) -> tuple[int, int, float]:
                     slice_ns = start_ns + minute * MINUTE_NS
                     counts[SeriesKey(os.getuid(), image, slice_ns, MINUTE_NS, key)] = histogram
             writer.commit(counts, {"stored": sum(one.samples for one in counts.values())})
-        maintenance, sizes, seconds = Maintenance(root, writer, Images(root), list), [], []
-        shutil.copytree(recording / "images", store / "images", dirs_exist_ok=True)
-        for age_ns in (2 * HOUR_NS, 2 * DAY_NS):
-            for _ in maintenance.run(Settings(), start_ns + age_ns):
-                pass
-            sizes.append(size_of(store / "samples"))
-            seconds.append(wall_seconds_of(OPCTL, "summary", "--session-dir", store, "--job", 1))
-    return sizes[0], sizes[1], seconds[0]
+        minute, times = 60, {"start_ns": start_ns, "end_ns": start_ns + HOUR_NS}
+        record = JobRecord(job="1", host="node", owner=os.getuid(), cpus=list(range(CPUS)), **times)
+        writer.job_records.note([Measurement(record.replace(is_running=False), Counter())])
+        writer.commit({}, {})
+    shutil.copytree(recording / "images", store / "images", dirs_exist_ok=True)
+    return start_ns

@@ -1,4 +1,4 @@
-"""opctl from Python. The names in `__all__` are the public API; docs/python.md describes them."""
+"""opctl from Python. The public API is `__all__`, which docs/reference/python.md describes."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ _MAX_NESTING = 16
 _OWN_NAME = b"@"
 _MAX_OTHER_NAMES_BYTES = 16 * 1024**2
 
-# What helps to find and match a file's debug file. docs/format.md lists them.
+# What helps to find and match a file's debug file. docs/reference/format.md lists them.
 Facts = dict[str, str | int | bytes]
 # Returns a symbol's aliases, and the functions that may be folded into it.
 OtherNames = Callable[[], tuple[list[bytes], list[bytes]]]

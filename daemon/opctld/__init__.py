@@ -6,7 +6,8 @@ control thread runs it in control/, and server/server.py sends back the result o
 
 The threads, and what each must not do:
 
-drain     Empties the rings. It never takes the GIL or touches a file system.
+drain     Empties the rings, from ten times a second while programs start to once a second while
+          none does. It never takes the GIL or touches a file system.
 watchers  One applies process records as they come, and two capture new programs. They never take
           the GIL, and never all capture at once.
 main      Serves the socket, and answers `status` and `counters`. It never blocks.

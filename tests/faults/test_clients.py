@@ -225,7 +225,7 @@ def test_largest_request_is_read_and_one_byte_more_is_not(served):
 
 
 def test_manual_states_the_limits_that_are_in_force():
-    manual = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/protocol.md").read_text()
 
     for words in (
         f"| A request | {protocol.MAX_REQUEST_BYTES // 2**10} KiB",

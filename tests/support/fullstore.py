@@ -1,4 +1,4 @@
-"""Made-up stores with all that docs/format.md lists.
+"""Made-up stores with all that docs/reference/format.md lists.
 
 tests/fixtures/format-1-full came from `write_full`, and tests/fixtures/format-2 from
 `write_format_2`. Each is what a release wrote, so neither is ever written again.

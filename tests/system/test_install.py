@@ -39,7 +39,7 @@ def install_and_profile(requirement, folder):
 
 
 def test_demo():
-    assert "relax" in run(PROJECT / "examples/demo", OPCTL)
+    assert "potential" in run(PROJECT / "examples/demo", OPCTL)
 
 
 def test_install_from_a_git_url(sources, tmp_path):
@@ -47,7 +47,7 @@ def test_install_from_a_git_url(sources, tmp_path):
     for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Sources"]):
         run("git", *command, cwd=sources)
 
-    assert "relax" in install_and_profile(f"git+file://{sources}", tmp_path)
+    assert "potential" in install_and_profile(f"git+file://{sources}", tmp_path)
 
 
 def test_install_a_wheel_built_from_the_sdist(sources, tmp_path):
@@ -56,4 +56,4 @@ def test_install_a_wheel_built_from_the_sdist(sources, tmp_path):
     run(CACHED, *build, "--outdir", tmp_path / "dist", sources, cwd=tmp_path)
     (wheel,) = (tmp_path / "dist").glob("opctl-*-cp311-abi3-*.whl")
 
-    assert "relax" in install_and_profile(wheel, tmp_path)
+    assert "potential" in install_and_profile(wheel, tmp_path)

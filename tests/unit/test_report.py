@@ -284,7 +284,7 @@ def test_awkward_names_survive_json_and_csv_and_stay_text(tmp_path):
 
 
 def from_csv(cell):
-    """As docs/reports.md says."""
+    """As docs/reference/reports.md says."""
     raw = cell.removeprefix("'").encode()
     return os.fsdecode(re.sub(rb"\\x(..)", lambda match: bytes([int(match[1], 16)]), raw))
 

@@ -2,7 +2,8 @@
 
 It runs as that user. An archive is removed only if it is in the index, and still has the content
 that the index records. The index is a folder of empty folders whose names are the entries. So many
-nodes can add to it with no lock, and each learns the total from one listing.
+nodes can add to it with no lock, and each learns the total from one listing. A name is
+NS,SIZE,DIGEST,JOB,NAME, with 32 hex digits of the archive's SHA-256, and no suffix on its name.
 
 A job goes with the archives of all its nodes or not at all, until a tenth of the bound is free. The
 job that is being handed over always stays.

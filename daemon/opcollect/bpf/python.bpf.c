@@ -1,7 +1,7 @@
 /* Reads the interrupted thread's Python frames, and writes them just before its sample.
  *
  * `begin` and `finish` are loaded for each reader, which is a set of events with its own list of
- * processes. All readers share `thread` and `frames`. docs/daemon.md has the design.
+ * processes. All readers share `thread` and `frames`. __init__.py has the design.
  * After a change, `make bpf` builds python.bpf.o again.
  */
 

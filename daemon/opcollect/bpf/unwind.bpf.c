@@ -1,7 +1,7 @@
 /* Walks the user's stack in the sampling interrupt, as far as it has rules.
  *
  * It writes a sample of its own, and returns 0 so that the kernel does not copy the stack. Where it
- * returns 1, the kernel writes its usual sample to the same ring. docs/daemon.md has the design.
+ * returns 1, the kernel writes its usual sample to the same ring. __init__.py has the design.
  * After a change, `make bpf` builds unwind.bpf.o again.
  */
 

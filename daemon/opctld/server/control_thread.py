@@ -1,4 +1,8 @@
-"""The control thread: runs requests one at a time, and flushes and maintains between them."""
+"""The control thread: runs requests one at a time, and flushes and maintains between them.
+
+While the store hangs, so does this thread, and with it changes of rate and CPU hotplug. A command
+whose client gives up before it begins is called off, unless it is `dump` or `resume`.
+"""
 
 import contextlib
 import queue

@@ -1,6 +1,7 @@
 """Lends an ordinary user's recording the BPF programs that read Python's frames.
 
-The programs read only the memory of that user's own processes.
+The programs read only the memory of that user's own processes. A loan lasts while anyone holds its
+descriptors, and the loans are shared among users by a quota.
 """
 
 import os

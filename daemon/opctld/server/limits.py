@@ -1,4 +1,4 @@
-"""The limits on clients' connections and requests. docs/protocol.md states them."""
+"""The limits on clients' connections and requests. docs/reference/protocol.md states them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
