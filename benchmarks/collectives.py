@@ -103,7 +103,9 @@ def _phases(period_us: float, is_aligned: bool, rng: random.Random) -> list[floa
         rng.gauss(0, CLOCK_ERROR_US) if is_aligned else rng.uniform(0, period_us)
         for _ in range(NODES)
     ]
-    phases = sorted((one + RESTART_US * n / CORES) % period_us for one in starts for n in range(CORES))
+    phases = sorted(
+        (one + RESTART_US * n / CORES) % period_us for one in starts for n in range(CORES)
+    )
     return [*phases, *(phase + period_us for phase in phases)]
 
 

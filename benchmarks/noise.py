@@ -31,7 +31,7 @@ from benchmarks.harness import (
 )
 from opcore.settings import Settings
 
-WARM_UP_SECONDS, TRACE_SECONDS = 90, 120
+WARM_UP_SECONDS, TRACE_SECONDS = 240, 120
 # Longer interrupts are cut to this quantile, since in a virtual machine they are its host's doing.
 KEPT_QUANTILE = 0.99
 _TICK_RATES = 100, 250, 300, 1000

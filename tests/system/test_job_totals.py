@@ -212,3 +212,25 @@ def test_record_ends_with_the_summarys_first_lines_on_a_terminal(cli, spin):
         wait_until(lambda: has_ended(psutil.Process(process.pid)))
 
     assert told.decode().splitlines()[-4:-1] == cli("summary").splitlines()[:3]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU leaves none for housekeeping")
+def test_daemon_keeps_off_the_cpus_of_jobs_while_others_are_free(cli, scheduler):
+    daemon, every = cli.start(*scheduler.options), os.sched_getaffinity(0)
+
+    def runs_on(cpus):
+        with contextlib.suppress(ProcessLookupError):
+            return all(os.sched_getaffinity(thread.id) == cpus for thread in daemon.threads())
+
+    def job(number, cpus):
+        command = inside(scheduler.cgroup(f"job_{number}"), "sh", "-c", "echo ready; read _")
+        return waiting("taskset", "-c", ",".join(map(str, cpus)), *command)
+
+    with job(1, [CPU]):
+        wait_until(lambda: runs_on(every - {CPU}))
+        with job(2, every - {CPU}):
+            wait_until(lambda: runs_on(every))
+        scheduler.remove("job_2")
+        wait_until(lambda: runs_on(every - {CPU}))
+    scheduler.remove("job_1")
+    wait_until(lambda: runs_on(every))

@@ -1,4 +1,4 @@
-"""Leaves the CPUs that a site has isolated with nohz_full as quiet as sampling allows.
+"""Leaves the CPUs of jobs, and those isolated with nohz_full, as quiet as sampling allows.
 
 While any event is open in frequency mode, on whichever CPU or task, the kernel runs the tick on
 all of them (account_freq_event_nohz). The clocks are never in that mode.
@@ -6,6 +6,7 @@ all of them (account_freq_event_nohz). The clocks are never in that mode.
 
 import contextlib
 import os
+from collections.abc import Set
 from dataclasses import replace
 
 from opcollect.events.event import Event, parse_event
@@ -35,8 +36,29 @@ def leave_isolated_cpus() -> None:
     nohz_full alone does not keep the scheduler from placing them there, and a second task on such
     a CPU brings its tick back.
     """
-    isolated = nohz_full_cpus()
-    for thread in map(int, os.listdir("/proc/self/task")) if isolated else ():
+    if (isolated := nohz_full_cpus()) and (others := os.sched_getaffinity(0).difference(isolated)):
+        _move_threads(others)
+
+
+class Housekeeping:
+    """Keeps this process on the CPUs that no job has, for as long as there are any.
+
+    The scheduler alone would wake a thread beside a rank, rather than on a distant idle CPU. It
+    stays within the CPUs that it was given, also by a later `taskset`.
+    """
+
+    def __init__(self) -> None:
+        self._allowed = self._chosen = os.sched_getaffinity(os.getpid())
+
+    def avoid(self, taken: Set[int]) -> None:
+        if (present := os.sched_getaffinity(os.getpid())) != self._chosen:
+            self._allowed = present
+        if (wanted := self._allowed - taken or self._allowed) != present:
+            _move_threads(wanted)
+        self._chosen = os.sched_getaffinity(os.getpid())
+
+
+def _move_threads(cpus: Set[int]) -> None:
+    for thread in map(int, os.listdir("/proc/self/task")):
         with contextlib.suppress(OSError):
-            if others := os.sched_getaffinity(thread).difference(isolated):
-                os.sched_setaffinity(thread, others)
+            os.sched_setaffinity(thread, cpus)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from opcollect.perf.isolation import Housekeeping
 from opcore.config import read_config
 from opcore.errors import OpctlError
 from opcore.locations import STATE_FILE
@@ -73,7 +74,7 @@ class Profiler:
             collector.sampler.event_names,
             self.maintenance.rations.admit,
         )
-        self.jobs = recording.monitor if recording else JobMonitor()
+        self.jobs = recording.monitor if recording else JobMonitor(Housekeeping().avoid)
         self.storage = Storage(
             root,
             writer,

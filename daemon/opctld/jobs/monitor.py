@@ -6,6 +6,7 @@ import os
 import select
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
@@ -38,7 +39,9 @@ class JobMonitor:
     job is also read at once when one of its oldest processes exits, or a step comes or goes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_cpus: Callable[[set[int]], None] = lambda _: None) -> None:
+        """`on_cpus` is told which CPUs the jobs have, whenever that may have changed."""
+        self._on_cpus = on_cpus
         self._lock = threading.Lock()
         self._poller = select.epoll()
         self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
@@ -74,6 +77,7 @@ class JobMonitor:
         with self._lock:
             for job in list(self._jobs.values()):
                 self._close(job)
+            self._announce_cpus()
             if self._watcher:
                 self._watcher.close()
             self._watcher = None
@@ -171,6 +175,11 @@ class JobMonitor:
             with self._lock:
                 if self._jobs.get(job.name) is job:
                     self._follow(job, folders, had_started=had_started)
+                    self._announce_cpus()
+
+    def _announce_cpus(self) -> None:
+        measured = filter(None, (job.meter.measurement for job in self._jobs.values()))
+        self._on_cpus(set[int]().union(*(one.record.cpus or () for one in measured)))
 
     def _follow(self, job: _Job, read: set[str], *, had_started: bool) -> None:
         """Prepare for the job's next change, after a reading of these folders."""

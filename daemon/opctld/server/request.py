@@ -57,7 +57,9 @@ def reply_to(request: Request) -> Reply:
 
 def malformed(problem: str) -> ProtocolError:
     """Return the error for a message with a wrong command or argument."""
-    return ProtocolError(problem, "see docs/reference/protocol.md; after an upgrade, restart the daemon")
+    return ProtocolError(
+        problem, "see docs/reference/protocol.md; after an upgrade, restart the daemon"
+    )
 
 
 def refuse_other_arguments(message: Message, known: Collection[str]) -> None:
