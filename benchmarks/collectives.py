@@ -1,7 +1,7 @@
 """Simulates a job that waits at each collective for its most delayed core.
 
 Every core has the same work between two collectives. The kernel's tick and the sampling timer
-interrupt all cores, and the daemon takes time from one core of each node. Times are in microseconds.
+interrupt all cores, and the daemon takes time from one core of each node. Times are in µs.
 """
 
 import bisect

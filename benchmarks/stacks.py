@@ -232,9 +232,10 @@ def write_hour(store: Path, recording: Path, ranks: int) -> int:
                     slice_ns = start_ns + minute * MINUTE_NS
                     counts[SeriesKey(os.getuid(), image, slice_ns, MINUTE_NS, key)] = histogram
             writer.commit(counts, {"stored": sum(one.samples for one in counts.values())})
-        minute, times = 60, {"start_ns": start_ns, "end_ns": start_ns + HOUR_NS}
-        record = JobRecord(job="1", host="node", owner=os.getuid(), cpus=list(range(CPUS)), **times)
-        writer.job_records.note([Measurement(record.replace(is_running=False), Counter())])
+        minute = 60
+        record = JobRecord(job="1", host="node", start_ns=start_ns, end_ns=start_ns + HOUR_NS)
+        record = record.replace(owner=os.getuid(), cpus=list(range(CPUS)), is_running=False)
+        writer.job_records.note([Measurement(record, Counter())])
         writer.commit({}, {})
     shutil.copytree(recording / "images", store / "images", dirs_exist_ok=True)
     return start_ns
