@@ -1,5 +1,6 @@
 """The ways to install, each run outside the checkout."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -38,8 +39,16 @@ def install_and_profile(requirement, folder):
     return run(PROJECT / "examples/demo", folder / "venv/bin/opctl", cwd=folder)
 
 
-def test_demo():
-    assert "potential" in run(PROJECT / "examples/demo", OPCTL)
+@pytest.mark.alone
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU has no imbalance")
+def test_demo_ends_with_the_finding_that_the_readme_shows():
+    _, _, summary = run(PROJECT / "examples/demo", OPCTL).rpartition("$ opctl summary")
+
+    finding = "Findings: thread-imbalance"
+    assert finding in (PROJECT / "README.md").read_text()
+    assert "potential" in summary
+    # Other work on the machine hides the finding, and the summary then says so.
+    assert finding in summary or "other processes held" in " ".join(summary.split())
 
 
 def test_install_from_a_git_url(sources, tmp_path):

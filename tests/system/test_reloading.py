@@ -1,10 +1,12 @@
 """One process that runs several builds in quick succession."""
 
+from pathlib import Path
+
 import pytest
 
 import opctl
 from tests.support.checks import assert_share
-from tests.support.programs import compile_c, compile_plugin
+from tests.support.programs import compile_c, compile_plugin, waiting
 
 pytestmark = pytest.mark.needs_perf
 
@@ -35,3 +37,21 @@ def test_program_that_runs_another_at_once_is_not_taken_for_it(cli, scratch):
     rows = opctl.load(cli.session_dir).rows("image")
     builds = {row["build"] for row in rows if f"{scratch}/app" in row["image"]}
     assert len(builds - {None}) == 1
+
+
+def test_library_that_was_unloaded_is_not_looked_for_at_every_flush(cli, scratch):
+    program = compile_c(scratch / "unloader", "unloader.c", "-ldl")
+    daemon = cli.start("--image", program)
+
+    def bytes_read_for_a_step():
+        before = daemon.io_counters().read_chars
+        process.step()
+        cli.client.dump()
+        return daemon.io_counters().read_chars - before
+
+    with waiting(program, compile_plugin(scratch / "lib.so", "in_library")) as process:
+        amounts = [bytes_read_for_a_step() for _ in range(8)]
+        listing = len(Path(f"/proc/{process.pid}/maps").read_bytes())
+
+    assert amounts[1] > listing > min(amounts[2:])
+    assert cli.stored("symbol")["in_library"] > 200

@@ -43,5 +43,8 @@ class Corrections:
     ) -> None:
         """Apply mappings from /proc: the additions only where nothing is known to be mapped."""
 
+    def unmap(self, pid: int, read_at: int, mappings: Iterable[KnownMapping]) -> None:
+        """End the mappings that /proc no longer has."""
+
     def settle_shadowed(self, pid: int, read_at: int, start: int, is_copy: bool) -> None:
         """Say whether the anonymous code there is a copy of the text that it replaced."""

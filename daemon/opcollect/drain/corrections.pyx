@@ -1,12 +1,12 @@
 """Lets Python compare a process's mappings with /proc, and correct what no record has told.
 
-The kernel reports no mremap, and it reports a copy of a program's text as anonymous memory.
+The kernel reports no mremap or munmap, and it reports a copy of a program's text as anonymous memory.
 """
 
 from libc.stdint cimport uint32_t, uint64_t
 
 from opcollect.drain.address_space cimport (
-    AddressSpace, Mapping, forget_shadowed, mapping_at, overlay,
+    AddressSpace, Mapping, forget_shadowed, mapping_at, overlay, unshare,
 )
 from opcollect.drain.files cimport Files
 from opcollect.drain.process_table cimport PROCESS_BUCKETS, Process, ProcessTable, presumed_owner
@@ -101,6 +101,22 @@ cdef class Corrections:
                     listed.append(added)
             for start, end, file_offset, name, device, inode in listed:
                 self.processes.map(pid, now, start, end, file_offset, name, device, inode)
+
+    def unmap(self, uint32_t pid, uint64_t read_at, mappings):
+        cdef Process *process
+        cdef uint64_t now = monotonic_ns()
+        with self.lock:
+            process = self.find_current(pid)
+            if process == NULL or process.changed_at > read_at:
+                return
+            if unshare(&process.generation.space):
+                for mapping in mappings:
+                    overlay(
+                        process.generation.space, self.files, now, mapping.start, mapping.end, 0,
+                        NULL,
+                    )
+                self.processes.published.withdraw(&process.publication)
+                self.processes.expire_later(process)
 
     def settle_shadowed(self, uint32_t pid, uint64_t read_at, uint64_t start, is_copy):
         cdef Process *process

@@ -135,6 +135,9 @@ class MappingChecker:
         ]
         replacements = [other for mapping in stale for other in changes[mapping]]
         additions = [m for m in actual if m.inode] if known.has_unmapped_samples else []
+        # Or a plug-in that was unloaded would have the whole list read again at every flush.
+        if gone := [m for m in suspects if m.image and _is_missing_from(actual, m)]:
+            self._drain.corrections.unmap(pid, read_at, gone)
         self._drain.corrections.correct(pid, read_at, replacements, additions)
         with self._lock:
             for mapping in stale:
@@ -185,6 +188,12 @@ class MappingChecker:
 
 def _source_of(mapping: KnownMapping) -> Source:
     return Source(Kind.USER, mapping.name, mapping.device, mapping.inode)
+
+
+def _is_missing_from(actual: list[Mapping], mapping: KnownMapping) -> bool:
+    """A list that ends before the mapping proves nothing, since its thread may have exited."""
+    following = next((other for other in actual if other.end > mapping.start), None)
+    return following is not None and following.start >= mapping.end
 
 
 def _is_in_place(pid: int, mapping: KnownMapping) -> bool:
