@@ -38,7 +38,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     for host in (f"node{number:04}" for number in range(NODES)):
         os.link(model, archive := folder / archive_name(host, None, None))
         renamed = part._replace(judged_records=[part.records[0].replace(host=host)])
-        Path(f"{archive}{PARTIAL_SUFFIX}").write_bytes(cache.encode(renamed, str(archive)) or b"")
+        Path(f"{archive}{PARTIAL_SUFFIX}").write_bytes(cache.encode(renamed, str(archive)))
     command = "unshare", "--mount", "sh", "-c", _WITH_CONFIG, top, OPCTL, "summary", "--job", 1
     summary = json.loads(output_of(*command, "--json"))
     if summary["samples"] != NODES * opctl.load(store).total:

@@ -1,10 +1,11 @@
-"""Judges a job whose archive has just been handed over. It runs with the owner's rights."""
+"""Judges a job's archives. After a handover, it runs with the owner's rights."""
 
 import contextlib
 import importlib
 import io
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from opanalysis.archives.handover import PARTIAL_SUFFIX, summary_name, write_private
 from opanalysis.load.job_archives import archives_in, by_cluster
@@ -12,12 +13,12 @@ from opanalysis.profile import load
 from opanalysis.render.summary import render
 from opanalysis.summary import cache
 from opanalysis.summary.costs import DIMENSIONS
-from opanalysis.summary.partial import partial_summary
+from opanalysis.summary.partial import PartialSummary, partial_summary
 from opanalysis.summary.report import complete
 from opcore.errors import OpctlError
 from opctl.client import Client
 
-# Each node reads the archives of all, so the work grows with the square of their number.
+# Each node reads the summaries of all, so the work grows with the square of their number.
 _MAX_ARCHIVES = 32
 _MAX_VERDICT_BYTES = 8192
 _LAZY_MODULES = (
@@ -60,26 +61,35 @@ def verdict_relay(client: Client, job: str) -> Iterator[Callable[[str], object]]
 
 def judge_node(folder: str, name: str, job: str, send_verdict: Callable[[str], object]) -> None:
     """Store the verdict on one node's archive and its partial summary, if it has one job record."""
-    archive = f"{folder}/{name}"
-    part = partial_summary(load(archive=archive, job=job, by=DIMENSIONS))
+    part = from_samples(job, archive := f"{folder}/{name}")
     if content := cache.encode(part, archive):
         (host,) = part.hosts.values()
         send_verdict(host.verdict.encode())
-        write_private(io.BytesIO(content), folder, name + PARTIAL_SUFFIX, [])
+    write_private(io.BytesIO(content), folder, name + PARTIAL_SUFFIX, [])
+
+
+def from_samples(job: str, *archives: str) -> PartialSummary:
+    return partial_summary(load(archive=archives, job=job, by=DIMENSIONS))
 
 
 def write_summary(folder: str, job: str, cluster: str | None) -> None:
-    """Write the summary of all nodes' archives beside them, and again if more come meanwhile."""
-    summarised: list[str] = []
-    while summarised != (archives := by_cluster(archives_in(folder, os.geteuid()))[cluster]):
-        summarised = archives
-        if len(archives) > _MAX_ARCHIVES:
-            lines = [f"Job {job} ran on many nodes. For its summary: opctl summary --job {job}"]
-        else:
-            whole = cache.of_archives(archives)
-            whole = whole or partial_summary(load(archive=archives, job=job, by=DIMENSIONS))
-            lines = render(complete(whole))
+    """Write the summary of all nodes' archives beside them, and again if more come meanwhile.
+
+    A job's epilogs run together. Until each has judged its own node, the text only names a command.
+    """
+
+    def states() -> dict[str, bool]:
+        archives = by_cluster(archives_in(folder, os.geteuid()))[cluster]
+        is_few = len(archives) <= _MAX_ARCHIVES
+        return {archive: is_few and cache.is_judged(archive) for archive in archives}
+
+    seen: dict[str, bool] = {}
+    while seen != (seen := states()):
+        lines = [f"For the summary of job {job}, run: opctl summary --job {job}"]
+        if all(seen.values()):
+            whole = cache.of_archives(list(seen), partial(from_samples, job))
+            lines = render(complete(whole or from_samples(job, *seen)))
         text = "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
         write_private(io.BytesIO(text), folder, summary_name(cluster), [])
-        if len(archives) > _MAX_ARCHIVES:
+        if len(seen) > _MAX_ARCHIVES:
             return

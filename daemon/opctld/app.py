@@ -60,7 +60,7 @@ def serve(
         profiler = Profiler(root, config, config_path, recording, mark_stopped)
         collector, queries = profiler.collector, Queries(profiler)
         commands = Commands(profiler, queries, listener.getsockname() if listener else None)
-        control = ControlThread(profiler, Stagger(root.path))
+        control = ControlThread(profiler, Stagger.of(root))
         descriptor_server = DescriptorServer(root, lambda: profiler.settings.python)
         server = Server(commands, control, descriptor_server, root.group)
         once_released.callback(server.hang_up)

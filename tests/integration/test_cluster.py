@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,8 +16,9 @@ import pytest
 
 import opctl
 from opanalysis.hosts import Hosts, abbreviate
-from opcore.store import kept
+from opcore.store import kept, owned
 from opctld.flush.stagger import Stagger
+from opctld.resolve import mounts
 from tests.support.clusters import LOG, PERIOD, SECOND, SOLVE, WAIT, write_cluster, write_node
 from tests.support.command import Opctl
 from tests.support.graphs import write_known
@@ -259,20 +261,24 @@ def test_parquet_is_read_back_by_duckdb(nodes, tmp_path):
 
 def test_nodes_started_together_flush_at_different_times():
     hosts = [f"node{number:03}" for number in range(1000)]
-    waits = [Stagger(f"/shared/{host}", host).wait_seconds(10, 1e9) for host in hosts]
+    waits = [Stagger(host).wait_seconds(10, 1e9) for host in hosts]
     assert all(0 < wait <= 10 for wait in waits)
     assert max(Counter(int(wait) % 10 for wait in waits).values()) < 150
 
 
-def test_nodes_with_stores_of_their_own_flush_together():
-    for host, since in ("node001", 3), ("node002", 8.5):
-        stagger = Stagger("/var/lib/opctl", host)
-        assert stagger.wait_seconds(10, 1e9 + since) == pytest.approx(10 - since, abs=1e-3)
-        assert stagger.first_wait_seconds(10, 1e9 + since) == 10
+@pytest.mark.parametrize("kind", [b"ext4", b"fuse.bindfs", b"nfs4", b"lustre"])
+def test_only_nodes_whose_store_is_on_a_file_server_flush_in_turn(tmp_path, monkeypatch, kind):
+    entry = mounts._Entry(1, 1, kind, b"", [])
+    monkeypatch.setattr(mounts._own, "get", lambda _: entry)
+    with owned.own(str(tmp_path / os.uname().nodename)) as root:
+        stagger = Stagger.of(root)
+
+    waits = stagger.first_wait_seconds(10, 1e9 + 3), round(stagger.wait_seconds(10, 1e9 + 3), 3)
+    assert (waits == (10, 7)) == (kind in (b"ext4", b"fuse.bindfs"))
 
 
 def test_a_node_keeps_its_turn_however_late_it_wakes():
-    stagger, times = Stagger("/shared/node7", "node7"), [1e9]
+    stagger, times = Stagger("node7"), [1e9]
     for lateness in (0, 0.3, -0.01, 4, 0):
         times.append(times[-1] + stagger.wait_seconds(10, times[-1]) + lateness)
     gaps = [after - before for before, after in itertools.pairwise(times[1:])]

@@ -76,7 +76,7 @@ class Served:
         listener.bind(self.path)
         os.chmod(self.path, 0o666)
         listener.listen(128)
-        control = ControlThread(self.profiler, Stagger(self.path))
+        control = ControlThread(self.profiler, Stagger())
         reader = DescriptorServer(root) if root else None
         if reader:
             threading.Thread(target=reader.run, daemon=True).start()

@@ -46,8 +46,8 @@ class Cluster:
         options = "--archive", f"{self.folder}/*.tar.zst"
         return self.summary(*options).replace(" {} '{}'".format(*options), "")
 
-    def blank_archives(self):
-        for path in self.folder.glob("*.tar.zst"):
+    def blank_archives(self, nodes="*"):
+        for path in self.folder.glob(f"{nodes}.tar.zst"):
             status = path.stat()
             path.write_bytes(bytes(status.st_size))
             os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -69,12 +69,43 @@ def test_summary_needs_no_samples(cluster, finding):
 
 
 @pytest.mark.parametrize("content", [None, b"", b"\x93\x01\x02\x03", b"\xff" * 99])
-def test_samples_are_read_if_a_node_has_left_nothing_usable(cluster, content):
+def test_only_a_node_that_has_left_nothing_usable_is_judged_again(cluster, content):
     cluster.run(*JOBS["rank-imbalance"])
     path = max(cluster.folder.glob("*.summary"))
     path.unlink() if content is None else path.write_bytes(content)
+    cluster.blank_archives("node0*")
 
     assert "wait for rank 3 on node1" in cluster.summary()
+
+
+def test_an_epilog_reads_no_samples_of_a_node_that_is_still_judging_its_own(cluster):
+    first, second = JOBS["rank-imbalance"]
+    cluster.run(first)
+    max(cluster.folder.glob("*.summary")).unlink()
+    cluster.blank_archives()
+
+    cluster.run(second)
+
+    assert "run: opctl summary --job 7" in (cluster.folder / "summary.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("finding", "old", "new"),
+    [
+        ("unoptimised-build", b'["report"', b'["reset" '),
+        ("communication", b'"[1,24000,', b'"[1,    0,'),
+    ],
+)
+def test_a_summary_that_its_owner_has_edited_is_not_believed(cluster, finding, old, new):
+    cluster.run(*JOBS[finding])
+    expected = cluster.summary()
+    contents = {path: path.read_bytes() for path in cluster.folder.glob("*.summary")}
+    for path, content in contents.items():
+        path.write_bytes(content.replace(old, new))
+
+    assert any(old in content for content in contents.values())
+    assert f"Findings: {finding}" in expected
+    assert cluster.summary() == expected
 
 
 def test_other_category_rules_have_the_job_judged_anew(cluster):

@@ -1,10 +1,15 @@
 """Periodic work falls on the same moments on all nodes, whenever each of them began."""
 
 import itertools
+import os
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from opcollect.perf import isolation
 from opctld import alignment
+from opctld.control import timer_alignment
 from opctld.jobs import pacing
 
 NOW = 1_800_000_000
@@ -32,3 +37,33 @@ def test_nodes_read_a_job_at_the_same_moments(longest):
     early, late = list(moments(NOW)), list(moments(NOW + 100.3))
     assert early[-len(late) :] == late
     assert len({round(moment % 1, 1) for moment in late}) > 5
+
+
+@pytest.mark.parametrize(("period_ms", "restarts"), [(1, 0), (23, 1), (100, 1), (1000, 0)])
+def test_only_timers_that_gain_by_it_and_lose_little_are_restarted(
+    monkeypatch, period_ms, restarts
+):
+    now_ns, rings = NOW * 10**9, Mock(timers={period_ms * 10**6: [3]})
+    monkeypatch.setattr(timer_alignment, "time", SimpleNamespace(time_ns=lambda: now_ns))
+    aligner = timer_alignment.TimerAlignment()
+
+    while now_ns < (NOW + 60) * 10**9:
+        now_ns += round(aligner.step(rings) * 1e9)
+
+    assert rings.restart_timers.call_count == restarts
+
+
+def test_housekeeping_regains_a_cpu_that_was_offline_during_a_job(monkeypatch):
+    mask, online = {0, 1, 2}, {0, 1, 2}
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: mask & online)
+    monkeypatch.setattr(isolation, "online_cpus", lambda: tuple(online))
+    monkeypatch.setattr(isolation, "_move_threads", lambda cpus: (mask.clear(), mask.update(cpus)))
+    housekeeping = isolation.Housekeeping()
+
+    housekeeping.avoid({0})
+    online.remove(2)
+    housekeeping.avoid({0})
+    online.add(2)
+    housekeeping.avoid({1})
+
+    assert mask == {0, 2}

@@ -10,7 +10,7 @@ from packager.programs import find_programs
 
 TOP = Path(__file__).parents[2]
 MANUAL = sorted(TOP.glob("docs/**/*.md"))
-PAGES = [*MANUAL, *TOP.glob("*.md"), *TOP.glob("tests/*/README.md")]
+PAGES = [*MANUAL, *TOP.glob("*.md"), *TOP.glob("tests/**/README.md")]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)```", re.DOTALL | re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(TOP)))
 

@@ -1,15 +1,16 @@
 """Keeps each node's partial summary beside its archive of a job.
 
 The epilog on each node writes one, so the summary of a thousand nodes needs none of their samples.
-A file is only a cache. It is ignored unless the archive, the release and the category rules are
-those that it was made from.
+A file is only a cache. Unless the archive, the release and the category rules are those that it was
+made from, that node is judged again. An empty file says that the epilog had nothing to cache.
 """
 
 import functools
 import heapq
 import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from opanalysis.summary.findings import Finding
 from opanalysis.summary.node import NodeVerdict, amount
 from opanalysis.summary.partial import HostSums, PartialSummary, merged
 from opanalysis.summary.ranks import RankEvidence
+from opanalysis.summary.report import complete
 from opcore import VERSION
 from opcore.digest import sha256_hex
 from opcore.locations import session_directory
@@ -37,7 +39,15 @@ from opcore.store.job_record import JobRecord
 
 # Of each host. What a function can lose by this is under 1% of that host's time.
 _MOST_FUNCTIONS = 100
-_MAX_BYTES = 1 << 20
+_MAX_BYTES = 4 << 20
+_ADVISED_COMMANDS = "report", "annotate", "summary"
+# For so few hosts it is worth reading the samples, in case this machine has more debug files.
+_FEW_HOSTS = 4
+_UNNAMED = re.compile(r"\+0x[0-9a-f]+$")
+_DAMAGE = OSError, ValueError, TypeError, LookupError, ArithmeticError, RecursionError
+
+# Judges one archive from its samples.
+JudgeArchive = Callable[[str], PartialSummary]
 
 
 @functools.cache
@@ -47,10 +57,10 @@ def fingerprint() -> str:
     return sha256_hex([VERSION.encode(), *(Path(path).read_bytes() for path in rule_files())])
 
 
-def encode(part: PartialSummary, archive: str) -> bytes | None:
-    """Return the file's content, or None unless the archive holds one run on one host."""
-    if not len(part.judged_records) == len(part.hosts) == 1:
-        return None
+def encode(part: PartialSummary, archive: str) -> bytes:
+    """Return the file's content, which is empty unless the archive holds one run on one host."""
+    if not _is_of_one_host(part):
+        return b""
     ((verdict, samples, functions, without_caller, ranks),) = part.hosts.values()
     content = {
         "verdict": verdict.encode(),
@@ -69,11 +79,12 @@ def encode(part: PartialSummary, archive: str) -> bytes | None:
     return bytes(msgpack.packb(fields, unicode_errors="surrogateescape"))
 
 
-def of_job(selection: Selection) -> PartialSummary | None:
-    """Return the summary of the one whole job that is selected, if no samples need be read."""
+def of_job(selection: Selection, judge: JudgeArchive) -> PartialSummary | None:
+    """Return the summary of the one whole job that is selected, if its archives have it all."""
     (name,) = map(str, selection.values["job"])
     archives = archives_by_job([name], selection.owners)[name]
-    job = of_archives(of_one_cluster(name, archives, selection.cluster))
+    archives = of_one_cluster(name, archives, selection.cluster)
+    job = of_archives(archives, judge) if any(map(is_judged, archives)) else None
     if job is None or not job.job_id or name not in (job.job, job.job_id):
         return None
     if os.path.isdir(store := session_directory()):  # It may have come back to this node.
@@ -82,23 +93,51 @@ def of_job(selection: Selection) -> PartialSummary | None:
         records = distinct([*job.records, *inventory.records])
         if len(records) > len(job.records) or any(record.is_running for record in records):
             return None
+    if any(_UNNAMED.search(one["symbol"]) for one in complete(job)["functions"]):
+        if len(job.hosts) <= _FEW_HOSTS:
+            return None
+        job.warnings.append(
+            "functions have the names that the job's nodes could find; to use this machine's debug "
+            "files, add --debug-dir DIR, which has every node's samples read"
+        )
     typed = selection._replace(job_names={name: {job.job_id}})
     job.warnings.extend(warnings_of(typed, {job.job_id: job.job or name}))
     return job
 
 
-def of_archives(archives: list[str]) -> PartialSummary | None:
-    """Add up the archives' partial summaries, if each has one, and they are of one run of a job."""
+def is_judged(archive: str) -> bool:
+    """Whether an epilog has finished with this archive."""
+    return os.path.lexists(archive + PARTIAL_SUFFIX)
+
+
+def of_archives(archives: list[str], judge: JudgeArchive) -> PartialSummary | None:
+    """Add up the archives' partial summaries. Return None unless they are of one run of a job."""
     fingerprint()  # An error in the rules is not the cache's.
-    try:
-        parts = [_read(archive) for archive in steps(archives, "Reading summaries")]
-    except (OSError, ValueError, TypeError, LookupError, OverflowError, RecursionError):
-        return None
+    parts = []
+    for archive in steps(archives, "Reading the nodes' summaries"):
+        if not _is_of_one_host(part := _cached(archive) or judge(archive)):
+            return None
+        parts.append(part)
     records = [part.records[0] for part in parts]
     hosts, ids = {record.host for record in records}, {record.job for record in records}
     if len(hosts) < len(records) or len(ids) != 1 or jobs_of(records)[1:] or runs_of(records)[1:]:
         return None
-    return merged(parts)
+    try:
+        complete(job := merged(parts))  # Each field may be sound, and yet contradict another.
+    except _DAMAGE:
+        return None
+    return job
+
+
+def _is_of_one_host(part: PartialSummary) -> bool:
+    return len(part.judged_records) == len(part.hosts) == 1
+
+
+def _cached(archive: str) -> PartialSummary | None:
+    try:
+        return _read(archive)
+    except _DAMAGE:
+        return None
 
 
 def _stamp(archive: str) -> list[object]:
@@ -148,6 +187,8 @@ def _verdict(content: dict[str, Any]) -> NodeVerdict:
         Finding(*one[:2], str(text), str(advice), dict(evidence), (str(name), *map(str, words)))
         for one, (text, advice, evidence, (name, *words)) in pairs
     ]
+    if any(finding.command[0] not in _ADVISED_COMMANDS for finding in findings):
+        raise ValueError("it advises another command")
     return verdict._replace(findings=findings, notes=list(map(str, content["notes"])))
 
 

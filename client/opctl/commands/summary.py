@@ -5,6 +5,7 @@ opctl summary                 the last `opctl record` in this folder
 """
 
 import argparse
+from functools import partial
 
 from opanalysis.render.summary import render
 from opanalysis.summary import cache
@@ -12,7 +13,8 @@ from opanalysis.summary.costs import DIMENSIONS
 from opanalysis.summary.partial import partial_summary
 from opanalysis.summary.report import complete
 from opctl.arguments.control import add_json
-from opctl.arguments.reading import add_reading, profile_from, selection_from
+from opctl.arguments.reading import add_reading, profile_from, selection_from, show_progress
+from opctl.job_summary import from_samples
 from opctl.output import print_json, warn
 
 # The commands in the advice repeat these, so that they find the same samples.
@@ -34,7 +36,11 @@ def run(arguments: argparse.Namespace) -> None:
     # These choose among the jobs that have had one number.
     for name in ("since", "until") if arguments.job else ():
         place += (f"--{name}", value) if (value := getattr(arguments, name)) else ()
-    job = cache.of_job(selection_from(arguments)) if _asks_for_whole_job(arguments) else None
+    job = None
+    if _asks_for_whole_job(arguments):
+        show_progress()
+        (typed,) = (selection := selection_from(arguments)).values["job"]
+        job = cache.of_job(selection, partial(from_samples, str(typed)))
     summary = complete(job or partial_summary(profile_from(arguments, DIMENSIONS)), place)
     if arguments.json:
         print_json(summary)

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from opcollect.events.event import Event, parse_event
 from opcollect.perf import probes
-from opcollect.perf.cpus import nohz_full_cpus
+from opcollect.perf.cpus import nohz_full_cpus, online_cpus
 
 
 def default_event(frequency: int) -> Event:
@@ -44,18 +44,20 @@ class Housekeeping:
     """Keeps this process on the CPUs that no job has, for as long as there are any.
 
     The scheduler alone would wake a thread beside a rank, rather than on a distant idle CPU. It
-    stays within the CPUs that it was given, also by a later `taskset`.
+    stays within the CPUs that it was given. A helper that is already running finishes where it is.
     """
 
     def __init__(self) -> None:
         self._allowed = self._chosen = os.sched_getaffinity(os.getpid())
 
     def avoid(self, taken: Set[int]) -> None:
-        if (present := os.sched_getaffinity(os.getpid())) != self._chosen:
-            self._allowed = present
-        if (wanted := self._allowed - taken or self._allowed) != present:
+        present, online = os.sched_getaffinity(os.getpid()), set(online_cpus())
+        if present != self._chosen & online:  # Someone has run `taskset`.
+            self._allowed = self._chosen = present
+        spare = self._allowed - taken
+        if (wanted := spare if spare & online else self._allowed) != self._chosen:
             _move_threads(wanted)
-        self._chosen = os.sched_getaffinity(os.getpid())
+            self._chosen = wanted
 
 
 def _move_threads(cpus: Set[int]) -> None:

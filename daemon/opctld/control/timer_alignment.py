@@ -12,6 +12,8 @@ from opctld import alignment
 _EPOCH_SECONDS = 60
 # With a shorter period, nearly every phase of a job's work is interrupted whatever is done.
 _SHORTEST_PERIOD_NS = 4_000_000
+# With a longer one, the restarts would lose more than a thousandth of the samples.
+_LONGEST_PERIOD_NS = 100_000_000
 # How late a restart may be. It doubles after each miss, so that an overloaded node is soon done.
 _TOLERANCE_NS = 250_000
 
@@ -37,7 +39,7 @@ class TimerAlignment:
         epoch = now_ns // epoch_ns
         if self._aligned != (ring_set, epoch):
             self._aligned, self._tolerance_ns = (ring_set, epoch), _TOLERANCE_NS
-            periods = (period for period in ring_set.timers if period >= _SHORTEST_PERIOD_NS)
+            periods = (p for p in ring_set.timers if _SHORTEST_PERIOD_NS <= p <= _LONGEST_PERIOD_NS)
             self._due_ns = {period: _next_moment(period, epoch, now_ns) for period in periods}
         for period, due_ns in list(self._due_ns.items()):
             late_ns = time.time_ns() - due_ns

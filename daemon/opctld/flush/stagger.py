@@ -3,19 +3,25 @@
 import os
 import zlib
 
+from opcore.store.folder import Folder
 from opctld import alignment
+from opctld.resolve import mounts
 
 
 class Stagger:
     """Gives a node a fixed phase within each interval of the wall clock.
 
-    Only a directory that is named after its host, as by %H, is taken to be shared. The phase then
-    comes from that name. It is 0 otherwise, so that all nodes pause their jobs together.
+    The phase comes from the `shared_host`, which is the name of a node whose store is on a file
+    server. It is 0 otherwise, so that all nodes pause their jobs together.
     """
 
-    def __init__(self, session_dir: str, host: str | None = None) -> None:
-        host = host or os.uname().nodename
-        self._phase = _phase_of(host) if host in os.path.realpath(session_dir) else 0
+    def __init__(self, shared_host: str | None = None) -> None:
+        self._phase = _phase_of(shared_host) if shared_host else 0
+
+    @classmethod
+    def of(cls, root: Folder) -> "Stagger":
+        is_shared = mounts.is_networked(os.fstat(root.descriptor).st_dev)
+        return cls(os.uname().nodename if is_shared else None)
 
     def wait_seconds(self, interval_seconds: float, since_seconds: float) -> float:
         """Return the wait from a write at that time of day to the next, at most the interval."""

@@ -71,7 +71,7 @@ class Maintenance:
         self.rations = Rations(root)
         self._was_short = False
         self._clock = RetentionClock(root)
-        self._stagger = Stagger(root.path)
+        self._stagger = Stagger.of(root)
         self._status = Status()
         self._steps: Steps[None] | None = None
         # What the last pass began with. Any change calls for another.

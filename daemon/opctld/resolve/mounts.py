@@ -114,6 +114,12 @@ def is_visible(device: int) -> bool:
     return _own.get(device) is not None
 
 
+def is_networked(device: int) -> bool:
+    """Whether one of the daemon's own file systems is a server's. FUSE is taken to be local."""
+    entry = _own.get(device)
+    return bool(entry and entry.kind.startswith(_REMOTE) and not entry.kind.startswith(b"fuse"))
+
+
 def mount_of(file: Source | bytes, device: int, owner: int) -> Mount:
     """Return the file system of a file that has this st_dev, and that `owner` uses. It can hang."""
     if isinstance(file, Source):
