@@ -121,7 +121,8 @@ def test_jobs_are_listed_and_each_is_handed_to_its_owner_alone(cli, scheduler, s
     assert [line.split()[0] for line in cli("jobs").splitlines()] == ["job", "9", "10"]
     (archive,) = shared.rglob("*.zst")
     summary = archive.with_name("summary.txt")
-    assert {path for path in shared.rglob("*") if path.is_file()} == {archive, summary}
+    of_node = archive.with_name(f"{archive.name}.summary")
+    assert {path for path in shared.rglob("*") if path.is_file()} == {archive, summary, of_node}
     assert "Job 9 of 61001: spin" in summary.read_text()
     assert archive == shared / f"{ALICE}/9/{os.uname().nodename}.tar.zst"
     for path, mode in ((archive, 0o600), (archive.parent, 0o700), (archive.parents[1], 0o700)):

@@ -54,12 +54,12 @@ class ControlThread:
     def run(self) -> NoReturn:
         profiler = self._profiler
         flushed_at = reviewed_at = time.monotonic()
-        flushed_on_clock = reviewed_on_clock = time.time()
+        flushed_on_clock, reviewed_on_clock = time.time(), None
         flush_wait = self._stagger.first_wait_seconds
         while True:
-            review_wait = alignment.seconds_to_next(
-                review_seconds(profiler.settings), reviewed_on_clock
-            )
+            review_wait = review_seconds(profiler.settings)
+            if reviewed_on_clock:  # The first needs a whole interval to judge by.
+                review_wait = alignment.seconds_to_next(review_wait, reviewed_on_clock)
             if time.monotonic() >= (review_at := reviewed_at + review_wait):
                 reviewed_at, reviewed_on_clock = time.monotonic(), time.time()
                 profiler.collector.review()
