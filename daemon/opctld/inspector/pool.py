@@ -225,7 +225,8 @@ class Inspectors:
             inspector.receive()
         except InspectionFailed as error:
             self._dismiss(inspector)
-            raise InspectionFailed("the inspector could not start, or drop privileges") from error
+            problem = "in time" if error.is_fault_of_file else "or drop privileges"
+            raise InspectionFailed(f"the inspector could not start {problem}") from error
         return inspector
 
     def _put_back(self, uid: int, inspector: _Inspector) -> None:
