@@ -106,7 +106,8 @@ def test_counts_equal_those_of_perf_report(cli, scratch, kernel_aliases, case):
         named = Counter()
         for (image, symbol), samples in counts.items():
             if image == "[kernel]" and symbol and not symbol.startswith(("__pfx_", "__cfi_")):
-                named[image, kernel_aliases(symbol)] += samples
+                # opctl tells static functions of one name apart, as `get_file [0x6ee680]`.
+                named[image, kernel_aliases(symbol.partition(" [0x")[0])] += samples
             elif symbol and symbol.startswith(OWN_FUNCTIONS):
                 named[image, symbol] += samples
         return sorted(by_image(counts).items()), sorted(named.items())
