@@ -51,6 +51,11 @@ cdef class Corrections:
             return NULL
         return process
 
+    cdef Process *find_unchanged(self, uint32_t pid, uint64_t read_at) noexcept:
+        """Return the process, or NULL if it may have mapped something since /proc was read."""
+        cdef Process *process = self.find_current(pid)
+        return NULL if process == NULL or process.changed_at > read_at else process
+
     def unchecked(self):
         cdef const Process *process
         cdef size_t bucket
@@ -92,8 +97,8 @@ cdef class Corrections:
         cdef Process *process
         cdef uint64_t now = monotonic_ns()
         with self.lock:
-            process = self.find_current(pid)
-            if process == NULL or process.changed_at > read_at:
+            process = self.find_unchanged(pid, read_at)
+            if process == NULL:
                 return
             listed = list(replacements)
             for added in additions:
@@ -106,8 +111,8 @@ cdef class Corrections:
         cdef Process *process
         cdef uint64_t now = monotonic_ns()
         with self.lock:
-            process = self.find_current(pid)
-            if process == NULL or process.changed_at > read_at:
+            process = self.find_unchanged(pid, read_at)
+            if process == NULL:
                 return
             if unshare(&process.generation.space):
                 for mapping in mappings:
